@@ -1,0 +1,37 @@
+"""Fast stochastic-gradient Monte Carlo that tunes itself and checks its answers."""
+
+from .approximation import laplace
+from .errors import DivergenceError, SamplingWarning
+from .minibatch import Minibatch
+from .samplers import HMC, SGHMC, SGLD
+from .sampling import sample
+from .schedules import PolynomialDecay
+from .targets.analytic import DoubleWell, Gaussian
+from .targets.callback import Target
+from .targets.glm import GLM
+from .targets.priors import Cauchy, Flat, Laplace, Normal, StudentT
+from .trace import Trace
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "GLM",
+    "HMC",
+    "SGHMC",
+    "SGLD",
+    "Cauchy",
+    "DivergenceError",
+    "DoubleWell",
+    "Flat",
+    "Gaussian",
+    "Laplace",
+    "Minibatch",
+    "Normal",
+    "PolynomialDecay",
+    "SamplingWarning",
+    "StudentT",
+    "Target",
+    "Trace",
+    "laplace",
+    "sample",
+]

@@ -1,0 +1,50 @@
+"""The mode and the Laplace approximation, as a baseline for the samplers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .targets.base import BaseTarget, check_target
+from .targets.glm import GLM
+from .targets.priors import Kind
+from .tuning.curvature import DENSE_LIMIT
+from .tuning.mode import EXACT, find_mode
+from .validation import Array
+
+
+@dataclass(frozen=True, eq=False)
+class LaplaceApproximation:
+    """The normal density with the posterior's mode and its curvature there."""
+
+    names: tuple[str, ...]
+    mode: Array
+    cov: Array
+
+    @property
+    def sd(self) -> Array:
+        return np.sqrt(np.diag(self.cov))
+
+
+def laplace(target: BaseTarget) -> LaplaceApproximation:
+    """Find the mode by Newton's method. It is fast, and wrong wherever the posterior is skewed.
+
+    A bounded parameter, such as a scale, is fitted as its log or logit, and its mode and
+    covariance are carried back to first order.
+    """
+    check_target(target)
+    if target.dim > DENSE_LIMIT:
+        raise ValueError(
+            f"laplace forms a dense covariance, and is offered up to {DENSE_LIMIT:,} parameters. "
+            f"This target has {target.dim:,}. Use sample instead."
+        )
+    if isinstance(target, GLM) and target._prior.kind == Kind.LAPLACE:
+        raise ValueError("A Laplace prior has a kink, so there is no curvature at the mode to use.")
+    with np.errstate(all="ignore"):
+        target._check_start(target._start()[None], thorough=True)
+        fit = find_mode(target, map, EXACT)
+    if fit is None:
+        raise ValueError("Newton's method found no mode. The density may have none; try sample.")
+    mode, factor = fit.basis.centre, fit.basis.forward(np.eye(target.dim))
+    if target._bounds:
+        mode, factor = target._bounds.constrain(mode), factor * target._bounds.slope(mode)
+    return LaplaceApproximation(target.names, mode, factor.T @ factor)

@@ -1,0 +1,47 @@
+"""What every backend offers."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import Any, Self
+
+from ..plan import Chunk, Outcome, Plan, State
+from ..targets.base import BaseTarget
+from ..validation import Array
+
+
+class Backend:
+    def __init__(self, target: BaseTarget, dtype: type, threads: int) -> None:
+        self.target, self.dtype, self.threads = target, dtype, threads
+
+    def advance(self, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array) -> Outcome:
+        """Move `state` through a chunk, and write its kept draws to the front of `draws`.
+
+        After any outcome but FINISHED, the state is no longer of use.
+        """
+        raise NotImplementedError
+
+    def gradients(self, plan: Plan, points: Array, first_index: int = 0) -> Array:
+        """The plan's gradient estimates at points of its basis, each from a batch of its own."""
+        raise NotImplementedError
+
+    def work(self, plan: Plan) -> float:
+        """Very roughly, the nanoseconds of one iteration of one chain."""
+        mapping = self.target.dim**2 / 4 if plan.basis and plan.basis.forward.is_dense else 0
+        gradient = self.target._work(plan.batches.size if plan.batches else None)
+        return plan.dynamics.n_steps * (gradient + mapping)
+
+    @cached_property
+    def pool(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(self.threads, "sgmc")
+
+    def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+        """Results come in order, so sums over them do not depend on the threads."""
+        return map(function, items) if self.threads == 1 else self.pool.map(function, items)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if "pool" in vars(self):
+            self.pool.shutdown(cancel_futures=True)

@@ -1,0 +1,1 @@
+"""Telling a wrong run from a right one."""

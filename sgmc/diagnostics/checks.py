@@ -1,0 +1,122 @@
+"""The checks that run after sampling. Each returns what is wrong, with its remedy."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..validation import Array, listing
+from .batch_means import batch_means
+
+if TYPE_CHECKING:
+    from ..trace import Trace
+
+LARGEST_RHAT = 1.05
+# The Monte Carlo error of a mean from four such chains is 0.05 sd.
+ESS_A_CHAIN = 100
+
+
+def diagnose(trace: "Trace") -> list[str]:
+    temperature = trace.stats["temperature"]
+    if temperature[-1] == 0:
+        return []  # an optimiser makes no claim to sample
+    if stuck := _stuck(trace):
+        return [stuck]
+    mixing = _mixing(trace)
+    problems = [mixing, _trajectories(trace)]
+    if not trace.settings["exact"] and trace._can_check_bias():
+        problems.append(_bias(trace, converged=mixing is None))
+    return [problem for problem in problems if problem]
+
+
+def _stuck(trace: "Trace") -> str | None:
+    draws = trace.draws
+    if draws.shape[1] < 10:
+        return None
+    frozen = np.flatnonzero((draws[:, :: draws.shape[1] // 10] == draws[:, -1:]).all(axis=(1, 2)))
+    if not len(frozen):
+        return None
+    cause = (
+        "every proposal is rejected. Lower step_size"
+        if trace.settings["exact"]
+        else "the steps are lost to rounding. Raise step_size"
+    )
+    return f"Chain {listing(frozen)} never moved: {cause}, or leave it as None to have it chosen."
+
+
+def _trajectories(trace: "Trace") -> str | None:
+    share = float(np.mean(trace.stats.get("blown_up", 0)))
+    if share < 0.002:
+        return None
+    return (
+        f"{share:.1%} of the trajectories blew up, so the chains may miss a narrow part of the "
+        "density. Lower step_size, or reparametrise the model."
+    )
+
+
+def _mixing(trace: "Trace") -> str | None:
+    chains, draws, dim = trace.draws.shape
+    wanted = ESS_A_CHAIN * min(chains, 4)
+    if chains * draws < wanted:
+        return f"{chains * draws} draws are too few to trust or to check. Ask for more draws."
+    if draws < 8:
+        return None  # many short chains: nothing to compare within them
+    columns = np.unique(np.linspace(0, dim - 1, 1000).astype(int))
+    x = trace._spaced(int(max(2000, min(16_000, 2e6 / len(columns)))), most_chains=16)[..., columns]
+    suspects = _suspects(x)
+    if not len(suspects):
+        return None
+    # Importing these takes longer than most runs, so a run that is plainly fine does without.
+    from .summary import effective_size, rhat
+
+    ess, ratio = effective_size(x[..., suspects], "bulk"), rhat(x[..., suspects])
+    ess *= chains / len(x)
+    if np.nanmax(ratio, initial=0) > LARGEST_RHAT:
+        name = trace.names[columns[suspects[np.nanargmax(ratio)]]]
+        return (
+            f"The chains have not converged: R-hat is {np.nanmax(ratio):.2f} for {name}, and the "
+            f"smallest effective sample size is {ess.min():.0f}. Raise warmup and thin, or leave "
+            "the step size as None so that a preconditioner is chosen. If that does not help, the "
+            "density may have several modes."
+        )
+    if ess.min() < wanted:
+        name = trace.names[columns[suspects[ess.argmin()]]]
+        return (
+            f"The effective sample size is only {ess.min():.0f} for {name}; {wanted} or more is "
+            f"needed. Multiply draws or thin by {np.ceil(1.5 * wanted / ess.min()):.0f}."
+        )
+    return None
+
+
+def _suspects(x: Array) -> Array:
+    """Up to 16 coordinates whose level or spread drifts between stretches of the chains."""
+    centred = x - x.mean(axis=(0, 1))
+    series = np.concatenate([centred, np.abs(centred)], axis=-1)
+    with np.errstate(all="ignore"):
+        drift = batch_means(series).var(axis=0) / series.var(axis=(0, 1))
+    drift = np.nan_to_num(drift, nan=1).reshape(2, -1).max(axis=0)
+    worst = np.argsort(-drift)[:16]
+    return worst[drift[worst] > 0.04]
+
+
+def _bias(trace: "Trace", converged: bool) -> str | None:
+    report = trace.check_bias()
+    if not report.biased:
+        return None
+    factor, name = report.variance_factor, trace.names[report.coordinate]
+    if abs(factor - 1) > 3 * report.variance_error and abs(factor - 1) > 0.1:
+        finding = f"their variance is about {max(factor, 0):.3g} times what it should be"
+    elif np.isfinite(factor):
+        finding = f"their mean is about {abs(report.mean_shift):.2g} sd from where it should be"
+    else:
+        finding = "the gradient is not finite at some of them"
+    settings = trace.settings
+    remedies = [f"divide step_size by {np.clip(20 * (factor - 1), 3, 100):.0f}"]
+    if settings["minibatch"]:
+        remedies.append("use a larger minibatch or a control variate")
+    if settings["sampler"] == "SGHMC":
+        remedies.append("raise friction")
+    last = "use HMC(), which is exact" if "step_size" in settings["chosen"] else "set no step_size"
+    return (
+        f"The draws are biased{'' if converged else ', or still far from converged'}: in a "
+        f"direction mostly along {name}, {finding}. Remedies: {'; '.join(remedies)}; or {last}."
+    )

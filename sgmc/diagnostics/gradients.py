@@ -1,0 +1,59 @@
+"""Fresh gradients at a finished run's draws, at a cost that stays a fraction of the run's."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .. import streams
+from ..backends import Backend
+from ..minibatch import Batches, Expansion
+from ..plan import Plan
+from ..targets.base import BaseTarget
+from ..targets.glm import GLM
+from ..validation import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """What made a trace."""
+
+    target: BaseTarget
+    plan: Plan
+    backend: type[Backend]
+    dtype: type
+    threads: int
+    iterations: int  # of all chains together
+    warmup: int  # iterations
+    thin: int  # iterations
+
+    def estimates(self, x: Array, plan: Plan, first_index: int = 0) -> Array:
+        """At free points of any leading shape, in the plan's basis, on the diagnostics' own key."""
+        flat = x.reshape(-1, self.target.dim)
+        points = plan.basis.from_target(flat) if plan.basis else flat
+        plan = replace(plan, key=streams.derive(plan.key, 0))
+        with (
+            self.backend(self.target, self.dtype, self.threads) as backend,
+            np.errstate(all="ignore"),
+        ):
+            return backend.gradients(plan, points, first_index).reshape(x.shape).astype(float)
+
+    def affordable_points(self) -> int:
+        evaluations = self.iterations * self.plan.dynamics.n_steps
+        return int(min(np.clip(evaluations // 4, 2000, 40_000), max(400, 4e6 / self.target.dim)))
+
+    def gradients(self, x: Array) -> Array:
+        """Unbiased gradients with little noise, in the free coordinates."""
+        model, batches, points = self.target, self.plan.batches, x[..., 0].size
+        if isinstance(model, GLM) and batches:
+            if points * model._work(None) < 1e8:
+                batches = None
+            elif batches.alias is None or batches.expansion is None:
+                # A control variate at the draws' own mean needs no mode. Going through all the
+                # rows four times makes sure that even a rare one is heard.
+                centre = x.mean(axis=(0, 1))[None]
+                gradient = model._gradient(centre) - model._expand_prior(centre)[1]
+                size = min(model.n_rows, max(256, batches.size, 4 * model.n_rows // points))
+                batches = Batches(
+                    size, "shuffle", model.n_rows, None, Expansion(centre[0], gradient[0])
+                )
+        return self.estimates(x, replace(self.plan, batches=batches, basis=None))

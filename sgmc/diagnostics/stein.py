@@ -1,0 +1,18 @@
+"""Kernel Stein discrepancy, with the inverse multiquadric kernel (Gorham and Mackey, 2017)."""
+
+import numpy as np
+
+from ..validation import Array
+
+
+def discrepancy(x: Array, g: Array) -> float:
+    """For points and their scores, both (n, dim), under the kernel (1 + |x - y|^2)^(-1/2)."""
+    n, dim = x.shape
+    squares, own, total = (x * x).sum(axis=1), (x * g).sum(axis=1), 0.0
+    for start in range(0, n, 256):
+        rows = slice(start, start + 256)
+        distance = np.maximum(squares[rows, None] + squares - 2 * x[rows] @ x.T, 0)
+        q = 1 / (1 + distance)
+        mixed = own[rows, None] + own - x[rows] @ g.T - g[rows] @ x.T
+        total += (np.sqrt(q) * (g[rows] @ g.T + q * (mixed + dim - 3 * q * distance))).sum()
+    return float(np.sqrt(total) / n)

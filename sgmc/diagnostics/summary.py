@@ -1,0 +1,120 @@
+"""The table of estimates, for a terminal and for a notebook."""
+
+import html
+import textwrap
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from arviz_stats.base import array_stats
+
+from ..validation import Array, optional
+
+if TYPE_CHECKING:
+    from ..trace import Trace
+
+AXES = {"chain_axis": 0, "draw_axis": 1}
+FORMATS = {"mcse": ".2g", "ess_bulk": ".0f", "ess_tail": ".0f", "r_hat": ".3f"}
+
+
+def effective_size(x: Array, method: str) -> Array:
+    with np.errstate(all="ignore"):
+        prob = (0.05, 0.95) if method == "tail" else None
+        return array_stats.ess(x, method=method, prob=prob, **AXES)
+
+
+def rhat(x: Array) -> Array:
+    if len(x) == 1:
+        half = x.shape[1] // 2
+        x = np.stack([x[0, :half], x[0, half : 2 * half]])
+    with np.errstate(all="ignore"):
+        return array_stats.rhat(x, **AXES)
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    """Print it, or take a column as an array with summary["sd"]."""
+
+    names: tuple[str, ...]
+    columns: dict[str, Array]
+    header: list[str]
+    warnings: list[str]
+
+    def __getitem__(self, column: str) -> Array:
+        return self.columns[column]
+
+    def to_pandas(self) -> Any:
+        return optional("pandas", "formula").DataFrame(self.columns, index=list(self.names))
+
+    def _cells(self) -> list[list[str]]:
+        # Enough digits to show a tenth of an sd, however far the mean lies from zero.
+        with np.errstate(all="ignore"):
+            ratio = np.nan_to_num(np.log10(np.abs(self["mean"]) / self["sd"]), posinf=0, neginf=0)
+        digits = np.clip(ratio + 3, 4, 15).astype(int)
+        rows = [["", *self.columns]]
+        for j, name in enumerate(self.names):
+            forms = {**FORMATS, "sd": ".4g"}
+            cells = (format(v[j], forms.get(c, f".{digits[j]}g")) for c, v in self.columns.items())
+            rows.append([name, *cells])
+        return rows
+
+    def __repr__(self) -> str:
+        rows = self._cells()
+        first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+        table = ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows]
+        notes = [f"Warning: {warning}" for warning in self.warnings]
+        head, foot = (
+            "\n".join(textwrap.fill(line, 100, subsequent_indent="  ") for line in lines)
+            for lines in (self.header, notes)
+        )
+        return "\n\n".join(part for part in (head, "\n".join(table), foot) if part)
+
+    def _repr_html_(self) -> str:
+        head, *body = ([html.escape(cell) for cell in row] for row in self._cells())
+        rows = ["<th>" + "</th><th>".join(head) + "</th>"]
+        rows += [f"<th>{name}</th><td>" + "</td><td>".join(rest) + "</td>" for name, *rest in body]
+        notes = "".join(f"<p><b>Warning:</b> {html.escape(w)}</p>" for w in self.warnings)
+        header = "<br>".join(map(html.escape, self.header))
+        return f"<p>{header}</p><table><tr>{'</tr><tr>'.join(rows)}</tr></table>{notes}"
+
+
+def summarise(trace: "Trace", interval: float) -> Summary:
+    tails = [(1 - interval) / 2, (1 + interval) / 2]
+    means, weights, rows = trace.mean(), trace.weights, []
+    for j, mean in enumerate(means):
+        x = trace.draws[..., j].astype(float)
+        spread = np.broadcast_to(weights, x.shape).ravel()
+        ends = np.quantile(x.ravel(), tails, weights=spread, method="inverted_cdf")
+        with np.errstate(all="ignore"):
+            # arviz-stats takes a series of tiny range for a constant, whatever its units.
+            unit = x.std() or 1.0
+            z = (x - mean) / unit
+            error = unit * array_stats.mcse(z * weights * len(weights), **AXES)
+        rows.append([*ends, error, effective_size(z, "bulk"), effective_size(z, "tail"), rhat(z)])
+    labels = [f"{100 * tail:.4g}%" for tail in tails] + list(FORMATS)
+    columns = {"mean": means, "sd": trace.sd(), **dict(zip(labels, np.array(rows).T, strict=True))}
+    header = trace._origin.target._describe() + describe(trace)
+    return Summary(trace.names, columns, header, list(trace.warnings))
+
+
+def describe(trace: "Trace") -> list[str]:
+    settings, (chains, draws, _) = trace.settings, trace.draws.shape
+    groups: dict[bool, list[str]] = {False: [], True: []}
+    quiet = {"noise_variance": 0, "temperature": 1, "steps_per_draw": 1, "thin": 1}
+    for name, value in settings.items():
+        if name in ("draws", "chains", "exact", "chosen", "metropolis", "threads", "backend"):
+            continue
+        if value is not None and not (name in quiet and value == quiet[name]):
+            shown = (
+                f"{value:.3g}" if isinstance(value, float) else getattr(value, "__name__", value)
+            )
+            shown = f"of shape {value.shape}" if isinstance(value, np.ndarray) else shown
+            groups[name in settings["chosen"]].append(f"{name} {shown}")
+    if settings["exact"]:
+        accepted = trace.stats["acceptance"].mean()
+        verdict = f"exact (a Metropolis test on all the data accepted {accepted:.0%})"
+    else:
+        verdict = "approximate (no Metropolis test)"
+    lines = [f"Draws: {chains:,} x {draws:,} from {settings['sampler']}, {verdict}"]
+    titles = {True: "Chosen", False: "Fixed"}
+    return lines + [f"{titles[k]}: {', '.join(groups[k])}" for k in titles if groups[k]]

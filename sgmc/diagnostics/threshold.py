@@ -1,0 +1,71 @@
+"""Welling and Teh's sampling threshold: when a chain stops optimising and starts to sample."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..dynamics import Friction, Leapfrog
+from ..schedules import evaluate
+from ..validation import Array
+
+if TYPE_CHECKING:
+    from ..trace import Trace
+
+SAMPLING = 0.1
+HORIZON = 10**9
+
+
+@dataclass(frozen=True, eq=False)
+class Threshold:
+    """`alpha` holds, for each draw, the ratio of the gradient's noise to the injected noise.
+
+    It is the share by which that noise widens the variance in the worst direction. Sampling
+    `began` at the draw from which it stays under 0.1, or None if it has not. `ess` is the smallest
+    bulk effective sample size since then. `more_steps` is the further iterations a chain that the
+    wanted size needs under the same schedule, or None if that cannot be told or is out of reach.
+    """
+
+    alpha: Array
+    began: int | None
+    ess: float
+    more_steps: int | None
+
+
+def sampling_threshold(trace: "Trace", wanted: float) -> Threshold:
+    from .summary import effective_size
+
+    origin, dynamics = trace._origin, trace._origin.plan.dynamics
+    if isinstance(dynamics, Leapfrog):
+        raise ValueError("The sampling threshold applies to SGLD and SGHMC, not to HMC.")
+    late = trace._spaced(4000, first=trace.draws.shape[1] // 2).reshape(-1, origin.target.dim)
+    late = np.resize(late, (min(4000, max(400, 4 * 10**6 // late.shape[1])), late.shape[1]))
+    noise = origin.estimates(late, origin.plan) - origin.estimates(late, origin.plan, len(late))
+    with np.errstate(all="ignore"):
+        # Langevin dynamics is the case of unit friction.
+        noise /= np.sqrt(
+            np.maximum(dynamics.friction, 1e-100) if isinstance(dynamics, Friction) else 1
+        )
+        variance = np.linalg.norm(noise, 2) ** 2 / (2 * len(noise))
+        alpha = trace.stats["step_size"] * variance / (2 * trace.stats["temperature"])
+
+    optimising = np.flatnonzero(~(alpha < SAMPLING))
+    began = int(optimising[-1]) + 1 if len(optimising) else 0
+    if began > len(alpha) - 8:
+        return Threshold(alpha, began if began < len(alpha) else None, 0.0, None)
+    x = trace._spaced(trace.draws[:, began:, 0].size, first=began)
+    ess = float(effective_size(x, "bulk").min())
+    # Effective draws grow with the sum of the steps, so a decaying step yields ever fewer.
+    owed = trace.stats["step_size"][began:].sum() * origin.thin * (wanted / ess - 1)
+    return Threshold(alpha, began, ess, _steps_to_cover(trace, owed))
+
+
+def _steps_to_cover(trace: "Trace", owed: float) -> int | None:
+    origin = trace._origin
+    now, steps = origin.warmup + trace.draws.shape[1] * origin.thin, 0
+    while owed > 0 and steps < HORIZON:
+        # Stretches of 1% follow any smooth schedule closely enough.
+        stretch, t = max(1, (now + steps) // 100), now + steps
+        h = evaluate("step_size", origin.plan.dynamics.step_size, t, t + 1)[0]
+        steps, owed = steps + int(min(stretch, np.ceil(owed / h))), owed - stretch * h
+    return steps if owed <= 0 else None

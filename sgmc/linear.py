@@ -1,0 +1,115 @@
+"""Linear maps, and the changes of coordinates made from them. Vectors are rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .validation import Array
+
+
+@dataclass(frozen=True, eq=False)
+class LinearMap:
+    """x -> x * diagonal + (x @ left) @ right: diagonal, dense, or diagonal plus low rank.
+
+    A missing `diagonal` or `right` drops its term, and a missing `left` is the identity.
+    """
+
+    dim: int
+    diagonal: Array | None = None
+    left: Array | None = None
+    right: Array | None = None
+
+    def __call__(self, x: Array) -> Array:
+        out = np.zeros_like(x) if self.diagonal is None else x * self.diagonal
+        if self.right is not None:
+            out = out + (x if self.left is None else x @ self.left) @ self.right
+        return out
+
+    @property
+    def is_dense(self) -> bool:
+        return self.right is not None and self.left is None
+
+    def transposed(self) -> "LinearMap":
+        if self.right is None:
+            return self
+        if self.left is None:
+            return LinearMap(self.dim, self.diagonal, None, self.right.T)
+        return LinearMap(self.dim, self.diagonal, self.right.T, self.left.T)
+
+    def after(self, first: Array) -> "LinearMap":
+        """x -> self(x * first) for a vector, or self(x @ first) for a matrix."""
+        if first.ndim == 2:
+            return LinearMap(self.dim, right=self(first))
+        diagonal = None if self.diagonal is None else first * self.diagonal
+        if self.left is not None:
+            return LinearMap(self.dim, diagonal, first[:, None] * self.left, self.right)
+        right = None if self.right is None else first[:, None] * self.right
+        return LinearMap(self.dim, diagonal, None, right)
+
+    def magnitudes(self) -> "LinearMap":
+        """A map that takes bounds on |x| to bounds on |self(x)|."""
+        parts = (self.diagonal, self.left, self.right)
+        return LinearMap(self.dim, *(None if part is None else np.abs(part) for part in parts))
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """The coordinates u that a loop works in, where the target sees x = centre + forward(u).
+
+    Preconditioners and mass matrices are both bases, so the loops only know unit mass.
+    """
+
+    centre: Array
+    forward: LinearMap
+    inverse: LinearMap
+
+    @classmethod
+    def scaled(cls, centre: Array, scale: Array) -> "Basis":
+        return cls(centre, LinearMap(len(centre), scale), LinearMap(len(centre), 1 / scale))
+
+    @classmethod
+    def stretched(cls, centre: Array, scale: Array, directions: Array, sds: Array) -> "Basis":
+        """Scale the coordinates, after stretching u by `sds` along orthonormal `directions`."""
+        dim, columns = len(centre), directions.T
+        forward = LinearMap(dim, scale, columns * (sds - 1), directions * scale)
+        inverse = LinearMap(dim, 1 / scale, columns / scale[:, None] * (1 / sds - 1), directions)
+        return cls(centre, forward, inverse)
+
+    def refined(self, centre: Array, factor: Array) -> "Basis":
+        """The basis of v, where u = v * factor or v @ factor, moved to a new centre."""
+        undo = 1 / factor if factor.ndim == 1 else np.linalg.inv(factor).T
+        inverse = self.inverse.transposed().after(undo).transposed()
+        return Basis(centre, self.forward.after(factor), inverse)
+
+    def to_target(self, u: Array) -> Array:
+        return self.centre + self.forward(u)
+
+    def from_target(self, x: Array) -> Array:
+        return self.inverse(x - self.centre)
+
+    def pull(self, gradient: Array) -> Array:
+        """A gradient with respect to x, as one with respect to u."""
+        return self.forward.transposed()(gradient)
+
+    def sds(self) -> Array:
+        """The sd of each coordinate of x, for standard normal u."""
+        diagonal, left, right = self.forward.diagonal, self.forward.left, self.forward.right
+        variance = np.zeros(len(self.centre)) if diagonal is None else diagonal**2
+        if right is not None and left is None:
+            variance = variance + (right**2).sum(0)
+        elif right is not None and left is not None:
+            variance = variance + ((left.T @ left @ right + 2 * diagonal * left.T) * right).sum(0)
+        return np.sqrt(variance)
+
+    @property
+    def kind(self) -> str:
+        if self.forward.right is None:
+            return "diagonal"
+        return "dense" if self.forward.is_dense else "diagonal plus low rank"
+
+
+def matrix_power(matrix: Array, power: float) -> Array:
+    """A power of a symmetric matrix, with eigenvalues kept above rounding error."""
+    values, vectors = np.linalg.eigh(matrix)
+    floor = max(1e-15 * values[-1], 1e-300)
+    return (vectors * np.maximum(values, floor) ** power) @ vectors.T

@@ -1,0 +1,155 @@
+"""Which rows each gradient uses. The compiled loops draw the same rows, in rows.h."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from . import native, streams
+from .linear import LinearMap
+from .streams import Stream
+from .validation import Array, one_of, whole
+
+SCHEMES = ("shuffle", "subset", "replacement", "weighted")
+ALIAS_SLOT = np.dtype([("threshold", "f8"), ("other", "i8"), ("scale", "f8", 2)])
+
+
+@dataclass(frozen=True)
+class Minibatch:
+    """How to estimate the gradient from `size` rows. sgmc scales the estimate by N/n itself.
+
+    scheme
+        "shuffle": every row once an epoch, in a new order each epoch. A batch may span two epochs.
+        "subset": a fresh batch each step, with no row twice.
+        "replacement": independent rows.
+        "weighted": independent rows, likelier the more noise they would add, and weighted by the
+        inverse of that probability.
+    control_variate
+        0 for none. With 1 or 2, the log likelihood's Taylor expansion of that order at the mode
+        is summed over all the data once, and the batch estimates only the remainder.
+    """
+
+    size: int
+    scheme: str = "shuffle"
+    control_variate: int = 0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "size", whole("The minibatch size", self.size))
+        one_of("scheme", self.scheme, SCHEMES)
+        one_of("control_variate", self.control_variate, (0, 1, 2))
+
+    @property
+    def needs_mode(self) -> bool:
+        return self.scheme == "weighted" or self.control_variate > 0
+
+
+@dataclass(frozen=True, eq=False)
+class Expansion:
+    """The gradient of the full-data log likelihood at `centre`, and for order 2 its Hessian."""
+
+    centre: Array
+    gradient: Array
+    hessian: LinearMap | None = None
+
+    @property
+    def order(self) -> int:
+        return 1 if self.hessian is None else 2
+
+
+@dataclass(frozen=True, eq=False)
+class Batches:
+    """A Minibatch made ready for one data set."""
+
+    size: int
+    scheme: str
+    n_rows: int
+    alias: Array | None = None
+    expansion: Expansion | None = None
+
+    @property
+    def code(self) -> int:
+        return SCHEMES.index(self.scheme)
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        """The sides of the permutation's grid. Under 8, a Feistel network mixes poorly."""
+        width = max(8, math.isqrt(self.n_rows))
+        return max(8, -(-self.n_rows // width)), width
+
+    def described(self) -> Minibatch:
+        return Minibatch(self.size, self.scheme, self.expansion.order if self.expansion else 0)
+
+    def draw(self, key: int, chains: int, index: int) -> tuple[Array, Array]:
+        """The rows of gradient number `index`, and each row's factor. Both are (chains, size)."""
+        chain, place = np.arange(chains)[:, None], np.arange(self.size)
+        scale = np.full((chains, self.size), self.n_rows / self.size)
+        if self.scheme == "shuffle":
+            epoch, place = np.divmod(index * self.size + place, self.n_rows)
+            return self._permute(streams.words(key, Stream.ROWS, chain, epoch), place), scale
+        if self.scheme == "subset":
+            return self._permute(streams.words(key, Stream.ROWS, chain, index), place), scale
+        pairs = (self.size + 1) // 2
+        words = streams.words(key, Stream.ROWS, chain, index * pairs + np.arange(pairs))
+        rows, remainder = _below(words.reshape(chains, -1, 2)[:, : self.size], self.n_rows)
+        if self.alias is None:
+            return rows, scale
+        slot = self.alias[rows]
+        own = remainder < slot["threshold"]
+        scale = np.where(own, slot["scale"][..., 0], slot["scale"][..., 1]) / self.size
+        return np.where(own, rows, slot["other"]), scale
+
+    def _permute(self, keys: Array, place: Array) -> Array:
+        """The row at each place of the order that its key names, with no table of all rows."""
+        height, width = self.grid
+        keys, cell = np.broadcast_arrays(keys, place[:, None])
+        cell = cell[..., 0].copy()
+        walking = np.ones(cell.shape, bool)
+        while walking.any():
+            down, across = np.divmod(cell[walking], width)
+            key = keys[walking]
+            for turn in range(0, 8, 2):
+                down = (down + _hash(across, key[:, 0], turn, height)) % height
+                across = (across + _hash(down, key[:, 1], turn + 1, width)) % width
+            cell[walking] = down * width + across
+            walking = cell >= self.n_rows
+        return (cell + _below(keys[..., 2:], self.n_rows)[0]) % self.n_rows
+
+
+def _hash(fixed: Array, key: Array, turn: int, side: int) -> Array:
+    mixed = (fixed.astype(np.uint32) + key + np.uint32(turn * 0x9E3779B9 % 2**32)) * 0x85EBCA6B
+    mixed = (mixed ^ (mixed >> 15)) * 0xC2B2AE35
+    return mixed.astype(np.int64) * side >> 32
+
+
+def _below(pair: Array, n: int) -> tuple[Array, Array]:
+    """The whole and fractional parts of n u, where two words make the uniform u."""
+    low, high = pair[..., 0].astype(np.uint64), pair[..., 1].astype(np.uint64)
+    n_high, n_low = divmod(n, 2**32)
+    middle = high * n_low + (low * n_low >> 32)
+    carry = (middle & 0xFFFFFFFF) + low * n_high
+    whole_part = high * n_high + (middle >> 32) + (carry >> 32)
+    return whole_part.astype(np.int64), ((high << 32 | low) * n >> 11) / 2**53
+
+
+def alias_table(probabilities: Array) -> Array:
+    """Walker's table, which draws a weighted row in constant time."""
+    table = np.empty(len(probabilities), ALIAS_SLOT)
+    np.multiply(probabilities, len(probabilities), out=table["threshold"])
+    np.divide(1, probabilities, out=table["scale"][:, 0])
+    native.kernels().pair_slots(table)
+    return table
+
+
+def check_minibatch(minibatch: Any, n_rows: int | None) -> Minibatch | int | None:
+    if minibatch is None:
+        return None
+    if n_rows is None:
+        raise ValueError("minibatch needs a target with rows of data, such as a GLM.")
+    stated = minibatch if isinstance(minibatch, Minibatch) else Minibatch(minibatch)
+    if stated.size > n_rows and stated.scheme in ("shuffle", "subset"):
+        raise ValueError(
+            f"A minibatch of {stated.size:,} is more than the {n_rows:,} rows of data. Use a "
+            "smaller one, scheme='replacement', or minibatch=None for all the data."
+        )
+    return minibatch if isinstance(minibatch, Minibatch) else stated.size

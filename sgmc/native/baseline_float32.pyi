@@ -1,0 +1,1 @@
+from .baseline_float64 import *  # noqa: F403

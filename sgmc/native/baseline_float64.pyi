@@ -1,0 +1,70 @@
+from collections.abc import Callable
+from typing import Any
+
+from ..dynamics import Dynamics
+from ..linear import Basis, LinearMap
+from ..minibatch import Batches, Expansion
+from ..plan import Chunk, State
+from ..targets.families import Family
+from ..targets.priors import Density
+from ..validation import Array
+
+def has_avx2() -> bool: ...
+def words(key: int, stream: int, chains: Array, blocks: Array) -> Array: ...
+def standard_normals(key: int, stream: int, chains: int, first: int, count: int) -> Array: ...
+def pair_slots(table: Array) -> None: ...
+
+class Target:
+    @property
+    def error(self) -> BaseException | None: ...
+    @property
+    def max_lanes(self) -> int: ...
+
+class DoubleWell(Target):
+    def __init__(self, noise: float) -> None: ...
+
+class Gaussian(Target):
+    def __init__(self, mean: Array, precision: LinearMap, noise: float) -> None: ...
+
+class GLM(Target):
+    def __init__(
+        self,
+        X: Any,
+        y: Array,
+        offset: Array | None,
+        weights: Array | None,
+        family: Family,
+        prior: Density,
+        scale_prior: Density | None,
+        expansion: Expansion | None,
+    ) -> None: ...
+
+class Callback(Target):
+    def __init__(
+        self,
+        gradient: Callable[[Array], Any],
+        log_density: Callable[[Array], Any] | None,
+        conform: Callable[[str, Any, int], Array],
+        dim: int,
+        vectorized: bool,
+    ) -> None: ...
+
+class Runner:
+    def __init__(
+        self, target: Target, key: int, batches: Batches | None, basis: Basis | None, limit: Array
+    ) -> None: ...
+    def stop(self) -> None: ...
+    def advance(
+        self,
+        dynamics: Dynamics,
+        chunk: Chunk,
+        rows: Array,
+        state: State,
+        draws: Array,
+        first_chain: int,
+        end_chain: int,
+        lanes: int,
+    ) -> tuple[int, int, int]: ...
+    def gradients(
+        self, points: Array, first_index: int, out: Array, log_density: Array | None
+    ) -> None: ...

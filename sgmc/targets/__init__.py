@@ -1,0 +1,1 @@
+"""Densities to sample from. A target knows no sampler."""

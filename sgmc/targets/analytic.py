@@ -1,0 +1,69 @@
+"""Targets with known answers. `gradient_noise` is the sd of normal noise added to each gradient."""
+
+from typing import Any
+
+import numpy as np
+
+from ..linear import LinearMap
+from ..validation import Array, finite_array, inverse_root, positive
+from .base import BaseTarget, check_names
+
+
+class DoubleWell(BaseTarget):
+    """The density exp(-U) with U = x^4 - 2 x^2, which has modes at -1 and 1."""
+
+    dim = 1
+    names = ("x",)
+
+    def __init__(self, gradient_noise: float = 0.0) -> None:
+        self.gradient_noise = positive("gradient_noise", gradient_noise, or_zero=True)
+
+    def _log_density(self, x: Array) -> Array:
+        square = np.square(x[:, 0], dtype=float)
+        return square * (2 - square)
+
+    def _gradient(self, x: Array) -> Array:
+        return 4 * x * (1 - x * x)
+
+    def _limit(self) -> Array:
+        return np.array([1e4])
+
+
+class Gaussian(BaseTarget):
+    """A normal density. `cov` is a matrix, a vector of variances, or one variance for all."""
+
+    def __init__(self, mean: Any, cov: Any, gradient_noise: float = 0.0) -> None:
+        self.gradient_noise = positive("gradient_noise", gradient_noise, or_zero=True)
+        mean, self.cov = finite_array("mean", mean), finite_array("cov", cov)
+        self.dim = len(mean) if mean.ndim else len(np.atleast_1d(self.cov))
+        if (
+            mean.ndim > 1
+            or not self.dim
+            or self.cov.shape not in [(self.dim,) * n for n in (0, 1, 2)]
+        ):
+            raise ValueError(
+                f"mean has shape {mean.shape} and cov {self.cov.shape}: they do not fit."
+            )
+        self.mean = np.full(self.dim, mean)
+        self.names = check_names(None, self.dim)
+        self._variances = np.diag(self.cov) if self.cov.ndim == 2 else np.full(self.dim, self.cov)
+        finite_array("The variances in cov", self._variances, above_zero=True)
+        self._precision = LinearMap(self.dim, 1 / self._variances)
+        if np.count_nonzero(self.cov) > self.dim:
+            root = inverse_root("cov", self.cov)
+            self._precision = LinearMap(self.dim, right=root.T @ root)
+
+    def _log_density(self, x: Array) -> Array:
+        return ((x - self.mean) * self._gradient(x)).sum(axis=1) / 2
+
+    def _gradient(self, x: Array) -> Array:
+        return self._precision(self.mean - x)
+
+    def _start(self) -> Array:
+        return self.mean
+
+    def _limit(self) -> Array:
+        return 2 * np.abs(self.mean) + 1e6 * np.sqrt(self._variances)
+
+    def _work(self, batch: int | None) -> float:
+        return self.dim * (5 + self.dim / 8 * self._precision.is_dense)

@@ -1,0 +1,107 @@
+"""What samplers, tuning and diagnostics may ask of any target.
+
+The private methods take points shaped (n, dim) in free coordinates, where a bounded parameter is
+replaced by its log or logit and the density includes the Jacobian.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..minibatch import Expansion
+from ..validation import Array, finite_array, listing
+from .bounds import Bounds
+
+
+class BaseTarget:
+    dim: int
+    names: tuple[str, ...]
+    gradient_noise: float = 0.0
+    n_rows: int | None = None
+
+    _bounds: Bounds | None = None
+    _has_log_density: bool = True
+    _dtype: type = np.float64
+
+    def log_density(self, x: Any) -> Any:
+        """The log density, up to a constant, at a point or at each of an array of points."""
+        u, shape = self._free_points(x)
+        value = self._log_density(u)
+        if self._bounds:
+            value = value - self._bounds.log_jacobian(u)
+        return value.reshape(shape[:-1])[()]
+
+    def gradient(self, x: Any) -> Array:
+        """The gradient of `log_density`, on all the data and without added noise."""
+        u, shape = self._free_points(x)
+        gradient = self._gradient(u)
+        if self._bounds:
+            gradient = (gradient - self._bounds.log_jacobian_gradient(u)) / self._bounds.slope(u)
+        return gradient.reshape(shape)
+
+    def _free_points(self, x: Any, name: str = "x") -> tuple[Array, tuple[int, ...]]:
+        points = np.atleast_1d(finite_array(name, x))
+        if points.shape[-1] != self.dim:
+            raise ValueError(
+                f"{name} has shape {points.shape}, but its last axis must match the target's "
+                f"{self.dim} coordinates."
+            )
+        if self._bounds:
+            self._bounds.check_inside(name, points)
+            points = self._bounds.unconstrain(points)
+        return points.reshape(-1, self.dim), points.shape
+
+    def _log_density(self, x: Array) -> Array:
+        raise NotImplementedError
+
+    def _gradient(self, x: Array) -> Array:
+        raise NotImplementedError
+
+    def _batch_gradient(
+        self, x: Array, rows: Array, scale: Array, expansion: Expansion | None
+    ) -> Array:
+        """For targets with data: each point's estimate from its own rows, with their factors."""
+        raise NotImplementedError
+
+    def _start(self) -> Array:
+        """Where chains begin if the caller does not say."""
+        return np.zeros(self.dim)
+
+    def _check_start(self, start: Array, thorough: bool) -> None:
+        """Raise or warn if sampling from these points would go wrong."""
+
+    def _limit(self) -> Array:
+        """Sizes that no coordinate of a sound chain can reach."""
+        return np.full(self.dim, 1e12)
+
+    def _work(self, batch: int | None) -> float:
+        """Very roughly, the nanoseconds of one gradient."""
+        return 5.0 * self.dim
+
+    def _describe(self) -> list[str]:
+        """Lines for the head of a summary."""
+        return [f"{type(self).__name__} in {self.dim} dimension{'s' * (self.dim > 1)}"]
+
+    def __repr__(self) -> str:
+        return "\n".join(self._describe())
+
+
+def check_names(names: Sequence[Any] | None, dim: int) -> tuple[str, ...]:
+    if names is None:
+        return ("x",) if dim == 1 else tuple(f"x{j}" for j in range(dim))
+    checked = (names,) if isinstance(names, str) else tuple(map(str, names))
+    if len(checked) != dim:
+        raise ValueError(f"names has {len(checked)} entries for {dim} coordinates.")
+    if repeated := [name for name, count in Counter(checked).items() if count > 1]:
+        raise ValueError(f"Names must be distinct, but {listing(repeated)} is repeated.")
+    return checked
+
+
+def check_target(target: Any) -> None:
+    if not isinstance(target, BaseTarget):
+        raise TypeError(
+            f"target must be a sgmc target such as GLM, not a {type(target).__name__}. Wrap your "
+            "own functions in sgmc.Target(gradient, log_density, dim=...)."
+        )

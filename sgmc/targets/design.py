@@ -1,0 +1,145 @@
+"""Design matrices: from the caller's data to one C-ordered array or CSR matrix of floats."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..validation import Array, listing
+from .tables import check_aligned, missing_error, named_columns, read_column
+
+
+class Rows(NamedTuple):
+    """A regression's data, or a block of it."""
+
+    X: Any
+    y: Array
+    offset: Array | None
+    weights: Array | None
+
+    def take(self, rows: slice | Array) -> "Rows":
+        return Rows(*(None if part is None else part[rows] for part in self))  # type: ignore[arg-type]
+
+
+def is_sparse(X: Any) -> bool:
+    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(X)
+
+
+def blocks(X: Any, per_row: int = 0) -> Iterator[slice]:
+    """Spans of rows that fit the cache, along with `per_row` numbers of working space a row."""
+    width = X.nnz // max(1, X.shape[0]) if is_sparse(X) else X.shape[1]
+    size = int(np.clip(2**17 // (1 + width + per_row), 1024, 8192))
+    size = max(1, min(size, 2**22 // (1 + per_row)))
+    return (slice(start, start + size) for start in range(0, X.shape[0], size))
+
+
+def read_design(
+    X: Any, label: str, wanted: Sequence[str] | None = None
+) -> tuple[Any, list[str] | None]:
+    """The matrix, and its column names if it has any. Data in the right form is not copied.
+
+    `wanted` picks and orders named columns.
+    """
+    if is_sparse(X):
+        matrix = sys.modules["scipy.sparse"].csr_array(X, dtype=_float_type([X.dtype]))
+        matrix.check_format()
+        if not matrix.has_canonical_format:
+            matrix = matrix.copy()
+            matrix.sum_duplicates()
+        return matrix, None
+    columns = named_columns(X)
+    if columns is not None:
+        if absent := [name for name in wanted or () if name not in columns]:
+            raise ValueError(f"{label} lacks the column {listing(absent)}, which the model uses.")
+        names = list(wanted or columns)
+        return _assemble({f"Column {name!r} of {label}": columns[name] for name in names}), names
+    try:
+        array = X if np.ma.isMA(X) else np.asarray(X)
+    except ValueError:
+        raise ValueError(f"The rows of {label} differ in length.") from None
+    array = array[:, None] if array.ndim == 1 else array
+    if array.ndim != 2:
+        raise ValueError(f"{label} must have rows and columns, but has shape {array.shape}.")
+    if array.dtype.kind in "biuf" and not np.ma.is_masked(array):
+        return np.require(np.asarray(array), _float_type([array.dtype]), "CA"), None
+    return _assemble({f"Column {j} of {label}": column for j, column in enumerate(array.T)}), None
+
+
+def _float_type(dtypes: list[np.dtype]) -> type:
+    return np.float32 if all(d.kind == "f" and d.itemsize == 4 for d in dtypes) else np.float64
+
+
+def _assemble(columns: dict[str, Any]) -> Array:
+    values = {label: read_column(label, data).numbers() for label, data in columns.items()}
+    n_rows = len(next(iter(values.values()), ()))
+    check_aligned(n_rows, **columns)
+    matrix: Array = np.empty((n_rows, len(values)), _float_type([v.dtype for v in values.values()]))
+    for rows in blocks(matrix):
+        for j, column in enumerate(values.values()):
+            matrix[rows, j] = column[rows]
+    return matrix
+
+
+class Columns(NamedTuple):
+    """Summaries of each column of a design."""
+
+    low: Array
+    high: Array
+    mean: Array
+    sd: Array
+
+    @classmethod
+    def of(cls, X: Any, label: str, names: Sequence[str] | None) -> "Columns":
+        """One pass, which also refuses values that are not finite."""
+        with np.errstate(invalid="ignore", over="ignore"):
+            summary = cls._of_sparse(X) if is_sparse(X) else cls._of_dense(X)
+        for j in np.flatnonzero(~np.isfinite(summary.sd))[:1]:
+            column = X[:, [j]].toarray()[:, 0] if is_sparse(X) else X[:, j]
+            where = f"Column {repr(names[j]) if names else j} of {label}"
+            if np.isfinite(column).all():
+                raise ValueError(f"{where} holds values too large to square. Rescale it.")
+            raise missing_error(where, ~np.isfinite(column), "Drop or fill those rows first.")
+        return summary
+
+    @classmethod
+    def _of_dense(cls, X: Array) -> "Columns":
+        # Sums about the first row keep their digits when a column lies far from zero.
+        origin = X[0].astype(float)
+        low, high, total, squares = origin, origin, 0 * origin, 0 * origin
+        for rows in blocks(X):
+            block = X[rows].T.astype(float, order="C")
+            low, high = np.minimum(low, block.min(axis=1)), np.maximum(high, block.max(axis=1))
+            block -= origin[:, None]
+            total, squares = (
+                total + block.sum(axis=1),
+                squares + np.einsum("ij,ij->i", block, block),
+            )
+        shift = total / len(X)
+        return cls(low, high, origin + shift, np.sqrt(np.maximum(squares / len(X) - shift**2, 0)))
+
+    @classmethod
+    def _of_sparse(cls, X: Any) -> "Columns":
+        n, width = X.shape
+        stored = np.bincount(X.indices, minlength=width)
+        low, high = np.where(stored < n, 0, np.inf), np.where(stored < n, 0, -np.inf)
+        np.minimum.at(low, X.indices, X.data)
+        np.maximum.at(high, X.indices, X.data)
+        mean = np.bincount(X.indices, X.data, width) / n
+        squares = np.bincount(X.indices, (X.data - mean[X.indices]) ** 2, width)
+        return cls(low, high, mean, np.sqrt((squares + (n - stored) * mean**2) / n))
+
+    @property
+    def intercept(self) -> int | None:
+        """The first constant column that is not zero."""
+        constant = np.flatnonzero((self.low == self.high) & (self.low != 0))
+        return int(constant[0]) if len(constant) else None
+
+    def typical_change(self) -> Array:
+        """The gap of a column with two values, else its sd; with no intercept, its size."""
+        # Only a column of two values reaches this bound on the variance (Bhatia and Davis).
+        two_values = self.sd**2 >= (1 - 1e-9) * (self.high - self.mean) * (self.mean - self.low)
+        change = np.where(two_values, self.high - self.low, self.sd)
+        if self.intercept is None:
+            change = np.maximum(change, np.hypot(self.mean, self.sd))
+        return np.where(self.low < self.high, change, np.where(self.low != 0, abs(self.low), 1))

@@ -1,0 +1,65 @@
+"""From the caller's response column to the numbers that a family works with."""
+
+from typing import Any
+
+import numpy as np
+
+from ..validation import Array, listing
+from .tables import Column
+
+
+def find_classes(column: Column, family: str, kind: str) -> list[Any] | None:
+    """The labels in order, if the family has any. For a binary family the second is the event."""
+    if kind not in ("binary", "classes"):
+        return None
+    labels = column.complete().levels()
+    if len(labels) < 2 or (kind == "binary" and len(labels) > 2):
+        raise ValueError(
+            f"The {family} family needs {'at least ' * (kind == 'classes')}two labels, but "
+            f"{column.label} has {len(labels):,}: {listing(labels)}. Recode them, or choose "
+            "another family."
+        )
+    if len(labels) > max(20, len(column.values) / 2):
+        raise ValueError(
+            f"{column.label} has {len(labels):,} labels in {len(column.values):,} rows, so it "
+            "does not look like classes. Choose another family."
+        )
+    if pair := near_duplicates(labels):
+        raise ValueError(
+            f"{column.label} has the labels {listing(pair)}, which differ only in case or spaces. "
+            "Make them the same, or clearly distinct."
+        )
+    return labels
+
+
+def near_duplicates(labels: list[Any]) -> tuple[str, str] | None:
+    seen: dict[str, str] = {}
+    for label in labels:
+        # Single letters are often codes, where case does count.
+        if isinstance(label, str) and len(label) > 1:
+            first = seen.setdefault(" ".join(label.casefold().split()), label)
+            if first != label:
+                return first, label
+    return None
+
+
+def encode(column: Column, kind: str, classes: list[Any] | None) -> Array:
+    if classes is not None:
+        codes = np.full(len(column.complete().values), -1.0)
+        for code, label in enumerate(classes):
+            codes[column.values == label] = code
+        for row in np.flatnonzero(codes < 0)[:1]:
+            raise ValueError(
+                f"Row {row} of {column.label} has the label {listing([column.values[row]])}, but "
+                f"the model knows only {listing(classes)}."
+            )
+        return codes
+    y = np.ascontiguousarray(column.numbers(), float)
+    if kind == "count":
+        for row in np.flatnonzero((y < 0) | (y % 1 != 0))[:1]:
+            raise ValueError(
+                f"{column.label} must hold counts, which are whole and not negative, but row {row} "
+                f"holds {y[row]}. To model a rate, give the counts, with the log of the exposure "
+                "as offset."
+            )
+    return y

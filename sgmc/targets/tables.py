@@ -1,0 +1,159 @@
+"""Reading columns as people keep them: lists, arrays, and pandas or polars objects."""
+
+import numbers
+import sys
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..validation import Array, listing
+
+
+class Column(NamedTuple):
+    """`values` are numbers, bools, or else objects. `order` is that of a categorical's levels."""
+
+    label: str
+    values: Array
+    missing: Array
+    order: list[Any] | None = None
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.values.dtype.kind in "biuf"
+
+    def complete(self, remedy: str = "Drop or fill those rows first.") -> "Column":
+        if self.missing.any():
+            raise missing_error(self.label, self.missing, remedy)
+        return self
+
+    def select(self, keep: Array) -> "Column":
+        return self._replace(values=self.values[keep], missing=self.missing[keep])
+
+    def numbers(self) -> Array:
+        if not self.complete().is_numeric:
+            row = next((i for i, v in enumerate(self.values) if not _reads_as_number(v)), 0)
+            raise TypeError(
+                f"{self.label} must hold numbers, but row {row} holds {self.values[row]!r}. "
+                "Convert it to numbers. GLM.from_formula can encode categories."
+            )
+        return self.values
+
+    def levels(self) -> list[Any]:
+        """The values that occur, in a categorical's order or else sorted."""
+        present = np.unique(self.values).tolist() if self.is_numeric else set(self.values)
+        if self.order is not None:
+            return [level for level in self.order if level in present]
+        try:
+            return sorted(present)
+        except TypeError:
+            mixed = listing(sorted(present, key=repr))
+            raise TypeError(f"{self.label} mixes kinds of value: {mixed}.") from None
+
+
+def missing_error(label: str, missing: Array, remedy: str) -> ValueError:
+    count = int(missing.sum())
+    return ValueError(
+        f"{label} has {count:,} missing or infinite value{'s' * (count > 1)} (NaN, None, inf or "
+        f"masked), the first in row {int(missing.argmax())}. {remedy}"
+    )
+
+
+def _narwhals(data: Any) -> Any:
+    """The data through one interface for all frame libraries, or None for any other object."""
+    if isinstance(data, np.ndarray | list | tuple | Mapping):
+        return None
+    import narwhals
+
+    wrapped = narwhals.from_native(data, allow_series=True, pass_through=True)
+    if isinstance(wrapped, narwhals.LazyFrame):
+        raise TypeError("This table is lazy. Collect it into memory first.")
+    return None if wrapped is data else wrapped
+
+
+def named_columns(table: Any) -> dict[str, Any] | None:
+    """The columns of a frame, a mapping or a record array. None for anything else."""
+    if isinstance(table, Mapping):
+        return {str(name): column for name, column in table.items()}
+    if isinstance(table, np.ndarray) and table.dtype.names:
+        return {name: table[name] for name in table.dtype.names}
+    frame = _narwhals(table)
+    if frame is None:
+        return None
+    if not hasattr(frame, "columns"):
+        return {str(frame.name or "x"): table}
+    return {str(name): frame.get_column(name).to_native() for name in frame.columns}
+
+
+def read_column(label: str, data: Any) -> Column:
+    series, order = _narwhals(data), None
+    if series is not None and hasattr(series, "columns") and len(series.columns) == 1:
+        series = series.get_column(series.columns[0])
+    if series is None or hasattr(series, "columns"):
+        has_text = isinstance(data, list | tuple) and any(isinstance(v, str) for v in data)
+        values = np.asarray(data, object if has_text else None)
+        missing = np.ma.getmaskarray(data) if np.ma.isMA(data) else np.zeros(values.shape, bool)
+    else:
+        values, missing = series.to_numpy(), series.is_null().to_numpy()
+        data = series.to_native()
+    # A polars Categorical has no order of its own; its Enum, like any pandas categorical, does.
+    categories = getattr(getattr(data, "dtype", None), "categories", None)
+    if hasattr(categories, "to_list"):
+        order = categories.to_list()  # type: ignore[union-attr]
+    if values.ndim == 2 and values.shape[1] == 1:
+        values, missing = values[:, 0], missing[:, 0]
+    if values.ndim != 1:
+        raise ValueError(f"{label} must be one column, but has shape {values.shape}.")
+    if values.dtype.kind in "cmM":
+        raise TypeError(f"{label} holds {values.dtype} values. Convert them to real numbers.")
+    if values.dtype.kind == "S":
+        values = values.astype(str)
+    if values.dtype.kind not in "biuf":
+        values, missing = _read_objects(values.astype(object), missing)
+    if values.dtype.kind == "f":
+        missing = missing | ~np.isfinite(values)
+    return Column(label, values, missing, order)
+
+
+def _read_objects(values: Array, missing: Array) -> tuple[Array, Array]:
+    """Find what is missing, and turn a column of nothing but boxed numbers into a plain one."""
+    kinds = set(map(type, values[~missing]))
+    if kinds <= {str}:
+        return values, missing
+    absent = getattr(sys.modules.get("pandas"), "NA", None)
+    missing = missing | np.array([v is None or v is absent or v != v for v in values], bool)
+    present = values[~missing]
+    if not all(isinstance(v, numbers.Real | Decimal | np.bool_) for v in present):
+        return values, missing
+    plain = np.array([float(v) if isinstance(v, Decimal) else v for v in present])
+    filled = np.zeros(len(values), float if plain.dtype == object else plain.dtype)
+    filled[~missing] = plain
+    return filled, missing
+
+
+def _reads_as_number(value: Any) -> bool:
+    try:
+        float(value)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def check_aligned(n_rows: int, /, **parts: Any) -> None:
+    """Rows are matched by position, so lengths must agree, and so must pandas indexes."""
+    first = None
+    for name, part in parts.items():
+        if part is None:
+            continue
+        shape = part.shape if hasattr(part, "shape") else () if np.isscalar(part) else (len(part),)
+        if shape[:1] != (n_rows,) and not isinstance(part, Mapping):
+            raise ValueError(f"{name} has shape {shape}, but the data has {n_rows:,} rows.")
+        if hasattr(getattr(part, "index", None), "equals"):
+            first = first or (name, part.index)
+            if not part.index.equals(first[1]):
+                raise ValueError(
+                    f"The index of {name} differs from that of {first[0]}, in its order or its "
+                    f"labels. Align them with {name}.loc[{first[0]}.index], or pass "
+                    f"{name}.to_numpy() to match rows by position."
+                )

@@ -1,0 +1,189 @@
+"""Finding the mode, and the basis that whitens the density there."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from ..linear import Basis
+from ..minibatch import Expansion
+from ..targets.base import BaseTarget
+from ..targets.glm import GLM
+from ..validation import Array, listing
+from .curvature import (
+    DENSE_LIMIT,
+    Local,
+    Mapper,
+    diagonal_precision,
+    expand_by_differences,
+    expand_regression,
+    probe_scales,
+    whitening,
+)
+
+# Squared distances from the mode, in posterior sds. A control variate is unbiased about any
+# centre, so sampling needs no more than to be close.
+NEAR = 0.05
+EXACT = 1e-10
+LANCZOS_STEPS = 60
+
+
+class Fit(NamedTuple):
+    """The basis is centred on the mode. Only regressions have an expansion."""
+
+    basis: Basis
+    expansion: Expansion | None
+
+
+def find_mode(target: BaseTarget, mapper: Mapper, tolerance: float = NEAR) -> Fit | None:
+    """None if there is no mode to be found. Raises if a flat prior leaves no posterior."""
+    if not isinstance(target, GLM):
+        start = target._start()
+        basis = Basis.scaled(start, probe_scales(target, start))
+        return _newton(target, basis, lambda at: expand_by_differences(target, at), tolerance)
+
+    def expand(at: Basis) -> Local:
+        local = expand_regression(target, at, mapper)
+        if np.isfinite(local.precision).all() and whitening(local.precision)[1][0] < -1e-9:
+            safe = expand_regression(target, at, mapper, concave=True)
+            return local._replace(precision=safe.precision)
+        return local
+
+    flat, start = target._prior.is_flat, target._start()
+    if (intercept := target._columns.intercept) is not None and target._family.predictors == 1:
+        start[intercept] = target._level / target._columns.mean[intercept]
+        if target._family.response == "real":
+            start[-1] = np.log(target._unit)
+    if target.dim > DENSE_LIMIT:
+        fit = _quasi_newton(target, start)
+    else:
+        fit = _newton(
+            target, Basis.scaled(start, _units(target)), expand, EXACT if flat else tolerance
+        )
+    if (
+        fit
+        and target._family.response == "real"
+        and fit.basis.centre[-1] < np.log(target._unit) - 28
+    ):
+        # The data are fitted to rounding error, and sigma has run off to zero.
+        fit = None
+    if flat and fit is None:
+        raise _improper(target, np.ones(target.dim), "the likelihood has no maximum")
+    return fit
+
+
+def _units(model: GLM) -> Array:
+    """The change in each parameter that moves a predictor by its natural unit."""
+    units = np.tile(model._unit / model._columns.typical_change(), model._family.predictors)
+    return np.append(units, [1.0] * (model.dim - len(units)))
+
+
+def _newton(
+    target: BaseTarget, basis: Basis, expand: Callable[[Basis], Local], tolerance: float
+) -> Fit | None:
+    flat = target if isinstance(target, GLM) and target._prior.is_flat else None
+    local, was_singular, last_distance = expand(basis), False, np.inf
+    for _ in range(200):
+        if not (np.isfinite(local.precision).all() and np.isfinite(local.value)):
+            return None
+        factor, eigenvalues = whitening(local.precision)
+        basis = basis.refined(basis.centre, factor)
+        step = basis.pull(local.gradient)
+        distance, singular = step @ step, abs(eigenvalues[0]) < 1e-12
+        if flat and singular and was_singular:
+            raise _improper(flat, basis.sds() / _units(flat), "columns are duplicated, constant "
+                            "beside the intercept, all zero, or separate the outcomes")  # fmt: skip
+        if distance < tolerance and eigenvalues[0] < -1e-9:
+            step = np.ones(target.dim) / target.dim**0.5  # off a saddle or a trough
+        elif distance < tolerance and not singular:
+            # Towards a true mode the steps shrink ever faster. Towards infinity they stay long.
+            stride = np.abs(basis.forward(step)) / _units(flat) if flat else np.zeros(1)
+            if flat and stride.max() > 0.01 and distance > 0.01 * last_distance:
+                raise _improper(flat, stride, "the outcomes are perfectly separated")
+            return Fit(basis, local.expansion)
+        # The full step nearly always holds, so its expansion doubles as its test.
+        floor = local.value - 1e-12 * (1 + abs(local.value))
+        moved = Basis(basis.to_target(step), basis.forward, basis.inverse)
+        local = expand(moved)
+        if not local.value >= floor:
+            centre = _backtrack(target, basis, step, floor)
+            if centre is None:
+                return None
+            moved = Basis(centre, basis.forward, basis.inverse)
+            local = expand(moved)
+        basis, was_singular, last_distance = moved, singular, distance
+    return None
+
+
+def _backtrack(target: BaseTarget, basis: Basis, step: Array, floor: float) -> Array | None:
+    for shrink in 0.3 ** np.arange(1, 40):
+        x = basis.to_target(shrink * step)[None]
+        value = target._log_density(x, True) if isinstance(target, GLM) else target._log_density(x)
+        if value[0] >= floor:
+            return x[0]
+    return None
+
+
+def _improper(model: GLM, blame: Array, cause: str) -> ValueError:
+    names = [name for name, size in zip(model.names, blame, strict=True) if size > blame.max() / 30]
+    return ValueError(
+        f"With a Flat prior there is no proper posterior: the data do not pin down {listing(names)}, "
+        f"because {cause}. Use a proper prior (leave prior=None for the default), or drop columns."
+    )
+
+
+def _quasi_newton(model: GLM, x: Array) -> Fit | None:
+    """L-BFGS for the mode, then a diagonal basis with its worst directions put right."""
+
+    def objective(u: Array) -> tuple[float, Array]:
+        point = (x + scale * u)[None]
+        return -model._log_density(point, True)[0], -scale * model._gradient(point, True)[0]
+
+    for _ in range(6):
+        precision = diagonal_precision(model, x)
+        loose = precision * _units(model) ** 2 < 1e-4
+        if model._prior.is_flat and loose.any():
+            raise _improper(model, 1.0 * loose, "columns are all zero or separate the outcomes")
+        scale = precision**-0.5
+        options = {"maxiter": 100, "ftol": 0, "gtol": 1e-6 if model._prior.is_flat else 1e-3}
+        found = scipy.optimize.minimize(
+            objective, 0 * x, jac=True, method="L-BFGS-B", options=options
+        )
+        if np.abs(found.x).max() < 0.1:
+            break
+        x = x + scale * found.x
+    else:
+        return None
+
+    def bend(v: Array) -> Array:
+        down, up = model._gradient(x + np.outer([-1e-2, 1e-2], scale * v), True)
+        return scale * (down - up) / 2e-2
+
+    values, directions = _extreme_eigenpairs(bend, model.dim)
+    if model._prior.is_flat and values.min(initial=1) < 1e-8:
+        raise _improper(model, np.abs(directions[0]), "columns are linearly dependent")
+    basis = Basis.stretched(x, scale, directions, np.maximum(np.abs(values), 1e-12) ** -0.5)
+    gradient = model._gradient(x[None])[0] - model._expand_prior(x[None])[1][0]
+    return Fit(basis, Expansion(x, gradient))
+
+
+def _extreme_eigenpairs(apply: Callable[[Array], Array], dim: int) -> tuple[Array, Array]:
+    """The eigenpairs far from 1 that a fixed number of Lanczos steps has settled.
+
+    ARPACK would run until all that were asked for converge, which has no bound on its passes.
+    """
+    vectors, images = [], []
+    v = np.random.default_rng(0).standard_normal(dim)
+    while len(vectors) < LANCZOS_STEPS and np.linalg.norm(v) > 1e-9:
+        vectors.append(v / np.linalg.norm(v))
+        images.append(v := apply(vectors[-1]))
+        known = np.array(vectors)
+        for _ in range(2):
+            v = v - (known @ v) @ known
+    values, mixes = np.linalg.eigh(known @ np.array(images).T)
+    directions = mixes.T @ known
+    residual = np.linalg.norm(mixes.T @ np.array(images) - values[:, None] * directions, axis=1)
+    chosen = (residual**2 < 0.1 * np.abs(values) + 1e-6) & ((values < 0.3) | (values > 3))
+    chosen[[0, -1]] = True
+    return values[chosen], directions[chosen]

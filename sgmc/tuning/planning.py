@@ -1,0 +1,187 @@
+"""Decides which sampler runs, and hands what is left as None to the tuner for it."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ..backends import Backend
+from ..errors import warn
+from ..linear import Basis
+from ..minibatch import Batches, Minibatch
+from ..plan import Plan
+from ..samplers import HMC, SGHMC, Sampler
+from ..schedules import evaluate
+from ..targets.base import BaseTarget
+from ..targets.glm import GLM
+from ..validation import Array
+from .blas import one_blas_thread
+from .hmc import HmcTuner
+from .importance import prepare_batches
+from .mode import Fit, find_mode
+from .pilot import Pilot
+from .stated import dynamics_of, is_complete, limit_in, mass_basis
+from .unadjusted import UnadjustedTuner
+
+# A full gradient of less work than this makes exact HMC quick, so nothing else is tried.
+SMALL_WORK = 2e5
+# Minibatches are kept while a draw reads fewer rows than this many passes. An HMC draw takes about
+# five passes, and a random row with its control variate costs about three rows read in order.
+PASSES_A_DRAW = 1.5
+
+
+class Tuned(NamedTuple):
+    """`sampler` has its blanks filled in. A draw takes `stride` iterations before any thinning."""
+
+    plan: Plan
+    sampler: Sampler
+    start: Array
+    stride: int = 1
+    warmed_up: bool = False
+
+
+def make_plan(
+    backend: Backend,
+    sampler: Sampler | None,
+    minibatch: Minibatch | int | None,
+    init: Array | None,
+    chains: int,
+    key: int,
+    check: bool,
+    may_widen: bool,
+) -> Tuned:
+    """`may_widen` lets the backend's dtype go up to float64, if float32 proves too coarse."""
+    target = backend.target
+    _check_metropolis(target, sampler, minibatch)
+    start = np.broadcast_to(target._start() if init is None else init, (chains, target.dim))
+    target._check_start(start if init is not None else start[:1], check)
+    T = 1.0 if sampler is None else float(evaluate("temperature", sampler.temperature, 0, 1)[0])
+    limit = target._limit() * max(1, T) + 10 * np.abs(start).max(axis=0)
+    basis, inverse_mass = mass_basis(getattr(sampler, "mass", None), target.dim)
+    if sampler and sampler.step_size is not None and isinstance(minibatch, int):
+        minibatch = Minibatch(minibatch)
+
+    if sampler and is_complete(sampler):
+        assert not isinstance(minibatch, int)
+        batches = _stated_batches(backend, minibatch, check and T > 0)
+        plan = Plan(dynamics_of(sampler, inverse_mass), key, limit_in(basis, limit), batches, basis)
+        return Tuned(plan, sampler, start)
+
+    with one_blas_thread():
+        fit = find_mode(target, backend.map) if isinstance(target, GLM) else None
+        if fit and backend.dtype is np.float32:
+            _check_precision(backend, fit, may_widen)
+        # Schedules and temperature 0 are tuned for as temperature 1.
+        T = 1.0 if sampler is None or callable(sampler.temperature) else T or 1.0
+        trial = np.resize(fit.basis.centre if fit else start, (np.clip(chains, 4, 16), target.dim))
+        pilot = Pilot(backend, key, trial, limit, T, fit)
+        if fit or init is None:
+            pilot.scatter(0.5)
+        # A step or a noise variance is stated in the caller's coordinates, so those are kept.
+        if (
+            basis is None
+            and sampler
+            and (sampler.step_size or getattr(sampler, "noise_variance", 0))
+        ):
+            basis = Basis.scaled(np.zeros(target.dim), np.ones(target.dim))
+        tuned = _tune(pilot, sampler, minibatch, (basis, inverse_mass) if basis else None, key)
+
+    if sampler and sampler.step_size is not None:
+        stated = tuned.plan.basis if getattr(sampler, "mass", None) is not None else None
+        plan = replace(tuned.plan, basis=stated, limit=limit_in(stated, limit))
+        return tuned._replace(plan=plan, start=start)
+    return tuned._replace(start=np.resize(tuned.start, start.shape), warmed_up=True)
+
+
+def _tune(
+    pilot: Pilot,
+    sampler: Sampler | None,
+    minibatch: Minibatch | int | None,
+    fixed: tuple[Basis, Array] | None,
+    key: int,
+) -> Tuned:
+    target = pilot.backend.target
+    budget = np.inf
+    if sampler is None and minibatch is None and target._has_log_density:
+        large = pilot.fit and target._work(None) > SMALL_WORK
+        sampler, budget = SGHMC() if large else HMC(), PASSES_A_DRAW * (target.n_rows or 0)
+    sampler = sampler or SGHMC()
+
+    if not (isinstance(sampler, HMC) and sampler.metropolis):
+        before = pilot.basis, pilot.position
+        pilot.batches = _first_batches(pilot, sampler, minibatch)
+        tuner = UnadjustedTuner(pilot, sampler, free_batch=minibatch is None)
+        if choice := tuner.tune(fixed, budget):
+            if not choice.verified:
+                warn(
+                    "Tuning found no step that its pilot run could confirm, so the draws may be "
+                    "biased. HMC() on all the data is exact. With minibatches, leave minibatch=None "
+                    "to have them chosen."
+                )
+            dynamics = replace(choice.dynamics, temperature=sampler.temperature)
+            stride = 1 if callable(sampler.temperature) else choice.stride
+            return Tuned(pilot.plan(dynamics, key), choice.sampler, pilot.position, stride)
+        sampler, pilot.batches = HMC(), None
+        pilot.basis, pilot.position = before
+
+    if fixed:
+        pilot.basis = fixed[0]
+    hmc = HmcTuner(pilot, sampler)
+    sampler = hmc.tune()
+    return Tuned(pilot.plan(dynamics_of(sampler, jitter=hmc.jitter), key), sampler, pilot.position)
+
+
+def _first_batches(
+    pilot: Pilot, sampler: Sampler, minibatch: Minibatch | int | None
+) -> Batches | None:
+    model, fit = pilot.backend.target, pilot.fit
+    if not isinstance(model, GLM):
+        return None
+    if minibatch is None:
+        # Below this size the batch is not what a step spends its time on.
+        minibatch = int(np.clip(model.dim // 8 * 8, 32, 256))
+        if sampler.step_size is not None or not fit or 3 * minibatch >= model.n_rows:
+            return None
+    if isinstance(minibatch, int):
+        best = ("weighted", fit.expansion.order) if fit and fit.expansion else ("shuffle", 0)
+        minibatch = Minibatch(minibatch, *best)
+    return prepare_batches(model, minibatch, fit, pilot.backend.map)
+
+
+def _stated_batches(backend: Backend, minibatch: Minibatch | None, check: bool) -> Batches | None:
+    model, fit = backend.target, None
+    if not isinstance(model, GLM):
+        return None
+    if (minibatch and minibatch.needs_mode) or (check and model._prior.is_flat):
+        with one_blas_thread():
+            fit = find_mode(model, backend.map)
+            return minibatch and prepare_batches(model, minibatch, fit, backend.map)
+    return minibatch and prepare_batches(model, minibatch, fit, backend.map)
+
+
+def _check_metropolis(target: BaseTarget, sampler: Sampler | None, minibatch: object) -> None:
+    if (
+        isinstance(sampler, HMC)
+        and sampler.metropolis
+        and (minibatch or not target._has_log_density)
+    ):
+        cause = "a minibatch does not give" if minibatch else "this Target lacks"
+        remedy = "Leave out minibatch" if minibatch else "Give it a log_density"
+        raise ValueError(
+            f"The Metropolis test needs the exact log density, which {cause}. {remedy}, or use "
+            "SGHMC, or HMC(metropolis=False). Testing a trajectory of minibatch gradients against "
+            "the full log density is the AMAGOLD algorithm, which HMC does not perform."
+        )
+
+
+def _check_precision(backend: Backend, fit: Fit, may_widen: bool) -> None:
+    rounding = np.finfo(np.float32).eps * (np.abs(fit.basis.centre) + fit.basis.sds())
+    if fit.basis.inverse.magnitudes()(rounding).max() < 0.01:
+        return
+    if may_widen:
+        backend.dtype = np.float64
+    else:
+        warn(
+            "float32 cannot resolve this posterior: rounding a parameter moves it by over 1% of a "
+            "posterior sd. Use dtype='float64', or centre the columns."
+        )

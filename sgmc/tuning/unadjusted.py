@@ -1,0 +1,194 @@
+"""Choosing the step, friction and batch of a sampler that has no Metropolis test to save it.
+
+Each round measures the density's width, its stiffness and the gradient's noise at the latest
+draws, picks settings that keep the predicted bias small, and tries them in a pilot run.
+"""
+
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..diagnostics.bias import assess
+from ..dynamics import Dynamics, Friction
+from ..linear import Basis
+from ..samplers import HMC, SGHMC, SGLD, Sampler
+from ..schedules import evaluate
+from ..validation import Array
+from .pilot import Pilot, largest_variance
+from .stated import dynamics_of
+
+# The share by which gradient noise may widen a variance.
+NOISE_BUDGET = 0.02
+# Steps on a unit Gaussian. BAOAB is exact there; the others then widen its variance by 2%.
+STEPS = {"baoab": 0.55, "euler": 0.25, "leapfrog": 0.28, "langevin": 0.04}
+MOST_STEPS_A_DRAW = 1000
+ROUNDS = 7
+
+
+class Shape(NamedTuple):
+    """In the pilot's basis, and per unit of temperature, so a whitened Gaussian has 1, 1, 0."""
+
+    width: float  # the largest sd
+    stiffness: float  # the largest curvature
+    noise: float  # the gradient estimate's largest variance
+
+
+class Choice(NamedTuple):
+    sampler: Sampler
+    dynamics: Dynamics
+    stride: int  # iterations a draw
+    verified: bool = False
+
+
+class UnadjustedTuner:
+    def __init__(self, pilot: Pilot, sampler: Sampler, free_batch: bool) -> None:
+        self.pilot, self.sampler, self.free_batch = pilot, sampler, free_batch
+        self.scheme = "leapfrog" if isinstance(sampler, HMC) else "langevin"
+        if isinstance(sampler, SGHMC):
+            self.scheme = sampler.integrator
+        self.batches = pilot.batches
+        self.inverse_mass: Any = 1.0
+        self.caution = 1.0
+
+    def tune(self, fixed: tuple[Basis, Any] | None, budget: float = math.inf) -> Choice | None:
+        """`fixed` is the caller's basis and inverse mass. None if a draw would read more rows
+        than `budget`."""
+        pilot = self.pilot
+        draws, approximate = self._first_draws()
+        if fixed:
+            pilot.basis, self.inverse_mass = fixed
+        shape = self._measure(draws, approximate)
+        choice = self._choose(shape, first=True)
+        if self.sampler.step_size is not None:
+            return choice._replace(stride=1, verified=True)
+        for _ in range(ROUNDS):
+            steps = choice.stride * choice.dynamics.n_steps
+            rows = pilot.batches.size if pilot.batches else pilot.backend.target.n_rows or 0
+            if steps * rows > budget:
+                return None
+            work = pilot.backend.work(pilot.plan(choice.dynamics)) * choice.stride
+            count = int(np.clip(1e9 / work, 100, 500))
+            run = pilot.run(choice.dynamics, count, choice.stride, 10 * choice.stride)
+            if run.error:
+                self.caution /= 3
+                choice = self._choose(shape)
+                continue
+            if steps >= MOST_STEPS_A_DRAW:
+                break  # too slow for any pilot to verify; the checks on the real run will speak
+            draws = run.draws.values.astype(float)
+            gradients = pilot.gradients(draws)
+            u = pilot.basis.from_target(draws)
+            if assess(u, gradients, pilot.temperature, slack=0.02).biased:
+                self.caution *= 0.6
+            else:
+                tried, shape = pilot.batches, self._measure(draws, gradients=gradients)
+                wanted = self._choose(shape)
+                batch_holds = not tried or (pilot.batches and pilot.batches.size < 2 * tried.size)
+                if batch_holds and _step(wanted) > 0.7 * _step(choice):
+                    pilot.batches = tried
+                    span = wanted.stride * _step(wanted)
+                    return choice._replace(stride=self._stride(span / _step(choice)), verified=True)
+            if not fixed:
+                pilot.adapt_basis(draws, gradients)
+            shape = self._measure(draws)
+            choice = self._choose(shape)
+        return None if budget < math.inf else choice
+
+    def _first_draws(self) -> tuple[Array, Basis | None]:
+        """From the Laplace approximation, whose basis then comes too, or else from a warm-up."""
+        pilot = self.pilot
+        if pilot.fit:
+            u = pilot.rng.normal(0, pilot.temperature**0.5, (256, pilot.dim))
+            return pilot.fit.basis.to_target(u), pilot.fit.basis
+        step, draws = 0.2, None
+        for _ in range(40):
+            run = pilot.run(Friction(step, pilot.temperature), 2 * pilot.window, thin=10)
+            gradients = None if run.error else pilot.gradients(run.draws.values)
+            if gradients is None or not np.isfinite(gradients).all():
+                step /= 4
+                continue
+            settled, draws = draws is not None, run.draws.values.astype(float)
+            if pilot.adapt_basis(draws, gradients) < 0.5 and settled:
+                break
+            step = min(0.2, 2 * step)
+        if draws is None:
+            raise ValueError(
+                "The chains diverged at every step size that tuning tried. Check that the gradient "
+                "is that of the log density, not of the energy, and that the density is proper."
+            )
+        return draws, None
+
+    def _measure(
+        self, draws: Array, approximate: Basis | None = None, gradients: Array | None = None
+    ) -> Shape:
+        pilot, T = self.pilot, self.pilot.temperature
+        draws = draws.reshape(-1, pilot.dim)
+        g = pilot.gradients(draws) if gradients is None else gradients.reshape(draws.shape)
+        noise = largest_variance(g - pilot.gradients(draws)) / 2
+        if approximate:
+            # Draws of an approximation may lie behind walls that no true draw reaches.
+            g = pilot.basis.pull(approximate.inverse.transposed()(approximate.from_target(draws)))
+        # The fourth moment answers to a rare steep wall, which the variance averages away.
+        stiffness = max(largest_variance(g), math.sqrt((g**4).mean(axis=0).max() / 3))
+        u = pilot.basis.from_target(draws)
+        width = math.sqrt(largest_variance(u - u.mean(axis=0)) / T)
+        return Shape(width, stiffness / T, min(noise / T, 1e30))
+
+    def _choose(self, shape: Shape, first: bool = False) -> Choice:
+        sampler, langevin = self.sampler, self.scheme == "langevin"
+        known = getattr(sampler, "noise_variance", 0) * np.max(self.inverse_mass)
+        known /= self.pilot.temperature
+        stated = getattr(sampler, "friction", None)
+        friction = 1 / shape.width if stated is None else stated * np.min(self.inverse_mass)
+        damping = 1 if langevin else max(friction, 0.01 / shape.width)
+
+        if sampler.step_size is not None:
+            h = float(evaluate("step_size", sampler.step_size, 0, 1)[0])
+            friction = max(friction, min(h * shape.noise / (2 * NOISE_BUDGET), 0.5 / h), known * h)
+        else:
+            h = self.caution * STEPS[self.scheme] / shape.stiffness ** (1 if langevin else 0.5)
+            h = min(h, 0.5 / friction) if friction and not langevin else h
+            noise = self._resize_batch(
+                shape.noise, 2 * damping * NOISE_BUDGET * self.caution / h, first
+            )
+            h = min(h, 2 * damping * NOISE_BUDGET / max(abs(noise - known), 0.1 * noise, 1e-300))
+            h = min(h, friction / known) if known and friction else h
+
+        sampler = replace(sampler, step_size=sampler.step_size or h)
+        # The time in which the widest direction forgets where it was.
+        span = 2 * shape.width**2 if langevin else 2.5 * max(shape.width, damping * shape.width**2)
+        jitter, inverse_mass = None, self.inverse_mass
+        if isinstance(sampler, SGHMC) and stated is None:
+            sampler = replace(sampler, friction=friction / np.mean(inverse_mass))
+        elif isinstance(sampler, HMC) and sampler.n_steps is None:
+            n_steps = min(MOST_STEPS_A_DRAW, math.ceil(math.pi * shape.width / h))
+            sampler, jitter = replace(sampler, n_steps=n_steps), "n_steps"
+        dynamics = dynamics_of(sampler, inverse_mass, jitter)
+        dynamics = replace(dynamics, temperature=self.pilot.temperature)
+        if isinstance(sampler, SGLD) or not dynamics.refresh:
+            return Choice(sampler, dynamics, self._stride(span / h))
+        # Redrawing the momentum after a short path turns the motion into a random walk.
+        paths = max(1, (shape.width / (h * dynamics.n_steps)) ** 2)
+        return Choice(
+            sampler, dynamics, self._stride(min(paths, MOST_STEPS_A_DRAW / dynamics.n_steps))
+        )
+
+    def _resize_batch(self, noise: float, allowed: float, first: bool) -> float:
+        """Grow a batch that is ours to choose until its noise is allowed. Returns that noise."""
+        batches = self.pilot.batches
+        if not (self.free_batch and batches and self.batches):
+            return noise
+        needed = batches.size * noise / allowed
+        size = max(self.batches.size, 8 * math.ceil(min(needed, 16 * batches.size) / 8))
+        self.pilot.batches = replace(batches, size=size) if 3 * size < batches.n_rows else None
+        return 0 if first or not self.pilot.batches else noise * batches.size / size
+
+    def _stride(self, iterations: float) -> int:
+        return min(MOST_STEPS_A_DRAW, math.ceil(iterations))
+
+
+def _step(choice: Choice) -> float:
+    assert isinstance(choice.sampler.step_size, float)
+    return choice.sampler.step_size

@@ -1,0 +1,98 @@
+"""Checks on settings. Each names the argument at fault, and returns the value in a plain form."""
+
+import importlib
+import math
+import numbers
+import os
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+def number(name: str, value: Any) -> float:
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {value!r}.")
+    if not math.isfinite(value):
+        raise ValueError(f"{name} must be finite, not {value}.")
+    return float(value)
+
+
+def positive(name: str, value: Any, *, or_zero: bool = False) -> float:
+    checked = number(name, value)
+    if checked < 0 or (checked == 0 and not or_zero):
+        raise ValueError(f"{name} must be {'zero or ' if or_zero else ''}positive, not {value}.")
+    return checked
+
+
+def whole(name: str, value: Any, least: int = 1) -> int:
+    if number(name, value) % 1 or value < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value}.")
+    return int(value)
+
+
+def share(name: str, value: Any) -> float:
+    if not 0 < number(name, value) < 1:
+        raise ValueError(f"{name} must lie between 0 and 1, such as 0.9, not {value}.")
+    return float(value)
+
+
+def one_of(name: str, value: Any, options: Collection[Any]) -> None:
+    if not isinstance(value, str | numbers.Integral) or value not in options:
+        raise ValueError(f"{name} must be one of {listing(options)}, not {value!r}.")
+
+
+def finite_array(name: str, value: Any, *, above_zero: bool = False) -> Array:
+    """A float64 copy."""
+    try:
+        array = np.asarray(value).astype(np.float64, casting="same_kind")
+    except (TypeError, ValueError):
+        raise TypeError(f"{name} must be a number or an array of numbers.") from None
+    bad = ~np.isfinite(array) | (above_zero & (array <= 0))
+    if bad.any():
+        kind = "finite and positive" if above_zero else "finite"
+        raise ValueError(f"{name} must be {kind}, but holds {array[bad][0]}.")
+    return array
+
+
+def inverse_root(name: str, matrix: Array) -> Array:
+    """R with R.T @ R equal to the inverse of a symmetric positive definite matrix."""
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
+        raise ValueError(f"{name} must be a square matrix, but has shape {matrix.shape}.")
+    scale = np.sqrt(np.abs(np.diag(matrix)))
+    if np.any(np.abs(matrix - matrix.T) > 1e-6 * np.outer(scale, scale)):
+        raise ValueError(f"{name} must be symmetric.")
+    try:
+        return np.linalg.inv(np.linalg.cholesky(matrix).T).T
+    except np.linalg.LinAlgError:
+        raise ValueError(f"{name} must be positive definite.") from None
+
+
+def listing(values: Iterable[Any], most: int = 8) -> str:
+    shown = [repr(v.item() if isinstance(v, np.generic) else v) for v in values]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if shown[most:] else "")
+
+
+def require_memory(size: float, what: str, remedy: str) -> None:
+    """Refuse at once. The system would grant the request, and kill the process much later."""
+    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if size > 0.9 * total:
+        raise ValueError(
+            f"{what} would take {size / 1e9:,.1f} GB, and this machine has {total / 1e9:,.1f} GB "
+            f"of memory. {remedy}"
+        )
+
+
+def optional(module: str, extra: str) -> Any:
+    """Import a module that one of the extras provides."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise ImportError(
+            f"This needs {error.name}. In a checkout of sgmc, run: pip install '.[{extra}]'"
+        ) from error

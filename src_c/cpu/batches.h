@@ -1,0 +1,82 @@
+/* Drawing one chain's minibatch. */
+#ifndef SGMC_BATCHES_H
+#define SGMC_BATCHES_H
+
+#include "noise.h"
+#include "rows.h"
+
+/* Places first to first + count of the order that `key` names. */
+static void sgmc_fill_permuted(const sgmc_batches *shared, sgmc_block key, int64_t first,
+                               int64_t count, int64_t *__restrict rows)
+{
+    const sgmc_batches batches = *shared;
+    uint32_t down[SGMC_BLOCKS], across[SGMC_BLOCKS];
+    uint32_t d = (uint32_t)(first / batches.width), a = (uint32_t)(first % batches.width);
+    for (int64_t done = 0; done < count; done += SGMC_BLOCKS) {
+        int64_t n = sgmc_min(count - done, SGMC_BLOCKS), padded = sgmc_round_up(n, 8);
+        for (int64_t i = 0; i < padded; i++) {
+            down[i] = d;
+            across[i] = a;
+            if (++a == batches.width) a = 0, d++;
+        }
+        for (int round = 0; round < SGMC_FEISTEL_ROUNDS; round += 2) {
+            for (int64_t i = 0; i < padded; i++)
+                down[i] = sgmc_feistel(down[i], batches.height, across[i], key, round);
+            for (int64_t i = 0; i < padded; i++)
+                across[i] = sgmc_feistel(across[i], batches.width, down[i], key, round + 1);
+        }
+        for (int64_t i = 0; i < n; i++) {
+            int64_t cell = (int64_t)down[i] * batches.width + across[i];
+            if (cell >= batches.n_rows) cell = sgmc_permute(&batches, key, cell);
+            rows[done + i] = sgmc_rotate(cell, key, batches.n_rows);
+        }
+    }
+}
+
+static void sgmc_fill_independent(const sgmc_batches *batches, uint64_t key, uint32_t chain,
+                                  int64_t index, int64_t *__restrict rows, sgmc_output scale)
+{
+    const int64_t size = batches->size, n_rows = batches->n_rows, pairs = (size + 1) / 2;
+    sgmc_blocks blocks;
+    for (int64_t done = 0; done < pairs; done += SGMC_BLOCKS) {
+        int64_t count = sgmc_min(pairs - done, SGMC_BLOCKS), *out = rows + 2 * done;
+        sgmc_draw_blocks(&blocks, key, SGMC_STREAM_ROWS, chain, 1, index * pairs + done, count);
+        for (int64_t b = 0; b < count; b++) {
+            out[2 * b] = sgmc_below(blocks.word[0][b], blocks.word[1][b], n_rows);
+            out[2 * b + 1] = sgmc_below(blocks.word[2][b], blocks.word[3][b], n_rows);
+        }
+        if (batches->scheme != SGMC_WEIGHTED) continue;
+        for (int64_t i = 0; i < 2 * count; i++) __builtin_prefetch(batches->alias + out[i]);
+        for (int64_t i = 0; i < 2 * count; i++) {
+            const sgmc_alias *slot = batches->alias + out[i];
+            int q = 2 * (i & 1);
+            double u = sgmc_remainder(blocks.word[q][i / 2], blocks.word[q + 1][i / 2], n_rows);
+            int other = u >= slot->threshold;
+            out[i] += other * (slot->other - out[i]);
+            scale[2 * done + i] = (sgmc_real)(slot->scale[other] / size);
+        }
+    }
+}
+
+/* The rows of a chain's gradient number `index`. Only weighted rows write `scale`; for the others
+ * it is always n_rows / size. Both arrays need room for one value beyond the batch. */
+static void sgmc_fill_batch(const sgmc_batches *batches, uint64_t key, uint32_t chain,
+                            int64_t index, int64_t *rows, sgmc_real *scale)
+{
+    int64_t size = batches->size, n_rows = batches->n_rows;
+    if (batches->scheme == SGMC_SUBSET) {
+        sgmc_fill_permuted(batches, sgmc_philox(key, chain, SGMC_STREAM_ROWS, index), 0, size, rows);
+    } else if (batches->scheme == SGMC_SHUFFLE) {
+        int64_t epoch = index * size / n_rows, first = index * size % n_rows;
+        for (int64_t done = 0; done < size; epoch++, first = 0) {
+            int64_t count = sgmc_min(size - done, n_rows - first);
+            sgmc_block order = sgmc_philox(key, chain, SGMC_STREAM_ROWS, epoch);
+            sgmc_fill_permuted(batches, order, first, count, rows + done);
+            done += count;
+        }
+    } else {
+        sgmc_fill_independent(batches, key, chain, index, rows, scale);
+    }
+}
+
+#endif

@@ -1,0 +1,99 @@
+/* One SIMD register of reals: 32 bytes with AVX2, and 16 in the portable build. */
+#ifndef SGMC_VECTOR_H
+#define SGMC_VECTOR_H
+
+#include "real.h"
+
+#ifdef __AVX2__
+#include <immintrin.h>
+#define SGMC_VECTOR_BYTES 32
+#else
+#define SGMC_VECTOR_BYTES 16
+#endif
+
+#define SGMC_WIDTH ((int64_t)(SGMC_VECTOR_BYTES / sizeof(sgmc_real)))
+
+typedef sgmc_real sgmc_vector __attribute__((vector_size(SGMC_VECTOR_BYTES)));
+
+/* Cython has no `restrict`. These carry it into the loops, which it lets the compiler vectorise. */
+typedef sgmc_real *__restrict sgmc_output;
+typedef const sgmc_real *__restrict sgmc_input;
+typedef const float *__restrict sgmc_normals;
+
+SGMC_INLINE int64_t sgmc_round_up(int64_t n, int64_t unit) { return (n + unit - 1) / unit * unit; }
+SGMC_INLINE int64_t sgmc_min(int64_t a, int64_t b) { return a < b ? a : b; }
+
+SGMC_INLINE sgmc_vector sgmc_load(const sgmc_real *from)
+{
+    sgmc_vector v;
+    memcpy(&v, from, sizeof v);
+    return v;
+}
+
+SGMC_INLINE void sgmc_store(sgmc_real *to, sgmc_vector v) { memcpy(to, &v, sizeof v); }
+
+SGMC_INLINE sgmc_vector sgmc_splat(sgmc_real x) { return x - (sgmc_vector){0}; }
+
+/* sgmc_load_first reads n <= SGMC_WIDTH values and touches nothing beyond them.
+ * sgmc_sum_four writes the sums of four vectors. */
+#if defined(__AVX2__) && defined(SGMC_FLOAT32)
+
+#define sgmc_vector_fma _mm256_fmadd_ps
+
+SGMC_INLINE sgmc_vector sgmc_load_first(const sgmc_real *from, int64_t n)
+{
+    __m256i place = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
+    return _mm256_maskload_ps(from, _mm256_cmpgt_epi32(_mm256_set1_epi32((int)n), place));
+}
+
+SGMC_INLINE void sgmc_sum_four(sgmc_real *to, const sgmc_vector *v)
+{
+    __m256 ab = _mm256_unpacklo_ps(v[0], v[1]) + _mm256_unpackhi_ps(v[0], v[1]);
+    __m256 cd = _mm256_unpacklo_ps(v[2], v[3]) + _mm256_unpackhi_ps(v[2], v[3]);
+    __m256 halves = _mm256_shuffle_ps(ab, cd, 0x44) + _mm256_shuffle_ps(ab, cd, 0xEE);
+    _mm_storeu_ps(to, _mm256_castps256_ps128(halves) + _mm256_extractf128_ps(halves, 1));
+}
+
+#elif defined(__AVX2__)
+
+#define sgmc_vector_fma _mm256_fmadd_pd
+
+SGMC_INLINE sgmc_vector sgmc_load_first(const sgmc_real *from, int64_t n)
+{
+    __m256i place = _mm256_setr_epi64x(0, 1, 2, 3);
+    return _mm256_maskload_pd(from, _mm256_cmpgt_epi64(_mm256_set1_epi64x(n), place));
+}
+
+SGMC_INLINE void sgmc_sum_four(sgmc_real *to, const sgmc_vector *v)
+{
+    __m256d ab = _mm256_unpacklo_pd(v[0], v[1]) + _mm256_unpackhi_pd(v[0], v[1]);
+    __m256d cd = _mm256_unpacklo_pd(v[2], v[3]) + _mm256_unpackhi_pd(v[2], v[3]);
+    sgmc_store(to, _mm256_permute2f128_pd(ab, cd, 0x21) + _mm256_blend_pd(ab, cd, 0xC));
+}
+
+#else
+
+SGMC_INLINE sgmc_vector sgmc_vector_fma(sgmc_vector a, sgmc_vector b, sgmc_vector c)
+{
+    for (int i = 0; i < SGMC_WIDTH; i++) c[i] = sgmc_fma(a[i], b[i], c[i]);
+    return c;
+}
+
+SGMC_INLINE sgmc_vector sgmc_load_first(const sgmc_real *from, int64_t n)
+{
+    sgmc_vector v = {0};
+    for (int i = 0; i < SGMC_WIDTH; i++) v[i] = i < n ? from[i] : 0;
+    return v;
+}
+
+SGMC_INLINE void sgmc_sum_four(sgmc_real *to, const sgmc_vector *v)
+{
+    for (int k = 0; k < 4; k++) {
+        to[k] = v[k][0];
+        for (int i = 1; i < SGMC_WIDTH; i++) to[k] += v[k][i];
+    }
+}
+
+#endif
+
+#endif

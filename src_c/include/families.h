@@ -1,0 +1,124 @@
+/* One row's log likelihood, less constants, and its derivatives in the linear predictor (eta)
+ * and the log of the scale parameter (s). Callers pass a constant family and read the fields
+ * they need; the compiler drops the rest. */
+#ifndef SGMC_FAMILIES_H
+#define SGMC_FAMILIES_H
+
+#include "special.h"
+
+enum {
+    SGMC_LOGISTIC,
+    SGMC_PROBIT,
+    SGMC_POISSON,
+    SGMC_GAUSSIAN,
+    SGMC_NEGATIVE_BINOMIAL,
+    SGMC_STUDENT_T,
+    SGMC_SOFTMAX
+};
+
+typedef struct {
+    sgmc_real value, eta, s, eta_eta, eta_s, s_s;
+} sgmc_terms;
+
+/* What all rows share. */
+typedef struct {
+    sgmc_real s, df;
+    double inverse;   /* exp(-s) */
+} sgmc_shape;
+
+SGMC_INLINE sgmc_shape sgmc_shape_at(sgmc_real s, sgmc_real df)
+{
+    sgmc_shape shape = {s, df, exp(-(double)s)};
+    return shape;
+}
+
+SGMC_INLINE sgmc_terms sgmc_logistic(sgmc_real y, sgmc_real eta)
+{
+    sgmc_real small = sgmc_exp(-sgmc_abs(eta)), likely = 1 / (1 + small), unlikely = small * likely;
+    sgmc_real wrong = y - (eta > 0 ? 1 : 0);
+    sgmc_terms t = {wrong * eta - sgmc_log1p(small), wrong + (eta > 0 ? unlikely : -unlikely), 0,
+                    -likely * unlikely, 0, 0};
+    return t;
+}
+
+SGMC_INLINE sgmc_terms sgmc_probit(sgmc_real y, sgmc_real eta)
+{
+    sgmc_real sign = 2 * y - 1, u = sign * eta, bell = sgmc_exp(-u * u / 2);
+    sgmc_real scaled_tail = (sgmc_real)sgmc_erfcx(sgmc_abs(u) * 0.7071067811865476) / 2;
+    sgmc_real mass = u < 0 ? scaled_tail : 1 - scaled_tail * bell;
+    sgmc_real mills = (sgmc_real)0.3989422804014327 * (u < 0 ? 1 : bell) / mass;
+    sgmc_terms t = {sgmc_log(mass) - (u > 0 ? 0 : u * u / 2), sign * mills, 0,
+                    -mills * (mills + u), 0, 0};
+    return t;
+}
+
+/* Beyond eta = 50 the mean follows its tangent, which keeps the density finite. */
+SGMC_INLINE sgmc_terms sgmc_poisson(sgmc_real y, sgmc_real eta)
+{
+    sgmc_real capped = eta > 50 ? 50 : eta, mean = sgmc_exp(capped);
+    sgmc_terms t = {y * eta - mean * (1 + (eta - capped)), y - mean, 0, -mean, 0, 0};
+    return t;
+}
+
+SGMC_INLINE sgmc_terms sgmc_gaussian(sgmc_real y, sgmc_real eta, sgmc_shape shape)
+{
+    sgmc_real inverse = (sgmc_real)shape.inverse, r = (y - eta) * inverse;
+    sgmc_terms t = {-r * r / 2 - shape.s, r * inverse,      r * r - 1,
+                    -inverse * inverse,   -2 * r * inverse, -2 * r * r};
+    return t;
+}
+
+SGMC_INLINE sgmc_terms sgmc_student_t(sgmc_real y, sgmc_real eta, sgmc_shape shape)
+{
+    sgmc_real inverse = (sgmc_real)shape.inverse, r = (y - eta) * inverse, df = shape.df;
+    sgmc_real q = 1 / (df + r * r), w = (df + 1) * q, bend = -2 * w * q * df * r;
+    sgmc_terms t = {-(df + 1) / 2 * sgmc_log1p(r * r / df) - shape.s,
+                    w * r * inverse,
+                    w * r * r - 1,
+                    -w * q * (df - r * r) * inverse * inverse,
+                    bend * inverse,
+                    bend * r};
+    return t;
+}
+
+/* Variance mean + exp(s) mean^2. Its terms cancel heavily, so it is always worked in float64. */
+SGMC_INLINE sgmc_terms sgmc_negative_binomial(double y, double eta, sgmc_shape shape)
+{
+    double size = shape.inverse, logit = eta + shape.s;
+    double small = sgmc_exp64(-fabs(logit)), likely = 1 / (1 + small);
+    double p = logit > 0 ? likely : small * likely;
+    double softplus = (logit > 0 ? logit : 0) + sgmc_log1p64(small);
+    sgmc_gammas gammas = sgmc_gamma_differences(size, y);
+    double score = y - (y + size) * p, bend = -(y + size) * small * likely * likely;
+    double pull = size * (gammas.digamma - softplus);
+    sgmc_terms t = {(sgmc_real)(gammas.log_gamma + y * logit - (y + size) * softplus),
+                    (sgmc_real)score,
+                    (sgmc_real)(score - pull),
+                    (sgmc_real)bend,
+                    (sgmc_real)(bend + size * p),
+                    (sgmc_real)(bend + 2 * size * p + pull + size * size * gammas.trigamma)};
+    return t;
+}
+
+/* Every family with one linear predictor, which is all but softmax. */
+SGMC_INLINE sgmc_terms sgmc_family(int family, sgmc_real y, sgmc_real eta, sgmc_shape shape)
+{
+    switch (family) {
+    case SGMC_LOGISTIC: return sgmc_logistic(y, eta);
+    case SGMC_PROBIT: return sgmc_probit(y, eta);
+    case SGMC_POISSON: return sgmc_poisson(y, eta);
+    case SGMC_GAUSSIAN: return sgmc_gaussian(y, eta, shape);
+    case SGMC_STUDENT_T: return sgmc_student_t(y, eta, shape);
+    default: return sgmc_negative_binomial(y, eta, shape);
+    }
+}
+
+/* Take from the scores in `t` their Taylor expansion about `anchor`, a move of (eta, s) away. */
+SGMC_INLINE sgmc_terms sgmc_less_taylor(sgmc_terms t, sgmc_terms anchor, sgmc_real eta, sgmc_real s)
+{
+    t.eta -= anchor.eta + anchor.eta_eta * eta + anchor.eta_s * s;
+    t.s -= anchor.s + anchor.eta_s * eta + anchor.s_s * s;
+    return t;
+}
+
+#endif

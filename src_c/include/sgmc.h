@@ -1,0 +1,34 @@
+/* The interface between a target and the sampling loops. */
+#ifndef SGMC_H
+#define SGMC_H
+
+#include "real.h"
+
+#define SGMC_TARGET_VERSION 1
+
+/* One request for gradients, for a tile of `lanes` chains.
+ * Coordinate j of lane l stands at [j * lanes + l]. */
+typedef struct {
+    int64_t lanes;
+    const sgmc_real *x;
+    sgmc_real *gradient;        /* out: the gradient of the log density */
+    double *log_density;        /* out: one value a lane; NULL when not wanted */
+    const float *noise;         /* standard normals shaped like x, if the target is noisy */
+    int64_t batch;              /* rows a lane; 0 means all the data */
+    const int64_t *rows;        /* row i of lane l stands at [l * batch + i] */
+    const sgmc_real *row_scale; /* 1 / (batch * probability) of each of those rows */
+    void *scratch;              /* scratch_bytes, private to this tile, zero at first */
+} sgmc_request;
+
+typedef struct {
+    int32_t version;
+    int32_t noisy;
+    int64_t dim;
+    int64_t max_lanes;
+    int64_t scratch_bytes;
+    void *data;
+    /* Called without the GIL, from any thread. Returns 0 on failure. */
+    int (*evaluate)(void *data, const sgmc_request *request);
+} sgmc_target;
+
+#endif

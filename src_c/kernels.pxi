@@ -1,0 +1,30 @@
+# The extension module. setup.py compiles it once for each instruction set and dtype. Its parts
+# are included and not imported, so that the compiler can inline across them.
+
+cimport numpy as cnp
+from libc.math cimport INFINITY, NAN, isfinite
+from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+from libc.stdlib cimport calloc, free
+from libc.string cimport memcpy, memset
+
+from headers cimport *
+
+import numpy as np
+
+cnp.import_array()
+
+include "arrays.pxi"
+include "streams.pxi"
+include "targets/target.pxi"
+include "targets/analytic.pxi"
+include "targets/glm.pxi"
+include "targets/callback.pxi"
+include "tile.pxi"
+include "langevin.pxi"
+include "friction.pxi"
+include "leapfrog.pxi"
+include "runner.pxi"
+
+
+def has_avx2():
+    return sgmc_has_avx2()

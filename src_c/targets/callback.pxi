@@ -1,0 +1,90 @@
+# Targets written in Python. All chains share one tile, so they move in step, and an exception
+# leaves every chain with the same number of draws.
+
+cdef int trampoline(void *data, const sgmc_request *request) noexcept with gil:
+    cdef Callback callback = <Callback>data
+    try:
+        callback.answer(request)
+    except BaseException as error:
+        callback.error = error
+        return 0
+    return 1
+
+
+cdef class Callback(Target):
+    cdef object gradient, log_density, conform
+    cdef bint vectorized
+
+    def __init__(self, gradient, log_density, conform, int64_t dim, bint vectorized):
+        self.gradient, self.log_density, self.conform = gradient, log_density, conform
+        self.vectorized = vectorized
+        self.c.dim = dim
+        self.c.max_lanes = 1 << 31
+        self.c.data = <void *>self
+        self.c.evaluate = trampoline
+
+    cdef int answer(self, const sgmc_request *request) except -1:
+        cdef int64_t lane
+        if self.vectorized:
+            return self.call(request, 0, request.lanes)
+        for lane in range(request.lanes):
+            self.call(request, lane, 1)
+        return 0
+
+    cdef cnp.ndarray argument(self, const sgmc_request *request, int64_t first, int64_t count):
+        """A new array for every call, since the function may keep it or write into it."""
+        cdef cnp.npy_intp[2] shape = [count, self.c.dim]
+        cdef cnp.ndarray array = cnp.PyArray_EMPTY(
+            1 + self.vectorized, &shape[1 - self.vectorized], REAL, 0
+        )
+        cdef real *to = <real *>cnp.PyArray_DATA(array)
+        cdef int64_t lane, j
+        for lane in range(count):
+            for j in range(self.c.dim):
+                to[lane * self.c.dim + j] = request.x[j * request.lanes + first + lane]
+        return array
+
+    cdef int call(self, const sgmc_request *request, int64_t first, int64_t count) except -1:
+        cdef int64_t lane, j, dim = self.c.dim
+        cdef cnp.ndarray x = self.argument(request, first, count)
+        cdef const real *values = <real *>cnp.PyArray_DATA(x)
+        cdef bint lost = False
+        if not self.vectorized:
+            for j in range(dim):
+                lost |= not isfinite(values[j])
+        if lost:
+            # A trajectory that has blown up is no business of the caller's function.
+            for j in range(dim):
+                request.gradient[j * request.lanes + first] = NAN
+            if request.log_density:
+                request.log_density[first] = NAN
+            return 0
+
+        result = self.gradient(x)
+        if not is_plain(result, 1 + self.vectorized, count, dim):
+            result = np.array(self.conform("gradient", result, count), x.dtype, order="C")
+        values = <real *>cnp.PyArray_DATA(result)
+        for lane in range(count):
+            for j in range(dim):
+                request.gradient[j * request.lanes + first + lane] = values[lane * dim + j]
+
+        if request.log_density:
+            result = self.log_density(self.argument(request, first, count))
+            if not self.vectorized and isinstance(result, float):
+                request.log_density[first] = result
+            else:
+                result = np.array(self.conform("log_density", result, count), np.float64)
+                memcpy(request.log_density + first, cnp.PyArray_DATA(result), count * 8)
+        return 0
+
+
+cdef inline bint is_plain(result, int ndim, int64_t count, int64_t dim):
+    """Whether a gradient has the right shape and can be read as it stands."""
+    return (
+        cnp.PyArray_CheckExact(result)
+        and cnp.PyArray_TYPE(result) == REAL
+        and cnp.PyArray_ISCARRAY_RO(result)
+        and cnp.PyArray_NDIM(result) == ndim
+        and cnp.PyArray_DIM(result, ndim - 1) == dim
+        and cnp.PyArray_SIZE(result) == count * dim
+    )

@@ -1,0 +1,219 @@
+/* The gradient kernel of every regression family, for one chain. It takes the rows a block at a
+ * time, so each row leaves memory once for both its linear predictor and its gradient. */
+#ifndef SGMC_GLM_H
+#define SGMC_GLM_H
+
+#include "design.h"
+#include "linear.h"
+#include "priors.h"
+#include "scores.h"
+#include "sgmc.h"
+
+/* Independent priors on (x - loc) * inverse_scale, times exp(-(x - loc) coupling (x - loc) / 2). */
+typedef struct {
+    int32_t kind;
+    const sgmc_real *loc, *inverse_scale, *df;
+    sgmc_linear coupling;
+} sgmc_prior;
+
+/* The full-data log likelihood's expansion about a centre. The rows' own terms are worked out
+ * again from the centre at each use, which costs less than the cache miss of looking them up. */
+typedef struct {
+    int32_t order;
+    const sgmc_real *centre, *gradient;
+    sgmc_linear hessian;
+} sgmc_expansion;
+
+typedef struct {
+    sgmc_design X;
+    const sgmc_real *y, *offset, *weights;   /* the last two may be NULL */
+    int32_t family, has_scale;
+    int64_t predictors;
+    sgmc_real df;
+    sgmc_prior prior, scale_prior;
+    sgmc_expansion expansion;
+} sgmc_glm;
+
+/* `beta`, `move`, `partial` and `total` hold one padded row of coefficients a predictor. */
+typedef struct {
+    sgmc_scores scores;
+    int64_t padded;
+    sgmc_real *beta, *move, *partial, *difference, *product, *inner;
+    double *total;
+} sgmc_glm_work;
+
+SGMC_INLINE int64_t sgmc_glm_scratch_bytes(const sgmc_glm *glm)
+{
+    int64_t row = sgmc_round_up(glm->X.columns + 1, 8);
+    return sgmc_round_up(sizeof(sgmc_glm_work), 64)
+        + glm->predictors * (7 * row + 3 * SGMC_ROWS) * sizeof(double);
+}
+
+static sgmc_glm_work *sgmc_glm_workspace(const sgmc_glm *glm, void *scratch)
+{
+    sgmc_glm_work *w = scratch;
+    if (w->padded) return w;
+    w->padded = sgmc_round_up(glm->X.columns + glm->has_scale, SGMC_WIDTH);
+    int64_t size = glm->predictors * w->padded, block = glm->predictors * SGMC_ROWS;
+    w->total = (double *)((char *)scratch + sgmc_round_up(sizeof *w, 64));
+    w->beta = (sgmc_real *)(w->total + size);
+    w->move = w->beta + size;
+    w->partial = w->move + size;
+    w->difference = w->partial + size;
+    w->product = w->difference + size;
+    w->inner = w->product + size;
+    w->scores.eta = w->inner + size;
+    w->scores.move = w->scores.eta + block;
+    w->scores.score = w->scores.move + block;
+    w->scores.predictors = glm->predictors;
+    return w;
+}
+
+/* Add the terms of n rows, which `rows` pads to a multiple of 8 with rows that count for nothing. */
+SGMC_INLINE void sgmc_glm_block(const sgmc_glm *glm, sgmc_glm_work *w, const int64_t *rows,
+                                const sgmc_real *row_scale, int64_t n)
+{
+    sgmc_scores *b = &w->scores;
+    const int64_t padded = b->n = sgmc_round_up(n, 8);
+    for (int64_t i = 0; i < padded; i++) b->y[i] = glm->y[rows[i]];
+    for (int64_t i = 0; i < padded; i++) b->weight[i] = i < n ? 1 : 0;
+    if (row_scale)
+        for (int64_t i = 0; i < n; i++) b->weight[i] *= row_scale[i];
+    if (glm->weights)
+        for (int64_t i = 0; i < n; i++) b->weight[i] *= glm->weights[rows[i]];
+    for (int64_t k = 0; k < glm->predictors; k++) {
+        sgmc_predict(&glm->X, rows, padded, w->beta + k * w->padded, b->eta + k * SGMC_ROWS);
+        if (b->order)
+            sgmc_predict(&glm->X, rows, padded, w->move + k * w->padded, b->move + k * SGMC_ROWS);
+    }
+    if (glm->offset)
+        for (int64_t i = 0; i < padded; i++) b->eta[i] += glm->offset[rows[i]];
+    sgmc_score(glm->family, b);
+    for (int64_t k = 0; k < glm->predictors; k++)
+        sgmc_accumulate(&glm->X, rows, padded, b->score + k * SGMC_ROWS, w->partial + k * w->padded);
+}
+
+SGMC_INLINE void sgmc_glm_prefetch(const sgmc_glm *glm, const int64_t *rows, int64_t from, int64_t to)
+{
+    for (int64_t i = from; i < to; i++) {
+        sgmc_prefetch_row(&glm->X, rows[i]);
+        __builtin_prefetch(glm->y + rows[i]);
+    }
+}
+
+/* Move the partial sums into float64, before float32 ones grow too long to be exact. */
+SGMC_INLINE void sgmc_glm_flush(sgmc_glm_work *w, int64_t size)
+{
+    for (int64_t j = 0; j < size; j++) {
+        w->total[j] += w->partial[j];
+        w->partial[j] = 0;
+    }
+}
+
+static void sgmc_glm_sum_rows(const sgmc_glm *glm, sgmc_glm_work *w, const sgmc_request *request)
+{
+    const int64_t count = request->batch ? request->batch : glm->X.n_rows;
+    const int64_t row_bytes = glm->X.indptr ? 64 : glm->X.columns * sizeof(sgmc_real);
+    const int64_t block = row_bytes > 256 ? 8 : SGMC_ROWS, size = glm->predictors * w->padded;
+    const int prefetch = request->batch && glm->X.n_rows * row_bytes > 1 << 19;
+    const int64_t flush_every = sgmc_round_up(1024 + size, SGMC_ROWS);
+    if (prefetch) sgmc_glm_prefetch(glm, request->rows, 0, sgmc_min(block, count));
+    for (int64_t start = 0, flushed = 0; start < count; start += block) {
+        int64_t n = sgmc_min(count - start, block), own[SGMC_ROWS];
+        const int64_t *rows = own;
+        if (!request->batch)
+            for (int64_t i = 0; i < block; i++) own[i] = start + (i < n ? i : 0);
+        else if (n & 7)
+            for (int64_t i = 0; i < block; i++) own[i] = request->rows[start + (i < n ? i : 0)];
+        else
+            rows = request->rows + start;
+        if (prefetch)
+            sgmc_glm_prefetch(glm, request->rows, start + block, sgmc_min(start + 2 * block, count));
+        sgmc_glm_block(glm, w, rows, request->batch ? request->row_scale + start : NULL, n);
+        if (start - flushed >= flush_every) {
+            sgmc_glm_flush(w, size);
+            flushed = start;
+        }
+    }
+}
+
+/* Add the prior's gradient at n coordinates. Returns its log density, if wanted. */
+SGMC_INLINE double sgmc_add_prior(const sgmc_prior *prior, sgmc_glm_work *w, sgmc_input x,
+                                  int64_t n, sgmc_output gradient)
+{
+    double value = 0;
+    const int kind = prior->kind;
+    for (int64_t j = 0; j < n; j++) {
+        sgmc_real inverse = prior->inverse_scale[j], z = (x[j] - prior->loc[j]) * inverse;
+        gradient[j] += inverse * sgmc_prior_slope(kind, z, prior->df[j]);
+    }
+    if (w->scores.wants_value)
+        for (int64_t j = 0; j < n; j++)
+            value += sgmc_prior_value(
+                kind, ((double)x[j] - prior->loc[j]) * prior->inverse_scale[j], prior->df[j]);
+    if (!prior->coupling.right) return value;
+    for (int64_t j = 0; j < n; j++) w->difference[j] = x[j] - prior->loc[j], w->product[j] = 0;
+    sgmc_add_linear(&prior->coupling, w->product, w->difference, 1, w->inner);
+    for (int64_t j = 0; j < n; j++) gradient[j] -= w->product[j];
+    if (w->scores.wants_value)
+        for (int64_t j = 0; j < n; j++) value -= .5 * w->product[j] * w->difference[j];
+    return value;
+}
+
+SGMC_INLINE double sgmc_drain(double *sums)
+{
+    double total = 0;
+    for (int i = 0; i < SGMC_ROWS; i++) total += sums[i], sums[i] = 0;
+    return total;
+}
+
+static int sgmc_glm_evaluate(void *data, const sgmc_request *request)
+{
+    const sgmc_glm *glm = data;
+    const sgmc_expansion *expansion = &glm->expansion;
+    sgmc_glm_work *w = sgmc_glm_workspace(glm, request->scratch);
+    sgmc_scores *b = &w->scores;
+    const sgmc_real *x = request->x;
+    sgmc_real *gradient = request->gradient;
+    const int64_t columns = glm->X.columns, n_beta = glm->predictors * columns;
+
+    b->order = request->batch ? expansion->order : 0;
+    b->wants_value = request->log_density != NULL;
+    const sgmc_real *base = b->order ? expansion->centre : x;
+    for (int64_t k = 0; k < glm->predictors; k++)
+        for (int64_t j = 0; j < columns; j++) {
+            w->beta[k * w->padded + j] = base[k * columns + j];
+            w->move[k * w->padded + j] = x[k * columns + j] - base[k * columns + j];
+        }
+    if (glm->has_scale) {
+        b->shape = sgmc_shape_at(x[n_beta], glm->df);
+        b->centre_shape = sgmc_shape_at(base[n_beta], glm->df);
+    }
+
+    sgmc_glm_sum_rows(glm, w, request);
+
+    for (int64_t k = 0; k < glm->predictors; k++)
+        for (int64_t j = 0; j < columns; j++) {
+            int64_t at = k * w->padded + j;
+            gradient[k * columns + j] = (sgmc_real)(w->total[at] + w->partial[at]);
+            w->total[at] = w->partial[at] = 0;
+        }
+    double value = sgmc_add_prior(&glm->prior, w, x, n_beta, gradient);
+    if (glm->has_scale) {
+        /* The prior is on exp(s), so the chain rule and the Jacobian apply. */
+        sgmc_real scale = (sgmc_real)(1 / b->shape.inverse), slope = 0;
+        value += sgmc_add_prior(&glm->scale_prior, w, &scale, 1, &slope) + x[n_beta];
+        gradient[n_beta] = (sgmc_real)(sgmc_drain(b->scale_score) + slope * scale + 1);
+    }
+    if (b->order) {
+        for (int64_t j = 0; j < n_beta + glm->has_scale; j++) {
+            w->difference[j] = x[j] - base[j];
+            gradient[j] += expansion->gradient[j];
+        }
+        sgmc_add_linear(&expansion->hessian, gradient, w->difference, 1, w->inner);
+    }
+    if (b->wants_value) *request->log_density = value + sgmc_drain(b->value);
+    return 1;
+}
+
+#endif

@@ -1,0 +1,216 @@
+# What the three loops share: a tile of chains, its gradients, and the recording of its draws.
+# Coordinate j of lane l stands at [j * lanes + l].
+
+cdef extern from *:
+    ctypedef int flag "volatile int"
+
+
+cdef enum:   # as sgmc.plan.Status
+    FINISHED
+    DIVERGED
+    FAILED
+    STOPPED
+
+
+ctypedef struct Run:
+    sgmc_target target
+    uint64_t key
+    sgmc_batches batches      # size 0: all the data
+    const real *centre        # the target sees centre + forward(x); NULL: it sees x
+    sgmc_linear forward, backward
+    const real *limit         # a coordinate beyond this has diverged
+    flag stop
+
+
+ctypedef struct Chunk:
+    int64_t first, end        # iterations
+    const real *rows          # coefficients, as [iteration][coefficient][width]
+    int64_t row_stride        # 0 when all iterations share one row
+    int64_t width             # 1, or dim for a value a coordinate
+    int64_t n_steps           # in an iteration, at most
+    bint refresh, metropolis
+    int64_t next_kept, thin
+    real *draws               # where chain 0's next draw goes
+    int64_t chain_stride
+    double *tallies           # three a chain: see leapfrog.pxi
+
+
+ctypedef struct Tile:
+    const Run *run
+    int64_t chain, lanes, dim, size
+    real *x
+    real *p
+    real *g
+    real *limit
+    real *mapped              # x in the target's coordinates
+    real *inner
+    real *saved_x
+    real *saved_g
+    double *per_lane          # five arrays for the Metropolis test
+    sgmc_window noise, gradient_noise, momentum_noise
+    sgmc_request request
+    int64_t next_kept, kept
+    int64_t iteration, failed_lane
+    int status
+
+
+cdef inline void *carve(char **cursor, int64_t size) noexcept nogil:
+    cursor[0] += sgmc_round_up(size, 64)
+    return cursor[0] - sgmc_round_up(size, 64)
+
+
+cdef void open_window(sgmc_window *window, const Tile *tile, int stream,
+                      char **cursor) noexcept nogil:
+    window.first = window.end = 0
+    window.lanes = tile.lanes
+    window.blocks = sgmc_window_blocks(tile.dim, tile.lanes)
+    window.key, window.stream, window.chain = tile.run.key, stream, tile.chain
+    window.values = <float *>carve(cursor, 4 * window.blocks * tile.lanes * sizeof(float))
+
+
+cdef int64_t lay_out(Tile *tile, const Run *run, int64_t chain, int64_t lanes,
+                     char *memory) noexcept nogil:
+    """Point a tile's arrays into `memory`, and return the bytes that they take."""
+    cdef char *cursor = memory
+    cdef int64_t vector = run.target.dim * lanes * sizeof(real)
+    cdef int64_t batch = run.batches.size * lanes + 1
+    tile.run, tile.chain, tile.lanes, tile.dim = run, chain, lanes, run.target.dim
+    tile.size = tile.dim * lanes
+    tile.x = <real *>carve(&cursor, vector)
+    tile.p = <real *>carve(&cursor, vector)
+    tile.g = <real *>carve(&cursor, vector)
+    tile.limit = <real *>carve(&cursor, vector)
+    tile.saved_x = <real *>carve(&cursor, vector)
+    tile.saved_g = <real *>carve(&cursor, vector)
+    tile.per_lane = <double *>carve(&cursor, 5 * lanes * sizeof(double))
+    tile.mapped, tile.request.gradient = tile.x, tile.g
+    if run.centre:
+        tile.mapped = <real *>carve(&cursor, vector)
+        tile.inner = <real *>carve(&cursor, vector)
+        tile.request.gradient = <real *>carve(&cursor, vector)
+    tile.request.lanes, tile.request.x, tile.request.batch = lanes, tile.mapped, run.batches.size
+    tile.request.rows = <int64_t *>carve(&cursor, batch * sizeof(int64_t))
+    tile.request.row_scale = <real *>carve(&cursor, batch * sizeof(real))
+    tile.request.scratch = carve(&cursor, run.target.scratch_bytes)
+    open_window(&tile.noise, tile, SGMC_STREAM_NOISE, &cursor)
+    open_window(&tile.gradient_noise, tile, SGMC_STREAM_GRADIENT_NOISE, &cursor)
+    open_window(&tile.momentum_noise, tile, SGMC_STREAM_MOMENTUM, &cursor)
+    return cursor - memory
+
+
+cdef void *open_tile(Tile *tile, const Run *run, int64_t chain, int64_t lanes) noexcept nogil:
+    """Returns the memory to free afterwards, or NULL if there was none to be had."""
+    cdef int64_t i
+    memset(tile, 0, sizeof(Tile))
+    cdef void *memory = calloc(lay_out(tile, run, chain, lanes, NULL) + 64, 1)
+    if memory:
+        lay_out(tile, run, chain, lanes, <char *>sgmc_round_up(<int64_t>memory, 64))
+        for i in range(run.batches.size * lanes):
+            (<real *>tile.request.row_scale)[i] = <double>run.batches.n_rows / run.batches.size
+    return memory
+
+
+cdef void transpose(real *to, const real *values, int64_t rows, int64_t columns) noexcept nogil:
+    cdef int64_t i, j
+    for i in range(rows):
+        for j in range(columns):
+            to[j * rows + i] = values[i * columns + j]
+
+
+cdef void spread(const Tile *tile, real *to, const real *values) noexcept nogil:
+    """Give every lane the same vector."""
+    cdef int64_t j, lane
+    if tile.lanes == 1:
+        memcpy(to, values, tile.dim * sizeof(real))
+    else:
+        for j in range(tile.dim):
+            for lane in range(tile.lanes):
+                to[j * tile.lanes + lane] = values[j]
+
+
+cdef void map_position(Tile *tile) noexcept nogil:
+    spread(tile, tile.mapped, tile.run.centre)
+    sgmc_add_linear(&tile.run.forward, tile.mapped, tile.x, tile.lanes, tile.inner)
+
+
+cdef void draw_rows(Tile *tile, int64_t index) noexcept nogil:
+    cdef int64_t lane, size = tile.request.batch
+    for lane in range(tile.lanes):
+        sgmc_fill_batch(&tile.run.batches, tile.run.key, tile.chain + lane, index,
+                        <int64_t *>tile.request.rows + lane * size,
+                        <real *>tile.request.row_scale + lane * size)
+
+
+cdef inline bint gradient(Tile *tile, int64_t index, double *log_density) noexcept nogil:
+    """Set tile.g to gradient number `index` at tile.x. False means that the loop must end."""
+    cdef const Run *run = tile.run
+    if run.stop:
+        tile.status = STOPPED
+        return False
+    if run.batches.size:
+        draw_rows(tile, index)
+    if run.target.noisy:
+        tile.request.noise = sgmc_take(&tile.gradient_noise, index, tile.dim)
+    if run.centre:
+        map_position(tile)
+    tile.request.log_density = log_density
+    if not run.target.evaluate(run.target.data, &tile.request):
+        tile.status = FAILED
+        return False
+    if run.centre:
+        memset(tile.g, 0, tile.size * sizeof(real))
+        sgmc_add_linear(&run.backward, tile.g, tile.request.gradient, tile.lanes, tile.inner)
+    return True
+
+
+cdef inline const real *begin_iteration(Tile *tile, const Chunk *chunk,
+                                        int64_t iteration) noexcept nogil:
+    """Returns the iteration's coefficients."""
+    tile.iteration = iteration
+    return chunk.rows + (iteration - chunk.first) * chunk.row_stride
+
+
+cdef inline bint within(int64_t n, source x, source limit) noexcept nogil:
+    cdef int64_t i, inside = 0
+    for i in range(n):
+        inside += magnitude(x[i]) <= limit[i]
+    return inside == n
+
+
+cdef inline bint end_iteration(Tile *tile, const Chunk *chunk) noexcept nogil:
+    """Check for divergence, and keep the draw if it is due. False means that the loop must end."""
+    cdef int64_t lane, j, lanes = tile.lanes, dim = tile.dim
+    cdef real *to
+    if not (within(1, tile.x, tile.limit) if tile.size == 1
+            else within(tile.size, tile.x, tile.limit)):
+        tile.status = DIVERGED
+        for lane in range(lanes - 1, -1, -1):
+            for j in range(dim):
+                if not within(1, tile.x + j * lanes + lane, tile.limit + j * lanes + lane):
+                    tile.failed_lane = lane
+        return False
+    if tile.iteration != tile.next_kept:
+        return True
+    if tile.run.centre:
+        map_position(tile)
+    to = chunk.draws + tile.chain * chunk.chain_stride + tile.kept * dim
+    if lanes == 1:
+        for j in range(dim):
+            to[j] = tile.mapped[j]
+    else:
+        for j in range(dim):
+            for lane in range(lanes):
+                to[lane * chunk.chain_stride + j] = tile.mapped[j * lanes + lane]
+    tile.kept += 1
+    tile.next_kept += chunk.thin
+    return True
+
+
+cdef inline void scale_noise(int64_t n, output p, normals z, real sd) noexcept nogil:
+    cdef int64_t i
+    for i in range(n):
+        p[i] = sd * z[i]
+
+
+cdef inline void redraw_momentum(Tile *tile, real sd) noexcept nogil:
+    scale_noise(tile.size, tile.p, sgmc_take(&tile.momentum_noise, tile.iteration, tile.dim), sd)
