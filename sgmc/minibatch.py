@@ -119,7 +119,7 @@ class Batches:
 def _hash(fixed: Array, key: Array, turn: int, side: int) -> Array:
     mixed = (fixed.astype(np.uint32) + key + np.uint32(turn * 0x9E3779B9 % 2**32)) * 0x85EBCA6B
     mixed = (mixed ^ (mixed >> 15)) * 0xC2B2AE35
-    return mixed.astype(np.int64) * side >> 32
+    return ((mixed >> 8).astype(np.float32) * np.float32(side / 2**24)).astype(np.int64)
 
 
 def _below(pair: Array, n: int) -> tuple[Array, Array]:

@@ -44,7 +44,10 @@ class State(NamedTuple):
 
     @classmethod
     def at(cls, points: Array, basis: Basis | None, dtype: type) -> "State":
-        position: Array = np.array(basis.from_target(points) if basis else points, dtype, order="C")
+        if basis:
+            # One product a chain, so that its rounding does not depend on how many there are.
+            points = basis.from_target(points[:, None])[:, 0]
+        position: Array = np.array(points, dtype, order="C")
         return cls(position, np.zeros_like(position), np.zeros((len(points), 3)))
 
 

@@ -80,13 +80,10 @@ cdef class Runner(Holder):
                 chain += tile.lanes
         return c.end, failed_chain, status
 
-    def gradients(self, cnp.ndarray points, int64_t first_index, cnp.ndarray out, log_density):
+    def gradients(self, cnp.ndarray points, int64_t first_index, cnp.ndarray out):
         """Write chain 0's gradient number first_index + i, at points[i], to out[i]."""
         cdef const real *x = <real *>address(points, REAL)
         cdef real *g = <real *>address(out, REAL)
-        cdef double *value = NULL
-        if log_density is not None:
-            value = <double *>address(log_density, cnp.NPY_FLOAT64)
         cdef int64_t i, dim = self.run.target.dim, count = points.shape[0]
         cdef Tile tile
         cdef void *memory = open_tile(&tile, &self.run, 0, 1)
@@ -95,7 +92,7 @@ cdef class Runner(Holder):
         with nogil:
             for i in range(count):
                 memcpy(tile.x, x + i * dim, dim * sizeof(real))
-                if not gradient(&tile, first_index + i, value + i if value else NULL):
+                if not gradient(&tile, first_index + i, NULL):
                     break
                 memcpy(g + i * dim, tile.g, dim * sizeof(real))
         free(memory)

@@ -56,7 +56,7 @@ class CpuBackend(Backend):
         size = max(1, int(1e7 * plan.dynamics.n_steps / self.work(plan)))
 
         def evaluate(at: int) -> None:
-            runner.gradients(points[at : at + size], first_index + at, out[at : at + size], None)
+            runner.gradients(points[at : at + size], first_index + at, out[at : at + size])
             if target.error:
                 raise target.error
 

@@ -11,13 +11,17 @@ static void sgmc_fill_permuted(const sgmc_batches *shared, sgmc_block key, int64
 {
     const sgmc_batches batches = *shared;
     uint32_t down[SGMC_BLOCKS], across[SGMC_BLOCKS];
-    uint32_t d = (uint32_t)(first / batches.width), a = (uint32_t)(first % batches.width);
     for (int64_t done = 0; done < count; done += SGMC_BLOCKS) {
-        int64_t n = sgmc_min(count - done, SGMC_BLOCKS), padded = sgmc_round_up(n, 8);
-        for (int64_t i = 0; i < padded; i++) {
-            down[i] = d;
-            across[i] = a;
-            if (++a == batches.width) a = 0, d++;
+        const int64_t n = sgmc_min(count - done, SGMC_BLOCKS), padded = sgmc_round_up(n, 8) & -8;
+        uint32_t d = (uint32_t)((first + done) / batches.width);
+        uint32_t a = (uint32_t)((first + done) % batches.width);
+        /* The grid is at least 8 wide, so 8 cells in a row wrap once at most. */
+        for (int64_t i = 0; i < padded; i += 8) {
+            for (uint32_t r = 0; r < 8; r++) {
+                down[i + r] = d + (a + r >= batches.width);
+                across[i + r] = a + r >= batches.width ? a + r - batches.width : a + r;
+            }
+            if ((a += 8) >= batches.width) a -= batches.width, d++;
         }
         for (int round = 0; round < SGMC_FEISTEL_ROUNDS; round += 2) {
             for (int64_t i = 0; i < padded; i++)
@@ -40,7 +44,7 @@ static void sgmc_fill_independent(const sgmc_batches *batches, uint64_t key, uin
     sgmc_blocks blocks;
     for (int64_t done = 0; done < pairs; done += SGMC_BLOCKS) {
         int64_t count = sgmc_min(pairs - done, SGMC_BLOCKS), *out = rows + 2 * done;
-        sgmc_draw_blocks(&blocks, key, SGMC_STREAM_ROWS, chain, 1, index * pairs + done, count);
+        sgmc_draw_blocks(&blocks, count, key, SGMC_STREAM_ROWS, chain, index * pairs + done, 0);
         for (int64_t b = 0; b < count; b++) {
             out[2 * b] = sgmc_below(blocks.word[0][b], blocks.word[1][b], n_rows);
             out[2 * b + 1] = sgmc_below(blocks.word[2][b], blocks.word[3][b], n_rows);

@@ -12,123 +12,131 @@ typedef struct {
     uint32_t word[4][SGMC_BLOCKS] __attribute__((aligned(32)));
 } sgmc_blocks;
 
-SGMC_INLINE void sgmc_set_counter(sgmc_blocks *blocks, int64_t i, uint32_t chain, uint64_t block)
-{
-    blocks->word[0][i] = (uint32_t)block;
-    blocks->word[1][i] = (uint32_t)(block >> 32);
-    blocks->word[2][i] = chain;
-}
-
-/* Replace the first n counters, a multiple of 16, by their random words. */
+/* Fill n blocks, and up to seven beyond: consecutive ones of one chain, or if `across`, the same
+ * block of consecutive chains. */
 #ifdef __AVX2__
-static void sgmc_encrypt(sgmc_blocks *blocks, int64_t n, uint64_t key, uint32_t stream)
+SGMC_INLINE void sgmc_draw_blocks(sgmc_blocks *blocks, int64_t n, uint64_t key, uint32_t stream,
+                                  uint32_t chain, uint64_t block, const int across)
 {
     /* Each word rides in the low half of a 64-bit lane, where the multiplier wants it. The high
      * halves hold rubbish that nothing reads. Even and odd blocks take a register each. */
     const __m256i m0 = _mm256_set1_epi64x(SGMC_PHILOX_M0), m1 = _mm256_set1_epi64x(SGMC_PHILOX_M1);
-    __m256i k0[10], k1[10];
-    for (uint32_t round = 0; round < 10; round++) {
-        k0[round] = _mm256_set1_epi32((int)((uint32_t)key + round * SGMC_PHILOX_W0));
-        k1[round] = _mm256_set1_epi32((int)((uint32_t)(key >> 32) + round * SGMC_PHILOX_W1));
-    }
-    for (int64_t i = 0; i < n; i += 16) {
-        __m256i c[4][4];
-        for (int set = 0; set < 4; set++) {
-            for (int q = 0; q < 3; q++) {
-                __m256i words = _mm256_load_si256((__m256i *)(blocks->word[q] + i + set / 2 * 8));
-                c[set][q] = set & 1 ? _mm256_srli_epi64(words, 32) : words;
-            }
-            c[set][3] = _mm256_set1_epi32((int)stream);
+    __m256i counter = _mm256_set1_epi64x(across ? chain : block) + _mm256_setr_epi64x(0, 2, 4, 6);
+    for (int64_t i = 0; i < n; i += 8, counter += 8) {
+        __m256i c[2][4], k0 = _mm256_set1_epi64x(key), k1 = _mm256_set1_epi64x(key >> 32);
+        for (int odd = 0; odd < 2; odd++) {
+            __m256i moving = counter + odd, fixed = _mm256_set1_epi64x(across ? block : chain);
+            c[odd][0] = across ? fixed : moving;
+            c[odd][1] = _mm256_srli_epi64(c[odd][0], 32);
+            c[odd][2] = across ? moving : fixed;
+            c[odd][3] = _mm256_set1_epi64x(stream);
         }
         SGMC_UNROLL
-        for (int round = 0; round < 10; round++)
-            for (int set = 0; set < 4; set++) {
-                __m256i left = _mm256_mul_epu32(c[set][0], m0);
-                __m256i right = _mm256_mul_epu32(c[set][2], m1);
-                c[set][0] = _mm256_srli_epi64(right, 32) ^ (c[set][1] ^ k0[round]);
-                c[set][2] = _mm256_srli_epi64(left, 32) ^ (c[set][3] ^ k1[round]);
-                c[set][1] = right;
-                c[set][3] = left;
+        for (int round = 0; round < 10; round++) {
+            for (int odd = 0; odd < 2; odd++) {
+                __m256i left = _mm256_mul_epu32(c[odd][0], m0), keyed_left = c[odd][3] ^ k1;
+                __m256i right = _mm256_mul_epu32(c[odd][2], m1), keyed_right = c[odd][1] ^ k0;
+                /* Left alone, the compiler moves these xors behind the products' latency. */
+                __asm__("" : "+x"(keyed_left), "+x"(keyed_right));
+                c[odd][0] = _mm256_srli_epi64(right, 32) ^ keyed_right;
+                c[odd][2] = _mm256_srli_epi64(left, 32) ^ keyed_left;
+                c[odd][1] = right;
+                c[odd][3] = left;
             }
-        for (int set = 0; set < 4; set += 2)
-            for (int q = 0; q < 4; q++)
-                _mm256_store_si256(
-                    (__m256i *)(blocks->word[q] + i + set * 4),
-                    _mm256_blend_epi32(c[set][q], _mm256_slli_epi64(c[set + 1][q], 32), 0xAA));
+            k0 += SGMC_PHILOX_W0;
+            k1 += SGMC_PHILOX_W1;
+        }
+        for (int q = 0; q < 4; q++)
+            _mm256_store_si256((__m256i *)(blocks->word[q] + i),
+                               _mm256_blend_epi32(c[0][q], _mm256_slli_epi64(c[1][q], 32), 0xAA));
     }
 }
 #else
-static void sgmc_encrypt(sgmc_blocks *blocks, int64_t n, uint64_t key, uint32_t stream)
+SGMC_INLINE void sgmc_draw_blocks(sgmc_blocks *blocks, int64_t n, uint64_t key, uint32_t stream,
+                                  uint32_t chain, uint64_t block, const int across)
 {
-    for (int64_t i = 0; i < n; i++) {
-        uint64_t block = (uint64_t)blocks->word[1][i] << 32 | blocks->word[0][i];
-        sgmc_block out = sgmc_philox(key, blocks->word[2][i], stream, block);
+    for (int64_t i = 0; i < sgmc_round_up(n, 8); i++) {
+        sgmc_block out = sgmc_philox(key, chain + (uint32_t)i * across, stream, block + i * !across);
         for (int q = 0; q < 4; q++) blocks->word[q][i] = out.word[q];
     }
 }
 #endif
 
-/* Set and encrypt `count` blocks from `first` on, for `lanes` chains each: at most SGMC_BLOCKS
- * in all. Lane l of block b lands at b * lanes + l. */
-SGMC_INLINE void sgmc_draw_blocks(sgmc_blocks *blocks, uint64_t key, uint32_t stream,
-                                  uint32_t chain, int64_t lanes, uint64_t first, int64_t count)
+/* Write normal q of block i to out[q * stride + i]. */
+SGMC_INLINE void sgmc_to_normals(const sgmc_blocks *blocks, int64_t n, float *out, int64_t stride)
 {
-    int64_t n = sgmc_round_up(count * lanes, 16);
-    if (lanes == 1) {
-        for (int64_t b = 0; b < n; b++) sgmc_set_counter(blocks, b, chain, first + b);
-    } else {
-        for (int64_t b = 0; b < count; b++)
-            for (int64_t l = 0; l < lanes; l++)
-                sgmc_set_counter(blocks, b * lanes + l, chain + (uint32_t)l, first + b);
-        for (int64_t i = count * lanes; i < n; i++) sgmc_set_counter(blocks, i, 0, 0);
+    for (int q = 0; q < 4; q += 2) {
+        float *__restrict first = out + q * stride, *__restrict second = first + stride;
+        for (int64_t i = 0; i < n; i++)
+            sgmc_normal_pair(blocks->word[q][i], blocks->word[q + 1][i], first + i, second + i);
     }
-    sgmc_encrypt(blocks, n, key, stream);
 }
 
-/* Normals 4 * first to 4 * (first + count) of each lane's stream, as out[normal][lane]. */
+typedef float sgmc_quad __attribute__((vector_size(16)));
+
+SGMC_INLINE void sgmc_transpose(sgmc_quad *m)
+{
+    for (int pass = 0; pass < 2; pass++) {
+        sgmc_quad a = m[0], b = m[1], c = m[2], d = m[3];
+        m[0] = (sgmc_quad){a[0], c[0], a[1], c[1]};
+        m[1] = (sgmc_quad){a[2], c[2], a[3], c[3]};
+        m[2] = (sgmc_quad){b[0], d[0], b[1], d[1]};
+        m[3] = (sgmc_quad){b[2], d[2], b[3], d[3]};
+    }
+}
+
+SGMC_INLINE void sgmc_fill_lane(float *__restrict out, int64_t stride, uint64_t key, uint32_t stream,
+                                uint32_t chain, uint64_t first, int64_t count)
+{
+    sgmc_blocks blocks;
+    float z[4 * SGMC_BLOCKS];
+    for (int64_t done = 0; done < count; done += SGMC_BLOCKS) {
+        int64_t n = sgmc_min(count - done, SGMC_BLOCKS);
+        sgmc_draw_blocks(&blocks, n, key, stream, chain, first + done, 0);
+        sgmc_to_normals(&blocks, sgmc_round_up(n, 8), z, SGMC_BLOCKS);
+        for (int64_t b = 0; b < n; b += 4) {
+            sgmc_quad quads[4];
+            for (int q = 0; q < 4; q++) memcpy(quads + q, z + q * SGMC_BLOCKS + b, sizeof *quads);
+            sgmc_transpose(quads);
+            float *to = out + 4 * (done + b) * stride;
+            if (stride == 1 && b + 4 <= n)
+                memcpy(to, quads, sizeof quads);
+            else
+                for (int64_t i = 0; i < 4 * sgmc_min(n - b, 4); i++)
+                    to[i * stride] = z[i % 4 * SGMC_BLOCKS + b + i / 4];
+        }
+    }
+}
+
+/* Normals 4 * first to 4 * (first + count) of each lane's stream, as out[normal][lane]. Full
+ * vectors of lanes are filled across chains, and the rest along their streams. */
 static void sgmc_fill_normals(float *__restrict out, uint64_t key, uint32_t stream, uint32_t chain,
                               int64_t lanes, uint64_t first, int64_t count)
 {
-    sgmc_blocks blocks;
-    float z[4][SGMC_BLOCKS];
-    for (int64_t lane = 0; lane < lanes; lane += SGMC_BLOCKS) {
-        int64_t width = sgmc_min(lanes - lane, SGMC_BLOCKS), depth = SGMC_BLOCKS / width;
-        for (int64_t done = 0; done < count; done += depth) {
-            int64_t n = sgmc_min(count - done, depth);
-            sgmc_draw_blocks(&blocks, key, stream, chain + (uint32_t)lane, width, first + done, n);
-            for (int64_t i = 0; i < sgmc_round_up(n * width, 16); i++) {
-                sgmc_normal_pair(blocks.word[0][i], blocks.word[1][i], &z[0][i], &z[1][i]);
-                sgmc_normal_pair(blocks.word[2][i], blocks.word[3][i], &z[2][i], &z[3][i]);
-            }
-            float *to = out + 4 * done * lanes + lane;
-            if (lanes == 1)
-                for (int64_t b = 0; b < n; b++)
-                    for (int q = 0; q < 4; q++) to[4 * b + q] = z[q][b];
-            else
-                for (int64_t b = 0; b < n; b++)
-                    for (int64_t l = 0; l < width; l++) {
-                        to[(4 * b + 0) * lanes + l] = z[0][b * width + l];
-                        to[(4 * b + 1) * lanes + l] = z[1][b * width + l];
-                        to[(4 * b + 2) * lanes + l] = z[2][b * width + l];
-                        to[(4 * b + 3) * lanes + l] = z[3][b * width + l];
-                    }
-        }
+    if (lanes == 1) {
+        sgmc_fill_lane(out, 1, key, stream, chain, first, count);
+        return;
     }
+    sgmc_blocks blocks;
+    const int64_t whole = lanes & -8;
+    for (int64_t lane = 0; lane < whole; lane += SGMC_BLOCKS)
+        for (int64_t b = 0, n = sgmc_min(whole - lane, SGMC_BLOCKS); b < count; b++) {
+            sgmc_draw_blocks(&blocks, n, key, stream, chain + (uint32_t)lane, first + b, 1);
+            sgmc_to_normals(&blocks, n & -8, out + 4 * b * lanes + lane, lanes);
+        }
+    for (int64_t lane = whole; lane < lanes; lane++)
+        sgmc_fill_lane(out + lane, lanes, key, stream, chain + (uint32_t)lane, first, count);
 }
 
 /* One uniform a lane: the first word of a block. */
 static void sgmc_fill_uniforms(double *out, uint64_t key, uint32_t stream, uint32_t chain,
                                int64_t lanes, uint64_t block)
 {
-    if (lanes == 1) {
-        *out = sgmc_uniform(sgmc_philox(key, chain, stream, block).word[0]);
-        return;
-    }
     sgmc_blocks blocks;
     for (int64_t lane = 0; lane < lanes; lane += SGMC_BLOCKS) {
-        int64_t width = sgmc_min(lanes - lane, SGMC_BLOCKS);
-        sgmc_draw_blocks(&blocks, key, stream, chain + (uint32_t)lane, width, block, 1);
-        for (int64_t l = 0; l < width; l++) out[lane + l] = sgmc_uniform(blocks.word[0][l]);
+        int64_t n = sgmc_min(lanes - lane, SGMC_BLOCKS);
+        sgmc_draw_blocks(&blocks, n, key, stream, chain + (uint32_t)lane, block, 1);
+        for (int64_t i = 0; i < n; i++) out[lane + i] = sgmc_uniform(blocks.word[0][i]);
     }
 }
 

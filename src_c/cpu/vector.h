@@ -34,7 +34,7 @@ SGMC_INLINE void sgmc_store(sgmc_real *to, sgmc_vector v) { memcpy(to, &v, sizeo
 
 SGMC_INLINE sgmc_vector sgmc_splat(sgmc_real x) { return x - (sgmc_vector){0}; }
 
-/* sgmc_load_first reads n <= SGMC_WIDTH values and touches nothing beyond them.
+/* sgmc_load_first reads at most n values, touches nothing beyond them, and pads with zeros.
  * sgmc_sum_four writes the sums of four vectors. */
 #if defined(__AVX2__) && defined(SGMC_FLOAT32)
 

@@ -42,7 +42,8 @@ SGMC_INLINE uint32_t sgmc_feistel(uint32_t moved, uint32_t side, uint32_t fixed,
 {
     uint32_t hash = (fixed + key.word[round & 1] + (uint32_t)round * SGMC_PHILOX_W0) * 0x85EBCA6Bu;
     hash = (hash ^ (hash >> 15)) * 0xC2B2AE35u;
-    moved += (uint32_t)(((uint64_t)hash * side) >> 32);
+    /* A float product scales the hash to the side. It vectorises, and rounds alike everywhere. */
+    moved += (uint32_t)(int32_t)((float)(int32_t)(hash >> 8) * ((float)side * (1.f / 16777216)));
     return moved < moved - side ? moved : moved - side;
 }
 

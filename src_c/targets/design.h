@@ -4,6 +4,8 @@
 
 #include "vector.h"
 
+#define SGMC_LINE ((int64_t)(64 / sizeof(sgmc_real)))
+
 /* Row-major, or CSR when `indptr` is set. */
 typedef struct {
     int64_t n_rows, columns;
@@ -21,14 +23,22 @@ SGMC_INLINE void sgmc_prefetch_row(const sgmc_design *X, int64_t row)
     }
     const char *start = (const char *)(X->values + row * X->columns);
     int64_t bytes = X->columns * sizeof(sgmc_real);
-    for (int64_t at = 0; at < bytes; at += 64) __builtin_prefetch(start + at, 0, 2);
-    __builtin_prefetch(start + bytes - 1, 0, 2);
+    for (int64_t at = 0; at < bytes; at += 64) __builtin_prefetch(start + at);
+    __builtin_prefetch(start + bytes - 1);
+}
+
+/* Rows drawn at random from a large matrix arrive no faster than memory can queue them. A burst
+ * of prefetches would fill the queue and stall, so the products below each fetch four `coming`
+ * rows, if given, bit by bit as they work. */
+SGMC_INLINE void sgmc_prefetch_four(const sgmc_design *X, const int64_t *coming, int64_t column)
+{
+    for (int r = 0; r < 4; r++) __builtin_prefetch(X->values + coming[r] * X->columns + column);
 }
 
 /* eta[i] = X[rows[i]] . beta for i < n, a multiple of 8. beta is padded with zeros to a whole
  * vector. */
-static void sgmc_predict(const sgmc_design *X, const int64_t *rows, int64_t n, sgmc_input beta,
-                         sgmc_output eta)
+SGMC_INLINE void sgmc_predict(const sgmc_design *X, const int64_t *rows, int64_t n,
+                              sgmc_input beta, sgmc_output eta, const int64_t *coming)
 {
     if (X->indptr) {
         for (int64_t i = 0; i < n; i++) {
@@ -48,17 +58,21 @@ static void sgmc_predict(const sgmc_design *X, const int64_t *rows, int64_t n, s
             row[r] = values + rows[i + r] * columns;
             sum[r] = sgmc_load_first(row[r] + last, columns - last) * sgmc_load(beta + last);
         }
-        for (int64_t j = 0; j < last; j += SGMC_WIDTH)
+        for (int64_t j = 0; j < last; j += SGMC_WIDTH) {
+            if (coming && j % SGMC_LINE == 0) sgmc_prefetch_four(X, coming + i, j);
             for (int r = 0; r < 8; r++)
                 sum[r] = sgmc_vector_fma(sgmc_load(row[r] + j), sgmc_load(beta + j), sum[r]);
+        }
+        if (coming) sgmc_prefetch_four(X, coming + i, last);
+        if (coming) sgmc_prefetch_four(X, coming + i, columns - 1);
         sgmc_sum_four(eta + i, sum);
         sgmc_sum_four(eta + i + 4, sum + 4);
     }
 }
 
 /* out += sum over i < n of score[i] * X[rows[i]], with n and out padded as above. */
-static void sgmc_accumulate(const sgmc_design *X, const int64_t *rows, int64_t n, sgmc_input score,
-                            sgmc_output out)
+SGMC_INLINE void sgmc_accumulate(const sgmc_design *X, const int64_t *rows, int64_t n,
+                                 sgmc_input score, sgmc_output out, const int64_t *coming)
 {
     if (X->indptr) {
         for (int64_t i = 0; i < n; i++)
@@ -79,10 +93,13 @@ static void sgmc_accumulate(const sgmc_design *X, const int64_t *rows, int64_t n
                                           weight[r], tail[r & 3]);
         }
         for (int64_t j = 0; j < last; j += SGMC_WIDTH) {
+            if (coming && j % SGMC_LINE == 0) sgmc_prefetch_four(X, coming + i + 4, j);
             sgmc_vector sum = sgmc_load(out + j);
             for (int r = 0; r < 8; r++) sum = sgmc_vector_fma(sgmc_load(row[r] + j), weight[r], sum);
             sgmc_store(out + j, sum);
         }
+        if (coming) sgmc_prefetch_four(X, coming + i + 4, last);
+        if (coming) sgmc_prefetch_four(X, coming + i + 4, columns - 1);
     }
     sgmc_store(out + last, (tail[0] + tail[1]) + (tail[2] + tail[3]));
 }

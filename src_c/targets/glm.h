@@ -37,6 +37,7 @@ typedef struct {
 /* `beta`, `move`, `partial` and `total` hold one padded row of coefficients a predictor. */
 typedef struct {
     sgmc_scores scores;
+    sgmc_real ones[SGMC_ROWS];
     int64_t padded;
     sgmc_real *beta, *move, *partial, *difference, *product, *inner;
     double *total;
@@ -66,39 +67,36 @@ static sgmc_glm_work *sgmc_glm_workspace(const sgmc_glm *glm, void *scratch)
     w->scores.move = w->scores.eta + block;
     w->scores.score = w->scores.move + block;
     w->scores.predictors = glm->predictors;
+    for (int i = 0; i < SGMC_ROWS; i++) w->ones[i] = 1;
     return w;
 }
 
 /* Add the terms of n rows, which `rows` pads to a multiple of 8 with rows that count for nothing. */
 SGMC_INLINE void sgmc_glm_block(const sgmc_glm *glm, sgmc_glm_work *w, const int64_t *rows,
-                                const sgmc_real *row_scale, int64_t n)
+                                const sgmc_real *row_scale, int64_t n, const int64_t *coming)
 {
     sgmc_scores *b = &w->scores;
     const int64_t padded = b->n = sgmc_round_up(n, 8);
-    for (int64_t i = 0; i < padded; i++) b->y[i] = glm->y[rows[i]];
-    for (int64_t i = 0; i < padded; i++) b->weight[i] = i < n ? 1 : 0;
-    if (row_scale)
-        for (int64_t i = 0; i < n; i++) b->weight[i] *= row_scale[i];
+    sgmc_input y = glm->y;
+    for (int64_t i = 0; i < padded; i += 8) {
+        for (int r = 0; r < 8; r++) b->y[i + r] = y[rows[i + r]];
+        for (int64_t at = i; at < i + 8; at += SGMC_WIDTH)
+            sgmc_store(b->weight + at, sgmc_load_first(row_scale + at, n - at));
+    }
     if (glm->weights)
         for (int64_t i = 0; i < n; i++) b->weight[i] *= glm->weights[rows[i]];
     for (int64_t k = 0; k < glm->predictors; k++) {
-        sgmc_predict(&glm->X, rows, padded, w->beta + k * w->padded, b->eta + k * SGMC_ROWS);
+        int64_t at = k * w->padded;
+        sgmc_predict(&glm->X, rows, padded, w->beta + at, b->eta + k * SGMC_ROWS, k ? NULL : coming);
         if (b->order)
-            sgmc_predict(&glm->X, rows, padded, w->move + k * w->padded, b->move + k * SGMC_ROWS);
+            sgmc_predict(&glm->X, rows, padded, w->move + at, b->move + k * SGMC_ROWS, NULL);
     }
     if (glm->offset)
         for (int64_t i = 0; i < padded; i++) b->eta[i] += glm->offset[rows[i]];
     sgmc_score(glm->family, b);
     for (int64_t k = 0; k < glm->predictors; k++)
-        sgmc_accumulate(&glm->X, rows, padded, b->score + k * SGMC_ROWS, w->partial + k * w->padded);
-}
-
-SGMC_INLINE void sgmc_glm_prefetch(const sgmc_glm *glm, const int64_t *rows, int64_t from, int64_t to)
-{
-    for (int64_t i = from; i < to; i++) {
-        sgmc_prefetch_row(&glm->X, rows[i]);
-        __builtin_prefetch(glm->y + rows[i]);
-    }
+        sgmc_accumulate(&glm->X, rows, padded, b->score + k * SGMC_ROWS, w->partial + k * w->padded,
+                        k ? NULL : coming);
 }
 
 /* Move the partial sums into float64, before float32 ones grow too long to be exact. */
@@ -116,20 +114,27 @@ static void sgmc_glm_sum_rows(const sgmc_glm *glm, sgmc_glm_work *w, const sgmc_
     const int64_t row_bytes = glm->X.indptr ? 64 : glm->X.columns * sizeof(sgmc_real);
     const int64_t block = row_bytes > 256 ? 8 : SGMC_ROWS, size = glm->predictors * w->padded;
     const int prefetch = request->batch && glm->X.n_rows * row_bytes > 1 << 19;
-    const int64_t flush_every = sgmc_round_up(1024 + size, SGMC_ROWS);
-    if (prefetch) sgmc_glm_prefetch(glm, request->rows, 0, sgmc_min(block, count));
-    for (int64_t start = 0, flushed = 0; start < count; start += block) {
+    const int64_t flush_every = sgmc_round_up(1024 + size, SGMC_ROWS), lead = sgmc_round_up(16, block);
+    for (int64_t start = 0, flushed = 0, fetched = 0; start < count; start += block) {
         int64_t n = sgmc_min(count - start, block), own[SGMC_ROWS];
-        const int64_t *rows = own;
+        const int64_t *rows = own, *coming = NULL;
         if (!request->batch)
-            for (int64_t i = 0; i < block; i++) own[i] = start + (i < n ? i : 0);
+            for (int64_t i = 0; i < block; i++) own[i] = sgmc_min(start + i, count - 1);
         else if (n & 7)
             for (int64_t i = 0; i < block; i++) own[i] = request->rows[start + (i < n ? i : 0)];
         else
             rows = request->rows + start;
-        if (prefetch)
-            sgmc_glm_prefetch(glm, request->rows, start + block, sgmc_min(start + 2 * block, count));
-        sgmc_glm_block(glm, w, rows, request->batch ? request->row_scale + start : NULL, n);
+        if (prefetch) {
+            int64_t end = sgmc_min(start + lead + block, count);
+            if (!glm->X.indptr && end == start + lead + block) coming = request->rows + start + lead;
+            for (; fetched < end; fetched++) {
+                __builtin_prefetch(glm->y + request->rows[fetched]);
+                if (!coming || fetched < start + lead)
+                    sgmc_prefetch_row(&glm->X, request->rows[fetched]);
+            }
+        }
+        const sgmc_real *row_scale = request->batch ? request->row_scale + start : w->ones;
+        sgmc_glm_block(glm, w, rows, row_scale, n, coming);
         if (start - flushed >= flush_every) {
             sgmc_glm_flush(w, size);
             flushed = start;
@@ -143,16 +148,14 @@ SGMC_INLINE double sgmc_add_prior(const sgmc_prior *prior, sgmc_glm_work *w, sgm
 {
     double value = 0;
     const int kind = prior->kind;
-    for (int64_t j = 0; j < n; j++) {
-        sgmc_real inverse = prior->inverse_scale[j], z = (x[j] - prior->loc[j]) * inverse;
-        gradient[j] += inverse * sgmc_prior_slope(kind, z, prior->df[j]);
-    }
+    sgmc_input loc = prior->loc, inverse = prior->inverse_scale, df = prior->df;
+    for (int64_t j = 0; j < n; j++)
+        gradient[j] += inverse[j] * sgmc_prior_slope(kind, (x[j] - loc[j]) * inverse[j], df[j]);
     if (w->scores.wants_value)
         for (int64_t j = 0; j < n; j++)
-            value += sgmc_prior_value(
-                kind, ((double)x[j] - prior->loc[j]) * prior->inverse_scale[j], prior->df[j]);
+            value += sgmc_prior_value(kind, ((double)x[j] - loc[j]) * inverse[j], df[j]);
     if (!prior->coupling.right) return value;
-    for (int64_t j = 0; j < n; j++) w->difference[j] = x[j] - prior->loc[j], w->product[j] = 0;
+    for (int64_t j = 0; j < n; j++) w->difference[j] = x[j] - loc[j], w->product[j] = 0;
     sgmc_add_linear(&prior->coupling, w->product, w->difference, 1, w->inner);
     for (int64_t j = 0; j < n; j++) gradient[j] -= w->product[j];
     if (w->scores.wants_value)

@@ -1,0 +1,37 @@
+import os
+
+# Test processes already fill the cores.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("MPLBACKEND", "Agg")
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from sgmc import native
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=30,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=native.SUPPORTED)
+def isa(request, monkeypatch):
+    """Runs a test on each build that this machine supports."""
+    monkeypatch.setattr(native, "isa", request.param)
+    return request.param
+
+
+@pytest.fixture(params=["float64", "float32"])
+def dtype(request):
+    return request.param
+
+
+@pytest.fixture(params=["cpu", "numpy"])
+def backend(request):
+    return request.param
