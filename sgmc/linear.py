@@ -97,7 +97,7 @@ class Basis:
         variance = np.zeros(len(self.centre)) if diagonal is None else diagonal**2
         if right is not None and left is None:
             variance = variance + (right**2).sum(0)
-        elif right is not None and left is not None:
+        elif right is not None and left is not None and diagonal is not None:
             variance = variance + ((left.T @ left @ right + 2 * diagonal * left.T) * right).sum(0)
         return np.sqrt(variance)
 

@@ -31,7 +31,8 @@ class Predictor:
         self.model, self.family, self.weights, self.new = model, model._family, weights, new
         self.draws = model._bounds.unconstrain(draws) if model._bounds else draws
         self.frame = new if hasattr(new, "columns") else None
-        self.X, self.offset = self._design(new), self._offset(new, offset)
+        self.X = self._design(new)
+        self.offset = self._offset(new, offset)
 
     def _design(self, new: Any) -> Any:
         model, width = self.model, len(self.model._labels)

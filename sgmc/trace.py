@@ -44,7 +44,8 @@ class Trace:
 
     def __repr__(self) -> str:
         chains, draws, _ = self.draws.shape
-        return f"<Trace: {chains:,} x {draws:,} {self.settings['sampler']} draws of {listing(self.names)}>"
+        sampler = self.settings["sampler"]
+        return f"<Trace: {chains:,} x {draws:,} {sampler} draws of {listing(self.names)}>"
 
     @property
     def weights(self) -> Array:

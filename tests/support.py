@@ -10,7 +10,15 @@ from scipy import special
 
 import sgmc
 
-FAMILIES = ["logistic", "probit", "poisson", "gaussian", "negative_binomial", "student_t", "softmax"]
+FAMILIES = [
+    "logistic",
+    "probit",
+    "poisson",
+    "gaussian",
+    "negative_binomial",
+    "student_t",
+    "softmax",
+]
 
 
 def assert_mean(values, expected, slack=0.0):

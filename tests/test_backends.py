@@ -32,7 +32,15 @@ TARGETS = {
 
 
 def run(target, sampler, **options):
-    options = {"draws": 8, "warmup": 3, "thin": 2, "chains": 3, "seed": 5, "check": False, **options}
+    options = {
+        "draws": 8,
+        "warmup": 3,
+        "thin": 2,
+        "chains": 3,
+        "seed": 5,
+        "check": False,
+        **options,
+    }
     return sgmc.sample(target, sampler, **options)
 
 
@@ -65,7 +73,9 @@ def test_backends_agree_on_regressions(family, dtype):
     model = sgmc.GLM(*regression(family, 97, 5), family, scale_prior=None)
     assert_backends_agree(model, sgmc.HMC(0.08, 2), dtype, init=sgmc.laplace(model).mode)
     for scheme, order in [("shuffle", 0), ("subset", 1), ("replacement", 0), ("weighted", 2)]:
-        assert_backends_agree(model, sgmc.SGLD(1e-3), dtype, minibatch=sgmc.Minibatch(13, scheme, order))
+        assert_backends_agree(
+            model, sgmc.SGLD(1e-3), dtype, minibatch=sgmc.Minibatch(13, scheme, order)
+        )
 
 
 @pytest.mark.parametrize("columns", [8, 33, 70])

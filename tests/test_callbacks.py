@@ -27,9 +27,13 @@ def test_a_callback_matches_the_built_in(vectorized, backend):
         x[:] = np.nan
         return value
 
-    target = sgmc.Target(rude_gradient, rude_log_density, dim=2, vectorized=vectorized, names=["a", "b"])
+    target = sgmc.Target(
+        rude_gradient, rude_log_density, dim=2, vectorized=vectorized, names=["a", "b"]
+    )
     trace = sgmc.sample(target, STEP, backend=backend, **SHORT)
-    np.testing.assert_allclose(trace.draws, sgmc.sample(sgmc.Gaussian([0, 0], 1), STEP, **SHORT).draws)
+    np.testing.assert_allclose(
+        trace.draws, sgmc.sample(sgmc.Gaussian([0, 0], 1), STEP, **SHORT).draws
+    )
     assert all(np.array_equal(argument, copy) for argument, copy in kept)
     assert np.array_equal(trace["b"], trace.draws[..., 1])
 
@@ -60,7 +64,9 @@ def test_a_reused_result_buffer_is_safe(backend):
     ],
 )
 @pytest.mark.parametrize("sound_calls", [0, 41])
-def test_a_failing_callback_raises_and_keeps_the_draws(result, error, message, sound_calls, backend):
+def test_a_failing_callback_raises_and_keeps_the_draws(
+    result, error, message, sound_calls, backend
+):
     calls = iter(range(10**6))
     target = sgmc.Target(lambda x: -x if next(calls) < sound_calls else result(x), dim=2)
     with pytest.raises(error, match=message) as caught:
@@ -85,7 +91,11 @@ def test_a_forbidden_region_is_a_rejection_but_no_start(outside, backend):
 
 @pytest.mark.parametrize(
     ("gradient", "message"),
-    [(lambda x: x, "sign is wrong"), (lambda x: -x * [1, 1.2], "along x1"), (lambda x: 0 * x, "along x0")],
+    [
+        (lambda x: x, "sign is wrong"),
+        (lambda x: -x * [1, 1.2], "along x1"),
+        (lambda x: 0 * x, "along x0"),
+    ],
 )
 def test_a_wrong_gradient_is_noticed(gradient, message):
     with pytest.raises(sgmc.SamplingWarning, match=message):
@@ -103,9 +113,15 @@ def test_bounds_of_every_kind(with_gradient):
         return np.c_[1 / a - 1, 1 / b - 4 / (1 - b), 1 - 2 / (3 - c)]
 
     bounds = [(0, None), (0, 1), (None, 3)]
-    target = sgmc.Target(gradient if with_gradient else None, density, dim=3, vectorized=True, bounds=bounds)
+    target = sgmc.Target(
+        gradient if with_gradient else None, density, dim=3, vectorized=True, bounds=bounds
+    )
     laws = stats.gamma(2), stats.beta(2, 5), stats.gamma(3)
-    assert_correct(sgmc.sample(target, draws=2500, seed=0), [2, 2 / 7, 0], [law.std() for law in laws])
-    np.testing.assert_allclose(target.gradient([1, 0.3, 2]), gradient(np.array([[1, 0.3, 2]]))[0], atol=1e-5)
+    assert_correct(
+        sgmc.sample(target, draws=2500, seed=0), [2, 2 / 7, 0], [law.std() for law in laws]
+    )
+    np.testing.assert_allclose(
+        target.gradient([1, 0.3, 2]), gradient(np.array([[1, 0.3, 2]]))[0], atol=1e-5
+    )
     with pytest.raises(ValueError, match="x1 = 2, which must lie strictly between 0 and 1"):
         sgmc.sample(target, init=[1, 2, 0])

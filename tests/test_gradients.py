@@ -80,7 +80,12 @@ def test_softmax_matches_its_definition():
 
 @pytest.mark.usefixtures("isa")
 @pytest.mark.parametrize("family", FAMILIES)
-@given(rows=st.integers(3, 150), columns=st.integers(1, 45), is_sparse=st.booleans(), prior=st.integers(0, 3))
+@given(
+    rows=st.integers(3, 150),
+    columns=st.integers(1, 45),
+    is_sparse=st.booleans(),
+    prior=st.integers(0, 3),
+)
 def test_regression_kernel_at_awkward_sizes(family, dtype, rows, columns, is_sparse, prior):
     rng = np.random.default_rng(rows)
     X, y = regression(family, rows, columns)
@@ -140,7 +145,9 @@ def test_a_million_float32_rows_are_summed_in_float64():
     np.testing.assert_allclose(compiled_gradient(model, x, "float32"), model.gradient(x), rtol=1e-6)
     fit = sgmc.laplace(model)
     sampler = sgmc.HMC(0.1, 2, mass=np.linalg.inv(fit.cov))
-    trace = sgmc.sample(model, sampler, draws=30, warmup=0, chains=1, init=fit.mode, seed=0, check=False)
+    trace = sgmc.sample(
+        model, sampler, draws=30, warmup=0, chains=1, init=fit.mode, seed=0, check=False
+    )
     # The energy is near 6e5, which float32 could hold only to 0.06.
     assert trace.draws.dtype == np.float32
     assert trace.stats["acceptance"][0] == 1

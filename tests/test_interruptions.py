@@ -14,7 +14,9 @@ import sgmc
 
 def test_divergence_says_where_and_keeps_the_draws(backend):
     options = {"warmup": 0, "seed": 3, "backend": backend, "check": False, "chains": 5}
-    with pytest.raises(sgmc.DivergenceError, match=r"step size 0\.1\. Try step_size=0\.01") as caught:
+    with pytest.raises(
+        sgmc.DivergenceError, match=r"step size 0\.1\. Try step_size=0\.01"
+    ) as caught:
         sgmc.sample(sgmc.DoubleWell(2.0), sgmc.SGLD(0.1), draws=50_000, **options)
     error = caught.value
     assert f"Chain {error.chain} diverged at iteration {error.iteration:,}" in str(error)
@@ -97,7 +99,9 @@ def interrupted(function):
 def test_ctrl_c_returns_the_draws_so_far(target, options):
     options = {"warmup": 0, "thin": 200, "seed": 0, **options}
     with pytest.warns(sgmc.SamplingWarning, match="Interrupted"):
-        trace, delay = interrupted(lambda: sgmc.sample(target, sgmc.SGLD(0.01), draws=10**7, **options))
+        trace, delay = interrupted(
+            lambda: sgmc.sample(target, sgmc.SGLD(0.01), draws=10**7, **options)
+        )
     assert delay < 1
     again = sgmc.sample(target, sgmc.SGLD(0.01), draws=trace.draws.shape[1], check=False, **options)
     assert np.array_equal(trace.draws, again.draws)
@@ -128,7 +132,9 @@ def peak_bytes(function):
 
 def test_memory_follows_the_kept_draws():
     sampler = sgmc.SGLD(sgmc.PolynomialDecay(0.01, 1, 0.1))
-    peak = peak_bytes(lambda: sgmc.sample(sgmc.DoubleWell(), sampler, draws=100, thin=50_000, check=False))
+    peak = peak_bytes(
+        lambda: sgmc.sample(sgmc.DoubleWell(), sampler, draws=100, thin=50_000, check=False)
+    )
     assert peak < 2e6
     peak = peak_bytes(lambda: sgmc.sample(sgmc.DoubleWell(), sgmc.SGLD(0.01), draws=10**6, seed=0))
     assert peak < 1.5 * 4 * 10**6 * 8
@@ -140,4 +146,7 @@ def test_data_is_copied_at_most_once(order, copies, sampler):
     X, y = regression("logistic", 200_000, 50)
     X = np.asarray(X, order=order)
     options = {"draws": 50, "minibatch": 64, "threads": 1, "seed": 0, "check": False}
-    assert peak_bytes(lambda: sgmc.sample(sgmc.GLM(X, y), sampler, **options)) < (copies + 0.25) * X.nbytes
+    assert (
+        peak_bytes(lambda: sgmc.sample(sgmc.GLM(X, y), sampler, **options))
+        < (copies + 0.25) * X.nbytes
+    )

@@ -62,7 +62,9 @@ def test_alias_table_reproduces_its_probabilities(sizes):
     p = np.array(sizes) / sum(sizes)
     table = alias_table(p)
     own = np.minimum(table["threshold"], 1)
-    np.testing.assert_allclose((own + np.bincount(table["other"], 1 - own, len(p))) / len(p), p, atol=1e-13)
+    np.testing.assert_allclose(
+        (own + np.bincount(table["other"], 1 - own, len(p))) / len(p), p, atol=1e-13
+    )
     np.testing.assert_allclose(table["scale"], 1 / np.c_[p, p[table["other"]]])
 
 

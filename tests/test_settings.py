@@ -50,7 +50,10 @@ def test_what_must_be_positive(name, make, bad):
         ("t starts at 0", lambda: sgmc.PolynomialDecay(1, 0, 0.5)),
         ("more than the 50 rows", lambda: sgmc.sample(MODEL, STEP, minibatch=51)),
         ("rows of data", lambda: sgmc.sample(WELL, STEP, minibatch=5)),
-        ("friction is too low", lambda: sgmc.sample(WELL, sgmc.SGHMC(0.1, 0.19, 1, None, 4, "euler"))),
+        (
+            "friction is too low",
+            lambda: sgmc.sample(WELL, sgmc.SGHMC(0.1, 0.19, 1, None, 4, "euler")),
+        ),
         ("friction is too low", lambda: sgmc.sample(WELL, sgmc.SGHMC(0.1, 0.19, 1, None, 4))),
         ("AMAGOLD", lambda: sgmc.sample(MODEL, sgmc.HMC(0.1, 5), minibatch=10)),
         ("AMAGOLD", lambda: sgmc.sample(sgmc.Target(np.negative, dim=1), sgmc.HMC())),
@@ -66,7 +69,10 @@ def test_what_must_be_positive(name, make, bad):
         ("dtype", lambda: sgmc.sample(WELL, STEP, dtype="float16")),
         ("sampler must be", lambda: sgmc.sample(WELL, sgmc.SGLD)),
         ("sgmc.Target", lambda: sgmc.sample(np.negative)),
-        ("prior has 2 values", lambda: sgmc.GLM(*regression("logistic"), prior=sgmc.Normal(0, [1, 2]))),
+        (
+            "prior has 2 values",
+            lambda: sgmc.GLM(*regression("logistic"), prior=sgmc.Normal(0, [1, 2])),
+        ),
         ("no scale parameter", lambda: sgmc.GLM(*regression("logistic"), scale_prior=sgmc.Flat())),
         ("family", lambda: sgmc.GLM(*regression("logistic"), "binomial")),
         (r"320,000\.0 GB.*thin.*store", lambda: sgmc.sample(WELL, draws=10**13)),

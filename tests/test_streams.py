@@ -60,7 +60,9 @@ def test_normals_have_the_right_body_and_tails():
         assert np.abs(z).max() < 6.67
     expected = np.diff(stats.norm.cdf(edges)) * counts.sum()
     assert stats.chisquare(counts, expected).pvalue > 1e-3
-    assert stats.poisson(2 * expected[0]).cdf(counts[0] + counts[-1]) == pytest.approx(0.5, abs=0.499)
+    assert stats.poisson(2 * expected[0]).cdf(counts[0] + counts[-1]) == pytest.approx(
+        0.5, abs=0.499
+    )
 
 
 def test_normals_are_independent_across_places_chains_and_streams():

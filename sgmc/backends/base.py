@@ -5,6 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
+
 from ..plan import Chunk, Outcome, Plan, State
 from ..targets.base import BaseTarget
 from ..validation import Array
@@ -33,7 +35,8 @@ class Backend:
 
     @cached_property
     def pool(self) -> ThreadPoolExecutor:
-        return ThreadPoolExecutor(self.threads, "sgmc")
+        # Overflow on a rejected trial point is routine, and a thread does not inherit errstate.
+        return ThreadPoolExecutor(self.threads, "sgmc", np.seterr, ("ignore",))
 
     def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
         """Results come in order, so sums over them do not depend on the threads."""

@@ -81,9 +81,12 @@ def assess(x: Array, g: Array, temperature: float, slack: float = 0.07) -> BiasR
     i = int(np.where(off, np.abs(factor - 1), 0).argmax() if off.any() else evidence.argmax())
     j = int(shift_evidence.argmax())
     return BiasReport(
-        bool(off.any() or shifted.any()),
-        *map(float, (factor[i], error[i], shift[j], shift_error[j])),
-        j if shifted.any() and not off.any() else coordinates[i],
+        biased=bool(off.any() or shifted.any()),
+        variance_factor=float(factor[i]),
+        variance_error=float(error[i]),
+        mean_shift=float(shift[j]),
+        mean_error=float(shift_error[j]),
+        coordinate=j if shifted.any() and not off.any() else coordinates[i],
     )
 
 

@@ -68,8 +68,11 @@ def _mixing(trace: "Trace") -> str | None:
     # Importing these takes longer than most runs, so a run that is plainly fine does without.
     from .summary import effective_size, rhat
 
-    ess, ratio = effective_size(x[..., suspects], "bulk"), rhat(x[..., suspects])
-    ess *= chains / len(x)
+    x = x[..., suspects]
+    # A trajectory of half a period flips the sign, which mixes the mean and never the spread.
+    spread = np.abs(x - np.median(x, axis=(0, 1)))
+    ess = np.minimum(effective_size(x, "bulk"), effective_size(spread, "bulk")) * chains / len(x)
+    ratio = rhat(x)
     if np.nanmax(ratio, initial=0) > LARGEST_RHAT:
         name = trace.names[columns[suspects[np.nanargmax(ratio)]]]
         return (

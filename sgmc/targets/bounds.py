@@ -20,7 +20,7 @@ class Bounds:
         self.names = names
         self.low = np.array([-np.inf if low is None else low for low, _ in bounds], float)
         self.high = np.array([np.inf if high is None else high for _, high in bounds], float)
-        for j in np.flatnonzero(~(self.low < self.high)):
+        for j in np.flatnonzero(~(self.low < self.high)).tolist():
             raise ValueError(f"The bounds of {names[j]} must have low < high, not {bounds[j]}.")
         below, above = np.isfinite(self.low), np.isfinite(self.high)
         self.one, self.two = np.flatnonzero(below ^ above), np.flatnonzero(below & above)

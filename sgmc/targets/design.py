@@ -62,7 +62,7 @@ def read_design(
     if array.ndim != 2:
         raise ValueError(f"{label} must have rows and columns, but has shape {array.shape}.")
     if array.dtype.kind in "biuf" and not np.ma.is_masked(array):
-        return np.require(np.asarray(array), _float_type([array.dtype]), "CA"), None
+        return np.require(np.asarray(array), _float_type([array.dtype]), ["C", "A"]), None
     return _assemble({f"Column {j} of {label}": column for j, column in enumerate(array.T)}), None
 
 

@@ -100,9 +100,10 @@ class Encoding:
             numeric = [v for v in levels if NUMBER_AS_TEXT.fullmatch(str(v))] if undeclared else []
             if 2 * len(numeric) > len(levels):
                 odd = [level for level in levels if not NUMBER_AS_TEXT.fullmatch(str(level))]
+                examples = listing(numeric[:2] + odd[:2])
                 raise ValueError(
-                    f"Column {name!r} holds numbers as text, such as {listing(numeric[:2] + odd[:2])}. "
-                    f"Convert it to numbers, or write C({name}) if they are categories."
+                    f"Column {name!r} holds numbers as text, such as {examples}. Convert it to "
+                    f"numbers, or write C({name}) if they are categories."
                 )
             rows = len(column.values)
             if len(levels) > max(10, rows / 2) or (undeclared and len(levels) > MANY_LEVELS):

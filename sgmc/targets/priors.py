@@ -44,7 +44,7 @@ class Density:
     def expand(self, x: Array, rounded: bool = False) -> tuple[Array, Array, Array]:
         """The log density and gradient at each point, and the independent terms' curvature.
 
-        `rounded` replaces the Laplace prior's kink by a hyperbola, which Newton's method can follow.
+        `rounded` replaces the Laplace prior's kink by a hyperbola, for Newton's method.
         """
         z, df = (x - self.loc) * self.inverse_scale, self.df
         if self.kind == Kind.STUDENT_T:

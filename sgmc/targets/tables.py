@@ -48,8 +48,11 @@ class Column(NamedTuple):
         try:
             return sorted(present)
         except TypeError:
-            mixed = listing(sorted(present, key=repr))
-            raise TypeError(f"{self.label} mixes kinds of value: {mixed}.") from None
+            mixed = listing({type(value): value for value in self.values}.values())
+            raise TypeError(
+                f"{self.label} mixes kinds of value, such as {mixed}. Make it all numbers or all "
+                "text."
+            ) from None
 
 
 def missing_error(label: str, missing: Array, remedy: str) -> ValueError:

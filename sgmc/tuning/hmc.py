@@ -39,9 +39,10 @@ class HmcTuner:
                     break
             self._adapt_step(30, ACCEPTANCE)
             self._set_length(most=32)
-        if sampler.n_steps is None:
-            self._lengthen()
-        if sampler.step_size is None:
+        acceptance = self._lengthen() if sampler.n_steps is None else 1
+        # If only longer paths brought the acceptance down, they are leaving the density's
+        # support, which no smaller step would cure.
+        if sampler.step_size is None and acceptance > 0.7:
             self._settle_step()
         return replace(sampler, step_size=sampler.step_size or self.step, n_steps=self.length)
 
@@ -54,14 +55,15 @@ class HmcTuner:
         if run.error:
             raise ValueError(
                 "The chains ran off towards infinity during tuning, although each move passed the "
-                "Metropolis test. The density is probably not proper: check its sign and its priors."
+                "Metropolis test. The density is probably not proper: check its sign and priors."
             )
         probability, _, blown_up = run.tallies.mean(axis=0)
         return run.draws.values, probability, blown_up
 
     def _adapt_step(self, iterations: int, wanted: float) -> Array:
         """Stochastic approximation whose gain falls each time the error changes sign."""
-        draws, steps, turns, last = [], [], 0, 0.0
+        draws: list[Array] = []
+        steps, turns, last = [], 0, 0.0
         while len(draws) * 5 < iterations or (turns == 0 and len(draws) < 40):
             values, acceptance, _ = self._run(5)
             error = acceptance - wanted
@@ -76,9 +78,12 @@ class HmcTuner:
     def _set_length(self, most: int) -> None:
         self.length = self.sampler.n_steps or min(most, max(3, math.ceil(PATH / self.step)))
 
-    def _lengthen(self) -> None:
-        """Double the path while the slowest direction mixes poorly and doubling helps it."""
-        u = self.pilot.basis.from_target(self._run(60)[0])
+    def _lengthen(self) -> float:
+        """Double the path while the slowest direction mixes poorly and doubling helps it.
+
+        Returns the acceptance at the doubled length, or 1 if it stayed or trajectories blew up.
+        """
+        u, result = self.pilot.basis.from_target(self._run(60)[0]), 1.0
         while self.length < MOST_STEPS:
             centred = (u - u.mean(axis=(0, 1))).reshape(-1, self.pilot.dim)
             widest = np.linalg.svd(centred, full_matrices=False)[2][0]
@@ -86,12 +91,15 @@ class HmcTuner:
             mixing = jumps / (2 * np.append(centred.var(axis=0), (centred @ widest).var()))
             slowest = np.nan_to_num(mixing).argmin()
             if mixing[slowest] > 0.45:
-                return
+                break
             self.length *= 2
-            u = self.pilot.basis.from_target(self._run(60)[0])
+            draws, acceptance, blown_up = self._run(60)
+            u = self.pilot.basis.from_target(draws)
             if not _jumps(u, widest)[slowest] > 1.3 * jumps[slowest]:
                 self.length //= 2
-                return
+                break
+            result = 1.0 if blown_up else acceptance
+        return result
 
     def _settle_step(self) -> None:
         """The final step: right on average, and small enough for the stiffest place visited."""

@@ -26,6 +26,8 @@ from .curvature import (
 # centre, so sampling needs no more than to be close.
 NEAR = 0.05
 EXACT = 1e-10
+# Progress that stalls below this is lost in rounding error.
+ROUNDING = 1e-4
 LANCZOS_STEPS = 60
 
 
@@ -90,10 +92,10 @@ def _newton(
         factor, eigenvalues = whitening(local.precision)
         basis = basis.refined(basis.centre, factor)
         step = basis.pull(local.gradient)
-        distance, singular = step @ step, abs(eigenvalues[0]) < 1e-12
+        distance, singular = float(step @ step), abs(eigenvalues[0]) < 1e-12
         if flat and singular and was_singular:
-            raise _improper(flat, basis.sds() / _units(flat), "columns are duplicated, constant "
-                            "beside the intercept, all zero, or separate the outcomes")  # fmt: skip
+            cause = "columns are duplicated, constant beside the intercept, or all zero"
+            raise _improper(flat, basis.sds() / _units(flat), cause)
         if distance < tolerance and eigenvalues[0] < -1e-9:
             step = np.ones(target.dim) / target.dim**0.5  # off a saddle or a trough
         elif distance < tolerance and not singular:
@@ -102,8 +104,10 @@ def _newton(
             if flat and stride.max() > 0.01 and distance > 0.01 * last_distance:
                 raise _improper(flat, stride, "the outcomes are perfectly separated")
             return Fit(basis, local.expansion)
+        elif 0.8 * last_distance < distance < ROUNDING and not singular:
+            return Fit(basis, local.expansion)
         # The full step nearly always holds, so its expansion doubles as its test.
-        floor = local.value - 1e-12 * (1 + abs(local.value))
+        floor = local.value - ROUNDING - 1e-12 * abs(local.value)
         moved = Basis(basis.to_target(step), basis.forward, basis.inverse)
         local = expand(moved)
         if not local.value >= floor:
@@ -128,8 +132,9 @@ def _backtrack(target: BaseTarget, basis: Basis, step: Array, floor: float) -> A
 def _improper(model: GLM, blame: Array, cause: str) -> ValueError:
     names = [name for name, size in zip(model.names, blame, strict=True) if size > blame.max() / 30]
     return ValueError(
-        f"With a Flat prior there is no proper posterior: the data do not pin down {listing(names)}, "
-        f"because {cause}. Use a proper prior (leave prior=None for the default), or drop columns."
+        "With a Flat prior there is no proper posterior: the data do not pin down "
+        f"{listing(names)}, because {cause}. Use a proper prior (prior=None gives the default), "
+        "or drop columns."
     )
 
 
@@ -173,7 +178,8 @@ def _extreme_eigenpairs(apply: Callable[[Array], Array], dim: int) -> tuple[Arra
 
     ARPACK would run until all that were asked for converge, which has no bound on its passes.
     """
-    vectors, images = [], []
+    vectors: list[Array] = []
+    images: list[Array] = []
     v = np.random.default_rng(0).standard_normal(dim)
     while len(vectors) < LANCZOS_STEPS and np.linalg.norm(v) > 1e-9:
         vectors.append(v / np.linalg.norm(v))

@@ -1,5 +1,6 @@
 """Decides which sampler runs, and hands what is left as None to the tuner for it."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -115,8 +116,8 @@ def _tune(
             if not choice.verified:
                 warn(
                     "Tuning found no step that its pilot run could confirm, so the draws may be "
-                    "biased. HMC() on all the data is exact. With minibatches, leave minibatch=None "
-                    "to have them chosen."
+                    "biased. HMC() on all the data is exact. With minibatches, leave "
+                    "minibatch=None to have them chosen."
                 )
             dynamics = replace(choice.dynamics, temperature=sampler.temperature)
             stride = 1 if callable(sampler.temperature) else choice.stride
@@ -149,14 +150,14 @@ def _first_batches(
 
 
 def _stated_batches(backend: Backend, minibatch: Minibatch | None, check: bool) -> Batches | None:
-    model, fit = backend.target, None
+    model = backend.target
     if not isinstance(model, GLM):
         return None
-    if (minibatch and minibatch.needs_mode) or (check and model._prior.is_flat):
-        with one_blas_thread():
-            fit = find_mode(model, backend.map)
-            return minibatch and prepare_batches(model, minibatch, fit, backend.map)
-    return minibatch and prepare_batches(model, minibatch, fit, backend.map)
+    # Looking for the mode is also what shows whether a flat prior leaves a posterior.
+    search = (minibatch and minibatch.needs_mode) or (check and model._prior.is_flat)
+    with one_blas_thread() if search else nullcontext():
+        fit = find_mode(model, backend.map) if search else None
+        return prepare_batches(model, minibatch, fit, backend.map) if minibatch else None
 
 
 def _check_metropolis(target: BaseTarget, sampler: Sampler | None, minibatch: object) -> None:

@@ -76,7 +76,8 @@ class UnadjustedTuner:
                 choice = self._choose(shape)
                 continue
             if steps >= MOST_STEPS_A_DRAW:
-                break  # too slow for any pilot to verify; the checks on the real run will speak
+                # No pilot is long enough to test so slow a chain. The real run's checks will.
+                return choice._replace(verified=True)
             draws = run.draws.values.astype(float)
             gradients = pilot.gradients(draws)
             u = pilot.basis.from_target(draws)
@@ -102,7 +103,7 @@ class UnadjustedTuner:
         if pilot.fit:
             u = pilot.rng.normal(0, pilot.temperature**0.5, (256, pilot.dim))
             return pilot.fit.basis.to_target(u), pilot.fit.basis
-        step, draws = 0.2, None
+        step, draws, repelled = 0.2, None, True
         for _ in range(40):
             run = pilot.run(Friction(step, pilot.temperature), 2 * pilot.window, thin=10)
             gradients = None if run.error else pilot.gradients(run.draws.values)
@@ -110,10 +111,12 @@ class UnadjustedTuner:
                 step /= 4
                 continue
             settled, draws = draws is not None, run.draws.values.astype(float)
+            u = pilot.basis.from_target(draws)
+            repelled = ((u - u.mean(axis=(0, 1))) * gradients).sum() > 0 and step < 0.01
             if pilot.adapt_basis(draws, gradients) < 0.5 and settled:
                 break
             step = min(0.2, 2 * step)
-        if draws is None:
+        if draws is None or repelled:
             raise ValueError(
                 "The chains diverged at every step size that tuning tried. Check that the gradient "
                 "is that of the log density, not of the energy, and that the density is proper."

@@ -1,0 +1,151 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+import sgmc
+
+rng = np.random.default_rng(0)
+TABLE = pd.DataFrame(
+    {
+        "y": rng.choice(["No", "Yes"], 80),
+        "count": rng.poisson(3, 80),
+        "x": rng.normal(50, 10, 80),
+        "group": rng.choice(["a", "b", "c"], 80),
+        "month": rng.integers(1, 4, 80),
+        "size (m2)": rng.uniform(1, 2, 80),
+        "net.pay": rng.uniform(1, 2, 80),
+        "unused": np.nan,
+    }
+)
+FORMULA = "y ~ center(x) + group + C(month) + np.log(`size (m2)`) + net.pay"
+
+
+def fit(formula=FORMULA, table=TABLE, **options):
+    return sgmc.sample(
+        sgmc.GLM.from_formula(formula, table, **options), draws=50, seed=0, check=False
+    )
+
+
+def test_a_formula_is_its_design_matrix():
+    dummies = [TABLE.group == "b", TABLE.group == "c", TABLE.month == 2, TABLE.month == 3]
+    rest = [np.log(TABLE["size (m2)"]), TABLE["net.pay"]]
+    X = np.column_stack([np.ones(80), TABLE.x - TABLE.x.mean(), *dummies, *rest])
+    trace = fit()
+    expected = sgmc.sample(sgmc.GLM(X, TABLE.y), draws=50, seed=0, check=False)
+    np.testing.assert_allclose(trace.draws, expected.draws, atol=1e-8)
+    assert trace.names[:5] == (
+        "Intercept",
+        "center(x)",
+        "group[T.b]",
+        "group[T.c]",
+        "C(month)[T.2]",
+    )
+    # One row has one level of each factor, and a mean of its own: the fit's must be used.
+    shuffled = TABLE.iloc[[7], ::-1].drop(columns="y")
+    np.testing.assert_allclose(trace.predict(shuffled), expected.predict(X[7]))
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        TABLE.convert_dtypes(),
+        TABLE.astype({"group": "category", "y": "category", "month": "int8"}),
+        TABLE.astype({"group": pd.CategoricalDtype(["never", "a", "b", "c"]), "x": object}),
+        TABLE.set_axis([3] * 80),
+        TABLE.to_dict("list"),
+        pl.DataFrame(TABLE.to_dict("list")),
+        pl.DataFrame(TABLE.to_dict("list")).cast({"group": pl.Categorical}),
+    ],
+)
+def test_tables_of_every_kind(table):
+    trace, clean = fit(table=table), fit()
+    assert trace.names == clean.names
+    assert np.array_equal(trace.draws, clean.draws)
+    assert np.array_equal(trace.predict(table), clean.predict(TABLE))
+
+
+def test_dot_stands_for_the_other_columns():
+    assert fit("y ~ .", TABLE[["y", "x", "group"]]).names == fit("y ~ x + group").names
+
+
+def test_an_offset_may_be_an_expression_a_name_or_values():
+    table = TABLE.assign(logged=np.log(TABLE.x))
+    traces = [
+        fit("count ~ group", table, family="poisson", offset=o)
+        for o in ("log(x)", "logged", table.logged)
+    ]
+    assert all(np.array_equal(trace.draws, traces[0].draws) for trace in traces)
+    np.testing.assert_allclose(
+        traces[0].predict(table.assign(x=2 * table.x)), 2 * traces[1].predict(table)
+    )
+    np.testing.assert_allclose(
+        traces[2].predict(table, offset=table.logged), traces[1].predict(table)
+    )
+    with pytest.raises(ValueError, match="give offset="):
+        traces[2].predict(table)
+
+
+def test_rows_are_dropped_only_on_request():
+    table = TABLE.assign(x=TABLE.x.mask(TABLE.index < 3), y=TABLE.y.mask(TABLE.index == 9))
+    with pytest.raises(ValueError, match=r"'x' has 3 missing.*missing='drop'"):
+        fit(table=table)
+    with pytest.raises(ValueError, match="'x' has 3 missing"):
+        fit("I(x > 50) ~ group", table)
+    trace = fit(table=table, missing="drop", weights="net.pay")
+    assert np.array_equal(trace.draws, fit(table=table.drop([0, 1, 2, 9]), weights="net.pay").draws)
+    assert "4 incomplete rows dropped" in str(trace.summary())
+
+
+@pytest.mark.parametrize(
+    ("message", "formula", "x"),
+    [
+        ("'x' holds numbers as text", "y ~ x", ["1,5", "2,5"] * 40),
+        ("'x' holds numbers as text", "y ~ x:group", ["$12", "$1,300.50"] * 40),
+        ("'x' mixes kinds of value.*'n/a'", "y ~ x", [1.5, 2, 3, "n/a"] * 20),
+        ("'x' holds numbers as text.*'n/a'", "y ~ x", ["1", "2", "3", "n/a"] * 20),
+        ("'x' has 80 different values", "y ~ x", [f"id-{i}" for i in range(80)]),
+        ("'x' has 80 different values", "y ~ C(x)", np.arange(80)),
+        ("'x' has 80 different values", "y ~ x", pd.Categorical([f"id-{i}" for i in range(80)])),
+        ("'x' holds datetime", "y ~ x", pd.Timestamp("2020-01-01")),
+        (r"log\(x\)", "y ~ log(x)", np.arange(80)),
+        (r"log\(x\)", "y ~ log(x)", np.arange(80) - 2.5),
+        (r"log\(x\)", "y ~ log(x)", ["1", "2"] * 40),
+        ("no column 'z'", "y ~ z", 0),
+        ("'z'", "y ~ log(z)", 0),
+        ("response ~ predictors", "x + group", 0),
+        ("Cannot read", "y ~ (x", 0),
+    ],
+)
+def test_bad_tables_and_formulas_are_named(message, formula, x):
+    with pytest.raises((ValueError, TypeError), match=message):
+        sgmc.GLM.from_formula(formula, TABLE.assign(x=x))
+
+
+def test_text_that_is_meant_as_categories():
+    assert len(fit("y ~ C(x)", TABLE.assign(x=["1", "2"] * 40)).names) == 2
+    assert len(fit("y ~ x", TABLE.assign(x=["<25", "25-29", "30-35", "36"] * 20)).names) == 4
+    with pytest.warns(sgmc.SamplingWarning, match="'Paris', 'paris '"):
+        fit("y ~ x", TABLE.assign(x=["Paris", "paris ", "Rome", "Oslo"] * 20))
+
+
+@pytest.mark.parametrize(
+    ("message", "new"),
+    [
+        ("'group' has the category 'z'", TABLE.assign(group="z")),
+        ("'month' has the category 12", TABLE.assign(month=12)),
+        ("no column 'group'", TABLE.drop(columns="group")),
+        ("'x'", TABLE.drop(columns="x")),
+        ("'x' has 80 missing", TABLE.assign(x=np.nan)),
+        ("'net.pay' must hold numbers", TABLE.assign(**{"net.pay": "1,5"})),
+        ("named columns", np.ones((2, 8))),
+    ],
+)
+def test_bad_new_rows_are_named(message, new):
+    with pytest.raises((ValueError, TypeError), match=message):
+        fit().predict(new)
+
+
+def test_an_unseen_level_of_a_computed_factor_is_refused():
+    with pytest.raises(ValueError, match="categories"):
+        fit("y ~ C(month + 1)").predict(TABLE.assign(month=12))
