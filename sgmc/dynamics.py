@@ -87,8 +87,8 @@ class Friction(Dynamics):
 class Leapfrog(Dynamics):
     """`jitter` names what varies at random, so that no trajectory length can resonate.
 
-    "n_steps" is uniform from 1 to n_steps, and "step_size" is uniform within 30%. All chains
-    share the value, so a tile of them stays in step.
+    "n_steps" is uniform from a third of n_steps to all of it, and "step_size" is uniform within
+    30%. All chains share the value, so a tile of them stays in step.
     """
 
     loop = "leapfrog"
@@ -100,7 +100,7 @@ class Leapfrog(Dynamics):
         if self.jitter:
             uniform = streams.uniforms(key, Stream.JITTER, 0, np.arange(first, end))[:, None]
             if self.jitter == "n_steps":
-                length = np.ceil(uniform * self.n_steps)
+                length = np.maximum(1, np.rint((1 + 2 * uniform) / 3 * self.n_steps))
             else:
                 h = h * (0.7 + 0.6 * uniform)
         return [h, np.sqrt(T), T, length]

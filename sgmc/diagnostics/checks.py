@@ -119,7 +119,11 @@ def _bias(trace: "Trace", converged: bool) -> str | None:
     if settings["sampler"] == "SGHMC":
         remedies.append("raise friction")
     last = "use HMC(), which is exact" if "step_size" in settings["chosen"] else "set no step_size"
+    finding = f"in a direction mostly along {name}, {finding}"
+    remedy = f"{'; '.join(remedies)}; or {last}"
+    if converged:
+        return f"The draws are biased: {finding}. Remedies: {remedy}."
     return (
-        f"The draws are biased{'' if converged else ', or still far from converged'}: in a "
-        f"direction mostly along {name}, {finding}. Remedies: {'; '.join(remedies)}; or {last}."
+        f"The draws are biased, or still far from converged: {finding}. If a longer run shows the "
+        f"same: {remedy}."
     )

@@ -12,8 +12,9 @@ from ..validation import Array
 from .pilot import Pilot
 
 ACCEPTANCE = 0.85
-# Half a period of a whitened Gaussian. Lengths uniform up to this leave draws uncorrelated.
-PATH = math.pi
+# Jittered, this centres on a quarter period of a whitened Gaussian, where a draw forgets both its
+# sign and its size. Longer paths would flatter the means at the cost of the sds.
+PATH = 0.75 * math.pi
 MOST_STEPS = 1024
 
 
@@ -76,7 +77,7 @@ class HmcTuner:
         return np.concatenate(draws, axis=1)
 
     def _set_length(self, most: int) -> None:
-        self.length = self.sampler.n_steps or min(most, max(3, math.ceil(PATH / self.step)))
+        self.length = self.sampler.n_steps or min(most, max(2, round(PATH / self.step)))
 
     def _lengthen(self) -> float:
         """Double the path while the slowest direction mixes poorly and doubling helps it.

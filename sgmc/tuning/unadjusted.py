@@ -16,6 +16,7 @@ from ..linear import Basis
 from ..samplers import HMC, SGHMC, SGLD, Sampler
 from ..schedules import evaluate
 from ..validation import Array
+from .hmc import PATH
 from .pilot import Pilot, largest_variance
 from .stated import dynamics_of
 
@@ -166,7 +167,7 @@ class UnadjustedTuner:
         if isinstance(sampler, SGHMC) and stated is None:
             sampler = replace(sampler, friction=friction / np.mean(inverse_mass))
         elif isinstance(sampler, HMC) and sampler.n_steps is None:
-            n_steps = min(MOST_STEPS_A_DRAW, math.ceil(math.pi * shape.width / h))
+            n_steps = min(MOST_STEPS_A_DRAW, math.ceil(PATH * shape.width / h))
             sampler, jitter = replace(sampler, n_steps=n_steps), "n_steps"
         dynamics = dynamics_of(sampler, inverse_mass, jitter)
         dynamics = replace(dynamics, temperature=self.pilot.temperature)
