@@ -31,7 +31,7 @@ class Result(NamedTuple):
 
 
 def assess(method: str, seconds: float, draws: np.ndarray, pro_rata: bool = True) -> Result:
-    """Scaling a peer's whole time down also shrinks its set-up and warm-up, in its favour."""
+    """Set-up and warm-up are scaled with the rest, so each peer's run is sized near that ESS."""
     from arviz_stats.base import array_stats
 
     ess = array_stats.ess(draws, method="bulk", chain_axis=0, draw_axis=1).min()
