@@ -12,6 +12,8 @@ from .streams import Stream
 from .validation import Array, one_of, whole
 
 SCHEMES = ("shuffle", "subset", "replacement", "weighted")
+# Up to here one word makes an unweighted row, with probabilities even to 1 part in 65,536.
+FEW_ROWS = 2**16
 ALIAS_SLOT = np.dtype([("threshold", "f8"), ("other", "i8"), ("scale", "f8", 2)])
 
 
@@ -89,6 +91,11 @@ class Batches:
             return self._permute(streams.words(key, Stream.ROWS, chain, epoch), place), scale
         if self.scheme == "subset":
             return self._permute(streams.words(key, Stream.ROWS, chain, index), place), scale
+        if self.scheme == "replacement" and self.n_rows <= FEW_ROWS:
+            quarter = (self.size + 3) // 4
+            words = streams.words(key, Stream.ROWS, chain, index * quarter + np.arange(quarter))
+            words = words.swapaxes(1, 2).reshape(chains, -1)[:, : self.size]
+            return words.astype(np.int64) * self.n_rows >> 32, scale
         pairs = (self.size + 1) // 2
         words = streams.words(key, Stream.ROWS, chain, index * pairs + np.arange(pairs))
         rows, remainder = _below(words.reshape(chains, -1, 2)[:, : self.size], self.n_rows)

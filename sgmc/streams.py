@@ -2,7 +2,7 @@
 
 Every random number is a function of (key, chain, stream, position), through Philox4x32-10. Nothing
 is consumed, so threads, chunks and backends cannot change what a chain sees. A block holds four
-32-bit words, which make four normals, two row numbers or one uniform.
+32-bit words, which make four normals, two or four row numbers, or one uniform.
 """
 
 from enum import IntEnum

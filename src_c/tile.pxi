@@ -73,7 +73,7 @@ cdef int64_t lay_out(Tile *tile, const Run *run, int64_t chain, int64_t lanes,
     """Point a tile's arrays into `memory`, and return the bytes that they take."""
     cdef char *cursor = memory
     cdef int64_t vector = run.target.dim * lanes * sizeof(real)
-    cdef int64_t batch = run.batches.size * lanes + 1
+    cdef int64_t batch = run.batches.size * lanes + 3
     tile.run, tile.chain, tile.lanes, tile.dim = run, chain, lanes, run.target.dim
     tile.size = tile.dim * lanes
     tile.x = <real *>carve(&cursor, vector)

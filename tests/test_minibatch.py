@@ -8,7 +8,7 @@ from support import FAMILIES, assert_mean, regression
 import sgmc
 from sgmc.backends import BACKENDS
 from sgmc.dynamics import Langevin
-from sgmc.minibatch import SCHEMES, Batches, _below, alias_table
+from sgmc.minibatch import FEW_ROWS, SCHEMES, Batches, _below, alias_table
 from sgmc.plan import Plan
 from sgmc.tuning.importance import prepare_batches
 from sgmc.tuning.mode import find_mode
@@ -46,6 +46,15 @@ def test_compiled_rows_are_the_ones_stated_in_python(scheme, n, share, key):
         (rows,), (scale,) = batches.draw(key, 1, index)
         np.testing.assert_allclose(found, np.bincount(rows, scale, n), rtol=1e-12)
         assert scheme != "subset" or len(set(rows)) == batches.size
+
+
+@pytest.mark.usefixtures("isa")
+@pytest.mark.parametrize("n", [FEW_ROWS, FEW_ROWS + 1])
+def test_rows_with_replacement_either_side_of_one_word_a_row(n):
+    batches = Batches(5001, "replacement", n)
+    (rows,), (scale,) = batches.draw(1, 1, 2)
+    np.testing.assert_allclose(compiled_counts(batches, 3)[2], np.bincount(rows, scale, n))
+    assert stats.kstest(rows / n, "uniform").pvalue > 1e-3
 
 
 @pytest.mark.parametrize(("n", "size"), [(5, 2), (64, 8), (101, 31)])

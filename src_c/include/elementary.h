@@ -1,4 +1,4 @@
-/* exp, log and log1p without branches or library calls, so that loops over them vectorise. */
+/* exp, log and their kin without branches or library calls, so that loops over them vectorise. */
 #ifndef SGMC_ELEMENTARY_H
 #define SGMC_ELEMENTARY_H
 
@@ -51,6 +51,31 @@ SGMC_INLINE double sgmc_exp64(double x)
     return series * sgmc_float64(sgmc_bits64(shifted) << 52);
 }
 
+/* 1 / (1 + exp(-x)). With exp(r) as the Pade ratio (even + odd)/(even - odd), one division serves
+ * both, and the polynomials are half as long. */
+SGMC_INLINE float sgmc_sigmoid32(float x)
+{
+    const float magic = 12582912.f + 127;
+    x = x < -80 ? -80 : x;
+    x = x > 80 ? 80 : x;
+    float shifted = sgmc_fma32(x, -1.44269504f, magic);
+    float r = sgmc_fma32(shifted - magic, 0.693147181f, x), square = r * r;
+    float even = sgmc_fma32(square, 12, 120), odd = r * (square + 60);
+    return (even + odd) / sgmc_fma32(sgmc_float32(sgmc_bits32(shifted) << 23), even - odd, even + odd);
+}
+
+SGMC_INLINE double sgmc_sigmoid64(double x)
+{
+    const double magic = 6755399441055744. + 1023;
+    x = x < -690 ? -690 : x;
+    x = x > 690 ? 690 : x;
+    double shifted = sgmc_fma64(x, -1.4426950408889634, magic);
+    double r = sgmc_fma64(shifted - magic, 0.6931471805599453, x), square = r * r;
+    double even = sgmc_fma64(sgmc_fma64(square, 30, 3360), square, 30240);
+    double odd = r * sgmc_fma64(square + 420, square, 15120);
+    return (even + odd) / sgmc_fma64(sgmc_float64(sgmc_bits64(shifted) << 52), even - odd, even + odd);
+}
+
 /* log(2^k m) = k log 2 + 2 atanh((m - 1)/(m + 1)) with m in [sqrt(1/2), sqrt(2)), for normal
  * positive x. */
 SGMC_INLINE float sgmc_log32(float x)
@@ -89,6 +114,7 @@ SGMC_INLINE double sgmc_log1p64(double x)
 }
 
 #define sgmc_exp SGMC_AT_PRECISION(sgmc_exp)
+#define sgmc_sigmoid SGMC_AT_PRECISION(sgmc_sigmoid)
 #define sgmc_log SGMC_AT_PRECISION(sgmc_log)
 #define sgmc_log1p SGMC_AT_PRECISION(sgmc_log1p)
 

@@ -34,10 +34,8 @@ SGMC_INLINE sgmc_shape sgmc_shape_at(sgmc_real s, sgmc_real df)
 
 SGMC_INLINE sgmc_terms sgmc_logistic(sgmc_real y, sgmc_real eta)
 {
-    sgmc_real small = sgmc_exp(-sgmc_abs(eta)), likely = 1 / (1 + small), unlikely = small * likely;
-    sgmc_real wrong = y - (eta > 0 ? 1 : 0);
-    sgmc_terms t = {wrong * eta - sgmc_log1p(small), wrong + (eta > 0 ? unlikely : -unlikely), 0,
-                    -likely * unlikely, 0, 0};
+    sgmc_real p = sgmc_sigmoid(eta), wrong = y - (eta > 0 ? 1 : 0);
+    sgmc_terms t = {wrong * eta - sgmc_log1p(sgmc_exp(-sgmc_abs(eta))), y - p, 0, p * (p - 1), 0, 0};
     return t;
 }
 

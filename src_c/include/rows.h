@@ -20,6 +20,9 @@ typedef struct {
     const sgmc_alias *alias;
 } sgmc_batches;
 
+/* Up to here one word makes an unweighted row, with probabilities even to 1 part in 65,536. */
+#define SGMC_FEW_ROWS 65536
+
 /* floor(n * bits / 2^64). With 32 bits, some of a billion rows would be a quarter likelier. */
 SGMC_INLINE int64_t sgmc_below(uint32_t low, uint32_t high, int64_t n)
 {

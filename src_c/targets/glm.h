@@ -43,6 +43,12 @@ typedef struct {
     double *total;
 } sgmc_glm_work;
 
+/* The sizes that steer the loops, passed by value so that known ones stay known. */
+typedef struct {
+    sgmc_design X;
+    int64_t predictors, padded, has_scale;
+} sgmc_glm_layout;
+
 SGMC_INLINE int64_t sgmc_glm_scratch_bytes(const sgmc_glm *glm)
 {
     int64_t row = sgmc_round_up(glm->X.columns + 1, 8);
@@ -72,8 +78,9 @@ static sgmc_glm_work *sgmc_glm_workspace(const sgmc_glm *glm, void *scratch)
 }
 
 /* Add the terms of n rows, which `rows` pads to a multiple of 8 with rows that count for nothing. */
-SGMC_INLINE void sgmc_glm_block(const sgmc_glm *glm, sgmc_glm_work *w, const int64_t *rows,
-                                const sgmc_real *row_scale, int64_t n, const int64_t *coming)
+SGMC_INLINE void sgmc_glm_block(const sgmc_glm *glm, const sgmc_glm_layout layout, sgmc_glm_work *w,
+                                const int64_t *rows, const sgmc_real *row_scale, int64_t n,
+                                const int64_t *coming)
 {
     sgmc_scores *b = &w->scores;
     const int64_t padded = b->n = sgmc_round_up(n, 8);
@@ -85,17 +92,17 @@ SGMC_INLINE void sgmc_glm_block(const sgmc_glm *glm, sgmc_glm_work *w, const int
     }
     if (glm->weights)
         for (int64_t i = 0; i < n; i++) b->weight[i] *= glm->weights[rows[i]];
-    for (int64_t k = 0; k < glm->predictors; k++) {
-        int64_t at = k * w->padded;
-        sgmc_predict(&glm->X, rows, padded, w->beta + at, b->eta + k * SGMC_ROWS, k ? NULL : coming);
+    for (int64_t k = 0; k < layout.predictors; k++) {
+        int64_t at = k * layout.padded;
+        sgmc_predict(&layout.X, rows, padded, w->beta + at, b->eta + k * SGMC_ROWS, k ? NULL : coming);
         if (b->order)
-            sgmc_predict(&glm->X, rows, padded, w->move + at, b->move + k * SGMC_ROWS, NULL);
+            sgmc_predict(&layout.X, rows, padded, w->move + at, b->move + k * SGMC_ROWS, NULL);
     }
     if (glm->offset)
         for (int64_t i = 0; i < padded; i++) b->eta[i] += glm->offset[rows[i]];
     sgmc_score(glm->family, b);
-    for (int64_t k = 0; k < glm->predictors; k++)
-        sgmc_accumulate(&glm->X, rows, padded, b->score + k * SGMC_ROWS, w->partial + k * w->padded,
+    for (int64_t k = 0; k < layout.predictors; k++)
+        sgmc_accumulate(&layout.X, rows, padded, b->score + k * SGMC_ROWS, w->partial + k * layout.padded,
                         k ? NULL : coming);
 }
 
@@ -108,12 +115,13 @@ SGMC_INLINE void sgmc_glm_flush(sgmc_glm_work *w, int64_t size)
     }
 }
 
-static void sgmc_glm_sum_rows(const sgmc_glm *glm, sgmc_glm_work *w, const sgmc_request *request)
+SGMC_INLINE void sgmc_glm_sum_rows(const sgmc_glm *glm, const sgmc_glm_layout layout,
+                                   sgmc_glm_work *w, const sgmc_request *request)
 {
-    const int64_t count = request->batch ? request->batch : glm->X.n_rows;
-    const int64_t row_bytes = glm->X.indptr ? 64 : glm->X.columns * sizeof(sgmc_real);
-    const int64_t block = row_bytes > 256 ? 8 : SGMC_ROWS, size = glm->predictors * w->padded;
-    const int prefetch = request->batch && glm->X.n_rows * row_bytes > 1 << 19;
+    const int64_t count = request->batch ? request->batch : layout.X.n_rows;
+    const int64_t row_bytes = layout.X.indptr ? 64 : layout.X.columns * sizeof(sgmc_real);
+    const int64_t block = row_bytes > 256 ? 8 : SGMC_ROWS, size = layout.predictors * layout.padded;
+    const int prefetch = request->batch && layout.X.n_rows * row_bytes > 1 << 19;
     const int64_t flush_every = sgmc_round_up(1024 + size, SGMC_ROWS), lead = sgmc_round_up(16, block);
     for (int64_t start = 0, flushed = 0, fetched = 0; start < count; start += block) {
         int64_t n = sgmc_min(count - start, block), own[SGMC_ROWS];
@@ -126,15 +134,15 @@ static void sgmc_glm_sum_rows(const sgmc_glm *glm, sgmc_glm_work *w, const sgmc_
             rows = request->rows + start;
         if (prefetch) {
             int64_t end = sgmc_min(start + lead + block, count);
-            if (!glm->X.indptr && end == start + lead + block) coming = request->rows + start + lead;
+            if (!layout.X.indptr && end == start + lead + block) coming = request->rows + start + lead;
             for (; fetched < end; fetched++) {
                 __builtin_prefetch(glm->y + request->rows[fetched]);
                 if (!coming || fetched < start + lead)
-                    sgmc_prefetch_row(&glm->X, request->rows[fetched]);
+                    sgmc_prefetch_row(&layout.X, request->rows[fetched]);
             }
         }
         const sgmc_real *row_scale = request->batch ? request->row_scale + start : w->ones;
-        sgmc_glm_block(glm, w, rows, row_scale, n, coming);
+        sgmc_glm_block(glm, layout, w, rows, row_scale, n, coming);
         if (start - flushed >= flush_every) {
             sgmc_glm_flush(w, size);
             flushed = start;
@@ -170,52 +178,68 @@ SGMC_INLINE double sgmc_drain(double *sums)
     return total;
 }
 
-static int sgmc_glm_evaluate(void *data, const sgmc_request *request)
+SGMC_INLINE void sgmc_glm_gradient(const sgmc_glm *glm, const sgmc_glm_layout layout,
+                                   sgmc_glm_work *w, const sgmc_request *request)
 {
-    const sgmc_glm *glm = data;
     const sgmc_expansion *expansion = &glm->expansion;
-    sgmc_glm_work *w = sgmc_glm_workspace(glm, request->scratch);
     sgmc_scores *b = &w->scores;
     const sgmc_real *x = request->x;
     sgmc_real *gradient = request->gradient;
-    const int64_t columns = glm->X.columns, n_beta = glm->predictors * columns;
+    const int64_t columns = layout.X.columns, n_beta = layout.predictors * columns;
 
     b->order = request->batch ? expansion->order : 0;
     b->wants_value = request->log_density != NULL;
     const sgmc_real *base = b->order ? expansion->centre : x;
-    for (int64_t k = 0; k < glm->predictors; k++)
-        for (int64_t j = 0; j < columns; j++) {
-            w->beta[k * w->padded + j] = base[k * columns + j];
-            w->move[k * w->padded + j] = x[k * columns + j] - base[k * columns + j];
+    for (int64_t k = 0; k < layout.predictors; k++)
+        for (int64_t j = 0; j < layout.padded; j += SGMC_WIDTH) {
+            sgmc_vector beta = sgmc_load_first(base + k * columns + j, columns - j);
+            sgmc_vector position = sgmc_load_first(x + k * columns + j, columns - j);
+            sgmc_store(w->beta + k * layout.padded + j, beta);
+            sgmc_store(w->move + k * layout.padded + j, position - beta);
         }
-    if (glm->has_scale) {
+    if (layout.has_scale) {
         b->shape = sgmc_shape_at(x[n_beta], glm->df);
         b->centre_shape = sgmc_shape_at(base[n_beta], glm->df);
     }
 
-    sgmc_glm_sum_rows(glm, w, request);
+    sgmc_glm_sum_rows(glm, layout, w, request);
 
-    for (int64_t k = 0; k < glm->predictors; k++)
-        for (int64_t j = 0; j < columns; j++) {
-            int64_t at = k * w->padded + j;
-            gradient[k * columns + j] = (sgmc_real)(w->total[at] + w->partial[at]);
-            w->total[at] = w->partial[at] = 0;
-        }
+    for (int64_t k = 0; k < layout.predictors; k++)
+        for (int64_t j = 0, at = k * layout.padded; j < columns; j++)
+            gradient[k * columns + j] = (sgmc_real)(w->total[at + j] + w->partial[at + j]);
+    memset(w->total, 0, layout.predictors * layout.padded * sizeof(double));
+    memset(w->partial, 0, layout.predictors * layout.padded * sizeof(sgmc_real));
     double value = sgmc_add_prior(&glm->prior, w, x, n_beta, gradient);
-    if (glm->has_scale) {
+    if (layout.has_scale) {
         /* The prior is on exp(s), so the chain rule and the Jacobian apply. */
         sgmc_real scale = (sgmc_real)(1 / b->shape.inverse), slope = 0;
         value += sgmc_add_prior(&glm->scale_prior, w, &scale, 1, &slope) + x[n_beta];
         gradient[n_beta] = (sgmc_real)(sgmc_drain(b->scale_score) + slope * scale + 1);
     }
     if (b->order) {
-        for (int64_t j = 0; j < n_beta + glm->has_scale; j++) {
+        for (int64_t j = 0; j < n_beta + layout.has_scale; j++) {
             w->difference[j] = x[j] - base[j];
             gradient[j] += expansion->gradient[j];
         }
         sgmc_add_linear(&expansion->hessian, gradient, w->difference, 1, w->inner);
     }
     if (b->wants_value) *request->log_density = value + sgmc_drain(b->value);
+}
+
+static int sgmc_glm_evaluate(void *data, const sgmc_request *request)
+{
+    const sgmc_glm *glm = data;
+    const sgmc_design X = glm->X;
+    sgmc_glm_work *w = sgmc_glm_workspace(glm, request->scratch);
+    /* Where a row fits one register, loop overheads would be a third of the work. Stating that
+     * case apart lets the compiler remove them. */
+    if (X.columns > 0 && X.columns <= SGMC_WIDTH && !X.indptr && glm->predictors == 1) {
+        sgmc_glm_layout narrow = {{X.n_rows, X.columns, X.values}, 1, SGMC_WIDTH, glm->has_scale};
+        sgmc_glm_gradient(glm, narrow, w, request);
+    } else {
+        sgmc_glm_layout any = {X, glm->predictors, w->padded, glm->has_scale};
+        sgmc_glm_gradient(glm, any, w, request);
+    }
     return 1;
 }
 
