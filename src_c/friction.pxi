@@ -43,10 +43,25 @@ cdef inline void friction_step(Tile *tile, const float *z, const real *row,
                             width, 0)
 
 
+cdef void scalar_steps(Tile *tile, const real *row, int64_t index, int64_t end) noexcept nogil:
+    """The rest of a lone scalar chain's trajectory, with its state held in registers."""
+    cdef const sgmc_target *target = &tile.run.target
+    cdef real g, x = tile.x[0], p = tile.p[0]
+    cdef float noise = 0
+    while index < end and not tile.run.stop:
+        if target.noisy:
+            noise = sgmc_take(&tile.gradient_noise, index, 1)[0]
+        g = target.scalar_gradient(target.data, x, noise)
+        friction_update(1, &x, &p, &g, sgmc_take(&tile.noise, index, 1), row, 1, 0)
+        index += 1
+    tile.x[0], tile.p[0] = x, p
+
+
 cdef void friction(Tile *tile, const Chunk *chunk) noexcept nogil:
     cdef int64_t iteration, index, i, width = chunk.width, n_steps = chunk.n_steps
     cdef const real *row
     cdef const float *z
+    cdef bint scalar = tile.size == 1 and tile.run.target.scalar_gradient and not tile.run.centre
     for iteration in range(chunk.first, chunk.end):
         row = begin_iteration(tile, chunk, iteration)
         if chunk.refresh or iteration == 0:
@@ -59,5 +74,8 @@ cdef void friction(Tile *tile, const Chunk *chunk) noexcept nogil:
                 for i in range(tile.size):
                     tile.g[i] *= row[FIRST_KICK * width]
             friction_step(tile, z, row, width)
+            if scalar and n_steps > 1:
+                scalar_steps(tile, row, index + 1, (iteration + 1) * n_steps)
+                break
         if not end_iteration(tile, chunk):
             return

@@ -25,6 +25,7 @@ cdef extern from "sgmc.h" nogil:
         int64_t dim, max_lanes, scratch_bytes
         void *data
         int (*evaluate)(void *data, const sgmc_request *request) noexcept nogil
+        real (*scalar_gradient)(void *data, real x, float noise) noexcept nogil
 
 
 cdef extern from "isa.h" nogil:
@@ -85,8 +86,11 @@ cdef extern from "batches.h" nogil:
         uint32_t height, width
         const sgmc_alias *alias
 
-    void sgmc_fill_batch(const sgmc_batches *batches, uint64_t key, uint32_t chain, int64_t index,
-                         int64_t *rows, real *scale)
+    ctypedef struct sgmc_row_window:
+        pass
+
+    void sgmc_fill_batch(const sgmc_batches *batches, sgmc_row_window *window, uint64_t key,
+                         uint32_t chain, int64_t index, int64_t *rows, real *scale)
 
 
 cdef extern from "glm.h" nogil:

@@ -48,6 +48,7 @@ ctypedef struct Tile:
     real *saved_g
     double *per_lane          # five arrays for the Metropolis test
     sgmc_window noise, gradient_noise, momentum_noise
+    sgmc_row_window *row_window
     sgmc_request request
     int64_t next_kept, kept
     int64_t iteration, failed_lane
@@ -91,6 +92,7 @@ cdef int64_t lay_out(Tile *tile, const Run *run, int64_t chain, int64_t lanes,
     tile.request.lanes, tile.request.x, tile.request.batch = lanes, tile.mapped, run.batches.size
     tile.request.rows = <int64_t *>carve(&cursor, batch * sizeof(int64_t))
     tile.request.row_scale = <real *>carve(&cursor, batch * sizeof(real))
+    tile.row_window = <sgmc_row_window *>carve(&cursor, sizeof(sgmc_row_window))
     tile.request.scratch = carve(&cursor, run.target.scratch_bytes)
     open_window(&tile.noise, tile, SGMC_STREAM_NOISE, &cursor)
     open_window(&tile.gradient_noise, tile, SGMC_STREAM_GRADIENT_NOISE, &cursor)
@@ -136,7 +138,7 @@ cdef void map_position(Tile *tile) noexcept nogil:
 cdef void draw_rows(Tile *tile, int64_t index) noexcept nogil:
     cdef int64_t lane, size = tile.request.batch
     for lane in range(tile.lanes):
-        sgmc_fill_batch(&tile.run.batches, tile.run.key, tile.chain + lane, index,
+        sgmc_fill_batch(&tile.run.batches, tile.row_window, tile.run.key, tile.chain + lane, index,
                         <int64_t *>tile.request.rows + lane * size,
                         <real *>tile.request.row_scale + lane * size)
 

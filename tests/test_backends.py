@@ -103,6 +103,14 @@ def test_bits_ignore_threads_chunks_and_other_chains(target, sampler, dtype, mon
     assert all(np.array_equal(pieces.stats[name], whole.stats[name]) for name in whole.stats)
 
 
+@pytest.mark.usefixtures("isa")
+@pytest.mark.parametrize("noise", [0, 1])
+def test_a_lone_scalar_chain_has_the_bits_it_has_in_a_tile(noise, dtype):
+    target, sampler = sgmc.DoubleWell(noise), sgmc.SGHMC(0.1, 3.0, 500)
+    lone, tile = (run(target, sampler, chains=n, threads=1, dtype=dtype) for n in (1, 20))
+    assert np.array_equal(lone.draws, tile.draws[:1])
+
+
 @pytest.mark.parametrize("rows", [300, 60_000])
 def test_tuned_bits_ignore_threads(rows):
     model = sgmc.GLM(*regression("logistic", rows, 6))

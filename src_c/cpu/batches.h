@@ -62,26 +62,37 @@ static void sgmc_fill_independent(const sgmc_batches *batches, uint64_t key, uin
     }
 }
 
+/* Blocks of a chain's row stream, drawn ahead: one small batch's would be bound by latency. */
+typedef struct {
+    sgmc_blocks blocks;
+    int64_t first, end;
+    uint32_t chain;
+} sgmc_row_window;
+
 /* Word q of the batch's block b makes the row at place q * blocks + b. */
-static void sgmc_fill_from_few(const sgmc_batches *batches, uint64_t key, uint32_t chain,
-                               int64_t index, int64_t *__restrict rows)
+static void sgmc_fill_from_few(const sgmc_batches *batches, sgmc_row_window *window, uint64_t key,
+                               uint32_t chain, int64_t index, int64_t *__restrict rows)
 {
     const int64_t quarter = (batches->size + 3) / 4;
     const uint32_t n_rows = (uint32_t)batches->n_rows;
-    sgmc_blocks blocks;
-    for (int64_t done = 0; done < quarter; done += SGMC_BLOCKS) {
-        int64_t count = sgmc_min(quarter - done, SGMC_BLOCKS);
-        sgmc_draw_blocks(&blocks, count, key, SGMC_STREAM_ROWS, chain, index * quarter + done, 0);
-        for (int q = 0; q < 4; q++)
-            for (int64_t b = 0; b < count; b++)
-                rows[q * quarter + done + b] = (uint64_t)blocks.word[q][b] * n_rows >> 32;
+    for (int64_t done = 0, count; done < quarter; done += count) {
+        const int64_t block = index * quarter + done;
+        if (block < window->first || block >= window->end || chain != window->chain) {
+            window->first = block, window->end = block + SGMC_BLOCKS, window->chain = chain;
+            sgmc_draw_blocks(&window->blocks, SGMC_BLOCKS, key, SGMC_STREAM_ROWS, chain, block, 0);
+        }
+        count = sgmc_min(quarter - done, window->end - block);
+        const int64_t at = block - window->first;
+        for (int64_t b = 0; b < count; b++)
+            for (int q = 0; q < 4; q++)
+                rows[q * quarter + done + b] = (uint64_t)window->blocks.word[q][at + b] * n_rows >> 32;
     }
 }
 
 /* The rows of a chain's gradient number `index`. Only weighted rows write `scale`; for the others
  * it is always n_rows / size. Both arrays need room for three values beyond the batch. */
-static void sgmc_fill_batch(const sgmc_batches *batches, uint64_t key, uint32_t chain,
-                            int64_t index, int64_t *rows, sgmc_real *scale)
+static void sgmc_fill_batch(const sgmc_batches *batches, sgmc_row_window *window, uint64_t key,
+                            uint32_t chain, int64_t index, int64_t *rows, sgmc_real *scale)
 {
     int64_t size = batches->size, n_rows = batches->n_rows;
     if (batches->scheme == SGMC_SUBSET) {
@@ -95,7 +106,7 @@ static void sgmc_fill_batch(const sgmc_batches *batches, uint64_t key, uint32_t 
             done += count;
         }
     } else if (batches->scheme == SGMC_REPLACEMENT && n_rows <= SGMC_FEW_ROWS) {
-        sgmc_fill_from_few(batches, key, chain, index, rows);
+        sgmc_fill_from_few(batches, window, key, chain, index, rows);
     } else {
         sgmc_fill_independent(batches, key, chain, index, rows, scale);
     }

@@ -29,6 +29,9 @@ typedef struct {
     void *data;
     /* Called without the GIL, from any thread. Returns 0 on failure. */
     int (*evaluate)(void *data, const sgmc_request *request);
+    /* Optional, in one dimension: the same gradient, by value. A lone scalar chain is bound by
+     * latency, and most of that is x and the gradient passing through memory. */
+    sgmc_real (*scalar_gradient)(void *data, sgmc_real x, float noise);
 } sgmc_target;
 
 #endif

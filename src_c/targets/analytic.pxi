@@ -20,6 +20,10 @@ cdef inline void well_slopes(int64_t n, source x, output g, normals z, real sd) 
             g[i] = well_slope(x[i], sd * z[i])
 
 
+cdef real scalar_well(void *data, real x, float noise) noexcept nogil:
+    return well_slope(x, (<real *>data)[0] * noise)
+
+
 cdef int double_well(void *data, const sgmc_request *request) noexcept nogil:
     cdef int64_t lane
     cdef double square
@@ -72,6 +76,7 @@ cdef class DoubleWell(Target):
         self.c.max_lanes = 64
         self.c.data = &self.noise
         self.c.evaluate = double_well
+        self.c.scalar_gradient = scalar_well
 
 
 cdef class Gaussian(Target):
