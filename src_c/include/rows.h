@@ -26,7 +26,11 @@ typedef struct {
 /* floor(n * bits / 2^64). With 32 bits, some of a billion rows would be a quarter likelier. */
 SGMC_INLINE int64_t sgmc_below(uint32_t low, uint32_t high, int64_t n)
 {
+#ifdef __CUDACC_RTC__
+    return (int64_t)__umul64hi((uint64_t)high << 32 | low, (uint64_t)n);
+#else
     return (int64_t)(((unsigned __int128)((uint64_t)high << 32 | low) * (uint64_t)n) >> 64);
+#endif
 }
 
 /* What sgmc_below rounds away: a uniform on [0, 1), all but independent of the row. */

@@ -1,0 +1,123 @@
+"""Chooses between resident and staged kernels, and moves state and draws chunk by chunk."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ...device import cupy, to_device
+from ...plan import Chunk, Outcome, Plan, State, Status
+from ...targets.analytic import DoubleWell, Gaussian
+from ...targets.base import BaseTarget
+from ...targets.callback import Target
+from ...targets.glm import GLM
+from ...validation import Array
+from ..base import Backend
+from . import arguments, callbacks, layout
+from .arguments import Struct
+from .data import move_data
+from .estimates import Estimator
+from .launch import explaining_memory, find_gpu
+from .resident import Resident
+from .staged import Staged
+
+# A kernel reports the iteration of a divergence in 32 bits.
+MOST_ITERATIONS = 2**31
+
+
+class CudaBackend(Backend):
+    """`target` is a stand-in for the caller's, which takes the tuner's work to the device."""
+
+    reads_device_data = True
+    _prepared: tuple[Plan, int, Resident | Staged] | None = None
+    _alias: tuple[Array, Any] | None = None
+
+    def __init__(self, target: BaseTarget, dtype: type, threads: int) -> None:
+        self._multiprocessors = find_gpu()
+        with explaining_memory():
+            match target:
+                case GLM():
+                    target = self._stepped = move_data(target)
+                case Target():
+                    self._stepped = callbacks.DeviceTarget(target)
+                    target = callbacks.for_host_points(target)
+                case DoubleWell() | Gaussian():
+                    self._stepped: BaseTarget = target
+                case _:
+                    raise TypeError(f"The cuda backend cannot run a {type(target).__name__}.")
+        super().__init__(target, dtype, threads)
+
+    def advance(self, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array) -> Outcome:
+        with explaining_memory():
+            runner, there = self._runner(plan, len(state.position)), arguments.state(plan, state)
+            for piece, kept in _pieces(chunk, state.position.nbytes):
+                own = rows[piece.first - chunk.first : piece.end - chunk.first]
+                outcome = runner.advance(there, piece, own if len(rows) > 1 else rows, draws[:, kept])
+                if outcome.status != Status.FINISHED:
+                    return outcome
+            arguments.fetch_state(plan, state, there)
+        return Outcome(chunk.end)
+
+    def gradients(self, plan: Plan, points: Array, first_index: int = 0) -> Array:
+        estimator = self._estimator(plan)
+        out, size = np.empty(points.shape, self.dtype), estimator.planner.points_at_once()
+        for at in range(0, len(points), size):
+            u = to_device(points[at : at + size], self.dtype)
+            out[at : at + size] = estimator(u, first_index + at, series=True)[0].get()
+        return out
+
+    def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+        # CuPy's current device and stream belong to the calling thread.
+        return map(function, items)
+
+    def __exit__(self, *exception: object) -> None:
+        super().__exit__(*exception)
+        if isinstance(exception[1], cupy().cuda.memory.OutOfMemoryError):
+            with explaining_memory():
+                raise exception[1]
+
+    def _runner(self, plan: Plan, chains: int) -> Resident | Staged:
+        if self._prepared is None or self._prepared[0] is not plan or self._prepared[1] != chains:
+            planner = self._planner(plan)
+            runner: Resident | Staged
+            if choice := planner.resident(chains):
+                runner = Resident(*choice, self._model(plan), plan, self.dtype)
+            else:
+                runner = Staged(self._estimator(plan), planner.elementwise(chains), plan, self.dtype)
+            self._prepared = plan, chains, runner
+        return self._prepared[2]
+
+    def _planner(self, plan: Plan) -> layout.Planner:
+        return layout.Planner(self.target, self.dtype, plan, self._multiprocessors)
+
+    def _estimator(self, plan: Plan) -> Estimator:
+        return Estimator(self._stepped, self._model(plan), plan, self.dtype, self._planner(plan))
+
+    def _model(self, plan: Plan) -> Struct:
+        if plan.batches is None:
+            return self._whole_model
+        table = plan.batches.alias
+        # The table has a line a row, and every pilot run shares it.
+        if table is not None and (self._alias is None or self._alias[0] is not table):
+            self._alias = table, arguments.alias(table)
+        alias = self._alias[1] if self._alias and table is not None else None
+        return self._whole_model | arguments.minibatch(plan.batches, alias, self.dtype)
+
+    @cached_property
+    def _whole_model(self) -> Struct:
+        """Made at first use, since tuning may still widen the dtype."""
+        if isinstance(self.target, GLM):
+            return arguments.regression(self.target, self.dtype)
+        return arguments.analytic(self.target, self.dtype)
+
+
+def _pieces(chunk: Chunk, draw_bytes: int) -> Iterator[tuple[Chunk, slice]]:
+    """Parts of a chunk whose draws fit the buffer, each with the places of those draws."""
+    span = min(MOST_ITERATIONS, max(1, layout.BUFFER_BYTES // draw_bytes) * chunk.thin)
+    done = 0
+    for first in range(chunk.first, chunk.end, span):
+        end, next_kept = min(first + span, chunk.end), chunk.next_kept + done * chunk.thin
+        count = len(range(next_kept, end, chunk.thin))
+        yield Chunk(first, end, next_kept, chunk.thin), slice(done, done + count)
+        done += count

@@ -1,0 +1,110 @@
+"""A kernel's parameters, read from its source, and the packing of arguments to match them.
+
+CuPy checks nothing at a launch: a wrong dtype, a strided view or a missing argument would be read
+as if it were right.
+"""
+
+import numbers
+import re
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...device import cupy
+from ...minibatch import ALIAS_SLOT
+from .source import Variant, read
+
+NUMBERS = {"int32_t": "i4", "int64_t": "i8", "uint64_t": "u8", "double": "f8"}
+# CuPy has no arrays of records, so an alias table travels as plain words.
+ALIAS_WORD = np.dtype(ALIAS_SLOT["other"])
+
+
+class Field(NamedTuple):
+    """A number, an array of `dtype` if `is_pointer`, or a struct of `members`."""
+
+    name: str
+    dtype: np.dtype | None = None
+    is_pointer: bool = False
+    may_be_null: bool = False
+    members: tuple["Field", ...] = ()
+
+
+@cache
+def parameters(variant: Variant) -> tuple[Field, ...]:
+    listed = re.findall(rf"^{variant.kernel}\((.*?)\)", read(f"{variant.kernel}.cu"), re.M | re.S)
+    return tuple(
+        Field(name, members=_members(variant.macros.get(struct, struct), variant.dtype))
+        for struct, name in re.findall(r"const (\w+) (\w+)", listed[0])
+    )
+
+
+def _members(struct: str, real: type) -> tuple[Field, ...]:
+    (body,) = re.findall(rf"^struct {struct} {{\n(.*?)\n}};", read("arguments.cuh"), re.M | re.S)
+    types: dict[str, Any] = {**NUMBERS, "real": real, "sgmc_alias": ALIAS_WORD}
+    fields = []
+    for line in body.splitlines():
+        ((kind, star, name, comment),) = re.findall(r"(\w+) (\*?)(\w+);(.*)", line)
+        if kind in types:
+            fields.append(Field(name, np.dtype(types[kind]), bool(star), "or null" in comment))
+        else:
+            fields.append(Field(name, members=_members(kind, real)))
+    return tuple(fields)
+
+
+def pack(variant: Variant, arguments: Mapping[str, Any]) -> tuple[Any, ...]:
+    """One record a parameter, which CuPy passes by value. A struct given as None is all zeros."""
+    fields = parameters(variant)
+    _check_names(variant.kernel, fields, arguments)
+    records = []
+    for field in fields:
+        words = np.array(list(_words(field, arguments[field.name], field.name)), np.uint64)
+        records.append(words.view([("words", np.uint64, len(words))]))
+    return tuple(records)
+
+
+def _check_names(path: str, fields: tuple[Field, ...], given: Mapping[str, Any]) -> None:
+    names = {field.name for field in fields}
+    if given.keys() != names:
+        raise TypeError(f"{path} takes {sorted(names)}, but was given {sorted(given)}.")
+
+
+def _words(field: Field, value: Any, path: str) -> Iterator[int]:
+    if field.members and value is None:
+        yield from [0] * _size(field)
+    elif field.members:
+        _check_names(path, field.members, value)
+        for member in field.members:
+            yield from _words(member, value[member.name], f"{path}.{member.name}")
+    elif field.is_pointer:
+        yield 0 if value is None and field.may_be_null else _address(field, value, path)
+    else:
+        yield _bits(field, value, path)
+
+
+def _size(field: Field) -> int:
+    return sum(map(_size, field.members)) or 1
+
+
+def _address(field: Field, array: Any, path: str) -> int:
+    if not isinstance(array, cupy().ndarray):
+        raise TypeError(f"{path} must be a CuPy array, not a {type(array).__name__}.")
+    if array.dtype != field.dtype:
+        raise TypeError(f"{path} must hold {field.dtype}, not {array.dtype}.")
+    if not array.flags.c_contiguous:
+        raise TypeError(f"{path} must be C-contiguous.")
+    return array.data.ptr
+
+
+def _bits(field: Field, number: Any, path: str) -> int:
+    assert field.dtype is not None
+    is_float = field.dtype.kind == "f"
+    if not isinstance(number, numbers.Real if is_float else numbers.Integral | np.bool_):
+        raise TypeError(f"{path} must be a {field.dtype}, not {number!r}.")
+    if is_float:
+        return int(np.array(number, np.float64).view(np.uint64))
+    whole = int(number)  # type: ignore[call-overload]
+    if not 0 <= whole < 2 ** (64 - (field.dtype.kind == "i")):
+        raise TypeError(f"{path} must be a {field.dtype} that is not negative, not {number!r}.")
+    return whole

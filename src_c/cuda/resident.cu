@@ -1,0 +1,64 @@
+/* A whole chunk in one launch. The build defines LOOP, TARGET and its ARGUMENTS. */
+#include "analytic.cuh"
+#include "glm.cuh"
+#include "loops.cuh"
+
+typedef TARGET::Team Team;
+
+extern "C" __global__ void __launch_bounds__(MOST_THREADS, Team::BLOCKS_AT_ONCE)
+resident(const Layout layout, const Run run, const Basis basis, const State state,
+         const Chunk chunk, const Draws draws, const ARGUMENTS model)
+{
+    Team team(layout);
+    if (team.chain >= layout.chains) return;
+    TARGET target(team, model, run.key, (uint32_t)team.chain);
+    Chain<Team> c(team, run.key);
+    c.x = team.vector(), c.p = team.vector(), c.g = team.vector();
+    c.saved_x = team.vector(), c.saved_g = team.vector();
+    Team::Vector limit = team.vector(), mapped = team.vector(), slope = team.vector();
+
+    const int64_t own = team.chain * team.dim;
+    team.each([&](int j) {
+        c.x[j] = state.position[own + j];
+        if (LOOP::KEEPS_MOMENTUM) c.p[j] = state.momentum[own + j];
+        limit[j] = run.limit[j];
+    });
+    auto map_position = [&] {
+        team.each([&](int j) { mapped[j] = basis.centre ? basis.centre[j] : c.x[j]; });
+        if (basis.centre) team.add_linear(basis.forward, mapped, c.x);
+    };
+
+    LOOP::Coefficients row;
+    row.load(chunk, chunk.first);
+    int64_t next_kept = draws.next_kept;
+    real *draw = draws.values;
+    for (int64_t iteration = chunk.first; iteration < chunk.end; iteration++) {
+        if (chunk.row_stride) row.load(chunk, iteration);
+        const bool carried = iteration > chunk.first && !target.is_random();
+        const int stages = LOOP::stages(run, row);
+        _Pragma("unroll 1")
+        for (int stage = 0; stage < stages; stage++) {
+            if (const Need need = LOOP::need(run, row, stage, carried)) {
+                map_position();
+                const int64_t index = LOOP::first_index(run, iteration) + stage;
+                target.evaluate(mapped, slope, index, need == GRADIENT_AND_DENSITY, c.density);
+                team.each([&](int j) { c.g[j] = basis.centre ? 0 : slope[j]; });
+                if (basis.centre) team.add_linear(basis.backward, c.g, slope);
+            }
+            LOOP::update(c, run, row, iteration, stage);
+        }
+        if (!c.within(limit, state, iteration - chunk.first)) return;
+        if (iteration == next_kept) {
+            map_position();
+            team.each([&](int j) { draw[team.place_in_draw(j)] = mapped[j]; });
+            draw += layout.chains * team.dim;
+            next_kept += draws.thin;
+        }
+    }
+
+    team.each([&](int j) {
+        state.position[own + j] = c.x[j];
+        if (LOOP::KEEPS_MOMENTUM) state.momentum[own + j] = c.p[j];
+    });
+    if (LOOP::TESTS) c.add_tallies(state);
+}
