@@ -8,6 +8,7 @@ import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.command.build_py import build_py
 
 # -ffast-math would change the floating-point mode of the whole process, so only the two flags
 # that vectorising needs are set. src_c/include/real.h says why contraction is off.
@@ -40,8 +41,17 @@ class ParallelBuild(build_ext):
         self.parallel = self.parallel or os.cpu_count()
 
 
+class WithKernelSources(build_py):
+    """The CUDA kernels are compiled on the user's machine, so their sources go in the wheel."""
+
+    def run(self) -> None:
+        super().run()
+        for folder in ("src_c/cuda", "src_c/include"):
+            self.copy_tree(folder, str(Path(self.build_lib, "sgmc", folder)))
+
+
 setup(
-    cmdclass={"build_ext": ParallelBuild},
+    cmdclass={"build_ext": ParallelBuild, "build_py": WithKernelSources},
     ext_modules=cythonize(
         [
             extension(f"{isa}_{dtype}", isa_flags + dtype_flags)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
+from .device import to_host
 from .targets import response
 from .targets.base import BaseTarget
 from .targets.design import Columns, blocks, read_design

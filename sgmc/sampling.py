@@ -53,7 +53,8 @@ def sample(
     seed
         A whole number. It gives the same bits for any `threads`, on one build and machine.
     backend
-        "cpu" for the compiled loops, or "numpy" for the same samplers as array code.
+        "cpu" for the compiled loops, "cuda" for an NVIDIA GPU, or "numpy" for the same samplers as
+        array code.
     dtype
         "float64" or "float32". By default float64, unless a regression's X is float32.
     progress
@@ -94,7 +95,7 @@ def sample(
         settings = _settings(tuned, sampler, minibatch, given)
         settings.update(draws=draws, warmup=warmup, thin=thin, chains=chains, seed=seed)
         settings.update(backend=backend, dtype=engine.dtype.__name__, threads=threads)
-        trace = _trace(engine, tuned, run, settings, skipped, every)
+        trace = _trace(target, engine, tuned, run, settings, skipped, every)
 
     if isinstance(run.error, KeyboardInterrupt) and kept.count:
         trace.warnings.append(f"Interrupted after {kept.count:,} of {draws:,} draws, unchecked.")
@@ -159,9 +160,15 @@ def _settings(
 
 
 def _trace(
-    engine: Backend, tuned: Tuned, run: driver.Run, settings: dict[str, Any], warmup: int, thin: int
+    target: BaseTarget,
+    engine: Backend,
+    tuned: Tuned,
+    run: driver.Run,
+    settings: dict[str, Any],
+    warmup: int,
+    thin: int,
 ) -> Trace:
-    target, values = engine.target, run.draws.values
+    values = run.draws.values
     if target._bounds:
         size = max(1, 2**16 // values[:, :1].size) if values.size else 1
         for first in range(0, values.shape[1], size):

@@ -2,8 +2,9 @@
 
 from .base import Backend
 from .cpu import CpuBackend
+from .cuda import CudaBackend
 from .numpy import NumpyBackend
 
-BACKENDS: dict[str, type[Backend]] = {"cpu": CpuBackend, "numpy": NumpyBackend}
+BACKENDS: dict[str, type[Backend]] = {"cpu": CpuBackend, "cuda": CudaBackend, "numpy": NumpyBackend}
 
 __all__ = ["BACKENDS", "Backend"]

@@ -13,7 +13,14 @@ from ..validation import Array
 
 
 class Backend:
+    reads_device_data = False
+
     def __init__(self, target: BaseTarget, dtype: type, threads: int) -> None:
+        if target._on_device and not self.reads_device_data:
+            raise ValueError(
+                "This model's X is on the GPU. Use backend='cuda', or build the model from a copy "
+                "of X on the host."
+            )
         self.target, self.dtype, self.threads = target, dtype, threads
 
     def advance(self, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array) -> Outcome:

@@ -24,6 +24,7 @@ class BaseTarget:
     _bounds: Bounds | None = None
     _has_log_density: bool = True
     _dtype: type = np.float64
+    _on_device: bool = False
 
     def log_density(self, x: Any) -> Any:
         """The log density, up to a constant, at a point or at each of an array of points."""

@@ -50,7 +50,7 @@ class Bounds:
 
     def slope(self, u: Array) -> Array:
         """dx/du."""
-        slope = np.ones(u.shape)
+        slope = np.ones_like(u, float)
         slope[..., self.one] = self.sign * np.exp(u[..., self.one])
         slope[..., self.two] = self.width / (2 + 2 * np.cosh(u[..., self.two]))
         return slope
@@ -61,7 +61,7 @@ class Bounds:
         return u[..., self.one].sum(-1) - (inner + 2 * np.log1p(np.exp(-inner))).sum(-1)
 
     def log_jacobian_gradient(self, u: Array) -> Array:
-        gradient = np.zeros(u.shape)
+        gradient = np.zeros_like(u, float)
         gradient[..., self.one] = 1
         gradient[..., self.two] = -np.tanh(u[..., self.two] / 2)
         return gradient

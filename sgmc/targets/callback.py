@@ -18,7 +18,8 @@ class Target(BaseTarget):
 
     Each function gets a new array shaped (dim,), or (n, dim) if `vectorized`, and may keep or
     change it. The Metropolis test needs `log_density`. With no `gradient`, central differences
-    stand in, at 2 dim calls each.
+    stand in, at 2 dim calls each. With backend="cuda" they get CuPy arrays, and return arrays on
+    the GPU from any library with DLPack.
 
     `bounds` holds a (low, high) pair for each coordinate, with None for an open side. The
     functions and the draws stay in the caller's units.
@@ -77,9 +78,9 @@ class Target(BaseTarget):
         return gradient * self._bounds.slope(u) + self._bounds.log_jacobian_gradient(u)
 
     def _differences(self, x: Array) -> Array:
-        gradient = np.empty(x.shape)
+        gradient = np.empty_like(x, float)
         for j in range(self.dim):
-            step = np.zeros(x.shape)
+            step = np.zeros_like(x, float)
             step[..., j] = 1e-6 * (1e-2 + np.abs(x[..., j]))
             up, down = (
                 self._ask("log_density", self._call_log_density, x + s) for s in (step, -step)

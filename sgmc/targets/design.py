@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..device import as_cupy, on_device, to_device, to_host
 from ..validation import Array, listing
 from .tables import check_aligned, missing_error, named_columns, read_column
 
@@ -31,6 +32,9 @@ def blocks(X: Any, per_row: int = 0) -> Iterator[slice]:
     width = X.nnz // max(1, X.shape[0]) if is_sparse(X) else X.shape[1]
     size = int(np.clip(2**17 // (1 + width + per_row), 1024, 8192))
     size = max(1, min(size, 2**22 // (1 + per_row)))
+    if on_device(X):
+        # There a block need only be small beside the data, and long enough to fill the GPU.
+        size = max(1, 2**24 // (8 + width + per_row))
     return (slice(start, start + size) for start in range(0, X.shape[0], size))
 
 
@@ -41,6 +45,10 @@ def read_design(
 
     `wanted` picks and orders named columns.
     """
+    if "cupyx.scipy.sparse" in sys.modules and sys.modules["cupyx.scipy.sparse"].issparse(X):
+        X = X.get()
+    if on_device(X):
+        return _read_device_design(as_cupy(X), label), None
     if is_sparse(X):
         matrix = sys.modules["scipy.sparse"].csr_array(X, dtype=_float_type([X.dtype]))
         matrix.check_format()
@@ -64,6 +72,15 @@ def read_design(
     if array.dtype.kind in "biuf" and not np.ma.is_masked(array):
         return np.require(np.asarray(array), _float_type([array.dtype]), ["C", "A"]), None
     return _assemble({f"Column {j} of {label}": column for j, column in enumerate(array.T)}), None
+
+
+def _read_device_design(array: Any, label: str) -> Any:
+    if array.ndim not in (1, 2) or array.dtype.kind not in "biuf":
+        raise ValueError(
+            f"{label} must have rows and columns of real numbers, but holds {array.dtype} in "
+            f"shape {array.shape}."
+        )
+    return to_device(array[:, None] if array.ndim == 1 else array, _float_type([array.dtype]))
 
 
 def _float_type(dtypes: list[np.dtype]) -> type:
@@ -95,7 +112,7 @@ class Columns(NamedTuple):
         with np.errstate(invalid="ignore", over="ignore"):
             summary = cls._of_sparse(X) if is_sparse(X) else cls._of_dense(X)
         for j in np.flatnonzero(~np.isfinite(summary.sd))[:1]:
-            column = X[:, [j]].toarray()[:, 0] if is_sparse(X) else X[:, j]
+            column = X[:, [j]].toarray()[:, 0] if is_sparse(X) else to_host(X[:, j])
             where = f"Column {repr(names[j]) if names else j} of {label}"
             if np.isfinite(column).all():
                 raise ValueError(f"{where} holds values too large to square. Rescale it.")
@@ -115,6 +132,7 @@ class Columns(NamedTuple):
                 total + block.sum(axis=1),
                 squares + np.einsum("ij,ij->i", block, block),
             )
+        origin, low, high, total, squares = map(to_host, (origin, low, high, total, squares))
         shift = total / len(X)
         return cls(low, high, origin + shift, np.sqrt(np.maximum(squares / len(X) - shift**2, 0)))
 

@@ -7,8 +7,8 @@ parameter if there is one.
 import math
 
 import numpy as np
-import scipy
 
+from ..device import beside, special
 from ..validation import Array
 
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
@@ -66,18 +66,18 @@ class Probit(Logistic):
     name, code = "probit", 1
 
     def log_likelihood(self, y: Array, eta: Array) -> Array:
-        return scipy.special.log_ndtr((2 * y - 1) * eta[0])
+        return special(eta).log_ndtr((2 * y - 1) * eta[0])
 
     def scores(self, y: Array, eta: Array) -> Array:
         sign = 2 * y - 1
-        return sign * math.sqrt(2 / math.pi) / scipy.special.erfcx(-sign * eta / math.sqrt(2))
+        return sign * math.sqrt(2 / math.pi) / special(eta).erfcx(-sign * eta / math.sqrt(2))
 
     def curvature(self, y: Array, eta: Array) -> Array:
         score = self.scores(y, eta)
         return (-score * (score + eta))[None]
 
     def mean(self, eta: Array) -> Array:
-        return scipy.special.ndtr(eta[0])
+        return special(eta).ndtr(eta[0])
 
 
 class Poisson(Family):
@@ -87,7 +87,7 @@ class Poisson(Family):
 
     def log_likelihood(self, y: Array, eta: Array) -> Array:
         mean = self.mean(eta) * (1 + np.maximum(eta[0] - 50, 0))
-        return y * eta[0] - mean - scipy.special.gammaln(y + 1)
+        return y * eta[0] - mean - special(eta).gammaln(y + 1)
 
     def scores(self, y: Array, eta: Array) -> Array:
         return (y - self.mean(eta))[None]
@@ -128,7 +128,7 @@ class NegativeBinomial(Poisson):
 
     def log_likelihood(self, y: Array, eta: Array) -> Array:
         size, logit = np.exp(-eta[1]), eta[0] + eta[1]
-        choose = -scipy.special.betaln(size, y + 1) - np.log(y + size)
+        choose = -special(eta).betaln(size, y + 1) - np.log(y + size)
         return choose - y * np.logaddexp(0, -logit) - size * np.logaddexp(0, logit)
 
     def scores(self, y: Array, eta: Array) -> Array:
@@ -139,15 +139,15 @@ class NegativeBinomial(Poisson):
     def curvature(self, y: Array, eta: Array) -> Array:
         size, p, pull = self._parts(y, eta)
         bend = -(y + size) * p * (1 - p)
-        trigamma = scipy.special.zeta(2, y + size) - scipy.special.zeta(2, size)
+        trigamma = special(eta).zeta(2, y + size) - special(eta).zeta(2, size)
         return _symmetric(bend, bend + size * p, bend + 2 * size * p + pull + size**2 * trigamma)
 
     def _parts(self, y: Array, eta: Array) -> tuple[Array, Array, Array]:
         size, logit = np.exp(-eta[1]), eta[0] + eta[1]
-        digamma = scipy.special.digamma(y + size) - scipy.special.digamma(size)
+        digamma = special(eta).digamma(y + size) - special(eta).digamma(size)
         # The difference cancels for counts close to Poisson, where its leading terms are exact.
         digamma = np.where(size > 1e5, np.log1p(y / size) + y / (2 * size * (y + size)), digamma)
-        return size, scipy.special.expit(logit), size * (digamma - np.logaddexp(0, logit))
+        return size, special(eta).expit(logit), size * (digamma - np.logaddexp(0, logit))
 
     def simulate(self, eta: Array, rng: np.random.Generator) -> Array:
         rate = rng.gamma(np.exp(-eta[1]), np.exp(eta[1]) * self.mean(eta))
@@ -209,10 +209,10 @@ class Softmax(Family):
         return (log_p + rng.gumbel(size=log_p.shape)).argmax(axis=0)
 
     def _log_probabilities(self, eta: Array) -> Array:
-        return scipy.special.log_softmax(np.concatenate([np.zeros_like(eta[:1]), eta]), axis=0)
+        return special(eta).log_softmax(np.concatenate([np.zeros_like(eta[:1]), eta]), axis=0)
 
     def _is_class(self, y: Array, eta: Array) -> Array:
-        return np.arange(len(eta) + 1).reshape(-1, *[1] * (eta.ndim - 1)) == y
+        return beside(eta, np.arange(len(eta) + 1)).reshape(-1, *[1] * (eta.ndim - 1)) == y
 
 
 def _residual(y: Array, eta: Array) -> tuple[Array, Array]:
@@ -221,7 +221,7 @@ def _residual(y: Array, eta: Array) -> tuple[Array, Array]:
 
 
 def _symmetric(first: Array, cross: Array, second: Array) -> Array:
-    return np.array([[first, cross], [cross, second]])
+    return np.stack([first, cross, cross, second]).reshape(2, 2, *first.shape)
 
 
 FAMILIES: dict[str, type[Family]] = {

@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from ..device import beside, on_device, to_host
 from ..minibatch import Expansion
 from ..validation import Array, listing, one_of, positive
 from . import default_priors, families, response
 from .base import BaseTarget, check_names
 from .bounds import Bounds
-from .design import Columns, Rows, blocks, is_sparse, read_design
+from .design import Columns, Rows, blocks, read_design
 from .formula import Encoding
 from .priors import Density, Prior
 from .tables import Column, check_aligned, read_column
@@ -21,6 +22,7 @@ class GLM(BaseTarget):
     X
         Rows by columns: an array, a SciPy sparse matrix, or a pandas or polars frame. It is used
         as given, so an intercept needs a column of ones. A C-ordered float array is not copied.
+        One that is on a GPU stays there, for backend="cuda".
     y
         The response. Labels may be of any kind; they are listed in order in `classes`. A binary
         family's event is the second, and softmax's reference is the first.
@@ -135,7 +137,8 @@ class GLM(BaseTarget):
                 f"weights must not be negative or all zero, but row {weights.argmin()} holds "
                 f"{weights.min()}."
             )
-        self._rows = Rows(X, response.encode(y, kind.response, self.classes), offset, weights)
+        columns = response.encode(y, kind.response, self.classes), offset, weights
+        self._rows, self._on_device = Rows(X, *(beside(X, c) for c in columns)), on_device(X)
 
         parameters = self._labels = list(check_names(names, X.shape[1]))
         if kind is families.Softmax:
@@ -150,7 +153,7 @@ class GLM(BaseTarget):
         for name, given in (("prior", prior), ("scale_prior", scale_prior)):
             if given is not None and not isinstance(given, Prior):
                 raise TypeError(f"{name} must be a prior such as sgmc.Normal(0, 1), not {given!r}.")
-        family, (_, y, offset, _) = self._family, self._rows
+        family, y, offset = self._family, to_host(self._rows.y), to_host(self._rows.offset)
         self._level, self._unit = default_priors.response_scale(family, y, offset)
         if prior is None:
             self._prior = default_priors.coefficient_prior(
@@ -167,6 +170,7 @@ class GLM(BaseTarget):
 
     def _predictors(self, X: Any, offset: Array | None, x: Array) -> Array:
         """A family's eta, shaped (predictors, points, rows)."""
+        x = beside(X, x)
         beta = x[:, : self._n_coefficients].reshape(-1, X.shape[1]).astype(float)
         eta = (beta @ X.T).reshape(len(x), -1, X.shape[0]).swapaxes(0, 1)
         if offset is not None:
@@ -178,8 +182,8 @@ class GLM(BaseTarget):
     def _gather(self, X: Any, scores: Array) -> Array:
         """The gradient at each point, from scores shaped as `_predictors` gives."""
         linear = scores[: self._family.predictors].swapaxes(0, 1)
-        gradient = (linear.reshape(-1, X.shape[0]) @ X).reshape(len(linear), -1)
-        return np.c_[gradient, scores[-1].sum(axis=1)] if self._scale_prior else gradient
+        gradient = to_host(linear.reshape(-1, X.shape[0]) @ X).reshape(len(linear), -1)
+        return np.c_[gradient, to_host(scores[-1].sum(axis=1))] if self._scale_prior else gradient
 
     def _expand_prior(self, x: Array, rounded: bool = False) -> tuple[Array, Array, Array]:
         """As Density.expand, for all the parameters."""
@@ -197,7 +201,7 @@ class GLM(BaseTarget):
         for rows in blocks(self._rows.X, len(x) * self._family.predictors):
             X, y, offset, weights = self._rows.take(rows)
             terms = self._family.log_likelihood(y, self._predictors(X, offset, x))
-            total = total + weighted(terms, weights).sum(axis=1)
+            total = total + to_host(weighted(terms, weights).sum(axis=1))
         return total
 
     def _gradient(self, x: Array, rounded: bool = False) -> Array:
@@ -240,7 +244,7 @@ class GLM(BaseTarget):
 
     def _work(self, batch: int | None) -> float:
         X = self._rows.X
-        width = 2 * X.nnz / self.n_rows if is_sparse(X) else X.shape[1] / 2
+        width = 2 * X.nnz / self.n_rows if hasattr(X, "nnz") else X.shape[1] / 2
         return self.dim + (batch or self.n_rows) * self._family.predictors * (5 + width)
 
     def _describe(self) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..device import to_host
 from ..validation import Array, listing
 
 
@@ -90,6 +91,7 @@ def named_columns(table: Any) -> dict[str, Any] | None:
 
 
 def read_column(label: str, data: Any) -> Column:
+    data = to_host(data)
     series, order = _narwhals(data), None
     if series is not None and hasattr(series, "columns") and len(series.columns) == 1:
         series = series.get_column(series.columns[0])

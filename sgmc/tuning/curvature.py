@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..device import beside, to_host
 from ..linear import Basis, LinearMap
 from ..minibatch import Expansion
 from ..targets.base import BaseTarget
@@ -47,19 +48,20 @@ def expand_regression(model: GLM, basis: Basis, mapper: Mapper, concave: bool = 
         scores = weighted(family.scores(y, eta), weights)
         bend = -weighted(family.curvature(y, eta), weights)[:, :, 0]
         if concave and model._scale_prior:
-            bend = np.abs(bend) * np.eye(2)[:, :, None]
+            bend = np.abs(bend) * beside(X, np.eye(2))[:, :, None]
             bend[1, 1] += np.abs(scores[1, 0])
         designs = predictor_designs(model, X)
         if rotate:
-            designs = [D @ forward[:, span].T for D, span in zip(designs, spans, strict=True)]
+            turn = beside(X, forward)
+            designs = [D @ turn[:, span].T for D, span in zip(designs, spans, strict=True)]
         total = np.zeros((model.dim, model.dim))
         for a, b in combinations_with_replacement(range(len(spans)), 2):
-            gram = _gram(designs[a], bend[a, b], designs[b])
+            gram = to_host(_gram(designs[a], bend[a, b], designs[b]))
             first, second = (slice(None), slice(None)) if rotate else (spans[a], spans[b])
             total[first, second] += gram
             if a != b:
                 total[second, first] += gram.T
-        value = weighted(family.log_likelihood(y, eta), weights).sum()
+        value = float(weighted(family.log_likelihood(y, eta), weights).sum())
         return value, model._gather(X, scores)[0], total
 
     value, gradient, precision = 0.0, np.zeros(model.dim), np.zeros((model.dim, model.dim))
@@ -85,7 +87,8 @@ def predictor_spans(model: GLM) -> list[slice]:
 
 
 def predictor_designs(model: GLM, X: Any) -> list[Any]:
-    return [X] * model._family.predictors + [np.ones((X.shape[0], 1))] * bool(model._scale_prior)
+    ones = [beside(X, np.ones((X.shape[0], 1)))] if model._scale_prior else []
+    return [X] * model._family.predictors + ones
 
 
 def _gram(left: Any, weights: Array, right: Any) -> Array:
@@ -107,7 +110,7 @@ def diagonal_precision(model: GLM, x: Array) -> Array:
         X, y, offset, weights = model._rows.take(rows)
         bend = weighted(model._family.curvature(y, model._predictors(X, offset, x[None])), weights)
         for k, design in enumerate(predictor_designs(model, X)):
-            total[spans[k]] += np.abs(bend[k, k, 0]) @ (design * design)
+            total[spans[k]] += to_host(np.abs(bend[k, k, 0]) @ (design * design))
     return total
 
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..device import beside, to_host
 from ..minibatch import Batches, Minibatch, alias_table
 from ..targets.design import blocks
 from ..targets.glm import GLM, weighted
@@ -52,16 +53,16 @@ def row_probabilities(model: GLM, fit: Fit, order: int, mapper: Mapper) -> Array
     def leverage(design: Array, span: slice) -> Array:
         if basis.forward.is_dense:
             assert basis.forward.right is not None
-            whitened = design @ basis.forward.right[:, span].T
+            whitened = design @ beside(design, basis.forward.right[:, span].T)
             return np.einsum("ij,ij->i", whitened, whitened)
-        return (design * design) @ sds[span] ** 2
+        return (design * design) @ beside(design, sds[span] ** 2)
 
     def size_block(rows: slice) -> Array:
         X, y, offset, weights = model._rows.take(rows)
         eta = model._predictors(X, offset, basis.centre[None])[:, 0]
-        spread = np.sqrt(list(map(leverage, predictor_designs(model, X), spans)))
+        spread = np.sqrt(np.stack(list(map(leverage, predictor_designs(model, X), spans))))
         scores, curvature = family.scores(y, eta), family.curvature(y, eta)
-        total = np.zeros(len(y))
+        total = np.zeros_like(y, float)
         for k in range(len(spans)):
             for move in (2 * spread[k], -2 * spread[k]):
                 moved = eta.copy()
@@ -69,7 +70,7 @@ def row_probabilities(model: GLM, fit: Fit, order: int, mapper: Mapper) -> Array
                 left = family.scores(y, moved) - (order > 0) * scores
                 left -= (order > 1) * curvature[:, k] * move
                 total += ((left * spread) ** 2).sum(axis=0)
-        return weighted(np.sqrt(total), weights)
+        return to_host(weighted(np.sqrt(total), weights))
 
     per_row = len(spans) ** 2 + model.dim * basis.forward.is_dense
     size = np.concatenate(list(mapper(size_block, blocks(model._rows.X, per_row))))

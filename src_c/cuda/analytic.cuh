@@ -33,12 +33,13 @@ struct DoubleWell : NoisyTarget<Thread<1>> {
 
     SGMC_METHOD void evaluate(const Vector &x, Vector &g, int64_t index, bool wanted, double &density)
     {
-        g[0] = 4 * x[0] * sgmc_fma(-x[0], x[0], 1);
+        g[0] = 0;
+        add_noise(g, index);
+        g[0] = sgmc_fma(4 * x[0], sgmc_fma(-x[0], x[0], 1), g[0]);
         if (wanted) {
             const double square = (double)x[0] * x[0];
             density = square * (2 - square);
         }
-        add_noise(g, index);
     }
 };
 

@@ -10,7 +10,7 @@ constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = 0xffffffffu;
 constexpr int MOST_THREADS = 256;
 
-/* One thread, for up to N coordinates. Every index is a constant, so vectors stay in registers. */
+/* One thread, for N coordinates. Every index is a constant, so vectors stay in registers. */
 template <int N> struct Thread {
     struct Vector {
         real values[N] = {};
@@ -20,13 +20,12 @@ template <int N> struct Thread {
     typedef KeptNoise Normals;
     static constexpr bool SCALAR = N == 1;
     static constexpr int BLOCKS_AT_ONCE = 1;
+    static constexpr int dim = N;
 
     const int64_t chain, chains;
-    const int dim;
 
     SGMC_METHOD Thread(const Layout &layout)
-        : chain((int64_t)blockIdx.x * blockDim.x + threadIdx.x), chains(layout.chains),
-          dim(SCALAR ? 1 : (int)layout.dim) {}
+        : chain((int64_t)blockIdx.x * blockDim.x + threadIdx.x), chains(layout.chains) {}
 
     SGMC_METHOD Vector vector() { return Vector(); }
     SGMC_METHOD bool leads() const { return true; }
@@ -38,8 +37,7 @@ template <int N> struct Thread {
     template <class F> SGMC_METHOD void each(F f) const
     {
         SGMC_UNROLL
-        for (int j = 0; j < N; j++)
-            if (j < dim) f(j);
+        for (int j = 0; j < N; j++) f(j);
     }
 
     /* out += map(x) */
@@ -51,8 +49,9 @@ template <int N> struct Thread {
             if (k >= map.rank) return;
             real weight = map.left ? 0 : x[k];
             if (map.left)
-                each([&](int j) { weight = sgmc_fma(x[j], map.left[j * map.rank + k], weight); });
-            each([&](int j) { out[j] = sgmc_fma(weight, map.right[k * dim + j], out[j]); });
+                each([&](int j) { weight = sgmc_fma(x[j], (map.left + j * map.rank)[k], weight); });
+            const real *row = map.right + k * dim;
+            each([&](int j) { out[j] = sgmc_fma(weight, row[j], out[j]); });
         });
     }
 };

@@ -1,4 +1,4 @@
-"""Compiles kernels with the real NVRTC, which needs no GPU. As a script, prints docs/gpu.md's table."""
+"""Compiles with the real NVRTC, which needs no GPU. As a script, prints a table of registers."""
 
 import re
 from typing import NamedTuple
@@ -38,3 +38,25 @@ def compile_for(text, architecture):
     patterns = "registers", "bytes stack frame", "bytes spill stores", "bytes smem"
     assert all(pattern in log for pattern in patterns[:3]), log
     return Usage(*map(total, patterns))
+
+
+def has_a_thread_a_chain(variant):
+    return variant.target not in (None, "gaussian", "glm")
+
+
+def print_table():
+    print("| Kernel | Loop | float32 sm_80 | float32 sm_90 | float64 sm_80 | float64 sm_90 |")
+    print("|---|---|---|---|---|---|")
+    cells = {}
+    for variant in source.variants():
+        for architecture in ARCHITECTURES:
+            usage = compile_for(variant.source(), architecture)
+            cell = f"{usage.registers}" + f" ({usage.spilled})" * bool(usage.spilled)
+            name = " ".join(filter(None, (variant.kernel, variant.target)))
+            cells.setdefault((name, variant.loop or ""), []).append(cell)
+    for names, row in cells.items():
+        print("|", " | ".join([*names, *row]), "|")
+
+
+if __name__ == "__main__":
+    print_table()

@@ -53,7 +53,9 @@ class CudaBackend(Backend):
             runner, there = self._runner(plan, len(state.position)), arguments.state(plan, state)
             for piece, kept in _pieces(chunk, state.position.nbytes):
                 own = rows[piece.first - chunk.first : piece.end - chunk.first]
-                outcome = runner.advance(there, piece, own if len(rows) > 1 else rows, draws[:, kept])
+                outcome = runner.advance(
+                    there, piece, own if len(rows) > 1 else rows, draws[:, kept]
+                )
                 if outcome.status != Status.FINISHED:
                     return outcome
             arguments.fetch_state(plan, state, there)
@@ -84,7 +86,9 @@ class CudaBackend(Backend):
             if choice := planner.resident(chains):
                 runner = Resident(*choice, self._model(plan), plan, self.dtype)
             else:
-                runner = Staged(self._estimator(plan), planner.elementwise(chains), plan, self.dtype)
+                runner = Staged(
+                    self._estimator(plan), planner.elementwise(chains), plan, self.dtype
+                )
             self._prepared = plan, chains, runner
         return self._prepared[2]
 

@@ -54,7 +54,10 @@ class Estimator:
             g = self.target._gradient(x)
         g = to_device(g, self.dtype)
         if self.target.gradient_noise:
-            variant, layout = Variant("gradient_noise", self.dtype), self.planner.elementwise(len(x))
+            variant, layout = (
+                Variant("gradient_noise", self.dtype),
+                self.planner.elementwise(len(x)),
+            )
             launch(variant, layout, request={**request, "gradient": g}, model=self.model)
         if self.centre is not None:
             g = to_device(self.forward.transposed()(g))

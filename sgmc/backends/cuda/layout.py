@@ -30,13 +30,15 @@ class Planner:
     def resident(self, chains: int) -> tuple[str, Layout] | None:
         """The resident kernel's target and layout, or None if the loop must be staged."""
         if isinstance(self.target, DoubleWell | Gaussian) and self.dim <= SMALL_DIM:
-            name = "double_well" if isinstance(self.target, DoubleWell) else "small_gaussian"
+            name = "double_well" if isinstance(self.target, DoubleWell) else f"gaussian_{self.dim}"
             return name, Layout(chains, self.dim, 4 * WARP)
         if self.dim > LARGE_DIM or self._parts(chains) >= 4:
             return None
         if isinstance(self.target, Gaussian):
             return "gaussian", self._blocks(chains, 1, vectors=10)
-        return ("glm", self._blocks(chains, 1, vectors=12)) if isinstance(self.target, GLM) else None
+        return (
+            ("glm", self._blocks(chains, 1, vectors=12)) if isinstance(self.target, GLM) else None
+        )
 
     def elementwise(self, chains: int) -> Layout:
         threads = WARP * min(MOST_WARPS, -(-self.dim // WARP))
@@ -44,7 +46,9 @@ class Planner:
         return Layout(chains, self.dim, threads, min(wanted, -(-self.dim // threads)))
 
     def gradients(self, points: int) -> Layout:
-        return self._blocks(points, min(self._parts(points), self.points_at_once(points)), vectors=4)
+        return self._blocks(
+            points, min(self._parts(points), self.points_at_once(points)), vectors=4
+        )
 
     def points_at_once(self, copies: int = 1) -> int:
         """How many gradients, each `copies` times over, fit in the buffer."""

@@ -22,12 +22,13 @@ ALIAS_WORD = np.dtype(ALIAS_SLOT["other"])
 
 
 class Field(NamedTuple):
-    """A number, an array of `dtype` if `is_pointer`, or a struct of `members`."""
+    """A number, an array of `dtype` if `is_pointer`, or a `struct` of `members`."""
 
     name: str
     dtype: np.dtype | None = None
     is_pointer: bool = False
     may_be_null: bool = False
+    struct: str = ""
     members: tuple["Field", ...] = ()
 
 
@@ -35,22 +36,22 @@ class Field(NamedTuple):
 def parameters(variant: Variant) -> tuple[Field, ...]:
     listed = re.findall(rf"^{variant.kernel}\((.*?)\)", read(f"{variant.kernel}.cu"), re.M | re.S)
     return tuple(
-        Field(name, members=_members(variant.macros.get(struct, struct), variant.dtype))
+        _struct(name, variant.macros.get(struct, struct), variant.dtype)
         for struct, name in re.findall(r"const (\w+) (\w+)", listed[0])
     )
 
 
-def _members(struct: str, real: type) -> tuple[Field, ...]:
+def _struct(name: str, struct: str, real: type) -> Field:
     (body,) = re.findall(rf"^struct {struct} {{\n(.*?)\n}};", read("arguments.cuh"), re.M | re.S)
     types: dict[str, Any] = {**NUMBERS, "real": real, "sgmc_alias": ALIAS_WORD}
     fields = []
     for line in body.splitlines():
-        ((kind, star, name, comment),) = re.findall(r"(\w+) (\*?)(\w+);(.*)", line)
+        ((kind, star, member, comment),) = re.findall(r"(\w+) (\*?)(\w+);(.*)", line)
         if kind in types:
-            fields.append(Field(name, np.dtype(types[kind]), bool(star), "or null" in comment))
+            fields.append(Field(member, np.dtype(types[kind]), bool(star), "or null" in comment))
         else:
-            fields.append(Field(name, members=_members(kind, real)))
-    return tuple(fields)
+            fields.append(_struct(member, kind, real))
+    return Field(name, struct=struct, members=tuple(fields))
 
 
 def pack(variant: Variant, arguments: Mapping[str, Any]) -> tuple[Any, ...]:
@@ -98,13 +99,11 @@ def _address(field: Field, array: Any, path: str) -> int:
 
 
 def _bits(field: Field, number: Any, path: str) -> int:
-    assert field.dtype is not None
-    is_float = field.dtype.kind == "f"
-    if not isinstance(number, numbers.Real if is_float else numbers.Integral | np.bool_):
-        raise TypeError(f"{path} must be a {field.dtype}, not {number!r}.")
-    if is_float:
+    if field.dtype == np.float64:
+        if not isinstance(number, numbers.Real):
+            raise TypeError(f"{path} must be a number, not {number!r}.")
         return int(np.array(number, np.float64).view(np.uint64))
-    whole = int(number)  # type: ignore[call-overload]
-    if not 0 <= whole < 2 ** (64 - (field.dtype.kind == "i")):
-        raise TypeError(f"{path} must be a {field.dtype} that is not negative, not {number!r}.")
-    return whole
+    end = 2**64 if field.dtype == np.uint64 else 2**63
+    if not isinstance(number, int | np.integer | np.bool_) or not 0 <= int(number) < end:
+        raise TypeError(f"{path} must be a whole number from 0 to {end - 1}, not {number!r}.")
+    return int(number)

@@ -15,14 +15,14 @@ SMALL_DIM = 4
 # Each resident target's type, and that of its arguments.
 TARGETS = {
     "double_well": ("DoubleWell", "Analytic"),
-    "small_gaussian": (f"Gaussian<Thread<{SMALL_DIM}>>", "Analytic"),
+    **{f"gaussian_{n}": (f"Gaussian<Thread<{n}>>", "Analytic") for n in range(1, SMALL_DIM + 1)},
     "gaussian": ("Gaussian<Block>", "Analytic"),
     "glm": ("Glm", "Regression"),
 }
 
 
 class Variant(NamedTuple):
-    """Sizes, families, schemes and steps are all arguments, so these are all there is to compile."""
+    """What is fixed at compile time. Families, schemes, steps and other sizes are arguments."""
 
     kernel: str
     dtype: type
@@ -56,12 +56,16 @@ def variants() -> list[Variant]:
     return found
 
 
-@cache
-def read(name: str) -> str:
+def folder(name: str) -> Path:
     # A wheel has the sources inside the package, and a checkout has them beside it.
     package = Path(__file__).parents[2]
     root = package / "src_c" if (package / "src_c").is_dir() else package.parent / "src_c"
-    return (root / ("include" if name.endswith(".h") else "cuda") / name).read_text()
+    return root / name
+
+
+@cache
+def read(name: str) -> str:
+    return (folder("include" if name.endswith(".h") else "cuda") / name).read_text()
 
 
 def _joined(name: str, seen: set[str]) -> str:

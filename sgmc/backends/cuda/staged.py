@@ -18,7 +18,10 @@ from .source import Variant
 class Staged:
     def __init__(self, estimator: Estimator, layout: Layout, plan: Plan, dtype: type) -> None:
         self.estimator, self.layout, self.dynamics = estimator, layout, plan.dynamics
-        self.variant, self.run = Variant("staged", dtype, plan.dynamics.loop), arguments.run(plan, dtype)
+        self.variant, self.run = (
+            Variant("staged", dtype, plan.dynamics.loop),
+            arguments.run(plan, dtype),
+        )
         self.random = bool(plan.batches or estimator.target.gradient_noise)
         self.momentum = self.saved = self.ledger = None
         if plan.dynamics.loop == "leapfrog":
@@ -40,7 +43,9 @@ class Staged:
             for iteration in range(chunk.first, chunk.end):
                 row = rows[(iteration - chunk.first) % len(rows)]
                 carried = iteration > chunk.first and not self.random
-                for number, (index, with_density) in enumerate(self._stages(iteration, row, carried)):
+                for number, (index, with_density) in enumerate(
+                    self._stages(iteration, row, carried)
+                ):
                     density = None
                     if index is not None:
                         g, density = self.estimator(x, index, with_density)
@@ -60,7 +65,9 @@ class Staged:
         # A function that was handed a diverged chain may well have raised because of it.
         return arguments.divergence(state, chunk.first) or outcome
 
-    def _stages(self, iteration: int, row: Array, carried: bool) -> Iterator[tuple[int | None, bool]]:
+    def _stages(
+        self, iteration: int, row: Array, carried: bool
+    ) -> Iterator[tuple[int | None, bool]]:
         """The number of each stage's gradient, if any, and whether the density comes with it.
 
         This is the order that `stages`, `first_index` and `need` give in loops.cuh.

@@ -1,0 +1,93 @@
+"""A stand-in for the cupy module, so that the real backend and kernels run with no GPU."""
+
+import sys
+import weakref
+from types import SimpleNamespace
+
+import cupy
+import cupyx.scipy.special
+import numpy as np
+import scipy.special
+
+from .arrays import DeviceArray, Traffic, guarded, is_intact, on_device
+from .kernels import Compiler, KernelError
+
+__all__ = ["Compiler", "Emulator", "KernelError", "Traffic"]
+
+SPECIAL = SimpleNamespace(
+    **{
+        name: on_device(getattr(scipy.special, name))
+        for name in set(dir(cupyx.scipy.special)) & set(scipy.special.__all__)
+    }
+)
+
+
+class Emulator:
+    """`edit` changes the source before it is compiled. `capacity` is the device's memory."""
+
+    ndarray = DeviceArray
+
+    def __init__(self, compiler, multiprocessors=2):
+        self.compiler, self.backwards, self.edit = compiler, False, str
+        self.capacity, self.peak = 2**32, 0
+        self.compiled, self.launched = [], []
+        self._allocations = weakref.WeakValueDictionary()
+        attributes = {"MultiProcessorCount": multiprocessors}
+        self.cuda = SimpleNamespace(
+            Device=lambda: SimpleNamespace(attributes=attributes),
+            memory=cupy.cuda.memory,
+            runtime=SimpleNamespace(
+                CUDARuntimeError=cupy.cuda.runtime.CUDARuntimeError,
+                getDeviceCount=lambda: 1,
+                memGetInfo=lambda: (self.capacity - self._used(), self.capacity),
+            ),
+        )
+
+    def install(self, monkeypatch):
+        monkeypatch.setitem(sys.modules, "cupy", self)
+        monkeypatch.setitem(sys.modules, "cupyx.scipy.special", SPECIAL)
+        return self
+
+    def _used(self):
+        return sum(memory.nbytes for memory in self._allocations.values())
+
+    def empty(self, shape, dtype):
+        array, memory = guarded(shape, dtype)
+        if self._used() + memory.nbytes > self.capacity:
+            raise cupy.cuda.memory.OutOfMemoryError(memory.nbytes, self._used(), 0)
+        self._allocations[id(memory)] = memory
+        self.peak = max(self.peak, self._used())
+        return array
+
+    def zeros(self, shape, dtype):
+        array = self.empty(shape, dtype)
+        array[...] = 0
+        return array
+
+    def arange(self, *span):
+        return self.asarray(np.arange(*span))
+
+    def asarray(self, array, dtype=None, order=None):
+        values = array.values if isinstance(array, DeviceArray) else np.asarray(array)
+        assert values.dtype.kind in "biufc", f"CuPy has no arrays of {values.dtype}"
+        dtype = values.dtype if dtype is None else dtype
+        if isinstance(array, DeviceArray) and array.dtype == dtype and array.flags.c_contiguous:
+            return array
+        copy = self.empty(values.shape, dtype)
+        copy.values[...] = values
+        return copy
+
+    def from_dlpack(self, array):
+        return array.__dlpack__()
+
+    def RawKernel(self, source, name, options):
+        self.compiled.append(name)
+        library = self.compiler.kernel(self.edit(source), name)
+
+        def launch(grid, block, records, shared_mem):
+            self.launched.append((name, *grid, *block, shared_mem))
+            self.compiler.launch(library, *grid, *block, records, shared_mem, self.backwards)
+            if not all(map(is_intact, list(self._allocations.values()))):
+                raise KernelError("the kernel wrote outside an array")
+
+        return launch

@@ -1,0 +1,55 @@
+"""Compiles the real kernel source with g++, and launches it on emulated threads."""
+
+import ctypes
+import fcntl
+import hashlib
+import itertools
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+
+HERE = Path(__file__).parent
+# Fortified builds refuse a _longjmp to another stack.
+COMPILE = ["g++", "-std=c++17", "-O1", "-shared", "-fPIC", "-U_FORTIFY_SOURCE", "-fno-gnu-unique"]
+
+
+class KernelError(RuntimeError):
+    pass
+
+
+class Compiler:
+    """Test workers share `folder`, so that each kernel is compiled once."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.threads = self._load((HERE / "threads.cpp").read_text(), ctypes.RTLD_GLOBAL)
+        self.threads.emulated_launch.restype = ctypes.c_char_p
+
+    def kernel(self, source, name):
+        source = re.sub(r"^( +)__shared__", r"\1static", source, flags=re.M)
+        library = self._load(f"{(HERE / 'cuda.h').read_text()}{source}\nEMULATE({name})")
+        library.parameter_sizes.restype = ctypes.POINTER(ctypes.c_long)
+        return library
+
+    def launch(self, library, blocks, threads, records, shared, backwards):
+        sizes = list(itertools.takewhile(bool, library.parameter_sizes()))
+        if not all(isinstance(record, np.ndarray) and record.size == 1 for record in records):
+            raise KernelError("only arrays of one record are passed by value")
+        if [record.nbytes for record in records] != sizes:
+            raise KernelError(f"the kernel's parameters take {sizes} bytes")
+        pointers = (ctypes.c_void_p * len(records))(*(record.ctypes.data for record in records))
+        shape = blocks, threads, shared, backwards
+        if failure := self.threads.emulated_launch(library.entry, pointers, *shape):
+            raise KernelError(failure.decode())
+
+    def _load(self, text, mode=ctypes.RTLD_LOCAL):
+        path = self.folder / f"{hashlib.sha256(text.encode()).hexdigest()[:16]}.so"
+        with path.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not path.exists():
+                command = [*COMPILE, "-x", "c++", "-", "-o", path]
+                built = subprocess.run(command, input=text, text=True, capture_output=True)
+                assert built.returncode == 0, built.stderr
+        return ctypes.CDLL(str(path), mode)
