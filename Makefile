@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 NATIVE = $(shell find src_c -type f) setup.py pyproject.toml
 
-.PHONY: demo test lint examples bench bench-numpy bench-posterior clean
+.PHONY: demo test lint examples bench bench-numpy bench-posterior gpu-check clean
 
 demo: $(VENV)/built
 	$(BIN)/python examples/demo.py
@@ -28,6 +28,9 @@ bench-numpy: $(VENV)/built
 
 bench-posterior: $(VENV)/with-bench
 	$(BIN)/python bench/posterior.py
+
+gpu-check:
+	PYTHON=$(PYTHON) tests/cuda/check_hardware.sh
 
 clean:
 	rm -rf $(VENV) build figures *.egg-info sgmc/native/*.so

@@ -7,7 +7,7 @@ from workloads import DoubleWell, Logistic, Run
 import sgmc
 
 
-def double_well(work: DoubleWell, dtype: str = "float64") -> Run:
+def double_well(work: DoubleWell, dtype: str = "float64", **options: Any) -> Run:
     sampler = sgmc.SGHMC(
         step_size=work.step_size,
         friction=work.friction,
@@ -15,15 +15,16 @@ def double_well(work: DoubleWell, dtype: str = "float64") -> Run:
         noise_variance=work.gradient_noise**2,
         integrator="euler",
     )
-    return _run(sgmc.DoubleWell(work.gradient_noise), sampler, chains=work.chains, dtype=dtype)
+    target = sgmc.DoubleWell(work.gradient_noise)
+    return run_of(target, sampler, chains=work.chains, dtype=dtype, **options)
 
 
 def logistic(work: Logistic, dtype: str = "float64") -> Run:
     model = sgmc.GLM(work.X.astype(dtype, copy=False), work.y, prior=sgmc.Normal(0, 1))
     batches = sgmc.Minibatch(work.batch, "replacement")
-    return _run(model, sgmc.SGLD(work.step_size), chains=1, minibatch=batches, dtype=dtype)
+    return run_of(model, sgmc.SGLD(work.step_size), chains=1, minibatch=batches, dtype=dtype)
 
 
-def _run(target: Any, sampler: Any, **options: Any) -> Run:
+def run_of(target: Any, sampler: Any, **options: Any) -> Run:
     options.update(init=0, warmup=0, seed=0, threads=1, check=False, progress=False)
     return lambda draws: sgmc.sample(target, sampler, draws=draws, **options).draws

@@ -63,7 +63,7 @@ def run(
                 )
             if end == warmup:
                 state.tallies[:] = 0
-            elif error is None and end > warmup:
+            elif error is None and end > warmup and dynamics.metropolis:
                 tallies = state.tallies / (end - warmup)
             if advanced:
                 advanced(outcome.iteration - done)

@@ -36,7 +36,7 @@ class Predictor:
         self.offset = self._offset(new, offset)
 
     def _design(self, new: Any) -> Any:
-        model, width = self.model, len(self.model._labels)
+        model, width, new = self.model, len(self.model._labels), to_host(new)
         if model._encoding:
             X = read_design(model._encoding.design(new)[0], "new")[0]
         else:

@@ -22,18 +22,20 @@ struct Noise {
 struct KeptNoise {
     uint64_t key;
     uint32_t chain, stream;
-    int64_t held = -1;
+    /* The low bits are enough to tell a block from the next one asked for, and cost half as much. */
+    uint32_t held = 1;
     float z0 = 0, z1 = 0, z2 = 0, z3 = 0;
 
     SGMC_METHOD float at(int64_t position)
     {
-        if (position >> 2 != held) {
-            held = position >> 2;
-            const sgmc_block b = sgmc_philox(key, chain, stream, held);
+        const uint32_t low = (uint32_t)position;
+        if ((low & ~3u) != held) {
+            held = low & ~3u;
+            const sgmc_block b = sgmc_philox(key, chain, stream, position >> 2);
             sgmc_normal_pair(b.word[0], b.word[1], &z0, &z1);
             sgmc_normal_pair(b.word[2], b.word[3], &z2, &z3);
         }
         const float a = z0, b = z1, c = z2, d = z3;
-        return position & 2 ? (position & 1 ? d : c) : (position & 1 ? b : a);
+        return low & 2 ? (low & 1 ? d : c) : (low & 1 ? b : a);
     }
 };

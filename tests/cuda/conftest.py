@@ -5,6 +5,9 @@ import pytest
 
 from sgmc.backends.cuda import layout
 
+# JAX would otherwise take most of a GPU's memory for itself.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
 if sys.platform == "linux":
     import cupy
     from emulator import Compiler, Emulator
@@ -29,6 +32,9 @@ def emulator(compiler, monkeypatch):
 def hardware():
     if not cupy.cuda.is_available():
         pytest.skip("there is no GPU")
+    if os.environ.get("SGMC_TEST_NO_POOL"):
+        # The pool carves arrays from larger blocks, which hides their ends from memcheck.
+        cupy.cuda.set_allocator(None)
     return cupy
 
 

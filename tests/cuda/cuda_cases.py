@@ -6,16 +6,6 @@ import scipy.sparse
 import sgmc
 from sgmc import native
 
-FAMILIES = [
-    "logistic",
-    "probit",
-    "poisson",
-    "gaussian",
-    "negative_binomial",
-    "student_t",
-    "softmax",
-]
-DTYPES = ["float64", "float32"]
 # Normals have float32 precision in either dtype, and a CPU without FMA rounds them otherwise.
 ROUNDING = {"float64": 1e-11 if native.isa == "avx2" else 2e-6, "float32": 2e-5}
 
@@ -64,20 +54,6 @@ def regression_data(family, rows, columns, sparse=False):
 def regression(family="logistic", rows=77, columns=5, sparse=False, **priors):
     X, y, options = regression_data(family, rows, columns, sparse)
     return sgmc.GLM(X, y, **options, **priors)
-
-
-def assert_moments(draws, mean, sd, bias=0.0):
-    """Means and variances, within 4.5 Monte Carlo errors and a relative `bias` in the variance.
-
-    The errors come from the spread between stretches of the chains.
-    """
-    z = (draws - mean) / sd
-    stretches = np.array_split(z, max(1, 40 // len(z)), axis=1)
-    for power, wanted, allowed in ((1, 0, 0), (2, 1, bias)):
-        means = np.concatenate([(stretch**power).mean(axis=1) for stretch in stretches])
-        error = means.std(axis=0, ddof=1) / len(means) ** 0.5
-        assert (error < 0.07).all(), "too few draws to tell right from wrong"
-        assert (np.abs(means.mean(axis=0) - wanted) < 4.5 * error + allowed).all()
 
 
 def short_run(target, sampler, backend, **options):

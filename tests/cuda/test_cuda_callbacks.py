@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from cuda_cases import DTYPES, SAMPLERS, assert_matches_cpu, samplers, short_run
+from cuda_cases import SAMPLERS, assert_matches_cpu, samplers, short_run
 
 import sgmc
 
@@ -19,7 +19,6 @@ def quartic(gradient=gradient, log_density=log_density, dim=3, vectorized=True, 
     return sgmc.Target(gradient, log_density, dim=dim, vectorized=vectorized, **options)
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("sampler", SAMPLERS)
 @pytest.mark.parametrize(("dim", "vectorized"), [(3, False), (1, True), (601, True)])
 def test_each_loop(gpu, sampler, dtype, dim, vectorized):
@@ -98,8 +97,7 @@ def test_pytorch(hardware):
 
 
 @pytest.mark.hardware
-def test_jax(hardware, monkeypatch):
-    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+def test_jax(hardware):
     jax = pytest.importorskip("jax")
     if jax.default_backend() != "gpu":
         pytest.skip("this JAX has no CUDA plugin")

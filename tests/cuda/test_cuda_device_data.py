@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
-from cuda_cases import FAMILIES, assert_matches_cpu, regression, regression_data, short_run
+from cuda_cases import assert_matches_cpu, regression, regression_data, short_run
+from support import FAMILIES
 
 import sgmc
 from sgmc.backends.cuda import CudaBackend
+from sgmc.backends.cuda.data import DeviceCsr
 from sgmc.device import on_device
 from sgmc.tuning import curvature, importance, mode
 
@@ -17,7 +19,6 @@ def both_models(gpu, family="logistic", dtype="float64"):
     return sgmc.GLM(X, y, **options), sgmc.GLM(gpu.asarray(X), gpu.asarray(y), **moved)
 
 
-@pytest.mark.parametrize("dtype", ["float64", "float32"])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_model_on_the_device_is_the_same_model(gpu, family, dtype):
     here, there = both_models(gpu, family, dtype)
@@ -97,3 +98,13 @@ def test_the_tuners_passes_run_on_the_device(gpu, monkeypatch, family, sparse):
 
     for ours, theirs in zip(passes(there), passes(here), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-6, atol=1e-9 * np.abs(theirs).max())
+
+
+def test_a_wide_sparse_mode_takes_few_passes_that_expand_the_rows(gpu, monkeypatch):
+    here = regression("poisson", 40, curvature.DENSE_LIMIT + 1, True, prior=sgmc.Laplace(0, 0.3))
+    there = CudaBackend(here, np.float64, 1).target
+    expansions, expand = [], DeviceCsr.__getitem__
+    monkeypatch.setattr(DeviceCsr, "__getitem__", lambda *a: expansions.append(1) or expand(*a))
+    ours, theirs = (mode.find_mode(model, map).basis for model in (there, here))
+    assert np.abs(theirs.from_target(ours.centre)).max() < 0.01
+    assert 0 < len(expansions) <= 7

@@ -3,29 +3,25 @@
 import numpy as np
 import pytest
 from cuda_cases import (
-    DTYPES,
-    FAMILIES,
     SAMPLERS,
     assert_matches_cpu,
     covariance,
     regression,
     samplers,
 )
+from support import FAMILIES
 
 import sgmc
 
-each_dtype = pytest.mark.parametrize("dtype", DTYPES)
 each_sampler = pytest.mark.parametrize("sampler", SAMPLERS)
 
 
-@each_dtype
 @each_sampler
 @pytest.mark.parametrize("noise", [0.0, 0.7])
 def test_double_well(gpu, sampler, dtype, noise):
     assert_matches_cpu(sgmc.DoubleWell(noise), samplers(0.3)[sampler], dtype, chains=131, init=0.5)
 
 
-@each_dtype
 @each_sampler
 @pytest.mark.parametrize("dim", [1, 3, 4, 5, 67])
 def test_dense_gaussian_with_dense_mass(gpu, sampler, dtype, dim):
@@ -33,7 +29,6 @@ def test_dense_gaussian_with_dense_mass(gpu, sampler, dtype, dim):
     assert_matches_cpu(target, samplers(0.7, covariance(dim, 1))[sampler], dtype, chains=7)
 
 
-@each_dtype
 @each_sampler
 @pytest.mark.parametrize("dim", [2, 33, 701, 1301])
 def test_noisy_gaussian_with_diagonal_mass(gpu, sampler, dtype, dim):
@@ -42,14 +37,12 @@ def test_noisy_gaussian_with_diagonal_mass(gpu, sampler, dtype, dim):
     assert_matches_cpu(target, samplers(0.3, 1 / variances)[sampler], dtype, init=0.0)
 
 
-@each_dtype
 @each_sampler
 def test_each_loop_on_a_regression(gpu, kernels, sampler, dtype):
     model = regression("student_t", columns=35)
     assert_matches_cpu(model, samplers(0.06, covariance(model.dim))[sampler], dtype)
 
 
-@each_dtype
 @pytest.mark.parametrize("sparse", [False, True], ids=["dense", "sparse"])
 @pytest.mark.parametrize("family", FAMILIES)
 class TestEachFamily:
@@ -64,7 +57,6 @@ class TestEachFamily:
         assert_matches_cpu(model, sgmc.SGLD(2e-3), dtype, minibatch=minibatch, chains=1)
 
 
-@each_dtype
 @pytest.mark.parametrize("sampler", ["sgld", "sghmc_redrawn", "hmc_unadjusted"])
 @pytest.mark.parametrize("size", [1, 33, 77])
 @pytest.mark.parametrize("scheme", ["shuffle", "subset", "replacement", "weighted"])
@@ -90,7 +82,6 @@ def test_each_prior(gpu, kernels, priors):
     assert_matches_cpu(regression("gaussian", **priors), sgmc.HMC(0.07, 3), draws=10)
 
 
-@each_dtype
 @pytest.mark.parametrize("sparse", [False, True], ids=["dense", "sparse"])
 @pytest.mark.parametrize(
     ("rows", "columns", "chains"),

@@ -16,10 +16,11 @@ from ...validation import Array
 from ..base import Backend
 from . import arguments, callbacks, layout
 from .arguments import Struct
-from .data import move_data
+from .data import DeviceCsr, move_data
 from .estimates import Estimator
 from .launch import explaining_memory, find_gpu
 from .resident import Resident
+from .sparse import SparseGLM
 from .staged import Staged
 
 # A kernel reports the iteration of a divergence in 32 bits.
@@ -30,6 +31,7 @@ class CudaBackend(Backend):
     """`target` is a stand-in for the caller's, which takes the tuner's work to the device."""
 
     reads_device_data = True
+    _stepped: BaseTarget  # what the loops take gradients of
     _prepared: tuple[Plan, int, Resident | Staged] | None = None
     _alias: tuple[Array, Any] | None = None
 
@@ -39,11 +41,13 @@ class CudaBackend(Backend):
             match target:
                 case GLM():
                     target = self._stepped = move_data(target)
+                    if isinstance(target._rows.X, DeviceCsr):
+                        target = SparseGLM(target, self._multiprocessors)
                 case Target():
                     self._stepped = callbacks.DeviceTarget(target)
                     target = callbacks.for_host_points(target)
                 case DoubleWell() | Gaussian():
-                    self._stepped: BaseTarget = target
+                    self._stepped = target
                 case _:
                     raise TypeError(f"The cuda backend cannot run a {type(target).__name__}.")
         super().__init__(target, dtype, threads)
@@ -63,7 +67,8 @@ class CudaBackend(Backend):
 
     def gradients(self, plan: Plan, points: Array, first_index: int = 0) -> Array:
         estimator = self._estimator(plan)
-        out, size = np.empty(points.shape, self.dtype), estimator.planner.points_at_once()
+        out: Array = np.empty(points.shape, self.dtype)
+        size = estimator.planner.points_at_once()
         for at in range(0, len(points), size):
             u = to_device(points[at : at + size], self.dtype)
             out[at : at + size] = estimator(u, first_index + at, series=True)[0].get()

@@ -22,10 +22,18 @@ SPECIAL = SimpleNamespace(
 )
 
 
+def generator(seed):
+    rng = np.random.default_rng(seed)
+    return SimpleNamespace(
+        integers=on_device(rng.integers), standard_normal=on_device(rng.standard_normal)
+    )
+
+
 class Emulator:
     """`edit` changes the source before it is compiled. `capacity` is the device's memory."""
 
     ndarray = DeviceArray
+    random = SimpleNamespace(default_rng=generator)
 
     def __init__(self, compiler, multiprocessors=2):
         self.compiler, self.backwards, self.edit = compiler, False, str
