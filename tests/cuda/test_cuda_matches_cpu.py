@@ -12,6 +12,9 @@ from cuda_cases import (
 from support import FAMILIES
 
 import sgmc
+from sgmc.backends.cuda import CudaBackend
+from sgmc.dynamics import Langevin
+from sgmc.plan import Plan
 
 each_sampler = pytest.mark.parametrize("sampler", SAMPLERS)
 
@@ -65,7 +68,7 @@ def test_each_scheme(gpu, kernels, scheme, size, sampler, dtype):
     assert_matches_cpu(regression(), samplers(0.05)[sampler], dtype, minibatch=minibatch)
 
 
-@pytest.mark.parametrize(
+each_prior = pytest.mark.parametrize(
     "priors",
     [
         {"prior": sgmc.Flat(), "scale_prior": sgmc.Flat()},
@@ -78,6 +81,9 @@ def test_each_scheme(gpu, kernels, scheme, size, sampler, dtype):
     ],
     ids=["flat", "joint_normal", "student_t", "laplace"],
 )
+
+
+@each_prior
 def test_each_prior(gpu, kernels, priors):
     assert_matches_cpu(regression("gaussian", **priors), sgmc.HMC(0.07, 3), draws=10)
 
@@ -90,3 +96,18 @@ def test_each_prior(gpu, kernels, priors):
 def test_shapes(gpu, rows, columns, chains, sparse, dtype):
     model = regression("gaussian", rows, columns, sparse)
     assert_matches_cpu(model, sgmc.HMC(0.04, 2), dtype, chains=chains, draws=3, thin=1)
+
+
+@each_prior
+@pytest.mark.parametrize("family", FAMILIES)
+def test_log_densities(gpu, kernels, family, priors, dtype):
+    """A run shows these only through its accept decisions, which would hide a small error."""
+    has_scale = regression(family)._scale_prior
+    model = regression(family, **(priors if has_scale else {"prior": priors["prior"]}))
+    points = np.random.default_rng(0).normal(0, 0.5, (4, model.dim)).astype(dtype)
+    plan = Plan(Langevin(1.0, 1.0), 0, model._limit())
+    estimator = CudaBackend(model, points.dtype.type, 1)._estimator(plan)
+    ours = estimator(gpu.asarray(points), 0, with_density=True)[1].get()
+    theirs = model._log_density(points.astype(float))
+    tolerance = (1e-11 if dtype == "float64" else 1e-6) * np.abs(theirs).max()
+    np.testing.assert_allclose(np.diff(ours), np.diff(theirs), rtol=0, atol=tolerance)

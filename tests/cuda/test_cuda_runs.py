@@ -147,6 +147,15 @@ def test_a_trace_holds_no_device_memory(emulator):
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(trace)).draws, trace.draws)
 
 
+def test_the_checks_do_not_hold_the_data_twice(emulator):
+    model, sampler = regression(rows=4000, columns=40), sgmc.SGLD(1e-4)
+    options = {"chains": 2, "draws": 50, "warmup": 0, "seed": 0, "minibatch": 8}
+    with pytest.warns(sgmc.SamplingWarning):
+        sgmc.sample(model, sampler, backend="cuda", **options)
+    assert emulator.launched[-1][0] == "gradients"
+    assert emulator.peak < 1.5 * model._rows.X.nbytes
+
+
 @pytest.mark.parametrize("capacity", [1000, 12_000], ids=["data", "later"])
 @pytest.mark.parametrize("sampler", [None, sgmc.SGLD(1e-3)], ids=["tuned", "stated"])
 def test_too_little_device_memory(emulator, kernels, sampler, capacity):

@@ -80,6 +80,8 @@ class CudaBackend(Backend):
 
     def __exit__(self, *exception: object) -> None:
         super().__exit__(*exception)
+        # The checks that follow a run upload the data again.
+        vars(self).clear()
         if isinstance(exception[1], cupy().cuda.memory.OutOfMemoryError):
             with explaining_memory():
                 raise exception[1]
