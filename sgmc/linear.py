@@ -1,6 +1,7 @@
 """Linear maps, and the changes of coordinates made from them. Vectors are rows."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -91,6 +92,7 @@ class Basis:
         """A gradient with respect to x, as one with respect to u."""
         return self.forward.transposed()(gradient)
 
+    @cached_property
     def sds(self) -> Array:
         """The sd of each coordinate of x, for standard normal u."""
         diagonal, left, right = self.forward.diagonal, self.forward.left, self.forward.right

@@ -38,7 +38,7 @@ class Predictor:
     def _design(self, new: Any) -> Any:
         model, width, new = self.model, len(self.model._labels), to_host(new)
         if model._encoding:
-            X = read_design(model._encoding.design(new)[0], "new")[0]
+            X = read_design(model._encoding.apply(new), "new")[0]
         else:
             one_row = isinstance(new, np.ndarray | list | tuple) and np.shape(new) == (width,)
             X = read_design(

@@ -97,6 +97,7 @@ def sample(
         settings.update(backend=backend, dtype=engine.dtype.__name__, threads=threads)
         trace = _trace(target, engine, tuned, run, settings, skipped, every)
 
+    trace.warnings += tuned.warnings
     if isinstance(run.error, KeyboardInterrupt) and kept.count:
         trace.warnings.append(f"Interrupted after {kept.count:,} of {draws:,} draws, unchecked.")
     elif run.error:

@@ -75,9 +75,10 @@ class Trace:
     def check_bias(self) -> bias.BiasReport:
         """Test the draws against fresh gradients, which shows a bias that all chains share."""
         if not self._can_check_bias():
-            raise ValueError("The bias check needs 100 draws or more, at one temperature above 0.")
+            raise ValueError("The bias check needs 100 draws or more, at temperatures above 0.")
         x = self._spaced(self._origin.affordable_points())
-        return bias.assess(x, self._origin.gradients(x), self.stats["temperature"][0])
+        temperature = self.stats["temperature"][self._places(x.shape[1]), None]
+        return bias.assess(x, self._origin.gradients(x) / temperature)
 
     def sampling_threshold(self, ess: float = 1000) -> threshold.Threshold:
         """When sampling began, and the steps still needed for an effective sample size of `ess`."""
@@ -159,8 +160,7 @@ class Trace:
         return Predictor(self._origin.target, self.draws.reshape(-1, dim), weights, new, offset)
 
     def _can_check_bias(self) -> bool:
-        temperature = self.stats["temperature"]
-        return self.draws[..., 0].size >= 100 and temperature.min() == temperature.max() > 0
+        return self.draws[..., 0].size >= 100 and self.stats["temperature"].min() > 0
 
     def _places(self, count: int, first: int = 0) -> Array:
         """Up to `count` draws from `first` on, evenly spaced in the sum of the steps."""

@@ -226,3 +226,53 @@ def test_laplace_baseline():
     p = special.expit(X @ fit.mode)
     np.testing.assert_allclose(X.T @ (y - p), 0, atol=1e-4)
     np.testing.assert_allclose(np.linalg.inv(fit.cov), X.T * p * (1 - p) @ X)
+
+
+@pytest.mark.parametrize("chains", [2, 3, 4, 32])
+def test_chains_go_on_from_their_own_starts(chains):
+    modes = sgmc.Target(
+        lambda x: 30 * np.tanh(30 * x) - x,
+        lambda x: np.logaddexp(30 * x, -30 * x) - x * x / 2,
+        dim=1,
+        vectorized=True,
+    )
+    init = np.where(np.arange(chains) % 2, 30, -30)
+    with pytest.warns(sgmc.SamplingWarning, match="several modes"):
+        trace = sgmc.sample(modes, sgmc.HMC(mass=1.0, n_steps=2), chains=chains, init=init, seed=0)
+    np.testing.assert_allclose(trace["x"].mean(axis=1), init, atol=0.5)
+
+
+@pytest.mark.parametrize("family", ["logistic", "poisson", "gaussian"])
+@pytest.mark.parametrize("rows", [2000, 60_000])
+def test_a_regression_started_far_from_its_mode(family, rows):
+    model = sgmc.GLM(*regression(family, rows), family)
+    near, far = (sgmc.sample(model, init=init, draws=2500, seed=0) for init in (None, 1.0))
+    assert not np.array_equal(near.draws, far.draws)
+    assert_correct(far, near.mean(), near.sd())
+
+
+def test_a_second_mode_under_student_t_is_reported():
+    X, y = regression("student_t", 300)
+    X, y = np.c_[X, np.arange(300) < 2], y + 30 * X[:, 1]
+    assert not sgmc.sample(sgmc.GLM(X, y, "student_t"), seed=0).warnings
+    y[:2] += 20, -20
+    with pytest.warns(sgmc.SamplingWarning, match=r"another mode.*row [01].*x3"):
+        sgmc.sample(sgmc.GLM(X, y, "student_t"), seed=0)
+
+
+def test_an_exact_fit_is_reported():
+    X, _ = regression("gaussian", 30)
+    with pytest.warns(sgmc.SamplingWarning) as caught:
+        sgmc.sample(sgmc.GLM(X, X @ [1, 2, 3], "gaussian"), draws=100, seed=0)
+    assert "sigma falls to zero" in str(caught[0].message)
+
+
+@pytest.mark.parametrize("family", ["poisson", "gaussian"])
+def test_float32_gives_way_to_a_large_offset(family):
+    rng = np.random.default_rng(0)
+    size = rng.uniform(1e5, 1e6, 500)
+    y, offset = (
+        (rng.poisson(size), np.log(size)) if family == "poisson" else (rng.normal(size), size)
+    )
+    model = sgmc.GLM(np.ones((500, 1), np.float32), y, family, offset=offset)
+    assert sgmc.sample(model, seed=0).settings["dtype"] == "float64"

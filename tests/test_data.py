@@ -163,11 +163,13 @@ def test_bad_data_is_named(message, data, y, options):
         sgmc.GLM(data, y, **options)
 
 
-def test_weights_count_like_repeated_rows():
-    times = np.arange(60) % 3
-    options = {"prior": sgmc.Normal(0, 2)}
-    weighted = sgmc.laplace(sgmc.GLM(X, Y, weights=times, **options))
-    repeated = sgmc.laplace(sgmc.GLM(X.repeat(times, 0), Y.repeat(times), **options))
+@pytest.mark.parametrize("family", ["logistic", "poisson", "gaussian"])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_weights_count_like_repeated_rows_even_in_the_default_prior(family, form):
+    times, data, y = np.arange(60) % 3, X.copy(), regression(family, 60)[1]
+    data[0] = -999
+    weighted = sgmc.laplace(sgmc.GLM(form(data), y, family, weights=times))
+    repeated = sgmc.laplace(sgmc.GLM(data.repeat(times, 0), y.repeat(times), family))
     np.testing.assert_allclose(weighted.mode, repeated.mode, atol=1e-5)
     np.testing.assert_allclose(weighted.cov, repeated.cov, atol=1e-5)
 

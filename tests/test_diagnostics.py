@@ -12,6 +12,7 @@ from sgmc.diagnostics import stein
 from sgmc.diagnostics.bias import assess
 
 NORMAL = sgmc.Gaussian([0, 5], [[1, 0.5], [0.5, 1]])
+HALF_NORMAL = sgmc.Target(np.negative, lambda x: -(x[0] ** 2) / 2 if x[0] > 0 else -np.inf, dim=1)
 
 
 def test_bias_that_rhat_cannot_see_is_flagged():
@@ -49,7 +50,7 @@ def test_faults_along_one_oblique_direction_are_seen(sd, shift):
     x = np.random.default_rng(0).normal(size=(4, 2000, 4))
     x[..., 0] = sd * x[..., 0] + shift
     x = x @ (np.eye(4) - 0.5)
-    assert assess(x, -x, 1.0).biased
+    assert assess(x, -x).biased
 
 
 @pytest.mark.parametrize(
@@ -92,6 +93,9 @@ def test_false_alarms_are_rare(target, sampler, options):
             {"draws": 5000},
         ),
         ("effective sample size", sgmc.Gaussian(0.0, 1.0), sgmc.HMC(0.1, 30), {}),
+        ("far from converged", NORMAL, sgmc.HMC(0.01, 2), {"chains": 999, "draws": 7, "init": 9}),
+        ("biased", NORMAL, sgmc.SGLD(0.5, lambda t: 1 + 1 / (1 + t)), {}),
+        ("where log_density is -inf", HALF_NORMAL, sgmc.SGLD(0.05), {"init": 1}),
         ("too few", NORMAL, sgmc.HMC(0.3, 5), {"draws": 20}),
         ("blew up", sgmc.DoubleWell(), sgmc.HMC(0.55, 3), {}),
     ],

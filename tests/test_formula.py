@@ -107,6 +107,10 @@ def test_rows_are_dropped_only_on_request():
         ("'x' has 80 different values", "y ~ x", [f"id-{i}" for i in range(80)]),
         ("'x' has 80 different values", "y ~ C(x)", np.arange(80)),
         ("'x' has 80 different values", "y ~ x", pd.Categorical([f"id-{i}" for i in range(80)])),
+        ("'x' holds numbers as text", "y ~ Q('x')", ["1,5", "2,5"] * 40),
+        ("holds numbers as text", "y ~ x.str.strip()", ["1,5", "2,5"] * 40),
+        ("has 80 different values", "y ~ x.str.upper()", [f"id-{i}" for i in range(80)]),
+        ("has 80 different values", "y ~ C(x + 1)", np.arange(80)),
         ("'x' holds datetime", "y ~ x", pd.Timestamp("2020-01-01")),
         (r"log\(x\)", "y ~ log(x)", np.arange(80)),
         (r"log\(x\)", "y ~ log(x)", np.arange(80) - 2.5),
@@ -147,5 +151,27 @@ def test_bad_new_rows_are_named(message, new):
 
 
 def test_an_unseen_level_of_a_computed_factor_is_refused():
-    with pytest.raises(ValueError, match="categories"):
+    with pytest.raises(ValueError, match="never saw"):
         fit("y ~ C(month + 1)").predict(TABLE.assign(month=12))
+
+
+def test_arithmetic_on_whole_numbers_and_bools_is_ordinary_arithmetic():
+    table = TABLE.assign(big=TABLE.month * 4_000_000_000, a=TABLE.x > 50, b=TABLE.month > 1)
+    model = sgmc.GLM.from_formula("y ~ 0 + I(big**2) + I(month**-1) + I(a + b)", table)
+    expected = np.c_[(1.0 * table.big) ** 2, 1 / table.month, 1 * table.a + table.b]
+    np.testing.assert_allclose(model._rows.X, expected)
+    model = sgmc.GLM.from_formula("C(y) ~ 0 + I(a & ~b)", table)
+    assert np.array_equal(model._rows.X[:, 0], table.a & ~table.b)
+
+
+def test_terms_that_depend_on_other_rows_cannot_predict():
+    with pytest.raises(ValueError, match=r"other rows.*scale\(x\)"):
+        fit("y ~ I(x - x.mean())").predict(TABLE[:3])
+    trace = fit("y ~ scale(x) + poly(month, 2) + bs(`size (m2)`, df=4)")
+    np.testing.assert_allclose(trace.predict(TABLE[:3]), trace.predict(TABLE)[:3])
+
+
+def test_one_new_row_may_be_a_series_or_a_dict():
+    trace = fit()
+    for row in (TABLE.iloc[4], TABLE.iloc[4].to_dict()):
+        assert trace.predict(row) == pytest.approx(trace.predict(TABLE)[4])

@@ -50,13 +50,16 @@ def whiten(x: Array, g: Array) -> tuple[Array, Array]:
     return x, g
 
 
-def assess(x: Array, g: Array, temperature: float, slack: float = 0.07) -> BiasReport:
-    """Test draws shaped (chains, draws, dim). A variance may be off by `slack` unchallenged."""
+def assess(x: Array, g: Array, slack: float = 0.07) -> BiasReport:
+    """Test draws shaped (chains, draws, dim), given their gradients over the temperature.
+
+    A variance may be off by `slack` unchallenged.
+    """
     if not np.isfinite(g).all():
         return BiasReport(
             True, np.inf, np.nan, np.nan, np.nan, int(np.argwhere(~np.isfinite(g))[0, 2])
         )
-    x, g = whiten(x, g / temperature)
+    x, g = whiten(x, g)
     dim, products = x.shape[-1], -x * g
     series, coordinates = [products, products.mean(axis=-1, keepdims=True)], [*range(dim)]
     coordinates.append(int(np.abs(products.mean(axis=(0, 1)) - 1).argmax()))

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..targets.callback import Target
 from ..validation import Array, listing
 from .batch_means import batch_means
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 LARGEST_RHAT = 1.05
 # The Monte Carlo error of a mean from four such chains is 0.05 sd.
 ESS_A_CHAIN = 100
+FEWEST_TO_COMPARE = 8
 
 
 def diagnose(trace: "Trace") -> list[str]:
@@ -23,8 +25,12 @@ def diagnose(trace: "Trace") -> list[str]:
         return [stuck]
     mixing = _mixing(trace)
     problems = [mixing, _trajectories(trace)]
-    if not trace.settings["exact"] and trace._can_check_bias():
-        problems.append(_bias(trace, converged=mixing is None))
+    exact = trace.settings["exact"]
+    if not exact:
+        problems.append(_forbidden(trace))
+    # Chains too short to compare can still be tested together, Metropolis test or not.
+    if (not exact or trace.draws.shape[1] < FEWEST_TO_COMPARE) and trace._can_check_bias():
+        problems.append(_bias(trace, mixing is None and trace.draws.shape[1] >= FEWEST_TO_COMPARE))
     return [problem for problem in problems if problem]
 
 
@@ -43,6 +49,19 @@ def _stuck(trace: "Trace") -> str | None:
     return f"Chain {listing(frozen)} never moved: {cause}, or leave it as None to have it chosen."
 
 
+def _forbidden(trace: "Trace") -> str | None:
+    target = trace._origin.target
+    if not (isinstance(target, Target) and target._has_log_density):
+        return None
+    share = 1 - np.isfinite(trace._origin.log_density(trace._spaced(400))).mean()
+    if not share:
+        return None
+    return (
+        f"{share:.1%} of the draws lie where log_density is -inf or NaN, which a sampler with no "
+        "Metropolis test never looks at. Declare the limits with bounds, or use HMC."
+    )
+
+
 def _trajectories(trace: "Trace") -> str | None:
     share = float(np.mean(trace.stats.get("blown_up", 0)))
     if share < 0.002:
@@ -58,8 +77,8 @@ def _mixing(trace: "Trace") -> str | None:
     wanted = ESS_A_CHAIN * min(chains, 4)
     if chains * draws < wanted:
         return f"{chains * draws} draws are too few to trust or to check. Ask for more draws."
-    if draws < 8:
-        return None  # many short chains: nothing to compare within them
+    if draws < FEWEST_TO_COMPARE:
+        return None
     columns = np.unique(np.linspace(0, dim - 1, 1000).astype(int))
     x = trace._spaced(int(max(2000, min(16_000, 2e6 / len(columns)))), most_chains=16)[..., columns]
     suspects = _suspects(x)
@@ -116,7 +135,11 @@ def _bias(trace: "Trace", converged: bool) -> str | None:
     remedies = [f"divide step_size by {np.clip(20 * (factor - 1), 3, 100):.0f}"]
     if settings["minibatch"]:
         remedies.append("use a larger minibatch or a control variate")
-    if settings["sampler"] == "SGHMC":
+    if factor < 1 and not converged and trace.draws.shape[1] >= FEWEST_TO_COMPARE:
+        return None  # too narrow is just what chains that have not yet spread out look like
+    if factor < 1 and settings.get("noise_variance"):
+        remedies.append("lower noise_variance")
+    elif settings["sampler"] == "SGHMC":
         remedies.append("raise friction")
     last = "use HMC(), which is exact" if "step_size" in settings["chosen"] else "set no step_size"
     finding = f"in a direction mostly along {name}, {finding}"

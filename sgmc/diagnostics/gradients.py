@@ -37,6 +37,11 @@ class Origin:
         ):
             return backend.gradients(plan, points, first_index).reshape(x.shape).astype(float)
 
+    def log_density(self, x: Array) -> Array:
+        engine = self.backend(self.target, self.dtype, self.threads)
+        with engine, np.errstate(all="ignore"):
+            return engine.target._log_density(x.reshape(-1, self.target.dim))
+
     def affordable_points(self) -> int:
         evaluations = self.iterations * self.plan.dynamics.n_steps
         return int(min(np.clip(evaluations // 4, 2000, 40_000), max(400, 4e6 / self.target.dim)))

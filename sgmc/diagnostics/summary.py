@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from arviz_stats.base import array_stats
 
+from ..minibatch import Minibatch
 from ..validation import Array, optional
 
 if TYPE_CHECKING:
@@ -105,11 +106,7 @@ def describe(trace: "Trace") -> list[str]:
         if name in ("draws", "chains", "exact", "chosen", "metropolis", "threads", "backend"):
             continue
         if value is not None and not (name in quiet and value == quiet[name]):
-            shown = (
-                f"{value:.3g}" if isinstance(value, float) else getattr(value, "__name__", value)
-            )
-            shown = f"of shape {value.shape}" if isinstance(value, np.ndarray) else shown
-            groups[name in settings["chosen"]].append(f"{name} {shown}")
+            groups[name in settings["chosen"]].append(f"{name} {_show(value)}")
     if settings["exact"]:
         accepted = trace.stats["acceptance"].mean()
         verdict = f"exact (a Metropolis test on all the data accepted {accepted:.0%})"
@@ -118,3 +115,12 @@ def describe(trace: "Trace") -> list[str]:
     lines = [f"Draws: {chains:,} x {draws:,} from {settings['sampler']}, {verdict}"]
     titles = {True: "Chosen", False: "Fixed"}
     return lines + [f"{titles[k]}: {', '.join(groups[k])}" for k in titles if groups[k]]
+
+
+def _show(value: Any) -> str:
+    if isinstance(value, Minibatch):
+        order = value.control_variate
+        return f"{value.size} ({value.scheme}{f', control variate of order {order}' * bool(order)})"
+    if isinstance(value, np.ndarray):
+        return f"of shape {value.shape}"
+    return f"{value:.3g}" if isinstance(value, float) else str(getattr(value, "__name__", value))

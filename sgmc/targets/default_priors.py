@@ -13,16 +13,25 @@ from .priors import Density, Kind, StudentT
 SD = 2.5
 
 
-def response_scale(family: Family, y: Array, offset: Array | None) -> tuple[float, float]:
+def response_scale(
+    family: Family, y: Array, offset: Array | None, weights: Array | None
+) -> tuple[float, float]:
     """A typical value of the linear predictor, less any offset, and its unit."""
+
+    def mean(values: Array) -> float:
+        return float(np.average(values, weights=weights))
+
     if family.response == "real":
         residual = y if offset is None else y - offset
-        mean = float(residual.mean(dtype=float))
-        return mean, float(residual.std(dtype=float)) or abs(mean) or 1.0
-    if family.response == "count":
-        exposure = np.log(len(y)) if offset is None else np.logaddexp.reduce(offset, dtype=float)
-        return float(np.log(y.sum(dtype=float) + 0.5) - exposure), 1.0
-    return 0.0 if offset is None else -float(offset.mean(dtype=float)), 1.0
+        level = mean(residual)
+        return level, mean((residual - level) ** 2) ** 0.5 or abs(level) or 1.0
+    shift = 0.0 if offset is None else mean(offset)
+    if family.response != "count":
+        return 0.0 - shift, 1.0
+    # Half an event keeps the rate above zero.
+    events = mean(y) + 0.5 / (len(y) if weights is None else weights.sum())
+    exposure = 1.0 if offset is None else mean(np.exp(offset - shift))
+    return float(np.log(events / exposure)) - shift, 1.0
 
 
 def coefficient_prior(
@@ -38,12 +47,12 @@ def coefficient_prior(
         unit = float(np.hypot(level, unit))
     inverse_scale = columns.typical_change() / (SD * unit)
     loc, root = np.zeros(len(names)), None
-    sds = [f"{name} {1 / value:.3g}" for name, value in zip(names, inverse_scale, strict=True)]
+    sds = [f"{1 / value:.3g} for {name}" for name, value in zip(names, inverse_scale, strict=True)]
     parts = []
     if intercept is not None:
         loc[intercept], inverse_scale[intercept] = level / columns.mean[intercept], 0
         root = np.kron(np.eye(repeats), columns.mean / (SD * unit))
-        parts.append(f"Normal({level:.3g}, {SD * unit:.3g}) on the predictor at the column means")
+        parts.append(f"Normal({level:.3g}, {SD * unit:.3g}) for an average row's linear predictor")
         del sds[intercept]
     if sds:
         parts.append(f"Normal(0, sd) with sd {', '.join(sds[:8])}{', ...' * (len(sds) > 8)}")

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..device import as_cupy, on_device, to_device, to_host
+from ..device import as_cupy, beside, on_device, to_device, to_host
 from ..validation import Array, listing
 from .tables import check_aligned, missing_error, named_columns, read_column
 
@@ -107,10 +107,13 @@ class Columns(NamedTuple):
     sd: Array
 
     @classmethod
-    def of(cls, X: Any, label: str, names: Sequence[str] | None) -> "Columns":
-        """One pass, which also refuses values that are not finite."""
+    def of(
+        cls, X: Any, label: str, names: Sequence[str] | None, weights: Array | None = None
+    ) -> "Columns":
+        """One pass, which also refuses values that are not finite. Weights count as repeats."""
+        weights = np.broadcast_to(1.0, X.shape[0]) if weights is None else weights
         with np.errstate(invalid="ignore", over="ignore"):
-            summary = cls._of_sparse(X) if is_sparse(X) else cls._of_dense(X)
+            summary = (cls._of_sparse if is_sparse(X) else cls._of_dense)(X, weights)
         for j in np.flatnonzero(~np.isfinite(summary.sd))[:1]:
             column = X[:, [j]].toarray()[:, 0] if is_sparse(X) else to_host(X[:, j])
             where = f"Column {repr(names[j]) if names else j} of {label}"
@@ -120,32 +123,35 @@ class Columns(NamedTuple):
         return summary
 
     @classmethod
-    def _of_dense(cls, X: Array) -> "Columns":
-        # Sums about the first row keep their digits when a column lies far from zero.
-        origin = X[0].astype(float)
+    def _of_dense(cls, X: Array, weights: Array) -> "Columns":
+        # Sums about one of the rows keep their digits when a column lies far from zero.
+        origin = X[int(weights.argmax())].astype(float)
         low, high, total, squares = origin, origin, 0 * origin, 0 * origin
         for rows in blocks(X):
-            block = X[rows].T.astype(float, order="C")
-            low, high = np.minimum(low, block.min(axis=1)), np.maximum(high, block.max(axis=1))
+            block, counts = X[rows].T.astype(float, order="C"), beside(X, weights[rows].copy())
+            seen = block if weights[rows].all() else np.where(counts > 0, block, origin[:, None])
+            low, high = np.minimum(low, seen.min(axis=1)), np.maximum(high, seen.max(axis=1))
             block -= origin[:, None]
-            total, squares = (
-                total + block.sum(axis=1),
-                squares + np.einsum("ij,ij->i", block, block),
-            )
+            total = total + np.einsum("ij,j->i", block, counts)
+            block *= block
+            squares = squares + np.einsum("ij,j->i", block, counts)
         origin, low, high, total, squares = map(to_host, (origin, low, high, total, squares))
-        shift = total / len(X)
-        return cls(low, high, origin + shift, np.sqrt(np.maximum(squares / len(X) - shift**2, 0)))
+        shift, square = total / weights.sum(), squares / weights.sum()
+        return cls(low, high, origin + shift, np.sqrt(np.maximum(square - shift**2, 0)))
 
     @classmethod
-    def _of_sparse(cls, X: Any) -> "Columns":
-        n, width = X.shape
-        stored = np.bincount(X.indices, minlength=width)
-        low, high = np.where(stored < n, 0, np.inf), np.where(stored < n, 0, -np.inf)
-        np.minimum.at(low, X.indices, X.data)
-        np.maximum.at(high, X.indices, X.data)
-        mean = np.bincount(X.indices, X.data, width) / n
-        squares = np.bincount(X.indices, (X.data - mean[X.indices]) ** 2, width)
-        return cls(low, high, mean, np.sqrt((squares + (n - stored) * mean**2) / n))
+    def _of_sparse(cls, X: Any, weights: Array) -> "Columns":
+        width, counts = X.shape[1], np.repeat(weights, np.diff(X.indptr))
+        columns, values = X.indices[counts > 0], X.data[counts > 0]
+        full = np.bincount(columns, minlength=width) == np.count_nonzero(weights)
+        low, high = np.where(full, np.inf, 0), np.where(full, -np.inf, 0)
+        np.minimum.at(low, columns, values)
+        np.maximum.at(high, columns, values)
+        counts = counts / weights.sum()
+        mean = np.bincount(X.indices, counts * X.data, width)
+        zeros = np.where(full, 0, 1 - np.bincount(X.indices, counts, width))
+        squares = np.bincount(X.indices, counts * (X.data - mean[X.indices]) ** 2, width)
+        return cls(low, high, mean, np.sqrt(squares + np.maximum(zeros, 0) * mean**2))
 
     @property
     def intercept(self) -> int | None:
@@ -156,7 +162,7 @@ class Columns(NamedTuple):
     def typical_change(self) -> Array:
         """The gap of a column with two values, else its sd; with no intercept, its size."""
         # Only a column of two values reaches this bound on the variance (Bhatia and Davis).
-        two_values = self.sd**2 >= (1 - 1e-9) * (self.high - self.mean) * (self.mean - self.low)
+        two_values = self.sd**2 >= (1 - 1e-6) * (self.high - self.mean) * (self.mean - self.low)
         change = np.where(two_values, self.high - self.low, self.sd)
         if self.intercept is None:
             change = np.maximum(change, np.hypot(self.mean, self.sd))

@@ -95,7 +95,7 @@ class GLM(BaseTarget):
         if not keep.any():
             raise ValueError("The table has no complete rows.")
         numbers = {name: column.select(keep).numbers() for name, column in extras.items()}
-        matrix, names = encoding.design(table, keep)
+        matrix, names = encoding.fit(table, keep)
         offset = encoding.offset(table, keep) if isinstance(offset, str) else numbers.get("offset")
         model = cls.__new__(cls)
         model._encoding, model._dropped = encoding, int((~keep).sum())
@@ -118,7 +118,6 @@ class GLM(BaseTarget):
         if 0 in X.shape:
             raise ValueError(f"X has no {'columns' if X.shape[0] else 'rows'}.")
         self.family, self.n_rows, self._dtype = family, X.shape[0], X.dtype.type
-        self._columns, self._column_names = Columns.of(X, "X", names), names
 
         kind = families.FAMILIES[family]
         self.classes = response.find_classes(y, family, kind.response)
@@ -137,6 +136,7 @@ class GLM(BaseTarget):
                 f"weights must not be negative or all zero, but row {weights.argmin()} holds "
                 f"{weights.min()}."
             )
+        self._columns, self._column_names = Columns.of(X, "X", names, weights), names
         columns = response.encode(y, kind.response, self.classes), offset, weights
         self._rows, self._on_device = Rows(X, *(beside(X, c) for c in columns)), on_device(X)
 
@@ -153,8 +153,10 @@ class GLM(BaseTarget):
         for name, given in (("prior", prior), ("scale_prior", scale_prior)):
             if given is not None and not isinstance(given, Prior):
                 raise TypeError(f"{name} must be a prior such as sgmc.Normal(0, 1), not {given!r}.")
-        family, y, offset = self._family, to_host(self._rows.y), to_host(self._rows.offset)
-        self._level, self._unit = default_priors.response_scale(family, y, offset)
+        family = self._family
+        self._level, self._unit = default_priors.response_scale(
+            family, *map(to_host, self._rows[1:])
+        )
         if prior is None:
             self._prior = default_priors.coefficient_prior(
                 self._columns, self._labels, family.predictors, self._level, self._unit

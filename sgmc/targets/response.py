@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..validation import Array, listing
+from .factors import near_duplicates
 from .tables import Column
 
 
@@ -30,17 +31,6 @@ def find_classes(column: Column, family: str, kind: str) -> list[Any] | None:
             "Make them the same, or clearly distinct."
         )
     return labels
-
-
-def near_duplicates(labels: list[Any]) -> tuple[str, str] | None:
-    seen: dict[str, str] = {}
-    for label in labels:
-        # Single letters are often codes, where case does count.
-        if isinstance(label, str) and len(label) > 1:
-            first = seen.setdefault(" ".join(label.casefold().split()), label)
-            if first != label:
-                return first, label
-    return None
 
 
 def encode(column: Column, kind: str, classes: list[Any] | None) -> Array:

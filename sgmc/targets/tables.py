@@ -30,7 +30,8 @@ class Column(NamedTuple):
         return self
 
     def select(self, keep: Array) -> "Column":
-        return self._replace(values=self.values[keep], missing=self.missing[keep])
+        label = self.label if keep.all() else f"{self.label} (less the dropped rows)"
+        return Column(label, self.values[keep], self.missing[keep], self.order)
 
     def numbers(self) -> Array:
         if not self.complete().is_numeric:

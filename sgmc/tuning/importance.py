@@ -1,10 +1,12 @@
 """Making a Minibatch ready for a regression: its control variate, and its rows' probabilities."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from ..device import beside, to_host
+from ..linear import Basis
 from ..minibatch import Batches, Minibatch, alias_table
 from ..targets.design import blocks
 from ..targets.glm import GLM, weighted
@@ -48,19 +50,11 @@ def row_probabilities(model: GLM, fit: Fit, order: int, mapper: Mapper) -> Array
     for a row that is flat at the mode, and for every family.
     """
     family, spans, basis = model._family, predictor_spans(model), fit.basis
-    sds = basis.sds()
-
-    def leverage(design: Array, span: slice) -> Array:
-        if basis.forward.is_dense:
-            assert basis.forward.right is not None
-            whitened = design @ beside(design, basis.forward.right[:, span].T)
-            return np.einsum("ij,ij->i", whitened, whitened)
-        return (design * design) @ beside(design, sds[span] ** 2)
 
     def size_block(rows: slice) -> Array:
         X, y, offset, weights = model._rows.take(rows)
         eta = model._predictors(X, offset, basis.centre[None])[:, 0]
-        spread = np.sqrt(np.stack(list(map(leverage, predictor_designs(model, X), spans))))
+        spread = np.sqrt(predictor_variances(model, basis, X))
         scores, curvature = family.scores(y, eta), family.curvature(y, eta)
         total = np.zeros_like(y, float)
         for k in range(len(spans)):
@@ -78,3 +72,16 @@ def row_probabilities(model: GLM, fit: Fit, order: int, mapper: Mapper) -> Array
     size = np.minimum(np.nan_to_num(size, nan=1e3), 1e3) + 1e-300
     size *= (1 - UNIFORM_SHARE) / size.sum()
     return np.add(size, UNIFORM_SHARE / len(size), out=size)
+
+
+def predictor_variances(model: GLM, basis: Basis, X: Any) -> Array:
+    """Shaped (predictors, rows). Above the dense limit, correlations are left out."""
+    variances = []
+    for design, span in zip(predictor_designs(model, X), predictor_spans(model), strict=True):
+        if basis.forward.is_dense:
+            assert basis.forward.right is not None
+            whitened = design @ beside(design, basis.forward.right[:, span].T)
+            variances.append(np.einsum("ij,ij->i", whitened, whitened))
+        else:
+            variances.append((design * design) @ beside(design, basis.sds[span] ** 2))
+    return np.stack(variances)

@@ -95,7 +95,7 @@ def _newton(
         distance, singular = float(step @ step), abs(eigenvalues[0]) < 1e-12
         if flat and singular and was_singular:
             cause = "columns are duplicated, constant beside the intercept, or all zero"
-            raise _improper(flat, basis.sds() / _units(flat), cause)
+            raise _improper(flat, basis.sds / _units(flat), cause)
         if distance < tolerance and eigenvalues[0] < -1e-9:
             step = np.ones(target.dim) / target.dim**0.5  # off a saddle or a trough
         elif distance < tolerance and not singular:

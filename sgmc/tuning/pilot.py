@@ -1,5 +1,6 @@
 """Short trial runs, and the basis learned from them."""
 
+from dataclasses import replace
 from itertools import count
 
 import numpy as np
@@ -69,6 +70,16 @@ class Pilot:
         elif not isinstance(run.error, DivergenceError):
             raise run.error
         return run
+
+    def ease_in(self, dynamics: Dynamics, start: Array, stride: int) -> Array:
+        """Bring chains in from `start` on a growing step. One tuned for the bulk of the density
+        may be unstable, or never accepted, far out in its tails."""
+        assert isinstance(dynamics.step_size, float)
+        self.position = start
+        for share in np.geomspace(1e-3, 1, 10):
+            gentle = replace(dynamics, step_size=share * dynamics.step_size)
+            self.run(replace(gentle, temperature=self.temperature), 1, 20 * stride)
+        return self.position
 
     def gradients(self, points: Array) -> Array:
         """Estimates in the basis, at points of the target's coordinates of any leading shape."""

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ..backends import Backend
-from ..errors import warn
 from ..linear import Basis
 from ..minibatch import Batches, Minibatch
 from ..plan import Plan
@@ -17,9 +16,10 @@ from ..targets.base import BaseTarget
 from ..targets.glm import GLM
 from ..validation import Array
 from .blas import one_blas_thread
+from .hazards import hazards, too_coarse
 from .hmc import HmcTuner
 from .importance import prepare_batches
-from .mode import Fit, find_mode
+from .mode import find_mode
 from .pilot import Pilot
 from .stated import dynamics_of, is_complete, limit_in, mass_basis
 from .unadjusted import UnadjustedTuner
@@ -29,6 +29,10 @@ SMALL_WORK = 2e5
 # Minibatches are kept while a draw reads fewer rows than this many passes. An HMC draw takes about
 # five passes, and a random row with its control variate costs about three rows read in order.
 PASSES_A_DRAW = 1.5
+UNCONFIRMED = (
+    "Tuning found no step that its pilot run could confirm, so the draws may be biased. HMC() on "
+    "all the data is exact. With minibatches, leave minibatch=None to have them chosen."
+)
 
 
 class Tuned(NamedTuple):
@@ -39,6 +43,7 @@ class Tuned(NamedTuple):
     start: Array
     stride: int = 1
     warmed_up: bool = False
+    warnings: tuple[str, ...] = ()
 
 
 def make_plan(
@@ -70,11 +75,15 @@ def make_plan(
 
     with one_blas_thread():
         fit = find_mode(target, backend.map) if isinstance(target, GLM) else None
-        if fit and backend.dtype is np.float32:
-            _check_precision(backend, fit, may_widen)
+        if may_widen and too_coarse(target, fit, backend.dtype):
+            backend.dtype = np.float64
+        warnings = hazards(target, fit, backend.dtype, backend.map) if check else []
         # Schedules and temperature 0 are tuned for as temperature 1.
         T = 1.0 if sampler is None or callable(sampler.temperature) else T or 1.0
-        trial = np.resize(fit.basis.centre if fit else start, (np.clip(chains, 4, 16), target.dim))
+        size = np.clip(chains, 4, 16)
+        trial = start[np.arange(size) * chains // size]
+        if fit:
+            trial = np.resize(fit.basis.centre, trial.shape)
         pilot = Pilot(backend, key, trial, limit, T, fit)
         if fit or init is None:
             pilot.scatter(0.5)
@@ -86,12 +95,18 @@ def make_plan(
         ):
             basis = Basis.scaled(np.zeros(target.dim), np.ones(target.dim))
         tuned = _tune(pilot, sampler, minibatch, (basis, inverse_mass) if basis else None, key)
+        tuned = tuned._replace(warnings=(*warnings, *tuned.warnings))
 
     if sampler and sampler.step_size is not None:
         stated = tuned.plan.basis if getattr(sampler, "mass", None) is not None else None
         plan = replace(tuned.plan, basis=stated, limit=limit_in(stated, limit))
         return tuned._replace(plan=plan, start=start)
-    return tuned._replace(start=np.resize(tuned.start, start.shape), warmed_up=True)
+    if init is not None and (fit or chains > size):
+        # No pilot chain has carried these chains on from where the caller put them.
+        start = pilot.ease_in(tuned.plan.dynamics, start, tuned.stride)
+    else:
+        start = pilot.position[-(-np.arange(chains) * size // chains) % size]
+    return tuned._replace(start=start, warmed_up=True)
 
 
 def _tune(
@@ -113,15 +128,10 @@ def _tune(
         pilot.batches = _first_batches(pilot, sampler, minibatch)
         tuner = UnadjustedTuner(pilot, sampler, free_batch=minibatch is None)
         if choice := tuner.tune(fixed, budget):
-            if not choice.verified:
-                warn(
-                    "Tuning found no step that its pilot run could confirm, so the draws may be "
-                    "biased. HMC() on all the data is exact. With minibatches, leave "
-                    "minibatch=None to have them chosen."
-                )
             dynamics = replace(choice.dynamics, temperature=sampler.temperature)
             stride = 1 if callable(sampler.temperature) else choice.stride
-            return Tuned(pilot.plan(dynamics, key), choice.sampler, pilot.position, stride)
+            tuned = Tuned(pilot.plan(dynamics, key), choice.sampler, pilot.position, stride)
+            return tuned if choice.verified else tuned._replace(warnings=(UNCONFIRMED,))
         sampler, pilot.batches = HMC(), None
         pilot.basis, pilot.position = before
 
@@ -172,17 +182,4 @@ def _check_metropolis(target: BaseTarget, sampler: Sampler | None, minibatch: ob
             f"The Metropolis test needs the exact log density, which {cause}. {remedy}, or use "
             "SGHMC, or HMC(metropolis=False). Testing a trajectory of minibatch gradients against "
             "the full log density is the AMAGOLD algorithm, which HMC does not perform."
-        )
-
-
-def _check_precision(backend: Backend, fit: Fit, may_widen: bool) -> None:
-    rounding = np.finfo(np.float32).eps * (np.abs(fit.basis.centre) + fit.basis.sds())
-    if fit.basis.inverse.magnitudes()(rounding).max() < 0.01:
-        return
-    if may_widen:
-        backend.dtype = np.float64
-    else:
-        warn(
-            "float32 cannot resolve this posterior: rounding a parameter moves it by over 1% of a "
-            "posterior sd. Use dtype='float64', or centre the columns."
         )

@@ -82,7 +82,7 @@ class UnadjustedTuner:
             draws = run.draws.values.astype(float)
             gradients = pilot.gradients(draws)
             u = pilot.basis.from_target(draws)
-            if assess(u, gradients, pilot.temperature, slack=0.02).biased:
+            if assess(u, gradients / pilot.temperature, slack=0.02).biased:
                 self.caution *= 0.6
             else:
                 tried, shape = pilot.batches, self._measure(draws, gradients=gradients)

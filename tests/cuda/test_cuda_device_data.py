@@ -88,7 +88,7 @@ def test_the_tuners_passes_run_on_the_device(gpu, monkeypatch, family, sparse):
         skewed = fit.basis.refined(x, np.eye(model.dim) + 1e5 * np.eye(model.dim, k=model.dim - 1))
         return [
             x,
-            fit.basis.sds(),
+            fit.basis.sds,
             model._log_density(x[None]),
             model._gradient(x[None] + 0.1),
             curvature.expand_regression(model, skewed, map, concave=True).precision,
