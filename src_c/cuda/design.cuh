@@ -9,6 +9,12 @@ SGMC_INLINE int64_t draw_row(const Batches &batches, int64_t n_rows, uint64_t ke
 {
     const int64_t size = batches.size, scheme = batches.scheme;
     int64_t block = index * ((size + 1) / 2) + place / 2;
+    const bool few = scheme == SGMC_REPLACEMENT && n_rows <= SGMC_FEW_ROWS;
+    if (few) {
+        const int64_t quarter = (size + 3) / 4;
+        block = index * quarter + place % quarter;
+        place /= quarter;
+    }
     if (scheme == SGMC_SUBSET) block = index;
     if (scheme == SGMC_SHUFFLE) {
         block = (index * size + place) / n_rows;
@@ -19,6 +25,10 @@ SGMC_INLINE int64_t draw_row(const Batches &batches, int64_t n_rows, uint64_t ke
         const sgmc_batches grid = {(int32_t)scheme, size, n_rows, (uint32_t)batches.height,
                                    (uint32_t)batches.width, nullptr};
         return sgmc_rotate(sgmc_permute(&grid, b, place), b, n_rows);
+    }
+    if (few) {
+        const uint32_t even = place & 2 ? b.word[2] : b.word[0], odd = place & 2 ? b.word[3] : b.word[1];
+        return (place & 1 ? odd : even) * n_rows >> 32;
     }
     const uint32_t low = place & 1 ? b.word[2] : b.word[0], high = place & 1 ? b.word[3] : b.word[1];
     const int64_t row = sgmc_below(low, high, n_rows);

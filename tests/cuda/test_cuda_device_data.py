@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.sparse
 from cuda_cases import assert_matches_cpu, regression, regression_data, short_run
 from support import FAMILIES
 
@@ -9,7 +10,7 @@ import sgmc
 from sgmc.backends.cuda import CudaBackend
 from sgmc.backends.cuda.data import DeviceCsr
 from sgmc.device import on_device
-from sgmc.tuning import curvature, importance, mode
+from sgmc.tuning import curvature, hazards, importance, mode
 
 
 def both_models(gpu, family="logistic", dtype="float64"):
@@ -108,3 +109,15 @@ def test_a_wide_sparse_mode_takes_few_passes_that_expand_the_rows(gpu, monkeypat
     ours, theirs = (mode.find_mode(model, map).basis for model in (there, here))
     assert np.abs(theirs.from_target(ours.centre)).max() < 0.01
     assert 0 < len(expansions) <= 7
+
+
+@pytest.mark.parametrize("sparse", [False, True], ids=["dense", "sparse"])
+def test_hazards_are_found_on_the_device(gpu, sparse):
+    """Two rows that disagree share a coefficient, and float32 is too coarse for the response."""
+    X = np.c_[np.ones(60), np.arange(60) < 2]
+    y = 1e6 + np.r_[-20, 25, np.random.default_rng(0).normal(size=58)]
+    prior = sgmc.Normal([1e6, 0], 30)
+    here = sgmc.GLM(scipy.sparse.csr_array(X) if sparse else X, y, "student_t", prior)
+    there, fit = CudaBackend(here, np.float32, 1).target, mode.find_mode(here, map)
+    ours, theirs = (hazards.hazards(model, fit, np.float32, map) for model in (there, here))
+    assert ours == theirs and len(ours) == 2

@@ -14,6 +14,7 @@ from support import FAMILIES
 import sgmc
 from sgmc.backends.cuda import CudaBackend
 from sgmc.dynamics import Langevin
+from sgmc.minibatch import FEW_ROWS
 from sgmc.plan import Plan
 
 each_sampler = pytest.mark.parametrize("sampler", SAMPLERS)
@@ -66,6 +67,12 @@ class TestEachFamily:
 def test_each_scheme(gpu, kernels, scheme, size, sampler, dtype):
     minibatch = sgmc.Minibatch(size, scheme)
     assert_matches_cpu(regression(), samplers(0.05)[sampler], dtype, minibatch=minibatch)
+
+
+@pytest.mark.parametrize("rows", [FEW_ROWS, FEW_ROWS + 1])
+def test_replacement_either_side_of_one_word_a_row(gpu, rows):
+    minibatch = sgmc.Minibatch(35, "replacement")
+    assert_matches_cpu(regression(rows=rows, columns=2), sgmc.SGLD(1e-5), minibatch=minibatch)
 
 
 each_prior = pytest.mark.parametrize(

@@ -29,7 +29,8 @@ class DeviceArray(NDArrayOperatorsMixin):
         return on_device(ufunc)(*inputs, **options)
 
     def __array_function__(self, function, types, inputs, options):
-        assert hasattr(cupy, function.__name__), function
+        module = cupy.linalg if function.__module__ == "numpy.linalg" else cupy
+        assert hasattr(module, function.__name__), function
         return on_device(function)(*inputs, **options)
 
     def __getattr__(self, name):
