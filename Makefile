@@ -14,7 +14,7 @@ test: $(VENV)/with-test
 lint: $(VENV)/with-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint $(filter %.pxi %.pxd,$(NATIVE))
+	PATH="$(abspath $(BIN)):$$PATH" cython-lint $(filter %.pxi %.pxd,$(NATIVE))
 	$(BIN)/mypy
 
 examples: $(VENV)/with-examples
