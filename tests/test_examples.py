@@ -38,7 +38,7 @@ def test_every_example_has_a_test():
 def test_demo(tmp_path):
     output, warnings = run("demo", tmp_path)
     assert "SamplingWarning" not in warnings
-    assert "Minibatch(" in output
+    assert "minibatch" in output and "weighted" in output
     for name in ("Intercept", "age", "income", "balance", "region[T.North]", "region[T.Offshore]"):
         truth, estimate, gap = numbers(output, name)
         assert abs(gap) < 3.5
