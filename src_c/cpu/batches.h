@@ -69,6 +69,17 @@ typedef struct {
     uint32_t chain;
 } sgmc_row_window;
 
+SGMC_INLINE void sgmc_scale_four(int64_t *rows, const uint32_t *words, uint32_t n_rows)
+{
+#ifdef __AVX2__
+    __m256i wide = _mm256_cvtepu32_epi64(_mm_loadu_si128((const __m128i *)words));
+    wide = _mm256_mul_epu32(wide, _mm256_set1_epi64x(n_rows));
+    _mm256_storeu_si256((__m256i *)rows, _mm256_srli_epi64(wide, 32));
+#else
+    for (int i = 0; i < 4; i++) rows[i] = (uint64_t)words[i] * n_rows >> 32;
+#endif
+}
+
 /* Word q of the batch's block b makes the row at place q * blocks + b. */
 static void sgmc_fill_from_few(const sgmc_batches *batches, sgmc_row_window *window, uint64_t key,
                                uint32_t chain, int64_t index, int64_t *__restrict rows)
@@ -82,10 +93,12 @@ static void sgmc_fill_from_few(const sgmc_batches *batches, sgmc_row_window *win
             sgmc_draw_blocks(&window->blocks, SGMC_BLOCKS, key, SGMC_STREAM_ROWS, chain, block, 0);
         }
         count = sgmc_min(quarter - done, window->end - block);
-        const int64_t at = block - window->first;
-        for (int64_t b = 0; b < count; b++)
-            for (int q = 0; q < 4; q++)
-                rows[q * quarter + done + b] = (uint64_t)window->blocks.word[q][at + b] * n_rows >> 32;
+        for (int q = 0; q < 4; q++) {
+            const uint32_t *words = window->blocks.word[q] + (block - window->first);
+            int64_t *to = rows + q * quarter + done, b = 0;
+            for (; b + 4 <= count; b += 4) sgmc_scale_four(to + b, words + b, n_rows);
+            for (; b < count; b++) to[b] = (uint64_t)words[b] * n_rows >> 32;
+        }
     }
 }
 

@@ -56,8 +56,7 @@ SGMC_INLINE double sgmc_exp64(double x)
 SGMC_INLINE float sgmc_sigmoid32(float x)
 {
     const float magic = 12582912.f + 127;
-    x = x < -80 ? -80 : x;
-    x = x > 80 ? 80 : x;
+    x = copysignf(fabsf(x) > 80 ? 80 : fabsf(x), x);
     float shifted = sgmc_fma32(x, -1.44269504f, magic);
     float r = sgmc_fma32(shifted - magic, 0.693147181f, x), square = r * r;
     float even = sgmc_fma32(square, 12, 120), odd = r * (square + 60);
@@ -67,8 +66,7 @@ SGMC_INLINE float sgmc_sigmoid32(float x)
 SGMC_INLINE double sgmc_sigmoid64(double x)
 {
     const double magic = 6755399441055744. + 1023;
-    x = x < -690 ? -690 : x;
-    x = x > 690 ? 690 : x;
+    x = copysign(fabs(x) > 690 ? 690 : fabs(x), x);
     double shifted = sgmc_fma64(x, -1.4426950408889634, magic);
     double r = sgmc_fma64(shifted - magic, 0.6931471805599453, x), square = r * r;
     double even = sgmc_fma64(sgmc_fma64(square, 30, 3360), square, 30240);

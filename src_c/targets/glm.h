@@ -85,10 +85,12 @@ SGMC_INLINE void sgmc_glm_block(const sgmc_glm *glm, const sgmc_glm_layout layou
     sgmc_scores *b = &w->scores;
     const int64_t padded = b->n = sgmc_round_up(n, 8);
     sgmc_input y = glm->y;
-    for (int64_t i = 0; i < padded; i += 8) {
-        for (int r = 0; r < 8; r++) b->y[i + r] = y[rows[i + r]];
-        for (int64_t at = i; at < i + 8; at += SGMC_WIDTH)
-            sgmc_store(b->weight + at, sgmc_load_first(row_scale + at, n - at));
+    for (int64_t i = 0; i < padded; i += SGMC_WIDTH) {
+        sgmc_vector responses;
+        for (int r = 0; r < SGMC_WIDTH; r++) responses[r] = y[rows[i + r]];
+        sgmc_store(b->y + i, responses);
+        sgmc_store(b->weight + i, n == SGMC_ROWS ? sgmc_load(row_scale + i)
+                                                 : sgmc_load_first(row_scale + i, n - i));
     }
     if (glm->weights)
         for (int64_t i = 0; i < n; i++) b->weight[i] *= glm->weights[rows[i]];
