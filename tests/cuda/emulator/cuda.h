@@ -1,4 +1,6 @@
 // What the kernels use of CUDA, for g++. threads.cpp runs them. Like NVRTC, it has no headers.
+#define copysign __builtin_copysign
+#define copysignf __builtin_copysignf
 #define exp __builtin_exp
 #define fabs __builtin_fabs
 #define fabsf __builtin_fabsf
