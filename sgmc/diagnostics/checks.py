@@ -125,6 +125,8 @@ def _bias(trace: "Trace", converged: bool) -> str | None:
     if not report.biased:
         return None
     factor, name = report.variance_factor, trace.names[report.coordinate]
+    if factor < 1 and not converged and trace.draws.shape[1] >= FEWEST_TO_COMPARE:
+        return None  # too narrow is just what chains that have not yet spread out look like
     if abs(factor - 1) > 3 * report.variance_error and abs(factor - 1) > 0.1:
         finding = f"their variance is about {max(factor, 0):.3g} times what it should be"
     elif np.isfinite(factor):
@@ -135,8 +137,6 @@ def _bias(trace: "Trace", converged: bool) -> str | None:
     remedies = [f"divide step_size by {np.clip(20 * (factor - 1), 3, 100):.0f}"]
     if settings["minibatch"]:
         remedies.append("use a larger minibatch or a control variate")
-    if factor < 1 and not converged and trace.draws.shape[1] >= FEWEST_TO_COMPARE:
-        return None  # too narrow is just what chains that have not yet spread out look like
     if factor < 1 and settings.get("noise_variance"):
         remedies.append("lower noise_variance")
     elif settings["sampler"] == "SGHMC":

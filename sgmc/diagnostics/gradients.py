@@ -1,5 +1,7 @@
 """Fresh gradients at a finished run's draws, at a cost that stays a fraction of the run's."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -31,16 +33,18 @@ class Origin:
         flat = x.reshape(-1, self.target.dim)
         points = plan.basis.from_target(flat) if plan.basis else flat
         plan = replace(plan, key=streams.derive(plan.key, 0))
-        with (
-            self.backend(self.target, self.dtype, self.threads) as backend,
-            np.errstate(all="ignore"),
-        ):
+        with self._opened() as backend:
             return backend.gradients(plan, points, first_index).reshape(x.shape).astype(float)
 
     def log_density(self, x: Array) -> Array:
-        engine = self.backend(self.target, self.dtype, self.threads)
-        with engine, np.errstate(all="ignore"):
-            return engine.target._log_density(x.reshape(-1, self.target.dim))
+        with self._opened() as backend:
+            return backend.target._log_density(x.reshape(-1, self.target.dim))
+
+    @contextmanager
+    def _opened(self) -> Iterator[Backend]:
+        backend = self.backend(self.target, self.dtype, self.threads)
+        with backend, np.errstate(all="ignore"):
+            yield backend
 
     def affordable_points(self) -> int:
         evaluations = self.iterations * self.plan.dynamics.n_steps

@@ -81,9 +81,8 @@ def make_plan(
         # Schedules and temperature 0 are tuned for as temperature 1.
         T = 1.0 if sampler is None or callable(sampler.temperature) else T or 1.0
         size = np.clip(chains, 4, 16)
-        trial = start[np.arange(size) * chains // size]
-        if fit:
-            trial = np.resize(fit.basis.centre, trial.shape)
+        spaced = np.arange(size) * chains // size
+        trial = np.tile(fit.basis.centre, (size, 1)) if fit else start[spaced]
         pilot = Pilot(backend, key, trial, limit, T, fit)
         if fit or init is None:
             pilot.scatter(0.5)
@@ -105,6 +104,7 @@ def make_plan(
         # No pilot chain has carried these chains on from where the caller put them.
         start = pilot.ease_in(tuned.plan.dynamics, start, tuned.stride)
     else:
+        # The inverse of `spaced`, so a chain goes on from the pilot chain that had its start.
         start = pilot.position[-(-np.arange(chains) * size // chains) % size]
     return tuned._replace(start=start, warmed_up=True)
 
