@@ -9,7 +9,6 @@ import numpy as np
 from .backends import Backend
 from .errors import DivergenceError
 from .plan import Chunk, Outcome, Plan, State, Status
-from .schedules import evaluate
 from .storage import Draws
 from .validation import Array
 
@@ -39,20 +38,19 @@ def run(
     advanced: Callable[[int], object] | None = None,
 ) -> Run:
     """Take `warmup` iterations, then fill `draws` from every `thin`-th one."""
-    dynamics, total = plan.dynamics, warmup + draws.capacity * thin
-    state = State.at(start, plan.basis, backend.dtype)
+    dynamics, keeping = plan.dynamics, plan.keeping(warmup, thin)
+    total = keeping.iteration(draws.capacity - 1) + 1
+    state = State.at(plan, start, backend.dtype)
     tallies = state.tallies.copy()
-    varies = callable(dynamics.step_size) or callable(dynamics.temperature)
-    most = max(1, MOST_ROWS // dynamics.width) if varies or dynamics.loop == "leapfrog" else total
+    most = max(1, MOST_ROWS // dynamics.width) if dynamics.varies else total
     size = int(3e5 // (backend.work(plan) * len(start)))
     done, error = 0, None
     try:
         while done < total and error is None:
             began = time.perf_counter()
-            end = min(done + max(1, min(size, most)), warmup if done < warmup else total)
-            chunk = Chunk(done, end, warmup + (draws.count + 1) * thin - 1, thin)
-            h = evaluate("step_size", dynamics.step_size, done, end)
-            T = evaluate("temperature", dynamics.temperature, done, end)
+            end = min(done + max(1, min(size, most)), keeping.boundary(done), total)
+            chunk = Chunk(done, end, keeping.iteration(draws.count), thin, done < warmup)
+            h, T = dynamics.schedules(done, end)
             rows = dynamics.rows(h, T, plan.key, done, end, backend.dtype)
             outcome = backend.advance(plan, state, chunk, rows, draws.room())
             kept = range(chunk.next_kept - done, outcome.iteration - done, thin)
@@ -63,7 +61,7 @@ def run(
                 )
             if end == warmup:
                 state.tallies[:] = 0
-            elif error is None and end > warmup and dynamics.metropolis:
+            elif error is None and end > warmup and plan.statistics(tallies):
                 tallies = state.tallies / (end - warmup)
             if advanced:
                 advanced(outcome.iteration - done)

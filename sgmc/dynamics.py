@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from . import streams
-from .schedules import Schedule
+from .schedules import Schedule, evaluate
 from .streams import Stream
 from .validation import Array
 
@@ -26,6 +26,16 @@ class Dynamics:
         """1, or the dimension if the coefficients differ between coordinates."""
         return 1
 
+    @property
+    def varies(self) -> bool:
+        """Whether each iteration has coefficients of its own."""
+        return callable(self.step_size) or callable(self.temperature)
+
+    def schedules(self, first: int, end: int) -> tuple[Array, Array]:
+        """The step sizes and temperatures of some iterations. A constant gives a single value."""
+        h = evaluate("step_size", self.step_size, first, end)
+        return h, evaluate("temperature", self.temperature, first, end)
+
     def rows(self, h: Array, T: Array, key: int, first: int, end: int, dtype: type) -> Array:
         """Shaped (iterations, coefficients, width). One row serves all if nothing varies."""
         columns = self.coefficients(h[:, None], T[:, None], key, first, end)
@@ -40,7 +50,14 @@ class Dynamics:
 
 @dataclass(frozen=True, eq=False)
 class Langevin(Dynamics):
+    """`positive` makes it Riemannian, for a target whose gradient is the drift of that metric:
+
+    x = |x + h g + sqrt(2 h T x) z|
+    """
+
     loop = "langevin"
+
+    positive: bool = False
 
     def coefficients(self, h: Array, T: Array, key: int, first: int, end: int) -> list[Array]:
         return [h, np.sqrt(2 * h * T)]
@@ -94,6 +111,10 @@ class Leapfrog(Dynamics):
     loop = "leapfrog"
 
     jitter: str | None = None
+
+    @property
+    def varies(self) -> bool:
+        return bool(self.jitter) or super().varies
 
     def coefficients(self, h: Array, T: Array, key: int, first: int, end: int) -> list[Array]:
         length: Array = np.full(1, self.n_steps)

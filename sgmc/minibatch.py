@@ -30,20 +30,29 @@ class Minibatch:
     control_variate
         0 for none. With 1 or 2, the log likelihood's Taylor expansion of that order at the mode
         is summed over all the data once, and the batch estimates only the remainder.
+    recentre
+        With control_variate=1, each chain moves the expansion to its own position at every
+        `recentre`-th iteration, for one pass over the data, and no mode is needed. This is SVRG
+        (Dubey and others, 2016).
     """
 
     size: int
     scheme: str = "shuffle"
     control_variate: int = 0
+    recentre: int | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "size", whole("The minibatch size", self.size))
         one_of("scheme", self.scheme, SCHEMES)
         one_of("control_variate", self.control_variate, (0, 1, 2))
+        if self.recentre is not None:
+            object.__setattr__(self, "recentre", whole("recentre", self.recentre))
+            if self.control_variate != 1:
+                raise ValueError("recentre moves a control variate, and needs control_variate=1.")
 
     @property
     def needs_mode(self) -> bool:
-        return self.scheme == "weighted" or self.control_variate > 0
+        return self.scheme == "weighted" or (self.control_variate > 0 and not self.recentre)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +77,7 @@ class Batches:
     n_rows: int
     alias: Array | None = None
     expansion: Expansion | None = None
+    recentre: int | None = None
 
     @property
     def code(self) -> int:
@@ -80,11 +90,12 @@ class Batches:
         return max(8, -(-self.n_rows // width)), width
 
     def described(self) -> Minibatch:
-        return Minibatch(self.size, self.scheme, self.expansion.order if self.expansion else 0)
+        order = self.expansion.order if self.expansion else int(bool(self.recentre))
+        return Minibatch(self.size, self.scheme, order, self.recentre)
 
-    def draw(self, key: int, chains: int, index: int) -> tuple[Array, Array]:
+    def draw(self, key: int, chains: int, index: int, first_chain: int = 0) -> tuple[Array, Array]:
         """The rows of gradient number `index`, and each row's factor. Both are (chains, size)."""
-        chain, place = np.arange(chains)[:, None], np.arange(self.size)
+        chain, place = first_chain + np.arange(chains)[:, None], np.arange(self.size)
         scale = np.full((chains, self.size), self.n_rows / self.size)
         if self.scheme == "shuffle":
             epoch, place = np.divmod(index * self.size + place, self.n_rows)

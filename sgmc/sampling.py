@@ -83,16 +83,16 @@ def sample(
         key = streams.key_from(seed)
         tuned = make_plan(engine, sampler, minibatch, start, chains, key, check, dtype is None)
         if warmup is None:
-            total = draws * thin
-            warmup = 100 if tuned.warmed_up else min(total, max(1000, total // 10))
+            warmup = tuned.default_warmup(draws * thin)
         elif warmup == 0 and start is not None:
             tuned = tuned._replace(start=np.broadcast_to(start, tuned.start.shape))
         kept = Draws(chains, draws, target.dim, engine.dtype)
         skipped, every = warmup * tuned.stride, thin * tuned.stride
-        with Progress(progress, skipped + draws * every, started) as bar:
+        total = tuned.plan.keeping(skipped, every).iteration(draws - 1) + 1
+        with Progress(progress, total, started) as bar:
             run = driver.run(engine, tuned.plan, tuned.start, kept, skipped, every, bar.advance)
 
-        settings = _settings(tuned, sampler, minibatch, given)
+        settings = tuned.settings(sampler, minibatch, given)
         settings.update(draws=draws, warmup=warmup, thin=thin, chains=chains, seed=seed)
         settings.update(backend=backend, dtype=engine.dtype.__name__, threads=threads)
         trace = _trace(target, engine, tuned, run, settings, skipped, every)
@@ -139,27 +139,6 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _settings(
-    tuned: Tuned, asked: Sampler | None, minibatch: Minibatch | int | None, given: dict[str, Any]
-) -> dict[str, Any]:
-    plan = tuned.plan
-    preconditioned = plan.basis and getattr(tuned.sampler, "mass", None) is None
-    settings = {
-        "sampler": type(tuned.sampler).__name__,
-        **vars(tuned.sampler),
-        "jitter": getattr(plan.dynamics, "jitter", None),
-        "preconditioner": plan.basis.kind if plan.basis and preconditioned else None,
-        "minibatch": plan.batches and plan.batches.described(),
-        "steps_per_draw": tuned.stride,
-        "exact": plan.dynamics.metropolis,
-    }
-    stated = {"sampler": asked, "minibatch": minibatch, **(vars(asked) if asked else {})}
-    stated.update(given, steps_per_draw=1 if tuned.stride == 1 else None, exact=True)
-    used = [name for name, value in settings.items() if value is not None] + list(given)
-    chosen = [name for name in used if stated.get(name) is None]
-    return {**settings, "chosen": tuple(chosen)}
-
-
 def _trace(
     target: BaseTarget,
     engine: Backend,
@@ -176,8 +155,7 @@ def _trace(
             block = values[:, first : first + size]
             block[:] = target._bounds.constrain(block)
     stats = {name: run.draws.scheduled(name) for name in ("step_size", "temperature")}
-    if settings["exact"]:
-        stats.update(acceptance=run.tallies[:, 1], blown_up=run.tallies[:, 2])
+    stats.update(tuned.plan.statistics(run.tallies))
     iterations = len(values) * (warmup + values.shape[1] * thin)
     origin = Origin(
         target, tuned.plan, type(engine), engine.dtype, engine.threads, iterations, warmup, thin

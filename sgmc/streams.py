@@ -58,6 +58,8 @@ def uniforms(key: int, stream: Stream, chains: Any, blocks: Any) -> Array:
     return (words(key, stream, chains, blocks)[..., 0] + 0.5) / 2**32
 
 
-def normals(key: int, stream: Stream, chains: int, index: int, dim: int) -> Array:
+def normals(
+    key: int, stream: Stream, chains: int, index: int, dim: int, first_chain: int = 0
+) -> Array:
     """Vector number `index` of each chain, as float32 shaped (chains, dim)."""
-    return native.kernels().standard_normals(key, stream, chains, index * dim, dim)
+    return native.kernels().standard_normals(key, stream, first_chain, chains, index * dim, dim)

@@ -19,6 +19,8 @@ cdef extern from "sgmc.h" nogil:
         const int64_t *rows
         const real *row_scale
         void *scratch
+        uint64_t key
+        int64_t chain, index
 
     ctypedef struct sgmc_target:
         int32_t version, noisy
@@ -72,25 +74,6 @@ cdef extern from "noise.h" nogil:
                             int64_t lanes, uint64_t block)
     int64_t sgmc_window_blocks(int64_t dim, int64_t lanes)
     const float *sgmc_take(sgmc_window *window, int64_t index, int64_t dim)
-
-
-cdef extern from "batches.h" nogil:
-    ctypedef struct sgmc_alias:
-        double threshold
-        int64_t other
-        double scale[2]
-
-    ctypedef struct sgmc_batches:
-        int32_t scheme
-        int64_t size, n_rows
-        uint32_t height, width
-        const sgmc_alias *alias
-
-    ctypedef struct sgmc_row_window:
-        pass
-
-    void sgmc_fill_batch(const sgmc_batches *batches, sgmc_row_window *window, uint64_t key,
-                         uint32_t chain, int64_t index, int64_t *rows, real *scale)
 
 
 cdef extern from "glm.h" nogil:

@@ -2,7 +2,7 @@
 # are included and not imported, so that the compiler can inline across them.
 
 cimport numpy as cnp
-from libc.math cimport INFINITY, NAN, isfinite
+from libc.math cimport INFINITY, NAN, isfinite, sqrt
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
@@ -14,6 +14,7 @@ import numpy as np
 cnp.import_array()
 
 include "arrays.pxi"
+include "batches.pxi"
 include "streams.pxi"
 include "targets/target.pxi"
 include "targets/analytic.pxi"

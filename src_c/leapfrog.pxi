@@ -54,7 +54,7 @@ cdef void metropolis_test(Tile *tile, const Chunk *chunk, const real *row) noexc
         error[lane] += current[lane] - proposed[lane]
         probability[lane] = sgmc_exp64(-error[lane] / temperature if error[lane] > 0 else 0)
     for lane in range(lanes):
-        tally = chunk.tallies + 3 * (tile.chain + lane)
+        tally = chunk.tallies + 3 * (tile.place + lane)
         if not isfinite(error[lane]):
             probability[lane] = 0
         tally[PROBABILITY] += probability[lane]

@@ -16,22 +16,16 @@ cdef Loop find_loop(str name) except NULL:
 cdef class Runner(Holder):
     cdef Run run
 
-    def __init__(self, Target target, uint64_t key, batches, basis, limit):
+    def __init__(self, Target target, plan):
         self.held.append(target)
         self.run.target = target.c
-        self.run.key = key
-        self.run.limit = self.reals(limit)
-        if batches is not None:
-            self.run.batches.scheme = batches.code
-            self.run.batches.size, self.run.batches.n_rows = batches.size, batches.n_rows
-            self.run.batches.height, self.run.batches.width = batches.grid
-            if batches.alias is not None:
-                self.held.append(batches.alias)
-                self.run.batches.alias = <sgmc_alias *>address(batches.alias, cnp.NPY_VOID)
-        if basis is not None:
-            self.run.centre = self.reals(basis.centre)
-            self.run.forward = self.linear(basis.forward)
-            self.run.backward = self.linear(basis.forward.transposed())
+        self.run.key = plan.key
+        self.run.limit = self.reals(plan.limit)
+        self.run.batches = read_batches(self, plan.batches)
+        if plan.basis is not None:
+            self.run.centre = self.reals(plan.basis.centre)
+            self.run.forward = self.linear(plan.basis.forward)
+            self.run.backward = self.linear(plan.basis.forward.transposed())
 
     def stop(self):
         """Make every running loop return at its next gradient."""
@@ -51,6 +45,8 @@ cdef class Runner(Holder):
         c.width = rows.shape[2]
         c.row_stride = rows.shape[1] * c.width if rows.shape[0] > 1 else 0
         c.n_steps, c.refresh, c.metropolis = dynamics.n_steps, dynamics.refresh, dynamics.metropolis
+        c.positive = getattr(dynamics, "positive", False)
+        c.first_chain = chunk.first_chain
         c.draws = <real *>cnp.PyArray_DATA(draws)
         c.chain_stride = draws.strides[0] // <int64_t>sizeof(real)
         c.tallies = <double *>address(state.tallies, cnp.NPY_FLOAT64)
@@ -62,10 +58,11 @@ cdef class Runner(Holder):
         cdef void *memory
         with nogil:
             while chain < end_chain:
-                memory = open_tile(&tile, &self.run, chain, min(lanes, end_chain - chain))
+                memory = open_tile(&tile, &self.run, c.first_chain + chain,
+                                   min(lanes, end_chain - chain))
                 if not memory:
                     raise MemoryError
-                tile.next_kept = c.next_kept
+                tile.place, tile.next_kept = chain, c.next_kept
                 spread(&tile, tile.limit, self.run.limit)
                 transpose(tile.x, x + chain * dim, tile.lanes, dim)
                 transpose(tile.p, p + chain * dim, tile.lanes, dim)

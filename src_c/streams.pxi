@@ -11,10 +11,11 @@ def words(uint64_t key, uint32_t stream, cnp.ndarray chains, cnp.ndarray blocks)
     return result
 
 
-def standard_normals(uint64_t key, uint32_t stream, int64_t chains, int64_t first, int64_t count):
+def standard_normals(uint64_t key, uint32_t stream, uint32_t first_chain, int64_t chains,
+                     int64_t first, int64_t count):
     cdef int64_t skipped = first % 4, blocks = (skipped + count + 3) // 4
     result = np.empty((4 * blocks, chains), np.float32)
-    sgmc_fill_normals(<float *>address(result, cnp.NPY_FLOAT32), key, stream, 0, chains,
+    sgmc_fill_normals(<float *>address(result, cnp.NPY_FLOAT32), key, stream, first_chain, chains,
                       first // 4, blocks)
     return result[skipped:skipped + count].T
 

@@ -28,7 +28,8 @@ ctypedef struct Chunk:
     int64_t row_stride        # 0 when all iterations share one row
     int64_t width             # 1, or dim for a value a coordinate
     int64_t n_steps           # in an iteration, at most
-    bint refresh, metropolis
+    bint refresh, metropolis, positive
+    int64_t first_chain       # the number of the chain in the first row of the arrays
     int64_t next_kept, thin
     real *draws               # where chain 0's next draw goes
     int64_t chain_stride
@@ -37,7 +38,8 @@ ctypedef struct Chunk:
 
 ctypedef struct Tile:
     const Run *run
-    int64_t chain, lanes, dim, size
+    int64_t chain, place      # lane 0's number, and its row of the arrays
+    int64_t lanes, dim, size
     real *x
     real *p
     real *g
@@ -90,6 +92,7 @@ cdef int64_t lay_out(Tile *tile, const Run *run, int64_t chain, int64_t lanes,
         tile.inner = <real *>carve(&cursor, vector)
         tile.request.gradient = <real *>carve(&cursor, vector)
     tile.request.lanes, tile.request.x, tile.request.batch = lanes, tile.mapped, run.batches.size
+    tile.request.key, tile.request.chain = run.key, chain
     tile.request.rows = <int64_t *>carve(&cursor, batch * sizeof(int64_t))
     tile.request.row_scale = <real *>carve(&cursor, batch * sizeof(real))
     tile.row_window = <sgmc_row_window *>carve(&cursor, sizeof(sgmc_row_window))
@@ -155,7 +158,7 @@ cdef inline bint gradient(Tile *tile, int64_t index, double *log_density) noexce
         tile.request.noise = sgmc_take(&tile.gradient_noise, index, tile.dim)
     if run.centre:
         map_position(tile)
-    tile.request.log_density = log_density
+    tile.request.log_density, tile.request.index = log_density, index
     if not run.target.evaluate(run.target.data, &tile.request):
         tile.status = FAILED
         return False
@@ -195,7 +198,7 @@ cdef inline bint end_iteration(Tile *tile, const Chunk *chunk) noexcept nogil:
         return True
     if tile.run.centre:
         map_position(tile)
-    to = chunk.draws + tile.chain * chunk.chain_stride + tile.kept * dim
+    to = chunk.draws + tile.place * chunk.chain_stride + tile.kept * dim
     if lanes == 1:
         for j in range(dim):
             to[j] = tile.mapped[j]

@@ -1,18 +1,17 @@
 """The compiled loops, with chains spread over threads."""
 
+from collections.abc import Callable
 from concurrent.futures import wait
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from .. import native
 from ..minibatch import Expansion
 from ..plan import Chunk, Outcome, Plan, State, Status
-from ..targets.analytic import DoubleWell, Gaussian
-from ..targets.callback import Target
-from ..targets.glm import GLM
 from ..validation import Array
 from .base import Backend
 
@@ -23,8 +22,6 @@ LONG_WORK = 3e7
 
 
 class CpuBackend(Backend):
-    _prepared: tuple[Plan, Any, Any] | None = None
-
     def advance(self, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array) -> Outcome:
         target, runner = self._prepare(plan)
         chains = len(state.position)
@@ -34,7 +31,7 @@ class CpuBackend(Backend):
 
         work = self.work(plan) * chains
         shares = min(self.threads, chains) if work * (chunk.end - chunk.first) > SHARED_WORK else 1
-        if isinstance(self.target, Target) or (shares == 1 and work < LONG_WORK):
+        if self.target._calls_python or (shares == 1 and work < LONG_WORK):
             iteration, chain, status = advance((0, chains))
         else:
             spans = pairwise(chains * share // shares for share in range(shares + 1))
@@ -60,38 +57,22 @@ class CpuBackend(Backend):
             if target.error:
                 raise target.error
 
-        spread = map if isinstance(self.target, Target) else self.map
+        spread = map if self.target._calls_python else self.map
         list(spread(evaluate, range(0, len(points), size)))
         return out
 
     def _prepare(self, plan: Plan) -> tuple[Any, Any]:
-        if self._prepared is None or self._prepared[0] is not plan:
+        if plan not in self._prepared:
             target = self._compile(plan.batches.expansion if plan.batches else None)
             runner = native.kernels(self.dtype).Runner
-            self._prepared = (
-                plan,
-                target,
-                runner(target, plan.key, plan.batches, plan.basis, plan.limit),
-            )
-        return self._prepared[1:]
-
-    def _compile(self, expansion: Expansion | None) -> Any:
-        kernels = native.kernels(self.dtype)
-        match self.target:
-            case DoubleWell() as well:
-                return kernels.DoubleWell(well.gradient_noise)
-            case Gaussian() as normal:
-                return kernels.Gaussian(normal.mean, normal._precision, normal.gradient_noise)
-            case GLM() as model:
-                priors = model._prior, model._scale_prior
-                return kernels.GLM(*self._data, model._family, *priors, expansion)
-            case Target() as custom:
-                calls = custom._call_gradient, custom._call_log_density, custom._conform
-                return kernels.Callback(*calls, custom.dim, custom.vectorized)
-        raise TypeError(f"The cpu backend cannot run a {type(self.target).__name__}.")
+            self._prepared[plan] = target, runner(target, plan)
+        return self._prepared[plan]
 
     @cached_property
-    def _data(self) -> list[Any]:
-        """A regression's arrays in the run's dtype, converted once if at all."""
-        assert isinstance(self.target, GLM)
-        return [a if a is None else a.astype(self.dtype, copy=False) for a in self.target._rows]
+    def _prepared(self) -> WeakKeyDictionary[Plan, tuple[Any, Any]]:
+        return WeakKeyDictionary()
+
+    @cached_property
+    def _compile(self) -> Callable[[Expansion | None], Any]:
+        """Made at first use, since tuning may still widen the dtype."""
+        return self.target._compiled(native.kernels(self.dtype), self.dtype)

@@ -10,8 +10,11 @@ from .base import Backend
 
 
 class NumpyBackend(Backend):
+    _first_chain = 0
+
     def advance(self, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array) -> Outcome:
         iterate = getattr(self, plan.dynamics.loop)
+        self._first_chain = chunk.first_chain
         self._carried: tuple[Array, Array] | None = None
         for iteration in range(chunk.first, chunk.end):
             try:
@@ -30,7 +33,11 @@ class NumpyBackend(Backend):
         drift, spread = row
         x = state.position
         z = self._normals(plan, Stream.NOISE, x, iteration)
-        x += drift * self._gradient(plan, x, iteration) + spread * z
+        g = self._gradient(plan, x, iteration)
+        if getattr(plan.dynamics, "positive", False):
+            x[:] = np.abs(x + drift * g + spread * np.sqrt(x) * z)
+        else:
+            x += drift * g + spread * z
 
     def friction(self, plan: Plan, state: State, iteration: int, row: Array) -> None:
         xp, xg, xz, pp, pg, pz, redrawn_sd, first_kick = row
@@ -64,7 +71,7 @@ class NumpyBackend(Backend):
         accepted = np.ones(len(x), bool)
         if plan.dynamics.metropolis:
             kinetic = (np.square(p, dtype=float) - np.square(start_p, dtype=float)).sum(axis=1) / 2
-            uniform = streams.uniforms(plan.key, Stream.ACCEPT, np.arange(len(x)), iteration)
+            uniform = streams.uniforms(plan.key, Stream.ACCEPT, self._chains(x), iteration)
             error = kinetic + (start_density - density)
             accepted = metropolis.decide(error, temperature, uniform, state.tallies)
         state.position[accepted] = x[accepted]
@@ -75,6 +82,7 @@ class NumpyBackend(Backend):
             )
 
     def gradients(self, plan: Plan, points: Array, first_index: int = 0) -> Array:
+        self._first_chain = 0
         numbered = enumerate(points, first_index)
         return np.concatenate([self._gradient(plan, point[None], i) for i, point in numbered])
 
@@ -86,7 +94,7 @@ class NumpyBackend(Backend):
         if batches is None:
             g = self.target._gradient(x)
         else:
-            rows, scale = batches.draw(plan.key, len(x), index)
+            rows, scale = batches.draw(plan.key, len(x), index, self._first_chain)
             g = self.target._batch_gradient(x, rows, scale, batches.expansion)
         if self.target.gradient_noise:
             z = self._normals(plan, Stream.GRADIENT_NOISE, x, index)
@@ -103,4 +111,8 @@ class NumpyBackend(Backend):
 
     def _normals(self, plan: Plan, stream: Stream, like: Array, index: int) -> Array:
         chains, dim = like.shape
-        return streams.normals(plan.key, stream, chains, index, dim).astype(self.dtype)
+        z = streams.normals(plan.key, stream, chains, index, dim, self._first_chain)
+        return z.astype(self.dtype)
+
+    def _chains(self, like: Array) -> Array:
+        return self._first_chain + np.arange(len(like))

@@ -2,16 +2,18 @@ from collections.abc import Callable
 from typing import Any
 
 from ..dynamics import Dynamics
-from ..linear import Basis, LinearMap
-from ..minibatch import Batches, Expansion
-from ..plan import Chunk, State
+from ..linear import LinearMap
+from ..minibatch import Expansion
+from ..plan import Chunk, Plan, State
 from ..targets.families import Family
 from ..targets.priors import Density
 from ..validation import Array
 
 def has_avx2() -> bool: ...
 def words(key: int, stream: int, chains: Array, blocks: Array) -> Array: ...
-def standard_normals(key: int, stream: int, chains: int, first: int, count: int) -> Array: ...
+def standard_normals(
+    key: int, stream: int, first_chain: int, chains: int, first: int, count: int
+) -> Array: ...
 def pair_slots(table: Array) -> None: ...
 
 class Target:
@@ -50,9 +52,7 @@ class Callback(Target):
     ) -> None: ...
 
 class Runner:
-    def __init__(
-        self, target: Target, key: int, batches: Batches | None, basis: Basis | None, limit: Array
-    ) -> None: ...
+    def __init__(self, target: Target, plan: Plan) -> None: ...
     def stop(self) -> None: ...
     def advance(
         self,

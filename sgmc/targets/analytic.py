@@ -1,5 +1,6 @@
 """Targets with known answers. `gradient_noise` is the sd of normal noise added to each gradient."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,9 @@ class DoubleWell(BaseTarget):
 
     def _gradient(self, x: Array) -> Array:
         return 4 * x * (1 - x * x)
+
+    def _compiled(self, kernels: Any, dtype: type) -> Callable[[Any], Any]:
+        return lambda _: kernels.DoubleWell(self.gradient_noise)
 
     def _limit(self) -> Array:
         return np.array([1e4])
@@ -58,6 +62,9 @@ class Gaussian(BaseTarget):
 
     def _gradient(self, x: Array) -> Array:
         return self._precision(self.mean - x)
+
+    def _compiled(self, kernels: Any, dtype: type) -> Callable[[Any], Any]:
+        return lambda _: kernels.Gaussian(self.mean, self._precision, self.gradient_noise)
 
     def _start(self) -> Array:
         return self.mean

@@ -5,7 +5,7 @@ replaced by its log or logit and the density includes the Jacobian.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,8 @@ class BaseTarget:
     _has_log_density: bool = True
     _dtype: type = np.float64
     _on_device: bool = False
+    # Whether the compiled target calls into Python, which keeps all chains on the calling thread.
+    _calls_python: bool = False
 
     def log_density(self, x: Any) -> Any:
         """The log density, up to a constant, at a point or at each of an array of points."""
@@ -65,6 +67,13 @@ class BaseTarget:
     ) -> Array:
         """For targets with data: each point's estimate from its own rows, with their factors."""
         raise NotImplementedError
+
+    def _compiled(self, kernels: Any, dtype: type) -> Callable[[Expansion | None], Any]:
+        """What makes the target's twin in a compiled module, for a plan with any control variate.
+
+        A backend asks once, so data that is converted here is shared by all of its plans.
+        """
+        raise TypeError(f"The cpu backend cannot run a {type(self).__name__}.")
 
     def _start(self) -> Array:
         """Where chains begin if the caller does not say."""

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import warn
 from ..validation import Array, whole
 from .base import BaseTarget, check_names
 from .bounds import Bounds
+from .start_checks import check_finite, compare_with_differences
 
 Function = Callable[[Array], Any]
 
@@ -24,6 +24,8 @@ class Target(BaseTarget):
     `bounds` holds a (low, high) pair for each coordinate, with None for an open side. The
     functions and the draws stay in the caller's units.
     """
+
+    _calls_python = True
 
     def __init__(
         self,
@@ -102,54 +104,14 @@ class Target(BaseTarget):
     def _gradient(self, x: Array) -> Array:
         return self._at_points("gradient", self._call_gradient, x)
 
+    def _compiled(self, kernels: Any, dtype: type) -> Callable[[Any], Any]:
+        calls = self._call_gradient, self._call_log_density, self._conform
+        return lambda _: kernels.Callback(*calls, self.dim, self.vectorized)
+
     def _work(self, batch: int | None) -> float:
         return 2e4
 
     def _check_start(self, start: Array, thorough: bool) -> None:
-        asked = [("log_density", self._log_density)] * self._has_log_density
-        for name, function in [*asked, ("gradient", self._gradient)]:
-            values = function(start).reshape(len(start), -1)
-            for chain, j in np.argwhere(~np.isfinite(values))[:1]:
-                raise ValueError(
-                    f"{name} is {values[chain, j]} at the starting point of chain {chain}. Give "
-                    "an init where the density is positive and smooth, or give bounds."
-                )
+        check_finite(self, start)
         if thorough and all(function is not None for function in self._given.values()):
-            self._compare_with_differences(start[0])
-
-    def _compare_with_differences(self, start: Array) -> None:
-        """Warn unless some width of difference agrees with the gradient."""
-        rng = np.random.default_rng(0)
-        # Starts are often points of symmetry, where even a wrong gradient is zero.
-        x = (start + 0.05 * rng.uniform(0.5, 1, self.dim))[None]
-        if not np.isfinite(self._log_density(x)[0]):
-            x = start[None]
-        gradient = self._gradient(x)[0]
-        if not np.array_equal(gradient, self._gradient(x)[0]):
-            return  # noisy by design
-        for group in np.array_split(np.arange(self.dim), min(self.dim, 32)):
-            direction = np.zeros(self.dim)
-            direction[group] = np.where(gradient[group] < 0, -1, 1)
-            claimed, slopes = gradient @ direction, []
-            for width in (1e-5, 1e-3, 1e-7, 1e-2, 1e-9):
-                up, down = self._log_density(x + np.outer([width, -width], direction))
-                slopes.append((up - down) / (2 * width))
-                rounding = 1e-15 * abs(up) / width if width > 1e-6 else 0
-                if abs(slopes[-1] - claimed) <= 0.01 * abs(claimed) + rounding:
-                    break
-            else:
-                if not np.isfinite(slopes[0]):
-                    continue
-                sign = direction[group[0]]
-                remedy = (
-                    "The sign is wrong: give the gradient of the log density, not of the energy."
-                    if abs(slopes[0] + claimed) < 0.1 * claimed
-                    else "Check both functions."
-                )
-                warn(
-                    f"gradient disagrees with log_density along {self.names[group[0]]}"
-                    f"{' and the coordinates after it' * (len(group) > 1)}: it gives "
-                    f"{sign * claimed:.4g}, and finite differences give {sign * slopes[0]:.4g}. "
-                    + remedy
-                )
-                return
+            compare_with_differences(self, start[0])

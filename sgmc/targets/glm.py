@@ -1,5 +1,7 @@
 """Generalised linear models."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -231,6 +233,12 @@ class GLM(BaseTarget):
                     total[chain] += expansion.hessian(point - expansion.centre)
             total[chain] += self._gather(X, weighted(scores * scale[chain], weights))[0]
         return total
+
+    def _compiled(self, kernels: Any, dtype: type) -> Callable[[Expansion | None], Any]:
+        data: list[Any] = [
+            part if part is None else part.astype(dtype, copy=False) for part in self._rows
+        ]
+        return partial(kernels.GLM, *data, self._family, self._prior, self._scale_prior)
 
     def _start(self) -> Array:
         start = np.zeros(self.dim)

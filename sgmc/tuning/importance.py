@@ -19,7 +19,7 @@ UNIFORM_SHARE = 0.1
 
 
 def prepare_batches(model: GLM, minibatch: Minibatch, fit: Fit | None, mapper: Mapper) -> Batches:
-    batches = Batches(minibatch.size, minibatch.scheme, model.n_rows)
+    batches = Batches(minibatch.size, minibatch.scheme, model.n_rows, recentre=minibatch.recentre)
     if not minibatch.needs_mode:
         return batches
     if fit is None or fit.expansion is None:
@@ -34,7 +34,7 @@ def prepare_batches(model: GLM, minibatch: Minibatch, fit: Fit | None, mapper: M
             f"({model.dim**2 * 8 / 1e9:.2g} GB), and is offered up to {DENSE_LIMIT:,} parameters. "
             "Use control_variate=1."
         )
-    if order:
+    if order and not minibatch.recentre:
         expansion = fit.expansion if order == 2 else replace(fit.expansion, hessian=None)
         batches = replace(batches, expansion=expansion)
     if minibatch.scheme == "weighted":

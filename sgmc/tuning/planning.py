@@ -2,7 +2,6 @@
 
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +21,7 @@ from .importance import prepare_batches
 from .mode import find_mode
 from .pilot import Pilot
 from .stated import dynamics_of, is_complete, limit_in, mass_basis
+from .tuned import Tuned
 from .unadjusted import UnadjustedTuner
 
 # A full gradient of less work than this makes exact HMC quick, so nothing else is tried.
@@ -33,17 +33,6 @@ UNCONFIRMED = (
     "Tuning found no step that its pilot run could confirm, so the draws may be biased. HMC() on "
     "all the data is exact. With minibatches, leave minibatch=None to have them chosen."
 )
-
-
-class Tuned(NamedTuple):
-    """`sampler` has its blanks filled in. A draw takes `stride` iterations before any thinning."""
-
-    plan: Plan
-    sampler: Sampler
-    start: Array
-    stride: int = 1
-    warmed_up: bool = False
-    warnings: tuple[str, ...] = ()
 
 
 def make_plan(
@@ -106,7 +95,7 @@ def make_plan(
     else:
         # The inverse of `spaced`, so a chain goes on from the pilot chain that had its start.
         start = pilot.position[-(-np.arange(chains) * size // chains) % size]
-    return tuned._replace(start=start, warmed_up=True)
+    return tuned._replace(start=start, warmup=100)
 
 
 def _tune(

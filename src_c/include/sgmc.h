@@ -18,6 +18,9 @@ typedef struct {
     const int64_t *rows;        /* row i of lane l stands at [l * batch + i] */
     const sgmc_real *row_scale; /* 1 / (batch * probability) of each of those rows */
     void *scratch;              /* scratch_bytes, private to this tile, zero at first */
+    uint64_t key;               /* with the next two, addresses a target's own random numbers */
+    int64_t chain;              /* the number of lane 0's chain */
+    int64_t index;              /* the number of this gradient */
 } sgmc_request;
 
 typedef struct {
