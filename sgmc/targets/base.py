@@ -5,7 +5,7 @@ replaced by its log or logit and the density includes the Jacobian.
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from ..minibatch import Expansion
 from ..validation import Array, finite_array, listing
 from .bounds import Bounds
+from .parameters import Shapes, join
 
 
 class BaseTarget:
@@ -22,6 +23,8 @@ class BaseTarget:
     n_rows: int | None = None
 
     _bounds: Bounds | None = None
+    # Parameters that come back shaped, in the order of the coordinates, which they cover.
+    _shapes: Shapes | None = None
     _has_log_density: bool = True
     _dtype: type = np.float64
     _on_device: bool = False
@@ -44,8 +47,15 @@ class BaseTarget:
             gradient = (gradient - self._bounds.log_jacobian_gradient(u)) / self._bounds.slope(u)
         return gradient.reshape(shape)
 
+    def _joined(self, x: Any, name: str) -> Any:
+        """Values by name as points, with the default start for the rest. Anything else as it is."""
+        if not isinstance(x, Mapping):
+            return x
+        rest = self._bounds.constrain(self._start()) if self._bounds else self._start()
+        return join(name, self._shapes or dict.fromkeys(self.names, ()), x, rest)
+
     def _free_points(self, x: Any, name: str = "x") -> tuple[Array, tuple[int, ...]]:
-        points = np.atleast_1d(finite_array(name, x))
+        points = np.atleast_1d(finite_array(name, self._joined(x, name)))
         if points.shape[-1] != self.dim:
             raise ValueError(
                 f"{name} has shape {points.shape}, but its last axis must match the target's "
@@ -89,6 +99,10 @@ class BaseTarget:
     def _work(self, batch: int | None) -> float:
         """Very roughly, the nanoseconds of one gradient."""
         return 5.0 * self.dim
+
+    def _least_batch(self) -> int:
+        """Below this size the batch is not what a step spends its time on."""
+        return int(np.clip(self.dim // 8 * 8, 32, 256))
 
     def _describe(self) -> list[str]:
         """Lines for the head of a summary."""
