@@ -1,32 +1,35 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-NATIVE = $(shell find src_c -type f) setup.py pyproject.toml
+INSTALL = $(BIN)/python -m pip install --quiet --no-compile
+NATIVE = $(shell find src_c sgmc/include -type f) sgmc/__init__.pxd setup.py
 
-.PHONY: demo test lint examples bench bench-numpy bench-posterior gpu-check clean
+.PHONY: demo test lint compile examples bench bench-numpy bench-posterior gpu-check clean
 
-demo: $(VENV)/built
+demo: compile $(VENV)/installed
 	$(BIN)/python examples/demo.py
 
-test: $(VENV)/with-test
+test: compile $(VENV)/with-test
 	$(BIN)/python -m pytest -n auto
 
 lint: $(VENV)/with-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	PATH="$(abspath $(BIN)):$$PATH" cython-lint $(filter %.pxi %.pxd,$(NATIVE))
+	PATH="$(abspath $(BIN)):$$PATH" cython-lint $(filter %.pxi %.pxd,$(NATIVE)) $(wildcard examples/*/*.pyx)
 	$(BIN)/mypy
 
-examples: $(VENV)/with-examples
+compile: $(VENV)/compiled
+
+examples: compile $(VENV)/with-examples
 	for script in examples/*.py; do $(BIN)/python $$script || exit; done
 
-bench: $(VENV)/with-bench
+bench: compile $(VENV)/with-bench
 	$(BIN)/python bench/steps.py
 
-bench-numpy: $(VENV)/built
+bench-numpy: compile $(VENV)/installed
 	$(BIN)/python bench/steps.py --peers numpy
 
-bench-posterior: $(VENV)/with-bench
+bench-posterior: compile $(VENV)/with-bench
 	$(BIN)/python bench/posterior.py
 
 gpu-check:
@@ -37,12 +40,20 @@ clean:
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet "pip>=25.1"
+	$(INSTALL) "pip>=25.1"
 
-$(VENV)/built: $(NATIVE) | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[formula,plot]"
+# The compiler's packages stand apart, so that `make -j` can install the rest while it runs.
+$(VENV)/toolchain: | $(BIN)/python
+	$(INSTALL) --target $@ --group build
+
+$(VENV)/compiled: $(NATIVE) | $(VENV)/toolchain
+	PYTHONPATH=$(VENV)/toolchain $(BIN)/python setup.py --quiet build_ext --inplace
 	touch $@
 
-$(VENV)/with-%: $(VENV)/built
-	$(BIN)/python -m pip install --quiet --group $*
+$(VENV)/installed: pyproject.toml | $(BIN)/python
+	SGMC_PREBUILT=1 $(INSTALL) --editable ".[formula,plot]"
+	touch $@
+
+$(VENV)/with-%: $(VENV)/installed
+	$(INSTALL) --group $*
 	touch $@
