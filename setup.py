@@ -17,19 +17,29 @@ INSTRUCTION_SETS = {"baseline": []}
 if platform.machine().lower() in ("x86_64", "amd64"):
     INSTRUCTION_SETS["avx2"] = ["-mavx2", "-mfma"]
 DTYPES = {"float64": [], "float32": ["-DSGMC_FLOAT32"]}
+HEADER_FOLDERS = ["sgmc/include", "src_c/include", "src_c/cpu", "src_c/targets"]
+DIRECTIVES = {
+    "language_level": 3,
+    "boundscheck": False,
+    "wraparound": False,
+    "cdivision": True,
+    "auto_pickle": False,
+}
+# Compile nothing, and use the modules that `build_ext --inplace` puts in sgmc/native.
+PREBUILT = bool(os.environ.get("SGMC_PREBUILT"))
 
 
 def extension(name: str, flags: list[str]) -> Extension:
     """Cython names a module after its file, so each build gets a file of one line."""
     stub = Path("build", "cython", f"{name}.pyx")
-    if not stub.exists():
+    if not (PREBUILT or stub.exists()):
         stub.parent.mkdir(parents=True, exist_ok=True)
         stub.write_text('include "kernels.pxi"\n')
     return Extension(
         f"sgmc.native.{name}",
         [str(stub)],
-        include_dirs=["src_c/include", "src_c/cpu", "src_c/targets", numpy.get_include()],
-        depends=[str(header) for header in Path("src_c").rglob("*.h")],
+        include_dirs=[*HEADER_FOLDERS, numpy.get_include()],
+        depends=[str(header) for folder in HEADER_FOLDERS for header in Path(folder).glob("*.h")],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],
         extra_compile_args=FLAGS + flags,
     )
@@ -39,6 +49,15 @@ class ParallelBuild(build_ext):
     def finalize_options(self) -> None:
         super().finalize_options()
         self.parallel = self.parallel or os.cpu_count()
+
+    def run(self) -> None:
+        if not PREBUILT:
+            super().run()
+        elif not self.editable_mode:
+            for module in self.extensions:
+                built = self.get_ext_fullpath(module.name)
+                self.mkpath(os.path.dirname(built))
+                self.copy_file(self.get_ext_filename(module.name), built)
 
 
 class WithKernelSources(build_py):
@@ -50,21 +69,15 @@ class WithKernelSources(build_py):
             self.copy_tree(folder, str(Path(self.build_lib, "sgmc", folder)))
 
 
+extensions = [
+    extension(f"{isa}_{dtype}", isa_flags + dtype_flags)
+    for isa, isa_flags in INSTRUCTION_SETS.items()
+    for dtype, dtype_flags in DTYPES.items()
+]
+if not PREBUILT:
+    extensions = cythonize(extensions, include_path=["src_c", "."], compiler_directives=DIRECTIVES)
+
 setup(
     cmdclass={"build_ext": ParallelBuild, "build_py": WithKernelSources},
-    ext_modules=cythonize(
-        [
-            extension(f"{isa}_{dtype}", isa_flags + dtype_flags)
-            for isa, isa_flags in INSTRUCTION_SETS.items()
-            for dtype, dtype_flags in DTYPES.items()
-        ],
-        include_path=["src_c"],
-        compiler_directives={
-            "language_level": 3,
-            "boundscheck": False,
-            "wraparound": False,
-            "cdivision": True,
-            "auto_pickle": False,
-        },
-    ),
+    ext_modules=extensions,
 )

@@ -2,32 +2,13 @@
 
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 
+from sgmc cimport *
 
-cdef extern from "sgmc.h" nogil:
+
+cdef extern from "real.h" nogil:
     ctypedef double real "sgmc_real"
-    int SGMC_TARGET_VERSION
     real fma "sgmc_fma"(real, real, real)
     real magnitude "sgmc_abs"(real)
-
-    ctypedef struct sgmc_request:
-        int64_t lanes
-        const real *x
-        real *gradient
-        double *log_density
-        const float *noise
-        int64_t batch
-        const int64_t *rows
-        const real *row_scale
-        void *scratch
-        uint64_t key
-        int64_t chain, index
-
-    ctypedef struct sgmc_target:
-        int32_t version, noisy
-        int64_t dim, max_lanes, scratch_bytes
-        void *data
-        int (*evaluate)(void *data, const sgmc_request *request) noexcept nogil
-        real (*scalar_gradient)(void *data, real x, float noise) noexcept nogil
 
 
 cdef extern from "isa.h" nogil:

@@ -5,8 +5,7 @@ cdef class Target(Holder):
     cdef readonly object error   # what made `evaluate` fail
 
     def __cinit__(self):
-        self.c.version = SGMC_TARGET_VERSION
-        self.c.max_lanes = 1
+        self.c = sgmc_new_target(0, NULL, NULL)
 
     @property
     def max_lanes(self):
