@@ -1,18 +1,3 @@
-<<<<<<< Updated upstream
-/* The interface between a target and the sampling loops. */
-#ifndef SGMC_H
-#define SGMC_H
-
-#include "real.h"
-
-#define SGMC_TARGET_VERSION 1
-
-/* One request for gradients, for a tile of `lanes` chains.
- * Coordinate j of lane l stands at [j * lanes + l]. */
-typedef struct {
-    int64_t lanes;
-    const sgmc_real *x;
-=======
 /* The C interface of sgmc, for C99 and C++. There is nothing to link against.
  *
  * An extension built against one release works with every later one. Fields and functions are only
@@ -44,7 +29,6 @@ typedef double sgmc_real;
 typedef struct {
     int64_t lanes;              /* at most the target's max_lanes */
     const sgmc_real *x;         /* not finite on a trajectory that has blown up */
->>>>>>> Stashed changes
     sgmc_real *gradient;        /* out: the gradient of the log density */
     double *log_density;        /* out: one value a lane; NULL when not wanted */
     const float *noise;         /* standard normals shaped like x, if the target is noisy */
@@ -57,22 +41,6 @@ typedef struct {
     int64_t index;              /* the number of this gradient */
 } sgmc_request;
 
-<<<<<<< Updated upstream
-typedef struct {
-    int32_t version;
-    int32_t noisy;
-    int64_t dim;
-    int64_t max_lanes;
-    int64_t scratch_bytes;
-    void *data;
-    /* Called without the GIL, from any thread. Returns 0 on failure. */
-    int (*evaluate)(void *data, const sgmc_request *request);
-    /* Optional, in one dimension: the same gradient, by value. A lone scalar chain is bound by
-     * latency, and most of that is x and the gradient passing through memory. */
-    sgmc_real (*scalar_gradient)(void *data, sgmc_real x, float noise);
-} sgmc_target;
-
-=======
 /* Called without the GIL, from several threads at once. Returns 1, or 0 on failure. */
 typedef int (*sgmc_evaluate)(void *data, const sgmc_request *request);
 
@@ -153,5 +121,4 @@ static inline const sgmc_api *sgmc_import(void)
 }
 #endif
 
->>>>>>> Stashed changes
 #endif
