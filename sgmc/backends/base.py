@@ -30,6 +30,9 @@ class Backend:
         """
         raise NotImplementedError
 
+    def expect(self, end: int) -> None:
+        """The coming chunks stop at iteration `end`, so nothing need be read ahead beyond it."""
+
     def gradients(self, plan: Plan, points: Array, first_index: int = 0) -> Array:
         """The plan's gradient estimates at points of its basis, each from a batch of its own."""
         raise NotImplementedError
