@@ -1,0 +1,241 @@
+/* A dense network's log posterior and its gradient. sgmc/targets/layers.py states the same passes.
+ *
+ * A layer's weights are a row-major matrix, inputs by outputs, whose last row is the biases. Each
+ * block of activations ends in a column of ones, so the matrix products deal with the biases too. */
+#ifndef SGMC_MLP_H
+#define SGMC_MLP_H
+
+#include "elementary.h"
+#include "sgmc.h"
+#include "vector.h"
+
+/* Rows in a block: enough for BLAS to reach its speed, and few enough to stay in cache. */
+#define SGMC_MLP_ROWS 512
+
+typedef void sgmc_gemm(char *, char *, int *, int *, int *, sgmc_real *, const sgmc_real *, int *,
+                       const sgmc_real *, int *, sgmc_real *, sgmc_real *, int *);
+
+typedef struct {
+    int64_t n_rows, layers, n_weights;
+    const int64_t *widths;      /* layers + 1 of them, from the inputs to the outputs */
+    const void *X;              /* float or double in any build, since X is never copied */
+    int32_t wide, tanh, learned, regression;
+    const int64_t *indptr;      /* set if X is CSR */
+    const int32_t *indices;
+    const double *y, *centre, *inverse_scale;
+    const double *gain;         /* a layer's factor; a learned scale multiplies it */
+    double level, unit;         /* of a regression's response */
+    sgmc_gemm *gemm;
+} sgmc_mlp;
+
+/* c = alpha op(a) op(b) + beta c, for row-major matrices: BLAS sees all three transposed. */
+static void sgmc_product(const sgmc_mlp *net, char *ops, int m, int n, int k, sgmc_real alpha,
+                         const sgmc_real *a, int a_step, const sgmc_real *b, int b_step,
+                         sgmc_real beta, sgmc_real *c, int c_step)
+{
+    net->gemm(ops + 1, ops, &n, &m, &k, &alpha, b, &b_step, a, &a_step, &beta, c, &c_step);
+}
+
+/* The totals of a long pass, then each layer's activations and errors. */
+static int64_t sgmc_mlp_scratch_bytes(const sgmc_mlp *net)
+{
+    int64_t units = 0;
+    for (int64_t l = 0; l <= net->layers; l++) units += net->widths[l] + 1;
+    return (net->n_weights + net->layers) * sizeof(double)
+           + (2 * units - net->widths[0] - 1) * SGMC_MLP_ROWS * sizeof(sgmc_real);
+}
+
+SGMC_INLINE double sgmc_mlp_entry(const void *X, int64_t at, const int wide)
+{
+    return wide ? ((const double *)X)[at] : ((const float *)X)[at];
+}
+
+/* Centring is done in double, which keeps the digits of a column that lies far from zero. */
+SGMC_INLINE void sgmc_mlp_gather(const sgmc_mlp *net, const int64_t *rows, int64_t n,
+                                 sgmc_real *__restrict to, const int wide)
+{
+    const int64_t width = net->widths[0], bytes = width * (wide ? 8 : 4);
+    const double *centre = net->centre, *inverse = net->inverse_scale;
+    for (int64_t i = 0; i < n; i++, to += width + 1) {
+        if (net->indptr) {
+            for (int64_t j = 0; j < width; j++) to[j] = -centre[j] * inverse[j];
+            for (int64_t at = net->indptr[rows[i]]; at < net->indptr[rows[i] + 1]; at++) {
+                const int32_t j = net->indices[at];
+                to[j] = (sgmc_mlp_entry(net->X, at, wide) - centre[j]) * inverse[j];
+            }
+        } else {
+            const char *row = (const char *)net->X + rows[i] * bytes;
+            const int64_t ahead = sgmc_min(i + 2 + 1024 / bytes, n - 1);
+            const char *coming = (const char *)net->X + rows[ahead] * bytes;
+            for (int64_t at = 0; at < bytes; at += 64) __builtin_prefetch(coming + at);
+            for (int64_t j = 0; j < width; j++)
+                to[j] = (sgmc_mlp_entry(row, j, wide) - centre[j]) * inverse[j];
+        }
+        to[width] = 1;
+    }
+}
+
+static void sgmc_mlp_activate(const sgmc_mlp *net, sgmc_real *a, int64_t n, int64_t width)
+{
+    const int64_t size = n * (width + 1);
+    if (net->tanh)
+        for (int64_t i = 0; i < size; i++) a[i] = 2 * sgmc_sigmoid(2 * a[i]) - 1;
+    else
+        for (int64_t i = 0; i < size; i++) a[i] = a[i] < 0 ? 0 : a[i];
+    for (int64_t i = width; i < size; i += width + 1) a[i] = 1;
+}
+
+static void sgmc_mlp_slope(const sgmc_mlp *net, sgmc_output error, sgmc_input a, int64_t size)
+{
+    if (net->tanh)
+        for (int64_t i = 0; i < size; i++) error[i] *= 1 - a[i] * a[i];
+    else
+        for (int64_t i = 0; i < size; i++) error[i] = a[i] > 0 ? error[i] : 0;
+}
+
+/* The two likelihoods write the derivative by each output, and return the block's value. */
+static double sgmc_mlp_softmax(const sgmc_mlp *net, const int64_t *rows, const sgmc_real *scale,
+                               int64_t n, sgmc_output out, sgmc_output error, int with_value)
+{
+    const int64_t classes = net->widths[net->layers], step = classes + 1;
+    double value = 0;
+    for (sgmc_real *row = out; row < out + n * step; row += step) {
+        sgmc_real top = row[0];
+        for (int64_t k = 1; k < classes; k++) top = row[k] > top ? row[k] : top;
+        for (int64_t k = 0; k < classes; k++) row[k] -= top;
+    }
+    /* The floor keeps subnormal numbers, which are slow, out of the products that follow. */
+    for (int64_t i = 0; i < n * step; i++) error[i] = sgmc_exp(out[i] < -40 ? -40 : out[i]);
+    for (int64_t i = 0; i < n; i++, out += step, error += step) {
+        const int64_t label = (int64_t)net->y[rows[i]];
+        const sgmc_real factor = scale ? scale[i] : 1;
+        sgmc_real sum = 0;
+        for (int64_t k = 0; k < classes; k++) sum += error[k];
+        for (int64_t k = 0; k < classes; k++) error[k] *= -factor / sum;
+        error[label] += factor;
+        if (with_value) value += factor * (out[label] - log(sum));
+    }
+    return value;
+}
+
+static double sgmc_mlp_gaussian(const sgmc_mlp *net, const int64_t *rows, const sgmc_real *scale,
+                                int64_t n, sgmc_input out, sgmc_output error, double log_sigma,
+                                double *by_log_sigma)
+{
+    const double inverse = exp(-log_sigma);
+    double squares = 0, count = 0;
+    for (int64_t i = 0; i < n; i++) {
+        const double factor = scale ? scale[i] : 1;
+        const double r = (net->y[rows[i]] - net->level - net->unit * out[2 * i]) * inverse;
+        error[2 * i] = factor * r * inverse * net->unit;
+        squares += factor * r * r;
+        count += factor;
+    }
+    /* NOISE_FLOOR in layers.py. */
+    squares += count * pow(3e-3 * net->unit * inverse, 2);
+    *by_log_sigma += squares - count;
+    return -squares / 2 - count * log_sigma;
+}
+
+/* Set the weights' part of `gradient` from one block of rows, and return its log likelihood. */
+static double sgmc_mlp_block(const sgmc_mlp *net, const sgmc_request *request, const int64_t *rows,
+                             const sgmc_real *scale, int64_t n, const double *gain, sgmc_real *a)
+{
+    const int64_t *widths = net->widths, layers = net->layers;
+    const sgmc_real *w = request->x;
+    if (net->wide) sgmc_mlp_gather(net, rows, n, a, 1);
+    else sgmc_mlp_gather(net, rows, n, a, 0);
+    for (int64_t l = 0; l < layers; l++) {
+        const int64_t in = widths[l] + 1, out = widths[l + 1];
+        sgmc_real *next = a + SGMC_MLP_ROWS * in * (l ? 2 : 1);
+        sgmc_product(net, "NN", n, out, in, gain[l], a, in, w, out, 0, next, out + 1);
+        if (l < layers - 1) sgmc_mlp_activate(net, next, n, out);
+        a = next;
+        w += in * out;
+    }
+    sgmc_real *error = a + SGMC_MLP_ROWS * (widths[layers] + 1);
+    double value;
+    if (net->regression) {
+        const int64_t last = net->n_weights + net->learned * layers;
+        double by_log_sigma = request->gradient[last];
+        value = sgmc_mlp_gaussian(net, rows, scale, n, a, error, request->x[last], &by_log_sigma);
+        request->gradient[last] = by_log_sigma;
+    } else {
+        value = sgmc_mlp_softmax(net, rows, scale, n, a, error, request->log_density != NULL);
+    }
+    for (int64_t l = layers - 1; l >= 0; l--) {
+        const int64_t in = widths[l] + 1, out = widths[l + 1];
+        a -= SGMC_MLP_ROWS * in * (l ? 2 : 1);
+        w -= in * out;
+        sgmc_real *g = request->gradient + (w - request->x), *before = a + SGMC_MLP_ROWS * in;
+        sgmc_product(net, "TN", in, out, n, gain[l], a, in, error, out + 1, 0, g, out);
+        if (!l) break;
+        sgmc_product(net, "NT", n, in - 1, out, gain[l], error, out + 1, w, out, 0, before, in);
+        sgmc_mlp_slope(net, before, a, n * in);
+        error = before;
+    }
+    return value;
+}
+
+/* Add the standard normal prior to a layer's gradient. Returns w . g as it was before, which is
+ * the likelihood's derivative by the log of the layer's scale. */
+static double sgmc_mlp_shrink(sgmc_output g, sgmc_input w, int64_t size)
+{
+    sgmc_vector sums = {0};
+    double total = 0;
+    int64_t i = 0;
+    for (; i + SGMC_WIDTH <= size; i += SGMC_WIDTH) {
+        sums = sgmc_vector_fma(sgmc_load(w + i), sgmc_load(g + i), sums);
+        sgmc_store(g + i, sgmc_load(g + i) - sgmc_load(w + i));
+    }
+    for (; i < size; g[i] -= w[i], i++) total += w[i] * g[i];
+    for (int k = 0; k < SGMC_WIDTH; k++) total += sums[k];
+    return total;
+}
+
+static int sgmc_mlp_evaluate(void *data, const sgmc_request *request)
+{
+    const sgmc_mlp *net = data;
+    const int64_t size = net->n_weights, layers = net->layers, last = size + net->learned * layers;
+    const int64_t count = request->batch ? request->batch : net->n_rows;
+    const sgmc_real *x = request->x;
+    sgmc_real *g = request->gradient;
+    double *totals = request->scratch, *gain = totals + size, value = 0;
+    int64_t in_order[SGMC_MLP_ROWS];
+    for (int64_t l = 0; l < layers; l++)
+        gain[l] = net->gain[l] * (net->learned ? exp(x[size + l]) : 1);
+    if (net->regression) g[last] = 0;
+
+    for (int64_t first = 0; first < count; first += SGMC_MLP_ROWS) {
+        const int64_t n = sgmc_min(count - first, SGMC_MLP_ROWS);
+        if (!request->batch)
+            for (int64_t i = 0; i < n; i++) in_order[i] = first + i;
+        value += sgmc_mlp_block(net, request, request->batch ? request->rows + first : in_order,
+                                request->batch ? request->row_scale + first : NULL, n, gain,
+                                (sgmc_real *)(gain + layers));
+        if (count > SGMC_MLP_ROWS)
+            for (int64_t i = 0; i < size; i++) totals[i] = (first ? totals[i] : 0) + g[i];
+    }
+    if (count > SGMC_MLP_ROWS)
+        for (int64_t i = 0; i < size; i++) g[i] = totals[i];
+
+    for (int64_t l = 0, at = 0; l < layers; l++) {
+        const int64_t n = (net->widths[l] + 1) * net->widths[l + 1];
+        const double by_log_scale = sgmc_mlp_shrink(g + at, x + at, n);
+        if (net->learned) g[size + l] = by_log_scale - x[size + l];
+        at += n;
+    }
+    if (net->regression) {
+        /* A half-normal prior on sigma / unit, with the Jacobian of the log. */
+        const double square = pow(exp(x[last]) / net->unit, 2);
+        g[last] += 1 - square;
+        value += x[last] - square / 2;
+    }
+    if (request->log_density) {
+        for (int64_t i = 0; i < last; i++) value -= (double)x[i] * x[i] / 2;
+        *request->log_density = value;
+    }
+    return 1;
+}
+
+#endif

@@ -1,0 +1,56 @@
+from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer
+
+
+cdef extern from "mlp.h" nogil:
+    ctypedef void sgmc_gemm
+
+    ctypedef struct sgmc_mlp:
+        int64_t n_rows, layers, n_weights
+        const int64_t *widths
+        const void *X
+        int32_t wide, tanh, learned, regression
+        const int64_t *indptr
+        const int32_t *indices
+        const double *y
+        const double *centre
+        const double *inverse_scale
+        const double *gain
+        double level, unit
+        sgmc_gemm *gemm
+
+    int64_t sgmc_mlp_scratch_bytes(const sgmc_mlp *net)
+    int sgmc_mlp_evaluate(void *data, const sgmc_request *request) noexcept
+
+
+cdef class MLP(Target):
+    """Fills the struct that the network kernel in mlp.h reads."""
+
+    cdef sgmc_mlp net
+
+    def __init__(self, X, y, layers):
+        # A cimport would load SciPy's BLAS for everyone who imports sgmc.
+        from scipy.linalg import cython_blas
+
+        gemm = cython_blas.__pyx_capi__["sgemm" if sizeof(real) == 4 else "dgemm"]
+        self.net.gemm = <sgmc_gemm *>PyCapsule_GetPointer(gemm, PyCapsule_GetName(gemm))
+        self.net.n_rows, self.net.wide = X.shape[0], X.dtype == np.float64
+        cdef int kind = cnp.NPY_FLOAT64 if self.net.wide else cnp.NPY_FLOAT32
+        if isinstance(X, np.ndarray):
+            self.net.X = self.hold(X, kind)
+        else:
+            self.net.X = self.hold(X.data, kind)
+            self.net.indptr = <const int64_t *>self.hold(X.indptr, cnp.NPY_INT64)
+            self.net.indices = <const int32_t *>self.hold(X.indices, cnp.NPY_INT32)
+        self.net.y = <const double *>self.hold(y, cnp.NPY_FLOAT64)
+        self.net.centre = <const double *>self.hold(layers.centre, cnp.NPY_FLOAT64)
+        self.net.inverse_scale = <const double *>self.hold(layers.inverse_scale, cnp.NPY_FLOAT64)
+        self.net.gain = <const double *>self.hold(layers.gains, cnp.NPY_FLOAT64)
+        self.net.widths = <const int64_t *>self.hold(layers.widths, cnp.NPY_INT64)
+        self.net.layers, self.net.n_weights = len(layers.gains), layers.n_weights
+        self.net.tanh, self.net.learned = layers.activation == "tanh", layers.learned
+        self.net.regression = layers.regression
+        self.net.level, self.net.unit = layers.level, layers.unit
+        self.c.dim = layers.dim
+        self.c.scratch_bytes = sgmc_mlp_scratch_bytes(&self.net)
+        self.c.data = &self.net
+        self.c.evaluate = sgmc_mlp_evaluate
