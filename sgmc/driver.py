@@ -9,7 +9,7 @@ import numpy as np
 from .backends import Backend
 from .errors import DivergenceError
 from .plan import Chunk, Outcome, Plan, State, Status
-from .storage import Draws
+from .storage import Checkpoint, Draws
 from .validation import Array
 
 # Short enough for a lively progress bar, and long enough to hide Python's share.
@@ -20,57 +20,65 @@ MOST_ROWS = 2**14
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """The draws are unconstrained. `error` is what ended the run early, if anything did."""
+    """`error` is what ended the run early, if anything did. A run goes on from `checkpoint`."""
 
     draws: Draws
-    state: State
+    checkpoint: Checkpoint
     tallies: Array  # per iteration after warm-up
     error: BaseException | None
+
+    @property
+    def state(self) -> State:
+        return self.checkpoint.state
 
 
 def run(
     backend: Backend,
     plan: Plan,
-    start: Array,
+    start: Array | Checkpoint,
     draws: Draws,
     warmup: int = 0,
     thin: int = 1,
     advanced: Callable[[int], object] | None = None,
 ) -> Run:
-    """Take `warmup` iterations, then fill `draws` from every `thin`-th one."""
+    """Take `warmup` iterations, then fill `draws` from every `thin`-th one.
+
+    `start` is the chains' first points, or an earlier run's checkpoint, which is left unchanged.
+    Draws are numbered from the start of the whole run: the next one made is `draws.count`. That
+    may lie well past the checkpoint, since a chunk that fails still yields its early draws.
+    """
     dynamics, keeping = plan.dynamics, plan.keeping(warmup, thin)
     total = keeping.iteration(draws.capacity - 1) + 1
-    state = State.at(plan, start, backend.dtype)
-    tallies = state.tallies.copy()
+    good = start if isinstance(start, Checkpoint) else Checkpoint.at(plan, start, backend.dtype)
     most = max(1, MOST_ROWS // dynamics.width) if dynamics.varies else total
-    size = int(3e5 // (backend.work(plan) * len(start)))
-    done, error = 0, None
+    size = int(3e5 // (backend.work(plan) * len(good.state.position)))
+    error = None
     try:
-        while done < total and error is None:
-            began = time.perf_counter()
-            end = min(done + max(1, min(size, most)), keeping.boundary(done), total)
+        while (done := good.iteration) < total and error is None:
+            room, began = draws.room(), time.perf_counter()
+            full = keeping.iteration(draws.count + room.shape[1])
+            end = min(done + max(1, min(size, most)), keeping.boundary(done), full, total)
             chunk = Chunk(done, end, keeping.iteration(draws.count), thin, done < warmup)
             h, T = dynamics.schedules(done, end)
             rows = dynamics.rows(h, T, plan.key, done, end, backend.dtype)
-            outcome = backend.advance(plan, state, chunk, rows, draws.room())
-            kept = range(chunk.next_kept - done, outcome.iteration - done, thin)
-            draws.commit(kept, h, T)
-            if outcome.status != Status.FINISHED:
-                error = outcome.error or _divergence(
-                    outcome, h[(outcome.iteration - done) % len(h)]
-                )
-            if end == warmup:
-                state.tallies[:] = 0
-            elif error is None and end > warmup and plan.statistics(tallies):
-                tallies = state.tallies / (end - warmup)
+            # A chunk that fails spoils the state that it works on.
+            state = State(*[part.copy() for part in good.state])
+            outcome = backend.advance(plan, state, chunk, rows, room)
+            size = int((end - done) * min(16, CHUNK_SECONDS / (time.perf_counter() - began)))
+            draws.commit(range(chunk.next_kept - done, outcome.iteration - done, thin), h, T)
+            if outcome.status == Status.FINISHED:
+                if end == warmup:
+                    state.tallies[:] = 0
+                good = Checkpoint(state, end)
+                draws.reached(good)
+            else:
+                step_size = h[(outcome.iteration - done) % len(h)]
+                error = outcome.error or _divergence(outcome, step_size)
             if advanced:
                 advanced(outcome.iteration - done)
-            seconds = time.perf_counter() - began
-            size = int((end - done) * min(16, CHUNK_SECONDS / seconds))
-            done = end
     except BaseException as raised:
         error = raised
-    return Run(draws, state, tallies, error)
+    return Run(draws, good, good.rates(warmup), error)
 
 
 def _divergence(outcome: Outcome, step_size: np.floating) -> DivergenceError:

@@ -8,7 +8,6 @@ import numpy as np
 
 from . import driver, streams
 from .backends import BACKENDS, Backend
-from .diagnostics.checks import diagnose
 from .diagnostics.gradients import Origin
 from .errors import warn
 from .minibatch import Minibatch, check_minibatch
@@ -86,7 +85,8 @@ def sample(
             warmup = tuned.default_warmup(draws * thin)
         elif warmup == 0 and start is not None:
             tuned = tuned._replace(start=np.broadcast_to(start, tuned.start.shape))
-        kept = Draws(chains, draws, target.dim, engine.dtype)
+        convert = Trace._kind(target)._converter(target)
+        kept = Draws(chains, draws, target.dim, engine.dtype, convert)
         skipped, every = warmup * tuned.stride, thin * tuned.stride
         total = tuned.plan.keeping(skipped, every).iteration(draws - 1) + 1
         with Progress(progress, total, started) as bar:
@@ -105,7 +105,7 @@ def sample(
         raise run.error
     try:
         if check and not run.error:
-            trace.warnings += diagnose(trace)
+            trace.warnings += trace._diagnose()
         for message in trace.warnings:
             warn(message)
     except BaseException as error:
@@ -149,15 +149,10 @@ def _trace(
     thin: int,
 ) -> Trace:
     values = run.draws.values
-    if target._bounds:
-        size = max(1, 2**16 // values[:, :1].size) if values.size else 1
-        for first in range(0, values.shape[1], size):
-            block = values[:, first : first + size]
-            block[:] = target._bounds.constrain(block)
     stats = {name: run.draws.scheduled(name) for name in ("step_size", "temperature")}
     stats.update(tuned.plan.statistics(run.tallies))
     iterations = len(values) * (warmup + values.shape[1] * thin)
     origin = Origin(
         target, tuned.plan, type(engine), engine.dtype, engine.threads, iterations, warmup, thin
     )
-    return Trace(values, stats, settings, origin)
+    return Trace._kind(target)(values, stats, settings, origin)

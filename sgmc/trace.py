@@ -1,14 +1,16 @@
 """The result of a run."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from . import export, plots
-from .diagnostics import bias, stein, threshold
+from .diagnostics import bias, checks, stein, threshold
 from .diagnostics.gradients import Origin
 from .prediction import Predictor
+from .storage import Convert
+from .targets.base import BaseTarget
 from .validation import Array, listing, positive, share, whole
 
 if TYPE_CHECKING:
@@ -29,6 +31,28 @@ class Trace:
     warnings
         What the checks found wrong.
     """
+
+    # A kind of target with results of its own declares `class Its(Trace, target=Kind)`, and
+    # overrides any of _converter, _diagnose, summary and _predictor.
+    _kinds: ClassVar[dict[type, type["Trace"]]] = {}
+
+    def __init_subclass__(cls, target: type | None = None) -> None:
+        if target:
+            cls._kinds[target] = cls
+
+    @staticmethod
+    def _kind(target: BaseTarget) -> type["Trace"]:
+        return next((Trace._kinds[c] for c in type(target).__mro__ if c in Trace._kinds), Trace)
+
+    @staticmethod
+    def _converter(target: BaseTarget) -> Convert | None:
+        """What takes new draws to the caller's units. It must treat each draw on its own."""
+        bounds = target._bounds
+        return (lambda x: np.copyto(x, bounds.constrain(x))) if bounds else None
+
+    def _diagnose(self) -> list[str]:
+        """What is wrong with a finished run."""
+        return checks.diagnose(self)
 
     def __init__(
         self, draws: Array, stats: dict[str, Array], settings: dict[str, Any], origin: Origin
