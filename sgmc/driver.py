@@ -44,11 +44,11 @@ def run(
     """Take `warmup` iterations, then fill `draws` from every `thin`-th one.
 
     `start` is the chains' first points, or an earlier run's checkpoint, which is left unchanged.
-    Draws are numbered from the start of the whole run: the next one made is `draws.count`. That
-    may lie well past the checkpoint, since a chunk that fails still yields its early draws.
+    The first draw kept is the one after those that `draws` counts. It may lie well past the
+    checkpoint, since a chunk that fails still yields its early draws.
     """
     dynamics, keeping = plan.dynamics, plan.keeping(warmup, thin)
-    total = keeping.iteration(draws.capacity - 1) + 1
+    total = keeping.iteration(draws.earlier + draws.capacity - 1) + 1
     good = start if isinstance(start, Checkpoint) else Checkpoint.at(plan, start, backend.dtype)
     most = max(1, MOST_ROWS // dynamics.width) if dynamics.varies else total
     size = int(3e5 // (backend.work(plan) * len(good.state.position)))
@@ -56,9 +56,10 @@ def run(
     try:
         while (done := good.iteration) < total and error is None:
             room, began = draws.room(), time.perf_counter()
-            full = keeping.iteration(draws.count + room.shape[1])
+            made = draws.earlier + draws.count
+            full = keeping.iteration(made + room.shape[1])
             end = min(done + max(1, min(size, most)), keeping.boundary(done), full, total)
-            chunk = Chunk(done, end, keeping.iteration(draws.count), thin, done < warmup)
+            chunk = Chunk(done, end, keeping.iteration(made), thin, done < warmup)
             h, T = dynamics.schedules(done, end)
             rows = dynamics.rows(h, T, plan.key, done, end, backend.dtype)
             # A chunk that fails spoils the state that it works on.

@@ -1,30 +1,26 @@
 """`sample`: target -> tuning -> plan -> backend, chunk by chunk -> draws -> trace -> checks."""
 
-import os
 import time
 from typing import Any
 
 import numpy as np
 
-from . import driver, streams
-from .backends import BACKENDS, Backend
-from .diagnostics.gradients import Origin
-from .errors import warn
-from .minibatch import Minibatch, check_minibatch
+from . import driver
+from .minibatch import Minibatch
 from .progress import Progress
+from .request import Request
+from .running import conclude, make_trace
 from .samplers import Sampler
 from .storage import Draws, check_size
 from .targets.base import BaseTarget, check_target
 from .trace import Trace
-from .tuning import Tuned, make_plan
-from .validation import Array, one_of, whole
 
 
 def sample(
     target: BaseTarget,
     sampler: Sampler | None = None,
     *,
-    draws: int = 1000,
+    draws: int | None = None,
     warmup: int | None = None,
     thin: int = 1,
     chains: int = 4,
@@ -44,9 +40,10 @@ def sample(
         weighted rows and control variates.
     draws, warmup, thin
         Each chain discards `warmup` iterations, then keeps the last of every `thin`, `draws` times.
+        By default that is 1,000, unless the model says otherwise.
     init
         One starting point, or one a chain. Tuning counts as warm-up, and moves the chains on from
-        there, unless `warmup` is 0.
+        there, unless `warmup` is 0. Named parameters may be given as a dict.
     minibatch
         A size or a Minibatch. A sampler with a step size uses all the data without one.
     seed
@@ -66,93 +63,28 @@ def sample(
     """
     started = time.monotonic()
     check_target(target)
-    if sampler is not None and not isinstance(sampler, Sampler):
-        raise TypeError(f"sampler must be a sampler such as sgmc.SGLD(), not {sampler!r}.")
-    draws, thin, chains = whole("draws", draws), whole("thin", thin), whole("chains", chains)
-    warmup = None if warmup is None else whole("warmup", warmup, 0)
-    one_of("backend", backend, BACKENDS)
-    minibatch, start = check_minibatch(minibatch, target.n_rows), _check_init(target, init, chains)
-    precision = target._dtype if dtype is None else _check_dtype(dtype)
-    check_size(chains, draws, target.dim, precision)
-    given = {"warmup": warmup, "seed": seed, "dtype": dtype, "threads": threads}
-    seed = streams.resolve_seed(seed)
-    threads = _cores() if threads is None else whole("threads", threads)
-
-    with BACKENDS[backend](target, precision, threads) as engine, np.errstate(all="ignore"):
-        key = streams.key_from(seed)
-        tuned = make_plan(engine, sampler, minibatch, start, chains, key, check, dtype is None)
-        if warmup is None:
-            warmup = tuned.default_warmup(draws * thin)
-        elif warmup == 0 and start is not None:
-            tuned = tuned._replace(start=np.broadcast_to(start, tuned.start.shape))
-        convert = Trace._kind(target)._converter(target)
-        kept = Draws(chains, draws, target.dim, engine.dtype, convert)
-        skipped, every = warmup * tuned.stride, thin * tuned.stride
-        total = tuned.plan.keeping(skipped, every).iteration(draws - 1) + 1
-        with Progress(progress, total, started) as bar:
-            run = driver.run(engine, tuned.plan, tuned.start, kept, skipped, every, bar.advance)
-
-        settings = tuned.settings(sampler, minibatch, given)
-        settings.update(draws=draws, warmup=warmup, thin=thin, chains=chains, seed=seed)
-        settings.update(backend=backend, dtype=engine.dtype.__name__, threads=threads)
-        trace = _trace(target, engine, tuned, run, settings, skipped, every)
-
-    trace.warnings += tuned.warnings
-    if isinstance(run.error, KeyboardInterrupt) and kept.count:
-        trace.warnings.append(f"Interrupted after {kept.count:,} of {draws:,} draws, unchecked.")
-    elif run.error:
-        vars(run.error)["trace"] = trace
-        raise run.error
-    try:
-        if check and not run.error:
-            trace.warnings += trace._diagnose()
-        for message in trace.warnings:
-            warn(message)
-    except BaseException as error:
-        vars(error)["trace"] = trace
-        raise
-    return trace
-
-
-def _check_init(target: BaseTarget, init: Any, chains: int) -> Array | None:
-    if init is None:
-        return None
-    shape = np.shape(init)
-    if not shape:
-        init = np.full(target.dim, init)
-    elif target.dim == 1 and shape == (chains,):
-        init = np.reshape(init, (chains, 1))
-    elif shape not in ((target.dim,), (1, target.dim), (chains, target.dim)):
-        raise ValueError(
-            f"init has shape {shape}. Give one point, shaped {(target.dim,)}, or one for each "
-            f"chain, shaped {(chains, target.dim)}."
-        )
-    return target._free_points(init, "init")[0]
-
-
-def _check_dtype(dtype: Any) -> type:
-    one_of("dtype", np.dtype(dtype).name, ("float64", "float32"))
-    return np.dtype(dtype).type
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _trace(
-    target: BaseTarget,
-    engine: Backend,
-    tuned: Tuned,
-    run: driver.Run,
-    settings: dict[str, Any],
-    warmup: int,
-    thin: int,
-) -> Trace:
-    values = run.draws.values
-    stats = {name: run.draws.scheduled(name) for name in ("step_size", "temperature")}
-    stats.update(tuned.plan.statistics(run.tallies))
-    iterations = len(values) * (warmup + values.shape[1] * thin)
-    origin = Origin(
-        target, tuned.plan, type(engine), engine.dtype, engine.threads, iterations, warmup, thin
+    request = Request.checked(
+        target,
+        sampler,
+        draws=draws,
+        warmup=warmup,
+        thin=thin,
+        chains=chains,
+        init=init,
+        minibatch=minibatch,
+        seed=seed,
+        backend=backend,
+        dtype=dtype,
+        threads=threads,
+        check=check,
     )
-    return Trace._kind(target)(values, stats, settings, origin)
+    shape = request.chains, request.draws, target.dim
+    check_size(*shape, request.precision(target))
+    with request.engine(target) as engine, np.errstate(all="ignore"):
+        course, start = request.tune(engine)
+        kept = Draws(*shape, engine.dtype, Trace._kind(target)._converter(target))
+        with Progress(progress, course.iterations(request.draws), started) as bar:
+            run = driver.run(
+                engine, course.plan, start, kept, course.warmup, course.thin, bar.advance
+            )
+    return conclude(make_trace(target, course, kept, run.checkpoint), run.error, check)

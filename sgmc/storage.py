@@ -29,13 +29,23 @@ class Checkpoint(NamedTuple):
 
 
 class Draws:
-    """Draws in memory, with the step size and temperature that made each."""
+    """Draws in memory, with the step size and temperature that made each.
+
+    `earlier` counts the run's draws that came before these, and are not held here.
+    """
 
     def __init__(
-        self, chains: int, capacity: int, dim: int, dtype: type, convert: Convert | None = None
+        self,
+        chains: int,
+        capacity: int,
+        dim: int,
+        dtype: type,
+        convert: Convert | None = None,
+        earlier: int = 0,
     ) -> None:
         check_size(chains, capacity, dim, dtype)
         self.capacity, self.count, self._convert = capacity, 0, convert
+        self.earlier = earlier
         self._values: Array = np.empty((chains, capacity, dim), dtype)
         self._scheduled: dict[str, Array] = {}
 

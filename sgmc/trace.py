@@ -10,6 +10,7 @@ from .diagnostics import bias, checks, stein, threshold
 from .diagnostics.gradients import Origin
 from .prediction import Predictor
 from .storage import Convert
+from .targets import parameters
 from .targets.base import BaseTarget
 from .validation import Array, listing, positive, share, whole
 
@@ -58,10 +59,12 @@ class Trace:
         self, draws: Array, stats: dict[str, Array], settings: dict[str, Any], origin: Origin
     ) -> None:
         self.draws, self.stats, self.settings, self._origin = draws, stats, settings, origin
-        self.names = origin.target.names
+        self.names, self._shapes = origin.target.names, origin.target._shapes
         self.warnings: list[str] = []
 
     def __getitem__(self, name: str) -> Array:
+        if self._shapes and name in self._shapes:
+            return parameters.split(self._shapes, self.draws)[name]
         if name not in self.names:
             raise KeyError(f"There is no parameter {name!r}. There are {listing(self.names)}.")
         return self.draws[..., self.names.index(name)]
