@@ -1,0 +1,187 @@
+"""The result of sampling an LDA."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from . import native, streams
+from .diagnostics import topics as checks
+from .storage import Convert
+from .targets.corpus import Corpus, read_parts
+from .targets.lda import LDA
+from .trace import Trace
+from .validation import Array, one_of, require_memory, share, whole
+
+if TYPE_CHECKING:
+    from .diagnostics.summary import Summary
+
+# Of the Gibbs step, for a document's shares.
+SWEEPS = 100
+# Tokens that one call into the Gibbs step takes on, so that Ctrl-C is heard.
+PIECE = 2**16
+INTERVAL_DRAWS = 200
+
+
+class TopicTrace(Trace, target=LDA):
+    """A Trace whose draws are (topics, words) matrices of probabilities, flattened.
+
+    `draws` holds the topics as each chain numbers them. Whatever averages over chains first
+    matches every chain's topics to the first chain's.
+    """
+
+    @staticmethod
+    def _converter(target: Any) -> Convert:
+        def convert(weights: Array) -> None:
+            for at in np.ndindex(weights.shape[:-1]):
+                weights[at] = target._probabilities(weights[at]).ravel()
+
+        return convert
+
+    def _diagnose(self) -> list[str]:
+        return checks.diagnose(self)
+
+    def topics(self) -> Array:
+        """The posterior mean of each topic's word probabilities, shaped (topics, words)."""
+        return self._fit.topics.copy()
+
+    def top_words(self, n: int = 10) -> list[list[Any]]:
+        """Each topic's likeliest words, or their column numbers if there is no vocabulary."""
+        order = np.argsort(-self._fit.topics, axis=1, kind="stable")[:, : whole("n", n)]
+        return [[self._model.vocabulary[j] for j in row] for row in order.tolist()]
+
+    def predict(
+        self,
+        new: Any,
+        *,
+        kind: str = "mean",
+        interval: float | None = None,
+        per_draw: bool = False,
+        offset: Any = None,
+        seed: Any = None,
+    ) -> Any:
+        """Topic shares of new documents under `topics()`, shaped (documents, topics).
+
+        `new` is counts in any form that LDA takes. An empty document gets equal shares.
+
+        interval
+            A share such as 0.9. Returns (mean, lower, upper).
+        per_draw
+            Returns shares sampled under each draw, shaped (chains * draws, documents, topics).
+        """
+        one_of("kind", kind, ("mean",))
+        if offset is not None:
+            raise ValueError("An LDA takes no offset.")
+        if per_draw and interval is not None:
+            raise ValueError("Ask for an interval or for per_draw values, not both.")
+        tail = None if interval is None else (1 - share("interval", interval)) / 2
+        key, results = self._key(seed), []
+        for corpus in self._pieces(new):
+            if per_draw:
+                results.append(self._sampled_shares(corpus, key, None))
+                continue
+            parts = [self._shares(self._fit.topics, corpus, key)]
+            if tail is not None:
+                sampled = self._sampled_shares(corpus, key, INTERVAL_DRAWS)
+                parts.extend(np.quantile(sampled, [tail, 1 - tail], axis=0))
+            results.append(np.stack(parts))
+        joined = np.concatenate(results, axis=1)
+        return joined if per_draw else joined[0] if tail is None else tuple(joined)
+
+    def perplexity(self, new: Any, *, seed: Any = None) -> float:
+        """The perplexity of held-out documents under `topics()`, by document completion.
+
+        A random half of each document's tokens gives its topic shares, and the other half is
+        scored. Lower is better. The halves depend only on the documents and `seed`, so runs can be
+        compared.
+        """
+        key = self._key(seed)
+        random, total, tokens = np.random.default_rng(key), 0.0, 0
+        for corpus in self._pieces(new):
+            seen, scored = checks.halves(corpus, random)
+            shares = self._shares(self._fit.topics, seen, key)
+            total += checks.log_likelihood(self._fit.topics, shares, scored).sum()
+            tokens += scored.lengths.sum()
+        if not tokens:
+            raise ValueError("There are no words to score: the documents are empty.")
+        return float(np.exp(-total / tokens))
+
+    def mean(self, function: Callable[[Array], Any] | None = None) -> Array:
+        """The step-weighted mean of the draws, or of a function of each chain's (draws, dim)."""
+        if function is None:
+            return self._fit.chain_means.mean(axis=0).ravel()
+        total = 0
+        for chain, order in zip(self.draws, self._fit.orders, strict=True):
+            matched = chain.reshape(len(chain), len(order), -1)[:, order].reshape(chain.shape)
+            total += np.tensordot(self.weights, function(matched), 1)
+        return np.divide(total, len(self.draws))
+
+    def summary(self, interval: float = 0.9) -> "Summary":
+        """Each topic's share of the tokens, how well the chains agree on it, and its top words."""
+        from .diagnostics.topic_summary import summarise
+
+        return summarise(self)
+
+    def to_arviz(self) -> Any:
+        """As for any trace, with every chain's topics matched to the first chain's."""
+        shaped = self.draws.reshape(*self.draws.shape[:2], self._model.topics, -1)
+        matched = np.take_along_axis(shaped, self._fit.orders[:, None, :, None], axis=2)
+        draws = matched.reshape(self.draws.shape)
+        return Trace(draws, self.stats, self.settings, self._origin).to_arviz()
+
+    def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise TypeError("This does not apply to an LDA. See summary, predict and perplexity.")
+
+    check_bias = sampling_threshold = stein_discrepancy = _predictor = _refuse
+
+    @property
+    def _model(self) -> LDA:
+        model = self._origin.target
+        assert isinstance(model, LDA)
+        return model
+
+    @cached_property
+    def _fit(self) -> checks.Fit:
+        return checks.Fit.of(self._model, self.draws, self.weights)
+
+    def _key(self, seed: Any) -> int:
+        return streams.key_from(streams.resolve_seed(0 if seed is None else seed))
+
+    def _pieces(self, new: Any) -> Iterator[Corpus]:
+        for part in read_parts(new, "new", self._model._corpus.width, self._model._words):
+            ends = np.flatnonzero(np.diff(np.cumsum(part.lengths + 16) // PIECE)) + 1
+            yield from map(part.take, np.split(np.arange(len(part.lengths)), ends))
+
+    def _shares(self, topics: Array, corpus: Corpus, key: int, sweeps: int = SWEEPS) -> Array:
+        sizes = self._sizes(topics, corpus, key, sweeps) + self._model.topic_prior
+        return sizes / sizes.sum(axis=1, keepdims=True)
+
+    def _sizes(self, topics: Array, corpus: Corpus, key: int, sweeps: int) -> Array:
+        kernel = self._model._kernel(native.kernels(np.float32), corpus, sweeps=sweeps)
+        # Scaled to tokens, so that the least weight stays negligible.
+        weights = np.ascontiguousarray(topics.T * self._model._tokens, np.float32)
+        return kernel.assign(weights, np.arange(len(corpus.lengths)), key)
+
+    def _sampled_shares(self, corpus: Corpus, key: int, count: int | None) -> Array:
+        """A sample of each document's shares under every draw, or under `count` spaced ones."""
+        model, (chains, draws, _) = self._model, self.draws.shape
+        places = np.arange(draws)
+        if count:
+            spaced = self._places(-(-count // chains))
+            places = np.resize(spaced, -(-count // chains))
+        shape = chains * len(places), len(corpus.lengths), model.topics
+        require_memory(8 * np.prod(shape, dtype=float), "These shares", "Take fewer documents.")
+        random, shares = np.random.default_rng(key), np.empty(shape)
+        kernel = model._kernel(native.kernels(np.float32), corpus, sweeps=SWEEPS // 5)
+        for i, (chain, at) in enumerate(np.ndindex(chains, len(places))):
+            topics = self.draws[chain, places[at]].reshape(model.topics, -1)
+            weights = np.ascontiguousarray(topics[self._fit.orders[chain]].T, np.float32)
+            weights *= model._tokens
+            seated = kernel.assign(weights, np.arange(shape[1]), key ^ i, last=True)
+            # A gamma variate of small shape underflows, so its logarithm is drawn.
+            shapes = seated + model.topic_prior
+            logs = np.log(random.gamma(shapes + 1)) - random.exponential(1 / shapes)
+            gammas = np.exp(logs - logs.max(axis=1, keepdims=True))
+            shares[i] = gammas / gammas.sum(axis=1, keepdims=True)
+        return shares
