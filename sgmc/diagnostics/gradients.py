@@ -8,10 +8,10 @@ import numpy as np
 
 from .. import streams
 from ..backends import Backend
-from ..minibatch import Batches, Expansion
+from ..minibatch import Batches
 from ..plan import Plan
 from ..targets.base import BaseTarget
-from ..targets.glm import GLM
+from ..tuning.curvature import first_order
 from ..validation import Array
 
 
@@ -53,16 +53,14 @@ class Origin:
     def gradients(self, x: Array) -> Array:
         """Unbiased gradients with little noise, in the free coordinates."""
         model, batches, points = self.target, self.plan.batches, x[..., 0].size
-        if isinstance(model, GLM) and batches:
+        if batches:
             if points * model._work(None) < 1e8:
                 batches = None
             elif batches.alias is None or batches.expansion is None:
                 # A control variate at the draws' own mean needs no mode. Going through all the
                 # rows four times makes sure that even a rare one is heard.
-                centre = x.mean(axis=(0, 1))[None]
-                gradient = model._gradient(centre) - model._expand_prior(centre)[1]
-                size = min(model.n_rows, max(256, batches.size, 4 * model.n_rows // points))
-                batches = Batches(
-                    size, "shuffle", model.n_rows, None, Expansion(centre[0], gradient[0])
-                )
+                with self._opened() as backend:
+                    expansion = first_order(backend.target, x.mean(axis=(0, 1)))
+                size = min(batches.n_rows, max(256, batches.size, 4 * batches.n_rows // points))
+                batches = Batches(size, "shuffle", batches.n_rows, None, expansion)
         return self.estimates(x, replace(self.plan, batches=batches, basis=None))

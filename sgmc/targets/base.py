@@ -6,7 +6,7 @@ replaced by its log or logit and the density includes the Jacobian.
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -78,6 +78,14 @@ class BaseTarget:
         """For targets with data: each point's estimate from its own rows, with their factors."""
         raise NotImplementedError
 
+    def _row_arrays(self) -> tuple[Any, ...]:
+        """For targets with data: every array that is indexed by row, or None in its place."""
+        return ()
+
+    def _with_rows(self, arrays: tuple[Any, ...]) -> Self:
+        """A shallow copy on other arrays of the same kinds, which are not checked."""
+        raise NotImplementedError
+
     def _compiled(self, kernels: Any, dtype: type) -> Callable[[Expansion | None], Any]:
         """What makes the target's twin in a compiled module, for a plan with any control variate.
 
@@ -123,9 +131,10 @@ def check_names(names: Sequence[Any] | None, dim: int) -> tuple[str, ...]:
     return checked
 
 
-def check_target(target: Any) -> None:
+def check_target(target: Any) -> BaseTarget:
     if not isinstance(target, BaseTarget):
         raise TypeError(
             f"target must be a sgmc target such as GLM, not a {type(target).__name__}. Wrap your "
             "own functions in sgmc.Target(gradient, log_density, dim=...)."
         )
+    return target

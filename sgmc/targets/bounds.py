@@ -1,21 +1,24 @@
 """The change of variables between bounded parameters and the free ones that samplers move."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..validation import Array
+from .parameters import Shapes, check_keys
 
 
 class Bounds:
     """x = edge +- exp(u) beside one bound, and a scaled logistic of u between two."""
 
     def __init__(self, bounds: Sequence[Any], names: Sequence[str]) -> None:
+        if isinstance(bounds, Mapping):
+            bounds = by_coordinate(bounds, dict.fromkeys(names, ()))
         if len(bounds) != len(names) or any(np.shape(pair) != (2,) for pair in bounds):
             raise ValueError(
                 f"bounds must hold a (low, high) pair for each of the {len(names)} coordinates, "
-                "with None for an open side."
+                "or a dict of pairs by name, with None for an open side."
             )
         self.names = names
         self.low = np.array([-np.inf if low is None else low for low, _ in bounds], float)
@@ -65,3 +68,26 @@ class Bounds:
         gradient[..., self.one] = 1
         gradient[..., self.two] = -np.tanh(u[..., self.two] / 2)
         return gradient
+
+
+def by_coordinate(bounds: Mapping[str, Any], shapes: Shapes) -> list[tuple[Any, Any]]:
+    """Pairs by name as a pair for each coordinate. A side may be an array of the name's shape."""
+    check_keys("bounds", bounds, shapes, complete=False)
+    pairs: list[tuple[Any, Any]] = []
+    for name, shape in shapes.items():
+        try:
+            sides = bounds.get(name, (None, None))
+            low, high = (np.broadcast_to(side, shape).ravel().tolist() for side in sides)
+        except (TypeError, ValueError):
+            raise ValueError(
+                f"bounds[{name!r}] must be a (low, high) pair, with None for an open side. A side "
+                f"is one number, or an array shaped {shape}."
+            ) from None
+        pairs += zip(low, high, strict=True)
+    return pairs
+
+
+def read_bounds(bounds: Any, names: Sequence[str], shapes: Shapes | None) -> Bounds | None:
+    if shapes and isinstance(bounds, Mapping):
+        bounds = by_coordinate(bounds, shapes)
+    return None if bounds is None else Bounds(bounds, names)

@@ -12,10 +12,12 @@ from ..minibatch import Expansion
 from ..targets.base import BaseTarget
 from ..targets.design import blocks, is_sparse
 from ..targets.glm import GLM, weighted
+from ..targets.model import Model
 from ..validation import Array
 
 # Above this dimension nothing of size dim x dim is formed.
 DENSE_LIMIT = 1000
+LANCZOS_STEPS = 60
 
 Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
@@ -27,6 +29,22 @@ class Local(NamedTuple):
     gradient: Array
     precision: Array
     expansion: Expansion | None = None
+
+
+class Fit(NamedTuple):
+    """The basis is centred on the mode. Only targets with data have an expansion."""
+
+    basis: Basis
+    expansion: Expansion | None
+    warnings: tuple[str, ...] = ()
+
+
+def first_order(target: BaseTarget, centre: Array) -> Expansion | None:
+    """None for a target that takes no control variate."""
+    x = centre[None]
+    if isinstance(target, GLM):
+        return Expansion(centre, (target._gradient(x) - target._expand_prior(x)[1])[0])
+    return Expansion(centre, target._data_gradient(x)[0]) if isinstance(target, Model) else None
 
 
 def expand_regression(model: GLM, basis: Basis, mapper: Mapper, concave: bool = False) -> Local:
@@ -151,3 +169,39 @@ def whitening(precision: Array) -> tuple[Array, Array]:
     values, vectors = np.linalg.eigh(scaled)
     sizes = np.maximum(np.abs(values), 1e-15 * max(1, values[-1]))
     return (vectors / np.sqrt(sizes)) @ vectors.T * scale, values
+
+
+def stretched_basis(
+    gradient: Callable[[Array], Array], x: Array, scale: Array
+) -> tuple[Basis, Array, Array]:
+    """A diagonal basis with its worst directions put right, and their curvatures and selves."""
+
+    def bend(v: Array) -> Array:
+        down, up = gradient(x + np.outer([-1e-2, 1e-2], scale * v))
+        return scale * (down - up) / 2e-2
+
+    values, directions = _extreme_eigenpairs(bend, len(x))
+    sds = np.maximum(np.abs(values), 1e-12) ** -0.5
+    return Basis.stretched(x, scale, directions, sds), values, directions
+
+
+def _extreme_eigenpairs(apply: Callable[[Array], Array], dim: int) -> tuple[Array, Array]:
+    """The eigenpairs far from 1 that a fixed number of Lanczos steps has settled.
+
+    ARPACK would run until all that were asked for converge, which has no bound on its passes.
+    """
+    vectors: list[Array] = []
+    images: list[Array] = []
+    v = np.random.default_rng(0).standard_normal(dim)
+    while len(vectors) < LANCZOS_STEPS and np.linalg.norm(v) > 1e-9:
+        vectors.append(v / np.linalg.norm(v))
+        images.append(v := apply(vectors[-1]))
+        known = np.array(vectors)
+        for _ in range(2):
+            v = v - (known @ v) @ known
+    values, mixes = np.linalg.eigh(known @ np.array(images).T)
+    directions = mixes.T @ known
+    residual = np.linalg.norm(mixes.T @ np.array(images) - values[:, None] * directions, axis=1)
+    chosen = (residual**2 < 0.1 * np.abs(values) + 1e-6) & ((values < 0.3) | (values > 3))
+    chosen[[0, -1]] = True
+    return values[chosen], directions[chosen]

@@ -1,4 +1,4 @@
-"""Making a Minibatch ready for a regression: its control variate, and its rows' probabilities."""
+"""Making a Minibatch ready for a target: its control variate, and its rows' probabilities."""
 
 from dataclasses import replace
 from typing import Any
@@ -8,17 +8,25 @@ import numpy as np
 from ..device import beside, to_host
 from ..linear import Basis
 from ..minibatch import Batches, Minibatch, alias_table
+from ..targets import records
+from ..targets.base import BaseTarget
 from ..targets.design import blocks
 from ..targets.glm import GLM, weighted
+from ..targets.model import NUDGE, Model
 from ..validation import Array
 from .curvature import DENSE_LIMIT, Mapper, predictor_designs, predictor_spans
 from .mode import Fit
 
 # The share of draws that is uniform. A row that adds no noise near the mode may do so further out.
 UNIFORM_SHARE = 0.1
+# Enough that a row's own direction is seldom missed by all.
+DIRECTIONS = 8
 
 
-def prepare_batches(model: GLM, minibatch: Minibatch, fit: Fit | None, mapper: Mapper) -> Batches:
+def prepare_batches(
+    model: BaseTarget, minibatch: Minibatch, fit: Fit | None, mapper: Mapper
+) -> Batches:
+    assert model.n_rows
     batches = Batches(minibatch.size, minibatch.scheme, model.n_rows, recentre=minibatch.recentre)
     if not minibatch.needs_mode:
         return batches
@@ -28,6 +36,11 @@ def prepare_batches(model: GLM, minibatch: Minibatch, fit: Fit | None, mapper: M
             "Use a plain Minibatch, or all the data."
         )
     order = minibatch.control_variate
+    if order > fit.expansion.order and model.dim <= DENSE_LIMIT:
+        raise ValueError(
+            "control_variate=2 takes differences of the gradient, and this one is too rough for "
+            "that: it has kinks, or is computed in float32. Use control_variate=1."
+        )
     if order > fit.expansion.order:
         raise ValueError(
             f"control_variate=2 needs a dense {model.dim:,} x {model.dim:,} Hessian "
@@ -42,12 +55,46 @@ def prepare_batches(model: GLM, minibatch: Minibatch, fit: Fit | None, mapper: M
     return batches
 
 
-def row_probabilities(model: GLM, fit: Fit, order: int, mapper: Mapper) -> Array:
-    """In proportion to the whitened size of what the control variate leaves of each row's score.
+def row_probabilities(model: BaseTarget, fit: Fit, order: int, mapper: Mapper) -> Array:
+    """In proportion to the whitened size of what the control variate leaves of each row's score."""
+    if isinstance(model, Model):
+        size = _model_sizes(model, fit, order)
+    else:
+        assert isinstance(model, GLM)
+        size = _regression_sizes(model, fit, order, mapper)
+    # No row gains from being drawn more than once a batch, so none may crowd out the rest.
+    size = np.minimum(np.nan_to_num(size, nan=1e3), 1e3) + 1e-300
+    size *= (1 - UNIFORM_SHARE) / size.sum()
+    return np.add(size, UNIFORM_SHARE / len(size), out=size)
 
-    That is measured two posterior sds either side of the mode, in each predictor. For a logistic
-    row and order 2 it is close to curvature times leverage to the power 1.5, but it stays right
-    for a row that is flat at the mode, and for every family.
+
+def _model_sizes(model: Model, fit: Fit, order: int) -> Array:
+    """Measured either side of the mode along a few directions, which are the same for all rows."""
+    basis, centre = fit.basis, fit.basis.centre
+    count = min(model.dim, DIRECTIONS)
+    axes = np.linalg.qr(np.random.default_rng(0).standard_normal((model.dim, count)))[0].T
+    gaps = basis.forward(2 * (model.dim / count) ** 0.5 * axes)
+
+    def size_block(rows: slice) -> Array:
+        batch = records.take(model._data, rows)
+        at = model._scores(centre, batch)
+        total = np.zeros(len(at))
+        for gap in gaps:
+            bend = (model._scores(centre + NUDGE * gap, batch) - at) / NUDGE if order > 1 else 0
+            for side in (1, -1):
+                left = model._scores(centre + side * gap, batch) - (order > 0) * at - side * bend
+                left = basis.pull(left)
+                total += np.einsum("ij,ij->i", left, left)
+        return np.sqrt(total)
+
+    return np.concatenate([size_block(rows) for rows in records.spans(model._data, model.dim)])
+
+
+def _regression_sizes(model: GLM, fit: Fit, order: int, mapper: Mapper) -> Array:
+    """Measured two posterior sds either side of the mode, in each predictor.
+
+    For a logistic row and order 2 that is close to curvature times leverage to the power 1.5, but
+    it stays right for a row that is flat at the mode, and for every family.
     """
     family, spans, basis = model._family, predictor_spans(model), fit.basis
 
@@ -67,11 +114,7 @@ def row_probabilities(model: GLM, fit: Fit, order: int, mapper: Mapper) -> Array
         return to_host(weighted(np.sqrt(total), weights))
 
     per_row = len(spans) ** 2 + model.dim * basis.forward.is_dense
-    size = np.concatenate(list(mapper(size_block, blocks(model._rows.X, per_row))))
-    # No row gains from being drawn more than once a batch, so none may crowd out the rest.
-    size = np.minimum(np.nan_to_num(size, nan=1e3), 1e3) + 1e-300
-    size *= (1 - UNIFORM_SHARE) / size.sum()
-    return np.add(size, UNIFORM_SHARE / len(size), out=size)
+    return np.concatenate(list(mapper(size_block, blocks(model._rows.X, per_row))))
 
 
 def predictor_variances(model: GLM, basis: Basis, X: Any) -> Array:

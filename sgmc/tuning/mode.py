@@ -1,24 +1,28 @@
 """Finding the mode, and the basis that whitens the density there."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 import scipy
 
 from ..linear import Basis
-from ..minibatch import Expansion
+from ..minibatch import Minibatch
 from ..targets.base import BaseTarget
 from ..targets.glm import GLM
+from ..targets.model import Model
 from ..validation import Array, listing
+from .ascent import search
 from .curvature import (
     DENSE_LIMIT,
+    Fit,
     Local,
     Mapper,
     diagonal_precision,
     expand_by_differences,
     expand_regression,
+    first_order,
     probe_scales,
+    stretched_basis,
     whitening,
 )
 
@@ -28,18 +32,27 @@ NEAR = 0.05
 EXACT = 1e-10
 # Progress that stalls below this is lost in rounding error.
 ROUNDING = 1e-4
-LANCZOS_STEPS = 60
+# A full gradient of less work than this makes exact HMC quick, so nothing else is tried.
+SMALL_WORK = 2e5
 
 
-class Fit(NamedTuple):
-    """The basis is centred on the mode. Only regressions have an expansion."""
-
-    basis: Basis
-    expansion: Expansion | None
+def fit_for_tuning(
+    target: BaseTarget, mapper: Mapper, minibatch: Minibatch | int | None, starts: Array | None
+) -> Fit | None:
+    """The mode, where it is worth finding and a fair summary of the posterior."""
+    if isinstance(target, Model):
+        # The caller's likelihood may have any shape. Where all the data is cheap, assume none.
+        if minibatch is None and target._work(None) <= SMALL_WORK:
+            return None
+        fit, shared = search(target, starts, NEAR)
+        return None if shared and not getattr(minibatch, "needs_mode", False) else fit
+    return find_mode(target, mapper) if isinstance(target, GLM) else None
 
 
 def find_mode(target: BaseTarget, mapper: Mapper, tolerance: float = NEAR) -> Fit | None:
     """None if there is no mode to be found. Raises if a flat prior leaves no posterior."""
+    if isinstance(target, Model):
+        return search(target, None, tolerance).fit
     if not isinstance(target, GLM):
         start = target._start()
         basis = Basis.scaled(start, probe_scales(target, start))
@@ -161,35 +174,7 @@ def _quasi_newton(model: GLM, x: Array) -> Fit | None:
     else:
         return None
 
-    def bend(v: Array) -> Array:
-        down, up = model._gradient(x + np.outer([-1e-2, 1e-2], scale * v), True)
-        return scale * (down - up) / 2e-2
-
-    values, directions = _extreme_eigenpairs(bend, model.dim)
+    basis, values, directions = stretched_basis(lambda at: model._gradient(at, True), x, scale)
     if model._prior.is_flat and values.min(initial=1) < 1e-8:
         raise _improper(model, np.abs(directions[0]), "columns are linearly dependent")
-    basis = Basis.stretched(x, scale, directions, np.maximum(np.abs(values), 1e-12) ** -0.5)
-    gradient = model._gradient(x[None])[0] - model._expand_prior(x[None])[1][0]
-    return Fit(basis, Expansion(x, gradient))
-
-
-def _extreme_eigenpairs(apply: Callable[[Array], Array], dim: int) -> tuple[Array, Array]:
-    """The eigenpairs far from 1 that a fixed number of Lanczos steps has settled.
-
-    ARPACK would run until all that were asked for converge, which has no bound on its passes.
-    """
-    vectors: list[Array] = []
-    images: list[Array] = []
-    v = np.random.default_rng(0).standard_normal(dim)
-    while len(vectors) < LANCZOS_STEPS and np.linalg.norm(v) > 1e-9:
-        vectors.append(v / np.linalg.norm(v))
-        images.append(v := apply(vectors[-1]))
-        known = np.array(vectors)
-        for _ in range(2):
-            v = v - (known @ v) @ known
-    values, mixes = np.linalg.eigh(known @ np.array(images).T)
-    directions = mixes.T @ known
-    residual = np.linalg.norm(mixes.T @ np.array(images) - values[:, None] * directions, axis=1)
-    chosen = (residual**2 < 0.1 * np.abs(values) + 1e-6) & ((values < 0.3) | (values > 3))
-    chosen[[0, -1]] = True
-    return values[chosen], directions[chosen]
+    return Fit(basis, first_order(model, x))

@@ -1,0 +1,219 @@
+"""Posteriors from the caller's own likelihood, prior and data."""
+
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from ..device import on_device
+from ..minibatch import Expansion
+from ..validation import Array, whole
+from . import records
+from .base import BaseTarget, check_names
+from .bounds import read_bounds
+from .likelihood import Convention, Function, Functions, Likelihood
+from .model_prior import ModelPrior
+from .parameters import coordinate_names, read_shapes
+from .records import Batch
+from .start_checks import check_model
+
+# A row's curvature is the change in its score over this share of the way from the centre.
+NUDGE = 1e-3
+
+
+class Model(BaseTarget):
+    """A posterior from your own likelihood. sgmc draws the batches, and applies N/n itself.
+
+    gradient, log_likelihood
+        Functions of one point and a batch of n rows: f(theta, rows) if `data` is an array,
+        f(theta, X, y) if it is the tuple (X, y), and f(theta, batch) with a dict of arrays if it is
+        a dict or a frame. They return a result FOR EACH ROW, never a sum: n log likelihoods, and
+        their gradients shaped (n, dim). Give either, or best both. The Metropolis test needs
+        `log_likelihood`. With no `gradient`, central differences stand in, at 2 dim calls each.
+    data
+        An array, a tuple or dict of arrays with the same number of rows, or a frame. The functions
+        get copies of its rows, in float64, int64 or bool.
+    dim, names
+        The length of theta, and a name for each coordinate.
+    parameters
+        In place of those, names with shapes, such as {"mu": (), "theta": (8,)}. The point is then
+        a dict of those, and so is a gradient, with entries shaped (n, *shape) or else a plain 0.
+    prior
+        A prior such as Normal(0, 10) for all coordinates, or a dict of them by name. It is cut to
+        the bounds. None is flat.
+    log_prior, prior_gradient
+        A prior of your own, as functions of the point, which multiplies any `prior`.
+    bounds
+        A (low, high) pair for each coordinate, or a dict of pairs by name, with None for an open
+        side. The functions and the draws stay in your units.
+    """
+
+    n_rows: int
+    _likelihood: Likelihood
+    _calls_python = True
+
+    def __init__(
+        self,
+        gradient: Function | None = None,
+        log_likelihood: Function | None = None,
+        *,
+        data: Any,
+        dim: int | None = None,
+        parameters: Mapping[str, Any] | None = None,
+        prior: Any = None,
+        log_prior: Function | None = None,
+        prior_gradient: Function | None = None,
+        bounds: Any = None,
+        names: Sequence[str] | None = None,
+    ) -> None:
+        if gradient is None and log_likelihood is None:
+            raise ValueError("Model needs a gradient, a log_likelihood, or both.")
+        check_functions(
+            gradient=gradient,
+            log_likelihood=log_likelihood,
+            log_prior=log_prior,
+            prior_gradient=prior_gradient,
+        )
+        convention = self._read(data, dim, parameters, bounds, names)
+        given = (f and convention.on_batch(f, len(self._data)) for f in (gradient, log_likelihood))
+        self._assemble(
+            Functions(convention, *given),
+            ModelPrior(convention, self.names, prior, log_prior, prior_gradient),
+        )
+
+    def _read(self, data: Any, dim: Any, parameters: Any, bounds: Any, names: Any) -> Convention:
+        """The first half of any constructor."""
+        if (dim is None) == (parameters is None) or (parameters is not None and names is not None):
+            raise ValueError(
+                "Model needs either dim, with any names, or parameters, such as "
+                "{'mu': (), 'theta': (8,)}."
+            )
+        if parameters is not None:
+            self._shapes = read_shapes(parameters)
+            names = coordinate_names(self._shapes)
+        self.dim = len(names) if dim is None else whole("dim", dim)
+        self.names = check_names(names, self.dim)
+        self._bounds = read_bounds(bounds, self.names, self._shapes)
+        self._data, keys = records.read_data(data)
+        self.n_rows, self._on_device = self._data[0].shape[0], any(map(on_device, self._data))
+        return Convention(self.dim, self._shapes, keys, self._bounds)
+
+    def _assemble(self, likelihood: Likelihood, prior: ModelPrior) -> None:
+        """The second half."""
+        self._likelihood, self._prior = likelihood, prior
+        self._has_log_density = likelihood.has_values and prior._has_log_density
+
+    def _row_arrays(self) -> Batch:
+        return self._data
+
+    def _with_rows(self, arrays: Batch) -> Self:
+        twin = copy(self)
+        twin._data, twin.n_rows = tuple(arrays), arrays[0].shape[0]
+        return twin
+
+    def _fold(self, function: Callable[[Batch], Any]) -> Any:
+        """The sum of a function over blocks of all the rows."""
+        total = 0.0
+        for rows in records.spans(self._data, self.dim * self._likelihood.forms_scores):
+            total = total + function(records.take(self._data, rows))
+        return total
+
+    def _plain(self, u: Array) -> Array:
+        return self._bounds.constrain(u) if self._bounds else u
+
+    def _log_density(self, u: Array) -> Array:
+        if not self._has_log_density:
+            raise ValueError("This Model was given no log_likelihood, or no log_prior.")
+        x = self._plain(u)
+
+        def block(batch: Batch) -> Array:
+            totals = np.full(len(x), np.nan)
+            for i in _finite(x):
+                totals[i] = self._likelihood.values(x[i], batch).sum()
+            return totals
+
+        return self._fold(block) + self._prior._log_density(u)
+
+    def _gradient(self, u: Array) -> Array:
+        x = self._plain(u)
+        total = self._plain_data_gradient(x) + self._prior.plain_gradient(x)
+        if self._bounds:
+            return total * self._bounds.slope(u) + self._bounds.log_jacobian_gradient(u)
+        return total
+
+    def _data_gradient(self, u: Array) -> Array:
+        total = self._plain_data_gradient(self._plain(u))
+        return total * self._bounds.slope(u) if self._bounds else total
+
+    def _plain_data_gradient(self, x: Array) -> Array:
+        def block(batch: Batch) -> Array:
+            totals, ones = np.full(x.shape, np.nan), np.ones(batch[0].shape[0])
+            for i in _finite(x):
+                totals[i] = self._likelihood.gradient(x[i], batch, ones)
+            return totals
+
+        return self._fold(block)
+
+    def _scores(self, u: Array, batch: Batch) -> Array:
+        """Each row's gradient at one free point."""
+        scores = self._likelihood.scores(self._plain(u), batch)
+        return scores * self._bounds.slope(u) if self._bounds else scores
+
+    def _batch_gradient(
+        self, u: Array, rows: Array, scale: Array, expansion: Expansion | None
+    ) -> Array:
+        """A control variate costs one more call on the same rows for each order."""
+        total, points, factors = self._prior._gradient(u), [u], [1.0]
+        if expansion:
+            gap = u - expansion.centre
+            points, factors = [u, expansion.centre + 0 * gap], [1.0, -1.0]
+            total += expansion.gradient
+            if expansion.hessian:
+                points, factors = [*points, points[1] + NUDGE * gap], [1, 1 / NUDGE - 1, -1 / NUDGE]
+                total += expansion.hessian(gap)
+        free = np.array(points)
+        x, sums = self._plain(free), np.full(free.shape, np.nan)
+        for chain in _finite(x[0]):
+            batch = records.take(self._data, rows[chain])
+            for k in range(len(points)):
+                sums[k, chain] = self._likelihood.gradient(x[k, chain], batch, scale[chain])
+        if self._bounds:
+            sums *= self._bounds.slope(free)
+        return total + np.dot(factors, sums.reshape(len(points), -1)).reshape(u.shape)
+
+    def _compiled(self, kernels: Any, dtype: type) -> Callable[[Expansion | None], Any]:
+        def twin(expansion: Expansion | None) -> Any:
+            estimate = partial(self._batch_gradient, expansion=expansion)
+            return kernels.RowCallback(self._gradient, estimate, self._log_density, self.dim)
+
+        return twin
+
+    def _check_start(self, start: Array, thorough: bool) -> None:
+        check_model(self, start, thorough)
+
+    def _work(self, batch: int | None) -> float:
+        rows = 2 * batch if batch else self.n_rows
+        return 2e4 + rows * (15 + records.row_width(self._data) + 2 * self.dim)
+
+    def _least_batch(self) -> int:
+        return 256 if self._calls_python else super()._least_batch()
+
+    def _describe(self) -> list[str]:
+        size = f"{self.dim:,} parameter{'s' * (self.dim > 1)}"
+        return [
+            f"Model: your own likelihood, with {size}, on {self.n_rows:,} rows",
+            f"Prior: {self._prior.text}{', within the bounds' * bool(self._bounds)}",
+        ]
+
+
+def check_functions(**functions: Any) -> None:
+    for name, function in functions.items():
+        if function is not None and not callable(function):
+            raise TypeError(f"{name} must be a function, not {function!r}.")
+
+
+def _finite(x: Array) -> list[int]:
+    """A trajectory that has blown up is no business of the caller's functions."""
+    return np.flatnonzero(np.isfinite(x).all(axis=1)).tolist()

@@ -1,0 +1,102 @@
+"""A Model's prior: sgmc's prior objects, times any density of the caller's own."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..device import to_host
+from ..validation import Array, listing
+from .base import BaseTarget
+from .likelihood import Convention, Function
+from .parameters import check_keys, spans
+from .priors import Density, Prior
+
+
+class ModelPrior(BaseTarget):
+    """A target of its own, so that it is checked and probed as any other. It holds the Jacobian."""
+
+    # Whether a Laplace prior's kink is smoothed, for finding the mode.
+    rounded = False
+    # Whether prior_gradient was derived from log_prior, and needs no check.
+    derived = False
+
+    def __init__(
+        self,
+        convention: Convention,
+        names: tuple[str, ...],
+        prior: Any,
+        log_prior: Function | None,
+        prior_gradient: Function | None,
+    ) -> None:
+        self.convention, self.dim, self.names = convention, convention.dim, names
+        self.log_prior, self.prior_gradient = log_prior, prior_gradient
+        self._bounds, self._has_log_density = (
+            convention.bounds,
+            bool(log_prior or not prior_gradient),
+        )
+        own, texts = bool(log_prior or prior_gradient), []
+        self.terms: list[tuple[slice, Density]] = []
+        for label, name, at, given in self._assign(prior, own):
+            if not isinstance(given, Prior):
+                raise TypeError(
+                    f"{label} must be a prior such as sgmc.Normal(0, 1), not {given!r}. Give "
+                    "functions of your own as log_prior= and prior_gradient=."
+                )
+            density = given._density(label, at.stop - at.start)
+            self.terms += [(at, density)] * (not density.is_flat)
+            texts.append(f"{name} ~ {density.text}" if name else density.text)
+        self.text = ", ".join(texts + ["your own function"] * own) or "Flat()"
+
+    def _assign(self, prior: Any, own: bool) -> list[tuple[str, str, slice, Any]]:
+        if not isinstance(prior, Mapping):
+            return [] if prior is None else [("prior", "", slice(0, self.dim), prior)]
+        places = spans(self.convention.shapes or dict.fromkeys(self.names, ()))
+        check_keys("prior", prior, places, complete=False)
+        if not own and (absent := [name for name in places if name not in prior]):
+            raise ValueError(
+                f"prior lacks the parameter {listing(absent)}. Give sgmc.Flat() if none is meant."
+            )
+        return [(f"prior[{name!r}]", name, places[name], given) for name, given in prior.items()]
+
+    def flattened(self) -> "ModelPrior":
+        return ModelPrior(self.convention, self.names, None, None, None)
+
+    def _log_density(self, u: Array) -> Array:
+        x = self._bounds.constrain(u) if self._bounds else u
+        total = self._bounds.log_jacobian(u) if self._bounds else np.zeros(len(u))
+        for at, density in self.terms:
+            total += density.expand(x[:, at], self.rounded)[0]
+        if self.log_prior:
+            for i in np.flatnonzero(np.isfinite(x).all(axis=1)):
+                total[i] += self._own_value(x[i])
+        return total
+
+    def _gradient(self, u: Array) -> Array:
+        if not self._bounds:
+            return self.plain_gradient(u)
+        gradient = self.plain_gradient(self._bounds.constrain(u))
+        return gradient * self._bounds.slope(u) + self._bounds.log_jacobian_gradient(u)
+
+    def plain_gradient(self, x: Array) -> Array:
+        """In the caller's units, and with no Jacobian."""
+        total = np.zeros(x.shape)
+        for at, density in self.terms:
+            total[:, at] += density.expand(x[:, at], self.rounded)[1]
+        if self.log_prior or self.prior_gradient:
+            for i in np.flatnonzero(np.isfinite(x).all(axis=1)):
+                self._add_own_gradient(x[i], total[i])
+        return total
+
+    def _own_value(self, x: Array) -> float:
+        assert self.log_prior
+        result = self.log_prior(self.convention.point(x))
+        return float(to_host(self.convention.numbers("log_prior", result, (), ()))[0])
+
+    def _add_own_gradient(self, x: Array, total: Array) -> None:
+        if self.prior_gradient is None:
+            total += self.convention.differences(self._own_value, x)
+            return
+        result = self.prior_gradient(self.convention.point(x))
+        for at, part in self.convention.gradients("prior_gradient", result, ()):
+            total[at] += to_host(part)

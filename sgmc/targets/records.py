@@ -1,0 +1,126 @@
+"""A Model's data: arrays that share their first axis, and the batches that are cut from them."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..device import as_cupy, on_device, to_host
+from ..validation import Array
+from .design import is_sparse, read_design
+from .tables import check_aligned, missing_error, named_columns, read_column
+
+Batch = tuple[Any, ...]
+# How a batch is handed over: None for one array, () for a tuple, or else the keys of a dict.
+Keys = tuple[Any, ...] | None
+
+
+def read_data(data: Any) -> tuple[Batch, Keys]:
+    """The arrays, checked and where possible not copied."""
+    keys: Keys = None
+    parts = {"data": data}
+    if isinstance(data, list) and any(getattr(part, "ndim", 0) for part in data):
+        raise TypeError(
+            "data is a list of arrays, which could be its rows or its columns. Give a tuple of "
+            "columns, such as (X, y), or stack the rows into one array."
+        )
+    if isinstance(data, tuple):
+        keys, parts = (), {f"data[{j}]": part for j, part in enumerate(data)}
+    elif columns := data if isinstance(data, Mapping) else _frame(data):
+        keys, parts = tuple(columns), {f"data[{key!r}]": part for key, part in columns.items()}
+    arrays = tuple(_read(label, part) for label, part in parts.items())
+    if not (arrays and arrays[0].shape[0]):
+        raise ValueError("data has no rows.")
+    check_aligned(arrays[0].shape[0], **parts)
+    for label, array in zip(parts, arrays, strict=True):
+        _check_finite(label, array)
+    return arrays, keys
+
+
+def _frame(data: Any) -> dict[str, Any] | None:
+    is_table = hasattr(data, "columns") or (isinstance(data, np.ndarray) and data.dtype.names)
+    return named_columns(data) if is_table else None
+
+
+def _read(label: str, part: Any) -> Any:
+    if on_device(part):
+        return as_cupy(part)
+    if is_sparse(part) or _frame(part) is not None:
+        return read_design(part, label)[0]
+    if hasattr(part, "to_numpy"):
+        return read_column(label, part).numbers()
+    if not hasattr(part, "shape") or (hasattr(part, "__dlpack__") and not np.ma.is_masked(part)):
+        try:
+            part = np.asarray(part)
+        except ValueError:
+            raise ValueError(f"The rows of {label} differ in length.") from None
+    if not part.shape:
+        raise ValueError(
+            f"{label} is a single {type(part.item()).__name__}, but must be an array with a row "
+            "for each observation. Your functions can take constants from their own scope."
+        )
+    if part.dtype.kind in "biuf" and not np.ma.is_masked(part):
+        return part
+    columns = np.asanyarray(part).reshape(part.shape[0], -1).T
+    return np.stack([read_column(label, c).numbers() for c in columns], 1).reshape(part.shape)
+
+
+def _check_finite(label: str, array: Any) -> None:
+    if array.dtype.kind != "f":
+        return
+    missing = np.zeros(array.shape[0], bool)
+    if is_sparse(array):
+        missing[
+            np.searchsorted(array.indptr, np.flatnonzero(~np.isfinite(array.data)), "right") - 1
+        ] = 1
+    else:
+        for rows in spans((array,)):
+            (block,) = take((array,), rows)
+            missing[rows] = to_host(~np.isfinite(block).reshape(len(block), -1).all(axis=1))
+    if missing.any():
+        raise missing_error(label, missing, "Drop or fill those rows first.")
+
+
+def row_width(arrays: Batch) -> int:
+    """The numbers in a row."""
+    return sum((a.nnz if is_sparse(a) else int(np.prod(a.shape))) // a.shape[0] for a in arrays)
+
+
+def block_rows(arrays: Batch, per_row: int = 0) -> int:
+    """Rows that fit the cache, with `per_row` numbers of working space, and repay a Python call."""
+    width = 1 + row_width(arrays) + per_row
+    if on_device(arrays[0]):
+        return max(1, 2**24 // width)
+    return max(1, min(max(512, 2**16 // width), 2**22 // width))
+
+
+def spans(arrays: Batch, per_row: int = 0) -> Iterator[slice]:
+    size = block_rows(arrays, per_row)
+    return (slice(first, first + size) for first in range(0, arrays[0].shape[0], size))
+
+
+def take(arrays: Batch, rows: slice | Array) -> Batch:
+    """In memory, but perhaps a view of the caller's data."""
+    return tuple(_take(array, rows) for array in arrays)
+
+
+def _take(array: Any, rows: slice | Array) -> Any:
+    if isinstance(array, np.ndarray):
+        # On a strided array, `take` would first copy it all.
+        quick = array.flags.c_contiguous and not isinstance(rows, slice)
+        return np.asarray(array.take(rows, 0) if quick else array[rows])  # type: ignore[arg-type]
+    if on_device(array) or is_sparse(array):
+        return array[rows]
+    if isinstance(rows, slice):
+        return np.asarray(array[rows])
+    # Files want their rows in order, and once each.
+    wanted, places = np.unique(rows, return_inverse=True)
+    return np.asarray(array[wanted])[places]
+
+
+def widened(array: Any) -> Any:
+    """A copy in float64, int64 or bool. Narrow integers would wrap around in silence."""
+    return array.astype(WIDE[array.dtype.kind])
+
+
+WIDE = {"f": np.float64, "i": np.int64, "u": np.int64, "b": np.bool_}
