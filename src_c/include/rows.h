@@ -18,6 +18,10 @@ typedef struct {
     int64_t size, n_rows;
     uint32_t height, width;   /* the grid that a permutation acts on; it holds n_rows or more */
     const sgmc_alias *alias;
+    /* For data too large to load, on the CPU only: see Batches and Given in sgmc/minibatch.py. */
+    const int64_t *heavy, *given_rows;
+    const sgmc_real *given_scale;
+    int64_t n_heavy, given_chain, given_first, given_count;
 } sgmc_batches;
 
 /* Up to here one word makes an unweighted row, with probabilities even to 1 part in 65,536. */
