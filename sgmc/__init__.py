@@ -9,6 +9,7 @@ from .schedules import PolynomialDecay
 from .targets.analytic import DoubleWell, Gaussian
 from .targets.callback import Target
 from .targets.glm import GLM
+from .targets.mlp import MLP
 from .targets.priors import Cauchy, Flat, Laplace, Normal, StudentT
 from .trace import Trace
 
@@ -17,6 +18,7 @@ __version__ = "0.1.0"
 __all__ = [
     "GLM",
     "HMC",
+    "MLP",
     "SGHMC",
     "SGLD",
     "Cauchy",

@@ -6,6 +6,7 @@ from ..linear import LinearMap
 from ..minibatch import Expansion
 from ..plan import Chunk, Plan, State
 from ..targets.families import Family
+from ..targets.layers import Layers
 from ..targets.priors import Density
 from ..validation import Array
 
@@ -40,6 +41,9 @@ class GLM(Target):
         scale_prior: Density | None,
         expansion: Expansion | None,
     ) -> None: ...
+
+class MLP(Target):
+    def __init__(self, X: Any, y: Array, layers: Layers) -> None: ...
 
 class Callback(Target):
     def __init__(
