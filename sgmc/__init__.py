@@ -10,6 +10,7 @@ from .targets.analytic import DoubleWell, Gaussian
 from .targets.callback import Target
 from .targets.glm import GLM
 from .targets.mlp import MLP
+from .targets.model import Model
 from .targets.priors import Cauchy, Flat, Laplace, Normal, StudentT
 from .trace import Trace
 
@@ -28,6 +29,7 @@ __all__ = [
     "Gaussian",
     "Laplace",
     "Minibatch",
+    "Model",
     "Normal",
     "PolynomialDecay",
     "SamplingWarning",

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..targets.callback import Target
+from ..targets.model import Model
 from ..validation import Array, listing
 from .batch_means import batch_means
 
@@ -51,9 +52,10 @@ def _stuck(trace: "Trace") -> str | None:
 
 def _forbidden(trace: "Trace") -> str | None:
     target = trace._origin.target
-    if not (isinstance(target, Target) and target._has_log_density):
+    if not (isinstance(target, Target | Model) and target._has_log_density):
         return None
-    share = 1 - np.isfinite(trace._origin.log_density(trace._spaced(400))).mean()
+    points = int(np.clip(1e8 / target._work(None), 8, 400))
+    share = 1 - np.isfinite(trace._origin.log_density(trace._spaced(points))).mean()
     if not share:
         return None
     return (

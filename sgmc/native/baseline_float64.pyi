@@ -55,6 +55,15 @@ class Callback(Target):
         vectorized: bool,
     ) -> None: ...
 
+class RowCallback(Target):
+    def __init__(
+        self,
+        gradient: Callable[[Array], Array],
+        estimate: Callable[[Array, Array, Array], Array],
+        log_density: Callable[[Array], Array],
+        dim: int,
+    ) -> None: ...
+
 class Runner:
     def __init__(self, target: Target, plan: Plan) -> None: ...
     def stop(self) -> None: ...

@@ -18,14 +18,12 @@ from .blas import one_blas_thread
 from .hazards import hazards, too_coarse
 from .hmc import HmcTuner
 from .importance import prepare_batches
-from .mode import find_mode
+from .mode import SMALL_WORK, find_mode, fit_for_tuning
 from .pilot import Pilot
 from .stated import dynamics_of, is_complete, limit_in, mass_basis
 from .tuned import Tuned
 from .unadjusted import UnadjustedTuner
 
-# A full gradient of less work than this makes exact HMC quick, so nothing else is tried.
-SMALL_WORK = 2e5
 # Minibatches are kept while a draw reads fewer rows than this many passes. An HMC draw takes about
 # five passes, and a random row with its control variate costs about three rows read in order.
 PASSES_A_DRAW = 1.5
@@ -63,10 +61,11 @@ def make_plan(
         return Tuned(plan, sampler, start)
 
     with one_blas_thread():
-        fit = find_mode(target, backend.map) if isinstance(target, GLM) else None
+        fit = fit_for_tuning(target, backend.map, minibatch, init)
         if may_widen and too_coarse(target, fit, backend.dtype):
             backend.dtype = np.float64
         warnings = hazards(target, fit, backend.dtype, backend.map) if check else []
+        warnings += fit.warnings if fit and check else ()
         # Schedules and temperature 0 are tuned for as temperature 1.
         T = 1.0 if sampler is None or callable(sampler.temperature) else T or 1.0
         size = np.clip(chains, 4, 16)
@@ -135,11 +134,10 @@ def _first_batches(
     pilot: Pilot, sampler: Sampler, minibatch: Minibatch | int | None
 ) -> Batches | None:
     model, fit = pilot.backend.target, pilot.fit
-    if not isinstance(model, GLM):
+    if model.n_rows is None:
         return None
     if minibatch is None:
-        # Below this size the batch is not what a step spends its time on.
-        minibatch = int(np.clip(model.dim // 8 * 8, 32, 256))
+        minibatch = model._least_batch()
         if sampler.step_size is not None or not fit or 3 * minibatch >= model.n_rows:
             return None
     if isinstance(minibatch, int):
@@ -150,10 +148,9 @@ def _first_batches(
 
 def _stated_batches(backend: Backend, minibatch: Minibatch | None, check: bool) -> Batches | None:
     model = backend.target
-    if not isinstance(model, GLM):
-        return None
     # Looking for the mode is also what shows whether a flat prior leaves a posterior.
-    search = (minibatch and minibatch.needs_mode) or (check and model._prior.is_flat)
+    flat = isinstance(model, GLM) and model._prior.is_flat
+    search = (minibatch and minibatch.needs_mode) or (check and flat)
     with one_blas_thread() if search else nullcontext():
         fit = find_mode(model, backend.map) if search else None
         return prepare_batches(model, minibatch, fit, backend.map) if minibatch else None
