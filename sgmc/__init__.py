@@ -1,5 +1,6 @@
 """Fast stochastic-gradient Monte Carlo that tunes itself and checks its answers."""
 
+from . import topics as _topics  # noqa: F401  (it registers the trace of an LDA)
 from .approximation import laplace
 from .errors import DivergenceError, SamplingWarning
 from .minibatch import Minibatch
@@ -9,6 +10,7 @@ from .schedules import PolynomialDecay
 from .targets.analytic import DoubleWell, Gaussian
 from .targets.callback import Target
 from .targets.glm import GLM
+from .targets.lda import LDA
 from .targets.mlp import MLP
 from .targets.model import Model
 from .targets.priors import Cauchy, Flat, Laplace, Normal, StudentT
@@ -19,6 +21,7 @@ __version__ = "0.1.0"
 __all__ = [
     "GLM",
     "HMC",
+    "LDA",
     "MLP",
     "SGHMC",
     "SGLD",

@@ -13,6 +13,7 @@ from ..samplers import HMC, SGHMC, Sampler
 from ..schedules import evaluate
 from ..targets.base import BaseTarget
 from ..targets.glm import GLM
+from ..targets.lda import LDA
 from ..validation import Array
 from .blas import one_blas_thread
 from .hazards import hazards, too_coarse
@@ -21,6 +22,7 @@ from .importance import prepare_batches
 from .mode import SMALL_WORK, find_mode, fit_for_tuning
 from .pilot import Pilot
 from .stated import dynamics_of, is_complete, limit_in, mass_basis
+from .topics import plan_topics
 from .tuned import Tuned
 from .unadjusted import UnadjustedTuner
 
@@ -45,6 +47,8 @@ def make_plan(
 ) -> Tuned:
     """`may_widen` lets the backend's dtype go up to float64, if float32 proves too coarse."""
     target = backend.target
+    if isinstance(target, LDA):
+        return plan_topics(backend, target, sampler, minibatch, init, chains, key)
     _check_metropolis(target, sampler, minibatch)
     start = np.broadcast_to(target._start() if init is None else init, (chains, target.dim))
     target._check_start(start if init is not None else start[:1], check)
