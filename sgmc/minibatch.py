@@ -70,7 +70,11 @@ class Expansion:
 
 @dataclass(frozen=True, eq=False)
 class Batches:
-    """A Minibatch made ready for one data set."""
+    """A Minibatch made ready for one data set.
+
+    `alias` has a slot for each row, or else for each of the sorted `heavy` rows and then one that
+    stands for all the other rows, evenly.
+    """
 
     size: int
     scheme: str
@@ -78,6 +82,7 @@ class Batches:
     alias: Array | None = None
     expansion: Expansion | None = None
     recentre: int | None = None
+    heavy: Array | None = None
 
     @property
     def code(self) -> int:
@@ -109,13 +114,22 @@ class Batches:
             return words.astype(np.int64) * self.n_rows >> 32, scale
         pairs = (self.size + 1) // 2
         words = streams.words(key, Stream.ROWS, chain, index * pairs + np.arange(pairs))
-        rows, remainder = _below(words.reshape(chains, -1, 2)[:, : self.size], self.n_rows)
+        slots = self.n_rows if self.alias is None else len(self.alias)
+        rows, remainder = _below(words.reshape(chains, -1, 2)[:, : self.size], slots)
         if self.alias is None:
             return rows, scale
         slot = self.alias[rows]
         own = remainder < slot["threshold"]
         scale = np.where(own, slot["scale"][..., 0], slot["scale"][..., 1]) / self.size
-        return np.where(own, rows, slot["other"]), scale
+        rows = np.where(own, rows, slot["other"])
+        if self.heavy is None:
+            return rows, scale
+        light, is_light = self.n_rows - len(self.heavy), rows == len(self.heavy)
+        words = streams.words(key, Stream.ROWS, chain, 2**62 + index * self.size + place)
+        rank = _below(words, light)[0]
+        rank += np.searchsorted(self.heavy - np.arange(len(self.heavy)), rank, "right")
+        rows = np.where(is_light, rank, np.append(self.heavy, 0)[rows])
+        return rows, np.where(is_light, light * scale, scale)
 
     def _permute(self, keys: Array, place: Array) -> Array:
         """The row at each place of the order that its key names, with no table of all rows."""
@@ -132,6 +146,16 @@ class Batches:
             cell[walking] = down * width + across
             walking = cell >= self.n_rows
         return (cell + _below(keys[..., 2:], self.n_rows)[0]) % self.n_rows
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Given(Batches):
+    """Batches drawn beforehand for the compiled loops, shaped (chains, gradients, size)."""
+
+    rows: Array
+    scale: Array
+    first_chain: int
+    first_index: int
 
 
 def _hash(fixed: Array, key: Array, turn: int, side: int) -> Array:

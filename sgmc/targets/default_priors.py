@@ -3,35 +3,46 @@
 Changing a column's unit or origin changes only the coefficients that it should, and no prediction.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
+from ..chunked import fold
 from ..validation import Array
 from .design import Columns
 from .families import Family
+from .long_columns import BLOCK_ROWS
 from .priors import Density, Kind, StudentT
 
 SD = 2.5
 
 
-def response_scale(
-    family: Family, y: Array, offset: Array | None, weights: Array | None
-) -> tuple[float, float]:
+def response_scale(family: Family, y: Any, offset: Any, weights: Any) -> tuple[float, float]:
     """A typical value of the linear predictor, less any offset, and its unit."""
 
-    def mean(values: Array) -> float:
-        return float(np.average(values, weights=weights))
+    def means(function: Callable[[Array, Array], tuple[Array, ...]]) -> list[float]:
+        """The total weight, and the mean of each of a function's results on y and the offset."""
+
+        def sums(block: list[Any], _: int) -> Array:
+            one = np.ones(len(block[0]))
+            terms = function(block[0], 0 * one if block[1] is None else block[1])
+            counts = one if block[2] is None else block[2]
+            return np.array([(counts * term).sum() for term in (one, *terms)])
+
+        count, *totals = fold(sums, [y, offset, weights], BLOCK_ROWS).tolist()
+        return [count, *(total / count for total in totals)]
 
     if family.response == "real":
-        residual = y if offset is None else y - offset
-        level = mean(residual)
-        return level, mean((residual - level) ** 2) ** 0.5 or abs(level) or 1.0
-    shift = 0.0 if offset is None else mean(offset)
+        level = means(lambda y, offset: (y - offset,))[1]
+        variance = means(lambda y, offset: ((y - offset - level) ** 2,))[1]
+        return level, variance**0.5 or abs(level) or 1.0
+    shift = 0.0 if offset is None else means(lambda _, offset: (offset,))[1]
     if family.response != "count":
         return 0.0 - shift, 1.0
+    count, events, exposure = means(lambda y, offset: (y, np.exp(offset - shift)))
     # Half an event keeps the rate above zero.
-    events = mean(y) + 0.5 / (len(y) if weights is None else weights.sum())
-    exposure = 1.0 if offset is None else mean(np.exp(offset - shift))
-    return float(np.log(events / exposure)) - shift, 1.0
+    return float(np.log((events + 0.5 / count) / exposure)) - shift, 1.0
 
 
 def coefficient_prior(

@@ -1,8 +1,9 @@
 """Generalised linear models."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from copy import copy
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,8 +13,9 @@ from ..validation import Array, listing, one_of, positive
 from . import default_priors, families, response
 from .base import BaseTarget, check_names
 from .bounds import Bounds
-from .design import Columns, Rows, blocks, read_design
+from .design import Columns, Rows, read_design
 from .formula import Encoding
+from .long_columns import LongColumn, check_weights, read_beside, read_numbers
 from .priors import Density, Prior
 from .tables import Column, check_aligned, read_column
 
@@ -24,7 +26,8 @@ class GLM(BaseTarget):
     X
         Rows by columns: an array, a SciPy sparse matrix, or a pandas or polars frame. It is used
         as given, so an intercept needs a column of ones. A C-ordered float array is not copied.
-        One that is on a GPU stays there, for backend="cuda".
+        One that is on a GPU stays there, for backend="cuda". A large np.memmap, or HDF5, Zarr or
+        Dask array, is read by its rows and never loaded, as are `y`, `offset` and `weights` then.
     y
         The response. Labels may be of any kind; they are listed in order in `classes`. A binary
         family's event is the second, and softmax's reference is the first.
@@ -55,7 +58,7 @@ class GLM(BaseTarget):
         df: float = 4.0,
     ) -> None:
         matrix, names = read_design(X, "X")
-        column = read_column("y", y)
+        column = read_beside(matrix, "y", y)
         check_aligned(matrix.shape[0], X=X, y=y, offset=offset, weights=weights)
         self._read(matrix, names, column, family, df, offset, weights)
         self._set_priors(prior, scale_prior)
@@ -110,7 +113,7 @@ class GLM(BaseTarget):
         self,
         X: Any,
         names: list[str] | None,
-        y: Column,
+        y: Column | LongColumn,
         family: str,
         df: float,
         offset: Any,
@@ -132,12 +135,8 @@ class GLM(BaseTarget):
             self._family = (
                 families.StudentT(positive("df", df)) if kind is families.StudentT else kind()
             )
-        offset, weights = read_numbers("offset", offset), read_numbers("weights", weights)
-        if weights is not None and (weights.min() < 0 or not weights.any()):
-            raise ValueError(
-                f"weights must not be negative or all zero, but row {weights.argmin()} holds "
-                f"{weights.min()}."
-            )
+        offset, weights = read_numbers("offset", offset, X), read_numbers("weights", weights, X)
+        check_weights(weights)
         self._columns, self._column_names = Columns.of(X, "X", names, weights), names
         columns = response.encode(y, kind.response, self.classes), offset, weights
         self._rows, self._on_device = Rows(X, *(beside(X, c) for c in columns)), on_device(X)
@@ -172,6 +171,14 @@ class GLM(BaseTarget):
         elif scale_prior is not None:
             raise ValueError(f"The {self.family} family has no scale parameter for a scale_prior.")
 
+    def _row_arrays(self) -> Rows:
+        return self._rows
+
+    def _with_rows(self, arrays: Sequence[Any]) -> Self:
+        twin = copy(self)
+        twin._rows, twin.n_rows = Rows(*arrays), arrays[0].shape[0]
+        return twin
+
     def _predictors(self, X: Any, offset: Array | None, x: Array) -> Array:
         """A family's eta, shaped (predictors, points, rows)."""
         x = beside(X, x)
@@ -201,20 +208,22 @@ class GLM(BaseTarget):
         return value, gradient, curvature
 
     def _log_density(self, x: Array, rounded: bool = False) -> Array:
-        total = self._expand_prior(x, rounded)[0]
-        for rows in blocks(self._rows.X, len(x) * self._family.predictors):
-            X, y, offset, weights = self._rows.take(rows)
+        def of_block(block: Rows, _: int) -> Array:
+            X, y, offset, weights = block
             terms = self._family.log_likelihood(y, self._predictors(X, offset, x))
-            total = total + to_host(weighted(terms, weights).sum(axis=1))
-        return total
+            return to_host(weighted(terms, weights).sum(axis=1))
+
+        total = self._rows.fold(of_block, len(x) * self._family.predictors)
+        return total + self._expand_prior(x, rounded)[0]
 
     def _gradient(self, x: Array, rounded: bool = False) -> Array:
-        total = self._expand_prior(x, rounded)[1]
-        for rows in blocks(self._rows.X, len(x) * self._family.predictors):
-            X, y, offset, weights = self._rows.take(rows)
+        def of_block(block: Rows, _: int) -> Array:
+            X, y, offset, weights = block
             scores = self._family.scores(y, self._predictors(X, offset, x))
-            total = total + self._gather(X, weighted(scores, weights))
-        return total
+            return self._gather(X, weighted(scores, weights))
+
+        total = self._rows.fold(of_block, len(x) * self._family.predictors)
+        return total + self._expand_prior(x, rounded)[1]
 
     def _batch_gradient(
         self, x: Array, rows: Array, scale: Array, expansion: Expansion | None
@@ -276,7 +285,3 @@ class GLM(BaseTarget):
 
 def weighted(terms: Array, weights: Array | None) -> Array:
     return terms if weights is None else terms * weights
-
-
-def read_numbers(name: str, data: Any) -> Array | None:
-    return None if data is None else np.ascontiguousarray(read_column(name, data).numbers(), float)

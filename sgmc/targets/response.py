@@ -1,19 +1,26 @@
 """From the caller's response column to the numbers that a family works with."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..validation import Array, listing
+from ..validation import listing
 from .factors import near_duplicates
+from .long_columns import MOST_LEVELS, LongColumn
 from .tables import Column
 
 
-def find_classes(column: Column, family: str, kind: str) -> list[Any] | None:
+def find_classes(column: Column | LongColumn, family: str, kind: str) -> list[Any] | None:
     """The labels in order, if the family has any. For a binary family the second is the event."""
     if kind not in ("binary", "classes"):
         return None
     labels = column.complete().levels()
+    if isinstance(column, LongColumn) and len(labels) > MOST_LEVELS:
+        raise ValueError(
+            f"{column.label} has over {MOST_LEVELS:,} labels, so it does not look like classes. "
+            "Choose another family."
+        )
     if len(labels) < 2 or (kind == "binary" and len(labels) > 2):
         raise ValueError(
             f"The {family} family needs {'at least ' * (kind == 'classes')}two labels, but "
@@ -33,7 +40,11 @@ def find_classes(column: Column, family: str, kind: str) -> list[Any] | None:
     return labels
 
 
-def encode(column: Column, kind: str, classes: list[Any] | None) -> Array:
+def encode(column: Column | LongColumn, kind: str, classes: list[Any] | None) -> Any:
+    if isinstance(column, LongColumn):
+        if kind == "count" or not (classes or column.is_numeric):
+            column.fold(lambda block: len(encode(block, kind, classes)))
+        return column.converted(partial(encode, kind=kind, classes=classes))
     if classes is not None:
         codes = np.full(len(column.complete().values), -1.0)
         for code, label in enumerate(classes):
@@ -48,8 +59,8 @@ def encode(column: Column, kind: str, classes: list[Any] | None) -> Array:
     if kind == "count":
         for row in np.flatnonzero((y < 0) | (y % 1 != 0))[:1]:
             raise ValueError(
-                f"{column.label} must hold counts, which are whole and not negative, but row {row} "
-                f"holds {y[row]}. To model a rate, give the counts, with the log of the exposure "
-                "as offset."
+                f"{column.label} must hold counts, which are whole and not negative, but row "
+                f"{column.first + row} holds {y[row]}. To model a rate, give the counts, with the "
+                "log of the exposure as offset."
             )
     return y

@@ -11,20 +11,26 @@ import numpy as np
 from ..device import to_host
 from ..validation import Array, listing
 
+DROP_OR_FILL = "Drop or fill those rows first."
+
 
 class Column(NamedTuple):
-    """`values` are numbers, bools, or else objects. `order` is that of a categorical's levels."""
+    """`values` are numbers, bools, or else objects. `order` is that of a categorical's levels.
+
+    If this is one block of a longer column, `first` is the number of its first row.
+    """
 
     label: str
     values: Array
     missing: Array
     order: list[Any] | None = None
+    first: int = 0
 
     @property
     def is_numeric(self) -> bool:
         return self.values.dtype.kind in "biuf"
 
-    def complete(self, remedy: str = "Drop or fill those rows first.") -> "Column":
+    def complete(self, remedy: str = DROP_OR_FILL) -> "Column":
         if self.missing.any():
             raise missing_error(self.label, self.missing, remedy)
         return self
@@ -37,8 +43,9 @@ class Column(NamedTuple):
         if not self.complete().is_numeric:
             row = next((i for i, v in enumerate(self.values) if not _reads_as_number(v)), 0)
             raise TypeError(
-                f"{self.label} must hold numbers, but row {row} holds {self.values[row]!r}. "
-                "Convert it to numbers. GLM.from_formula can encode categories."
+                f"{self.label} must hold numbers, but row {self.first + row} holds "
+                f"{self.values[row]!r}. Convert it to numbers. GLM.from_formula can encode "
+                "categories."
             )
         return self.values
 
@@ -57,11 +64,20 @@ class Column(NamedTuple):
             ) from None
 
 
+def flagged(flags: Array, first: int = 0) -> tuple[int, list[int]]:
+    """How many rows are flagged, and the earliest if any is, in a form that blocks can add up."""
+    return int(flags.sum()), [first + int(flags.argmax())] if flags.any() else []
+
+
 def missing_error(label: str, missing: Array, remedy: str) -> ValueError:
-    count = int(missing.sum())
+    return missing_rows_error(label, flagged(missing), remedy)
+
+
+def missing_rows_error(label: str, missing: tuple[int, list[int]], remedy: str) -> ValueError:
+    count, rows = missing
     return ValueError(
         f"{label} has {count:,} missing or infinite value{'s' * (count > 1)} (NaN, None, inf or "
-        f"masked), the first in row {int(missing.argmax())}. {remedy}"
+        f"masked), the first in row {rows[0]}. {remedy}"
     )
 
 

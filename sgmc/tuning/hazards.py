@@ -2,10 +2,12 @@
 
 import numpy as np
 
+from ..chunked import fold
 from ..device import to_host
 from ..targets.base import BaseTarget
-from ..targets.design import blocks
+from ..targets.design import Rows
 from ..targets.glm import GLM, weighted
+from ..targets.long_columns import BLOCK_ROWS
 from ..validation import Array
 from .curvature import Mapper
 from .importance import predictor_variances
@@ -42,10 +44,15 @@ def too_coarse(model: BaseTarget, fit: Fit | None, dtype: type) -> bool:
     """Whether rounding would move a parameter by 0.01 sd, or the log density by 0.1."""
     if dtype is not np.float32 or fit is None or not isinstance(model, GLM):
         return False
-    eps, mode, y = np.finfo(np.float32).eps, fit.basis.centre, model._rows.y
-    # The largest of the terms that cancel in each row's log likelihood.
-    size = np.abs(y) / np.exp(mode[-1]) if model._family.response == "real" else y * np.log1p(y)
-    noise = eps * float(np.linalg.norm(weighted(size + 1, model._rows.weights)))
+    eps, mode, real = np.finfo(np.float32).eps, fit.basis.centre, model._family.response == "real"
+
+    def squares(block: list[Array], _: int) -> float:
+        """Of the largest of the terms that cancel in each row's log likelihood."""
+        y, weights = block
+        size = np.abs(y) / np.exp(mode[-1]) if real else y * np.log1p(y)
+        return float((weighted(size + 1, weights) ** 2).sum())
+
+    noise = eps * fold(squares, [model._rows.y, model._rows.weights], BLOCK_ROWS) ** 0.5
     rounding = fit.basis.inverse.magnitudes()(eps * (np.abs(mode) + fit.basis.sds))
     return bool(noise > 0.1 or rounding.max() > 0.01)
 
@@ -57,17 +64,15 @@ def _other_mode(model: GLM, fit: Fit, mapper: Mapper) -> list[str]:
     """
     basis, sigma = fit.basis, np.exp(fit.basis.centre[-1])
 
-    def suspects(rows: slice) -> list[tuple[float, int, float]]:
-        X, y, offset, _ = model._rows.take(rows)
+    def suspects(block: Rows, first: int) -> list[tuple[float, int, float]]:
+        X, y, offset, _ = block
         residual = to_host(y - model._predictors(X, offset, basis.centre[None])[0, 0])
         variance = to_host(predictor_variances(model, basis, X)[0])
         at = np.flatnonzero((np.abs(residual) > 4 * sigma) & (variance > 0.1 * sigma**2))
-        return [(variance[i], rows.start + int(i), residual[i]) for i in at]
+        return [(variance[i], first + int(i), residual[i]) for i in at]
 
-    parts = mapper(suspects, blocks(model._rows.X, model.dim * basis.forward.is_dense))
-    for _, row, residual in sorted((s for part in parts for s in part), reverse=True)[
-        :MOST_SUSPECTS
-    ]:
+    found = model._rows.fold(suspects, model.dim * basis.forward.is_dense, mapper)
+    for _, row, residual in sorted(found, reverse=True)[:MOST_SUSPECTS]:
         X = model._rows.take(slice(row, row + 1)).X
         slope = np.append(to_host(X.toarray() if hasattr(X, "toarray") else X)[0], 0)
         whitened = basis.pull(slope)

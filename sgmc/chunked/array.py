@@ -1,0 +1,91 @@
+"""An array that is read only by its rows, which are converted as they arrive."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..validation import Array
+from .sources import MB, Resident, Source, source_of
+
+# No more than this is one block, which is simply loaded.
+SMALL_BYTES = 4 * MB
+
+
+class Chunked:
+    """Stands in for an array. A slice or an array of row numbers gives C-ordered rows in memory.
+
+    `convert` makes them from the same rows of each source.
+    """
+
+    def __init__(self, sources: Sequence[Source], convert: Callable[..., Array]) -> None:
+        self.sources, self.convert = tuple(sources), convert
+        empty = convert(*(np.empty((0, *s.shape[1:]), s.array.dtype) for s in sources))
+        self.shape, self.dtype = (sources[0].shape[0], *empty.shape[1:]), empty.dtype
+        self.ndim, self.size = empty.ndim, math.prod(self.shape)
+        self.nbytes = self.size * self.dtype.itemsize
+
+    def converted(self, convert: Callable[[Array], Array]) -> "Chunked":
+        return Chunked(self.sources, partial(_in_turn, self.convert, convert))
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: Any) -> Array:
+        if isinstance(rows, slice) and rows.step is None:
+            start, stop, _ = rows.indices(len(self))
+            if start < stop:
+                return self.finish([source.read(start, stop) for source in self.sources])
+        rows = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else np.asarray(rows)
+        if not rows.size:
+            return np.empty(rows.shape + self.shape[1:], self.dtype)
+        if rows.ndim == 1 and (rows[1:] > rows[:-1]).all():
+            return self.finish([source.gather(rows) for source in self.sources])
+        distinct, places = np.unique(rows, return_inverse=True)
+        return self[distinct][places.reshape(rows.shape)]
+
+    def finish(self, raw: Sequence[Array]) -> Array:
+        return np.require(self.convert(*raw), requirements=["C", "A"])
+
+    def spans(self) -> Iterator[slice]:
+        """All the rows, a few megabytes at a time."""
+        size = max(1, 2 * MB * len(self) // max(1, self.nbytes))
+        return (slice(start, start + size) for start in range(0, len(self), size))
+
+    def in_place(self) -> Array | None:
+        """The caller's own array, if it is already all that this stands for."""
+        array = self.sources[0].array
+        is_plain = self.convert is _native and isinstance(self.sources[0], Resident)
+        if is_plain and not np.ma.isMA(array) and array.dtype == self.dtype:
+            return np.asarray(array) if array.flags.c_contiguous and array.flags.aligned else None
+        return None
+
+    def __array__(self, *arguments: Any, **options: Any) -> Array:
+        raise TypeError(
+            f"This needs all {self.nbytes / 1e9:,.2g} GB of an array in memory, but the array is "
+            "read from a file or a cluster by its rows. Load it with np.array first, if it fits."
+        )
+
+
+def is_large(*arrays: Any) -> bool:
+    """Whether the arrays together hold more than a block outside the process's own memory."""
+    sources = [source for source in map(source_of, arrays) if source]
+    outside = [s for s in sources if not isinstance(s, Resident) or s.mapping is not None]
+    return sum(source.shape[0] * source.row_bytes for source in outside) > SMALL_BYTES
+
+
+def wrap(data: Any) -> Any:
+    """A Chunked for any array, in memory or not. Other things come back as they are."""
+    source = None if isinstance(data, Chunked) else source_of(data)
+    return Chunked([source], _native) if source else data
+
+
+def _native(block: Array) -> Array:
+    block = block.astype(block.dtype.newbyteorder("="), copy=False)
+    return block if np.ma.is_masked(block) else np.asarray(block)
+
+
+def _in_turn(first: Callable[..., Array], second: Callable[[Array], Array], *raw: Array) -> Array:
+    return second(first(*raw))

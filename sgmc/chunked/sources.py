@@ -1,0 +1,154 @@
+"""Reading spans of rows, and scattered rows, from each kind of array, in bounded memory."""
+
+import math
+import mmap
+import os
+import sys
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from ..validation import Array
+
+MB = 2**20
+
+
+class Source:
+    """Anything that gives an array for a slice of its rows, such as an HDF5 or Zarr array.
+
+    Reading any part of a compressed chunk costs the whole chunk. So reads take whole chunks, a
+    `span` of rows at a time, and a pass keeps the latest span for its next block.
+    """
+
+    def __init__(self, array: Any) -> None:
+        self.array, self.shape = array, tuple(map(int, array.shape))
+        self.row_bytes = max(1, math.prod(self.shape[1:]) * array.dtype.itemsize)
+        chunk = (getattr(array, "chunks", None) or [None])[0]
+        self.grain = int(np.max(chunk or max(1, 2**15 // self.row_bytes)))
+        # A chunk that is a large share of the whole is cut up, and so is unpacked more than once.
+        most = np.clip(self.shape[0] * self.row_bytes // 32, 2 * MB, 128 * MB)
+        self.grain = -(-self.grain // math.ceil(self.grain * self.row_bytes / most))
+        self.span = self.grain * max(1, 2 * MB // (self.grain * self.row_bytes))
+        self._held: tuple[int, Any] = (-1, None)
+
+    def read(self, start: int, stop: int) -> Array:
+        parts = [
+            self._span_at(first)[max(0, start - first) : stop - first]
+            for first in range(start - start % self.span, stop, self.span)
+        ]
+        if stop == self.shape[0]:
+            self._held = -1, None
+        return _join(parts)
+
+    def gather(self, rows: Array) -> Array:
+        """`rows` are sorted. Each run of neighbouring chunks that holds some is read once."""
+        apart = (np.diff(rows // self.grain) > 1) | (np.diff(rows // self.span) > 0)
+        edges = [0, *(np.flatnonzero(apart) + 1), len(rows)]
+        return _join([self._pick(rows[low:high]) for low, high in pairwise(edges)])
+
+    def _pick(self, rows: Array) -> Array:
+        return self._slice(int(rows[0]), int(rows[-1]) + 1)[rows - rows[0]]
+
+    def _span_at(self, first: int) -> Array:
+        held = self._held
+        if held[0] != first:
+            held = self._held = -1, None
+            held = self._held = first, self._slice(first, min(first + self.span, self.shape[0]))
+        return held[1]
+
+    def _slice(self, start: int, stop: int) -> Array:
+        return np.asanyarray(self.array[start:stop])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        array = self.array
+        if "h5py" in sys.modules and isinstance(array, sys.modules["h5py"].Dataset):
+            return _open_hdf5, (os.path.abspath(array.file.filename), array.name)
+        return type(self), (array,)
+
+
+class Resident(Source):
+    """A NumPy array, which may be a view of a mapped file."""
+
+    def __init__(self, array: Array) -> None:
+        super().__init__(array)
+        self.mapping = mapping_of(array)
+        # Forgetting the pages of a copy-on-write map would undo the caller's changes to it.
+        self._shared = self.mapping is not None and self.mapping.mode != "c"
+        self.grain = self.span = max(1, 4 * MB // max(self.row_bytes, abs(array.strides[0])))
+
+    def read(self, start: int, stop: int) -> Array:
+        return self._release(self.array[start:stop].copy())
+
+    def _pick(self, rows: Array) -> Array:
+        return self._release(self.array[rows])
+
+    def _release(self, copied: Array) -> Array:
+        """The pages stay in the system's cache, but no longer count as this process's memory."""
+        if self._shared:
+            self.mapping.base.madvise(mmap.MADV_DONTNEED)
+        return copied
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        array, mapping = self.array, self.mapping
+        if not (self._shared and mapping.filename) or np.ma.isMA(array):
+            return Resident, (array,)
+        offset = mapping.offset + array.ctypes.data - mapping.ctypes.data
+        return _open_map, (mapping.filename, array.shape, array.dtype, offset, array.strides)
+
+
+class Spread(Source):
+    """A Dask array. Its rows are picked out where its chunks are."""
+
+    def __init__(self, array: Any) -> None:
+        if np.isnan(array.shape).any():
+            raise ValueError(
+                f"This Dask array has shape {array.shape}, so its rows cannot be numbered. Call "
+                "its compute_chunk_sizes() first."
+            )
+        super().__init__(array)
+
+    def gather(self, rows: Array) -> Array:
+        return self.array[rows].compute()
+
+    def _slice(self, start: int, stop: int) -> Array:
+        return self.array[start:stop].compute()
+
+
+def source_of(data: Any) -> Source | None:
+    """None for anything but an array with rows that NumPy, or its own slicing, can read."""
+    dtype, shape = getattr(data, "dtype", None), getattr(data, "shape", None)
+    if not (isinstance(dtype, np.dtype) and shape):
+        return None
+    if isinstance(data, np.ndarray):
+        return Resident(data)
+    if hasattr(data, "dims") and hasattr(getattr(data, "data", None), "dask"):
+        data = data.data  # xarray around Dask
+    if hasattr(data, "dask") and hasattr(data, "chunks"):
+        return Spread(data)
+    # Series, sparse matrices and tensors are in memory, and are read in their own ways.
+    in_memory = any(hasattr(type(data), name) for name in ("to_numpy", "nnz", "__dlpack__"))
+    return None if in_memory or not hasattr(data, "__getitem__") else Source(data)
+
+
+def mapping_of(array: Any) -> Any:
+    """The np.memmap that opened the file of which an array is a view, or None."""
+    while isinstance(array, np.ndarray):
+        if isinstance(array, np.memmap) and isinstance(array.base, mmap.mmap):
+            return array
+        array = array.base
+    return None
+
+
+def _join(parts: list[Array]) -> Array:
+    return (np.ma if any(map(np.ma.isMA, parts)) else np).concatenate(parts)
+
+
+def _open_hdf5(path: str, name: str) -> Source:
+    import h5py
+
+    return Source(h5py.File(path, "r")[name])
+
+
+def _open_map(path: str, shape: Any, dtype: np.dtype, offset: int, strides: Any) -> Source:
+    return Resident(np.ndarray(shape, dtype, np.memmap(path, mode="r"), offset, strides))
