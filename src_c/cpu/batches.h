@@ -2,6 +2,8 @@
 #ifndef SGMC_BATCHES_H
 #define SGMC_BATCHES_H
 
+#include <string.h>
+
 #include "noise.h"
 #include "rows.h"
 
@@ -40,7 +42,8 @@ static void sgmc_fill_permuted(const sgmc_batches *shared, sgmc_block key, int64
 static void sgmc_fill_independent(const sgmc_batches *batches, uint64_t key, uint32_t chain,
                                   int64_t index, int64_t *__restrict rows, sgmc_output scale)
 {
-    const int64_t size = batches->size, n_rows = batches->n_rows, pairs = (size + 1) / 2;
+    const int64_t size = batches->size, pairs = (size + 1) / 2;
+    const int64_t n_rows = batches->heavy ? batches->n_heavy + 1 : batches->n_rows;
     sgmc_blocks blocks;
     for (int64_t done = 0; done < pairs; done += SGMC_BLOCKS) {
         int64_t count = sgmc_min(pairs - done, SGMC_BLOCKS), *out = rows + 2 * done;
@@ -59,6 +62,29 @@ static void sgmc_fill_independent(const sgmc_batches *batches, uint64_t key, uin
             out[i] += other * (slot->other - out[i]);
             scale[2 * done + i] = (sgmc_real)(slot->scale[other] / size);
         }
+    }
+}
+
+/* Turn slots into rows. The last slot stands for all the rows that are not heavy, evenly. */
+static void sgmc_name_slots(const sgmc_batches *batches, uint64_t key, uint32_t chain,
+                            int64_t index, int64_t *rows, sgmc_real *scale)
+{
+    const int64_t light = batches->n_rows - batches->n_heavy;
+    for (int64_t i = 0; i < batches->size; i++) {
+        if (rows[i] < batches->n_heavy) {
+            rows[i] = batches->heavy[rows[i]];
+            continue;
+        }
+        int64_t block = ((int64_t)1 << 62) + index * batches->size + i;
+        sgmc_block words = sgmc_philox(key, chain, SGMC_STREAM_ROWS, block);
+        int64_t rank = sgmc_below(words.word[0], words.word[1], light), passed = 0;
+        for (int64_t end = batches->n_heavy; passed < end;) {
+            int64_t middle = (passed + end) / 2;
+            if (batches->heavy[middle] - middle <= rank) passed = middle + 1;
+            else end = middle;
+        }
+        rows[i] = rank + passed;
+        scale[i] *= (sgmc_real)light;
     }
 }
 
@@ -108,7 +134,12 @@ static void sgmc_fill_batch(const sgmc_batches *batches, sgmc_row_window *window
                             uint32_t chain, int64_t index, int64_t *rows, sgmc_real *scale)
 {
     int64_t size = batches->size, n_rows = batches->n_rows;
-    if (batches->scheme == SGMC_SUBSET) {
+    if (batches->given_rows) {
+        int64_t at = (chain - batches->given_chain) * batches->given_count;
+        at = (at + index - batches->given_first) * size;
+        memcpy(rows, batches->given_rows + at, size * sizeof *rows);
+        memcpy(scale, batches->given_scale + at, size * sizeof *scale);
+    } else if (batches->scheme == SGMC_SUBSET) {
         sgmc_fill_permuted(batches, sgmc_philox(key, chain, SGMC_STREAM_ROWS, index), 0, size, rows);
     } else if (batches->scheme == SGMC_SHUFFLE) {
         int64_t epoch = index * size / n_rows, first = index * size % n_rows;
@@ -122,6 +153,7 @@ static void sgmc_fill_batch(const sgmc_batches *batches, sgmc_row_window *window
         sgmc_fill_from_few(batches, window, key, chain, index, rows);
     } else {
         sgmc_fill_independent(batches, key, chain, index, rows, scale);
+        if (batches->heavy) sgmc_name_slots(batches, key, chain, index, rows, scale);
     }
 }
 
