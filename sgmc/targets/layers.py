@@ -11,6 +11,7 @@ import numpy as np
 from ..device import beside, special
 from ..validation import Array
 from .design import is_sparse
+from .parameters import Shapes
 
 # Every residual's square is raised by the square of this share of the response's sd. Data with no
 # noise would otherwise drive sigma, and with it the step size, towards zero for ever.
@@ -141,10 +142,9 @@ class Layers:
             x[:, -1] = math.log(self.unit)
         return x
 
-    def names(self) -> tuple[str, ...]:
-        names = []
+    def shapes(self) -> Shapes:
+        shapes: Shapes = {}
         for layer, (fan_in, fan_out) in enumerate(pairwise(self.widths), 1):
-            names += [f"w{layer}[{i},{j}]" for i in range(fan_in) for j in range(fan_out)]
-            names += [f"b{layer}[{j}]" for j in range(fan_out)]
-        names += [f"log_scale{layer}" for layer in range(1, len(self.widths)) if self.learned]
-        return (*names, *["sigma"] * self.regression)
+            shapes |= {f"w{layer}": (fan_in, fan_out), f"b{layer}": (fan_out,)}
+        shapes |= {f"log_scale{layer}": () for layer in range(1, len(self.widths)) if self.learned}
+        return shapes | ({"sigma": ()} if self.regression else {})

@@ -7,13 +7,14 @@ from typing import Any, Self
 import numpy as np
 
 from ..device import beside, on_device, to_host
-from ..minibatch import Expansion
+from ..minibatch import Expansion, Minibatch
 from ..validation import Array, listing, one_of, positive, require_memory, whole
 from . import families, response
 from .base import BaseTarget, check_names
 from .bounds import Bounds
 from .design import Columns, Rows, blocks, is_sparse, read_design
 from .layers import Layers
+from .parameters import coordinate_names
 from .tables import Column, check_aligned, read_column
 
 TASKS = ("classification", "regression")
@@ -89,7 +90,8 @@ class MLP(BaseTarget):
         )
         self.dim = self._layers.dim
         require_memory(200.0 * self.dim, f"A network of {self.dim:,} weights", "Make it narrower.")
-        self.names = self._layers.names()
+        self._shapes = self._layers.shapes()
+        self.names = tuple(coordinate_names(self._shapes))
         if regression:
             self._bounds = Bounds([(None, None)] * (self.dim - 1) + [(0, None)], self.names)
 
@@ -100,6 +102,13 @@ class MLP(BaseTarget):
         twin = copy(self)
         twin._rows, twin.n_rows = Rows(*arrays), arrays[0].shape[0]
         return twin
+
+    def _check_minibatch(self, minibatch: Minibatch) -> None:
+        if minibatch.control_variate or minibatch.scheme == "weighted":
+            raise ValueError(
+                "Control variates and weighted rows need a centre that the chain stays near, and a "
+                "network has none. Give minibatch as a size alone."
+            )
 
     def _predictors(self, X: Any, offset: None, x: Array) -> Array:
         """As a regression's: the family's eta, shaped (predictors, points, rows)."""

@@ -1,0 +1,219 @@
+"""Trains a network's chains, and sets their steps as it goes.
+
+A network has no one mode to expand at, and its curvature grows many times over as it learns. So
+the warm-up runs in windows, and measures the gradient's noise before each. That noise gives two
+limits on each layer's step. Its largest variance is the curvature, which decides stability. Its
+mean variance is the heat that minibatches add.
+"""
+
+from dataclasses import replace
+from itertools import count
+
+import numpy as np
+
+from .. import driver, streams
+from ..backends import Backend
+from ..dynamics import Dynamics, Friction, Langevin
+from ..errors import DivergenceError
+from ..linear import Basis
+from ..minibatch import Batches, Minibatch
+from ..plan import Plan
+from ..samplers import SGHMC, SGLD, Sampler
+from ..storage import Draws
+from ..targets.mlp import MLP
+from ..validation import Array
+from .stated import dynamics_of, limit_in
+from .tuned import Tuned
+
+WINDOWS = 30
+# The fewest and most steps of warm-up, and between those, its work.
+WARMUP_STEPS, WARMUP_WORK = (4000, 40_000), 2.5e9
+PROBES = 16
+# A step's square times the largest curvature. BAOAB is stable up to 4.
+STIFFNESS = 0.7
+# The share by which minibatches may raise a layer's temperature, were they independent. Shuffled
+# ones add less.
+HEAT = 0.2
+# The share of the momentum that a step loses, while training and at least.
+DAMPING = 0.1, 0.005
+# No sound window multiplies a curvature by more than this.
+LEAP = 100
+DRAW_WORK = 5e6
+
+
+def suits(target: object, sampler: Sampler | None) -> bool:
+    """Whether this tuner knows the sampler's blanks. Others are tuned as on any target."""
+    if not isinstance(target, MLP) or sampler is None:
+        return isinstance(target, MLP)
+    stated = ("step_size", "mass", "noise_variance", "preconditioner")
+    return type(sampler) in (SGHMC, SGLD) and not any(
+        np.any(getattr(sampler, name, None)) for name in stated
+    )
+
+
+def tune_network(
+    backend: Backend,
+    sampler: Sampler | None,
+    minibatch: Minibatch | int | None,
+    init: Array | None,
+    chains: int,
+    key: int,
+) -> Tuned:
+    model, asked = backend.target, sampler or SGHMC()
+    assert isinstance(model, MLP) and isinstance(asked, SGHMC | SGLD)
+    # Schedules and temperature 0 are tuned for as temperature 1.
+    T = 1.0 if callable(asked.temperature) else asked.temperature or 1.0
+    start = model._layers.start(np.random.default_rng(streams.derive(key, 1)), chains)
+    start = start if init is None else np.broadcast_to(init, start.shape)
+    trainer = Trainer(backend, model, _batches(model, minibatch), start, T, key)
+    damping = trainer.train()
+
+    if isinstance(asked, SGLD):
+        steps = trainer.steps(trainer.heat * 2, STIFFNESS)
+        chosen: Sampler = replace(asked, step_size=float(steps.max() ** 2))
+        relaxation = steps.max() ** -2
+    else:
+        steps = trainer.steps(trainer.heat * 2 * damping, STIFFNESS)
+        if asked.friction or asked.n_steps:
+            steps = trainer.steps_for(asked.friction or 0.0, asked.n_steps)
+        h = float(steps.max())
+        friction = damping / h if asked.friction is None else asked.friction
+        chosen = replace(asked, step_size=h, friction=friction)
+        relaxation = (1 + friction) / h
+    plan = trainer.plan(dynamics_of(chosen), steps, key)
+
+    # Draws a quarter of the prior's relaxation time apart, as far as that is affordable.
+    affordable = max(DRAW_WORK / trainer.work, min(trainer.epoch, 128), 10)
+    stride = np.ceil(min(relaxation / 4, affordable) / plan.dynamics.n_steps)
+    stride = 1 if callable(asked.temperature) else int(stride)
+    return Tuned(plan, chosen, trainer.position, stride, warmup=5)
+
+
+def _batches(model: MLP, minibatch: Minibatch | int | None) -> Batches | None:
+    if minibatch is None:
+        if model.n_rows <= 256:
+            return None
+        # A whole number of batches an epoch lets their noise cancel.
+        size = np.clip(2 * model.n_rows**0.5, 128, 512)
+        minibatch = int(np.ceil(model.n_rows / np.ceil(model.n_rows / size)))
+    stated = Minibatch(minibatch) if isinstance(minibatch, int) else minibatch
+    model._check_minibatch(stated)
+    return Batches(stated.size, stated.scheme, model.n_rows)
+
+
+class Trainer:
+    """A group is a layer's weights, or a single scale. Each has a step of its own."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        model: MLP,
+        batches: Batches | None,
+        start: Array,
+        T: float,
+        key: int,
+    ) -> None:
+        self.backend, self.model, self.batches, self.position = backend, model, batches, start
+        self.temperature, self._keys = T, (streams.derive(key, n) for n in count(2))
+        layers, size = model._layers, batches.size if batches else model.n_rows
+        self.groups = layers.spans + [slice(j, j + 1) for j in range(layers.n_weights, model.dim)]
+        self.sizes = np.array([group.stop - group.start for group in self.groups])
+        self.work, self.epoch = model._work(size), model.n_rows / size
+        independent = batches and batches.scheme == "replacement"
+        self.noise = self.epoch - (not independent)
+        self.heat = HEAT * T
+        self.limit = model._limit() * max(1, T) + 10 * np.abs(start).max(axis=0)
+        self.caution = 1.0
+        self.curvature, self.variance, self.coupling = self._measure(start)
+
+    def train(self) -> float:
+        """Move the chains to the posterior, and return the damping to go on with."""
+        least, most = WARMUP_STEPS
+        total = np.clip(WARMUP_WORK / self.work, least, min(most, least + 40 * self.model.n_rows))
+        lengths = np.minimum(1.6 ** np.arange(WINDOWS), 25)
+        # This much more heat costs a tenth of a nat a row.
+        boost = max(5, self.model.n_rows / self.model.dim)
+        for done, length in enumerate(np.ceil(lengths * total / lengths.sum()).astype(int)):
+            # Like a learning rate, the heat and the damping start high and are then let down.
+            early = np.clip(1.6 - 2 * done / WINDOWS, 0, 1)
+            damping = self.damping() ** (1 - early) * DAMPING[0] ** early
+            now = self._run(length, self.heat * boost**early * 2 * damping, damping)
+            # A rise is believed at once while the network is still changing fast.
+            before = self.curvature, self.variance, self.coupling
+            smooth = (old**0.6 * new**0.4 for old, new in zip(before, now, strict=True))
+            self.curvature, self.variance, self.coupling = (
+                np.maximum(mean, new * early) for mean, new in zip(smooth, now, strict=True)
+            )
+        return self.damping()
+
+    def _run(self, length: int, room: float, damping: float) -> tuple[Array, Array, Array]:
+        """One window, taken again on smaller steps if it ends badly. Returns the measurements."""
+        for tries_left in reversed(range(8)):
+            steps = self.steps(room, STIFFNESS)
+            dynamics = Friction(steps.max(), self.temperature, friction=damping / steps.max())
+            kept = Draws(len(self.position), 1, self.model.dim, self.backend.dtype)
+            run = driver.run(
+                self.backend, self.plan(dynamics, steps), self.position, kept, 0, length
+            )
+            if run.error is None:
+                found = self._measure(kept.values[:, 0])
+                # An unstable chain may come to rest far away, and still within its limits.
+                if (found[0] < LEAP * self.curvature).all() or not tries_left:
+                    break
+            elif not (tries_left and isinstance(run.error, DivergenceError)):
+                raise run.error
+            self.caution /= 2
+        self.position, self.caution = kept.values[:, 0], min(1, 1.2 * self.caution)
+        return found
+
+    def _measure(self, points: Array) -> tuple[Array, Array, Array]:
+        """Each group's largest and mean curvature, and how far the groups' stiffnesses add up.
+
+        The covariance of a batch's gradient is N/n times the Fisher information.
+        """
+        n_rows = self.model.n_rows
+        size = int(np.clip(n_rows // PROBES, 1, 512))
+        batches = Batches(size, "shuffle", n_rows)
+        found = []
+        for point in points:
+            plan = Plan(Langevin(1.0, 1.0), next(self._keys), self.limit, batches)
+            g = self.backend.gradients(plan, np.tile(point, (PROBES, 1))).astype(float)
+            g = np.nan_to_num(g - g.mean(axis=0)) * (size / n_rows / (PROBES - 1)) ** 0.5
+            grams = np.stack([np.einsum("ik,jk->ij", g[:, at], g[:, at]) for at in self.groups])
+            largest = 1 + np.linalg.eigvalsh(grams)[:, -1]
+            together = np.linalg.eigvalsh(np.tensordot(1 / largest, grams, 1))[-1]
+            mean = 1e-9 + np.trace(grams, axis1=1, axis2=2) / self.sizes
+            found.append((largest, mean, max(1, together)))
+        largest, mean, together = zip(*found, strict=True)
+        return np.max(largest, axis=0), np.mean(mean, axis=0), np.max(together)
+
+    def steps(self, room: float, stiffness: float) -> Array:
+        """Each group's step, if its square times the gradient's variance may be up to `room`."""
+        stable = stiffness / (self.coupling * self.curvature)
+        with np.errstate(divide="ignore"):
+            cool = room / (self.noise * self.variance)
+        return self.caution * np.sqrt(np.minimum(stable, cool))
+
+    def steps_for(self, friction: float, n_steps: int | None) -> Array:
+        """The steps under the caller's friction, and any redrawing of the momentum."""
+        steps = self.steps(np.inf, STIFFNESS)
+        for _ in range(20):
+            damping = min(1, friction * steps.max() + (2 / n_steps if n_steps else 0))
+            steps = self.steps(2 * self.heat * damping, STIFFNESS)
+        return steps
+
+    def damping(self) -> float:
+        """Near to critical for the weights that only the prior holds."""
+        widest = int(self.sizes.argmax())
+        damping = DAMPING[0]
+        for _ in range(10):
+            step = self.steps(2 * self.heat * damping, STIFFNESS)[widest]
+            damping = float(np.clip(2 * step, DAMPING[1], DAMPING[0]))
+        return damping
+
+    def plan(self, dynamics: Dynamics, steps: Array, key: int | None = None) -> Plan:
+        # Small steps in the log of sigma would be lost to rounding, if that lay far from zero.
+        centre = np.append(np.zeros(self.model.dim - 1), np.log(self.model._layers.unit))
+        basis = Basis.scaled(centre, np.repeat(steps / steps.max(), self.sizes))
+        key = next(self._keys) if key is None else key
+        return Plan(dynamics, key, limit_in(basis, self.limit), self.batches, basis)
