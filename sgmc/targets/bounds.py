@@ -30,15 +30,20 @@ class Bounds:
         self.edge = np.where(below, self.low, self.high)[self.one]
         self.sign = np.where(below, 1.0, -1.0)[self.one]
         self.width = (self.high - self.low)[self.two]
+        self.least = np.where(below, np.nextafter(self.low, np.inf), -np.inf)
+        self.most = np.where(above, np.nextafter(self.high, -np.inf), np.inf)
 
     def constrain(self, u: Array) -> Array:
         x = u.astype(float)
-        x[..., self.one] = self.edge + self.sign * np.exp(x[..., self.one])
-        x[..., self.two] = self.low[self.two] + self.width / (1 + np.exp(-x[..., self.two]))
-        return x
+        if len(self.one):
+            x[..., self.one] = self.edge + self.sign * np.exp(x[..., self.one])
+        if len(self.two):
+            x[..., self.two] = self.low[self.two] + self.width / (1 + np.exp(-x[..., self.two]))
+        # Far out, rounding would reach the bound itself, where a function may well raise.
+        return np.minimum(np.maximum(x, self.least), self.most)
 
     def unconstrain(self, x: Array) -> Array:
-        u = np.clip(x, np.nextafter(self.low, np.inf), np.nextafter(self.high, -np.inf))
+        u = np.clip(x, self.least, self.most)
         u[..., self.one] = np.log(self.sign * (u[..., self.one] - self.edge))
         inner = u[..., self.two]
         u[..., self.two] = np.log(inner - self.low[self.two]) - np.log(self.high[self.two] - inner)
@@ -54,19 +59,29 @@ class Bounds:
     def slope(self, u: Array) -> Array:
         """dx/du."""
         slope = np.ones_like(u, float)
-        slope[..., self.one] = self.sign * np.exp(u[..., self.one])
-        slope[..., self.two] = self.width / (2 + 2 * np.cosh(u[..., self.two]))
+        if len(self.one):
+            slope[..., self.one] = self.sign * np.exp(u[..., self.one])
+        if len(self.two):
+            slope[..., self.two] = self.width / (2 + 2 * np.cosh(u[..., self.two]))
         return slope
+
+    def pull(self, u: Array, gradient: Array) -> Array:
+        """The gradient of a log density in x, as that of the log density of u."""
+        return gradient * self.slope(u) + self.log_jacobian_gradient(u)
 
     def log_jacobian(self, u: Array) -> Array:
         """The log of |dx/du|, less a constant."""
-        inner = np.abs(u[..., self.two])
-        return u[..., self.one].sum(-1) - (inner + 2 * np.log1p(np.exp(-inner))).sum(-1)
+        total = u[..., self.one].sum(-1)
+        if len(self.two):
+            inner = np.abs(u[..., self.two])
+            total = total - (inner + 2 * np.log1p(np.exp(-inner))).sum(-1)
+        return total
 
     def log_jacobian_gradient(self, u: Array) -> Array:
         gradient = np.zeros_like(u, float)
         gradient[..., self.one] = 1
-        gradient[..., self.two] = -np.tanh(u[..., self.two] / 2)
+        if len(self.two):
+            gradient[..., self.two] = -np.tanh(u[..., self.two] / 2)
         return gradient
 
 

@@ -2,14 +2,14 @@
 
 import inspect
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ..device import as_cupy, beside, on_device, to_device, to_host
+from ..device import as_cupy, on_device, to_device, to_host
 from ..validation import Array
 from .bounds import Bounds
 from .parameters import Shapes, check_keys, spans
@@ -24,8 +24,8 @@ class Likelihood:
     has_values = True
     # Whether `gradient` holds every row's score at once, which limits the rows of a block.
     forms_scores = True
-    # Whether the caller wrote the gradient, and so may have got it wrong.
-    by_hand = False
+    # Whether a mistake of the caller's could make the gradient disagree with the values.
+    needs_check = False
 
     def values(self, x: Array, batch: Batch) -> Array:
         """Each row's log likelihood."""
@@ -38,6 +38,10 @@ class Likelihood:
     def gradient(self, x: Array, batch: Batch, weights: Array) -> Array:
         """The weighted sum of the scores, which is all that a step needs."""
         return weights @ self.scores(x, batch)
+
+    def for_device(self) -> "Likelihood":
+        """The same for batches of CuPy arrays."""
+        return self
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,7 +153,7 @@ class Functions(Likelihood):
         return self.row_values is not None
 
     @property
-    def by_hand(self) -> bool:  # type: ignore[override]
+    def needs_check(self) -> bool:  # type: ignore[override]
         return self.row_gradients is not None
 
     def values(self, x: Array, batch: Batch) -> Array:
@@ -169,12 +173,22 @@ class Functions(Likelihood):
     def gradient(self, x: Array, batch: Batch, weights: Array) -> Array:
         if self.row_gradients is None:
             return super().gradient(x, batch, weights)
-        total, weights = np.zeros(len(x)), beside(batch[0], weights)
+        total, device = np.zeros(len(x)), self.convention.device
         for at, part in self._parts(x, batch):
-            total[at] = to_host(weights @ part)
+            total[at] = to_host(to_device(weights) @ part) if device else weights.dot(part)
         return total
+
+    def for_device(self) -> Likelihood:
+        return replace(self, convention=replace(self.convention, device=True))
 
     def _parts(self, x: Array, batch: Batch) -> list[tuple[slice, Any]]:
         assert self.row_gradients
         result = self.row_gradients(self.convention.point(x), map(widened, batch))
         return self.convention.gradients("gradient", result, batch[0].shape[:1])
+
+
+def finite_points(x: Array) -> Iterable[int]:
+    """A trajectory that has blown up is no business of the caller's functions."""
+    if math.isfinite(x.sum()):
+        return range(len(x))
+    return np.flatnonzero(np.isfinite(x).all(axis=1))

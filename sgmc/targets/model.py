@@ -13,7 +13,7 @@ from ..validation import Array, whole
 from . import records
 from .base import BaseTarget, check_names
 from .bounds import read_bounds
-from .likelihood import Convention, Function, Functions, Likelihood
+from .likelihood import Convention, Function, Functions, Likelihood, finite_points
 from .model_prior import ModelPrior
 from .parameters import coordinate_names, read_shapes
 from .records import Batch
@@ -53,6 +53,7 @@ class Model(BaseTarget):
     n_rows: int
     _likelihood: Likelihood
     _calls_python = True
+    _initial: Array | None = None
 
     def __init__(
         self,
@@ -82,6 +83,71 @@ class Model(BaseTarget):
             Functions(convention, *given),
             ModelPrior(convention, self.names, prior, log_prior, prior_gradient),
         )
+
+    @classmethod
+    def from_jax(cls, log_likelihood: Function, *, data: Any,
+        dim: int | None = None,
+        parameters: Mapping[str, Any] | None = None,
+        prior: Any = None,
+        log_prior: Function | None = None,
+        bounds: Any = None,
+        names: Sequence[str] | None = None,
+) -> "Model":
+        """From a JAX function that gives each row's log likelihood. It is run in float64.
+
+        The other arguments are those of Model, but for the two gradients. `log_prior` is a JAX
+        function too.
+        """
+        from ..adapters import jax
+
+        check_functions(log_likelihood=log_likelihood, log_prior=log_prior)
+        model = cls.__new__(cls)
+        convention = model._read(data, dim, parameters, bounds, names)
+        value, gradient = jax.prior_functions(log_prior, convention) if log_prior else (None, None)
+        model._assemble(
+            jax.JaxLikelihood(convention.on_batch(log_likelihood, len(model._data)), convention),
+            ModelPrior(convention, model.names, prior, value, gradient, derived=True),
+        )
+        return model
+
+    @classmethod
+    def from_torch(cls, log_likelihood: Any, *, data: Any, module: Any = None,
+        dim: int | None = None,
+        parameters: Mapping[str, Any] | None = None,
+        prior: Any = None,
+        log_prior: Function | None = None,
+        bounds: Any = None,
+        names: Sequence[str] | None = None,
+dtype: Any = "float64",) -> "Model":
+        """From a PyTorch function that gives each row's log likelihood.
+
+        With `module=net`, it is called as f(net, X, y), and the module's parameters are sampled, by
+        name, from their present values. A module whose forward(X, y) gives the log likelihoods may
+        be passed as the function. sgmc works on a copy, in eval mode.
+
+        Tensors are float64, or float32 with dtype="float32". The other arguments are those of
+        Model, but for the two gradients. `log_prior` is a PyTorch function too.
+        """
+        from ..adapters import torch
+
+        check_functions(log_likelihood=log_likelihood, log_prior=log_prior)
+        model, dtype = cls.__new__(cls), torch.read_dtype(dtype)
+        if network := torch.find_network(log_likelihood, module, dtype):
+            if not (dim is parameters is names is None):
+                raise ValueError("A module has its own parameters. Leave out dim, parameters and names.")
+            parameters = {name: value.shape for name, value in network.start.items()}
+        convention = model._read(data, dim, parameters, bounds, names)
+        if network:
+            model._initial = model._free_points(network.start, "The module")[0][0]
+            function = network.on_batch(convention, len(model._data))
+        else:
+            function = convention.on_batch(log_likelihood, len(model._data))
+        value, gradient = torch.prior_functions(log_prior, convention, dtype) if log_prior else (None, None)
+        model._assemble(
+            torch.TorchLikelihood(function, convention, dtype),
+            ModelPrior(convention, model.names, prior, value, gradient, derived=True),
+        )
+        return model
 
     def _read(self, data: Any, dim: Any, parameters: Any, bounds: Any, names: Any) -> Convention:
         """The first half of any constructor."""
@@ -130,7 +196,7 @@ class Model(BaseTarget):
 
         def block(batch: Batch) -> Array:
             totals = np.full(len(x), np.nan)
-            for i in _finite(x):
+            for i in finite_points(x):
                 totals[i] = self._likelihood.values(x[i], batch).sum()
             return totals
 
@@ -139,9 +205,7 @@ class Model(BaseTarget):
     def _gradient(self, u: Array) -> Array:
         x = self._plain(u)
         total = self._plain_data_gradient(x) + self._prior.plain_gradient(x)
-        if self._bounds:
-            return total * self._bounds.slope(u) + self._bounds.log_jacobian_gradient(u)
-        return total
+        return self._bounds.pull(u, total) if self._bounds else total
 
     def _data_gradient(self, u: Array) -> Array:
         total = self._plain_data_gradient(self._plain(u))
@@ -150,7 +214,7 @@ class Model(BaseTarget):
     def _plain_data_gradient(self, x: Array) -> Array:
         def block(batch: Batch) -> Array:
             totals, ones = np.full(x.shape, np.nan), np.ones(batch[0].shape[0])
-            for i in _finite(x):
+            for i in finite_points(x):
                 totals[i] = self._likelihood.gradient(x[i], batch, ones)
             return totals
 
@@ -175,7 +239,7 @@ class Model(BaseTarget):
                 total += expansion.hessian(gap)
         free = np.array(points)
         x, sums = self._plain(free), np.full(free.shape, np.nan)
-        for chain in _finite(x[0]):
+        for chain in finite_points(x[0]):
             batch = records.take(self._data, rows[chain])
             for k in range(len(points)):
                 sums[k, chain] = self._likelihood.gradient(x[k, chain], batch, scale[chain])
@@ -190,12 +254,15 @@ class Model(BaseTarget):
 
         return twin
 
+    def _start(self) -> Array:
+        return super()._start() if self._initial is None else self._initial.copy()
+
     def _check_start(self, start: Array, thorough: bool) -> None:
         check_model(self, start, thorough)
 
     def _work(self, batch: int | None) -> float:
-        rows = 2 * batch if batch else self.n_rows
-        return 2e4 + rows * (15 + records.row_width(self._data) + 2 * self.dim)
+        calls, rows = (3, batch) if batch else (1, self.n_rows)
+        return calls * (2e4 + rows * (15 + records.row_width(self._data) + 2 * self.dim))
 
     def _least_batch(self) -> int:
         return 256 if self._calls_python else super()._least_batch()
@@ -212,8 +279,3 @@ def check_functions(**functions: Any) -> None:
     for name, function in functions.items():
         if function is not None and not callable(function):
             raise TypeError(f"{name} must be a function, not {function!r}.")
-
-
-def _finite(x: Array) -> list[int]:
-    """A trajectory that has blown up is no business of the caller's functions."""
-    return np.flatnonzero(np.isfinite(x).all(axis=1)).tolist()

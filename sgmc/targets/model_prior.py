@@ -1,6 +1,8 @@
 """A Model's prior: sgmc's prior objects, times any density of the caller's own."""
 
 from collections.abc import Mapping
+from copy import copy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +10,7 @@ import numpy as np
 from ..device import to_host
 from ..validation import Array, listing
 from .base import BaseTarget
-from .likelihood import Convention, Function
+from .likelihood import Convention, Function, finite_points
 from .parameters import check_keys, spans
 from .priors import Density, Prior
 
@@ -18,8 +20,6 @@ class ModelPrior(BaseTarget):
 
     # Whether a Laplace prior's kink is smoothed, for finding the mode.
     rounded = False
-    # Whether prior_gradient was derived from log_prior, and needs no check.
-    derived = False
 
     def __init__(
         self,
@@ -28,8 +28,12 @@ class ModelPrior(BaseTarget):
         prior: Any,
         log_prior: Function | None,
         prior_gradient: Function | None,
+        derived: bool = False,
     ) -> None:
-        self.convention, self.dim, self.names = convention, convention.dim, names
+        """`derived` functions come from an adapter: they take flat points, and need no check."""
+        self.dim, self.names, self._shapes = convention.dim, names, convention.shapes
+        self.convention = replace(convention, shapes=None) if derived else convention
+        self.derived = derived
         self.log_prior, self.prior_gradient = log_prior, prior_gradient
         self._bounds, self._has_log_density = (
             convention.bounds,
@@ -51,7 +55,7 @@ class ModelPrior(BaseTarget):
     def _assign(self, prior: Any, own: bool) -> list[tuple[str, str, slice, Any]]:
         if not isinstance(prior, Mapping):
             return [] if prior is None else [("prior", "", slice(0, self.dim), prior)]
-        places = spans(self.convention.shapes or dict.fromkeys(self.names, ()))
+        places = spans(self._shapes or dict.fromkeys(self.names, ()))
         check_keys("prior", prior, places, complete=False)
         if not own and (absent := [name for name in places if name not in prior]):
             raise ValueError(
@@ -62,29 +66,33 @@ class ModelPrior(BaseTarget):
     def flattened(self) -> "ModelPrior":
         return ModelPrior(self.convention, self.names, None, None, None)
 
+    def for_device(self) -> "ModelPrior":
+        moved = copy(self)
+        moved.convention = replace(self.convention, device=True)
+        return moved
+
     def _log_density(self, u: Array) -> Array:
         x = self._bounds.constrain(u) if self._bounds else u
         total = self._bounds.log_jacobian(u) if self._bounds else np.zeros(len(u))
         for at, density in self.terms:
             total += density.expand(x[:, at], self.rounded)[0]
         if self.log_prior:
-            for i in np.flatnonzero(np.isfinite(x).all(axis=1)):
+            for i in finite_points(x):
                 total[i] += self._own_value(x[i])
         return total
 
     def _gradient(self, u: Array) -> Array:
         if not self._bounds:
             return self.plain_gradient(u)
-        gradient = self.plain_gradient(self._bounds.constrain(u))
-        return gradient * self._bounds.slope(u) + self._bounds.log_jacobian_gradient(u)
+        return self._bounds.pull(u, self.plain_gradient(self._bounds.constrain(u)))
 
     def plain_gradient(self, x: Array) -> Array:
         """In the caller's units, and with no Jacobian."""
         total = np.zeros(x.shape)
         for at, density in self.terms:
-            total[:, at] += density.expand(x[:, at], self.rounded)[1]
+            total[:, at] += (density.expand(x[:, at], True)[1] if self.rounded else density.gradient(x[:, at]))
         if self.log_prior or self.prior_gradient:
-            for i in np.flatnonzero(np.isfinite(x).all(axis=1)):
+            for i in finite_points(x):
                 self._add_own_gradient(x[i], total[i])
         return total
 

@@ -63,6 +63,15 @@ class Density:
             value, gradient = value - (coupled**2).sum(axis=-1) / 2, gradient - coupled @ self.root
         return value, gradient, terms[2] * self.inverse_scale**2
 
+    def gradient(self, x: Array) -> Array:
+        """As from `expand`, and quicker."""
+        if self.kind == Kind.LAPLACE or self.root is not None:
+            return self.expand(x)[1]
+        z = (self.loc - x) * self.inverse_scale
+        if self.kind == Kind.STUDENT_T:
+            z *= (self.df + 1) / (self.df + z * z)
+        return z * self.inverse_scale
+
     def reach(self) -> Array:
         """Sizes that this prior all but rules out; zero where it is flat."""
         scale = 1 / np.where(self.inverse_scale > 0, self.inverse_scale, np.inf)

@@ -13,6 +13,7 @@ from .tables import check_aligned, missing_error, named_columns, read_column
 Batch = tuple[Any, ...]
 # How a batch is handed over: None for one array, () for a tuple, or else the keys of a dict.
 Keys = tuple[Any, ...] | None
+WIDE = {"f": np.dtype(float), "i": np.dtype(np.int64), "u": np.dtype(np.int64), "b": np.dtype(bool)}
 
 
 def read_data(data: Any) -> tuple[Batch, Keys]:
@@ -101,7 +102,7 @@ def spans(arrays: Batch, per_row: int = 0) -> Iterator[slice]:
 
 def take(arrays: Batch, rows: slice | Array) -> Batch:
     """In memory, but perhaps a view of the caller's data."""
-    return tuple(_take(array, rows) for array in arrays)
+    return tuple([_take(array, rows) for array in arrays])
 
 
 def _take(array: Any, rows: slice | Array) -> Any:
@@ -118,9 +119,6 @@ def _take(array: Any, rows: slice | Array) -> Any:
     return np.asarray(array[wanted])[places]
 
 
-def widened(array: Any) -> Any:
-    """A copy in float64, int64 or bool. Narrow integers would wrap around in silence."""
-    return array.astype(WIDE[array.dtype.kind])
-
-
-WIDE = {"f": np.float64, "i": np.int64, "u": np.int64, "b": np.bool_}
+def widened(array: Any, copy: bool = True) -> Any:
+    """In float64, int64 or bool. Narrow integers would wrap around in silence."""
+    return array.astype(WIDE[array.dtype.kind], copy=copy)

@@ -78,7 +78,7 @@ def check_model(model: "Model", start: Array, thorough: bool) -> None:
         return
     if model._prior.log_prior and model._prior.prior_gradient and not model._prior.derived:
         compare_with_differences(model._prior, start[0], OF_PRIOR)
-    if model._likelihood.has_values and model._likelihood.by_hand:
+    if model._likelihood.has_values and model._likelihood.needs_check:
         # A few rows show a mistake as well as all, and a prior would only hide it.
         rows = np.linspace(0, model.n_rows - 1, min(model.n_rows, 1000)).astype(int)
         some = model._with_rows(records.take(model._data, rows))
@@ -91,7 +91,7 @@ def _check_rows(model: "Model", u: Array) -> None:
     likelihood, x = model._likelihood, model._plain(u)
     rows = np.linspace(0, model.n_rows - 1, 7).astype(int)
     asked = [("log_likelihood", likelihood.values)] * likelihood.has_values
-    for name, function in asked + [("gradient", likelihood.scores)] * likelihood.by_hand:
+    for name, function in asked + [("gradient", likelihood.scores)] * likelihood.needs_check:
         try:
             many, again, few = (
                 function(x, records.take(model._data, at)) for at in (rows, rows, rows[:1:-1])

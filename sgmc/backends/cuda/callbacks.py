@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from ...device import as_cupy, on_device, to_device
+from ...plan import Plan
 from ...targets.callback import Function, Target
+from ...targets.model import Model
 
 
 def _call(name: str, function: Function, x: Any) -> Any:
@@ -69,3 +71,30 @@ class DeviceTarget(Target):
     def _ask(self, name: str, function: Function, x: Any) -> Any:
         answer = super()._ask(name, function, x)
         return answer.copy() if name == "log_density" else answer
+
+
+def move_model(model: Model) -> Model:
+    """A copy whose rows are on the device. Its points, and the sums that it makes, are not."""
+    if not all(isinstance(part, np.ndarray) or on_device(part) for part in model._data):
+        raise TypeError(
+            "With backend='cuda', a Model's data must be dense arrays in memory. Use backend='cpu'."
+        )
+    moved = model._with_rows(tuple(to_device(p, p.dtype.newbyteorder("=")) for p in model._data))
+    moved._assemble(model._likelihood.for_device(), model._prior.for_device())
+    return moved
+
+
+def estimate_model(
+    model: Model, plan: Plan, points: Any, index: int, with_density: bool, series: bool
+) -> tuple[Any, Any]:
+    """As Estimator's call. The host waits for each gradient, and draws the rows as NumPy does."""
+    x, batches = points.get().astype(float), plan.batches
+    density = model._log_density(x) if with_density else None
+    if batches is None:
+        return model._gradient(x), density
+    if series:
+        drawn = [batches.draw(plan.key, 1, index + i) for i in range(len(x))]
+        rows, scale = map(np.concatenate, zip(*drawn, strict=True))
+    else:
+        rows, scale = batches.draw(plan.key, len(x), index)
+    return model._batch_gradient(x, rows, scale, batches.expansion), density

@@ -1,0 +1,1 @@
+"""Gradients by automatic differentiation. Each module imports its library, so import it on use."""

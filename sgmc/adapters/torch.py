@@ -1,0 +1,174 @@
+"""PyTorch functions and modules. Tensors share the memory of the copies that sgmc hands over."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..device import on_device
+from ..errors import warn
+from ..targets.likelihood import Convention, Function, Likelihood, shape_message
+from ..targets.records import Batch, widened
+from ..validation import Array, one_of, optional
+
+torch = optional("torch", "torch")
+
+
+def read_dtype(dtype: Any) -> Any:
+    name = str(dtype).removeprefix("torch.") if isinstance(dtype, torch.dtype) else np.dtype(dtype).name
+    one_of("dtype", name, ("float64", "float32"))
+    return getattr(torch, name)
+
+
+def target_functions(log_density: Function, dtype: Any) -> list[Function]:
+    """The gradient and the value."""
+    return _density("log_density", log_density, lambda x: x, read_dtype(dtype))
+
+
+def prior_functions(log_prior: Function, convention: Convention, dtype: Any) -> list[Function]:
+    """The value and the gradient."""
+    return _density("log_prior", log_prior, convention.named, dtype)[::-1]
+
+
+def _density(
+    name: str, function: Function, named: Callable[[Any], Any], dtype: Any
+) -> list[Function]:
+    """The gradient and the value at one flat point, which is a NumPy or a CuPy array."""
+
+    def value(x: Any) -> Any:
+        return _checked(name, function(named(x)), (), dtype)
+
+    def answer(x: Any, differentiate: bool) -> Any:
+        point = _tensor(x, dtype)
+        with torch.no_grad():
+            result = _backward(value, point, None) if differentiate else value(point)
+        return result if on_device(x) else result.numpy(force=True)
+
+    return [partial(answer, differentiate=True), partial(answer, differentiate=False)]
+
+
+def _tensor(array: Any, dtype: Any) -> Any:
+    tensor = torch.from_dlpack(array) if on_device(array) else torch.from_numpy(array)
+    return tensor.to(dtype) if array.dtype.kind == "f" else tensor
+
+
+def _checked(name: str, result: Any, lead: tuple[int, ...], dtype: Any) -> Any:
+    if not isinstance(result, torch.Tensor):
+        if lead or np.ndim(result) or np.isfinite(result):
+            raise TypeError(
+                f"{name} must return a tensor made by PyTorch's own operations, so that it can be "
+                f"differentiated, not a {type(result).__name__}."
+            )
+        result = torch.tensor(result, dtype=dtype)
+    if result.shape not in (lead, (*lead, 1)):
+        hint = " A loss needs reduction='none', and a minus sign." * bool(lead)
+        raise ValueError(shape_message(name, result.shape, lead, ()) + hint)
+    if result.requires_grad and result.dtype.itemsize < dtype.itemsize:
+        warn(
+            f"{name} was given {dtype} and returned {result.dtype}, whose rounding errors can "
+            "distort the posterior. Make its own tensors float64, or pass dtype='float32'."
+        )
+    return result if result.shape == lead else result.reshape(lead)
+
+
+def _backward(function: Function, x: Any, weights: Any) -> Any:
+    """The gradient of a weighted sum of the results, by one backward pass."""
+    with torch.enable_grad():
+        # The clone lets the function write into its argument.
+        result = function(x.requires_grad_().clone())
+    if not result.requires_grad:
+        return torch.zeros_like(x)
+    return torch.autograd.grad(result, x, weights, materialize_grads=True)[0]
+
+
+def find_network(log_likelihood: Any, module: Any, dtype: Any) -> "Network | None":
+    if not isinstance(log_likelihood, torch.nn.Module):
+        return None if module is None else Network(module, log_likelihood, dtype)
+    if module is not None:
+        raise TypeError("With module=net, log_likelihood must be a function f(net, ...).")
+    return Network(log_likelihood, None, dtype)
+
+
+class Network(torch.nn.Module):  # type: ignore[name-defined]
+    """A private copy of the caller's module, whose result is each row's log likelihood."""
+
+    def __init__(self, module: Any, function: Function | None, dtype: Any) -> None:
+        super().__init__()
+        if not isinstance(module, torch.nn.Module):
+            raise TypeError(f"module must be a torch.nn.Module, not a {type(module).__name__}.")
+        self.inner = deepcopy(module).to("cpu", dtype).eval()
+        self.function, self.device = function or _call, torch.device("cpu")
+        self.start = {
+            name: value.numpy(force=True)
+            for name, value in self.inner.named_parameters()
+            if value.requires_grad
+        }
+        if not self.start:
+            raise ValueError("The module has no parameter with requires_grad=True to sample.")
+
+    def forward(self, function: Function, batch: Batch) -> Any:
+        return function(self.inner, batch)
+
+    def on_batch(self, convention: Convention, count: int) -> Function:
+        """As Convention.on_batch, with the point in place of the module's parameters."""
+        function = convention.on_batch(self.function, count)
+
+        def call(point: dict[str, Any], batch: Batch) -> Any:
+            if batch[0].device != self.device:
+                self.device = batch[0].device
+                self.to(self.device)
+            swapped = {f"inner.{name}": value for name, value in point.items()}
+            return torch.func.functional_call(self, swapped, (function, batch))
+
+        return call
+
+
+def _call(module: Any, *batch: Any) -> Any:
+    return module(*batch)
+
+
+class TorchLikelihood(Likelihood):
+    """`function` takes a point and a list of tensors."""
+
+    forms_scores = False
+
+    def __init__(self, function: Function, convention: Convention, dtype: Any) -> None:
+        self.function, self.convention, self.dtype = function, convention, dtype
+        # A detached tensor drops a term of the gradient in silence. Differences need float64.
+        self.needs_check = dtype == torch.float64
+
+    def _tensors(self, x: Array, batch: Batch) -> list[Any]:
+        tensors = [_tensor(widened(part), self.dtype) for part in batch]
+        return [torch.tensor(x, dtype=self.dtype, device=tensors[0].device), *tensors]
+
+    def _values(self, x: Any, *batch: Any) -> Any:
+        result = self.function(self.convention.named(x), batch)
+        return _checked("log_likelihood", result, tuple(batch[0].shape[:1]), self.dtype)
+
+    def values(self, x: Array, batch: Batch) -> Array:
+        with torch.no_grad():
+            return _array(self._values(*self._tensors(x, batch)))
+
+    def gradient(self, x: Array, batch: Batch, weights: Array) -> Array:
+        point, *tensors = self._tensors(x, batch)
+        factors = torch.tensor(weights, dtype=self.dtype, device=point.device)
+        return _array(_backward(lambda at: self._values(at, *tensors), point, factors))
+
+    def scores(self, x: Array, batch: Batch) -> Array:
+        point, *tensors = self._tensors(x, batch)
+
+        def score(*row: Any) -> Any:
+            rows = [part[None] for part in row]
+            return torch.func.grad(lambda at: self._values(at.clone(), *rows)[0])(point)
+
+        try:
+            return _array(torch.func.vmap(score)(*tensors))
+        except RuntimeError:
+            # vmap cannot follow masks, branches on the data, or recurrent layers.
+            return self.convention.differences(lambda near: self.values(near, batch), x)
+
+
+def _array(tensor: Any) -> Array:
+    return tensor.numpy(force=True).astype(float, copy=False)
