@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .errors import warn
 from .targets.base import BaseTarget, check_target
 from .targets.glm import GLM
+from .targets.model import Model
 from .targets.priors import Kind
 from .tuning.curvature import DENSE_LIMIT
 from .tuning.mode import EXACT, find_mode
@@ -31,19 +33,23 @@ def laplace(target: BaseTarget) -> LaplaceApproximation:
     A bounded parameter, such as a scale, is fitted as its log or logit, and its mode and
     covariance are carried back to first order.
     """
-    check_target(target)
+    target = check_target(target)
     if target.dim > DENSE_LIMIT:
         raise ValueError(
             f"laplace forms a dense covariance, and is offered up to {DENSE_LIMIT:,} parameters. "
             f"This target has {target.dim:,}. Use sample instead."
         )
-    if isinstance(target, GLM) and target._prior.kind == Kind.LAPLACE:
+    priors = [target._prior] if isinstance(target, GLM) else []
+    priors += [density for _, density in target._prior.terms] if isinstance(target, Model) else []
+    if any(prior.kind == Kind.LAPLACE for prior in priors):
         raise ValueError("A Laplace prior has a kink, so there is no curvature at the mode to use.")
     with np.errstate(all="ignore"):
         target._check_start(target._start()[None], thorough=True)
         fit = find_mode(target, map, EXACT)
     if fit is None:
         raise ValueError("Newton's method found no mode. The density may have none; try sample.")
+    for message in fit.warnings:
+        warn(message)
     mode, factor = fit.basis.centre, fit.basis.forward(np.eye(target.dim))
     if target._bounds:
         mode, factor = target._bounds.constrain(mode), factor * target._bounds.slope(mode)

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .targets.parameters import split
 from .validation import optional
 
 if TYPE_CHECKING:
@@ -14,10 +15,16 @@ def to_arviz(trace: "Trace") -> Any:
     arviz, xarray = optional("arviz", "arviz"), optional("xarray", "arviz")
     shape, axes = trace.draws.shape[:2], ("chain", "draw")
     coords = {axis: np.arange(size) for axis, size in zip(axes, shape, strict=True)}
-    # A tree reads "/" in a name as a path, so it becomes the division slash, which looks the same.
-    names = [name.replace("/", "\u2215") + "_" * (name in axes) for name in trace.names]
+    posterior = {}
+    for name, values in split(trace._shapes or dict.fromkeys(trace.names, ()), trace.draws).items():
+        # A tree reads "/" as a path, so it becomes the division slash, which looks the same.
+        label = name.replace("/", "\u2215") + "_" * (name in axes)
+        own = [f"{label}_dim_{k}" for k in range(values.ndim - 2)]
+        posterior[label] = xarray.DataArray(
+            values, dict(zip(own, map(np.arange, values.shape[2:]), strict=True)), (*axes, *own)
+        )
     groups = {
-        "posterior": {name: (axes, trace.draws[..., j]) for j, name in enumerate(names)},
+        "posterior": posterior,
         "sample_stats": {
             name: (axes, np.broadcast_to(trace.stats[name], shape))
             for name in ("step_size", "temperature")

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .targets.parameters import spans
 from .validation import Array, optional
 
 if TYPE_CHECKING:
@@ -94,9 +95,11 @@ def prediction(trace: "Trace", values: Array, label: str, classes: list[Any]) ->
 
 
 def _chosen(trace: "Trace", names: Names, most: int) -> list[str]:
-    chosen = [names] if isinstance(names, str) else list(names or trace.names[:most])
-    for name in chosen:
+    """A parameter with a shape stands for its first `most` coordinates."""
+    chosen, places = [], spans(trace._shapes or {})
+    for name in [names] if isinstance(names, str) else names or trace.names[:most]:
         trace[name]  # refuse an unknown name before a figure is opened
+        chosen += list(trace.names[places[name]][:most]) if name in places else [name]
     return chosen
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..device import on_device
 from ..errors import warn
-from ..targets.likelihood import Convention, Function, Likelihood, shape_message
+from ..targets.likelihood import Convention, Function, Likelihood, check_functions, shape_message
 from ..targets.records import Batch, widened
 from ..validation import Array, optional
 
@@ -35,9 +35,11 @@ def compiled(function: Function) -> Function:
     return call
 
 
-def target_functions(log_density: Function) -> list[Function]:
+def target_functions(log_density: Function) -> tuple[Function, Function]:
     """The gradient and the value, for all chains in one call."""
-    return [compiled(jax.vmap(f)) for f in _density("log_density", log_density, lambda x: x)]
+    check_functions(log_density=log_density)
+    gradient, value = _density("log_density", log_density, lambda x: x)
+    return compiled(jax.vmap(gradient)), compiled(jax.vmap(value))
 
 
 def prior_functions(log_prior: Function, convention: Convention) -> list[Function]:
@@ -60,13 +62,15 @@ def _checked(name: str, result: Any, lead: tuple[int, ...]) -> Any:
 
 
 class JaxLikelihood(Likelihood):
-    """`function` takes a point and a list of arrays. JAX cannot write to them, so none is copied."""
+    """`function` takes a point and a list of arrays. JAX cannot write, so none is copied."""
 
     forms_scores = False
 
     def __init__(self, function: Function, convention: Convention) -> None:
         def values(x: Any, *batch: Any) -> Any:
-            return _checked("log_likelihood", function(convention.named(x), batch), batch[0].shape[:1])
+            return _checked(
+                "log_likelihood", function(convention.named(x), batch), batch[0].shape[:1]
+            )
 
         def score(x: Any, *row: Any) -> Any:
             return jax.grad(lambda x: values(x, *(part[None] for part in row))[0])(x)
@@ -77,7 +81,9 @@ class JaxLikelihood(Likelihood):
         def total(x: Any, weights: Any, *batch: Any) -> Any:
             return weights @ values(x, *batch)
 
-        self._values, self._scores, self._gradient = map(compiled, (values, scores, jax.grad(total)))
+        self._values, self._scores, self._gradient = map(
+            compiled, (values, scores, jax.grad(total))
+        )
 
     def values(self, x: Array, batch: Batch) -> Array:
         return self._values(x, *(widened(part, copy=False) for part in batch))

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..device import on_device
 from ..errors import warn
-from ..targets.likelihood import Convention, Function, Likelihood, shape_message
+from ..targets.likelihood import Convention, Function, Likelihood, check_functions, shape_message
 from ..targets.records import Batch, widened
 from ..validation import Array, one_of, optional
 
@@ -17,24 +17,31 @@ torch = optional("torch", "torch")
 
 
 def read_dtype(dtype: Any) -> Any:
-    name = str(dtype).removeprefix("torch.") if isinstance(dtype, torch.dtype) else np.dtype(dtype).name
+    name = (
+        str(dtype).removeprefix("torch.")
+        if isinstance(dtype, torch.dtype)
+        else np.dtype(dtype).name
+    )
     one_of("dtype", name, ("float64", "float32"))
     return getattr(torch, name)
 
 
-def target_functions(log_density: Function, dtype: Any) -> list[Function]:
+def target_functions(log_density: Function, dtype: Any) -> tuple[Function, Function]:
     """The gradient and the value."""
+    check_functions(log_density=log_density)
     return _density("log_density", log_density, lambda x: x, read_dtype(dtype))
 
 
-def prior_functions(log_prior: Function, convention: Convention, dtype: Any) -> list[Function]:
+def prior_functions(
+    log_prior: Function, convention: Convention, dtype: Any
+) -> tuple[Function, Function]:
     """The value and the gradient."""
     return _density("log_prior", log_prior, convention.named, dtype)[::-1]
 
 
 def _density(
     name: str, function: Function, named: Callable[[Any], Any], dtype: Any
-) -> list[Function]:
+) -> tuple[Function, Function]:
     """The gradient and the value at one flat point, which is a NumPy or a CuPy array."""
 
     def value(x: Any) -> Any:
@@ -46,7 +53,7 @@ def _density(
             result = _backward(value, point, None) if differentiate else value(point)
         return result if on_device(x) else result.numpy(force=True)
 
-    return [partial(answer, differentiate=True), partial(answer, differentiate=False)]
+    return partial(answer, differentiate=True), partial(answer, differentiate=False)
 
 
 def _tensor(array: Any, dtype: Any) -> Any:

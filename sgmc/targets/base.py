@@ -132,9 +132,13 @@ def check_names(names: Sequence[Any] | None, dim: int) -> tuple[str, ...]:
 
 
 def check_target(target: Any) -> BaseTarget:
+    if type(target).__name__ == "PyCapsule":
+        from .foreign import CTarget
+
+        return CTarget(target)
     if not isinstance(target, BaseTarget):
         raise TypeError(
             f"target must be a sgmc target such as GLM, not a {type(target).__name__}. Wrap your "
-            "own functions in sgmc.Target(gradient, log_density, dim=...)."
+            "own functions in sgmc.Target(gradient, log_density, dim=...), or in sgmc.Model."
         )
     return target

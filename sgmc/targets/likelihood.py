@@ -192,3 +192,9 @@ def finite_points(x: Array) -> Iterable[int]:
     if math.isfinite(x.sum()):
         return range(len(x))
     return np.flatnonzero(np.isfinite(x).all(axis=1))
+
+
+def check_functions(**functions: Any) -> None:
+    for name, function in functions.items():
+        if function is not None and not callable(function):
+            raise TypeError(f"{name} must be a function, not {function!r}.")

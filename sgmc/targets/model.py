@@ -13,7 +13,7 @@ from ..validation import Array, whole
 from . import records
 from .base import BaseTarget, check_names
 from .bounds import read_bounds
-from .likelihood import Convention, Function, Functions, Likelihood, finite_points
+from .likelihood import Convention, Function, Functions, Likelihood, check_functions, finite_points
 from .model_prior import ModelPrior
 from .parameters import coordinate_names, read_shapes
 from .records import Batch
@@ -85,14 +85,18 @@ class Model(BaseTarget):
         )
 
     @classmethod
-    def from_jax(cls, log_likelihood: Function, *, data: Any,
+    def from_jax(
+        cls,
+        log_likelihood: Function,
+        *,
+        data: Any,
         dim: int | None = None,
         parameters: Mapping[str, Any] | None = None,
         prior: Any = None,
         log_prior: Function | None = None,
         bounds: Any = None,
         names: Sequence[str] | None = None,
-) -> "Model":
+    ) -> "Model":
         """From a JAX function that gives each row's log likelihood. It is run in float64.
 
         The other arguments are those of Model, but for the two gradients. `log_prior` is a JAX
@@ -111,14 +115,20 @@ class Model(BaseTarget):
         return model
 
     @classmethod
-    def from_torch(cls, log_likelihood: Any, *, data: Any, module: Any = None,
+    def from_torch(
+        cls,
+        log_likelihood: Any,
+        *,
+        data: Any,
+        module: Any = None,
         dim: int | None = None,
         parameters: Mapping[str, Any] | None = None,
         prior: Any = None,
         log_prior: Function | None = None,
         bounds: Any = None,
         names: Sequence[str] | None = None,
-dtype: Any = "float64",) -> "Model":
+        dtype: Any = "float64",
+    ) -> "Model":
         """From a PyTorch function that gives each row's log likelihood.
 
         With `module=net`, it is called as f(net, X, y), and the module's parameters are sampled, by
@@ -134,7 +144,9 @@ dtype: Any = "float64",) -> "Model":
         model, dtype = cls.__new__(cls), torch.read_dtype(dtype)
         if network := torch.find_network(log_likelihood, module, dtype):
             if not (dim is parameters is names is None):
-                raise ValueError("A module has its own parameters. Leave out dim, parameters and names.")
+                raise ValueError(
+                    "A module has its own parameters. Leave out dim, parameters and names."
+                )
             parameters = {name: value.shape for name, value in network.start.items()}
         convention = model._read(data, dim, parameters, bounds, names)
         if network:
@@ -142,7 +154,9 @@ dtype: Any = "float64",) -> "Model":
             function = network.on_batch(convention, len(model._data))
         else:
             function = convention.on_batch(log_likelihood, len(model._data))
-        value, gradient = torch.prior_functions(log_prior, convention, dtype) if log_prior else (None, None)
+        value, gradient = (
+            torch.prior_functions(log_prior, convention, dtype) if log_prior else (None, None)
+        )
         model._assemble(
             torch.TorchLikelihood(function, convention, dtype),
             ModelPrior(convention, model.names, prior, value, gradient, derived=True),
@@ -273,9 +287,3 @@ dtype: Any = "float64",) -> "Model":
             f"Model: your own likelihood, with {size}, on {self.n_rows:,} rows",
             f"Prior: {self._prior.text}{', within the bounds' * bool(self._bounds)}",
         ]
-
-
-def check_functions(**functions: Any) -> None:
-    for name, function in functions.items():
-        if function is not None and not callable(function):
-            raise TypeError(f"{name} must be a function, not {function!r}.")

@@ -90,7 +90,9 @@ class ModelPrior(BaseTarget):
         """In the caller's units, and with no Jacobian."""
         total = np.zeros(x.shape)
         for at, density in self.terms:
-            total[:, at] += (density.expand(x[:, at], True)[1] if self.rounded else density.gradient(x[:, at]))
+            total[:, at] += (
+                density.expand(x[:, at], True)[1] if self.rounded else density.gradient(x[:, at])
+            )
         if self.log_prior or self.prior_gradient:
             for i in finite_points(x):
                 self._add_own_gradient(x[i], total[i])

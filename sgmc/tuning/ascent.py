@@ -232,7 +232,7 @@ def _judge(model: Model, fit: Fit, others: list[Array]) -> Search:
         here, there = model._plain(np.array([fit.basis.centre, other]))[:, j]
         message = (
             f"The posterior has more than one mode: {model.names[j]} is near {here:.4g} at one and "
-            f"{there:.4g} at another, and no chain will cross between them. The draws show one "
+            f"{there:.4g} at another, with a deep valley between. The result shows one "
             "only. If the modes are relabellings, rule the others out with bounds; init picks one."
         )
         fit = fit._replace(warnings=(message,))
