@@ -64,7 +64,7 @@ class Column(NamedTuple):
             ) from None
 
 
-def flagged(flags: Array, first: int = 0) -> tuple[int, list[int]]:
+def flagged(flags: Any, first: int = 0) -> tuple[int, list[int]]:
     """How many rows are flagged, and the earliest if any is, in a form that blocks can add up."""
     return int(flags.sum()), [first + int(flags.argmax())] if flags.any() else []
 
