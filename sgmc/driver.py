@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,13 @@ from .validation import Array
 CHUNK_SECONDS = 0.1
 # Keeps the coefficients of a chunk within the processor's cache.
 MOST_ROWS = 2**14
+
+
+class Pace(NamedTuple):
+    """`growth` takes a chunk's seconds, and gives the factor for the length of the next."""
+
+    growth: Callable[[float], float]
+    most_rows: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +48,7 @@ def run(
     warmup: int = 0,
     thin: int = 1,
     advanced: Callable[[int], object] | None = None,
+    pace: Pace | None = None,
 ) -> Run:
     """Take `warmup` iterations, then fill `draws` from every `thin`-th one.
 
@@ -50,7 +59,8 @@ def run(
     dynamics, keeping = plan.dynamics, plan.keeping(warmup, thin)
     total = keeping.iteration(draws.earlier + draws.capacity - 1) + 1
     good = start if isinstance(start, Checkpoint) else Checkpoint.at(plan, start, backend.dtype)
-    most = max(1, MOST_ROWS // dynamics.width) if dynamics.varies else total
+    growth, most_rows = pace or (lambda seconds: CHUNK_SECONDS / seconds, MOST_ROWS)
+    most = max(1, most_rows // dynamics.width) if dynamics.varies else total
     size = int(3e5 // (backend.work(plan) * len(good.state.position)))
     error = None
     try:
@@ -65,7 +75,7 @@ def run(
             # A chunk that fails spoils the state that it works on.
             state = State(*[part.copy() for part in good.state])
             outcome = backend.advance(plan, state, chunk, rows, room)
-            size = int((end - done) * min(16, CHUNK_SECONDS / (time.perf_counter() - began)))
+            size = int((end - done) * min(16, growth(time.perf_counter() - began)))
             draws.commit(range(chunk.next_kept - done, outcome.iteration - done, thin), h, T)
             if outcome.status == Status.FINISHED:
                 if end == warmup:

@@ -10,11 +10,11 @@ PATIENCE_SECONDS = 1.5
 class Progress:
     """With `wanted` None, it appears only on a terminal or in a notebook, once a run is long."""
 
-    def __init__(self, wanted: bool | None, total: int, started: float) -> None:
+    def __init__(self, wanted: bool | None, total: int, started: float, done: int = 0) -> None:
         watched = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
         self._enabled = watched if wanted is None else wanted
         self._due = started + PATIENCE_SECONDS * (wanted is None)
-        self._total, self._done = total, 0
+        self._total, self._done = total, done
         self._bar: Any = None
 
     def advance(self, iterations: int) -> None:

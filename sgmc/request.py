@@ -19,6 +19,7 @@ from .validation import Array, one_of, whole
 class Course(NamedTuple):
     """A plan, with which of its iterations are kept, and what to tell the caller of it."""
 
+    request: "Request"
     plan: Plan
     warmup: int  # iterations
     thin: int  # iterations
@@ -28,6 +29,10 @@ class Course(NamedTuple):
     def iterations(self, draws: int) -> int:
         """How many it takes to make this many draws."""
         return self.plan.keeping(self.warmup, self.thin).iteration(draws - 1) + 1
+
+    def engine(self, target: BaseTarget) -> Backend:
+        """The backend as tuning left it."""
+        return self.request._replace(dtype=self.settings["dtype"]).engine(target)
 
 
 class Request(NamedTuple):
@@ -121,7 +126,12 @@ class Request(NamedTuple):
         settings.update(seed=self.seed, backend=self.backend)
         settings.update(dtype=engine.dtype.__name__, threads=engine.threads)
         course = Course(
-            tuned.plan, warmup * tuned.stride, self.thin * tuned.stride, settings, tuned.warnings
+            self,
+            tuned.plan,
+            warmup * tuned.stride,
+            self.thin * tuned.stride,
+            settings,
+            tuned.warnings,
         )
         return course, Checkpoint.at(tuned.plan, start, engine.dtype)
 

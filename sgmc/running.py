@@ -1,20 +1,79 @@
-"""From a driver's run to a trace, and from a trace to the caller."""
+"""Carrying out a course: backend -> draws -> trace -> checks."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .backends import BACKENDS
+from . import driver
+from .backends import BACKENDS, Backend
+from .backends.remote import RemoteBackend, check_executor
 from .diagnostics.gradients import Origin
 from .errors import warn
+from .progress import Progress
 from .request import Course
 from .storage import Checkpoint, Draws
 from .targets.base import BaseTarget
 from .trace import Trace
+from .validation import Array
+
+
+class Bookmark(NamedTuple):
+    """Where a trace's run stopped."""
+
+    course: Course
+    checkpoint: Checkpoint | None
+    shape: tuple[int, ...]  # of the draws
+    folder: Path | None
+
+
+class Runner(NamedTuple):
+    """How a run is carried out. None of this changes its draws."""
+
+    executor: Any
+    progress: bool | None
+    check: bool
+    started: float
+
+    def checked(self, backend: str) -> "Runner":
+        if self.executor is not None:
+            check_executor(self.executor, backend)
+        return self
+
+    def drive(
+        self, target: BaseTarget, engine: Backend, course: Course, start: Checkpoint, draws: Draws
+    ) -> driver.Run:
+        total = course.iterations(draws.capacity)
+        with Progress(self.progress, total, self.started, start.iteration) as bar:
+            arguments = course.plan, start, draws, course.warmup, course.thin, bar.advance
+            if self.executor is None:
+                return driver.run(engine, *arguments)
+            with RemoteBackend(self.executor, target, engine) as remote:
+                return driver.run(remote, *arguments, driver.Pace(remote.growth, 2**18))
+
+    def finish(self, target: BaseTarget, course: Course, run: driver.Run) -> Trace:
+        checkpoint, fault = run.draws.finish(run.checkpoint)
+        trace = make_trace(target, course, run.draws, checkpoint)
+        return conclude(trace, fault or run.error, self.check, run.draws.record)
 
 
 def make_trace(target: BaseTarget, course: Course, draws: Draws, checkpoint: Checkpoint) -> Trace:
-    values, settings = draws.values, dict(course.settings)
-    stats = {name: draws.scheduled(name) for name in ("step_size", "temperature")}
-    stats.update(course.plan.statistics(checkpoint.rates(course.warmup)))
+    return assemble(target, course, draws.values, draws.scheduled, checkpoint, draws.folder)
+
+
+def assemble(
+    target: BaseTarget,
+    course: Course,
+    values: Array,
+    scheduled: Callable[[str], Array],
+    checkpoint: Checkpoint | None,
+    folder: Path | None,
+) -> Trace:
+    settings = dict(course.settings)
+    stats = {name: scheduled(name) for name in ("step_size", "temperature")}
+    if checkpoint:
+        stats.update(course.plan.statistics(checkpoint.rates(course.warmup)))
     origin = Origin(
         target,
         course.plan,
@@ -27,19 +86,31 @@ def make_trace(target: BaseTarget, course: Course, draws: Draws, checkpoint: Che
     )
     trace = Trace._kind(target)(values, stats, settings, origin)
     trace.warnings += course.warnings
+    trace._bookmark = Bookmark(course, checkpoint, values.shape, folder)
     return trace
 
 
-def conclude(trace: Trace, error: BaseException | None, check: bool) -> Trace:
+def conclude(
+    trace: Trace,
+    error: BaseException | None,
+    check: bool,
+    record: Callable[[list[str]], None] | None = None,
+) -> Trace:
     """Check the draws and warn, or raise what ended the run with the draws on it."""
     made, wanted = trace.draws.shape[1], trace.settings["draws"]
     try:
         if isinstance(error, KeyboardInterrupt) and made:
-            trace.warnings.append(f"Interrupted after {made:,} of {wanted:,} draws, unchecked.")
+            trace.warnings.append(
+                f"Interrupted after {made:,} of {wanted:,} draws, unchecked. "
+                "sgmc.resume(trace, target) makes the rest."
+            )
         elif error:
             raise error
         elif check:
-            trace.warnings += trace._diagnose()
+            findings = trace._diagnose()
+            trace.warnings += findings
+            if record:
+                record(findings)
         for message in trace.warnings:
             warn(message)
     except BaseException as raised:

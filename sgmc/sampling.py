@@ -1,15 +1,14 @@
 """`sample`: target -> tuning -> plan -> backend, chunk by chunk -> draws -> trace -> checks."""
 
+import os
 import time
 from typing import Any
 
 import numpy as np
 
-from . import driver
 from .minibatch import Minibatch
-from .progress import Progress
 from .request import Request
-from .running import conclude, make_trace
+from .running import Runner
 from .samplers import Sampler
 from .storage import Draws, check_size
 from .targets.base import BaseTarget, check_target
@@ -30,6 +29,8 @@ def sample(
     backend: str = "cpu",
     dtype: Any = None,
     threads: int | None = None,
+    store: str | os.PathLike[str] | None = None,
+    executor: Any = None,
     progress: bool | None = None,
     check: bool = True,
 ) -> Trace:
@@ -53,13 +54,19 @@ def sample(
         array code.
     dtype
         "float64" or "float32". By default float64, unless a regression's X is float32.
+    store
+        A new folder, to which the draws and the chains' state go as they are made. Memory then
+        stays flat, `load` opens the run at any time, and `resume` continues it after a crash.
+    executor
+        A Dask client or a concurrent.futures.Executor, over whose workers the chains are spread.
+        Tuning and the checks run here. The draws are the same as without it.
     progress
         None shows a bar on a terminal or in a notebook, once the run is long.
     check
         Diagnose the draws, and issue a SamplingWarning for each fault.
 
     A chain that blows up raises DivergenceError. That and any other exception from the run carries
-    the draws so far as `.trace`. Ctrl-C returns them, with a warning.
+    the draws so far as `.trace`. Ctrl-C returns them, with a warning. `resume` goes on from there.
     """
     started = time.monotonic()
     check_target(target)
@@ -78,13 +85,15 @@ def sample(
         threads=threads,
         check=check,
     )
+    runner = Runner(executor, progress, request.check, started).checked(backend)
+    if store is not None:
+        from .store import runs
+
+        return runs.begin(store, target, request, runner)
     shape = request.chains, request.draws, target.dim
     check_size(*shape, request.precision(target))
     with request.engine(target) as engine, np.errstate(all="ignore"):
         course, start = request.tune(engine)
         kept = Draws(*shape, engine.dtype, Trace._kind(target)._converter(target))
-        with Progress(progress, course.iterations(request.draws), started) as bar:
-            run = driver.run(
-                engine, course.plan, start, kept, course.warmup, course.thin, bar.advance
-            )
-    return conclude(make_trace(target, course, kept, run.checkpoint), run.error, check)
+        run = runner.drive(target, engine, course, start, kept)
+    return runner.finish(target, course, run)

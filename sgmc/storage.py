@@ -1,6 +1,8 @@
 """Where kept draws go, and the point from which a run can go on."""
 
-from collections.abc import Callable
+import mmap
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +36,9 @@ class Draws:
     `earlier` counts the run's draws that came before these, and are not held here.
     """
 
+    earlier = 0
+    folder: Path | None = None
+
     def __init__(
         self,
         chains: int,
@@ -57,23 +62,34 @@ class Draws:
         """Count the draws just written, which came from the places `kept` of a chunk."""
         if not kept:
             return
-        if self._convert:
-            new = self._values[:, self.count : self.count + len(kept)]
-            size = max(1, 2**16 // new[:, 0].size)
-            for first in range(0, len(kept), size):
-                self._convert(new[:, first : first + size])
+        convert_in_blocks(self._convert, self._values[:, self.count : self.count + len(kept)])
+        self._count(len(kept), of_kept(step_size, kept), of_kept(temperature, kept))
+
+    def refill(self, values: Array, step_size: Array, temperature: Array) -> None:
+        """Begin with an earlier trace's draws."""
+        if count := values.shape[1]:
+            self._values[:, :count] = values
+            self._count(count, step_size, temperature)
+
+    def _count(self, count: int, step_size: Array, temperature: Array) -> None:
         for name, values in (("step_size", step_size), ("temperature", temperature)):
-            values = values[kept.start : kept.stop : kept.step] if len(values) > 1 else values
             # A value that never changes is stored once.
             stored = self._scheduled.setdefault(name, values[:1].copy())
             if len(stored) == 1 and (values != stored).any():
                 stored = self._scheduled[name] = np.repeat(stored, self.capacity)
             if len(stored) > 1:
-                stored[self.count : self.count + len(kept)] = values
-        self.count += len(kept)
+                stored[self.count : self.count + count] = values
+        self.count += count
 
     def reached(self, checkpoint: Checkpoint) -> None:
         """Hear that a chunk has finished, and that all its draws are counted."""
+
+    def finish(self, checkpoint: Checkpoint) -> tuple[Checkpoint, Exception | None]:
+        """Hear that the run has ended. Returns the last state kept, and any fault in keeping."""
+        return checkpoint, None
+
+    def record(self, findings: list[str]) -> None:
+        """Hear what the checks found in a finished run."""
 
     @property
     def values(self) -> Array:
@@ -82,6 +98,36 @@ class Draws:
     def scheduled(self, name: str) -> Array:
         stored = self._scheduled.get(name, np.zeros(1))
         return np.broadcast_to(stored[: max(1, self.count)], self.count)
+
+
+def of_kept(values: Array, kept: range) -> Array:
+    return values[kept.start : kept.stop : kept.step] if len(values) > 1 else values
+
+
+def convert_in_blocks(convert: Convert | None, values: Array) -> None:
+    if convert:
+        size = max(1, 2**16 // values[:, 0].size)
+        for first in range(0, values.shape[1], size):
+            convert(values[:, first : first + size])
+
+
+def blocks(values: Array) -> Iterator[slice]:
+    """Spans of a few megabytes of draws. A mapped file's pages are let go after each, since they
+    would count as the process's memory."""
+    chains, draws, dim = values.shape
+    size, pages = max(1, 2**18 // (chains * dim)), getattr(values, "_mmap", None)
+    for first in range(0, draws, size):
+        yield slice(first, first + size)
+        if pages is not None:
+            pages.madvise(mmap.MADV_DONTNEED)
+
+
+def gather(values: Array, chains: int, places: Array) -> Array:
+    """The first chains' draws at rising places."""
+    if not isinstance(values, np.memmap):
+        return values[:chains, places]
+    ranges = (np.searchsorted(places, [span.start, span.stop]) for span in blocks(values))
+    return np.concatenate([values[:chains, places[i:j]] for i, j in ranges], axis=1)
 
 
 def check_size(chains: int, capacity: int, dim: int, dtype: type) -> None:

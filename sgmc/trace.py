@@ -9,13 +9,15 @@ from . import export, plots
 from .diagnostics import bias, checks, stein, threshold
 from .diagnostics.gradients import Origin
 from .prediction import Predictor
-from .storage import Convert
+from .storage import Convert, blocks, gather
 from .targets import parameters
+from .targets.absent import Absent
 from .targets.base import BaseTarget
 from .validation import Array, listing, positive, share, whole
 
 if TYPE_CHECKING:
     from .diagnostics.summary import Summary
+    from .running import Bookmark
 
 
 class Trace:
@@ -36,6 +38,8 @@ class Trace:
     # A kind of target with results of its own declares `class Its(Trace, target=Kind)`, and
     # overrides any of _converter, _diagnose, summary and _predictor.
     _kinds: ClassVar[dict[type, type["Trace"]]] = {}
+
+    _bookmark: "Bookmark"
 
     def __init_subclass__(cls, target: type | None = None) -> None:
         if target:
@@ -78,20 +82,22 @@ class Trace:
     def weights(self) -> Array:
         """Each draw's share of its chain: its step size, over the sum of them."""
         if not self.draws.shape[1]:
-            raise ValueError("This trace has no draws: the run ended during warm-up.")
+            raise ValueError("This trace has no draws: the run has not got past warm-up.")
         return self.stats["step_size"] / self.stats["step_size"].sum()
 
     def mean(self, function: Callable[[Array], Any] | None = None) -> Array:
         """The step-weighted mean of the draws, or of a function of each chain's (draws, dim)."""
+        if function is None:
+            return self._average(lambda x: x)
         weights, total = self.weights, 0
         for chain in self.draws:
-            total += np.tensordot(weights, function(chain) if function else chain, 1)
+            total += np.tensordot(weights, function(chain), 1)
         return np.divide(total, len(self.draws))
 
     def sd(self) -> Array:
         """The step-weighted standard deviation of each parameter."""
         mean = self.mean()
-        return np.sqrt(self.mean(lambda x: (x - mean) ** 2))
+        return np.sqrt(self._average(lambda x: (x - mean) ** 2))
 
     def summary(self, interval: float = 0.9) -> "Summary":
         """Estimates, their errors and convergence, under a note of the model and the settings."""
@@ -101,6 +107,7 @@ class Trace:
 
     def check_bias(self) -> bias.BiasReport:
         """Test the draws against fresh gradients, which shows a bias that all chains share."""
+        self._need_target("check_bias")
         if not self._can_check_bias():
             raise ValueError("The bias check needs 100 draws or more, at temperatures above 0.")
         x = self._spaced(self._origin.affordable_points())
@@ -109,6 +116,7 @@ class Trace:
 
     def sampling_threshold(self, ess: float = 1000) -> threshold.Threshold:
         """When sampling began, and the steps still needed for an effective sample size of `ess`."""
+        self._need_target("sampling_threshold")
         return threshold.sampling_threshold(self, positive("ess", ess))
 
     def stein_discrepancy(self, points: int = 1000) -> float:
@@ -117,6 +125,7 @@ class Trace:
         Lower is better, between runs on one target with as many points. It takes time in
         proportion to the square of `points`.
         """
+        self._need_target("stein_discrepancy")
         x = self._spaced(whole("points", points, 2))
         g = self._origin.gradients(x) / (self.stats["temperature"][-1] or 1)
         return stein.discrepancy(*(a.reshape(-1, x.shape[-1]) for a in bias.whiten(x, g)))
@@ -181,7 +190,21 @@ class Trace:
         values = np.asarray(predictor.predict(kind, None, True, seed))[:, 0]
         return plots.prediction(self, values, predictor.label(kind), predictor.model.classes or [])
 
+    def _average(self, function: Callable[[Array], Array]) -> Array:
+        """Block by block, since stored draws may not fit in memory."""
+        weights, draws = self.weights, np.asarray(self.draws)
+        parts = ((weights[at] @ function(draws[:, at])).sum(axis=0) for at in blocks(self.draws))
+        return np.divide(sum(parts), len(draws))
+
+    def _need_target(self, what: str) -> None:
+        if isinstance(self._origin.target, Absent):
+            raise ValueError(
+                f"{what} needs the target, which a stored run does not hold. Build the same target "
+                "again, and open the run with sgmc.load(path, target)."
+            )
+
     def _predictor(self, new: Any, offset: Any) -> Predictor:
+        self._need_target("Prediction")
         chains, _, dim = self.draws.shape
         weights = np.tile(self.weights / chains, chains)
         return Predictor(self._origin.target, self.draws.reshape(-1, dim), weights, new, offset)
@@ -201,6 +224,6 @@ class Trace:
     def _spaced(self, points: int, first: int = 0, most_chains: int | None = None) -> Array:
         """About `points` draws that count equally, in free coordinates: (chains, draws, dim)."""
         chains = min(len(self.draws), most_chains or points)
-        x = self.draws[:chains, self._places(max(1, points // chains), first)].astype(float)
+        x = gather(self.draws, chains, self._places(max(1, points // chains), first)).astype(float)
         bounds = self._origin.target._bounds
         return bounds.unconstrain(x) if bounds else x

@@ -1,0 +1,1 @@
+"""Runs kept on disk, in the format that docs/storage.md describes."""

@@ -1,0 +1,123 @@
+"""Reading a stored run, as its last commit left it."""
+
+import json
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from ..plan import State
+from ..request import Course, Request
+from ..storage import Checkpoint
+from ..targets.absent import Absent
+from ..targets.base import BaseTarget
+from ..validation import Array
+from . import codec, files, identity, soundness
+from .files import DRAWS, NAMES, SCHEDULE, Extent, Extents, damaged
+
+
+class Saved:
+    """`course` and `checkpoint` are None until tuning has ended."""
+
+    request: Request
+    course: Course | None = None
+    checkpoint: Checkpoint | None = None
+
+    def __init__(self, folder: Path, verify: bool = True) -> None:
+        self.folder, self.manifest = folder, files.read_manifest(folder)
+        while True:
+            try:
+                self._read(verify)
+                return
+            except FileNotFoundError as error:
+                # A writer removes the old state once it has committed the next.
+                before, self.manifest = self.manifest, files.read_manifest(folder)
+                if self.manifest == before:
+                    raise damaged(folder, f"{Path(error.filename).name} is missing") from None
+            except files.Damage:
+                raise
+            except codec.Unknown as error:
+                raise ValueError(
+                    f"The run at {folder} uses {error}, which only a newer version of sgmc knows. "
+                    "Upgrade sgmc to open it."
+                ) from None
+            except (ValueError, TypeError, LookupError, AttributeError) as error:
+                raise damaged(folder, f"{files.MANIFEST} makes no sense ({error})") from error
+
+    def _read(self, verify: bool) -> None:
+        folder, manifest = self.folder, self.manifest
+        self.extents: Extents = {name: Extent(**e) for name, e in manifest["files"].items()}
+
+        @cache
+        def read(name: str) -> Array:
+            files.check_file(folder, name, self.extents[name])
+            return files.read_array(folder / name)
+
+        # The state goes first, since a running writer soon replaces it.
+        record = manifest["state"] and read(manifest["state"])
+        content = codec.decode({**manifest, "files": None}, read)
+        self.known, self.request = content["target"], content["request"]
+        self.count, self.planned = content["draws"], content["planned_draws"]
+        self.findings: tuple[str, ...] | None = content["findings"]
+        files.check_file(folder, NAMES, self.extents[NAMES])
+        self.absent = Absent(
+            json.loads((folder / NAMES).read_bytes()),
+            self.known["shapes"],
+            self.known["description"],
+        )
+        soundness.check_request(self.request, self.known["dim"])
+        if not (type(self.count) is type(self.planned) is int and 0 <= self.count <= self.planned):
+            raise ValueError("the counts of draws do not fit")
+        if content["plan"] is None:
+            return
+        self.course = Course(
+            self.request,
+            content["plan"],
+            content["warmup_iterations"],
+            content["thin_iterations"],
+            {**content["settings"], "draws": self.planned},
+            content["warnings"],
+        )
+        state = State(*(np.array(record[name], order="C") for name in State._fields))
+        self.checkpoint = Checkpoint(state, content["iteration"])
+        soundness.check_course(self.course, self.checkpoint, self.known["dim"], self.known["rows"])
+        keeping = self.course.plan.keeping(self.course.warmup, self.course.thin)
+        if keeping.iteration(self.count) < self.checkpoint.iteration:
+            raise ValueError("the state is ahead of the draws")
+        for name in self.extents.keys() & {DRAWS, SCHEDULE}:
+            files.check_file(folder, name, self.extents[name], verify)
+        self.values, self.scheduled = map_draws(folder, self.extents, self.course, self.count)
+
+    def check_target(self, target: BaseTarget) -> None:
+        identity.check_outline(target, self.known, tuple(target.names) == self.absent.names)
+        if self.course:
+            data, probed = self.known["digests"], self.known["probe"]
+            identity.check_density(target, self.request.backend, data, probed)
+
+
+def layout(course: Course) -> dict[str, tuple[tuple[int, ...], str]]:
+    """The files that grow, with the shape and dtype of a row."""
+    dynamics, shape = course.plan.dynamics, (course.request.chains, len(course.plan.limit))
+    varies = callable(dynamics.step_size) or callable(dynamics.temperature)
+    return {DRAWS: (shape, course.settings["dtype"])} | (
+        {SCHEDULE: ((2,), "float64")} if varies else {}
+    )
+
+
+def map_draws(
+    folder: Path, extents: Extents, course: Course, count: int
+) -> tuple[Array, Callable[[str], Array]]:
+    """The draws shaped (chains, draws, dim), and what gives each one's step size or temperature."""
+    mapped = {
+        name: files.map_rows(folder / name, extents[name], (count, *shape), np.dtype(dtype))
+        for name, (shape, dtype) in layout(course).items()
+    }
+
+    def scheduled(name: str) -> Array:
+        value = getattr(course.plan.dynamics, name)
+        if SCHEDULE in mapped:
+            return np.asarray(mapped[SCHEDULE][:, int(name == "temperature")])
+        return np.broadcast_to(float(value), count)
+
+    return mapped[DRAWS].swapaxes(0, 1), scheduled

@@ -1,0 +1,81 @@
+"""The compiled loops trust a plan and a state, so those from a file are checked first."""
+
+from typing import Any
+
+import numpy as np
+
+from ..backends import BACKENDS
+from ..linear import LinearMap
+from ..minibatch import ALIAS_SLOT, SCHEMES, Batches
+from ..plan import Plan, State
+from ..request import Course, Request
+from ..storage import Checkpoint
+
+
+def check_request(request: Request, dim: int) -> None:
+    _require("the request", isinstance(request, Request) and request.backend in BACKENDS)
+    _counts("the request", request.draws, request.thin, request.chains, request.threads or 1)
+    _counts("the request", request.seed, request.warmup or 0, least=0)
+    _require("the dtype", request.dtype in (None, "float32", "float64"))
+    _shaped("init", request.init, (1, dim), (request.chains, dim))
+
+
+def check_course(course: Course, checkpoint: Checkpoint, dim: int, rows: int | None) -> None:
+    plan, settings = course.plan, course.settings
+    _counts("the thinning", course.thin)
+    _counts("the iteration", course.warmup, checkpoint.iteration, least=0)
+    _require("the dtype", settings["dtype"] in ("float32", "float64"))
+    _require("the backend", settings["backend"] == course.request.backend)
+    _require("the plan", isinstance(plan, Plan) and np.shape(plan.limit) == (dim,))
+    _require("the key", isinstance(plan.key, int) and 0 <= plan.key < 2**64)
+    _counts("the number of steps", plan.dynamics.n_steps)
+    _require("the coefficients", plan.dynamics.width in (1, dim))
+    if plan.basis is not None:
+        _require("the basis", np.shape(plan.basis.centre) == (dim,))
+        _check_map(plan.basis.forward, dim)
+        _check_map(plan.basis.inverse, dim)
+    if plan.batches is not None:
+        _check_batches(plan.batches, dim, rows)
+    model = State.at(plan, np.zeros((1, dim)), np.dtype(settings["dtype"]).type)
+    for name, part, like in zip(State._fields, checkpoint.state, model, strict=True):
+        shape = (course.request.chains, *like.shape[1:])
+        _require(f"the state's {name}", (part.shape, part.dtype) == (shape, like.dtype))
+
+
+def _check_map(linear: LinearMap, dim: int) -> None:
+    rank = dim if linear.left is None else len(linear.left.T)
+    _require("a linear map", linear.dim == dim and rank <= dim)
+    _require("a linear map", linear.left is None or linear.right is not None)
+    _shaped("a linear map", linear.diagonal, (dim,))
+    _shaped("a linear map", linear.left, (dim, rank))
+    _shaped("a linear map", linear.right, (rank, dim))
+
+
+def _check_batches(batches: Batches, dim: int, rows: int | None) -> None:
+    _counts("the minibatch", batches.size, batches.n_rows)
+    _require("the minibatch", batches.n_rows == rows and batches.scheme in SCHEMES)
+    most = batches.n_rows if batches.scheme in ("shuffle", "subset") else 2**31
+    _require("the minibatch", batches.size <= most)
+    alias, slots = batches.alias, batches.n_rows
+    _require("the alias table", (alias is not None) == (batches.scheme == "weighted"))
+    if alias is not None:
+        _require("the alias table", (alias.shape, alias.dtype) == ((slots,), ALIAS_SLOT))
+        _require("the alias table", 0 <= alias["other"].min() <= alias["other"].max() < slots)
+    if (expansion := batches.expansion) is not None:
+        shapes = np.shape(expansion.centre), np.shape(expansion.gradient)
+        _require("the control variate", shapes == ((dim,), (dim,)))
+        if expansion.hessian is not None:
+            _check_map(expansion.hessian, dim)
+
+
+def _counts(what: str, *values: Any, least: int = 1) -> None:
+    _require(what, all(type(value) is int and value >= least for value in values))
+
+
+def _shaped(what: str, array: Any, *shapes: tuple[int, ...]) -> None:
+    _require(what, array is None or (array.shape in shapes and array.dtype.kind == "f"))
+
+
+def _require(what: str, sound: object) -> None:
+    if not sound:
+        raise ValueError(f"{what} does not fit the rest of the run")
