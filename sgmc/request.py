@@ -136,10 +136,10 @@ class Request(NamedTuple):
         return course, Checkpoint.at(tuned.plan, start, engine.dtype)
 
 
-def _check_init(target: BaseTarget, init: Any, chains: int) -> Array | None:
+def _check_init(target: BaseTarget, init: Any, chains: int, name: str = "init") -> Array | None:
     if init is None:
         return None
-    init = target._joined(init, "init")
+    init = target._joined(init, name)
     shape = np.shape(init)
     if not shape:
         init = np.full(target.dim, init)
@@ -147,10 +147,10 @@ def _check_init(target: BaseTarget, init: Any, chains: int) -> Array | None:
         init = np.reshape(init, (chains, 1))
     elif shape not in ((target.dim,), (1, target.dim), (chains, target.dim)):
         raise ValueError(
-            f"init has shape {shape}. Give one point, shaped {(target.dim,)}, or one for each "
+            f"{name} has shape {shape}. Give one point, shaped {(target.dim,)}, or one for each "
             f"chain, shaped {(chains, target.dim)}."
         )
-    return target._free_points(init, "init")[0]
+    return target._free_points(init, name)[0]
 
 
 def cores() -> int:

@@ -33,7 +33,7 @@ def load(
     run = saved.Saved(files.read_path("path", path), verify)
     if target is None:
         return runs.trace_of(run, run.absent)
-    check_target(target)
+    target = check_target(target)
     run.check_target(target)
     return runs.trace_of(run, target)
 
@@ -67,7 +67,7 @@ def resume(
     from .store import files, functions, runs, writer
 
     started = time.monotonic()
-    check_target(target)
+    target = check_target(target)
     more = None if draws is None else whole("draws", draws)
     threads = None if threads is None else whole("threads", threads)
     if sampler is not None and not isinstance(sampler, Sampler):

@@ -69,7 +69,7 @@ def sample(
     the draws so far as `.trace`. Ctrl-C returns them, with a warning. `resume` goes on from there.
     """
     started = time.monotonic()
-    check_target(target)
+    target = check_target(target)
     request = Request.checked(
         target,
         sampler,

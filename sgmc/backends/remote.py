@@ -9,6 +9,7 @@ import secrets
 import sys
 import threading
 import time
+import traceback
 from concurrent.futures import BrokenExecutor, CancelledError, Executor
 from contextlib import suppress
 from itertools import pairwise
@@ -45,6 +46,7 @@ class Result(NamedTuple):
     state: State
     draws: Array
     seconds: float
+    traceback: str  # of the outcome's error, which loses its own on the way
 
 
 class RemoteBackend(Backend):
@@ -84,6 +86,8 @@ class RemoteBackend(Backend):
             for whole, part in zip(state, result.state, strict=True):
                 whole[span] = part
             draws[span, : result.draws.shape[1]] = result.draws
+            if (error := result.outcome.error) and not error.__traceback__:
+                error.add_note(f"On the worker:\n{result.traceback}")
             outcomes.append(result.outcome._replace(chain=span.start + result.outcome.chain))
         return min(outcomes, key=lambda outcome: outcome[:2])
 
@@ -140,7 +144,7 @@ class RemoteBackend(Backend):
         forget(self._token)
         # Nothing waits for this, and a cluster that has gone has no need of it.
         with suppress(Exception):
-            each = [{}] * self._workers()
+            each: list[dict[str, Any]] = [{}] * self._workers()
             if self._is_dask:
                 names = self._executor.nthreads()
                 each = [{"workers": name, "allow_other_workers": True} for name in names]
@@ -167,8 +171,8 @@ def check_executor(executor: Any, backend: str) -> None:
 def _explain(error: Exception) -> None:
     if isinstance(error, pickle.PicklingError) or "pickl" in str(error) or "serializ" in str(error):
         raise TypeError(
-            f"The target or a schedule cannot be sent to the workers: {error}. A process pool takes "
-            "only functions defined at the top level of a module, while Dask also takes lambdas. "
+            f"The target or a schedule cannot be sent to the workers: {error}. A process pool "
+            "takes only functions defined at the top level of a module, while Dask also takes lambdas. "
             "Pointers to compiled code can go only to a ThreadPoolExecutor."
         ) from error
     if isinstance(error, BrokenExecutor | CancelledError | OSError):
@@ -202,11 +206,12 @@ def work(task: Task, parcel: Parcel | None) -> Result | None:
             backends[thread] = parcel.kind(parcel.target, parcel.dtype, 1)
         backends[thread].expect(chunk.end)
         with np.errstate(all="ignore"):
-            rows = np.require(task.rows, requirements="CA")
+            rows = np.require(task.rows, requirements=["C", "A"])
             outcome = backends[thread].advance(parcel.plan, state, chunk, rows, draws)
     except Exception as error:
         outcome = Outcome(chunk.first, 0, Status.FAILED, error)
-    return Result(outcome, state, draws, time.perf_counter() - began)
+    lines = traceback.format_exception(outcome.error) if outcome.error else []
+    return Result(outcome, state, draws, time.perf_counter() - began, "".join(lines))
 
 
 def forget(token: str) -> None:

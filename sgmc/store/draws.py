@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -31,7 +32,9 @@ class Written(NamedTuple):
 
 
 class StoredDraws(Draws):
-    """The backend fills one buffer while a thread appends the other. The writer's thread commits."""
+    """The backend fills one buffer while a thread appends the other. A second thread commits."""
+
+    folder: Path
 
     def __init__(
         self, writer: Writer, course: Course, start: Checkpoint, convert: Convert | None

@@ -81,8 +81,8 @@ def write_array(path: Path, array: Array) -> Extent:
     return write_file(path, [header(array.shape, array.dtype, fortran), data])
 
 
-def raw(array: Array) -> Array:
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+def raw(array: Array) -> memoryview:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 
 def header(shape: tuple[int, ...], dtype: Any, fortran: bool = False) -> bytes:
@@ -178,8 +178,8 @@ def map_rows(path: Path, extent: Extent, shape: tuple[int, ...], dtype: Any) -> 
 
 def damaged(folder: Path, fault: str) -> Damage:
     return Damage(
-        f"The run at {folder} is damaged: {fault}. Restore it from a copy, or sample again. Nothing "
-        "in it has been changed, and np.load may still read its draws."
+        f"The run at {folder} is damaged: {fault}. Restore it from a copy, or sample again. "
+        "Nothing in it has been changed, and np.load may still read its draws."
     )
 
 

@@ -51,7 +51,7 @@ def digests(target: BaseTarget, stop: threading.Event | None = None) -> list[str
 
 
 def _digest(blocks: list[Any], first: int) -> int:
-    """A sum over rows, each hashed with its number. So blocks can be done anywhere, in any order."""
+    """A sum over rows, each hashed with its number. So any worker can do any block."""
     block = np.asarray(to_host(blocks[0]))
     if block.dtype.kind not in "biuf":
         block = np.vectorize(lambda item: zlib.crc32(str(item).encode()), [int])(block)
