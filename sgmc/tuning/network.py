@@ -97,7 +97,6 @@ def _batches(model: MLP, minibatch: Minibatch | int | None) -> Batches | None:
         size = np.clip(2 * model.n_rows**0.5, 128, 512)
         minibatch = int(np.ceil(model.n_rows / np.ceil(model.n_rows / size)))
     stated = Minibatch(minibatch) if isinstance(minibatch, int) else minibatch
-    model._check_minibatch(stated)
     return Batches(stated.size, stated.scheme, model.n_rows)
 
 
