@@ -1,21 +1,24 @@
 """Bayesian neural networks."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from typing import Any, Self
 
 import numpy as np
 
+from ..chunked import fold
 from ..device import beside, on_device, to_host
 from ..minibatch import Expansion, Minibatch
 from ..validation import Array, listing, one_of, positive, require_memory, whole
 from . import families, response
 from .base import BaseTarget, check_names
 from .bounds import Bounds
-from .design import Columns, Rows, blocks, is_sparse, read_design
+from .default_priors import moments
+from .design import Columns, Rows, block_rows, is_sparse, read_design
 from .layers import Layers
+from .long_columns import LongColumn, read_beside
 from .parameters import coordinate_names
-from .tables import Column, check_aligned, read_column
+from .tables import Column, check_aligned
 
 TASKS = ("classification", "regression")
 # Whole numbers with no more values than this are taken for classes.
@@ -28,7 +31,7 @@ class MLP(BaseTarget):
     X
         Rows by columns: an array, a SciPy sparse matrix, or a pandas or polars frame, on any
         scales. The network centres and scales each column as it reads it. A C-ordered float array
-        is not copied.
+        is not copied, and a large np.memmap, or HDF5, Zarr or Dask array, is never loaded.
     y
         Labels of any kind, which are listed in order in `classes`, or numbers. A regression has
         normal noise, whose sd is the parameter "sigma".
@@ -62,7 +65,7 @@ class MLP(BaseTarget):
         self.hidden = tuple(whole("Each width in hidden", width) for width in _several(hidden))
         scales = _check_scales(prior_scale, len(self.hidden) + 1)
         matrix, self._column_names = read_design(X, "X")
-        column = read_column("y", y).complete()
+        column = read_beside(matrix, "y", y).complete()
         check_aligned(matrix.shape[0], X=X, y=y)
         if 0 in matrix.shape:
             raise ValueError(f"X has no {'columns' if matrix.shape[0] else 'rows'}.")
@@ -86,7 +89,7 @@ class MLP(BaseTarget):
             prior_scale is None,
             regression,
             *_standardise(matrix, self._column_names),
-            *((float(codes.mean()), float(codes.std())) if regression else ()),
+            *(moments(codes) if regression else ()),
         )
         self.dim = self._layers.dim
         require_memory(200.0 * self.dim, f"A network of {self.dim:,} weights", "Make it narrower.")
@@ -121,18 +124,19 @@ class MLP(BaseTarget):
             return np.stack([mean, np.broadcast_to(x[:, -1:], mean.shape)])
         return np.moveaxis(out[..., 1:] - out[..., :1], -1, 0)
 
-    def _blocks(self, x: Array) -> Iterator[tuple[Array, Array]]:
-        for rows in blocks(self._rows.X, len(x) * sum(self._layers.widths)):
-            X, y, *_ = self._rows.take(rows)
-            yield self._layers.inputs(X, x.dtype), y
+    def _total(self, term: Callable[[Array, Array, Array], Array], x: Array, start: Array) -> Array:
+        """Add to `start` a term of the likelihood for each block of rows, in float64."""
+
+        def of_block(block: Rows, _: int) -> Array:
+            return term(self._layers.inputs(block.X, x.dtype), block.y, x).astype(float)
+
+        return start + self._rows.fold(of_block, len(x) * sum(self._layers.widths))
 
     def _log_density(self, x: Array) -> Array:
-        terms = (self._layers.log_likelihood(*block, x) for block in self._blocks(x))
-        return sum(terms, self._layers.log_prior(x))
+        return self._total(self._layers.log_likelihood, x, self._layers.log_prior(x))
 
     def _gradient(self, x: Array) -> Array:
-        terms = (self._layers.likelihood_gradient(*block, x) for block in self._blocks(x))
-        return sum(terms, self._layers.prior_gradient(x).astype(float))
+        return self._total(self._layers.likelihood_gradient, x, self._layers.prior_gradient(x))
 
     def _batch_gradient(
         self, x: Array, rows: Array, scale: Array, expansion: Expansion | None
@@ -190,7 +194,7 @@ def _check_scales(prior_scale: Any, layers: int) -> list[float]:
     return [positive("prior_scale", scale) for scale in prior_scale]
 
 
-def _choose_task(y: Column, task: str | None) -> str:
+def _choose_task(y: Column | LongColumn, task: str | None) -> str:
     if task is not None:
         one_of("task", task, TASKS)
     levels = y.levels()
@@ -223,10 +227,12 @@ def _standardise(X: Any, names: list[str] | None) -> tuple[Array, Array]:
     """
     columns = Columns.of(X, "X", names)
     marks = [beside(X, mark) for mark in (columns.low, columns.high, 0 * columns.low)]
-    resting = 0
-    for rows in blocks(X, X.shape[1]):
-        block = X[rows].toarray() if is_sparse(X) else X[rows]
-        resting += np.stack([to_host((block == mark).sum(axis=0)) for mark in marks])
+
+    def count_resting(parts: list[Any], _: int) -> Array:
+        block = parts[0].toarray() if is_sparse(parts[0]) else parts[0]
+        return np.stack([to_host((block == mark).sum(axis=0)) for mark in marks])
+
+    resting = fold(count_resting, [X], block_rows(X, X.shape[1]))
     varies = columns.low < columns.high
     moving = np.sqrt(1 - np.max(resting, axis=0) / X.shape[0])
     return columns.mean, np.divide(moving, columns.sd, np.zeros(X.shape[1]), where=varies)
