@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import scipy
 
+from .chunked import Chunked
 from .validation import optional
 
 # DLPack's codes for CUDA memory, plain and managed.
@@ -36,6 +37,11 @@ def as_cupy(data: Any) -> Any:
 
 def to_device(array: Any, dtype: Any = None) -> Any:
     """A C-ordered CuPy array, copied only if need be. None stays None."""
+    if isinstance(array, Chunked):
+        there = cupy().empty(array.shape, dtype or array.dtype)
+        for rows in array.spans():
+            there[rows] = to_device(array[rows])
+        return there
     return None if array is None else cupy().asarray(array, dtype=dtype, order="C")
 
 

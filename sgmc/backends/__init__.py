@@ -1,10 +1,14 @@
 """The backends. Each runs plans for one target, and knows nothing of tuning or storage."""
 
 from .base import Backend
-from .cpu import CpuBackend
 from .cuda import CudaBackend
+from .fetching import FetchingBackend
 from .numpy import NumpyBackend
 
-BACKENDS: dict[str, type[Backend]] = {"cpu": CpuBackend, "cuda": CudaBackend, "numpy": NumpyBackend}
+BACKENDS: dict[str, type[Backend]] = {
+    "cpu": FetchingBackend,
+    "cuda": CudaBackend,
+    "numpy": NumpyBackend,
+}
 
 __all__ = ["BACKENDS", "Backend"]

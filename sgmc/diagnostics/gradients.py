@@ -8,6 +8,7 @@ import numpy as np
 
 from .. import streams
 from ..backends import Backend
+from ..chunked import Chunked
 from ..minibatch import Batches
 from ..plan import Plan
 from ..targets.base import BaseTarget
@@ -62,5 +63,9 @@ class Origin:
                 with self._opened() as backend:
                     expansion = first_order(backend.target, x.mean(axis=(0, 1)))
                 size = min(batches.n_rows, max(256, batches.size, 4 * batches.n_rows // points))
+                if any(isinstance(array, Chunked) for array in model._row_arrays()):
+                    # Scattered rows of a file are dear, so take no more than the run itself did.
+                    used = self.iterations * self.plan.dynamics.n_steps * batches.size
+                    size = min(size, max(batches.size, max(used, 2**20) // points))
                 batches = Batches(size, "shuffle", batches.n_rows, None, expansion)
         return self.estimates(x, replace(self.plan, batches=batches, basis=None))

@@ -3,7 +3,7 @@ from typing import Any
 
 from ..dynamics import Dynamics
 from ..linear import LinearMap
-from ..minibatch import Expansion
+from ..minibatch import Batches, Expansion
 from ..plan import Chunk, Plan, State
 from ..targets.families import Family
 from ..targets.layers import Layers
@@ -15,6 +15,9 @@ def words(key: int, stream: int, chains: Array, blocks: Array) -> Array: ...
 def standard_normals(
     key: int, stream: int, first_chain: int, chains: int, first: int, count: int
 ) -> Array: ...
+def draw_batches(
+    batches: Batches, key: int, first_chain: int, chains: int, first_index: int, count: int
+) -> tuple[Array, Array]: ...
 def pair_slots(table: Array) -> None: ...
 
 class Target:

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..chunked import fold
 from ..device import on_device
 from ..minibatch import Expansion
 from ..validation import Array, whole
@@ -195,10 +196,8 @@ class Model(BaseTarget):
 
     def _fold(self, function: Callable[[Batch], Any]) -> Any:
         """The sum of a function over blocks of all the rows."""
-        total = 0.0
-        for rows in records.spans(self._data, self.dim * self._likelihood.forms_scores):
-            total = total + function(records.take(self._data, rows))
-        return total
+        size = records.block_rows(self._data, self.dim * self._likelihood.forms_scores)
+        return fold(lambda block, _: function(tuple(block)), self._data, size)
 
     def _plain(self, u: Array) -> Array:
         return self._bounds.constrain(u) if self._bounds else u

@@ -1,14 +1,22 @@
 """A Model's data: arrays that share their first axis, and the batches that are cut from them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from ..chunked import Chunked, fold, is_large, wrap
 from ..device import as_cupy, on_device, to_host
 from ..validation import Array
 from .design import is_sparse, read_design
-from .tables import check_aligned, missing_error, named_columns, read_column
+from .tables import (
+    DROP_OR_FILL,
+    check_aligned,
+    flagged,
+    missing_rows_error,
+    named_columns,
+    read_column,
+)
 
 Batch = tuple[Any, ...]
 # How a batch is handed over: None for one array, () for a tuple, or else the keys of a dict.
@@ -29,7 +37,8 @@ def read_data(data: Any) -> tuple[Batch, Keys]:
         keys, parts = (), {f"data[{j}]": part for j, part in enumerate(data)}
     elif columns := data if isinstance(data, Mapping) else _frame(data):
         keys, parts = tuple(columns), {f"data[{key!r}]": part for key, part in columns.items()}
-    arrays = tuple(_read(label, part) for label, part in parts.items())
+    large = is_large(*parts.values())
+    arrays = tuple(_read(label, part, large) for label, part in parts.items())
     if not (arrays and arrays[0].shape[0]):
         raise ValueError("data has no rows.")
     check_aligned(arrays[0].shape[0], **parts)
@@ -43,14 +52,19 @@ def _frame(data: Any) -> dict[str, Any] | None:
     return named_columns(data) if is_table else None
 
 
-def _read(label: str, part: Any) -> Any:
+def _read(label: str, part: Any, large: bool) -> Any:
+    """`large`: some of the data is in a file or on a cluster, and is to stay there."""
     if on_device(part):
         return as_cupy(part)
     if is_sparse(part) or _frame(part) is not None:
         return read_design(part, label)[0]
+    if large and isinstance(rows := wrap(part), Chunked) and rows.dtype.kind in "biuf":
+        return rows
+    if is_large(part):
+        raise TypeError(f"{label} must hold real numbers, but holds {part.dtype}.")
     if hasattr(part, "to_numpy"):
         return read_column(label, part).numbers()
-    if not hasattr(part, "shape") or (hasattr(part, "__dlpack__") and not np.ma.is_masked(part)):
+    if not np.ma.is_masked(part):
         try:
             part = np.asarray(part)
         except ValueError:
@@ -69,17 +83,18 @@ def _read(label: str, part: Any) -> Any:
 def _check_finite(label: str, array: Any) -> None:
     if array.dtype.kind != "f":
         return
-    missing = np.zeros(array.shape[0], bool)
-    if is_sparse(array):
-        missing[
-            np.searchsorted(array.indptr, np.flatnonzero(~np.isfinite(array.data)), "right") - 1
-        ] = 1
-    else:
-        for rows in spans((array,)):
-            (block,) = take((array,), rows)
-            missing[rows] = to_host(~np.isfinite(block).reshape(len(block), -1).all(axis=1))
-    if missing.any():
-        raise missing_error(label, missing, "Drop or fill those rows first.")
+
+    def of_block(parts: list[Any], first: int) -> tuple[int, list[int]]:
+        block = parts[0]
+        if is_sparse(block):
+            rows = block.tocoo().row[~np.isfinite(block.data)]
+            return flagged(np.bincount(rows, minlength=1) > 0, first)
+        finite = np.ma.filled(to_host(np.isfinite(block)), False)
+        return flagged(~finite.reshape(len(block), -1).all(axis=1), first)
+
+    missing = fold(of_block, [array], block_rows((array,)))
+    if missing[0]:
+        raise missing_rows_error(label, missing, DROP_OR_FILL)
 
 
 def row_width(arrays: Batch) -> int:
@@ -95,11 +110,6 @@ def block_rows(arrays: Batch, per_row: int = 0) -> int:
     return max(1, min(max(512, 2**16 // width), 2**22 // width))
 
 
-def spans(arrays: Batch, per_row: int = 0) -> Iterator[slice]:
-    size = block_rows(arrays, per_row)
-    return (slice(first, first + size) for first in range(0, arrays[0].shape[0], size))
-
-
 def take(arrays: Batch, rows: slice | Array) -> Batch:
     """In memory, but perhaps a view of the caller's data."""
     return tuple([_take(array, rows) for array in arrays])
@@ -110,13 +120,7 @@ def _take(array: Any, rows: slice | Array) -> Any:
         # On a strided array, `take` would first copy it all.
         quick = array.flags.c_contiguous and not isinstance(rows, slice)
         return np.asarray(array.take(rows, 0) if quick else array[rows])  # type: ignore[arg-type]
-    if on_device(array) or is_sparse(array):
-        return array[rows]
-    if isinstance(rows, slice):
-        return np.asarray(array[rows])
-    # Files want their rows in order, and once each.
-    wanted, places = np.unique(rows, return_inverse=True)
-    return np.asarray(array[wanted])[places]
+    return array[rows]
 
 
 def widened(array: Any, copy: bool = True) -> Any:

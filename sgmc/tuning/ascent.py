@@ -1,15 +1,17 @@
 """The mode of a Model, and its shape there, from gradients alone."""
 
 from collections import deque
+from collections.abc import Iterable
 from copy import copy
 from typing import NamedTuple
 
 import numpy as np
 
+from ..chunked import Chunked
 from ..linear import Basis, LinearMap
 from ..minibatch import Expansion
 from ..targets.model import NUDGE, Model
-from ..targets.records import Batch
+from ..targets.records import Batch, row_width, take
 from ..validation import Array
 from .curvature import DENSE_LIMIT, Fit, stretched_basis, whitening
 
@@ -32,13 +34,7 @@ def search(model: Model, starts: Array | None, tolerance: float) -> Search:
     model = copy(model)
     model._prior = copy(model._prior)
     model._prior.rounded = True
-    peaks: list[Basis] = []
-    for x in _starts(model, starts):
-        peak = _climb(model, x)
-        if peak is None and model.dim > DENSE_LIMIT:
-            break
-        if peak and all(_distance(known, peak.centre) > 3 for known in peaks):
-            peaks.append(peak)
+    peaks = _peaks(model, _rough_peaks(model, starts)) or _peaks(model, _starts(model, starts))
     if len(peaks) > 1:
         heights = [0.0] + [_profile(model, peaks[0], peak.centre)[-1] for peak in peaks[1:]]
         peaks = [peaks[i] for i in np.argsort(-np.nan_to_num(heights, nan=-np.inf))]
@@ -46,6 +42,27 @@ def search(model: Model, starts: Array | None, tolerance: float) -> Search:
         if fit := _settle(model, peaks.pop(0), tolerance):
             return _judge(model, fit, [peak.centre for peak in peaks])
     return Search(None)
+
+
+def _peaks(model: Model, starts: Iterable[Array]) -> list[Basis]:
+    peaks: list[Basis] = []
+    for x in starts:
+        peak = _climb(model, x)
+        if peak is None and model.dim > DENSE_LIMIT:
+            break
+        if peak and all(_distance(known, peak.centre) > 3 for known in peaks):
+            peaks.append(peak)
+    return peaks
+
+
+def _rough_peaks(model: Model, starts: Array | None) -> list[Array]:
+    """Where each pass reads a file, most of the climbing is done on a sample of its rows."""
+    count = min(2**16, 2**20 // row_width(model._data))
+    if not any(isinstance(array, Chunked) for array in model._data) or model.n_rows < 4 * count:
+        return []
+    rows = np.unique(np.random.default_rng(0).integers(model.n_rows, size=max(count, 100)))
+    some = model._with_rows(take(model._data, rows))
+    return [peak.centre for peak in _peaks(some, _starts(some, starts))]
 
 
 def _starts(model: Model, given: Array | None) -> Array:

@@ -10,7 +10,7 @@ from ..device import beside, to_host
 from ..linear import Basis, LinearMap
 from ..minibatch import Expansion
 from ..targets.base import BaseTarget
-from ..targets.design import blocks, is_sparse
+from ..targets.design import Rows, is_sparse
 from ..targets.glm import GLM, weighted
 from ..targets.model import Model
 from ..validation import Array
@@ -59,8 +59,8 @@ def expand_regression(model: GLM, basis: Basis, mapper: Mapper, concave: bool = 
     rotate = (np.linalg.norm(forward, axis=0) * np.linalg.norm(inverse, axis=1)).max() > 1e4
     spans = predictor_spans(model)
 
-    def sum_block(rows: slice) -> tuple[float, Array, Array]:
-        X, y, offset, weights = model._rows.take(rows)
+    def sum_block(block: Rows, _: int) -> tuple[float, Array, Array]:
+        X, y, offset, weights = block
         X = X.astype(float, copy=False)
         eta = model._predictors(X, offset, x)
         scores = weighted(family.scores(y, eta), weights)
@@ -82,9 +82,7 @@ def expand_regression(model: GLM, basis: Basis, mapper: Mapper, concave: bool = 
         value = float(weighted(family.log_likelihood(y, eta), weights).sum())
         return value, model._gather(X, scores)[0], total
 
-    value, gradient, precision = 0.0, np.zeros(model.dim), np.zeros((model.dim, model.dim))
-    for part in mapper(sum_block, blocks(model._rows.X, len(spans) ** 2)):
-        value, gradient, precision = value + part[0], gradient + part[1], precision + part[2]
+    value, gradient, precision = model._rows.fold(sum_block, len(spans) ** 2, mapper)
     if not rotate:
         precision = forward @ precision @ forward.T
     hessian = LinearMap(model.dim, None, inverse, -precision @ inverse.T)
@@ -124,12 +122,14 @@ def diagonal_precision(model: GLM, x: Array) -> Array:
     if model._prior.root is not None:
         total[: model._n_coefficients] += (model._prior.root**2).sum(axis=0)
     spans = predictor_spans(model)
-    for rows in blocks(model._rows.X, len(spans) ** 2):
-        X, y, offset, weights = model._rows.take(rows)
+
+    def sum_block(block: Rows, _: int) -> Array:
+        X, y, offset, weights = block
         bend = weighted(model._family.curvature(y, model._predictors(X, offset, x[None])), weights)
-        for k, design in enumerate(predictor_designs(model, X)):
-            total[spans[k]] += to_host(np.abs(bend[k, k, 0]) @ (design * design))
-    return total
+        designs = enumerate(predictor_designs(model, X))
+        return np.concatenate([to_host(np.abs(bend[k, k, 0]) @ (D * D)) for k, D in designs])
+
+    return total + model._rows.fold(sum_block, len(spans) ** 2)
 
 
 def expand_by_differences(target: BaseTarget, basis: Basis, width: float = 1e-3) -> Local:

@@ -10,15 +10,14 @@ from ..linear import Basis
 from ..minibatch import Batches, Minibatch, alias_table
 from ..targets import records
 from ..targets.base import BaseTarget
-from ..targets.design import blocks
+from ..targets.design import block_rows
 from ..targets.glm import GLM, weighted
 from ..targets.model import NUDGE, Model
 from ..validation import Array
 from .curvature import DENSE_LIMIT, Mapper, predictor_designs, predictor_spans
 from .mode import Fit
+from .row_weights import weigh_rows
 
-# The share of draws that is uniform. A row that adds no noise near the mode may do so further out.
-UNIFORM_SHARE = 0.1
 # Enough that a row's own direction is seldom missed by all.
 DIRECTIONS = 8
 
@@ -51,32 +50,28 @@ def prepare_batches(
         expansion = fit.expansion if order == 2 else replace(fit.expansion, hessian=None)
         batches = replace(batches, expansion=expansion)
     if minibatch.scheme == "weighted":
-        batches = replace(batches, alias=alias_table(row_probabilities(model, fit, order, mapper)))
+        probabilities, heavy = row_probabilities(model, fit, order, mapper)
+        batches = replace(batches, alias=alias_table(probabilities), heavy=heavy)
     return batches
 
 
-def row_probabilities(model: BaseTarget, fit: Fit, order: int, mapper: Mapper) -> Array:
+def row_probabilities(model: BaseTarget, fit: Fit, order: int, mapper: Mapper) -> tuple[Array, Any]:
     """In proportion to the whitened size of what the control variate leaves of each row's score."""
     if isinstance(model, Model):
-        size = _model_sizes(model, fit, order)
-    else:
-        assert isinstance(model, GLM)
-        size = _regression_sizes(model, fit, order, mapper)
-    # No row gains from being drawn more than once a batch, so none may crowd out the rest.
-    size = np.minimum(np.nan_to_num(size, nan=1e3), 1e3) + 1e-300
-    size *= (1 - UNIFORM_SHARE) / size.sum()
-    return np.add(size, UNIFORM_SHARE / len(size), out=size)
+        return _weigh_model(model, fit, order)
+    assert isinstance(model, GLM)
+    return _weigh_regression(model, fit, order, mapper)
 
 
-def _model_sizes(model: Model, fit: Fit, order: int) -> Array:
+def _weigh_model(model: Model, fit: Fit, order: int) -> tuple[Array, Any]:
     """Measured either side of the mode along a few directions, which are the same for all rows."""
     basis, centre = fit.basis, fit.basis.centre
     count = min(model.dim, DIRECTIONS)
     axes = np.linalg.qr(np.random.default_rng(0).standard_normal((model.dim, count)))[0].T
     gaps = basis.forward(2 * (model.dim / count) ** 0.5 * axes)
 
-    def size_block(rows: slice) -> Array:
-        batch = records.take(model._data, rows)
+    def size_block(block: list[Any]) -> Array:
+        batch = tuple(block)
         at = model._scores(centre, batch)
         total = np.zeros(len(at))
         for gap in gaps:
@@ -87,10 +82,10 @@ def _model_sizes(model: Model, fit: Fit, order: int) -> Array:
                 total += np.einsum("ij,ij->i", left, left)
         return np.sqrt(total)
 
-    return np.concatenate([size_block(rows) for rows in records.spans(model._data, model.dim)])
+    return weigh_rows(size_block, model._data, records.block_rows(model._data, model.dim))
 
 
-def _regression_sizes(model: GLM, fit: Fit, order: int, mapper: Mapper) -> Array:
+def _weigh_regression(model: GLM, fit: Fit, order: int, mapper: Mapper) -> tuple[Array, Any]:
     """Measured two posterior sds either side of the mode, in each predictor.
 
     For a logistic row and order 2 that is close to curvature times leverage to the power 1.5, but
@@ -98,8 +93,8 @@ def _regression_sizes(model: GLM, fit: Fit, order: int, mapper: Mapper) -> Array
     """
     family, spans, basis = model._family, predictor_spans(model), fit.basis
 
-    def size_block(rows: slice) -> Array:
-        X, y, offset, weights = model._rows.take(rows)
+    def size_block(block: list[Any]) -> Array:
+        X, y, offset, weights = block
         eta = model._predictors(X, offset, basis.centre[None])[:, 0]
         spread = np.sqrt(predictor_variances(model, basis, X))
         scores, curvature = family.scores(y, eta), family.curvature(y, eta)
@@ -114,7 +109,7 @@ def _regression_sizes(model: GLM, fit: Fit, order: int, mapper: Mapper) -> Array
         return to_host(weighted(np.sqrt(total), weights))
 
     per_row = len(spans) ** 2 + model.dim * basis.forward.is_dense
-    return np.concatenate(list(mapper(size_block, blocks(model._rows.X, per_row))))
+    return weigh_rows(size_block, model._rows, block_rows(model._rows.X, per_row), mapper)
 
 
 def predictor_variances(model: GLM, basis: Basis, X: Any) -> Array:

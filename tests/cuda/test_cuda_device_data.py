@@ -79,11 +79,11 @@ def test_the_tuners_passes_run_on_the_device(gpu, monkeypatch, family, sparse):
     here = regression(family, sparse=sparse)
     there = CudaBackend(here, np.float64, 1).target
     assert all(on_device(part) for part in there._rows if part is not None)
-    for module in (curvature, importance, sgmc.targets.glm):
-        monkeypatch.setattr(module, "blocks", lambda X, _: [slice(a, a + 30) for a in (0, 30, 60)])
+    for module in (sgmc.targets.design, importance):
+        monkeypatch.setattr(module, "block_rows", lambda X, _=0: 30, raising=False)
 
     def passes(model):
-        fit = mode.find_mode(model, map)
+        fit, weighted = mode.find_mode(model, map), sgmc.Minibatch(8, "weighted", 2)
         x = fit.basis.centre
         # Columns this unequal in length make the pass whiten the rows first.
         skewed = fit.basis.refined(x, np.eye(model.dim) + 1e5 * np.eye(model.dim, k=model.dim - 1))
@@ -94,7 +94,7 @@ def test_the_tuners_passes_run_on_the_device(gpu, monkeypatch, family, sparse):
             model._gradient(x[None] + 0.1),
             curvature.expand_regression(model, skewed, map, concave=True).precision,
             curvature.diagonal_precision(model, x),
-            importance.row_probabilities(model, fit, 2, map),
+            importance.prepare_batches(model, weighted, fit, map).alias["scale"][:, 0],
         ]
 
     for ours, theirs in zip(passes(there), passes(here), strict=True):
