@@ -4,6 +4,7 @@ from . import topics as _topics  # noqa: F401  (it registers the trace of an LDA
 from .approximation import laplace
 from .errors import DivergenceError, SamplingWarning
 from .minibatch import Minibatch
+from .resuming import load, resume
 from .samplers import HMC, SGHMC, SGLD
 from .sampling import sample
 from .schedules import PolynomialDecay
@@ -40,5 +41,7 @@ __all__ = [
     "Target",
     "Trace",
     "laplace",
+    "load",
+    "resume",
     "sample",
 ]
