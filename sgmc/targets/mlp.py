@@ -50,6 +50,7 @@ class MLP(BaseTarget):
 
     n_rows: int
     _dtype = np.float32
+    _encoding = None  # a regression's formula
 
     def __init__(
         self,
@@ -113,10 +114,17 @@ class MLP(BaseTarget):
                 "network has none. Give minibatch as a size alone."
             )
 
-    def _predictors(self, X: Any, offset: None, x: Array) -> Array:
+    def _freed(self, draws: Array) -> Array:
+        """Take draws to free coordinates in place, and so in their own precision."""
+        if self._layers.regression:
+            draws[:, -1] = np.log(draws[:, -1])
+        return draws
+
+    def _predictors(self, X: Any, offset: Array | None, x: Array) -> Array:
         """As a regression's: the family's eta, shaped (predictors, points, rows)."""
         layers = self._layers
-        inputs, size = layers.inputs(X, x.dtype), max(1, 2**20 // (len(x) + X.shape[0]) // 64)
+        inputs = layers.inputs(X, x.dtype)
+        size = max(1, 2**18 // (len(inputs) * max(layers.widths[1:])))
         groups = (x[at : at + size] for at in range(0, len(x), size))
         out = np.concatenate([layers.forward(inputs, group)[-1] for group in groups], dtype=float)
         if layers.regression:

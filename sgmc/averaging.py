@@ -1,0 +1,130 @@
+"""Predictions averaged as a run goes, so that its draws need not be kept."""
+
+import time
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .minibatch import Minibatch
+from .prediction import Predictor, entropy_of
+from .request import Request
+from .running import Runner
+from .samplers import Sampler
+from .storage import Draws
+from .targets.base import BaseTarget
+from .trace import Trace
+from .validation import Array
+
+# The most draws that a chain keeps, for the checks.
+KEPT = 40
+
+
+class Averages(NamedTuple):
+    """`mean` is as Trace.predict gives it, and `sd` is its posterior sd, both from every draw.
+
+    `entropy` is that of the mean, or None where there are no classes. `trace` holds up to 40
+    evenly spaced draws a chain, with the run's settings and warnings.
+    """
+
+    mean: Array
+    sd: Array
+    entropy: Array | None
+    trace: Trace
+
+
+def average_predictions(
+    target: BaseTarget,
+    new: Any,
+    sampler: Sampler | None = None,
+    *,
+    draws: int | None = None,
+    warmup: int | None = None,
+    thin: int = 1,
+    chains: int = 4,
+    init: Any = None,
+    minibatch: int | Minibatch | None = None,
+    seed: Any = None,
+    backend: str = "cpu",
+    dtype: Any = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+    check: bool = True,
+) -> Averages:
+    """Run as `sample` does, and average a network's or a regression's predictions at `new`.
+
+    Memory does not grow with `draws`. With the same seed, the mean is that of
+    `sample(...).predict(new)`. Ctrl-C returns the averages so far, with a warning.
+    """
+    runner = Runner(None, progress, check, time.monotonic())
+    predictor = Predictor(target, np.empty(0), np.empty(0), new, None)
+    request = Request.checked(
+        target,
+        sampler,
+        draws=draws,
+        warmup=warmup,
+        thin=thin,
+        chains=chains,
+        init=init,
+        minibatch=minibatch,
+        seed=seed,
+        backend=backend,
+        dtype=dtype,
+        threads=threads,
+        check=check,
+    )
+    with request.engine(target) as engine, np.errstate(all="ignore"):
+        course, start = request.tune(engine)
+        folding = Folding(predictor, request.chains, request.draws, engine.dtype)
+        run = runner.drive(target, engine, course, start, folding)
+    # The draws that remain are those of the same run, more thinly kept.
+    settings = {"thin": request.thin * folding.every, "draws": folding.kept.capacity}
+    course = course._replace(thin=course.thin * folding.every, settings=course.settings | settings)
+    trace = runner.finish(target, course, type(run)(**vars(run) | {"draws": folding.kept}))
+    mean = folding.first + folding.sums[0] / folding.weight
+    variance = folding.sums[1] / folding.weight - (mean - folding.first) ** 2
+    entropy = entropy_of(mean) if predictor.model.classes else None
+    return Averages(mean, np.sqrt(np.maximum(variance, 0)), entropy, trace)
+
+
+class Folding(Draws):
+    """Adds each draw's predictions to running sums, and passes a few draws on to `kept`.
+
+    The sums are about the first draw's predictions, which keeps the digits of a small variance.
+    """
+
+    def __init__(self, predictor: Predictor, chains: int, capacity: int, dtype: type) -> None:
+        model = predictor.model
+        size = int(np.clip(2**21 // (chains * model.dim), 1, capacity))
+        self.predictor, self.every = predictor, -(-capacity // KEPT)
+        self.buffer = Draws(chains, size, model.dim, dtype, Trace._kind(model)._converter(model))
+        self.kept = Draws(chains, capacity // self.every, model.dim, dtype)
+        self.capacity, self.count, self.earlier = capacity, 0, 0
+        self.first: Any = None
+        self.sums: Any = 0
+        self.weight = 0.0
+
+    def room(self) -> Array:
+        return self.buffer.room()
+
+    def commit(self, kept: range, step_size: Array, temperature: Array) -> None:
+        if not kept:
+            return
+        self.buffer.commit(kept, step_size, temperature)
+        new, predictor, mean = self.buffer.values, self.predictor, self.predictor.family.mean
+        self.buffer.count = 0
+        if self.first is None:
+            predictor.draws, predictor.weights = new[:1, 0], np.ones(1)
+            self.first = predictor.average(mean)
+        weights = np.tile(step_size[np.array(kept) % len(step_size)], len(new))
+        predictor.draws, predictor.weights = new, weights
+
+        def moments(eta: Array, weights: Array, rows: slice) -> Array:
+            gap = mean(eta) - self.first[rows]
+            return np.stack([np.tensordot(weights, part, 1) for part in (gap, gap * gap)], 1)
+
+        sums = predictor._gathered(moments, np.add).swapaxes(0, 1)
+        self.sums, self.weight = self.sums + sums, self.weight + weights.sum()
+        due = slice((-self.count - 1) % self.every, None, self.every)
+        self.kept.room()[:, : len(kept[due])] = new[:, due]
+        self.kept.commit(kept[due], step_size, temperature)
+        self.count += len(kept)
