@@ -1,6 +1,7 @@
 """Predictions averaged as a run goes, so that its draws need not be kept."""
 
 import time
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -79,7 +80,7 @@ def average_predictions(
     # The draws that remain are those of the same run, more thinly kept.
     settings = {"thin": request.thin * folding.every, "draws": folding.kept.capacity}
     course = course._replace(thin=course.thin * folding.every, settings=course.settings | settings)
-    trace = runner.finish(target, course, type(run)(**vars(run) | {"draws": folding.kept}))
+    trace = runner.finish(target, course, replace(run, draws=folding.kept))
     mean = folding.first + folding.sums[0] / folding.weight
     variance = folding.sums[1] / folding.weight - (mean - folding.first) ** 2
     entropy = entropy_of(mean) if predictor.model.classes else None
@@ -98,7 +99,7 @@ class Folding(Draws):
         self.predictor, self.every = predictor, -(-capacity // KEPT)
         self.buffer = Draws(chains, size, model.dim, dtype, Trace._kind(model)._converter(model))
         self.kept = Draws(chains, capacity // self.every, model.dim, dtype)
-        self.capacity, self.count, self.earlier = capacity, 0, 0
+        self.capacity, self.count = capacity, 0
         self.first: Any = None
         self.sums: Any = 0
         self.weight = 0.0

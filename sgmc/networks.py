@@ -48,5 +48,6 @@ class NetworkTrace(Trace, target=MLP):
         return list(filter(None, [*self._review.problems(), checks._trajectories(self)]))
 
     def _predictor(self, new: Any, offset: Any) -> Predictor:
+        self._need_target("Prediction")
         weights = np.tile(self.weights / len(self.draws), len(self.draws))
         return Predictor(self._origin.target, self.draws, weights, new, offset)

@@ -243,4 +243,5 @@ def _standardise(X: Any, names: list[str] | None) -> tuple[Array, Array]:
     resting = fold(count_resting, [X], block_rows(X, X.shape[1]))
     varies = columns.low < columns.high
     moving = np.sqrt(1 - np.max(resting, axis=0) / X.shape[0])
-    return columns.mean, np.divide(moving, columns.sd, np.zeros(X.shape[1]), where=varies)
+    inverse = np.divide(moving, columns.sd, np.zeros(X.shape[1]), where=varies)
+    return columns.mean.astype(X.dtype), inverse.astype(X.dtype)

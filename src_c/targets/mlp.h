@@ -22,7 +22,8 @@ typedef struct {
     int32_t wide, tanh, learned, regression;
     const int64_t *indptr;      /* set if X is CSR */
     const int32_t *indices;
-    const double *y, *centre, *inverse_scale;
+    const void *centre, *inverse_scale;   /* of X's type */
+    const double *y;
     const double *gain;         /* a layer's factor; a learned scale multiplies it */
     double level, unit;         /* of a regression's response */
     sgmc_gemm *gemm;
@@ -45,31 +46,43 @@ static int64_t sgmc_mlp_scratch_bytes(const sgmc_mlp *net)
            + (2 * units - net->widths[0] - 1) * SGMC_MLP_ROWS * sizeof(sgmc_real);
 }
 
-SGMC_INLINE double sgmc_mlp_entry(const void *X, int64_t at, const int wide)
+/* Column j's input, from an entry of X. Centring comes before any rounding to float, which keeps
+ * the digits of a column that lies far from zero. */
+SGMC_INLINE sgmc_real sgmc_mlp_input(const sgmc_mlp *net, const void *entry, int64_t j,
+                                     const int wide)
 {
-    return wide ? ((const double *)X)[at] : ((const float *)X)[at];
+    if (wide)
+        return (*(const double *)entry - ((const double *)net->centre)[j])
+               * ((const double *)net->inverse_scale)[j];
+    return (*(const float *)entry - ((const float *)net->centre)[j])
+           * ((const float *)net->inverse_scale)[j];
 }
 
-/* Centring is done in double, which keeps the digits of a column that lies far from zero. */
 SGMC_INLINE void sgmc_mlp_gather(const sgmc_mlp *net, const int64_t *rows, int64_t n,
                                  sgmc_real *__restrict to, const int wide)
 {
-    const int64_t width = net->widths[0], bytes = width * (wide ? 8 : 4);
-    const double *centre = net->centre, *inverse = net->inverse_scale;
+    const int64_t width = net->widths[0], item = wide ? 8 : 4, bytes = width * item;
+    const char *X = net->X;
+    const union { double wide; float narrow; } zero = {0};
     for (int64_t i = 0; i < n; i++, to += width + 1) {
         if (net->indptr) {
-            for (int64_t j = 0; j < width; j++) to[j] = -centre[j] * inverse[j];
-            for (int64_t at = net->indptr[rows[i]]; at < net->indptr[rows[i] + 1]; at++) {
-                const int32_t j = net->indices[at];
-                to[j] = (sgmc_mlp_entry(net->X, at, wide) - centre[j]) * inverse[j];
-            }
+            for (int64_t j = 0; j < width; j++) to[j] = sgmc_mlp_input(net, &zero, j, wide);
+            for (int64_t at = net->indptr[rows[i]]; at < net->indptr[rows[i] + 1]; at++)
+                to[net->indices[at]] = sgmc_mlp_input(net, X + at * item, net->indices[at], wide);
         } else {
-            const char *row = (const char *)net->X + rows[i] * bytes;
-            const int64_t ahead = sgmc_min(i + 2 + 1024 / bytes, n - 1);
-            const char *coming = (const char *)net->X + rows[ahead] * bytes;
-            for (int64_t at = 0; at < bytes; at += 64) __builtin_prefetch(coming + at);
-            for (int64_t j = 0; j < width; j++)
-                to[j] = (sgmc_mlp_entry(row, j, wide) - centre[j]) * inverse[j];
+            /* A burst of prefetches would stall, so a coming row is fetched bit by bit. */
+            const char *row = X + rows[i] * bytes;
+            const char *coming = X + rows[sgmc_min(i + 1 + 2048 / bytes, n - 1)] * bytes;
+            int64_t j = 0;
+            for (; j + 16 <= width; j += 16) {
+                __builtin_prefetch(coming + j * item);
+                if (wide) __builtin_prefetch(coming + j * item + 64);
+#pragma GCC unroll 1
+                for (int64_t k = j; k < j + 16; k++)
+                    to[k] = sgmc_mlp_input(net, row + k * item, k, wide);
+            }
+            __builtin_prefetch(coming + j * item);
+            for (; j < width; j++) to[j] = sgmc_mlp_input(net, row + j * item, j, wide);
         }
         to[width] = 1;
     }

@@ -12,8 +12,8 @@ cdef extern from "mlp.h" nogil:
         const int64_t *indptr
         const int32_t *indices
         const double *y
-        const double *centre
-        const double *inverse_scale
+        const void *centre
+        const void *inverse_scale
         const double *gain
         double level, unit
         sgmc_gemm *gemm
@@ -42,8 +42,8 @@ cdef class MLP(Target):
             self.net.indptr = <const int64_t *>self.hold(X.indptr, cnp.NPY_INT64)
             self.net.indices = <const int32_t *>self.hold(X.indices, cnp.NPY_INT32)
         self.net.y = <const double *>self.hold(y, cnp.NPY_FLOAT64)
-        self.net.centre = <const double *>self.hold(layers.centre, cnp.NPY_FLOAT64)
-        self.net.inverse_scale = <const double *>self.hold(layers.inverse_scale, cnp.NPY_FLOAT64)
+        self.net.centre = self.hold(layers.centre, kind)
+        self.net.inverse_scale = self.hold(layers.inverse_scale, kind)
         self.net.gain = <const double *>self.hold(layers.gains, cnp.NPY_FLOAT64)
         self.net.widths = <const int64_t *>self.hold(layers.widths, cnp.NPY_INT64)
         self.net.layers, self.net.n_weights = len(layers.gains), layers.n_weights
