@@ -1,7 +1,9 @@
 """Fast stochastic-gradient Monte Carlo that tunes itself and checks its answers."""
 
+from . import networks as _networks  # noqa: F401  (it registers the trace of an MLP)
 from . import topics as _topics  # noqa: F401  (it registers the trace of an LDA)
 from .approximation import laplace
+from .averaging import average_predictions
 from .errors import DivergenceError, SamplingWarning
 from .minibatch import Minibatch
 from .resuming import load, resume
@@ -40,6 +42,7 @@ __all__ = [
     "StudentT",
     "Target",
     "Trace",
+    "average_predictions",
     "laplace",
     "load",
     "resume",
