@@ -6,7 +6,7 @@ and the ordinary loops run on that, with those rows renumbered, while a thread r
 """
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -18,6 +18,7 @@ from ..chunked import Chunked, ahead
 from ..chunked.sources import MB, Resident
 from ..minibatch import Given
 from ..plan import Chunk, Outcome, Plan, State, Status
+from ..targets.base import BaseTarget
 from ..validation import Array
 from .base import Backend
 from .cpu import CpuBackend
@@ -38,6 +39,8 @@ class Piece(NamedTuple):
 
 
 class FetchingBackend(CpuBackend):
+    # Wraps each piece's backend in one that runs it elsewhere, so that only its rows travel.
+    carrier: Callable[[BaseTarget, Backend], Backend] | None = None
     _end = 2**62
     _run: tuple[Plan, range] | None = None
     _piece: Piece | None = None
@@ -49,7 +52,7 @@ class FetchingBackend(CpuBackend):
     def advance(self, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array) -> Outcome:
         if not self._chunked:
             return super().advance(plan, state, chunk, rows, draws)
-        if not self._can_fetch(plan):
+        if not self.fetches(plan):
             return self._whole.advance(plan, state, chunk, rows, draws)
         chains = range(chunk.first_chain, chunk.first_chain + len(state.position))
         outcome = Outcome(chunk.first)
@@ -87,7 +90,8 @@ class FetchingBackend(CpuBackend):
         return np.concatenate(parts)
 
     def __exit__(self, *exception: object) -> None:
-        self._piece = self._coming = None
+        self._drop_piece()
+        self._coming = None
         super().__exit__(*exception)
 
     @cached_property
@@ -103,10 +107,12 @@ class FetchingBackend(CpuBackend):
         size = np.clip(total // 64, MB, 32 * MB) if mapped else np.clip(total // 16, MB, 128 * MB)
         return int(size // (total // len(self._chunked[0]) + BOOKKEEPING_BYTES))
 
-    def _can_fetch(self, plan: Plan) -> bool:
+    def fetches(self, plan: Plan) -> bool:
         """Whether the loop needs minibatches alone, and one iteration's are no great size."""
         batches, dynamics = plan.batches, plan.dynamics
-        if batches is None or batches.recentre or dynamics.metropolis or dynamics.loop not in LOOPS:
+        if not (self._chunked and batches and dynamics.loop in LOOPS):
+            return False
+        if batches.recentre or dynamics.metropolis:
             return False
         return dynamics.n_steps == 1 or dynamics.n_steps * batches.size <= self._piece_rows
 
@@ -114,16 +120,24 @@ class FetchingBackend(CpuBackend):
         """Pieces outlast the driver's chunks, which are too short to be worth a read each."""
         span = self._piece.span if self._piece and self._run == (plan, chains) else range(0)
         if iteration not in span:
-            self._piece = None
+            self._drop_piece()
             if not span or iteration != span.stop or iteration >= self._end:
                 end = self._end if iteration < self._end else 2**62
                 each = plan.dynamics.n_steps + (plan.dynamics.loop == "leapfrog")
                 self._coming = self._pieces(plan, chains, range(iteration, end), each)
                 self._run, self._end = (plan, chains), end
             assert self._coming
-            self._piece = next(self._coming)
+            piece = next(self._coming)
+            if self.carrier:
+                piece = piece._replace(backend=self.carrier(piece.backend.target, piece.backend))
+            self._piece = piece
         assert self._piece
         return self._piece
+
+    def _drop_piece(self) -> None:
+        if self._piece and self.carrier:
+            self._piece.backend.__exit__()
+        self._piece = None
 
     def _pieces(self, plan: Plan, chains: range, whole: range, each: int) -> Iterator[Piece]:
         """For the iterations in `whole`, which take `each` gradient numbers apiece."""
