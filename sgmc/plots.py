@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .targets.absent import Absent
 from .targets.parameters import spans
 from .validation import Array, optional
 
@@ -68,6 +69,7 @@ def schedule(trace: "Trace") -> Any:
     if np.ptp(trace.stats["temperature"]):
         panels["temperature"] = trace.stats["temperature"]
     noisy = origin.plan.batches or origin.target.gradient_noise
+    noisy = noisy and not isinstance(origin.target, Absent)
     if noisy and trace.settings["sampler"] != "HMC" and trace.stats["temperature"].any():
         panels["sampling threshold"] = trace.sampling_threshold().alpha
     figure, axes = _figure(len(panels), 1, 7, 2.4, sharex=True)

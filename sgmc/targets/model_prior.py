@@ -41,6 +41,8 @@ class ModelPrior(BaseTarget):
         )
         own, texts = bool(log_prior or prior_gradient), []
         self.terms: list[tuple[slice, Density]] = []
+        # The coordinates known to have no prior.
+        self.flat = np.full(self.dim, not own)
         for label, name, at, given in self._assign(prior, own):
             if not isinstance(given, Prior):
                 raise TypeError(
@@ -49,6 +51,7 @@ class ModelPrior(BaseTarget):
                 )
             density = given._density(label, at.stop - at.start)
             self.terms += [(at, density)] * (not density.is_flat)
+            self.flat[at] &= density.is_flat
             texts.append(f"{name} ~ {density.text}" if name else density.text)
         self.text = ", ".join(texts + ["your own function"] * own) or "Flat()"
 

@@ -37,8 +37,8 @@ def prepare_batches(
     order = minibatch.control_variate
     if order > fit.expansion.order and model.dim <= DENSE_LIMIT:
         raise ValueError(
-            "control_variate=2 takes differences of the gradient, and this one is too rough for "
-            "that: it has kinks, or is computed in float32. Use control_variate=1."
+            "control_variate=2 needs a reliable Hessian at the mode, and this model has none: it "
+            "has kinks, is far from quadratic, or is computed in float32. Use control_variate=1."
         )
     if order > fit.expansion.order:
         raise ValueError(

@@ -11,7 +11,6 @@ from ..targets.base import BaseTarget
 from ..targets.glm import GLM
 from ..targets.model import Model
 from ..validation import Array, listing
-from .ascent import search
 from .curvature import (
     DENSE_LIMIT,
     Fit,
@@ -25,6 +24,7 @@ from .curvature import (
     stretched_basis,
     whitening,
 )
+from .search import check_proper, search
 
 # Squared distances from the mode, in posterior sds. A control variate is unbiased about any
 # centre, so sampling needs no more than to be close.
@@ -43,6 +43,7 @@ def fit_for_tuning(
     if isinstance(target, Model):
         # The caller's likelihood may have any shape. Where all the data is cheap, assume none.
         if minibatch is None and target._work(None) <= SMALL_WORK:
+            check_proper(target, starts)
             return None
         fit, shared = search(target, starts, NEAR)
         return None if shared and not getattr(minibatch, "needs_mode", False) else fit

@@ -1,6 +1,5 @@
 """The mode of a Model, and its shape there, from gradients alone."""
 
-from collections import deque
 from collections.abc import Iterable
 from copy import copy
 from typing import NamedTuple
@@ -12,8 +11,9 @@ from ..linear import Basis, LinearMap
 from ..minibatch import Expansion
 from ..targets.model import NUDGE, Model
 from ..targets.records import Batch, row_width, take
-from ..validation import Array
+from ..validation import Array, listing
 from .curvature import DENSE_LIMIT, Fit, stretched_basis, whitening
+from .uphill import ascend
 
 STARTS = 4
 # A second mode matters if its log density is within this of the first. No chain crosses a valley
@@ -35,6 +35,8 @@ def search(model: Model, starts: Array | None, tolerance: float) -> Search:
     model._prior = copy(model._prior)
     model._prior.rounded = True
     peaks = _peaks(model, _rough_peaks(model, starts)) or _peaks(model, _starts(model, starts))
+    for peak in peaks:
+        _refuse_level_ground(model, peak)
     if len(peaks) > 1:
         heights = [0.0] + [_profile(model, peaks[0], peak.centre)[-1] for peak in peaks[1:]]
         peaks = [peaks[i] for i in np.argsort(-np.nan_to_num(heights, nan=-np.inf))]
@@ -63,6 +65,34 @@ def _rough_peaks(model: Model, starts: Array | None) -> list[Array]:
     rows = np.unique(np.random.default_rng(0).integers(model.n_rows, size=max(count, 100)))
     some = model._with_rows(take(model._data, rows))
     return [peak.centre for peak in _peaks(some, _starts(some, starts))]
+
+
+def check_proper(model: Model, starts: Array | None) -> None:
+    """What `search` would find out about a flat prior, for a fraction of its work."""
+    if model._prior.flat.any() and (peak := _climb(model, _starts(model, starts)[0])):
+        _refuse_level_ground(model, peak)
+
+
+def _refuse_level_ground(model: Model, peak: Basis) -> None:
+    """Look far along the way the climb came, the widest axis, and each coordinate with no prior."""
+    flat, sds = model._prior.flat, peak.sds
+    if not flat.any() or model.dim > DENSE_LIMIT:
+        return
+    widest = np.linalg.svd(peak.forward(np.eye(model.dim)) / sds)[2][0] * sds
+    rays = np.vstack([np.diag(sds)[flat], widest])
+    rays = np.vstack([rays, -rays, flat * (peak.centre - model._start())])
+    for distance in (30, 1000):
+        slopes = (model._gradient(peak.centre + distance * rays) * rays).sum(axis=1)
+        rays = rays[(distance * slopes > -0.01) & (np.abs(rays) > 1e-3 * sds).any(axis=1)]
+        if not len(rays):
+            return
+    blame = np.abs(rays[0]) / sds
+    names = [model.names[j] for j in np.flatnonzero(blame > blame.max() / 30)]
+    raise ValueError(
+        f"With a flat prior there is no proper posterior: the data do not pin down "
+        f"{listing(names)}, since the log likelihood does not fall however far that goes. Give a "
+        "proper prior, or check the sign of the gradient."
+    )
 
 
 def _starts(model: Model, given: Array | None) -> Array:
@@ -117,7 +147,7 @@ def _climb(model: Model, x: Array) -> Basis | None:
         information = _information(model, x, dense)
         basis = Basis.scaled(x, np.ones(model.dim))
         basis = basis.refined(x, whitening(information)[0] if dense else information**-0.5)
-        u, slope = _ascend(model, basis, 0.01, 15 if dense else 40)
+        u, slope = ascend(model, basis, 0.01, 15 if dense else 40)
         if not np.isfinite(slope):
             return None
         x = basis.to_target(u)
@@ -125,53 +155,6 @@ def _climb(model: Model, x: Array) -> Basis | None:
         if u @ u < 100 if slope < 0.01 else u @ u < 0.01 and slope < 1:
             return Basis(x, basis.forward, basis.inverse)
     return None
-
-
-def _ascend(model: Model, basis: Basis, tolerance: float, steps: int) -> tuple[Array, float]:
-    """L-BFGS from the centre. Returns where it got to, and the squared gradient there.
-
-    SciPy's needs the density, which a Model may lack, or know only to float32.
-    """
-
-    def gradient(u: Array) -> Array:
-        return basis.pull(model._gradient(basis.to_target(u)[None])[0])
-
-    u = np.zeros(model.dim)
-    g = gradient(u)
-    pairs: deque[tuple[Array, Array]] = deque(maxlen=20)
-    for _ in range(steps):
-        if not g @ g > tolerance:
-            break
-        direction = _direction(g, pairs)
-        low, high, length, best = 0.0, np.inf, 1.0, None
-        for _ in range(20):
-            found = gradient(u + length * direction)
-            ratio = (found @ direction) / (g @ direction)
-            if ratio > -0.7:
-                low, best = length, found
-                if ratio < 0.8:
-                    break
-            else:
-                high = length
-            length = 4 * low if high == np.inf else (low + high) / 2 if low else high / 5
-        if best is None:
-            break
-        if (g - best) @ direction > 0:
-            pairs.append((low * direction, g - best))
-        u, g = u + low * direction, best
-    return u, float(g @ g)
-
-
-def _direction(g: Array, pairs: deque[tuple[Array, Array]]) -> Array:
-    shares = []
-    for step, change in reversed(pairs):
-        shares.append(step @ g / (step @ change))
-        g = g - shares[-1] * change
-    if pairs:
-        g = g * (pairs[-1][0] @ pairs[-1][1]) / (pairs[-1][1] @ pairs[-1][1])
-    for (step, change), share in zip(pairs, reversed(shares), strict=True):
-        g = g + (share - change @ g / (step @ change)) * step
-    return g
 
 
 def _settle(model: Model, basis: Basis, tolerance: float) -> Fit | None:
@@ -196,7 +179,7 @@ def _settle(model: Model, basis: Basis, tolerance: float) -> Fit | None:
         slope = refined.pull(at + model._prior._gradient(x[None])[0])
         if slope @ slope < (tolerance if expansion.hessian else 1) and change < 1:
             return Fit(refined, expansion)
-        u, _ = _ascend(model, refined, tolerance / 10, 30)
+        u, _ = ascend(model, refined, tolerance / 10, 30)
         basis = Basis(refined.to_target(u), refined.forward, refined.inverse)
     return None
 
@@ -218,11 +201,15 @@ def _is_smooth(model: Model, basis: Basis, expansion: Expansion) -> bool:
     """Whether the rows' curvatures, as a batch measures them, add up to the Hessian.
 
     Kinks and float32 both break that, and a second-order control variate would then be biased.
+    Between kinks all may look well, so the Hessian must also hold, roughly, a whole sd away.
     """
     assert expansion.hessian
-    gaps = basis.forward(np.random.default_rng(0).standard_normal((3, model.dim)))
+    u = np.random.default_rng(0).standard_normal((3, model.dim))
+    gaps, unit = basis.forward(u), basis.forward(u[0] / np.linalg.norm(u[0]))
+    down, up = model._gradient(basis.centre + np.outer([-1, 1], unit)) @ unit / 2
     measured = (model._data_gradient(basis.centre + NUDGE * gaps) - expansion.gradient) / NUDGE
-    return bool(np.abs(basis.pull(measured - expansion.hessian(gaps))).max() < 0.03)
+    error = np.abs(basis.pull(measured - expansion.hessian(gaps))).max()
+    return bool(error < 0.03 and 0.2 < down - up < 5)
 
 
 def _profile(model: Model, peak: Basis, end: Array) -> Array:
