@@ -54,9 +54,6 @@ class CTarget(BaseTarget):
             )
         return lambda _: self._twin()
 
-    def _row_arrays(self) -> tuple[Any, ...]:
-        return ()  # the extension holds them
-
     def _work(self, batch: int | None) -> float:
         return 20.0 * self.dim * (batch or self.n_rows or 1)
 

@@ -67,8 +67,9 @@ cdef class Foreign(Target):
         self.c = self.given
         self.c.data, self.c.evaluate = <void *>self, foreign_evaluate
         self.c.max_lanes = min(self.given.max_lanes, 64)
-        scalar = self.given.scalar_gradient and self.given.dim == 1 and not self.given.n_rows
-        self.c.scalar_gradient = foreign_scalar if scalar else NULL
+        self.c.scalar_gradient = NULL
+        if self.given.scalar_gradient and self.given.dim == 1 and not self.given.n_rows:
+            self.c.scalar_gradient = foreign_scalar
 
     def at_points(self, points, bint with_density, rows=None, row_scale=None):
         """The gradients and log densities, with no noise. Each point may have its own rows."""
