@@ -1,4 +1,4 @@
-"""Targets given as Python functions."""
+"""Targets given as the caller's own functions."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,6 +8,7 @@ import numpy as np
 from ..validation import Array, whole
 from .base import BaseTarget, check_names
 from .bounds import Bounds
+from .low_level import LowLevel, is_low_level
 from .start_checks import check_finite, compare_with_differences
 
 Function = Callable[[Array], Any]
@@ -21,16 +22,22 @@ class Target(BaseTarget):
     stand in, at 2 dim calls each. With backend="cuda" they get CuPy arrays, and return arrays on
     the GPU from any library with DLPack.
 
+    A function may instead be compiled: a scipy.LowLevelCallable, or a bare Numba cfunc, ctypes or
+    cffi function. If all are, chains run on threads without the GIL. Both have the signature
+
+        int (int64_t dim, double *x, double *out, void *user_data)
+
+    and write the gradient, or the one log density, to `out`. They return 1, or 0 to end the run
+    with an error. See also `from_sympy` and `from_cuda`.
+
     `bounds` holds a (low, high) pair for each coordinate, with None for an open side. The
     functions and the draws stay in the caller's units.
     """
 
-    _calls_python = True
-
     def __init__(
         self,
-        gradient: Function | None = None,
-        log_density: Function | None = None,
+        gradient: Any = None,
+        log_density: Any = None,
         *,
         dim: int,
         vectorized: bool = False,
@@ -39,10 +46,12 @@ class Target(BaseTarget):
     ) -> None:
         if gradient is None and log_density is None:
             raise ValueError("Target needs a gradient, a log_density, or both.")
-        for name, function in (("gradient", gradient), ("log_density", log_density)):
-            if function is not None and not callable(function):
-                raise TypeError(f"{name} must be a function of the position, not {function!r}.")
         self.dim, self.vectorized = whole("dim", dim), bool(vectorized)
+        gradient = self._accept("gradient", gradient, self.dim)
+        log_density = self._accept("log_density", log_density, 1)
+        self._calls_python = not all(
+            isinstance(function, LowLevel | None) for function in (gradient, log_density)
+        )
         self.names = check_names(names, self.dim)
         self._bounds = None if bounds is None else Bounds(bounds, self.names)
         self._has_log_density = log_density is not None
@@ -53,6 +62,77 @@ class Target(BaseTarget):
         self._call_gradient: Any = self._bounded_gradient if self._bounds else gradient
         if gradient is None:
             self._call_gradient = self._differences
+
+    @staticmethod
+    def from_sympy(log_density: Any, symbols: Any, *, bounds: Any = None) -> "Target":
+        """A density from a SymPy expression, which sgmc differentiates and compiles.
+
+        `symbols` lists the parameters in order, and gives them their names. `bounds` is a (low,
+        high) pair for each, or a dict of pairs by symbol. A symbol that was declared positive or
+        negative is bounded by zero, unless `bounds` says otherwise.
+
+        The cpu backend needs a C compiler, "cuda" compiles for the GPU, and "numpy" needs neither.
+        sgmc.symbolic has softplus, logsumexp and loggamma.
+        """
+        from ..symbolic.target import ExpressionTarget
+
+        return ExpressionTarget(log_density, symbols, bounds)
+
+    @staticmethod
+    def from_cuda(
+        source: str,
+        *,
+        dim: int,
+        data: Any = None,
+        bounds: Any = None,
+        names: Sequence[str] | None = None,
+    ) -> "Target":
+        """A density for backend="cuda", from CUDA C++ that defines either or both of
+
+            __device__ int gradient(int dim, const real *x, real *out, const real *data)
+            __device__ int log_density(int dim, const real *x, double *out, const real *data)
+
+        `real` is double or float, as the run's dtype is. One thread calls them for each chain.
+        They write to `out` and return 1, or 0 to end the run with an error. `data` is an array of
+        numbers, which they see flattened in C order.
+        """
+        from ..backends.cuda.device_functions import DeviceFunctions
+
+        return DeviceFunctions(source, dim, data, bounds, names)
+
+    @classmethod
+    def from_jax(
+        cls, log_density: Any, *, dim: int, bounds: Any = None, names: Sequence[str] | None = None
+    ) -> "Target":
+        """From a JAX function of one point. It is differentiated, compiled and run in float64."""
+        from ..adapters import jax
+
+        functions = jax.target_functions(log_density)
+        return cls(*functions, dim=dim, vectorized=True, bounds=bounds, names=names)
+
+    @classmethod
+    def from_torch(
+        cls,
+        log_density: Any,
+        *,
+        dim: int,
+        bounds: Any = None,
+        names: Sequence[str] | None = None,
+        dtype: Any = "float64",
+    ) -> "Target":
+        """From a PyTorch function of one point. `dtype` is that of the tensor it is given."""
+        from ..adapters import torch
+
+        return cls(*torch.target_functions(log_density, dtype), dim=dim, bounds=bounds, names=names)
+
+    def _accept(self, name: str, function: Any, size: int) -> Function | None:
+        if is_low_level(function):
+            if self.vectorized:
+                raise ValueError(f"A compiled {name} takes one point. Leave out vectorized.")
+            return LowLevel(name, function, size)
+        if function is not None and not callable(function):
+            raise TypeError(f"{name} must be a function of the position, not {function!r}.")
+        return function
 
     def _conform(self, name: str, result: Any, count: int) -> Array:
         """A function's result for `count` points as an array, or an error with both shapes."""
@@ -105,8 +185,14 @@ class Target(BaseTarget):
         return self._at_points("gradient", self._call_gradient, x)
 
     def _compiled(self, kernels: Any, dtype: type) -> Callable[[Any], Any]:
+        if not self._calls_python:
+            return lambda _: self._low_level(kernels)
         calls = self._call_gradient, self._call_log_density, self._conform
         return lambda _: kernels.Callback(*calls, self.dim, self.vectorized)
+
+    def _low_level(self, kernels: Any) -> Any:
+        twin = kernels.LowLevel(self._given["gradient"], self._given["log_density"], self.dim)
+        return kernels.Bounded(twin, self._bounds.low, self._bounds.high) if self._bounds else twin
 
     def _work(self, batch: int | None) -> float:
         return 2e4

@@ -116,4 +116,16 @@ SGMC_INLINE double sgmc_log1p64(double x)
 #define sgmc_log SGMC_AT_PRECISION(sgmc_log)
 #define sgmc_log1p SGMC_AT_PRECISION(sgmc_log1p)
 
+/* NVRTC has neither INFINITY nor NAN. */
+#define SGMC_INFINITY ((sgmc_real)sgmc_float32(0x7f800000u))
+#define SGMC_NAN ((sgmc_real)sgmc_float32(0x7fc00000u))
+#define SGMC_SMALLEST ((sgmc_real)(sizeof(sgmc_real) == 4 ? 0x1p-126 : 0x1p-1022))
+
+/* exp of any number. It goes to infinity and to zero a little before the true one does. */
+SGMC_INLINE sgmc_real sgmc_any_exp(sgmc_real x)
+{
+    const sgmc_real most = sizeof(sgmc_real) == 4 ? 88 : 709, value = sgmc_exp(x);
+    return x > most ? SGMC_INFINITY : x < 1 - most ? 0 : value;
+}
+
 #endif

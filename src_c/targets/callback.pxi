@@ -88,3 +88,8 @@ cdef inline bint is_plain(result, int ndim, int64_t count, int64_t dim):
         and cnp.PyArray_DIM(result, ndim - 1) == dim
         and cnp.PyArray_SIZE(result) == count * dim
     )
+
+
+include "bounded.pxi"
+include "generated.pxi"
+include "low_level.pxi"

@@ -12,9 +12,11 @@ from ...targets.analytic import DoubleWell, Gaussian
 from ...targets.base import BaseTarget
 from ...targets.callback import Target
 from ...targets.glm import GLM
+from ...targets.low_level import LowLevel
+from ...targets.model import Model
 from ...validation import Array
 from ..base import Backend
-from . import arguments, callbacks, layout
+from . import arguments, callbacks, layout, written
 from .arguments import Struct
 from .data import DeviceCsr, move_data
 from .estimates import Estimator
@@ -30,7 +32,7 @@ MOST_ITERATIONS = 2**31
 class CudaBackend(Backend):
     """`target` is a stand-in for the caller's, which takes the tuner's work to the device."""
 
-    reads_device_data = True
+    reads_device_data, subsamples = True, False
     _stepped: BaseTarget  # what the loops take gradients of
     _prepared: tuple[Plan, int, Resident | Staged] | None = None
     _alias: tuple[Array, Any] | None = None
@@ -43,9 +45,18 @@ class CudaBackend(Backend):
                     target = self._stepped = move_data(target)
                     if isinstance(target._rows.X, DeviceCsr):
                         target = SparseGLM(target, self._multiprocessors)
+                case written.HasCode():
+                    self._stepped = target
+                case Target() if any(isinstance(f, LowLevel) for f in target._given.values()):
+                    raise TypeError(
+                        "A LowLevelCallable runs only on the host. Use backend='cpu', or give the "
+                        "functions as CUDA source to Target.from_cuda."
+                    )
                 case Target():
                     self._stepped = callbacks.DeviceTarget(target)
                     target = callbacks.for_host_points(target)
+                case Model():
+                    target = self._stepped = callbacks.move_model(target)
                 case DoubleWell() | Gaussian():
                     self._stepped = target
                 case _:
@@ -60,6 +71,7 @@ class CudaBackend(Backend):
                 outcome = runner.advance(
                     there, piece, own if len(rows) > 1 else rows, draws[:, kept]
                 )
+                outcome = written.failure(self._whole_model, plan, outcome)
                 if outcome.status != Status.FINISHED:
                     return outcome
             arguments.fetch_state(plan, state, there)
@@ -72,6 +84,7 @@ class CudaBackend(Backend):
         for at in range(0, len(points), size):
             u = to_device(points[at : at + size], self.dtype)
             out[at : at + size] = estimator(u, first_index + at, series=True)[0].get()
+        written.raise_failure(self._whole_model)
         return out
 
     def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
@@ -106,7 +119,7 @@ class CudaBackend(Backend):
         return Estimator(self._stepped, self._model(plan), plan, self.dtype, self._planner(plan))
 
     def _model(self, plan: Plan) -> Struct:
-        if plan.batches is None:
+        if plan.batches is None or "batches" not in self._whole_model:
             return self._whole_model
         table = plan.batches.alias
         # The table has a line a row, and every pilot run shares it.
@@ -120,6 +133,8 @@ class CudaBackend(Backend):
         """Made at first use, since tuning may still widen the dtype."""
         if isinstance(self.target, GLM):
             return arguments.regression(self.target, self.dtype)
+        if isinstance(self.target, written.HasCode):
+            return self.target._device_arguments(self.dtype)
         return arguments.analytic(self.target, self.dtype)
 
 

@@ -4,14 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from ...device import cupy, to_device
+from ...device import to_device
 from ...plan import Plan
 from ...targets.analytic import Gaussian
 from ...targets.base import BaseTarget
 from ...targets.glm import GLM
+from ...targets.model import Model
 from . import arguments
 from .arguments import Struct
-from .launch import launch
+from .callbacks import estimate_model
+from .launch import launch, launch_gradients
 from .layout import Planner
 from .source import Variant
 
@@ -23,7 +25,7 @@ class Estimator:
         self, target: BaseTarget, model: Struct, plan: Plan, dtype: type, planner: Planner
     ) -> None:
         self.target, self.model, self.dtype, self.planner = target, model, dtype, planner
-        self.key, self.centre = plan.key, None
+        self.plan, self.key, self.centre = plan, plan.key, None
         if plan.basis:
             self.centre = to_device(plan.basis.centre, dtype)
             self.forward = arguments.moved(plan.basis.forward, dtype)
@@ -43,8 +45,13 @@ class Estimator:
         """
         x = to_device(self.mapped(u))
         request = {"key": self.key, "index": index, "series": series, "points": x, "density": None}
-        if isinstance(self.target, GLM):
-            g, density = self._regression(request, with_density)
+        if isinstance(self.target, GLM) or self.planner.written:
+            kernel = "points" if self.planner.written else "gradients"
+            variant = Variant(kernel, self.dtype, target=self.planner.written)
+            layout = self.planner.gradients(len(x))
+            g, density = launch_gradients(variant, layout, request, self.model, with_density)
+        elif isinstance(self.target, Model):
+            g, density = estimate_model(self.target, self.plan, x, index, with_density, series)
         elif isinstance(self.target, Gaussian):
             gap = self.mean - x
             g = self.precision(gap)
@@ -62,12 +69,3 @@ class Estimator:
         if self.centre is not None:
             g = to_device(self.forward.transposed()(g))
         return g, to_device(density, np.float64)
-
-    def _regression(self, request: Struct, with_density: bool) -> tuple[Any, Any]:
-        layout = self.planner.gradients(len(request["points"]))
-        g = cupy().empty((layout.chains, layout.parts, layout.dim), self.dtype)
-        density = cupy().empty((layout.chains, layout.parts), np.float64) if with_density else None
-        request = {**request, "gradient": g, "density": density}
-        launch(Variant("gradients", self.dtype), layout, request=request, model=self.model)
-        g = g[:, 0] if layout.parts == 1 else g.sum(axis=1, dtype=float)
-        return g, None if density is None else density.sum(axis=1)

@@ -46,6 +46,18 @@ def launch(variant: Variant, layout: Layout, **arguments: Any) -> None:
     _compiled(cupy(), variant)((layout.blocks,), (layout.threads,), records, shared_mem=shared)
 
 
+def launch_gradients(
+    variant: Variant, layout: Layout, request: dict[str, Any], model: Any, with_density: bool
+) -> tuple[Any, Any]:
+    """The gradient at each point of a request, and the log density or None."""
+    parts = layout.parts or 1
+    g = cupy().empty((layout.chains, parts, layout.dim), variant.dtype)
+    density = cupy().empty((layout.chains, parts), np.float64) if with_density else None
+    launch(variant, layout, request={**request, "gradient": g, "density": density}, model=model)
+    g = g[:, 0] if parts == 1 else g.sum(axis=1, dtype=float)
+    return g, None if density is None else density.sum(axis=1)
+
+
 @cache
 def _compiled(library: Any, variant: Variant) -> Any:
     return library.RawKernel(variant.source(), variant.kernel, options=OPTIONS)

@@ -1,5 +1,7 @@
 """How chains are spread over threads and blocks."""
 
+from typing import Any
+
 import numpy as np
 
 from ...plan import Plan
@@ -8,6 +10,7 @@ from ...targets.base import BaseTarget
 from ...targets.glm import GLM
 from .launch import SHARED_BYTES, Layout
 from .source import SMALL_DIM
+from .written import HasCode
 
 WARP = 32
 MOST_WARPS = 8  # as MOST_THREADS in teams.cuh
@@ -15,6 +18,8 @@ MOST_WARPS = 8  # as MOST_THREADS in teams.cuh
 WARPS_AT_ONCE = 16
 # Beyond this a vector is worth more than one block, and a dense basis is worth cuBLAS.
 LARGE_DIM = 1024
+# The most coordinates for which a thread runs a whole chain on functions that come as code.
+WRITTEN_DIM = 16
 # A gradient of this many rows outlasts the launches that spreading it over blocks would cost.
 LONG_BATCH = 2**14
 # The most device memory that one launch takes for draws, or for the working space of gradients.
@@ -26,14 +31,22 @@ class Planner:
         self.target, self.dim, self.itemsize = target, target.dim, np.dtype(dtype).itemsize
         self.rows = plan.batches.size if plan.batches else target.n_rows or 0
         self.warps = WARPS_AT_ONCE * multiprocessors  # that fill the GPU
+        expansion = plan.batches and plan.batches.expansion
+        self.written = None
+        if isinstance(target, HasCode):
+            self.written = target._written(expansion.order if expansion else 0)
 
-    def resident(self, chains: int) -> tuple[str, Layout] | None:
+    def resident(self, chains: int) -> tuple[Any, Layout] | None:
         """The resident kernel's target and layout, or None if the loop must be staged."""
         if isinstance(self.target, DoubleWell | Gaussian) and self.dim <= SMALL_DIM:
             name = "double_well" if isinstance(self.target, DoubleWell) else f"gaussian_{self.dim}"
             return name, Layout(chains, self.dim, 4 * WARP)
         if self.dim > LARGE_DIM or self._parts(chains) >= 4:
             return None
+        if self.written and self.rows:
+            return self.written, self._blocks(chains, 1, vectors=10)
+        if self.written and self.dim <= WRITTEN_DIM:
+            return self.written, Layout(chains, self.dim, 4 * WARP)
         if isinstance(self.target, Gaussian):
             return "gaussian", self._blocks(chains, 1, vectors=10)
         return (
@@ -46,6 +59,8 @@ class Planner:
         return Layout(chains, self.dim, threads, min(wanted, -(-self.dim // threads)))
 
     def gradients(self, points: int) -> Layout:
+        if not self.rows:
+            return Layout(points, self.dim, 4 * WARP)
         return self._blocks(
             points, min(self._parts(points), self.points_at_once(points)), vectors=4
         )

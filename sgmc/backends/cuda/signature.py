@@ -35,14 +35,15 @@ class Field(NamedTuple):
 @cache
 def parameters(variant: Variant) -> tuple[Field, ...]:
     listed = re.findall(rf"^{variant.kernel}\((.*?)\)", read(f"{variant.kernel}.cu"), re.M | re.S)
+    text = variant.source()
     return tuple(
-        _struct(name, variant.macros.get(struct, struct), variant.dtype)
+        _struct(name, variant.macros.get(struct, struct), variant.dtype, text)
         for struct, name in re.findall(r"const (\w+) (\w+)", listed[0])
     )
 
 
-def _struct(name: str, struct: str, real: type) -> Field:
-    (body,) = re.findall(rf"^struct {struct} {{\n(.*?)\n}};", read("arguments.cuh"), re.M | re.S)
+def _struct(name: str, struct: str, real: type, text: str) -> Field:
+    body = re.findall(rf"^struct {struct} {{\n(.*?)\n}};", text, re.M | re.S)[0]
     types: dict[str, Any] = {**NUMBERS, "real": real, "sgmc_alias": ALIAS_WORD}
     fields = []
     for line in body.splitlines():
@@ -50,7 +51,7 @@ def _struct(name: str, struct: str, real: type) -> Field:
         if kind in types:
             fields.append(Field(member, np.dtype(types[kind]), bool(star), "or null" in comment))
         else:
-            fields.append(_struct(member, kind, real))
+            fields.append(_struct(member, kind, real, text))
     return Field(name, struct=struct, members=tuple(fields))
 
 

@@ -1,4 +1,4 @@
-"""The kernel variants, and the source text of each. Nothing of the caller's enters that text."""
+"""The kernel variants, and the source text of each."""
 
 import re
 from functools import cache
@@ -9,6 +9,7 @@ import numpy as np
 
 # Warning 177 is for an unused function, and each kernel uses only part of the headers.
 OPTIONS = ("--std=c++17", "--diag-suppress=177")
+INCLUDE = re.compile(r'^#include "(.+)"$', re.M)
 LOOPS = {"langevin": "Langevin", "friction": "Friction", "leapfrog": "Leapfrog"}
 # The most coordinates that a thread keeps in registers.
 SMALL_DIM = 4
@@ -21,30 +22,54 @@ TARGETS = {
 }
 
 
+# The same, with its header, for each kind of target whose functions come as code.
+WRITTEN = {
+    "point": ("PointFunctions", "PointData", "written.cuh"),
+    "rows": ("RowFunctions", "RowData", "written_rows.cuh"),
+}
+
+
+class Written(NamedTuple):
+    """`code` defines the functions that the header of its `kind` declares."""
+
+    kind: str
+    dim: int
+    code: str
+
+
 class Variant(NamedTuple):
     """What is fixed at compile time. Families, schemes, steps and other sizes are arguments."""
 
     kernel: str
     dtype: type
     loop: str | None = None
-    target: str | None = None
+    target: str | Written | None = None
 
     def __str__(self) -> str:
-        return "-".join(filter(None, (self.kernel, self.target, self.loop, self.dtype.__name__)))
+        target = self.target.kind if isinstance(self.target, Written) else self.target
+        return "-".join(filter(None, (self.kernel, target, self.loop, self.dtype.__name__)))
 
     @property
     def macros(self) -> dict[str, str]:
         macros = {"SGMC_FLOAT32": "1"} if self.dtype is np.float32 else {}
         if self.loop:
             macros["LOOP"] = LOOPS[self.loop]
-        if self.target:
+        if isinstance(self.target, Written):
+            macros["TARGET"], macros["ARGUMENTS"], _ = WRITTEN[self.target.kind]
+            macros["SGMC_DIM"] = str(self.target.dim)
+        elif self.target:
             macros["TARGET"], macros["ARGUMENTS"] = TARGETS[self.target]
         return macros
 
     def source(self) -> str:
         """With its headers joined in, since CuPy's cache would not notice a change in them."""
         defined = "".join(f"#define {name} {value}\n" for name, value in self.macros.items())
-        return defined + _joined(f"{self.kernel}.cu", set())
+        kernel = f'#include "{self.kernel}.cu"\n'
+        if not isinstance(self.target, Written):
+            return defined + joined(kernel)
+        # The code comes last, where a caller's own macros can do no harm.
+        header = f'#include "{WRITTEN[self.target.kind][2]}"\n'
+        return defined + joined(header + kernel) + self.target.code
 
 
 def variants() -> list[Variant]:
@@ -68,9 +93,14 @@ def read(name: str) -> str:
     return (folder("include" if name.endswith(".h") else "cuda") / name).read_text()
 
 
-def _joined(name: str, seen: set[str]) -> str:
-    if name in seen:
-        return ""
-    seen.add(name)
-    text = read(name).replace("#pragma once", "")
-    return re.sub(r'^#include "(.+)"$', lambda line: _joined(line[1], seen), text, flags=re.M)
+def joined(text: str) -> str:
+    """With each of sgmc's files that it includes written in, once."""
+    seen = set()
+
+    def include(line: re.Match[str]) -> str:
+        if line[1] in seen:
+            return ""
+        seen.add(line[1])
+        return INCLUDE.sub(include, read(line[1]).replace("#pragma once", ""))
+
+    return INCLUDE.sub(include, text)

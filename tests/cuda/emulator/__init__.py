@@ -43,6 +43,7 @@ class Emulator:
         attributes = {"MultiProcessorCount": multiprocessors}
         self.cuda = SimpleNamespace(
             Device=lambda: SimpleNamespace(attributes=attributes),
+            compiler=cupy.cuda.compiler,
             memory=cupy.cuda.memory,
             runtime=SimpleNamespace(
                 CUDARuntimeError=cupy.cuda.runtime.CUDARuntimeError,

@@ -1,14 +1,26 @@
 // What the kernels use of CUDA, for g++. threads.cpp runs them. Like NVRTC, it has no headers.
+#define asin __builtin_asin
+#define asinf __builtin_asinf
+#define asinh __builtin_asinh
+#define asinhf __builtin_asinhf
+#define atan __builtin_atan
+#define atanf __builtin_atanf
 #define copysign __builtin_copysign
 #define copysignf __builtin_copysignf
+#define cos __builtin_cos
+#define cosf __builtin_cosf
 #define exp __builtin_exp
 #define fabs __builtin_fabs
 #define fabsf __builtin_fabsf
 #define fma __builtin_fma
 #define fmaf __builtin_fmaf
 #define isfinite __builtin_isfinite
+#define log __builtin_log
 #define log1p __builtin_log1p
 #define memcpy __builtin_memcpy
+#define sin __builtin_sin
+#define sinf __builtin_sinf
+#define sqrt __builtin_sqrt
 #define sqrtf __builtin_sqrtf
 
 #define __CUDACC_RTC__

@@ -9,6 +9,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+from cupy.cuda.compiler import CompileException
 
 HERE = Path(__file__).parent
 # Fortified builds refuse a _longjmp to another stack.
@@ -51,5 +52,6 @@ class Compiler:
             if not path.exists():
                 command = [*COMPILE, "-x", "c++", "-", "-o", path]
                 built = subprocess.run(command, input=text, text=True, capture_output=True)
-                assert built.returncode == 0, built.stderr
+                if built.returncode:
+                    raise CompileException(built.stderr, text, "kernel.cu", (), "nvrtc")
         return ctypes.CDLL(str(path), mode)

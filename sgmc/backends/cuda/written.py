@@ -1,0 +1,56 @@
+"""Targets whose functions are compiled into the kernels: the caller's CUDA, or generated code."""
+
+from typing import Any
+
+import numpy as np
+
+from ...device import to_device
+from ...plan import Outcome, Plan, Status
+from .arguments import NO_TROUBLE, Struct
+from .source import Written
+
+FAILED = (
+    "A CUDA device function returned 0, which means failure, for chain {}. Both gradient and "
+    "log_density must return 1 on success."
+)
+
+
+class HasCode:
+    def _written(self, order: int) -> Written:
+        """For a control variate of some order, which is 0 for none."""
+        raise NotImplementedError
+
+    def _device_arguments(self, dtype: type) -> Struct:
+        raise NotImplementedError
+
+
+def point_data(dtype: type, data: Any = None, bounds: Any = None) -> Struct:
+    """The struct of written.cuh."""
+    return {
+        "data": to_device(data, dtype),
+        "low": bounds and to_device(bounds.low, dtype),
+        "high": bounds and to_device(bounds.high, dtype),
+        "failure": to_device(np.array([NO_TROUBLE], np.uint64)),
+    }
+
+
+def _first_failure(model: Struct) -> tuple[int, int] | None:
+    """The number of the gradient, and the chain."""
+    word = int(model["failure"].get()[0]) if "failure" in model else NO_TROUBLE
+    return None if word == NO_TROUBLE else divmod(word, 2**24)
+
+
+def raise_failure(model: Struct) -> None:
+    if found := _first_failure(model):
+        raise RuntimeError(FAILED.format(found[1]))
+
+
+def failure(model: Struct, plan: Plan, outcome: Outcome) -> Outcome:
+    """A failed call gives NaN, which the loops took for a divergence or a rejection."""
+    if not (found := _first_failure(model)):
+        return outcome
+    model["failure"][...] = NO_TROUBLE
+    iteration = found[0] // (plan.dynamics.n_steps + (plan.dynamics.loop == "leapfrog"))
+    if iteration > outcome.iteration:
+        return outcome
+    return Outcome(iteration, found[1], Status.FAILED, RuntimeError(FAILED.format(found[1])))

@@ -1,0 +1,68 @@
+"""A Target from a SymPy expression."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from ..backends.cuda.arguments import Struct
+from ..backends.cuda.source import Written
+from ..backends.cuda.written import HasCode, point_data
+from ..targets.callback import Target
+from ..targets.start_checks import check_finite
+from ..validation import Array
+from . import _expression, compiler
+from .formula import Formula, check_used, numbered, read_bounds, read_symbols
+from .lowering import lower
+
+# Beyond this many parameters a vector loop costs the compiler more than it is likely to save.
+MOST_IN_TILES = 64
+ON_DEVICE = """
+SGMC_INLINE int sgmc_gradient_at(real *x, real *g, const real *)
+{ return sgmc_slopes(x, g, 1), 1; }
+SGMC_INLINE int sgmc_density_at(real *x, double *value, const real *)
+{ return *value = sgmc_value(x, 1), 1; }
+"""
+
+
+class ExpressionTarget(HasCode, Target):
+    """The checks, the tuner's few probes and the numpy backend use its NumPy functions."""
+
+    def __init__(self, log_density: Any, symbols: Any, bounds: Any) -> None:
+        symbols = read_symbols(symbols)
+        own = dict(zip(symbols, numbered("x", len(symbols)), strict=True))
+        expression, used = lower("log_density", _expression("log_density", log_density), own)
+        self._formula = Formula(expression, len(symbols))
+        super().__init__(
+            self._formula.gradient,
+            self._formula.value,
+            dim=len(symbols),
+            vectorized=True,
+            bounds=read_bounds(bounds, symbols),
+            names=[str(symbol) for symbol in symbols],
+        )
+        check_used(symbols, used, self._bounds, "log_density")
+        self._calls_python = False
+
+    @cached_property
+    def _code(self) -> str:
+        return self._formula.point_code(self._bounds)
+
+    def _compiled(self, kernels: Any, dtype: type) -> Callable[[Any], Any]:
+        lanes = 64 if self.dim <= MOST_IN_TILES else 1
+        library = compiler.load(self._code, dtype, SGMC_DIM=self.dim, SGMC_LANES=lanes)
+        return lambda _: kernels.Expression(library, self.dim, lanes)
+
+    def _written(self, order: int) -> Written:
+        return Written("point", self.dim, self._code + ON_DEVICE)
+
+    def _device_arguments(self, dtype: type) -> Struct:
+        return point_data(dtype)
+
+    def _check_start(self, start: Array, thorough: bool) -> None:
+        check_finite(self, start)
+
+    def _work(self, batch: int | None) -> float:
+        return 5.0 * self.dim + self._formula.work
+
+    def _describe(self) -> list[str]:
+        return [f"Target from an expression, in {self.dim} dimension{'s' * (self.dim > 1)}"]

@@ -1,0 +1,66 @@
+# Any compiled target, seen through the change of variables in bounds.h.
+
+cdef extern from "bounds.h" nogil:
+    ctypedef struct sgmc_bounded:
+        real x, slope, pull, log_jacobian
+
+    sgmc_bounded sgmc_constrain(real u, real low, real high)
+
+
+ctypedef struct Fence:
+    sgmc_target inner
+    const real *low
+    const real *high
+
+
+cdef inline void constrain_lanes(int64_t lanes, source u, real low, real high, output x,
+                                 output slope, output pull) noexcept nogil:
+    cdef int64_t lane
+    cdef sgmc_bounded b
+    for lane in range(lanes):
+        b = sgmc_constrain(u[lane], low, high)
+        x[lane], slope[lane], pull[lane] = b.x, b.slope, b.pull
+
+
+cdef int within_bounds(void *data, const sgmc_request *request) noexcept nogil:
+    cdef const Fence *fence = <Fence *>data
+    cdef int64_t i, j, lane, lanes = request.lanes, size = fence.inner.dim * lanes
+    cdef real *x = <real *>(<char *>request.scratch + sgmc_round_up(fence.inner.scratch_bytes, 64))
+    cdef real *slope = x + size
+    cdef real *pull = slope + size
+    cdef sgmc_request inside = request[0]
+    for j in range(fence.inner.dim):
+        i = j * lanes
+        constrain_lanes(lanes, request.x + i, fence.low[j], fence.high[j], x + i, slope + i,
+                        pull + i)
+    inside.x = x
+    if not fence.inner.evaluate(fence.inner.data, &inside):
+        return 0
+    for i in range(size):
+        request.gradient[i] = fma(request.gradient[i], slope[i], pull[i])
+    if request.log_density:
+        for j in range(fence.inner.dim):
+            for lane in range(lanes):
+                request.log_density[lane] += sgmc_constrain(
+                    request.x[j * lanes + lane], fence.low[j], fence.high[j]
+                ).log_jacobian
+    return 1
+
+
+cdef class Bounded(Target):
+    cdef Fence fence
+    cdef Target inner
+
+    def __init__(self, Target inner, low, high):
+        self.inner = inner
+        self.fence = Fence(inner.c, self.reals(low), self.reals(high))
+        self.c = inner.c
+        self.c.scratch_bytes = (sgmc_round_up(inner.c.scratch_bytes, 64)
+                                + 3 * inner.c.dim * inner.c.max_lanes * sizeof(real))
+        self.c.data = &self.fence
+        self.c.evaluate = within_bounds
+        self.c.scalar_gradient = NULL
+
+    @property
+    def error(self):
+        return self.inner.error
