@@ -15,7 +15,7 @@ import numpy as np
 
 from .. import native
 from ..chunked import Chunked, ahead
-from ..chunked.sources import MB, Resident
+from ..chunked.sources import MB
 from ..minibatch import Given
 from ..plan import Chunk, Outcome, Plan, State, Status
 from ..targets.base import BaseTarget
@@ -101,10 +101,10 @@ class FetchingBackend(CpuBackend):
 
     @cached_property
     def _piece_rows(self) -> int:
-        """Two pieces are in memory at once. Each may cost a pass over an array kept in chunks."""
+        """Two pieces are in memory at once."""
         total = sum(array.nbytes for array in self._chunked)
-        mapped = all(isinstance(s, Resident) for array in self._chunked for s in array.sources)
-        size = np.clip(total // 64, MB, 32 * MB) if mapped else np.clip(total // 16, MB, 128 * MB)
+        wanted = max(s.piece_bytes(total) for array in self._chunked for s in array.sources)
+        size = np.clip(wanted, MB, 128 * MB)
         return int(size // (total // len(self._chunked[0]) + BOOKKEEPING_BYTES))
 
     def fetches(self, plan: Plan) -> bool:

@@ -7,6 +7,8 @@ from functools import reduce
 from itertools import chain
 from typing import Any
 
+import numpy as np
+
 from .array import Chunked
 from .sources import MB, Spread
 
@@ -44,6 +46,9 @@ def fold(
 
         return fold_on_workers(function, arrays, size, combine, widest.array.chunks[0])
 
+    # glibc hands memory back to the system after every block, at half the speed, until it has
+    # once seen a larger array freed.
+    np.empty(4 * MB, np.uint8)
     # One thread reads the next group of blocks, in order, while the mapper shares out this one.
     total = sum(array.nbytes for array in chunked)
     count = math.ceil(min(max(total / 128, MB), 32 * MB) / total * len(starts))

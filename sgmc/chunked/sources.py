@@ -12,6 +12,8 @@ import numpy as np
 from ..validation import Array
 
 MB = 2**20
+# Rows of a file that lie further apart than this are quicker to read singly.
+SPARSE_BYTES = 2**16
 
 
 class Source:
@@ -32,6 +34,11 @@ class Source:
         self.span = self.grain * max(1, 2 * MB // (self.grain * self.row_bytes))
         self._held: tuple[int, Any] = (-1, None)
 
+    @staticmethod
+    def piece_bytes(total: int) -> int:
+        """How much of `total` to gather at once. Each gathering may cost a pass."""
+        return max(total // 32, min(total // 16, 16 * MB))
+
     def read(self, start: int, stop: int) -> Array:
         parts = [
             self._span_at(first)[max(0, start - first) : stop - first]
@@ -39,13 +46,17 @@ class Source:
         ]
         if stop == self.shape[0]:
             self._held = -1, None
-        return _join(parts)
+        return (np.ma if any(map(np.ma.isMA, parts)) else np).concatenate(parts)
 
     def gather(self, rows: Array) -> Array:
         """`rows` are sorted. Each run of neighbouring chunks that holds some is read once."""
         apart = (np.diff(rows // self.grain) > 1) | (np.diff(rows // self.span) > 0)
         edges = [0, *(np.flatnonzero(apart) + 1), len(rows)]
-        return _join([self._pick(rows[low:high]) for low, high in pairwise(edges)])
+        out = np.empty((len(rows), *self.shape[1:]), self.array.dtype)
+        for low, high in pairwise(edges):
+            # Any masked entries have been refused by now.
+            out[low:high] = self._pick(rows[low:high])
+        return out
 
     def _pick(self, rows: Array) -> Array:
         return self._slice(int(rows[0]), int(rows[-1]) + 1)[rows - rows[0]]
@@ -77,8 +88,31 @@ class Resident(Source):
         self._shared = self.mapping is not None and self.mapping.mode != "c"
         self.grain = self.span = max(1, 4 * MB // max(self.row_bytes, abs(array.strides[0])))
 
+    @staticmethod
+    def piece_bytes(total: int) -> int:
+        return total // 64
+
     def read(self, start: int, stop: int) -> Array:
         return self._release(self.array[start:stop].copy())
+
+    def gather(self, rows: Array) -> Array:
+        """Far-apart rows are asked of the disk by the thousand, and page by page. Left to itself,
+        the system would wait for each in turn, and read hundreds of pages around it."""
+        stride = self.array.strides[0]
+        sparse = (rows[-1] - rows[0]) * stride > SPARSE_BYTES * len(rows)
+        if self.mapping is None or not sparse or stride < self.row_bytes:
+            return super().gather(rows)
+        start = self._offset() + self.mapping.offset % mmap.ALLOCATIONGRANULARITY
+        parts = []
+        for some in np.split(rows, range(4096, len(rows), 4096)):
+            for at in (start + some * stride).tolist():
+                within = at % mmap.PAGESIZE
+                self.mapping.base.madvise(mmap.MADV_WILLNEED, at - within, within + self.row_bytes)
+            parts.append(super().gather(some))
+        return np.concatenate(parts)
+
+    def _offset(self) -> int:
+        return self.array.ctypes.data - self.mapping.ctypes.data
 
     def _pick(self, rows: Array) -> Array:
         return self._release(self.array[rows])
@@ -93,7 +127,7 @@ class Resident(Source):
         array, mapping = self.array, self.mapping
         if not (self._shared and mapping.filename) or np.ma.isMA(array):
             return Resident, (array,)
-        offset = mapping.offset + array.ctypes.data - mapping.ctypes.data
+        offset = mapping.offset + self._offset()
         return _open_map, (mapping.filename, array.shape, array.dtype, offset, array.strides)
 
 
@@ -107,9 +141,16 @@ class Spread(Source):
                 "its compute_chunk_sizes() first."
             )
         super().__init__(array)
+        self.array = array.rechunk((array.chunks[0], *array.shape[1:]))
+
+    @staticmethod
+    def piece_bytes(total: int) -> int:
+        return max(total // 32, 16 * MB)
 
     def gather(self, rows: Array) -> Array:
-        return self.array[rows].compute()
+        from .cluster import gather_on_workers
+
+        return np.concatenate(gather_on_workers(self.array, rows))
 
     def _slice(self, start: int, stop: int) -> Array:
         return self.array[start:stop].compute()
@@ -138,10 +179,6 @@ def mapping_of(array: Any) -> Any:
             return array
         array = array.base
     return None
-
-
-def _join(parts: list[Array]) -> Array:
-    return (np.ma if any(map(np.ma.isMA, parts)) else np).concatenate(parts)
 
 
 def _open_hdf5(path: str, name: str) -> Source:

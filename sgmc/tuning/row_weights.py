@@ -20,29 +20,33 @@ MOST_HEAVY = 2**16
 
 
 class Heaviest(NamedTuple):
-    """The rows whose sizes are above `floor`, and the sum of the other rows' squared sizes."""
+    """The rows whose sizes are above `floor`, and the sum of the other rows' squared sizes.
 
-    rows: Array
-    sizes: Array
+    `parts` are joined only now and then. Each holds row numbers over their sizes.
+    """
+
+    parts: list[Array]
+    held: int
     floor: float = 0.0
     squares: float = 0.0
 
     def above(self, floor: float) -> "Heaviest":
         if floor <= self.floor:
             return self
-        kept = self.sizes > floor
-        squares = self.squares + float((self.sizes[~kept] ** 2).sum())
-        return Heaviest(self.rows[kept], self.sizes[kept], floor, squares)
+        table = np.hstack(self.parts)
+        kept = table[1] > floor
+        squares = self.squares + float((table[1, ~kept] ** 2).sum())
+        return Heaviest([table[:, kept]], int(kept.sum()), floor, squares)
 
     def trimmed(self) -> "Heaviest":
-        excess = len(self.sizes) - MOST_HEAVY
-        return self.above(np.partition(self.sizes, excess - 1)[excess - 1]) if excess > 0 else self
+        cut = self.held - MOST_HEAVY - 1
+        return self if cut < 0 else self.above(np.partition(np.hstack(self.parts)[1], cut)[cut])
 
     def merged(self, later: "Heaviest") -> "Heaviest":
-        first, second = self.above(later.floor), later.above(self.floor)
-        rows, sizes = (np.concatenate(pair) for pair in zip(first[:2], second[:2], strict=True))
-        both = Heaviest(rows, sizes, first.floor, first.squares + second.squares)
-        return both.trimmed() if len(rows) > 1.5 * MOST_HEAVY else both
+        a, b = self.above(later.floor), later.above(self.floor)
+        parts = a.parts + b.parts if b.held else a.parts
+        both = Heaviest(parts, a.held + b.held, a.floor, a.squares + b.squares)
+        return both.trimmed() if both.held > 1.25 * MOST_HEAVY else both
 
 
 def weigh_rows(
@@ -61,12 +65,14 @@ def weigh_rows(
         return np.add(size, UNIFORM_SHARE / n_rows, out=size), None
 
     def of_block(block: list[Any], first: int) -> Heaviest:
-        size = sizes(block).astype(float)
-        return Heaviest(first + np.arange(len(size)), size)
+        size = sizes(block)
+        return Heaviest([np.stack([first + np.arange(len(size)), size], dtype=float)], len(size))
 
     found = fold(of_block, arrays, block_rows, mapper, Heaviest.merged).trimmed()
+    heavy, size = np.hstack(found.parts)
     # Rows that share a probability add least noise with that of their root mean square size.
-    light = n_rows - len(found.rows)
-    size = np.append(found.sizes, np.sqrt(light * found.squares) + 1e-300)
-    counts = np.append(np.ones(len(found.rows)), light)
-    return (1 - UNIFORM_SHARE) * size / size.sum() + UNIFORM_SHARE * counts / n_rows, found.rows
+    light = n_rows - len(heavy)
+    size = np.append(size, np.sqrt(light * found.squares) + 1e-300)
+    counts = np.append(np.ones(len(heavy)), light)
+    probabilities = (1 - UNIFORM_SHARE) * size / size.sum() + UNIFORM_SHARE * counts / n_rows
+    return probabilities, heavy.astype(np.int64)
