@@ -172,8 +172,8 @@ def _explain(error: Exception) -> None:
     if isinstance(error, pickle.PicklingError) or "pickl" in str(error) or "serializ" in str(error):
         raise TypeError(
             f"The target or a schedule cannot be sent to the workers: {error}. A process pool "
-            "takes only functions defined at the top level of a module, while Dask also takes lambdas. "
-            "Pointers to compiled code can go only to a ThreadPoolExecutor."
+            "takes only functions defined at the top level of a module, while Dask also takes "
+            "lambdas. Pointers to compiled code can go only to a ThreadPoolExecutor."
         ) from error
     if isinstance(error, BrokenExecutor | CancelledError | OSError):
         error.add_note(
