@@ -63,6 +63,7 @@ def run(
     most = max(1, most_rows // dynamics.width) if dynamics.varies else total
     size = int(3e5 // (backend.work(plan) * len(good.state.position)))
     error = None
+    backend.expect(total)
     try:
         while (done := good.iteration) < total and error is None:
             room, began = draws.room(), time.perf_counter()

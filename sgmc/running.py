@@ -1,6 +1,7 @@
 """Carrying out a course: backend -> draws -> trace -> checks."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from . import driver
 from .backends import BACKENDS, Backend
+from .backends.fetching import FetchingBackend
 from .backends.remote import RemoteBackend, check_executor
 from .diagnostics.gradients import Origin
 from .errors import warn
@@ -49,6 +51,10 @@ class Runner(NamedTuple):
             arguments = course.plan, start, draws, course.warmup, course.thin, bar.advance
             if self.executor is None:
                 return driver.run(engine, *arguments)
+            if isinstance(engine, FetchingBackend) and engine.fetches(course.plan):
+                # Rows are read here once, and the workers get only those that they will use.
+                engine.carrier = partial(RemoteBackend, self.executor)
+                return driver.run(engine, *arguments, driver.Pace(lambda s: 1 / s, 2**18))
             with RemoteBackend(self.executor, target, engine) as remote:
                 return driver.run(remote, *arguments, driver.Pace(remote.growth, 2**18))
 

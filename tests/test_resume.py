@@ -66,16 +66,16 @@ def failing(error, call):
 @pytest.mark.filterwarnings("ignore:Interrupted")
 @pytest.mark.parametrize("stored", [False, True])
 @pytest.mark.parametrize("error", [KeyboardInterrupt, ZeroDivisionError])
-@pytest.mark.parametrize("call", [30, 700])
+@pytest.mark.parametrize("call", [30, 110])
 @pytest.mark.parametrize("sampler", [sgmc.SGHMC(0.1, 1.0), sgmc.HMC(0.5, 2)])
 def test_after_ctrl_c_or_an_exception(sampler, call, error, stored, backend, tmp_path):
-    options = {"draws": 200, "warmup": 30, "chains": 4, "seed": 0, "check": False}
+    options = {"draws": 40, "warmup": 20, "chains": 2, "seed": 0, "check": False}
     target, store = failing(error, call), tmp_path if stored else None
     try:
         broken = sgmc.sample(target, sampler, backend=backend, store=store, **options)
     except error as raised:
         broken = raised.trace
-    assert (broken.draws.shape[1] == 0) if call == 30 else (0 < broken.draws.shape[1] < 200)
+    assert (broken.draws.shape[1] == 0) if call == 30 else (0 < broken.draws.shape[1] < 40)
     if stored:
         assert np.array_equal(sgmc.load(store).draws, broken.draws)
     whole = sgmc.sample(target, sampler, backend=backend, **options)

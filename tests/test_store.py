@@ -212,7 +212,7 @@ def test_a_file_that_can_grow_no_more(tmp_path):
 
 @pytest.mark.parametrize("call", ["pwrite", "fsync", "replace"])
 def test_a_disk_that_fills_at_any_write(call, tmp_path, monkeypatch):
-    whole, real = sample("SGLD", draws=10), getattr(os, call)
+    whole, real = sample("SGHMC-euler", draws=10), getattr(os, call)
     for allowed in range(100):
         folder, calls = tmp_path / str(allowed), iter(range(allowed))
 
@@ -224,13 +224,13 @@ def test_a_disk_that_fills_at_any_write(call, tmp_path, monkeypatch):
         try:
             with monkeypatch.context() as patch:
                 patch.setattr(os, call, limited)
-                sample("SGLD", draws=4, store=folder)
-                resume("SGLD", folder, draws=6)
+                sample("SGHMC-euler", draws=4, store=folder)
+                resume("SGHMC-euler", folder, draws=6)
             break
         except OSError as error:
             assert error.errno == errno.ENOSPC and "Cannot write the run" in str(error)
         if folder.exists():
-            trace = resume("SGLD", folder)
+            trace = resume("SGHMC-euler", folder)
             assert np.array_equal(trace.draws, whole.draws[:, : trace.settings["draws"]])
     assert 3 < allowed < 99
     assert not list(tmp_path.glob(".*"))

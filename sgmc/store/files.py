@@ -111,10 +111,7 @@ def write_manifest(folder: Path, content: dict[str, Any], extents: Extents) -> N
     entries = {**content, "crc32": checksum(content)}.items()
     lines = (f' "{name}": {json.dumps(value, allow_nan=False)}' for name, value in entries)
     write_file(folder / NEXT_MANIFEST, [("{\n" + ",\n".join(lines) + "\n}\n").encode()])
-    # The new files' names must reach the disk before the manifest that lists them.
-    sync_folder(folder)
     os.replace(folder / NEXT_MANIFEST, folder / MANIFEST)
-    sync_folder(folder)
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:

@@ -58,6 +58,11 @@ def _check_batches(batches: Batches, dim: int, rows: int | None) -> None:
     _require("the minibatch", batches.size <= most)
     alias, slots = batches.alias, batches.n_rows
     _require("the alias table", (alias is not None) == (batches.scheme == "weighted"))
+    if (heavy := batches.heavy) is not None:
+        _require("the heavy rows", alias is not None and heavy.ndim == 1 and heavy.dtype == "i8")
+        gaps = np.diff(heavy, prepend=-1, append=slots)
+        _require("the heavy rows", len(heavy) < slots and 0 < gaps.min() <= gaps.max() <= slots + 1)
+        slots = len(heavy) + 1
     if alias is not None:
         _require("the alias table", (alias.shape, alias.dtype) == ((slots,), ALIAS_SLOT))
         _require("the alias table", 0 <= alias["other"].min() <= alias["other"].max() < slots)

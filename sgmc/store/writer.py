@@ -61,13 +61,14 @@ class Writer:
             writer.commit()
             if place != folder:
                 writer.folder = place.rename(folder)
-                files.sync_folder(folder.parent)
         except BaseException as error:
             writer.close(discard=True)
             if isinstance(error, OSError):
                 beaten = (folder / MANIFEST).exists()
                 raise _taken(folder) if beaten else explained(error, folder, False) from error
             raise
+        for synced in (folder, folder.parent):
+            writer.thread.submit(files.sync_folder, synced)
         return writer
 
     @classmethod
@@ -140,8 +141,13 @@ class Writer:
             self.extents.pop(state, None)
             changes.update(state=name, iteration=checkpoint.iteration)
         self.content.update(changes)
+        # New files' names must be on the disk before the manifest that lists them, and that before
+        # the old state goes.
+        if checkpoint:
+            files.sync_folder(self.folder)
         files.write_manifest(self.folder, self.content, self.extents)
-        if "state" in changes:
+        if checkpoint:
+            files.sync_folder(self.folder)
             for path in self.folder.glob("state-*.npy"):
                 if files.LISTED.fullmatch(path.name) and path.name not in self.extents:
                     path.unlink()
