@@ -3,6 +3,8 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --no-compile
 NATIVE = $(shell find src_c sgmc/include -type f) sgmc/__init__.pxd setup.py
+# Installs leave byte-compiling to the first import, so that has to be allowed to keep its work.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint compile examples bench bench-numpy bench-posterior gpu-check clean
 

@@ -1,5 +1,6 @@
 """What it costs to use sgmc from inside another program: the import, a Chain's call, and a step."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -15,6 +16,7 @@ IMPORT = "import time, numpy; t = time.perf_counter(); import sgmc; print(time.p
 
 
 def import_seconds() -> float:
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     runs = [float(subprocess.check_output([sys.executable, "-c", IMPORT])) for _ in range(8)]
     return statistics.median(runs[1:])  # the first may write the bytecode
 

@@ -1,15 +1,13 @@
 """A package that supplies a C target to sgmc, and drives sgmc's loops without the GIL.
 
     trace = sgmc.sample(banana.target(0.3), seed=0)
-    means, squares = banana.moments(sgmc.Chain(banana.target(0.3), seed=0), 100_000)
+    mean, square = banana.moments(sgmc.Chain(banana.target(0.3), seed=0), 100_000)
 """
 
-cimport cython
 from libc.stdint cimport int64_t
+from libc.stdlib cimport free, malloc
 
 cimport sgmc
-
-import numpy as np
 
 
 cdef extern from "density.h":
@@ -33,28 +31,28 @@ def target(double bend):
     return api.wrap(&made, owner)
 
 
-@cython.boundscheck(False)
 def moments(chain, int64_t draws):
-    """Each chain's means and mean squares over its next draws, which are never all in memory."""
+    """The mean and mean square of x and y over a chain's next draws, which it does not keep."""
     cdef sgmc.sgmc_handle *handle = api.open(chain, draws)
-    cdef int64_t chains = api.chains(handle), dim = api.dim(handle), left = draws, n, c, i, j
-    cdef double value
-    cdef double[::1] block
-    cdef double[:, :, ::1] sums
+    cdef int64_t chains = api.chains(handle), left = draws, n, i
+    cdef double[2] mean = [0, 0]
+    cdef double[2] square = [0, 0]
+    cdef double *block = <double *>malloc(chains * BLOCK * 2 * sizeof(double))
     try:
-        block, sums = np.empty(chains * BLOCK * dim), np.zeros((2, chains, dim))
+        if not block:
+            raise MemoryError
+        if api.dim(handle) != 2:
+            raise ValueError("The chain must have two coordinates.")
         with nogil:
             while left:
                 n = min(left, BLOCK)
-                if api.advance(handle, n, &block[0]) < n:
+                if api.advance(handle, n, block) < n:
                     break
                 left -= n
-                for c in range(chains):
-                    for i in range(n):
-                        for j in range(dim):
-                            value = block[(c * n + i) * dim + j]
-                            sums[0, c, j] += value
-                            sums[1, c, j] += value * value
+                for i in range(chains * n * 2):
+                    mean[i % 2] += block[i] / (chains * draws)
+                    square[i % 2] += block[i] * block[i] / (chains * draws)
     finally:
+        free(block)
         api.close(handle)  # raises DivergenceError, or whatever else stopped the chain
-    return np.asarray(sums) / draws
+    return mean, square
