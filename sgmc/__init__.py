@@ -7,13 +7,15 @@ from .averaging import average_predictions
 from .errors import DivergenceError, SamplingWarning
 from .minibatch import Minibatch
 from .resuming import load, resume
-from .samplers import HMC, SGHMC, SGLD
+from .rmsprop import RMSprop
+from .samplers import AMAGOLD, HMC, MALA, SGFS, SGHMC, SGLD, SGNHT, ReplicaExchange, SubsampledMH
 from .sampling import sample
-from .schedules import PolynomialDecay
+from .schedules import Cyclical, PolynomialDecay
 from .targets.analytic import DoubleWell, Gaussian
 from .targets.callback import Target
 from .targets.glm import GLM
 from .targets.lda import LDA
+from .targets.mixture import GaussianMixture
 from .targets.mlp import MLP
 from .targets.model import Model
 from .targets.priors import Cauchy, Flat, Laplace, Normal, StudentT
@@ -22,24 +24,33 @@ from .trace import Trace
 __version__ = "0.1.0"
 
 __all__ = [
+    "AMAGOLD",
     "GLM",
     "HMC",
     "LDA",
+    "MALA",
     "MLP",
+    "SGFS",
     "SGHMC",
     "SGLD",
+    "SGNHT",
     "Cauchy",
+    "Cyclical",
     "DivergenceError",
     "DoubleWell",
     "Flat",
     "Gaussian",
+    "GaussianMixture",
     "Laplace",
     "Minibatch",
     "Model",
     "Normal",
     "PolynomialDecay",
+    "RMSprop",
+    "ReplicaExchange",
     "SamplingWarning",
     "StudentT",
+    "SubsampledMH",
     "Target",
     "Trace",
     "average_predictions",

@@ -6,45 +6,73 @@ from typing import Any, ClassVar
 import numpy as np
 
 from . import streams
-from .schedules import Schedule, evaluate
+from .integrators import INTEGRATORS
+from .rmsprop import RMSprop
+from .schedules import Cyclical, Schedule, evaluate
 from .streams import Stream
 from .validation import Array
 
 
 @dataclass(frozen=True, eq=False)
 class Dynamics:
+    """`jitter` names what varies at random, so that no trajectory length can resonate.
+
+    "n_steps" is uniform from a third of n_steps to all of it, and "step_size" is uniform within
+    30%. All chains share the value, so a tile of them stays in step.
+
+    `memory` is where each chain's RMSprop mean squares start, or its thermostat.
+    """
+
     loop: ClassVar[str]
+    # The trace's names for the last two of a Metropolis test's tallies.
+    tallied: ClassVar[tuple[str, str]] = ("acceptance", "blown_up")
 
     step_size: Schedule
     temperature: Schedule
     n_steps: int = 1
     refresh: bool = False
     metropolis: bool = False
+    jitter: str | None = None
+    rmsprop: RMSprop | None = None
+    memory: Any = 1.0
 
     @property
     def width(self) -> int:
         """1, or the dimension if the coefficients differ between coordinates."""
         return 1
 
+    def remembered(self, dim: int) -> int:
+        """How many numbers a chain adapts as it goes."""
+        return dim if self.rmsprop else 0
+
     @property
     def varies(self) -> bool:
         """Whether each iteration has coefficients of its own."""
-        return callable(self.step_size) or callable(self.temperature)
+        return callable(self.step_size) or callable(self.temperature) or bool(self.jitter)
 
     def schedules(self, first: int, end: int) -> tuple[Array, Array]:
         """The step sizes and temperatures of some iterations. A constant gives a single value."""
         h = evaluate("step_size", self.step_size, first, end)
-        return h, evaluate("temperature", self.temperature, first, end)
+        T = evaluate("temperature", self.temperature, first, end)
+        if isinstance(self.step_size, Cyclical):
+            T = T * (np.arange(first, end) % self.step_size.period >= self.step_size._exploring)
+        return h, T
 
     def rows(self, h: Array, T: Array, key: int, first: int, end: int, dtype: type) -> Array:
         """Shaped (iterations, coefficients, width). One row serves all if nothing varies."""
-        columns = self.coefficients(h[:, None], T[:, None], key, first, end)
-        rows: Array = np.empty((max(map(len, columns)), len(columns), self.width), dtype)
+        h, T, chance = h[:, None], T[:, None], np.ones((1, 1))
+        if self.jitter:
+            chance = streams.uniforms(key, Stream.JITTER, 0, np.arange(first, end))[:, None]
+        if self.jitter == "step_size":
+            h = h * (0.7 + 0.6 * chance)
+        columns = self.coefficients(h, T, chance)
+        rows: Array = np.empty((max(len(h), len(T), len(chance)), len(columns), self.width), dtype)
         for place, column in enumerate(columns):
             rows[:, place] = column
         return rows
 
-    def coefficients(self, h: Array, T: Array, key: int, first: int, end: int) -> list[Array]:
+    def coefficients(self, h: Array, T: Array, chance: Array) -> list[Any]:
+        """`chance` is each iteration's uniform, if there is jitter."""
         raise NotImplementedError
 
 
@@ -52,76 +80,100 @@ class Dynamics:
 class Langevin(Dynamics):
     """`positive` makes it Riemannian, for a target whose gradient is the drift of that metric:
 
-    x = |x + h g + sqrt(2 h T x) z|
+        x += h g + sqrt(2 h T max(x, 0)) z
+
+    The target reads a negative x as 0. Reflecting it instead would add mass at every crossing,
+    and makes the mean of a Gamma(0.01) over ten times too large at any step of use.
+
+    `fisher` makes it Fisher scoring: it holds each coordinate's variance of g, over 2T.
     """
 
     loop = "langevin"
 
     positive: bool = False
+    fisher: Array | None = None
 
-    def coefficients(self, h: Array, T: Array, key: int, first: int, end: int) -> list[Array]:
-        return [h, np.sqrt(2 * h * T)]
+    @property
+    def width(self) -> int:
+        return 1 if self.fisher is None else len(self.fisher)
+
+    def coefficients(self, h: Array, T: Array, chance: Array) -> list[Any]:
+        """The factors of g and of z."""
+        if self.fisher is None:
+            return [h, np.sqrt(2 * h * T)]
+        shrink = 1 / (1 + h * self.fisher)
+        return [shrink * h, shrink * np.sqrt(2 * h * T)]
 
 
 @dataclass(frozen=True, eq=False)
 class Friction(Dynamics):
-    """`friction` and `noise_variance` are numbers, or have a value a coordinate."""
+    """`friction` and `noise_variance` are numbers, or have a value a coordinate.
+
+    A `thermostat` replaces BAOAB's damping, though not its noise, by that of each chain's memory.
+    """
 
     loop = "friction"
 
     friction: Any = 1.0
     noise_variance: Any = 0.0
     integrator: str = "baoab"
+    thermostat: bool = False
 
     @property
     def width(self) -> int:
         return max(np.size(self.friction), np.size(self.noise_variance))
 
-    def coefficients(self, h: Array, T: Array, key: int, first: int, end: int) -> list[Array]:
-        """xp, xg, xz, pp, pg, pz, the sd of a redrawn p, and the share of the kick after that."""
-        C, V = self.friction, self.noise_variance
-        if self.integrator == "euler":
-            a, s = 1 - h * C, self._noise_sd(2 * C * T * h, V * h**2, h)
-            return [h * a, h * h, h * s, a, h, s, np.sqrt(T), np.ones(1)]
-        a = np.exp(-C * h)
-        travel = h * (1 + a) / 2
-        s = self._noise_sd(-np.expm1(-2 * C * h) * T, V * travel**2, h)
-        return [travel, travel * h, h * s / 2, a, a * h, s, np.sqrt(T), np.full(1, 0.5)]
+    def remembered(self, dim: int) -> int:
+        return 1 if self.thermostat else super().remembered(dim)
 
-    def _noise_sd(self, wanted: Array, from_gradient: Array, h: Array) -> Array:
-        short = from_gradient > wanted * (1 + 1e-12)
-        if short.any():
-            step = np.broadcast_to(h, short.shape)[short][0]
-            raise ValueError(
-                f"friction is too low for noise_variance at step_size {step:g}: friction times "
-                "temperature must be at least noise_variance * step_size / 2 (a little more for "
-                "BAOAB). Raise friction, or lower step_size."
-            )
-        return np.sqrt(np.maximum(wanted - from_gradient, 0))
+    @property
+    def moves(self) -> int:
+        return INTEGRATORS[self.integrator].length
+
+    @property
+    def kicked(self) -> int:
+        return INTEGRATORS[self.integrator].kicked
+
+    def coefficients(self, h: Array, T: Array, chance: Array) -> list[Any]:
+        """The sd of a redrawn p, the share of the kick after that, h, T, and then the moves."""
+        integrator = INTEGRATORS[self.integrator]
+        moves = integrator.moves(h, T, self.friction, self.noise_variance)
+        return [np.sqrt(T), integrator.first_kick, h, T, *(c for move in moves for c in move)]
 
 
 @dataclass(frozen=True, eq=False)
 class Leapfrog(Dynamics):
-    """`jitter` names what varies at random, so that no trajectory length can resonate.
-
-    "n_steps" is uniform from a third of n_steps to all of it, and "step_size" is uniform within
-    30%. All chains share the value, so a tile of them stays in step.
-    """
+    """With `langevin_step`, the step size is that of the Langevin update that one step equals."""
 
     loop = "leapfrog"
 
-    jitter: str | None = None
+    langevin_step: bool = False
 
-    @property
-    def varies(self) -> bool:
-        return bool(self.jitter) or super().varies
+    def coefficients(self, h: Array, T: Array, chance: Array) -> list[Any]:
+        length: Any = self.n_steps
+        if self.jitter == "n_steps":
+            length = np.maximum(1, np.rint((1 + 2 * chance) / 3 * self.n_steps))
+        return [np.sqrt(2 * h) if self.langevin_step else h, np.sqrt(T), T, length]
 
-    def coefficients(self, h: Array, T: Array, key: int, first: int, end: int) -> list[Array]:
-        length: Array = np.full(1, self.n_steps)
-        if self.jitter:
-            uniform = streams.uniforms(key, Stream.JITTER, 0, np.arange(first, end))[:, None]
-            if self.jitter == "n_steps":
-                length = np.maximum(1, np.rint((1 + 2 * uniform) / 3 * self.n_steps))
-            else:
-                h = h * (0.7 + 0.6 * uniform)
-        return [h, np.sqrt(T), T, length]
+
+@dataclass(frozen=True, eq=False)
+class Subsampled(Dynamics):
+    """Proposals u' = keep u + spread z, for the test that sgmc.subsampling states.
+
+    They preserve the standard normal, with `step_size` as their spread. The tails of a posterior
+    that is wider than that would trap them, so a share `walking` are instead a random walk of
+    spread `walk`. `total_bound` is the sum of the rows' bounds.
+    """
+
+    loop = "subsampled"
+    tallied = ("acceptance", "rows")
+
+    total_bound: float = 0.0
+    walking: float = 0.0
+    walk: float = 0.0
+
+    def coefficients(self, h: Array, T: Array, chance: Array) -> list[Any]:
+        """keep, spread, the factor of |u'|^2 - |u|^2 in the log proposal ratio, and the bound."""
+        walks = chance < self.walking
+        keep, spread = np.where(walks, 1, np.sqrt(1 - h * h)), np.where(walks, self.walk, h)
+        return [keep, spread, ~walks / 2, self.total_bound]

@@ -1,4 +1,4 @@
-"""The Metropolis rule. The compiled leapfrog loop applies the same one."""
+"""The Metropolis rule. The compiled loops apply the same one, in metropolis.pxi."""
 
 import numpy as np
 
@@ -8,15 +8,20 @@ from .validation import Array
 BLOWN_UP = 1000
 
 
-def decide(energy_error: Array, temperature: float, uniform: Array, tallies: Array) -> Array:
-    """Accept with probability min(1, exp(-energy_error / temperature)).
+def probability(energy_error: Array, temperature: float) -> Array:
+    """min(1, exp(-energy_error / temperature)).
 
     An error that is not finite is a rejection. At temperature 0 only moves that gain no energy
-    pass. Each chain's tallies gain its probability, its acceptance and its blow-up, if any.
+    pass.
     """
-    finite = np.isfinite(energy_error)
-    probability = finite * np.exp(np.where(energy_error > 0, -energy_error / temperature, 0))
-    accepted = uniform < probability
-    blown_up = finite & (energy_error > BLOWN_UP * temperature)
-    tallies += np.stack([probability, accepted, blown_up], axis=1)
+    exponent = np.where(energy_error > 0, -energy_error / temperature, 0)
+    return np.isfinite(energy_error) * np.exp(exponent)
+
+
+def decide(energy_error: Array, temperature: float, uniform: Array, tallies: Array) -> Array:
+    """Each chain's tallies gain its probability, its acceptance and its blow-up, if any."""
+    chance = probability(energy_error, temperature)
+    accepted = uniform < chance
+    blown_up = np.isfinite(energy_error) & (energy_error > BLOWN_UP * temperature)
+    tallies += np.stack([chance, accepted, blown_up], axis=1)
     return accepted

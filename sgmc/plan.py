@@ -1,7 +1,8 @@
 """The plain data that passes between tuning, the driver and a backend."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,8 @@ import numpy as np
 from .dynamics import Dynamics
 from .linear import Basis
 from .minibatch import Batches
+from .schedules import Cyclical
+from .streams import derive
 from .validation import Array
 
 
@@ -16,7 +19,8 @@ from .validation import Array
 class Plan:
     """A run with nothing left to choose.
 
-    A chain has diverged once a coordinate passes its `limit`, in the coordinates of `basis`.
+    A chain has diverged once a coordinate passes its `limit`, in the coordinates of `basis`. With
+    `hotter` dynamics, each chain has a replica for each, and they swap as sgmc.exchange states.
     """
 
     dynamics: Dynamics
@@ -24,15 +28,42 @@ class Plan:
     limit: Array
     batches: Batches | None = None
     basis: Basis | None = None
+    hotter: tuple[Dynamics, ...] = ()
+    swap_every: int = 1
+
+    @cached_property
+    def rungs(self) -> tuple["Plan", ...]:
+        """A plan for each replica alone, coldest first."""
+        keys = [self.key, *(derive(self.key, 2**32 + k) for k in range(len(self.hotter)))]
+        ladder = zip((self.dynamics, *self.hotter), keys, strict=True)
+        return tuple(replace(self, dynamics=own, key=key, hotter=()) for own, key in ladder)
+
+    @cached_property
+    def memory(self) -> Array:
+        """A chain's memory at the start: that of the dynamics, then any moving control variate's
+        centre and the full gradient there."""
+        dim = len(self.limit)
+        own = self.dynamics.remembered(dim)
+        memory = np.zeros(own + (2 * dim if self.batches and self.batches.recentre else 0))
+        if own:
+            memory[:own] = self.dynamics.memory
+        return memory
 
     def keeping(self, warmup: int, thin: int) -> "Keeping":
+        cycle = self.dynamics.step_size
+        if isinstance(cycle, Cyclical):
+            return Keeping(warmup, thin, cycle.period, cycle._exploring)
         return Keeping(warmup, thin)
 
     def statistics(self, tallies: Array) -> dict[str, Array]:
         """A trace's figures for each chain, from the state's tallies per iteration."""
-        if not self.dynamics.metropolis:
-            return {}
-        return {"acceptance": tallies[:, 1], "blown_up": tallies[:, 2]}
+        found = {}
+        if self.hotter:
+            found["swap_acceptance"] = np.minimum(1, 2 * self.swap_every * tallies[:, :-1, 3])
+            tallies = tallies[:, 0, :3]
+        if self.dynamics.metropolis:
+            found.update(zip(self.dynamics.tallied, tallies.T[1:], strict=True))
+        return found
 
 
 class Keeping(NamedTuple):
@@ -78,7 +109,7 @@ class Chunk(NamedTuple):
 class State(NamedTuple):
     """All that a run changes, with a first axis of chains. Positions are in the plan's basis.
 
-    sgmc.metropolis says what the tallies hold. `memory` is whatever else the dynamics carry.
+    sgmc.metropolis says what the tallies hold. `memory` is as Plan.memory lays it out.
     """
 
     position: Array
@@ -92,8 +123,13 @@ class State(NamedTuple):
             # One product a chain, so that its rounding does not depend on how many there are.
             points = plan.basis.from_target(points[:, None])[:, 0]
         position: Array = np.array(points, dtype, order="C")
-        memory: Array = np.zeros((len(points), 0), dtype)
-        return cls(position, np.zeros_like(position), np.zeros((len(points), 3)), memory)
+        tallies, memory = np.zeros((len(points), 3)), plan.memory
+        if plan.hotter:
+            position = np.repeat(position[:, None], len(plan.rungs), axis=1)
+            tallies = np.zeros((*position.shape[:2], 4))
+            memory = np.stack([rung.memory for rung in plan.rungs])
+        memory = np.repeat(memory[None].astype(dtype), len(points), axis=0)
+        return cls(position, np.zeros_like(position), tallies, memory)
 
 
 class Status(IntEnum):

@@ -8,9 +8,12 @@ What is set is obeyed exactly. With a step size, the update runs in the caller's
 none, sgmc also chooses a preconditioner, unless there is a mass.
 """
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
 
+import numpy as np
+
+from .rmsprop import RMSprop
 from .schedules import Schedule, check_schedule
 from .validation import finite_array, one_of, positive, whole
 
@@ -18,23 +21,34 @@ from .validation import finite_array, one_of, positive, whole
 class _Checked:
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if value is None and name in ("step_size", "friction", "n_steps", "mass"):
-                continue
-            if name in ("step_size", "temperature"):
-                value = check_schedule(name, value)
-            elif name in ("friction", "noise_variance"):
-                value = positive(name, value, or_zero=True)
-            elif name == "n_steps":
-                value = whole(name, value)
-            elif name == "mass":
-                value = finite_array(name, value)
-                if value.ndim < 2:
-                    value = finite_array(name, value, above_zero=True)[()]
-            elif name == "integrator":
-                one_of(name, value, ("baoab", "euler"))
-            elif name == "metropolis":
-                one_of(name, value, (True, False))
-            object.__setattr__(self, name, value)
+            blank = name in ("step_size", "friction", "n_steps", "mass", "preconditioner")
+            if value is not None or not blank:
+                object.__setattr__(self, name, _checked(name, value))
+        if vars(self).get("preconditioner") and (
+            vars(self).get("mass") is not None or vars(self).get("noise_variance")
+        ):
+            raise ValueError(
+                "RMSprop sets each coordinate's scale, so it takes no mass or noise_variance."
+            )
+
+
+def _checked(name: str, value: Any) -> Any:
+    match name:
+        case "step_size" | "temperature":
+            return check_schedule(name, value)
+        case "friction" | "noise_variance":
+            return positive(name, value, or_zero=True)
+        case "n_steps":
+            return whole(name, value)
+        case "mass":
+            return finite_array(name, value, above_zero=finite_array(name, value).ndim < 2)[()]
+        case "integrator":
+            one_of(name, value, ("baoab", "euler", "ubu"))
+        case "metropolis" | "diagonal":
+            one_of(name, value, (True, False))
+        case "preconditioner" if not isinstance(value, RMSprop):
+            raise TypeError(f"preconditioner must be sgmc.RMSprop() or None, not {value!r}.")
+    return value
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +62,29 @@ class SGLD(_Checked):
     """
 
     step_size: Schedule | None = None
+    temperature: Schedule = 1.0
+    _: KW_ONLY
+    preconditioner: RMSprop | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class SGFS(_Checked):
+    """Stochastic gradient Fisher scoring (Ahn, Korattikara and Welling, 2012; B = 1, epsilon = 2h).
+
+        x += (1/h + S/2T)^-1 (g + sqrt(2 T/h) z)
+
+    S is the covariance of g along the chain, which is the paper's gamma N I: the Fisher information
+    plus the gradient's noise. It is a running mean over tuning, and is then frozen. A small step
+    gives SGLD, and in a large one the batches' own noise does the sampling.
+
+    There is no bias on a Gaussian, at any step. On other densities a large step samples something
+    nearer to a Gaussian. `diagonal` keeps only the diagonal of S, which suits many parameters, but
+    is biased where the gradient's coordinates are correlated.
+    """
+
+    step_size: Schedule | None = None
+    _: KW_ONLY
+    diagonal: bool = False
     temperature: Schedule = 1.0
 
 
@@ -64,12 +101,17 @@ class SGHMC(_Checked):
         p += h g;   x += h p/2m;   p = a p + s z;   x += h p/2m
         s^2 = (1 - a^2) m T - V (h (1 + a)/2)^2
 
+    "ubu" (Paulin, Whalley, Chada and Leimkuhler, 2025), where U solves the motion with friction and
+    noise but no force exactly, for a time h/2, at temperature T - V h/2C:
+
+        U;   p += h g;   U
+
     With `n_steps`, each draw redraws p from N(0, m T) and takes that many steps. BAOAB's first kick
     is then h g/2, because its kick joins the half kicks of two steps. With None, each step is a
     draw and p is kept. `mass` is a number, a vector or a matrix.
 
     Gradient noise beyond V widens the variance by about h (noise variance - V) / 2CT. With exact
-    gradients and p kept, BAOAB has no bias on a Gaussian, and one of order h^2 elsewhere.
+    gradients and p kept, BAOAB has no bias on a Gaussian. Otherwise the bias is of order h^2.
     """
 
     step_size: Schedule | None = None
@@ -78,6 +120,29 @@ class SGHMC(_Checked):
     mass: Any = None
     noise_variance: float = 0.0
     integrator: str = "baoab"
+    temperature: Schedule = 1.0
+    _: KW_ONLY
+    preconditioner: RMSprop | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class SGNHT(_Checked):
+    """The stochastic gradient Nose-Hoover thermostat (Ding and others, 2014), split as BAOAB is.
+
+    Each chain's friction C starts at `friction`, A, and follows the kinetic temperature. With D for
+    C += (h/2) (p.p/(m dim) - T):
+
+        p += h g;   D;   x += h p/2m
+        p = exp(-C h) p + sqrt((1 - exp(-2 A h)) m T) z;   x += h p/2m;   D
+
+    That absorbs gradient noise of any size, as long as it is alike in all directions once divided
+    by the mass. C takes about C/h steps to settle. The bias that is left is of order h^2.
+    """
+
+    step_size: Schedule | None = None
+    friction: float | None = None
+    _: KW_ONLY
+    mass: Any = None
     temperature: Schedule = 1.0
 
 
@@ -101,4 +166,100 @@ class HMC(_Checked):
     temperature: Schedule = 1.0
 
 
-Sampler = SGLD | SGHMC | HMC
+@dataclass(frozen=True, eq=False)
+class MALA(_Checked):
+    """The Metropolis-adjusted Langevin algorithm (Roberts and Tweedie, 1996), which is exact.
+
+    It proposes x + h g/m + sqrt(2 h T/m) z, as HMC does with one step of size sqrt(2h).
+    """
+
+    step_size: Schedule | None = None
+    _: KW_ONLY
+    mass: Any = None
+    temperature: Schedule = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class AMAGOLD(_Checked):
+    """SGHMC made exact by one full-data Metropolis test a draw (Zhang, Cooper and De Sa, 2020).
+
+    Each draw takes p from N(0, m T), and then `n_steps` steps, with a fresh batch for each and with
+    b = C/2m, the paper's beta:
+
+        x += h p/2m;   p' = ((1 - h b) p + h g + sqrt(2 h C T) z) / (1 + h b);   x += h p'/2m
+        rho -= h g.(p + p')/2m
+
+    It is accepted with probability min(1, exp((the rise in log density + rho)/T)). Gradient noise
+    lowers the acceptance, and adds no bias.
+    """
+
+    step_size: Schedule | None = None
+    friction: float | None = None
+    n_steps: int | None = None
+    _: KW_ONLY
+    mass: Any = None
+    temperature: Schedule = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class SubsampledMH(_Checked):
+    """Exact draws of a logistic or probit regression, from a few rows a step.
+
+    In coordinates u where the Laplace approximation is standard normal, it proposes
+
+        u' = sqrt(1 - h^2) u + h z
+
+    for a step size h of at most 1. Where h is chosen, some steps are a random walk instead, which
+    reaches tails that the approximation lacks. The test (Prado, Nemeth and Sherlock, 2024) bounds
+    each row's departure from the approximation, and draws rows in proportion to that bound. It
+    reads fewer rows the more there are, and more with many columns or rare categories.
+    """
+
+    step_size: float | None = None
+    temperature: ClassVar[float] = 1.0
+
+    def __post_init__(self) -> None:
+        if self.step_size is not None and positive("step_size", self.step_size) > 1:
+            raise ValueError(f"SubsampledMH's step_size is at most 1, not {self.step_size}.")
+        super().__post_init__()
+
+
+ByGradient = SGLD | SGFS | SGHMC | SGNHT | HMC | MALA | AMAGOLD
+Single = ByGradient | SubsampledMH
+
+
+@dataclass(frozen=True, eq=False)
+class ReplicaExchange:
+    """Gives each chain a replica at each of `temperatures`, and keeps the draws of the first.
+
+    Hot replicas cross between modes. Every `swap_every` iterations, neighbours swap places with
+    probability min(1, exp((1/T - 1/T') (log p(x') - log p(x)))), on all the data. That adds no
+    bias to that of `sampler`, and gives the modes their right weights. The temperatures multiply
+    the sampler's own, and by default rise from 1 to 300.
+    """
+
+    sampler: Single | None = None
+    temperatures: Any = None
+    _: KW_ONLY
+    swap_every: int | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.sampler, Single | None):
+            raise TypeError(f"sampler must be a sampler such as sgmc.HMC(), not {self.sampler!r}.")
+        if isinstance(self.sampler, SubsampledMH | SGFS):
+            name = type(self.sampler).__name__
+            raise ValueError(f"{name} is fitted to one mode, so it cannot exchange replicas.")
+        if self.sampler and (callable(self.sampler.temperature) or not self.sampler.temperature):
+            raise ValueError("ReplicaExchange needs a sampler of constant, positive temperature.")
+        if self.temperatures is not None:
+            ladder = finite_array("temperatures", self.temperatures, above_zero=True)
+            if ladder.ndim != 1 or len(ladder) < 2 or ladder[0] != 1 or np.diff(ladder).min() <= 0:
+                raise ValueError(
+                    f"temperatures must rise from 1, as [1, 3, 10] does, not {ladder}."
+                )
+            object.__setattr__(self, "temperatures", tuple(ladder.tolist()))
+        if self.swap_every is not None:
+            object.__setattr__(self, "swap_every", whole("swap_every", self.swap_every))
+
+
+Sampler = Single | ReplicaExchange

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .validation import Array, positive
+from .validation import Array, positive, whole
 
 Schedule = float | Callable[[int], float]
 
@@ -34,7 +34,36 @@ class PolynomialDecay:
         return np.maximum(self.floor, self.a * (self.b + np.asarray(t, float)) ** -self.gamma)
 
 
+@dataclass(frozen=True)
+class Cyclical:
+    """A step size that falls from `step_size` to 0 along half a cosine, every `period` iterations.
+
+    The first share `exploration` of each cycle runs at temperature 0 and keeps no draws. Its long
+    steps throw the chain to another mode, which the rest of the cycle samples (Zhang, Li, Zhang,
+    Chen and Wilson, 2020). That finds modes, but does not give them their right weights.
+    """
+
+    step_size: float
+    period: int
+    exploration: float = 0.25
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "step_size", positive("step_size", self.step_size))
+        object.__setattr__(self, "period", whole("period", self.period, 2))
+        if positive("exploration", self.exploration, or_zero=True) >= 1:
+            raise ValueError(f"exploration must be a share below 1, not {self.exploration}.")
+
+    @property
+    def _exploring(self) -> int:
+        return min(self.period - 1, round(self.exploration * self.period))
+
+    def __call__(self, t: Any) -> Any:
+        return self.step_size * np.cos(np.pi / 2 * (np.asarray(t) % self.period) / self.period) ** 2
+
+
 def check_schedule(name: str, schedule: Any) -> Schedule:
+    if name == "temperature" and isinstance(schedule, Cyclical):
+        raise ValueError("Cyclical is a schedule for step_size, not for temperature.")
     if callable(schedule):
         return schedule
     return positive(name, schedule, or_zero=name == "temperature")
@@ -44,7 +73,7 @@ def evaluate(name: str, schedule: Schedule, first: int, end: int) -> Array:
     """The values for iterations `first` to `end`. A constant gives a single value."""
     if not callable(schedule):
         return np.array([schedule])
-    if isinstance(schedule, PolynomialDecay):
+    if isinstance(schedule, PolynomialDecay | Cyclical):
         return schedule(np.arange(first, end))
     values = [schedule(t) for t in range(first, end)]
     or_zero = name == "temperature"

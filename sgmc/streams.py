@@ -24,6 +24,7 @@ class Stream(IntEnum):
     ROWS = 4
     JITTER = 5
     KEYS = 6
+    SWAP = 7
 
 
 def resolve_seed(seed: Any) -> int:
@@ -42,7 +43,7 @@ def key_from(seed: int) -> int:
 
 
 def derive(key: int, number: int) -> int:
-    """An independent key. Number 0 serves the diagnostics, and the rest serve pilot runs."""
+    """An independent key. 0 serves the diagnostics, and the rest pilot runs and replicas."""
     low, high = words(key, Stream.KEYS, 0, number)[:2]
     return int(high) << 32 | int(low)
 

@@ -1,49 +1,129 @@
-# The friction loop. An integrator is a row of coefficients for one linear step,
+# The friction loop. A step is one gradient and a few linear moves, which sgmc/integrators.py lists:
 #
 #     x += xp p + xg g + xz z
 #     p  = pp p + pg g + pz z
-#
-# followed in the row by the sd of a redrawn momentum and the share of g in the step after it.
 
-cdef enum:
+cdef enum:   # a row of coefficients
+    REDRAWN_SD
+    FIRST_KICK
+    STEP_SIZE
+    HEAT
+    MOVES
+
+
+cdef enum:   # each move in it
     XP
     XG
     XZ
     PP
     PG
     PZ
-    REDRAWN_SD
-    FIRST_KICK
+    MOVE_LENGTH
 
 
-cdef inline void friction_update(int64_t n, output x, output p, source g, normals z, source row,
+cdef inline void friction_update(int64_t n, output x, output p, source g, normals z, source move,
                                  int64_t width, int64_t stride) noexcept nogil:
     """`stride` is 1 for a coefficient an element, and 0 for one shared by all."""
     cdef int64_t i
     cdef const real *c
     for i in range(n):
-        c = row + i * stride
+        c = move + i * stride
         x[i] = fma(c[XG * width], g[i], fma(c[XP * width], p[i], fma(c[XZ * width], z[i], x[i])))
         p[i] = fma(c[PG * width], g[i], fma(c[PP * width], p[i], c[PZ * width] * z[i]))
 
 
-cdef inline void friction_step(Tile *tile, const float *z, const real *row,
+cdef inline void friction_move(Tile *tile, const float *z, const real *move,
                                int64_t width) noexcept nogil:
     cdef int64_t j, at
     if tile.size == 1:
-        friction_update(1, tile.x, tile.p, tile.g, z, row, 1, 0)
+        friction_update(1, tile.x, tile.p, tile.g, z, move, 1, 0)
     elif width == 1:
-        friction_update(tile.size, tile.x, tile.p, tile.g, z, row, 1, 0)
+        friction_update(tile.size, tile.x, tile.p, tile.g, z, move, 1, 0)
     elif tile.lanes == 1:
-        friction_update(tile.size, tile.x, tile.p, tile.g, z, row, width, 1)
+        friction_update(tile.size, tile.x, tile.p, tile.g, z, move, width, 1)
     else:
         for j in range(width):
             at = j * tile.lanes
-            friction_update(tile.lanes, tile.x + at, tile.p + at, tile.g + at, z + at, row + j,
+            friction_update(tile.lanes, tile.x + at, tile.p + at, tile.g + at, z + at, move + j,
                             width, 0)
 
 
-cdef void scalar_steps(Tile *tile, const real *row, int64_t index, int64_t end) noexcept nogil:
+cdef inline void scaled_move(int64_t n, output x, output p, source g, normals z, source s,
+                             source move) noexcept nogil:
+    cdef int64_t i
+    cdef real travel, slope
+    for i in range(n):
+        travel, slope = 0, s[i] * g[i]
+        friction_update(1, &travel, p + i, &slope, z + i, move, 1, 0)
+        x[i] = fma(s[i], travel, x[i])
+
+
+cdef void adjust_thermostats(Tile *tile, const real *row, real kick) noexcept nogil:
+    """Half a step of C += h (p . p / dim - T), at the momentum p + kick g."""
+    cdef int64_t lane
+    memset(tile.error, 0, tile.lanes * sizeof(double))
+    add_kinetic(tile, tile.error, kick, 1.0 / tile.dim)
+    for lane in range(tile.lanes):
+        tile.memory[lane] += row[STEP_SIZE] / 2 * (tile.error[lane] - row[HEAT])
+
+
+cdef void thermostat_move(Tile *tile, const float *z, const real *row) noexcept nogil:
+    """BAOAB, damped by each lane's own friction."""
+    cdef int64_t i, j, lane, lanes = tile.lanes
+    cdef real kicked, h = row[STEP_SIZE], sd = row[MOVES + PZ]
+    cdef real *damping = <real *>tile.per_lane
+    adjust_thermostats(tile, row, h)
+    for lane in range(lanes):
+        damping[lane] = sgmc_exp64(min(50, -h * tile.memory[lane]))
+    for j in range(tile.dim):
+        for lane in range(lanes):
+            i = j * lanes + lane
+            kicked = fma(h, tile.g[i], tile.p[i])
+            tile.p[i] = fma(damping[lane], kicked, sd * z[i])
+            tile.x[i] = fma(h / 2, kicked + tile.p[i], tile.x[i])
+    adjust_thermostats(tile, row, 0)
+
+
+cdef inline bint step_gradient(Tile *tile, const Chunk *chunk, const real *row,
+                               int64_t index) noexcept nogil:
+    """Take gradient number `index`. False means that the loop must end."""
+    cdef int64_t i
+    if not gradient(tile, index, NULL):
+        return False
+    if chunk.learning:
+        adapt_scale(tile, chunk)
+    if chunk.refresh and index == tile.iteration * chunk.n_steps:
+        for i in range(tile.size):
+            tile.g[i] *= row[FIRST_KICK * chunk.width]
+    return True
+
+
+cdef bint general_step(Tile *tile, const Chunk *chunk, const real *row,
+                       int64_t index) noexcept nogil:
+    cdef int64_t number, width = chunk.width
+    cdef const real *move
+    cdef const float *z
+    cdef bint works
+    for number in range(chunk.moves):
+        if number == chunk.kicked and not step_gradient(tile, chunk, row, index):
+            return False
+        z = sgmc_take(&tile.noise, index * chunk.moves + number, tile.dim)
+        move = row + (MOVES + number * MOVE_LENGTH) * width
+        works = chunk.metropolis and number == chunk.kicked
+        if works:
+            add_work(tile, tile.error, row[STEP_SIZE * width] / 2)
+        if chunk.thermostat:
+            thermostat_move(tile, z, row)
+        elif chunk.scaled:
+            scaled_move(tile.size, tile.x, tile.p, tile.g, z, tile.scale, move)
+        else:
+            friction_move(tile, z, move, width)
+        if works:
+            add_work(tile, tile.error, row[STEP_SIZE * width] / 2)
+    return True
+
+
+cdef void scalar_steps(Tile *tile, const real *move, int64_t index, int64_t end) noexcept nogil:
     """The rest of a lone scalar chain's trajectory, with its state held in registers."""
     cdef const sgmc_target *target = &tile.run.target
     cdef real g, x = tile.x[0], p = tile.p[0]
@@ -52,30 +132,43 @@ cdef void scalar_steps(Tile *tile, const real *row, int64_t index, int64_t end) 
         if target.noisy:
             noise = sgmc_take(&tile.gradient_noise, index, 1)[0]
         g = target.scalar_gradient(target.data, x, noise)
-        friction_update(1, &x, &p, &g, sgmc_take(&tile.noise, index, 1), row, 1, 0)
+        friction_update(1, &x, &p, &g, sgmc_take(&tile.noise, index, 1), move, 1, 0)
         index += 1
     tile.x[0], tile.p[0] = x, p
 
 
 cdef void friction(Tile *tile, const Chunk *chunk) noexcept nogil:
-    cdef int64_t iteration, index, i, width = chunk.width, n_steps = chunk.n_steps
+    cdef int64_t iteration, index, end, width = chunk.width, n_steps = chunk.n_steps
     cdef const real *row
     cdef const float *z
-    cdef bint scalar = tile.size == 1 and tile.run.target.scalar_gradient and not tile.run.centre
+    cdef bint general = chunk.moves > 1 or chunk.thermostat or chunk.scaled
+    cdef bint scalar = n_steps > 1 and is_scalar(tile)
     for iteration in range(chunk.first, chunk.end):
         row = begin_iteration(tile, chunk, iteration)
+        end = (iteration + 1) * n_steps
         if chunk.refresh or iteration == 0:
             redraw_momentum(tile, row[REDRAWN_SD * width])
-        for index in range(iteration * n_steps, (iteration + 1) * n_steps):
-            z = sgmc_take(&tile.noise, index, tile.dim)
-            if not gradient(tile, index, NULL):
+        if chunk.metropolis:
+            if iteration == chunk.first and not evaluate_whole(tile, end - n_steps, tile.current):
                 return
-            if chunk.refresh and index == iteration * n_steps:
-                for i in range(tile.size):
-                    tile.g[i] *= row[FIRST_KICK * width]
-            friction_step(tile, z, row, width)
-            if scalar and n_steps > 1:
-                scalar_steps(tile, row, index + 1, (iteration + 1) * n_steps)
+            # The move before the first gradient multiplies g by 0, so g must be finite.
+            memset(tile.g, 0, tile.size * sizeof(real))
+            begin_test(tile)
+        for index in range(end - n_steps, end):
+            if general:
+                if not general_step(tile, chunk, row, index):
+                    return
+                continue
+            z = sgmc_take(&tile.noise, index, tile.dim)
+            if not step_gradient(tile, chunk, row, index):
+                return
+            friction_move(tile, z, row + MOVES * width, width)
+            if scalar:
+                scalar_steps(tile, row + MOVES, index + 1, end)
                 break
+        if chunk.metropolis:
+            if not evaluate_whole(tile, end, tile.proposed):
+                return
+            metropolis_test(tile, chunk, row[HEAT * width])
         if not end_iteration(tile, chunk):
             return

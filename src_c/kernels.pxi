@@ -2,7 +2,7 @@
 # are included and not imported, so that the compiler can inline across them.
 
 cimport numpy as cnp
-from libc.math cimport INFINITY, NAN, isfinite, sqrt
+from libc.math cimport INFINITY, NAN, fabs, isfinite, log, sqrt, sqrtf
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
@@ -18,15 +18,19 @@ include "batches.pxi"
 include "streams.pxi"
 include "targets/target.pxi"
 include "targets/analytic.pxi"
+include "targets/mixture.pxi"
 include "targets/glm.pxi"
 include "targets/mlp.pxi"
 include "targets/callback.pxi"
 include "targets/model.pxi"
 include "targets/lda.pxi"
 include "tile.pxi"
+include "gradient.pxi"
+include "metropolis.pxi"
 include "langevin.pxi"
 include "friction.pxi"
 include "leapfrog.pxi"
+include "subsampled.pxi"
 include "runner.pxi"
 
 

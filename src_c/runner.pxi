@@ -1,6 +1,8 @@
 # The way in from Python: it unpacks a plan and a chunk, and runs tiles without the GIL.
 
-ctypedef void (*Loop)(Tile *, const Chunk *) noexcept nogil
+ctypedef struct Ending:   # the earliest trouble, or the chunk's end
+    int64_t iteration, chain
+    int status
 
 
 cdef Loop find_loop(str name) except NULL:
@@ -10,7 +12,66 @@ cdef Loop find_loop(str name) except NULL:
         return friction
     if name == "leapfrog":
         return leapfrog
+    if name == "subsampled":
+        return subsampled
     raise ValueError(f"there is no loop named {name!r}")
+
+
+cdef Chunk read_chunk(dynamics, chunk, cnp.ndarray rows, state, cnp.ndarray draws):
+    cdef Chunk c
+    memset(&c, 0, sizeof(c))
+    c.loop = find_loop(dynamics.loop)
+    c.first, c.end, c.first_chain = chunk.first, chunk.end, chunk.first_chain
+    c.next_kept, c.thin = chunk.next_kept, chunk.thin
+    c.rows = <real *>address(rows, REAL)
+    c.width = rows.shape[2]
+    c.row_stride = rows.shape[1] * c.width if rows.shape[0] > 1 else 0
+    c.n_steps, c.refresh, c.metropolis = dynamics.n_steps, dynamics.refresh, dynamics.metropolis
+    if c.loop == langevin:
+        c.positive = dynamics.positive
+    if c.loop == friction:
+        c.moves, c.kicked, c.thermostat = dynamics.moves, dynamics.kicked, dynamics.thermostat
+    if dynamics.rmsprop is not None:
+        c.scaled, c.epsilon = True, dynamics.rmsprop.epsilon
+        c.learning = dynamics.rmsprop._rate(chunk.warming_up)
+    c.draws = <real *>cnp.PyArray_DATA(draws)
+    c.chain_stride = draws.strides[0] // <int64_t>sizeof(real)
+    c.position = <real *>address(state.position, REAL)
+    c.momentum = <real *>address(state.momentum, REAL)
+    c.memory = <real *>address(state.memory, REAL)
+    c.tallies = <double *>address(state.tallies, cnp.NPY_FLOAT64)
+    return c
+
+
+cdef Ending run_chains(const Run *run, Chunk c, int64_t place, int64_t end,
+                       int64_t lanes) noexcept nogil:
+    """Take the chains in rows `place` to `end` of the state through a chunk, in place."""
+    cdef Ending ending = Ending(c.end, 0, FINISHED)
+    cdef int64_t dim = run.target.dim
+    cdef Tile tile
+    cdef void *space
+    while place < end:
+        space = open_tile(&tile, run, c.first_chain + place, min(lanes, end - place))
+        if not space:
+            return Ending(c.first, place, NO_MEMORY)
+        tile.place, tile.next_kept = place, c.next_kept
+        spread(&tile, tile.limit, run.limit)
+        transpose(tile.x, c.position + place * dim, tile.lanes, dim)
+        transpose(tile.p, c.momentum + place * dim, tile.lanes, dim)
+        transpose(tile.memory, c.memory + place * run.memory, tile.lanes, run.memory)
+        if c.scaled:
+            scales_from(tile.size, tile.scale, tile.memory, c.epsilon)
+        c.loop(&tile, &c)
+        transpose(c.position + place * dim, tile.x, dim, tile.lanes)
+        transpose(c.momentum + place * dim, tile.p, dim, tile.lanes)
+        transpose(c.memory + place * run.memory, tile.memory, run.memory, tile.lanes)
+        free(space)
+        if tile.status != FINISHED:
+            # Later tiles need only get this far, since no draw beyond it can be kept.
+            c.end = tile.iteration
+            ending = Ending(c.end, place + tile.failed_lane, tile.status)
+        place += tile.lanes
+    return ending
 
 
 cdef class Runner(Holder):
@@ -21,70 +82,45 @@ cdef class Runner(Holder):
         self.run.target = target.c
         self.run.key = plan.key
         self.run.limit = self.reals(plan.limit)
+        self.run.memory = len(plan.memory)
         self.run.batches = read_batches(self, plan.batches)
+        if plan.batches is not None:
+            self.run.recentre = plan.batches.recentre or 0
         if plan.basis is not None:
             self.run.centre = self.reals(plan.basis.centre)
             self.run.forward = self.linear(plan.basis.forward)
             self.run.backward = self.linear(plan.basis.forward.transposed())
+        if plan.dynamics.loop == "subsampled" and not (
+            isinstance(target, GLM) and self.run.batches.size == SGMC_ROWS and self.run.centre
+        ):
+            raise ValueError("the subsampled loop needs a regression, its own batches and a basis")
 
     def stop(self):
         """Make every running loop return at its next gradient."""
         self.run.stop = True
 
-    def advance(self, dynamics, chunk, cnp.ndarray rows, state, cnp.ndarray draws,
-                int64_t first_chain, int64_t end_chain, int64_t lanes):
-        """Run some of the chains through a chunk, in place.
-
-        Returns (iteration, chain, status) for the earliest trouble, or for the chunk's end.
-        """
-        cdef Loop loop = find_loop(dynamics.loop)
-        cdef Chunk c
-        c.first, c.end = chunk.first, chunk.end
-        c.next_kept, c.thin = chunk.next_kept, chunk.thin
-        c.rows = <real *>address(rows, REAL)
-        c.width = rows.shape[2]
-        c.row_stride = rows.shape[1] * c.width if rows.shape[0] > 1 else 0
-        c.n_steps, c.refresh, c.metropolis = dynamics.n_steps, dynamics.refresh, dynamics.metropolis
-        c.positive = getattr(dynamics, "positive", False)
-        c.first_chain = chunk.first_chain
-        c.draws = <real *>cnp.PyArray_DATA(draws)
-        c.chain_stride = draws.strides[0] // <int64_t>sizeof(real)
-        c.tallies = <double *>address(state.tallies, cnp.NPY_FLOAT64)
-        cdef real *x = <real *>address(state.position, REAL)
-        cdef real *p = <real *>address(state.momentum, REAL)
-        cdef int64_t chain = first_chain, failed_chain = 0, dim = self.run.target.dim
-        cdef int status = FINISHED
-        cdef Tile tile
-        cdef void *memory
+    def advance(self, dynamics, chunk, rows, state, draws, int64_t place, int64_t end,
+                int64_t lanes):
+        """Returns (iteration, chain, status) for the earliest trouble, or for the chunk's end."""
+        cdef Chunk c = read_chunk(dynamics, chunk, rows, state, draws)
+        cdef Ending ending
         with nogil:
-            while chain < end_chain:
-                memory = open_tile(&tile, &self.run, c.first_chain + chain,
-                                   min(lanes, end_chain - chain))
-                if not memory:
-                    raise MemoryError
-                tile.place, tile.next_kept = chain, c.next_kept
-                spread(&tile, tile.limit, self.run.limit)
-                transpose(tile.x, x + chain * dim, tile.lanes, dim)
-                transpose(tile.p, p + chain * dim, tile.lanes, dim)
-                loop(&tile, &c)
-                transpose(x + chain * dim, tile.x, dim, tile.lanes)
-                transpose(p + chain * dim, tile.p, dim, tile.lanes)
-                free(memory)
-                if tile.status != FINISHED:
-                    # Later tiles need only get this far, since no draw beyond it can be kept.
-                    c.end, status = tile.iteration, tile.status
-                    failed_chain = chain + tile.failed_lane
-                chain += tile.lanes
-        return c.end, failed_chain, status
+            ending = run_chains(&self.run, c, place, end, lanes)
+        if ending.status == NO_MEMORY:
+            raise MemoryError
+        return ending.iteration, ending.chain, ending.status
 
     def gradients(self, cnp.ndarray points, int64_t first_index, cnp.ndarray out):
-        """Write chain 0's gradient number first_index + i, at points[i], to out[i]."""
+        """Write chain 0's gradient number first_index + i, at points[i], to out[i].
+
+        A moving control variate is anchored at the first point.
+        """
         cdef const real *x = <real *>address(points, REAL)
         cdef real *g = <real *>address(out, REAL)
         cdef int64_t i, dim = self.run.target.dim, count = points.shape[0]
         cdef Tile tile
-        cdef void *memory = open_tile(&tile, &self.run, 0, 1)
-        if not memory:
+        cdef void *space = open_tile(&tile, &self.run, 0, 1)
+        if not space:
             raise MemoryError
         with nogil:
             for i in range(count):
@@ -92,4 +128,4 @@ cdef class Runner(Holder):
                 if not gradient(&tile, first_index + i, NULL):
                     break
                 memcpy(g + i * dim, tile.g, dim * sizeof(real))
-        free(memory)
+        free(space)

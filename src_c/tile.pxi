@@ -1,4 +1,4 @@
-# What the three loops share: a tile of chains, its gradients, and the recording of its draws.
+# What the loops share: a tile of chains, and the recording of its draws.
 # Coordinate j of lane l stands at [j * lanes + l].
 
 cdef extern from *:
@@ -10,6 +10,7 @@ cdef enum:   # as sgmc.plan.Status
     DIVERGED
     FAILED
     STOPPED
+    NO_MEMORY
 
 
 ctypedef struct Run:
@@ -19,21 +20,9 @@ ctypedef struct Run:
     const real *centre        # the target sees centre + forward(x); NULL: it sees x
     sgmc_linear forward, backward
     const real *limit         # a coordinate beyond this has diverged
+    int64_t memory            # numbers a chain, as Plan.memory lays them out
+    int64_t recentre          # iterations between moves of the control variate, or 0
     flag stop
-
-
-ctypedef struct Chunk:
-    int64_t first, end        # iterations
-    const real *rows          # coefficients, as [iteration][coefficient][width]
-    int64_t row_stride        # 0 when all iterations share one row
-    int64_t width             # 1, or dim for a value a coordinate
-    int64_t n_steps           # in an iteration, at most
-    bint refresh, metropolis, positive
-    int64_t first_chain       # the number of the chain in the first row of the arrays
-    int64_t next_kept, thin
-    real *draws               # where chain 0's next draw goes
-    int64_t chain_stride
-    double *tallies           # three a chain: see leapfrog.pxi
 
 
 ctypedef struct Tile:
@@ -48,13 +37,47 @@ ctypedef struct Tile:
     real *inner
     real *saved_x
     real *saved_g
-    double *per_lane          # five arrays for the Metropolis test
+    real *memory
+    real *scale               # RMSprop's
+    double *current           # each lane's log density before a Metropolis test,
+    double *proposed          # at its proposal,
+    double *error             # and the rest of its change in energy
+    double *per_lane          # two spare arrays
     sgmc_window noise, gradient_noise, momentum_noise
     sgmc_row_window *row_window
     sgmc_request request
     int64_t next_kept, kept
     int64_t iteration, failed_lane
+    int64_t anchored_until    # the iteration after the control variate last moved
     int status
+
+
+ctypedef void (*Loop)(Tile *, const Chunk *) noexcept nogil
+
+
+cdef struct Chunk:
+    Loop loop
+    int64_t first, end        # iterations
+    const real *rows          # coefficients, as [iteration][coefficient][width]
+    int64_t row_stride        # 0 when all iterations share one row
+    int64_t width             # 1, or dim for a value a coordinate
+    int64_t n_steps           # in an iteration, at most
+    int64_t moves, kicked     # as sgmc.integrators.Integrator
+    bint refresh, metropolis, positive, thermostat
+    bint scaled               # by RMSprop, whose rate of `learning` is 0 once it is frozen
+    real learning, epsilon
+    int64_t next_kept, thin
+    real *draws               # where the first chain's next draw goes
+    int64_t chain_stride
+    int64_t first_chain       # the number of the chain in the first row of the state
+    real *position
+    real *momentum
+    real *memory
+    double *tallies           # three a chain
+
+
+cdef inline real root(real x) noexcept nogil:
+    return sqrtf(x) if sizeof(real) == 4 else sqrt(x)
 
 
 cdef inline void *carve(char **cursor, int64_t size) noexcept nogil:
@@ -72,9 +95,9 @@ cdef void open_window(sgmc_window *window, const Tile *tile, int stream,
 
 
 cdef int64_t lay_out(Tile *tile, const Run *run, int64_t chain, int64_t lanes,
-                     char *memory) noexcept nogil:
-    """Point a tile's arrays into `memory`, and return the bytes that they take."""
-    cdef char *cursor = memory
+                     char *space) noexcept nogil:
+    """Point a tile's arrays into `space`, and return the bytes that they take."""
+    cdef char *cursor = space
     cdef int64_t vector = run.target.dim * lanes * sizeof(real)
     cdef int64_t batch = run.batches.size * lanes + 3
     tile.run, tile.chain, tile.lanes, tile.dim = run, chain, lanes, run.target.dim
@@ -85,7 +108,11 @@ cdef int64_t lay_out(Tile *tile, const Run *run, int64_t chain, int64_t lanes,
     tile.limit = <real *>carve(&cursor, vector)
     tile.saved_x = <real *>carve(&cursor, vector)
     tile.saved_g = <real *>carve(&cursor, vector)
-    tile.per_lane = <double *>carve(&cursor, 5 * lanes * sizeof(double))
+    tile.memory = <real *>carve(&cursor, run.memory * lanes * sizeof(real))
+    tile.scale = <real *>carve(&cursor, vector if run.memory else 0)
+    tile.current = <double *>carve(&cursor, 5 * lanes * sizeof(double))
+    tile.proposed, tile.error = tile.current + lanes, tile.current + 2 * lanes
+    tile.per_lane = tile.current + 3 * lanes
     tile.mapped, tile.request.gradient = tile.x, tile.g
     if run.centre:
         tile.mapped = <real *>carve(&cursor, vector)
@@ -100,19 +127,19 @@ cdef int64_t lay_out(Tile *tile, const Run *run, int64_t chain, int64_t lanes,
     open_window(&tile.noise, tile, SGMC_STREAM_NOISE, &cursor)
     open_window(&tile.gradient_noise, tile, SGMC_STREAM_GRADIENT_NOISE, &cursor)
     open_window(&tile.momentum_noise, tile, SGMC_STREAM_MOMENTUM, &cursor)
-    return cursor - memory
+    return cursor - space
 
 
 cdef void *open_tile(Tile *tile, const Run *run, int64_t chain, int64_t lanes) noexcept nogil:
     """Returns the memory to free afterwards, or NULL if there was none to be had."""
     cdef int64_t i
     memset(tile, 0, sizeof(Tile))
-    cdef void *memory = calloc(lay_out(tile, run, chain, lanes, NULL) + 64, 1)
-    if memory:
-        lay_out(tile, run, chain, lanes, <char *>sgmc_round_up(<int64_t>memory, 64))
+    cdef void *space = calloc(lay_out(tile, run, chain, lanes, NULL) + 64, 1)
+    if space:
+        lay_out(tile, run, chain, lanes, <char *>sgmc_round_up(<int64_t>space, 64))
         for i in range(run.batches.size * lanes):
             (<real *>tile.request.row_scale)[i] = <double>run.batches.n_rows / run.batches.size
-    return memory
+    return space
 
 
 cdef void transpose(real *to, const real *values, int64_t rows, int64_t columns) noexcept nogil:
@@ -138,34 +165,9 @@ cdef void map_position(Tile *tile) noexcept nogil:
     sgmc_add_linear(&tile.run.forward, tile.mapped, tile.x, tile.lanes, tile.inner)
 
 
-cdef void draw_rows(Tile *tile, int64_t index) noexcept nogil:
-    cdef int64_t lane, size = tile.request.batch
-    for lane in range(tile.lanes):
-        sgmc_fill_batch(&tile.run.batches, tile.row_window, tile.run.key, tile.chain + lane, index,
-                        <int64_t *>tile.request.rows + lane * size,
-                        <real *>tile.request.row_scale + lane * size)
-
-
-cdef inline bint gradient(Tile *tile, int64_t index, double *log_density) noexcept nogil:
-    """Set tile.g to gradient number `index` at tile.x. False means that the loop must end."""
-    cdef const Run *run = tile.run
-    if run.stop:
-        tile.status = STOPPED
-        return False
-    if run.batches.size:
-        draw_rows(tile, index)
-    if run.target.noisy:
-        tile.request.noise = sgmc_take(&tile.gradient_noise, index, tile.dim)
-    if run.centre:
-        map_position(tile)
-    tile.request.log_density, tile.request.index = log_density, index
-    if not run.target.evaluate(run.target.data, &tile.request):
-        tile.status = FAILED
-        return False
-    if run.centre:
-        memset(tile.g, 0, tile.size * sizeof(real))
-        sgmc_add_linear(&run.backward, tile.g, tile.request.gradient, tile.lanes, tile.inner)
-    return True
+cdef inline bint is_scalar(const Tile *tile) noexcept nogil:
+    """Whether the tile is one number, whose gradient the target can give by value."""
+    return tile.size == 1 and tile.run.target.scalar_gradient and not tile.run.centre
 
 
 cdef inline const real *begin_iteration(Tile *tile, const Chunk *chunk,

@@ -15,6 +15,15 @@ DECAY = sgmc.PolynomialDecay(0.05, 2, 0.6, floor=0.01)
 SAMPLERS = {
     "sgld": sgmc.SGLD(0.01),
     "sgld-schedules": sgmc.SGLD(DECAY, temperature=lambda t: 1 / (1 + t)),
+    "rmsprop-sgld": sgmc.SGLD(0.01, preconditioner=sgmc.RMSprop(0.8)),
+    "rmsprop-ubu": sgmc.SGHMC(
+        0.05, 2.0, integrator="ubu", preconditioner=sgmc.RMSprop(freeze=False)
+    ),
+    "ubu": sgmc.SGHMC(DECAY, 2.0, 2, [1, 2, 3], 0.1, "ubu"),
+    "sgnht": sgmc.SGNHT(0.05, 1.0, mass=[1, 2, 3]),
+    "amagold": sgmc.AMAGOLD(0.05, 0.5, 3, mass=[1, 2, 3]),
+    "cyclical": sgmc.SGLD(sgmc.Cyclical(0.005, 7, 0.3)),
+    "exchange": sgmc.ReplicaExchange(sgmc.SGHMC(0.05, 2.0), [1, 1.5, 3], swap_every=3),
     "euler": sgmc.SGHMC(0.05, 2.0, 3, noise_variance=0.5, integrator="euler"),
     "baoab": sgmc.SGHMC(0.05, 2.0, mass=2.0, temperature=0.5),
     "baoab-redrawn": sgmc.SGHMC(DECAY, 2.0, 2, mass=[1, 2, 3], noise_variance=0.1),
@@ -26,6 +35,7 @@ SAMPLERS = {
 TARGETS = {
     "gaussian": sgmc.Gaussian([1, 2, 3], DENSE),
     "noisy": sgmc.Gaussian([1, 2, 3], [1, 2, 3], gradient_noise=0.5),
+    "mixture": sgmc.GaussianMixture([[0, 1, 2], [1, 0, 0]], [DENSE, np.eye(3)], [1, 2], 0.5),
     "regression": sgmc.GLM(*regression("logistic", 11)),
     "callback": sgmc.Target(lambda x: -(x**3), lambda x: -(x**4).sum() / 4, dim=3),
 }
@@ -78,6 +88,12 @@ def test_backends_agree_on_regressions(family, dtype):
         )
 
 
+@pytest.mark.parametrize("sampler", ["sgld", "rmsprop-ubu", "sgnht", "unadjusted"])
+def test_backends_agree_on_a_moving_control_variate(sampler, dtype):
+    minibatch = sgmc.Minibatch(3, control_variate=1, recentre=4)
+    assert_backends_agree(TARGETS["regression"], SAMPLERS[sampler], dtype, minibatch=minibatch)
+
+
 @pytest.mark.parametrize("columns", [8, 33, 70])
 def test_backends_agree_where_rows_are_prefetched(columns):
     model = sgmc.GLM(*regression("logistic", 9000, columns))
@@ -94,6 +110,8 @@ def test_bits_ignore_threads_chunks_and_other_chains(target, sampler, dtype, mon
     options = {"draws": 30, "dtype": dtype}
     if target.n_rows and not getattr(sampler, "metropolis", False):
         options["minibatch"] = 4
+        if isinstance(sampler, sgmc.SGLD):
+            options["minibatch"] = sgmc.Minibatch(4, control_variate=1, recentre=7)
     whole = run(target, sampler, chains=70, threads=1, **options)
     assert np.array_equal(run(target, sampler, chains=1, **options).draws, whole.draws[:1])
     monkeypatch.setattr(driver, "CHUNK_SECONDS", 0)

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..dynamics import Subsampled
 from ..plan import Chunk, Outcome, Plan, State
 from ..targets.base import BaseTarget
 from ..validation import Array
@@ -14,6 +15,7 @@ from ..validation import Array
 
 class Backend:
     reads_device_data = False
+    subsamples = True  # whether it runs the loop of SubsampledMH
 
     def __init__(self, target: BaseTarget, dtype: type, threads: int) -> None:
         if target._on_device and not self.reads_device_data:
@@ -40,8 +42,15 @@ class Backend:
     def work(self, plan: Plan) -> float:
         """Very roughly, the nanoseconds of one iteration of one chain."""
         mapping = self.target.dim**2 / 4 if plan.basis and plan.basis.forward.is_dense else 0
-        gradient = self.target._work(plan.batches.size if plan.batches else None)
-        return plan.dynamics.n_steps * (gradient + mapping)
+        dynamics, batches, whole = plan.dynamics, plan.batches, self.target._work(None)
+        if isinstance(dynamics, Subsampled):
+            rows = dynamics.total_bound * self.target.dim**1.5
+            return 2 * mapping + min(whole, 3 * self.target._work(1 + int(rows)))
+        if batches is None:
+            return dynamics.n_steps * (whole + mapping)
+        passes = dynamics.metropolis + 1 / (batches.recentre or np.inf)
+        gradient = self.target._work(batches.size) * (2 if batches.recentre else 1)
+        return dynamics.n_steps * (gradient + mapping) + passes * whole
 
     @cached_property
     def pool(self) -> ThreadPoolExecutor:

@@ -10,10 +10,12 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from .. import native
+from ..exchange import with_exchange
 from ..minibatch import Expansion
 from ..plan import Chunk, Outcome, Plan, State, Status
 from ..validation import Array
 from .base import Backend
+from .blas import blas_threads
 
 # In the units of Backend.work. Less is not worth waking a thread for.
 SHARED_WORK = 2e5
@@ -22,6 +24,7 @@ LONG_WORK = 3e7
 
 
 class CpuBackend(Backend):
+    @with_exchange
     def advance(self, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array) -> Outcome:
         target, runner = self._prepare(plan)
         chains = len(state.position)
@@ -31,19 +34,20 @@ class CpuBackend(Backend):
 
         work = self.work(plan) * chains
         shares = min(self.threads, chains) if work * (chunk.end - chunk.first) > SHARED_WORK else 1
-        if self.target._calls_python or (shares == 1 and work < LONG_WORK):
-            iteration, chain, status = advance((0, chains))
-        else:
-            spans = pairwise(chains * share // shares for share in range(shares + 1))
-            futures = []
-            try:
-                for span in spans:
-                    futures.append(self.pool.submit(advance, span))
-                iteration, chain, status = min(future.result() for future in futures)
-            except BaseException:
-                runner.stop()
-                wait(futures)
-                raise
+        with blas_threads(self.target, self.threads if shares == 1 else 1, self.work(plan)):
+            if self.target._calls_python or (shares == 1 and work < LONG_WORK):
+                iteration, chain, status = advance((0, chains))
+            else:
+                spans = pairwise(chains * share // shares for share in range(shares + 1))
+                futures = []
+                try:
+                    for span in spans:
+                        futures.append(self.pool.submit(advance, span))
+                    iteration, chain, status = min(future.result() for future in futures)
+                except BaseException:
+                    runner.stop()
+                    wait(futures)
+                    raise
         return Outcome(iteration, chain, status, target.error if status == Status.FAILED else None)
 
     def gradients(self, plan: Plan, points: Array, first_index: int = 0) -> Array:
@@ -58,7 +62,8 @@ class CpuBackend(Backend):
                 raise target.error
 
         spread = map if self.target._calls_python else self.map
-        list(spread(evaluate, range(0, len(points), size)))
+        with blas_threads(self.target, 1, 0):
+            list(spread(evaluate, range(0, len(points), size)))
         return out
 
     def _prepare(self, plan: Plan) -> tuple[Any, Any]:

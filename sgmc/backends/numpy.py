@@ -1,24 +1,28 @@
-"""The three loops as plain array code, on the same random streams as the compiled ones."""
+"""The loops as plain array code, on the same random streams as the compiled ones."""
+
+from typing import Any
 
 import numpy as np
 
-from .. import metropolis, streams
+from .. import metropolis, streams, subsampling
+from ..dynamics import Friction, Langevin
+from ..exchange import with_exchange
 from ..plan import Chunk, Outcome, Plan, State, Status
 from ..streams import Stream
+from ..targets.glm import GLM
 from ..validation import Array
 from .base import Backend
 
 
 class NumpyBackend(Backend):
-    _first_chain = 0
-
+    @with_exchange
     def advance(self, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array) -> Outcome:
-        iterate = getattr(self, plan.dynamics.loop)
-        self._first_chain = chunk.first_chain
-        self._carried: tuple[Array, Array] | None = None
+        chains = Chains(self, plan, state, chunk)
+        iterate = getattr(chains, plan.dynamics.loop)
         for iteration in range(chunk.first, chunk.end):
+            chains.iteration = iteration
             try:
-                iterate(plan, state, iteration, rows[(iteration - chunk.first) % len(rows)])
+                iterate(rows[(iteration - chunk.first) % len(rows)])
             except BaseException as error:
                 return Outcome(iteration, 0, Status.FAILED, error)
             inside = (np.abs(state.position) <= plan.limit).all(axis=1)
@@ -26,93 +30,154 @@ class NumpyBackend(Backend):
                 return Outcome(iteration, int(inside.argmin()), Status.DIVERGED)
             draw, skipped = divmod(iteration - chunk.next_kept, chunk.thin)
             if draw >= 0 and not skipped:
-                draws[:, draw] = self._mapped(plan, state.position)
+                draws[:, draw] = chains.mapped(state.position)
         return Outcome(chunk.end)
 
-    def langevin(self, plan: Plan, state: State, iteration: int, row: Array) -> None:
-        drift, spread = row
-        x = state.position
-        z = self._normals(plan, Stream.NOISE, x, iteration)
-        g = self._gradient(plan, x, iteration)
-        if getattr(plan.dynamics, "positive", False):
-            x[:] = np.abs(x + drift * g + spread * np.sqrt(x) * z)
-        else:
-            x += drift * g + spread * z
-
-    def friction(self, plan: Plan, state: State, iteration: int, row: Array) -> None:
-        xp, xg, xz, pp, pg, pz, redrawn_sd, first_kick = row
-        x, p, dynamics = state.position, state.momentum, plan.dynamics
-        if dynamics.refresh or iteration == 0:
-            p[:] = redrawn_sd * self._normals(plan, Stream.MOMENTUM, x, iteration)
-        for step in range(dynamics.n_steps):
-            index = iteration * dynamics.n_steps + step
-            z = self._normals(plan, Stream.NOISE, x, index)
-            g = self._gradient(plan, x, index)
-            if dynamics.refresh and step == 0:
-                g = first_kick * g
-            x += xp * p + xg * g + xz * z
-            p[:] = pp * p + pg * g + pz * z
-
-    def leapfrog(self, plan: Plan, state: State, iteration: int, row: Array) -> None:
-        h, momentum_sd, temperature, length = row[:, 0]
-        start, index = state.position, iteration * (plan.dynamics.n_steps + 1)
-        start_g, start_density = self._carried or (
-            self._gradient(plan, start, index),
-            self._log_density(plan, start),
-        )
-        start_p = momentum_sd * self._normals(plan, Stream.MOMENTUM, start, iteration)
-        x, p, g = start, start_p, start_g
-        for step in range(1, int(length) + 1):
-            p = p + h * g / 2
-            x = x + h * p
-            g = self._gradient(plan, x, index + step)
-            p = p + h * g / 2
-        density = self._log_density(plan, x)
-        accepted = np.ones(len(x), bool)
-        if plan.dynamics.metropolis:
-            kinetic = (np.square(p, dtype=float) - np.square(start_p, dtype=float)).sum(axis=1) / 2
-            uniform = streams.uniforms(plan.key, Stream.ACCEPT, self._chains(x), iteration)
-            error = kinetic + (start_density - density)
-            accepted = metropolis.decide(error, temperature, uniform, state.tallies)
-        state.position[accepted] = x[accepted]
-        if not (plan.batches or self.target.gradient_noise):
-            self._carried = (
-                np.where(accepted[:, None], g, start_g),
-                np.where(accepted, density, start_density),
-            )
-
     def gradients(self, plan: Plan, points: Array, first_index: int = 0) -> Array:
-        self._first_chain = 0
-        numbered = enumerate(points, first_index)
-        return np.concatenate([self._gradient(plan, point[None], i) for i, point in numbered])
+        state = State.at(plan.rungs[0], points[:1], self.dtype)
+        chain, numbered = (
+            Chains(self, plan, state, Chunk(0, 0, 0, 1)),
+            enumerate(points, first_index),
+        )
+        return np.concatenate([chain.gradient(point[None], i) for i, point in numbered])
 
     def work(self, plan: Plan) -> float:
         return 5 * super().work(plan) + 2e4 * plan.dynamics.n_steps
 
-    def _gradient(self, plan: Plan, u: Array, index: int) -> Array:
-        x, batches = self._mapped(plan, u), plan.batches
+
+class Chains:
+    """All the chains, in the course of one chunk. A loop's method takes one iteration."""
+
+    def __init__(self, backend: Backend, plan: Plan, state: State, chunk: Chunk) -> None:
+        self.target, self.dtype = backend.target, backend.dtype
+        self.plan, self.dynamics, self.state, self.chunk = plan, plan.dynamics, state, chunk
+        self.numbers = chunk.first_chain + np.arange(len(state.position))
+        self.iteration, self.anchored_at = chunk.first, -1
+        self.carried: Any = None
+
+    def langevin(self, row: Array) -> None:
+        assert isinstance(self.dynamics, Langevin)
+        drift, spread = row
+        x, z = self.state.position, self.normals(Stream.NOISE, self.iteration)
+        g = self.gradient(x, self.iteration)
+        self.learn_scale(g)
+        s = self.scale()
+        if self.dynamics.positive:
+            spread = spread * np.sqrt(np.maximum(x, 0))
+        x += s * (drift * s * g + spread * z)
+
+    def friction(self, row: Array) -> None:
+        dynamics, x, p = self.dynamics, self.state.position, self.state.momentum
+        assert isinstance(dynamics, Friction)
+        (redrawn_sd, first_kick, h, T), moves = row[:4, 0], row[4:].reshape(dynamics.moves, 6, -1)
+        if dynamics.refresh or self.iteration == 0:
+            p[:] = redrawn_sd * self.normals(Stream.MOMENTUM, self.iteration)
+        start, g, work = x.copy(), np.zeros_like(x), np.zeros(len(x))
+        for step in range(dynamics.n_steps):
+            index = self.iteration * dynamics.n_steps + step
+            for number, (xp, xg, xz, pp, pg, pz) in enumerate(moves):
+                if number == dynamics.kicked:
+                    g = self.gradient(x, index)
+                    self.learn_scale(g)
+                    g = first_kick * g if dynamics.refresh and step == 0 else g
+                z, s = self.normals(Stream.NOISE, index * len(moves) + number), self.scale()
+                if dynamics.thermostat:
+                    self.thermostat_move(h, T, g, pz * z)
+                    continue
+                x += s * (xp * p + xg * s * g + xz * z)
+                moved = pp * p + pg * s * g + pz * z
+                if dynamics.metropolis and number == dynamics.kicked:
+                    work += h / 2 * (g * (p + moved)).sum(axis=1, dtype=float)
+                p[:] = moved
+        if dynamics.metropolis:
+            before = self.log_density(start) if self.carried is None else self.carried
+            after = self.log_density(x)
+            accepted = self.test(work + (before - after), T)
+            x[~accepted], self.carried = start[~accepted], np.where(accepted, after, before)
+
+    def thermostat_move(self, h: float, T: float, g: Array, noise: Array) -> None:
+        x, p, C = self.state.position, self.state.momentum, self.state.memory[:, :1]
+        kicked = p + h * g
+        C += h / 2 * (np.square(kicked, dtype=float).mean(axis=1, keepdims=True) - T)
+        p[:] = np.exp(-h * C) * kicked + noise
+        x += h / 2 * (kicked + p)
+        C += h / 2 * (np.square(p, dtype=float).mean(axis=1, keepdims=True) - T)
+
+    def leapfrog(self, row: Array) -> None:
+        h, momentum_sd, temperature, length = row[:, 0]
+        start, index = self.state.position, self.iteration * (self.dynamics.n_steps + 1)
+        start_g, before = self.carried or (self.gradient(start, index), self.log_density(start))
+        start_p = momentum_sd * self.normals(Stream.MOMENTUM, self.iteration)
+        x, p, g = start, start_p, start_g
+        for step in range(1, int(length) + 1):
+            p = p + h * g / 2
+            x = x + h * p
+            g = self.gradient(x, index + step)
+            p = p + h * g / 2
+        after, accepted = self.log_density(x), np.ones(len(x), bool)
+        if self.dynamics.metropolis:
+            kinetic = (np.square(p, dtype=float) - np.square(start_p, dtype=float)).sum(axis=1) / 2
+            accepted = self.test(kinetic + (before - after), temperature)
+        start[accepted] = x[accepted]
+        if not (self.plan.batches or self.target.gradient_noise):
+            self.carried = (
+                np.where(accepted[:, None], g, start_g),
+                np.where(accepted, after, before),
+            )
+
+    def subsampled(self, row: Array) -> None:
+        assert isinstance(self.target, GLM)
+        keep, spread, pull, total_bound = row[:, 0]
+        u, tallies = self.state.position, self.state.tallies
+        proposals = keep * u + spread * self.normals(Stream.MOMENTUM, self.iteration)
+        tests = (
+            subsampling.log_ratio(self.target, self.plan, total_bound, *move, self.iteration)
+            for move in zip(u, proposals, self.numbers.tolist(), strict=True)
+        )
+        log_ratio, rows = np.array(list(tests)).T
+        rows += tallies[:, 2]
+        accepted = self.test(pull * (u * u - proposals**2).sum(axis=1) - log_ratio, 1)
+        u[accepted], tallies[:, 2] = proposals[accepted], rows
+
+    def test(self, energy_error: Array, temperature: float) -> Array:
+        uniform = streams.uniforms(self.plan.key, Stream.ACCEPT, self.numbers, self.iteration)
+        return metropolis.decide(energy_error, temperature, uniform, self.state.tallies)
+
+    def gradient(self, u: Array, index: int) -> Array:
+        x, plan, batches = self.mapped(u), self.plan, self.plan.batches
         if batches is None:
             g = self.target._gradient(x)
         else:
-            rows, scale = batches.draw(plan.key, len(x), index, self._first_chain)
-            g = self.target._batch_gradient(x, rows, scale, batches.expansion)
+            batch = batches.draw(plan.key, len(x), index, self.chunk.first_chain)
+            g = self.target._batch_gradient(x, *batch, batches.expansion)
+            if batches.recentre:
+                anchor, whole = np.hsplit(self.state.memory[:, -2 * self.target.dim :], 2)
+                if self.iteration % batches.recentre == 0 and self.anchored_at < self.iteration:
+                    anchor[:], whole[:] = x, self.target._gradient(x)
+                    self.anchored_at = self.iteration
+                g = g + (whole - self.target._batch_gradient(anchor, *batch, None))
         if self.target.gradient_noise:
-            z = self._normals(plan, Stream.GRADIENT_NOISE, x, index)
-            g = g + self.target.gradient_noise * z
+            g = g + self.target.gradient_noise * self.normals(Stream.GRADIENT_NOISE, index)
         return (plan.basis.pull(g) if plan.basis else g).astype(self.dtype, copy=False)
 
-    def _log_density(self, plan: Plan, u: Array) -> Array:
-        if not plan.dynamics.metropolis:
+    def learn_scale(self, g: Array) -> None:
+        if self.dynamics.rmsprop and (rate := self.dynamics.rmsprop._rate(self.chunk.warming_up)):
+            squares = self.state.memory[:, : self.target.dim]
+            squares += rate * (g * g - squares)
+
+    def scale(self) -> Any:
+        rmsprop = self.dynamics.rmsprop
+        return rmsprop._scale(self.state.memory[:, : self.target.dim]) if rmsprop else 1
+
+    def log_density(self, u: Array) -> Array:
+        if not self.dynamics.metropolis:
             return np.zeros(len(u))
-        return self.target._log_density(self._mapped(plan, u))
+        return self.target._log_density(self.mapped(u))
 
-    def _mapped(self, plan: Plan, u: Array) -> Array:
-        return plan.basis.to_target(u) if plan.basis else u
+    def mapped(self, u: Array) -> Array:
+        return self.plan.basis.to_target(u) if self.plan.basis else u
 
-    def _normals(self, plan: Plan, stream: Stream, like: Array, index: int) -> Array:
-        chains, dim = like.shape
-        z = streams.normals(plan.key, stream, chains, index, dim, self._first_chain)
+    def normals(self, stream: Stream, index: int) -> Array:
+        chains, dim = self.state.position.shape
+        z = streams.normals(self.plan.key, stream, chains, index, dim, self.chunk.first_chain)
         return z.astype(self.dtype)
-
-    def _chains(self, like: Array) -> Array:
-        return self._first_chain + np.arange(len(like))

@@ -25,7 +25,7 @@ def diagnose(trace: "Trace") -> list[str]:
     if stuck := _stuck(trace):
         return [stuck]
     mixing = _mixing(trace)
-    problems = [mixing, _trajectories(trace)]
+    problems = [mixing, _trajectories(trace), _swaps(trace)]
     exact = trace.settings["exact"]
     if not exact:
         problems.append(_forbidden(trace))
@@ -74,6 +74,18 @@ def _trajectories(trace: "Trace") -> str | None:
     )
 
 
+def _swaps(trace: "Trace") -> str | None:
+    rates = np.mean(trace.stats.get("swap_acceptance", [[1]]), axis=0)
+    if rates.min() >= 0.05:
+        return None
+    low, high = trace.settings["temperatures"][rates.argmin() :][:2]
+    return (
+        f"The replicas at temperatures {low:.3g} and {high:.3g} accepted {rates.min():.1%} of "
+        "their swaps, so what the hotter ones find may not reach the draws. Put temperatures "
+        "between them."
+    )
+
+
 def _mixing(trace: "Trace") -> str | None:
     chains, draws, dim = trace.draws.shape
     wanted = ESS_A_CHAIN * min(chains, 4)
@@ -100,7 +112,7 @@ def _mixing(trace: "Trace") -> str | None:
             f"The chains have not converged: R-hat is {np.nanmax(ratio):.2f} for {name}, and the "
             f"smallest effective sample size is {ess.min():.0f}. Raise warmup and thin, or leave "
             "the step size as None so that a preconditioner is chosen. If that does not help, the "
-            "density may have several modes."
+            "density may have several modes, which ReplicaExchange can join."
         )
     if ess.min() < wanted:
         name = trace.names[columns[suspects[ess.argmin()]]]

@@ -1,17 +1,22 @@
-"""Choosing the step, the basis and the path length of HMC with a Metropolis test."""
+"""Choosing the step, the basis and the path length of a sampler with a Metropolis test."""
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from ..dynamics import Leapfrog
-from ..samplers import HMC
+from ..linear import Basis
+from ..samplers import AMAGOLD, HMC, MALA
 from ..schedules import evaluate
 from ..validation import Array
-from .pilot import Pilot
+from .pilot import Pilot, RunawayError, jumps, mixing, mixing_rates
+from .stated import dynamics_of
 
 ACCEPTANCE = 0.85
+LANGEVIN_ACCEPTANCE = 0.65
+# AMAGOLD's friction times the time of a trajectory.
+DAMPING = 0.3
 # Jittered, this centres on a quarter period of a whitened Gaussian, where a draw forgets both its
 # sign and its size. Longer paths would flatter the means at the cost of the sds.
 PATH = 0.75 * math.pi
@@ -19,19 +24,30 @@ MOST_STEPS = 1024
 
 
 class HmcTuner:
-    def __init__(self, pilot: Pilot, sampler: HMC) -> None:
-        self.pilot, self.sampler = pilot, sampler
+    """`step` is always that of a leapfrog step, which for MALA is not its step size."""
+
+    def __init__(
+        self, pilot: Pilot, sampler: HMC | MALA | AMAGOLD, fixed: tuple[Basis, Any] | None
+    ) -> None:
+        self.pilot, self.sampler, self.is_free = pilot, sampler, fixed is None
+        self.inverse_mass: Any = 1.0
+        if fixed:
+            pilot.basis, self.inverse_mass = fixed
         self.step = 0.8 / pilot.dim**0.25
         if sampler.step_size is not None:
             self.step = float(evaluate("step_size", sampler.step_size, 0, 1)[0])
-        self.length = sampler.n_steps or 4
-        self.jitter = "n_steps" if sampler.n_steps is None else "step_size"
+        self.n_steps = getattr(sampler, "n_steps", None)
+        self.length = self.n_steps or 4
+        self.jitter: str | None = "n_steps" if self.n_steps is None else "step_size"
+        if isinstance(sampler, AMAGOLD):
+            self.jitter = "step_size" if sampler.step_size is None else None
 
-    def tune(self) -> HMC:
+    def tune(self) -> tuple[HMC | MALA | AMAGOLD, int]:
+        """The sampler with its blanks filled in, and its iterations a draw."""
         pilot, sampler = self.pilot, self.sampler
         if sampler.step_size is None:
             self._adapt_step(20, ACCEPTANCE)
-        if sampler.step_size is None and sampler.mass is None:
+        if sampler.step_size is None and self.is_free:
             for window in range(15):
                 self._set_length(most=32)
                 draws = self._adapt_step(pilot.window * (1 + (window > 0)), ACCEPTANCE)
@@ -40,21 +56,38 @@ class HmcTuner:
                     break
             self._adapt_step(30, ACCEPTANCE)
             self._set_length(most=32)
-        acceptance = self._lengthen() if sampler.n_steps is None else 1
+        if isinstance(sampler, MALA):
+            return self._shorten_to_one_step(sampler)
+        acceptance = self._lengthen() if self.n_steps is None else 1
         # If only longer paths brought the acceptance down, they are leaving the density's
         # support, which no smaller step would cure.
         if sampler.step_size is None and acceptance > 0.7:
             self._settle_step()
-        return replace(sampler, step_size=sampler.step_size or self.step, n_steps=self.length)
+        chosen = self._current()
+        step_size, temperature = sampler.step_size or self.step, sampler.temperature
+        return replace(chosen, step_size=step_size, temperature=temperature), 1
+
+    def _current(self) -> HMC | AMAGOLD:
+        sampler, mass, T = self.sampler, self.sampler.mass, self.pilot.temperature
+        if not isinstance(sampler, AMAGOLD):
+            return HMC(self.step, self.length, mass, temperature=T)
+        friction = sampler.friction
+        if friction is None:
+            friction = DAMPING / (self.step * self.length * np.max(self.inverse_mass))
+        return AMAGOLD(self.step, friction, self.length, mass=mass, temperature=T)
+
+    def _shorten_to_one_step(self, sampler: MALA) -> tuple[MALA, int]:
+        self.length, self.jitter = 1, None
+        self._adapt_step(200, LANGEVIN_ACCEPTANCE)
+        rate = mixing(self.pilot.basis.from_target(self._run(400)[0]))
+        return replace(sampler, step_size=self.step**2 / 2), math.ceil(1.5 / max(rate, 2e-3))
 
     def _run(self, iterations: int) -> tuple[Array, float, float]:
         """Draws, mean acceptance probability, and the share of trajectories that blew up."""
-        T = self.pilot.temperature
-        run = self.pilot.run(
-            Leapfrog(self.step, T, self.length, True, True, self.jitter), iterations
-        )
+        dynamics = dynamics_of(self._current(), self.inverse_mass, self.jitter)
+        run = self.pilot.run(dynamics, iterations)
         if run.error:
-            raise ValueError(
+            raise RunawayError(
                 "The chains ran off towards infinity during tuning, although each move passed the "
                 "Metropolis test. The density is probably not proper: check its sign and priors."
             )
@@ -77,7 +110,8 @@ class HmcTuner:
         return np.concatenate(draws, axis=1)
 
     def _set_length(self, most: int) -> None:
-        self.length = self.sampler.n_steps or min(most, max(2, round(PATH / self.step)))
+        path = PATH if self.jitter == "n_steps" else PATH * 2 / 3
+        self.length = self.n_steps or min(most, max(2, round(path / self.step)))
 
     def _lengthen(self) -> float:
         """Double the path while the slowest direction mixes poorly and doubling helps it.
@@ -86,17 +120,15 @@ class HmcTuner:
         """
         u, result = self.pilot.basis.from_target(self._run(60)[0]), 1.0
         while self.length < MOST_STEPS:
-            centred = (u - u.mean(axis=(0, 1))).reshape(-1, self.pilot.dim)
-            widest = np.linalg.svd(centred, full_matrices=False)[2][0]
-            jumps = _jumps(u, widest)
-            mixing = jumps / (2 * np.append(centred.var(axis=0), (centred @ widest).var()))
-            slowest = np.nan_to_num(mixing).argmin()
-            if mixing[slowest] > 0.45:
+            rates, widest = mixing_rates(u)
+            slowest = rates.argmin()
+            if rates[slowest] > 0.45:
                 break
+            before = jumps(u, widest)[slowest]
             self.length *= 2
             draws, acceptance, blown_up = self._run(60)
             u = self.pilot.basis.from_target(draws)
-            if not _jumps(u, widest)[slowest] > 1.3 * jumps[slowest]:
+            if not jumps(u, widest)[slowest] > 1.3 * before:
                 self.length //= 2
                 break
             result = 1.0 if blown_up else acceptance
@@ -110,10 +142,4 @@ class HmcTuner:
             if not blown_up and acceptance > 0.7:
                 return
             self.step *= 0.6
-            self.length = self.sampler.n_steps or min(MOST_STEPS, math.ceil(self.length / 0.6))
-
-
-def _jumps(u: Array, direction: Array) -> Array:
-    """The mean squared jump in each coordinate, and lastly along `direction`."""
-    moves = np.diff(u, axis=1)
-    return np.append((moves**2).mean(axis=(0, 1)), ((moves @ direction) ** 2).mean())
+            self.length = self.n_steps or min(MOST_STEPS, math.ceil(self.length / 0.6))

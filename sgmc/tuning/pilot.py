@@ -19,6 +19,10 @@ from .mode import Fit
 from .stated import limit_in
 
 
+class RunawayError(ValueError):
+    """Tuning found no way to keep the chains from infinity."""
+
+
 class Pilot:
     """A few chains that carry on from one trial to the next, each trial on a key of its own."""
 
@@ -117,6 +121,25 @@ class Pilot:
         """Draws a chain that are enough for a dense basis, where that is affordable."""
         wanted = -(-6 * self.dim // len(self.position))
         return max(50, wanted) if wanted <= 300 else 100
+
+
+def jumps(u: Array, direction: Array) -> Array:
+    """The mean squared jump in each coordinate, and lastly along `direction`."""
+    moves = np.diff(u, axis=1)
+    return np.append((moves**2).mean(axis=(0, 1)), ((moves @ direction) ** 2).mean())
+
+
+def mixing_rates(u: Array) -> tuple[Array, Array]:
+    """One less the lag-1 autocorrelation in each coordinate and in the widest direction, which
+    comes second."""
+    centred = (u - u.mean(axis=(0, 1))).reshape(-1, u.shape[-1])
+    widest = np.linalg.svd(centred, full_matrices=False)[2][0]
+    variances = np.append(centred.var(axis=0), (centred @ widest).var())
+    return np.nan_to_num(jumps(u, widest) / (2 * variances)), widest
+
+
+def mixing(u: Array) -> float:
+    return float(mixing_rates(u)[0].min())
 
 
 def largest_variance(samples: Array) -> float:

@@ -1,4 +1,4 @@
-"""Decides which sampler runs, and hands what is left as None to the tuner for it."""
+"""From the caller's settings to a plan: as they stand, or by way of a pilot run."""
 
 from contextlib import nullcontext
 from dataclasses import replace
@@ -9,30 +9,24 @@ from ..backends import Backend
 from ..linear import Basis
 from ..minibatch import Batches, Minibatch
 from ..plan import Plan
-from ..samplers import HMC, SGHMC, Sampler
+from ..samplers import HMC, SGFS, SGHMC, ByGradient, ReplicaExchange, Sampler, Single, SubsampledMH
 from ..schedules import evaluate
-from ..targets.base import BaseTarget
 from ..targets.glm import GLM
 from ..targets.lda import LDA
+from ..targets.mlp import MLP
 from ..validation import Array
+from . import ladder, subsampled
 from .blas import one_blas_thread
+from .choosing import choose
 from .hazards import hazards, too_coarse
-from .hmc import HmcTuner
 from .importance import prepare_batches
-from .mode import SMALL_WORK, find_mode, fit_for_tuning
+from .mode import find_mode, fit_for_tuning
+from .network import suits, tune_network
 from .pilot import Pilot
+from .refusals import check_together, plain_scheme
 from .stated import dynamics_of, is_complete, limit_in, mass_basis
 from .topics import plan_topics
 from .tuned import Tuned
-from .unadjusted import UnadjustedTuner
-
-# Minibatches are kept while a draw reads fewer rows than this many passes. An HMC draw takes about
-# five passes, and a random row with its control variate costs about three rows read in order.
-PASSES_A_DRAW = 1.5
-UNCONFIRMED = (
-    "Tuning found no step that its pilot run could confirm, so the draws may be biased. HMC() on "
-    "all the data is exact. With minibatches, leave minibatch=None to have them chosen."
-)
 
 
 def make_plan(
@@ -46,23 +40,35 @@ def make_plan(
     may_widen: bool,
 ) -> Tuned:
     """`may_widen` lets the backend's dtype go up to float64, if float32 proves too coarse."""
-    target = backend.target
+    target, exchange = backend.target, None
     if isinstance(target, LDA):
         return plan_topics(backend, target, sampler, minibatch, init, chains, key)
-    _check_metropolis(target, sampler, minibatch)
+    if isinstance(sampler, ReplicaExchange):
+        exchange, sampler = sampler, sampler.sampler or (SGHMC() if minibatch else HMC())
+    check_together(target, sampler, minibatch, exchange is not None)
+    if isinstance(sampler, SubsampledMH):
+        backend.dtype = np.float64 if may_widen else backend.dtype
+        subsampled.check(backend, minibatch)
+    if isinstance(target, MLP) and isinstance(minibatch, Minibatch):
+        target._check_minibatch(minibatch)
     start = np.broadcast_to(target._start() if init is None else init, (chains, target.dim))
     target._check_start(start if init is not None else start[:1], check)
     T = 1.0 if sampler is None else float(evaluate("temperature", sampler.temperature, 0, 1)[0])
-    limit = target._limit() * max(1, T) + 10 * np.abs(start).max(axis=0)
+    hottest = T * ladder.temperatures_for(exchange, target.dim)[-1] if exchange else T
+    limit = target._limit() * max(1, hottest) + 10 * np.abs(start).max(axis=0)
     basis, inverse_mass = mass_basis(getattr(sampler, "mass", None), target.dim)
     if sampler and sampler.step_size is not None and isinstance(minibatch, int):
-        minibatch = Minibatch(minibatch)
+        minibatch = Minibatch(minibatch, plain_scheme(sampler))
 
     if sampler and is_complete(sampler):
         assert not isinstance(minibatch, int)
         batches = _stated_batches(backend, minibatch, check and T > 0)
-        plan = Plan(dynamics_of(sampler, inverse_mass), key, limit_in(basis, limit), batches, basis)
-        return Tuned(plan, sampler, start)
+        dynamics = dynamics_of(sampler, inverse_mass)
+        tuned = Tuned(Plan(dynamics, key, limit_in(basis, limit), batches, basis), sampler, start)
+        return ladder.copied_ladder(tuned, exchange) if exchange else tuned
+    if suits(target, sampler):
+        tuned = tune_network(backend, sampler, minibatch, init, chains, key)
+        return ladder.copied_ladder(tuned, exchange) if exchange else tuned
 
     with one_blas_thread():
         fit = fit_for_tuning(target, backend.map, minibatch, init)
@@ -78,76 +84,35 @@ def make_plan(
         pilot = Pilot(backend, key, trial, limit, T, fit)
         if fit or init is None:
             pilot.scatter(0.5)
+        frame = basis
         # A step or a noise variance is stated in the caller's coordinates, so those are kept.
-        if (
-            basis is None
-            and sampler
-            and (sampler.step_size or getattr(sampler, "noise_variance", 0))
-        ):
-            basis = Basis.scaled(np.zeros(target.dim), np.ones(target.dim))
-        tuned = _tune(pilot, sampler, minibatch, (basis, inverse_mass) if basis else None, key)
+        known_noise = isinstance(sampler, SGHMC) and sampler.noise_variance
+        if basis is None and (_is_textbook(sampler) or known_noise):
+            frame = Basis.scaled(np.zeros(target.dim), np.ones(target.dim))
+        tuned = choose(pilot, sampler, minibatch, (frame, inverse_mass) if frame else None, key)
+        if exchange and isinstance(sampler, ByGradient) and sampler.step_size is None:
+            tuned = ladder.tuned_ladder(pilot, tuned, sampler, exchange)
+        elif exchange:
+            tuned = ladder.copied_ladder(tuned, exchange)
         tuned = tuned._replace(warnings=(*warnings, *tuned.warnings))
 
-    if sampler and sampler.step_size is not None:
-        stated = tuned.plan.basis if getattr(sampler, "mass", None) is not None else None
-        plan = replace(tuned.plan, basis=stated, limit=limit_in(stated, limit))
+    dynamics = tuned.plan.dynamics
+    if _is_textbook(sampler):
+        plan = replace(tuned.plan, basis=basis, limit=limit_in(basis, limit))
         return tuned._replace(plan=plan, start=start)
-    if init is not None and (fit or chains > size):
+    if init is not None and (fit or chains > size) and not callable(dynamics.step_size):
         # No pilot chain has carried these chains on from where the caller put them.
-        start = pilot.ease_in(tuned.plan.dynamics, start, tuned.stride)
+        start = pilot.ease_in(dynamics, start, tuned.stride)
     else:
         # The inverse of `spaced`, so a chain goes on from the pilot chain that had its start.
         start = pilot.position[-(-np.arange(chains) * size // chains) % size]
     return tuned._replace(start=start, warmup=100)
 
 
-def _tune(
-    pilot: Pilot,
-    sampler: Sampler | None,
-    minibatch: Minibatch | int | None,
-    fixed: tuple[Basis, Array] | None,
-    key: int,
-) -> Tuned:
-    target = pilot.backend.target
-    budget = np.inf
-    if sampler is None and minibatch is None and target._has_log_density:
-        large = pilot.fit and target._work(None) > SMALL_WORK
-        sampler, budget = SGHMC() if large else HMC(), PASSES_A_DRAW * (target.n_rows or 0)
-    sampler = sampler or SGHMC()
-
-    if not (isinstance(sampler, HMC) and sampler.metropolis):
-        before = pilot.basis, pilot.position
-        pilot.batches = _first_batches(pilot, sampler, minibatch)
-        tuner = UnadjustedTuner(pilot, sampler, free_batch=minibatch is None)
-        if choice := tuner.tune(fixed, budget):
-            dynamics = replace(choice.dynamics, temperature=sampler.temperature)
-            stride = 1 if callable(sampler.temperature) else choice.stride
-            tuned = Tuned(pilot.plan(dynamics, key), choice.sampler, pilot.position, stride)
-            return tuned if choice.verified else tuned._replace(warnings=(UNCONFIRMED,))
-        sampler, pilot.batches = HMC(), None
-        pilot.basis, pilot.position = before
-
-    if fixed:
-        pilot.basis = fixed[0]
-    hmc = HmcTuner(pilot, sampler)
-    sampler = hmc.tune()
-    return Tuned(pilot.plan(dynamics_of(sampler, jitter=hmc.jitter), key), sampler, pilot.position)
-
-
-def _first_batches(
-    pilot: Pilot, sampler: Sampler, minibatch: Minibatch | int | None
-) -> Batches | None:
-    model, fit = pilot.backend.target, pilot.fit
-    if model.n_rows is None:
-        return None
-    if minibatch is None:
-        minibatch = model._least_batch()
-        if sampler.step_size is not None or not fit or 3 * minibatch >= model.n_rows:
-            return None
-    if isinstance(minibatch, int):
-        best = ("weighted", fit.expansion.order) if fit and fit.expansion else ("shuffle", 0)
-        minibatch = Minibatch(minibatch, *best)
-    return prepare_batches(model, minibatch, fit, pilot.backend.map)
+def _is_textbook(sampler: Single | None) -> bool:
+    """Whether it has a step size, and an update that needs no basis fitted to the target."""
+    fitted = isinstance(sampler, SGFS | SubsampledMH)
+    return sampler is not None and sampler.step_size is not None and not fitted
 
 
 def _stated_batches(backend: Backend, minibatch: Minibatch | None, check: bool) -> Batches | None:
@@ -158,18 +123,3 @@ def _stated_batches(backend: Backend, minibatch: Minibatch | None, check: bool) 
     with one_blas_thread() if search else nullcontext():
         fit = find_mode(model, backend.map) if search else None
         return prepare_batches(model, minibatch, fit, backend.map) if minibatch else None
-
-
-def _check_metropolis(target: BaseTarget, sampler: Sampler | None, minibatch: object) -> None:
-    if (
-        isinstance(sampler, HMC)
-        and sampler.metropolis
-        and (minibatch or not target._has_log_density)
-    ):
-        cause = "a minibatch does not give" if minibatch else "this Target lacks"
-        remedy = "Leave out minibatch" if minibatch else "Give it a log_density"
-        raise ValueError(
-            f"The Metropolis test needs the exact log density, which {cause}. {remedy}, or use "
-            "SGHMC, or HMC(metropolis=False). Testing a trajectory of minibatch gradients against "
-            "the full log density is the AMAGOLD algorithm, which HMC does not perform."
-        )

@@ -1,21 +1,21 @@
 """From the caller's settings to a plan's parts, with nothing chosen."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ..dynamics import Dynamics, Friction, Langevin, Leapfrog
 from ..linear import Basis, LinearMap
-from ..samplers import HMC, SGHMC, SGLD, Sampler
+from ..samplers import AMAGOLD, HMC, MALA, SGFS, SGHMC, SGNHT, Single, SubsampledMH
 from ..validation import Array, inverse_root, require_memory
 
 
-def is_complete(sampler: Sampler | None) -> bool:
-    if sampler is None or sampler.step_size is None:
+def is_complete(sampler: Single | None) -> bool:
+    if sampler is None or isinstance(sampler, SGFS | SubsampledMH):
         return False
-    if isinstance(sampler, HMC):
-        return sampler.n_steps is not None
-    return isinstance(sampler, SGLD) or sampler.friction is not None
+    needed = ("step_size", "friction") + ("n_steps",) * (not isinstance(sampler, SGHMC))
+    return all(getattr(sampler, name, 1) is not None for name in needed)
 
 
 def mass_basis(mass: Any, dim: int) -> tuple[Basis | None, Any]:
@@ -40,8 +40,8 @@ def mass_basis(mass: Any, dim: int) -> tuple[Basis | None, Any]:
     return Basis(np.zeros(dim), *maps), singular_values**2
 
 
-def dynamics_of(sampler: Sampler, inverse_mass: Any = 1.0, jitter: str | None = None) -> Dynamics:
-    h, T = sampler.step_size, sampler.temperature
+def dynamics_of(sampler: Single, inverse_mass: Any = 1.0, jitter: str | None = None) -> Dynamics:
+    h, T, rmsprop = sampler.step_size, sampler.temperature, getattr(sampler, "preconditioner", None)
     assert h is not None
     match sampler:
         case SGHMC(n_steps=n_steps):
@@ -50,13 +50,22 @@ def dynamics_of(sampler: Sampler, inverse_mass: Any = 1.0, jitter: str | None = 
                 T,
                 n_steps or 1,
                 refresh=n_steps is not None,
+                rmsprop=rmsprop,
                 friction=sampler.friction * inverse_mass,
                 noise_variance=sampler.noise_variance * inverse_mass,
                 integrator=sampler.integrator,
             )
+        case SGNHT(friction=friction):
+            return Friction(h, T, memory=friction, friction=friction, thermostat=True)
+        case AMAGOLD(n_steps=n_steps):
+            rate = sampler.friction * inverse_mass
+            tested = Friction(h, T, n_steps or 1, True, True, jitter)
+            return replace(tested, friction=rate, integrator="amagold")
         case HMC(n_steps=n_steps):
             return Leapfrog(h, T, n_steps or 1, True, sampler.metropolis, jitter)
-    return Langevin(h, T)
+        case MALA():
+            return Leapfrog(h, T, 1, True, True, langevin_step=True)
+    return Langevin(h, T, rmsprop=rmsprop)
 
 
 def limit_in(basis: Basis | None, limit: Array) -> Array:

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from ..minibatch import Minibatch
 from ..plan import Plan
-from ..samplers import Sampler
+from ..samplers import ReplicaExchange, Sampler, Single, SubsampledMH
 from ..validation import Array
 
 
@@ -15,11 +15,12 @@ class Tuned(NamedTuple):
     """
 
     plan: Plan
-    sampler: Sampler
+    sampler: Single
     start: Array
     stride: int = 1
     warmup: int | None = None
     warnings: tuple[str, ...] = ()
+    temperatures: tuple[float, ...] = ()  # of replica exchange
 
     def default_warmup(self, iterations: int) -> int:
         if self.warmup is None:
@@ -30,19 +31,29 @@ class Tuned(NamedTuple):
         self, asked: Sampler | None, minibatch: Minibatch | int | None, given: dict[str, Any]
     ) -> dict[str, Any]:
         """`given` holds the caller's other arguments that may be left as None."""
-        plan = self.plan
-        preconditioned = plan.basis and getattr(self.sampler, "mass", None) is None
+        plan, own = self.plan, vars(self.sampler)
+        name, fitted = type(self.sampler).__name__, plan.basis and own.get("mass") is None
         settings = {
-            "sampler": type(self.sampler).__name__,
-            **vars(self.sampler),
-            "jitter": getattr(plan.dynamics, "jitter", None),
-            "preconditioner": plan.basis.kind if plan.basis and preconditioned else None,
+            "sampler": name,
+            **own,
+            "jitter": plan.dynamics.jitter,
+            "preconditioner": plan.dynamics.rmsprop
+            or (fitted and plan.basis and plan.basis.kind)
+            or None,
             "minibatch": plan.batches and plan.batches.described(),
             "steps_per_draw": self.stride,
             "exact": plan.dynamics.metropolis,
         }
-        stated = {"sampler": asked, "minibatch": minibatch, **(vars(asked) if asked else {})}
-        stated.update(given, steps_per_draw=1 if self.stride == 1 else None, exact=True)
+        if isinstance(self.sampler, SubsampledMH):
+            settings["minibatch"] = None
+        stated = {"sampler": asked, "minibatch": minibatch, **given}
+        if isinstance(asked, ReplicaExchange):
+            settings.update(sampler="ReplicaExchange", replicas=name)
+            settings.update(temperatures=self.temperatures, swap_every=plan.swap_every)
+            stated.update(vars(asked), sampler=asked, replicas=asked.sampler)
+            asked = asked.sampler
+        stated.update(vars(asked) if asked else {})
+        stated.update(steps_per_draw=1 if self.stride == 1 else None, exact=True)
         used = [name for name, value in settings.items() if value is not None] + list(given)
         chosen = [name for name in used if stated.get(name) is None]
         return {**settings, "chosen": tuple(chosen)}

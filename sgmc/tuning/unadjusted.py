@@ -13,42 +13,58 @@ import numpy as np
 from ..diagnostics.bias import assess
 from ..dynamics import Dynamics, Friction
 from ..linear import Basis
-from ..samplers import HMC, SGHMC, SGLD, Sampler
+from ..samplers import HMC, SGHMC, SGLD, SGNHT, ByGradient
 from ..schedules import evaluate
 from ..validation import Array
 from .hmc import PATH
-from .pilot import Pilot, largest_variance
+from .pilot import Pilot, RunawayError, largest_variance
 from .stated import dynamics_of
 
 # The share by which gradient noise may widen a variance.
 NOISE_BUDGET = 0.02
 # Steps on a unit Gaussian. BAOAB is exact there; the others then widen its variance by 2%.
-STEPS = {"baoab": 0.55, "euler": 0.25, "leapfrog": 0.28, "langevin": 0.04}
+STEPS = {
+    "baoab": 0.55,
+    "euler": 0.25,
+    "ubu": 0.35,
+    "thermostat": 0.3,
+    "leapfrog": 0.28,
+    "langevin": 0.04,
+}
 MOST_STEPS_A_DRAW = 1000
 ROUNDS = 7
 
 
 class Shape(NamedTuple):
-    """In the pilot's basis, and per unit of temperature, so a whitened Gaussian has 1, 1, 0."""
+    """In the pilot's basis, with any RMSprop scale, and per unit of temperature.
+
+    A whitened Gaussian has a width and a stiffness of 1.
+    """
 
     width: float  # the largest sd
     stiffness: float  # the largest curvature
     noise: float  # the gradient estimate's largest variance
+    mean_noise: float  # and its mean over the coordinates
 
 
 class Choice(NamedTuple):
-    sampler: Sampler
+    sampler: ByGradient
     dynamics: Dynamics
     stride: int  # iterations a draw
     verified: bool = False
 
 
 class UnadjustedTuner:
-    def __init__(self, pilot: Pilot, sampler: Sampler, free_batch: bool) -> None:
-        self.pilot, self.sampler, self.free_batch = pilot, sampler, free_batch
+    def __init__(self, pilot: Pilot, sampler: ByGradient, free_batch: bool) -> None:
+        self.pilot, self.sampler = pilot, sampler
         self.scheme = "leapfrog" if isinstance(sampler, HMC) else "langevin"
         if isinstance(sampler, SGHMC):
             self.scheme = sampler.integrator
+        elif isinstance(sampler, SGNHT):
+            self.scheme = "thermostat"
+        self.rmsprop, self.squares = getattr(sampler, "preconditioner", None), np.ones(1)
+        # A larger batch would change the mean squares that the step was chosen for.
+        self.free_batch = free_batch and not self.rmsprop
         self.batches = pilot.batches
         self.inverse_mass: Any = 1.0
         self.caution = 1.0
@@ -57,7 +73,7 @@ class UnadjustedTuner:
         """`fixed` is the caller's basis and inverse mass. None if a draw would read more rows
         than `budget`."""
         pilot = self.pilot
-        draws, approximate = self._first_draws()
+        draws, approximate = first_draws(pilot)
         if fixed:
             pilot.basis, self.inverse_mass = fixed
         shape = self._measure(draws, approximate)
@@ -98,54 +114,37 @@ class UnadjustedTuner:
             choice = self._choose(shape)
         return None if budget < math.inf else choice
 
-    def _first_draws(self) -> tuple[Array, Basis | None]:
-        """From the Laplace approximation, whose basis then comes too, or else from a warm-up."""
-        pilot = self.pilot
-        if pilot.fit:
-            u = pilot.rng.normal(0, pilot.temperature**0.5, (256, pilot.dim))
-            return pilot.fit.basis.to_target(u), pilot.fit.basis
-        step, draws, repelled = 0.2, None, True
-        for _ in range(40):
-            run = pilot.run(Friction(step, pilot.temperature), 2 * pilot.window, thin=10)
-            gradients = None if run.error else pilot.gradients(run.draws.values)
-            if gradients is None or not np.isfinite(gradients).all():
-                step /= 4
-                continue
-            settled, draws = draws is not None, run.draws.values.astype(float)
-            u = pilot.basis.from_target(draws)
-            repelled = ((u - u.mean(axis=(0, 1))) * gradients).sum() > 0 and step < 0.01
-            if pilot.adapt_basis(draws, gradients) < 0.5 and settled:
-                break
-            step = min(0.2, 2 * step)
-        if draws is None or repelled:
-            raise ValueError(
-                "The chains diverged at every step size that tuning tried. Check that the gradient "
-                "is that of the log density, not of the energy, and that the density is proper."
-            )
-        return draws, None
-
     def _measure(
         self, draws: Array, approximate: Basis | None = None, gradients: Array | None = None
     ) -> Shape:
         pilot, T = self.pilot, self.pilot.temperature
         draws = draws.reshape(-1, pilot.dim)
         g = pilot.gradients(draws) if gradients is None else gradients.reshape(draws.shape)
-        noise = largest_variance(g - pilot.gradients(draws)) / 2
+        errors = g - pilot.gradients(draws)
+        scale: Any = 1.0
+        if self.rmsprop:
+            self.squares = (g * g).mean(axis=0)
+            scale = self.rmsprop._scale(self.squares)
+        errors *= scale
+        noise, mean_noise = largest_variance(errors) / 2, (errors**2).mean() / 2
         if approximate:
             # Draws of an approximation may lie behind walls that no true draw reaches.
             g = pilot.basis.pull(approximate.inverse.transposed()(approximate.from_target(draws)))
+        g = g * scale
         # The fourth moment answers to a rare steep wall, which the variance averages away.
         stiffness = max(largest_variance(g), math.sqrt((g**4).mean(axis=0).max() / 3))
-        u = pilot.basis.from_target(draws)
+        u = pilot.basis.from_target(draws) / scale
         width = math.sqrt(largest_variance(u - u.mean(axis=0)) / T)
-        return Shape(width, stiffness / T, min(noise / T, 1e30))
+        return Shape(width, stiffness / T, min(noise / T, 1e30), min(mean_noise / T, 1e30))
 
     def _choose(self, shape: Shape, first: bool = False) -> Choice:
         sampler, langevin = self.sampler, self.scheme == "langevin"
         known = getattr(sampler, "noise_variance", 0) * np.max(self.inverse_mass)
         known /= self.pilot.temperature
         stated = getattr(sampler, "friction", None)
-        friction = 1 / shape.width if stated is None else stated * np.min(self.inverse_mass)
+        thermostat = self.scheme == "thermostat"
+        inverse_mass = 1.0 if thermostat else self.inverse_mass
+        friction = 1 / shape.width if stated is None else stated * np.min(inverse_mass)
         damping = 1 if langevin else max(friction, 0.01 / shape.width)
 
         if sampler.step_size is not None:
@@ -157,20 +156,26 @@ class UnadjustedTuner:
             noise = self._resize_batch(
                 shape.noise, 2 * damping * NOISE_BUDGET * self.caution / h, first
             )
-            h = min(h, 2 * damping * NOISE_BUDGET / max(abs(noise - known), 0.1 * noise, 1e-300))
+            absorbed = noise * shape.mean_noise / shape.noise if thermostat and noise else known
+            left = max(abs(noise - absorbed), 0.1 * noise, 1e-300)
+            h = min(h, 2 * damping * NOISE_BUDGET / left)
             h = min(h, friction / known) if known and friction else h
 
         sampler = replace(sampler, step_size=sampler.step_size or h)
         # The time in which the widest direction forgets where it was.
         span = 2 * shape.width**2 if langevin else 2.5 * max(shape.width, damping * shape.width**2)
-        jitter, inverse_mass = None, self.inverse_mass
-        if isinstance(sampler, SGHMC) and stated is None:
+        jitter = None
+        if isinstance(sampler, SGHMC | SGNHT) and stated is None:
             sampler = replace(sampler, friction=friction / np.mean(inverse_mass))
         elif isinstance(sampler, HMC) and sampler.n_steps is None:
             n_steps = min(MOST_STEPS_A_DRAW, math.ceil(PATH * shape.width / h))
             sampler, jitter = replace(sampler, n_steps=n_steps), "n_steps"
         dynamics = dynamics_of(sampler, inverse_mass, jitter)
         dynamics = replace(dynamics, temperature=self.pilot.temperature)
+        if self.rmsprop:
+            dynamics = replace(dynamics, memory=self.squares)
+        elif thermostat and stated is None:
+            dynamics = replace(dynamics, memory=friction + min(h * shape.mean_noise / 2, 1 / h))
         if isinstance(sampler, SGLD) or not dynamics.refresh:
             return Choice(sampler, dynamics, self._stride(span / h))
         # Redrawing the momentum after a short path turns the motion into a random walk.
@@ -191,6 +196,32 @@ class UnadjustedTuner:
 
     def _stride(self, iterations: float) -> int:
         return min(MOST_STEPS_A_DRAW, math.ceil(iterations))
+
+
+def first_draws(pilot: Pilot) -> tuple[Array, Basis | None]:
+    """From the Laplace approximation, whose basis then comes too, or else from a warm-up."""
+    if pilot.fit:
+        u = pilot.rng.normal(0, pilot.temperature**0.5, (256, pilot.dim))
+        return pilot.fit.basis.to_target(u), pilot.fit.basis
+    step, draws, repelled = 0.2, None, True
+    for _ in range(40):
+        run = pilot.run(Friction(step, pilot.temperature), 2 * pilot.window, thin=10)
+        gradients = None if run.error else pilot.gradients(run.draws.values)
+        if gradients is None or not np.isfinite(gradients).all():
+            step /= 4
+            continue
+        settled, draws = draws is not None, run.draws.values.astype(float)
+        u = pilot.basis.from_target(draws)
+        repelled = ((u - u.mean(axis=(0, 1))) * gradients).sum() > 0 and step < 0.01
+        if pilot.adapt_basis(draws, gradients) < 0.5 and settled:
+            break
+        step = min(0.2, 2 * step)
+    if draws is None or repelled:
+        raise RunawayError(
+            "The chains diverged at every step size that tuning tried. Check that the gradient "
+            "is that of the log density, not of the energy, and that the density is proper."
+        )
+    return draws, None
 
 
 def _step(choice: Choice) -> float:

@@ -83,7 +83,7 @@ struct Langevin {
 };
 
 struct Friction {
-    enum { XP, XG, XZ, PP, PG, PZ, REDRAWN_SD, FIRST_KICK, COEFFICIENTS };
+    enum { REDRAWN_SD, FIRST_KICK, STEP, TEMPERATURE, XP, XG, XZ, PP, PG, PZ, COEFFICIENTS };
     typedef Row<COEFFICIENTS> Coefficients;
     static constexpr bool KEEPS_MOMENTUM = true, TESTS = false;
 

@@ -1,0 +1,72 @@
+"""Fisher scoring's covariance of the gradient, as a running mean over pilot runs, and its step."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ..diagnostics.bias import assess
+from ..dynamics import Langevin
+from ..linear import Basis
+from ..samplers import SGFS
+from ..schedules import evaluate
+from ..validation import Array
+from .curvature import DENSE_LIMIT
+from .pilot import Pilot, RunawayError
+from .unadjusted import MOST_STEPS_A_DRAW, Choice, first_draws
+
+# On a whitened density. Any step is exact on a Gaussian, and this one is close on most others.
+STEP = 0.15
+# The first estimates come from chains of the wrong width, and are left out of the mean.
+DISCARDED = 2
+AVERAGED = 3
+MOST_ROUNDS = 20
+
+
+def tune_fisher(pilot: Pilot, sampler: SGFS) -> Choice:
+    dim, T, stated = pilot.dim, pilot.temperature, sampler.step_size
+    if dim > DENSE_LIMIT and not sampler.diagonal:
+        raise ValueError(
+            f"SGFS forms a {dim:,} x {dim:,} covariance, and is offered up to {DENSE_LIMIT:,} "
+            "parameters. Use SGFS(diagonal=True)."
+        )
+    draws: Array | None = first_draws(pilot)[0]
+    h = STEP
+    if stated is not None:
+        pilot.basis = Basis.scaled(pilot.basis.centre, np.ones(dim))
+        h = float(evaluate("step_size", stated, 0, 1)[0])
+    basis, estimates, inflation, stride = pilot.basis, [], 1.0, 1
+    work = pilot.backend.work(pilot.plan(Langevin(h, T)))
+    points = int(min(np.clip(2e8 / work, 1000, 20_000), max(400, 2e6 / dim)))
+    choice, found = None, None
+    for _ in range(MOST_ROUNDS):
+        pilot.basis = basis
+        if draws is not None:
+            flat = draws.reshape(-1, dim)
+            g = pilot.gradients(np.resize(flat, (max(points, len(flat)), dim)))
+            estimates.append((g * g).mean(axis=0) if sampler.diagonal else g.T @ g / len(g))
+        variances = inflation * np.mean(estimates[DISCARDED:] or estimates[-1:], axis=0)
+        if not np.isfinite(variances).all():
+            break
+        if not sampler.diagonal:
+            variances, directions = np.linalg.eigh(variances)
+            pilot.basis = basis.refined(basis.centre, directions.T)
+        dynamics = Langevin(h, T, fisher=np.maximum(variances, 0) / (2 * T))
+        if stated is None:
+            stride = min(MOST_STEPS_A_DRAW, math.ceil(2 / h + variances.max() / T))
+        choice = Choice(replace(sampler, step_size=stated or h), dynamics, stride)
+        if len(estimates) >= DISCARDED + AVERAGED and inflation == 1 and not found:
+            return choice._replace(dynamics=replace(dynamics, step_size=stated or h), verified=True)
+        count = points // len(pilot.position)
+        run = pilot.run(dynamics, count, max(1, stride // 8), count // 4)
+        draws, inflation = (None, 4 * inflation) if run.error else (run.draws.values, 1.0)
+        if draws is not None and stated is None and len(estimates) > DISCARDED:
+            u = pilot.basis.from_target(draws)
+            if found := assess(u, pilot.gradients(draws) / T, slack=0.02).biased:
+                h /= 2
+    if choice is None or draws is None:
+        raise RunawayError(
+            "SGFS diverged while it was learning the gradient's covariance. Lower step_size, or "
+            "use diagonal=False."
+        )
+    return choice._replace(dynamics=replace(choice.dynamics, step_size=stated or h))

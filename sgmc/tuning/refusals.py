@@ -1,0 +1,45 @@
+"""Samplers, targets and minibatches that cannot go together."""
+
+from ..minibatch import Minibatch
+from ..samplers import AMAGOLD, HMC, MALA, SGFS, Single
+from ..targets.base import BaseTarget
+
+
+def is_exact(sampler: Single | None) -> bool:
+    """Whether its gradient steps end in a Metropolis test."""
+    return isinstance(sampler, MALA | AMAGOLD) or (isinstance(sampler, HMC) and sampler.metropolis)
+
+
+def plain_scheme(sampler: Single | None) -> str:
+    """The scheme of a minibatch that is given as a size."""
+    return "subset" if isinstance(sampler, AMAGOLD | SGFS) else "shuffle"
+
+
+def check_together(
+    target: BaseTarget, sampler: Single | None, minibatch: Minibatch | int | None, exchanges: bool
+) -> None:
+    name = type(sampler).__name__
+    if (is_exact(sampler) or exchanges) and not target._has_log_density:
+        raise ValueError(
+            f"The Metropolis test of {'ReplicaExchange' if exchanges else name} needs the exact "
+            f"log density, which this {type(target).__name__} lacks. Give it one, or use SGHMC or "
+            "SGLD. With a log density, AMAGOLD makes even noisy gradients exact."
+        )
+    if minibatch and is_exact(sampler) and not isinstance(sampler, AMAGOLD):
+        raise ValueError(
+            f"The Metropolis test of {name} needs the exact log density, which a minibatch does "
+            "not give. Use AMAGOLD, which tests a trajectory of minibatch gradients on all the "
+            "data, or leave out minibatch."
+        )
+    if not isinstance(minibatch, Minibatch):
+        return
+    if plain_scheme(sampler) != "shuffle" and minibatch.scheme == "shuffle":
+        raise ValueError(
+            f"{name} is right only if its batches are independent, and those of one shuffle are "
+            f"not. Use minibatch={minibatch.size}, or scheme='subset'."
+        )
+    if minibatch.recentre and (exchanges or isinstance(sampler, AMAGOLD | SGFS)):
+        raise ValueError(
+            f"{'ReplicaExchange' if exchanges else name} needs gradient noise that does not depend "
+            "on where the chain has been. Leave out recentre, to keep the centre at the mode."
+        )

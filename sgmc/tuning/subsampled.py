@@ -1,0 +1,137 @@
+"""The rows' bounds for SubsampledMH, its proposal, and whether it is worth choosing."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ..backends import Backend
+from ..chunked import Chunked
+from ..dynamics import Subsampled
+from ..minibatch import Batches, Minibatch, alias_table
+from ..samplers import SubsampledMH
+from ..subsampling import BATCH, THIRD_DERIVATIVE
+from ..targets.design import blocks
+from ..targets.glm import GLM, weighted
+from ..validation import Array
+from .curvature import DENSE_LIMIT
+from .importance import predictor_variances
+from .pilot import Pilot, mixing
+from .tuned import Tuned
+
+STEPS = 0.7 ** np.arange(12)
+# Above this acceptance at a step of 1, the Laplace approximation is close.
+CLOSE = 0.8
+# The automatic mode pays up to this many times what SGHMC could cost at best, for exact draws.
+PREMIUM = 4
+# SGHMC's steps to an effective draw, on a whitened Gaussian.
+SGHMC_STEPS = 5
+# A bound above this marks a row whose predictor the data hardly pin down, as in a category with
+# one event. The posterior then has a long tail, which these proposals would seldom reach.
+LARGEST_BOUND = 0.03
+
+
+class Trial(NamedTuple):
+    dynamics: Subsampled
+    acceptance: float
+    mixing: float
+    cost: float  # of an effective draw, in rows
+
+
+def obstacle(backend: Backend) -> str | None:
+    """Why SubsampledMH cannot run here, if it cannot."""
+    model = backend.target
+    if not isinstance(model, GLM) or model.family not in THIRD_DERIVATIVE:
+        return "bounds each row's third derivative, so it needs a logistic or probit GLM"
+    if model.dim > DENSE_LIMIT:
+        return f"needs the Hessian, and is offered up to {DENSE_LIMIT:,} parameters"
+    if not backend.subsamples or isinstance(model._rows.X, Chunked):
+        return "runs on the cpu and numpy backends, with the data in memory"
+    if backend.dtype is not np.float64:
+        return "compares terms too small for float32, so it needs dtype='float64'"
+    return None
+
+
+def check(backend: Backend, minibatch: Minibatch | int | None) -> None:
+    if minibatch:
+        raise ValueError("SubsampledMH decides how many rows each step reads. Leave out minibatch.")
+    if reason := obstacle(backend):
+        raise ValueError(f"SubsampledMH {reason}. AMAGOLD and HMC are exact too.")
+
+
+def tune(pilot: Pilot, sampler: SubsampledMH, key: int) -> Tuned:
+    if not pilot.fit:
+        raise ValueError("SubsampledMH needs the posterior's mode, and none was found. Use HMC().")
+    total = _use_bounds(pilot, row_bounds(pilot))
+    if sampler.step_size is not None:
+        dynamics = Subsampled(sampler.step_size, 1.0, metropolis=True, total_bound=total)
+        return Tuned(pilot.plan(dynamics, key), sampler, pilot.position)
+    best = _try(pilot, _proposal(1.0, total, pilot.dim, close=True))
+    if best.acceptance < CLOSE:
+        best = best._replace(cost=math.inf)
+        for step in STEPS.tolist():
+            trial = _try(pilot, _proposal(step, total, pilot.dim, close=False))
+            if trial.cost < best.cost or best.acceptance < 0.15:
+                best = trial
+            else:
+                break
+    return _tuned(pilot, best, key)
+
+
+def tune_if_cheap(pilot: Pilot, key: int) -> Tuned | None:
+    model = pilot.backend.target
+    if obstacle(pilot.backend):
+        return None
+    bounds, allowed = row_bounds(pilot), PREMIUM * SGHMC_STEPS * (model._least_batch() + model.dim)
+    # A step reads about dim^1.5 rows for each unit of the bounds' sum.
+    if bounds.max() > LARGEST_BOUND or bounds.sum() * model.dim**1.5 > allowed:
+        return None
+    trial = _try(pilot, _proposal(1.0, _use_bounds(pilot, bounds), model.dim, close=True))
+    return _tuned(pilot, trial, key) if trial.acceptance > CLOSE and trial.cost < allowed else None
+
+
+def row_bounds(pilot: Pilot) -> Array:
+    """c_i, from the sd of each row's predictor under the Laplace approximation."""
+    model, basis = pilot.backend.target, pilot.basis
+    assert isinstance(model, GLM)
+
+    def bound_block(rows: slice) -> Array:
+        X, _, _, weights = model._rows.take(rows)
+        variance = predictor_variances(model, basis, X)[0]
+        return weighted(THIRD_DERIVATIVE[model.family] * variance * np.sqrt(variance), weights)
+
+    return np.concatenate(list(pilot.backend.map(bound_block, blocks(model._rows.X, model.dim))))
+
+
+def _use_bounds(pilot: Pilot, bounds: Array) -> float:
+    """Have the pilot draw rows in proportion to their bounds. Returns their sum."""
+    assert pilot.fit
+    bounds += 1e-9 * bounds.mean() + 1e-300  # the table needs a probability above 0
+    total = float(bounds.sum())
+    alias = alias_table(np.divide(bounds, total, out=bounds))
+    pilot.batches = Batches(BATCH, "weighted", len(bounds), alias, pilot.fit.expansion)
+    return total
+
+
+def _proposal(step: float, total: float, dim: int, close: bool) -> Subsampled:
+    dynamics = Subsampled(step, 1.0, metropolis=True, jitter="proposal", total_bound=total)
+    return replace(dynamics, walking=0.15 if close else 0.5, walk=2.4 * min(step, dim**-0.5))
+
+
+def _try(pilot: Pilot, dynamics: Subsampled) -> Trial:
+    work = pilot.backend.work(pilot.plan(dynamics))
+    run = pilot.run(dynamics, int(np.clip(2e7 / work, 100, 1000)), warmup=20)
+    _, accepted, rows = run.tallies.mean(axis=0)
+    rate = max(1e-3, mixing(pilot.basis.from_target(run.draws.values)))
+    # The walk's own acceptance, of a quarter or more, says nothing of the approximation.
+    acceptance = (accepted - dynamics.walking / 4) / (1 - dynamics.walking)
+    return Trial(dynamics, acceptance, rate, (rows + pilot.dim) * (2 - min(rate, 1)) / rate)
+
+
+def _tuned(pilot: Pilot, trial: Trial, key: int) -> Tuned:
+    # Stays in a long tail are rare and slow to end, so single jumps overstate the mixing there.
+    stride = min(1000, math.ceil((1.2 if trial.acceptance > CLOSE else 4) / trial.mixing))
+    assert isinstance(trial.dynamics.step_size, float)
+    sampler = SubsampledMH(trial.dynamics.step_size)
+    return Tuned(pilot.plan(trial.dynamics, key), sampler, pilot.position, stride)

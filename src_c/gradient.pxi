@@ -1,0 +1,95 @@
+# A tile's gradient estimate: its rows, its basis, a moving control variate, and RMSprop's scale.
+
+cdef void draw_rows(Tile *tile, int64_t index) noexcept nogil:
+    cdef int64_t lane, size = tile.request.batch
+    for lane in range(tile.lanes):
+        sgmc_fill_batch(&tile.run.batches, tile.row_window, tile.run.key, tile.chain + lane, index,
+                        <int64_t *>tile.request.rows + lane * size,
+                        <real *>tile.request.row_scale + lane * size)
+
+
+cdef inline bint evaluate(Tile *tile) noexcept nogil:
+    """False, here and below, means that the loop must end."""
+    if tile.run.stop:
+        tile.status = STOPPED
+    elif tile.run.target.evaluate(tile.run.target.data, &tile.request):
+        return True
+    else:
+        tile.status = FAILED
+    return False
+
+
+cdef inline void prepare_request(Tile *tile, int64_t index, double *log_density) noexcept nogil:
+    if tile.run.target.noisy:
+        tile.request.noise = sgmc_take(&tile.gradient_noise, index, tile.dim)
+    if tile.run.centre:
+        map_position(tile)
+    tile.request.log_density, tile.request.index = log_density, index
+
+
+cdef bint evaluate_whole(Tile *tile, int64_t index, double *log_density) noexcept nogil:
+    """At tile.x, on all the data. The gradient stays in the request."""
+    cdef bint answered
+    prepare_request(tile, index, log_density)
+    tile.request.batch = 0
+    answered = evaluate(tile)
+    tile.request.batch = tile.run.batches.size
+    return answered
+
+
+cdef bint evaluate_with_anchor(Tile *tile) noexcept nogil:
+    """Add the error that the same batch makes at the anchor, where the full gradient is known."""
+    cdef int64_t i, n = tile.size
+    cdef real *g = tile.request.gradient
+    cdef real *anchor = tile.memory + tile.run.memory * tile.lanes - 2 * n
+    cdef real *whole = anchor + n
+    if tile.iteration % tile.run.recentre == 0 and tile.anchored_until <= tile.iteration:
+        if not evaluate_whole(tile, tile.request.index, NULL):
+            return False
+        memcpy(anchor, tile.mapped, n * sizeof(real))
+        memcpy(whole, g, n * sizeof(real))
+        tile.anchored_until = tile.iteration + 1
+    tile.request.x = anchor
+    if not evaluate(tile):
+        return False
+    for i in range(n):
+        tile.saved_g[i] = whole[i] - g[i]
+    tile.request.x = tile.mapped
+    if not evaluate(tile):
+        return False
+    for i in range(n):
+        g[i] += tile.saved_g[i]
+    return True
+
+
+cdef inline bint gradient(Tile *tile, int64_t index, double *log_density) noexcept nogil:
+    """Set tile.g to gradient number `index` at tile.x."""
+    cdef const Run *run = tile.run
+    if run.batches.size:
+        draw_rows(tile, index)
+    prepare_request(tile, index, log_density)
+    if not (evaluate_with_anchor(tile) if run.recentre else evaluate(tile)):
+        return False
+    if run.centre:
+        memset(tile.g, 0, tile.size * sizeof(real))
+        sgmc_add_linear(&run.backward, tile.g, tile.request.gradient, tile.lanes, tile.inner)
+    return True
+
+
+# RMSprop, as sgmc/rmsprop.py states it. The mean squares come first in a tile's memory.
+
+cdef inline void scales_from(int64_t n, output scale, source squares, real epsilon) noexcept nogil:
+    cdef int64_t i
+    for i in range(n):
+        scale[i] = 1 / root(epsilon + root(squares[i]))
+
+
+cdef inline void learn_squares(int64_t n, output squares, source g, real rate) noexcept nogil:
+    cdef int64_t i
+    for i in range(n):
+        squares[i] = fma(rate, fma(g[i], g[i], -squares[i]), squares[i])
+
+
+cdef void adapt_scale(Tile *tile, const Chunk *chunk) noexcept nogil:
+    learn_squares(tile.size, tile.memory, tile.g, chunk.learning)
+    scales_from(tile.size, tile.scale, tile.memory, chunk.epsilon)

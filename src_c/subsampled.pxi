@@ -1,0 +1,134 @@
+# Metropolis-Hastings on a few rows, as sgmc/subsampling.py states it. It takes no gradients, and
+# its target is a binary regression, with one chain to a tile.
+
+cdef extern from "remainders.h" nogil:
+    enum:
+        SGMC_ROWS
+    double sgmc_glm_surrogate(const sgmc_glm *glm, void *scratch, const real *x, real *spare)
+    void sgmc_glm_set_move(const sgmc_glm *glm, void *scratch, const real *start, const real *end)
+    void sgmc_glm_changes(const sgmc_glm *glm, void *scratch, const int64_t *rows, int64_t n,
+                          real *change)
+
+    ctypedef struct sgmc_blocks:
+        uint32_t word[4][64]
+
+    void sgmc_draw_blocks(sgmc_blocks *blocks, int64_t n, uint64_t key, uint32_t stream,
+                          uint32_t chain, uint64_t block, bint across)
+    double sgmc_uniform(uint32_t word)
+    double sgmc_log64(double)
+
+
+cdef enum:   # a row of coefficients
+    KEEP
+    SPREAD
+    PULL
+    TOTAL_BOUND
+
+
+cdef enum:
+    ROWS_READ = BLOWN_UP
+    BATCHES_EACH = 1 << 19
+
+
+cdef double bound_of_end(double square, double product, double length) noexcept nogil:
+    cdef double cosine = min(1, fabs(product) / (sqrt(square) * length + 1e-300))
+    cdef double q = sqrt(2 + cosine * cosine / 4) - cosine / 2, cube = (2 + cosine * q) / 3
+    return square * cube * sqrt(cube) / q
+
+
+cdef double drawn_log_ratio(Tile *tile, double expected, double *rows_read) noexcept nogil:
+    """What the rows of a Poisson process add to the log of the acceptance ratio."""
+    cdef sgmc_blocks blocks
+    cdef double[SGMC_ROWS] gap
+    cdef real[SGMC_ROWS] change
+    cdef double bound, rate, clipped, product, total = 0, left = expected
+    cdef int64_t i, n = SGMC_ROWS, index = tile.iteration * BATCHES_EACH
+    while n == SGMC_ROWS:
+        draw_rows(tile, index)
+        sgmc_draw_blocks(&blocks, SGMC_ROWS, tile.run.key, SGMC_STREAM_NOISE, tile.chain,
+                         index * SGMC_ROWS, False)
+        for i in range(SGMC_ROWS):
+            gap[i] = -sgmc_log64(sgmc_uniform(blocks.word[0][i]))
+        n = 0
+        while n < SGMC_ROWS and gap[n] < left:
+            left -= gap[n]
+            n += 1
+        sgmc_glm_changes(<sgmc_glm *>tile.run.target.data, tile.request.scratch, tile.request.rows,
+                         n, change)
+        product = 1
+        for i in range(n):
+            bound = expected / (tile.request.row_scale[i] * SGMC_ROWS)
+            clipped = max(-bound, min(bound, change[i]))
+            rate = bound + min(0, clipped)
+            if sgmc_uniform(blocks.word[1][i]) * bound < rate:
+                product *= 1 - clipped / rate
+        total += log(product)
+        rows_read[0] += n
+        index += 1
+    return total
+
+
+cdef void subsampled(Tile *tile, const Chunk *chunk) noexcept nogil:
+    cdef const sgmc_glm *glm = <sgmc_glm *>tile.run.target.data
+    cdef int64_t iteration, j, dim = tile.dim
+    cdef const real *row
+    cdef const float *z
+    cdef real *u = tile.saved_x
+    cdef real *start = tile.saved_g   # u, in the target's coordinates
+    cdef double *tally = chunk.tallies + 3 * tile.place
+    cdef double before, after, across, travel, expected, log_ratio, probability, uniform
+    cdef double proposed_surrogate, surrogate = 0
+    cdef bint moved = True, knows_density = False, reads_all
+    for iteration in range(chunk.first, chunk.end):
+        row = begin_iteration(tile, chunk, iteration)
+        if iteration == chunk.first:
+            map_position(tile)
+            surrogate = sgmc_glm_surrogate(glm, tile.request.scratch, tile.mapped, tile.g)
+        if moved:
+            memcpy(u, tile.x, dim * sizeof(real))
+            memcpy(start, tile.mapped, dim * sizeof(real))
+        z = sgmc_take(&tile.momentum_noise, iteration, dim)
+        before = after = across = travel = 0
+        for j in range(dim):
+            tile.x[j] = fma(row[KEEP], u[j], row[SPREAD] * z[j])
+            before += u[j] * u[j]
+            after += tile.x[j] * tile.x[j]
+            across += u[j] * (tile.x[j] - u[j])
+            travel += (tile.x[j] - u[j]) * (tile.x[j] - u[j])
+        expected = row[TOTAL_BOUND] * sqrt(travel) / 2 * (
+            travel / 6 + bound_of_end(before, across, sqrt(travel))
+            + bound_of_end(after, across + travel, sqrt(travel))
+        )
+        reads_all = not expected < min(glm.X.n_rows / 3.0, BATCHES_EACH * SGMC_ROWS / 2.0)
+        if tile.run.stop:
+            tile.status = STOPPED
+            return
+
+        map_position(tile)
+        proposed_surrogate = sgmc_glm_surrogate(glm, tile.request.scratch, tile.mapped, tile.g)
+        if reads_all:
+            if not knows_density:
+                tile.x, u = u, tile.x
+                knows_density = evaluate_whole(tile, 0, tile.current)
+                tile.x, u = u, tile.x
+            if not evaluate_whole(tile, 0, tile.proposed):
+                return
+            log_ratio = tile.proposed[0] - tile.current[0]
+            tally[ROWS_READ] += glm.X.n_rows
+        else:
+            sgmc_glm_set_move(glm, tile.request.scratch, start, tile.mapped)
+            log_ratio = proposed_surrogate - surrogate
+            log_ratio += drawn_log_ratio(tile, expected, tally + ROWS_READ)
+
+        probability = acceptance(-log_ratio - row[PULL] * (after - before), 1)
+        sgmc_fill_uniforms(&uniform, tile.run.key, SGMC_STREAM_ACCEPT, tile.chain, 1, iteration)
+        moved = uniform < probability
+        tally[PROBABILITY] += probability
+        tally[ACCEPTED] += moved
+        if moved:
+            surrogate, tile.current[0] = proposed_surrogate, tile.proposed[0]
+            knows_density = reads_all
+        else:
+            memcpy(tile.x, u, dim * sizeof(real))
+        if not end_iteration(tile, chunk):
+            return
