@@ -20,6 +20,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def build_cache(tmp_path_factory):
+    """Keeps compiled expressions out of the user's own cache."""
+    os.environ["SGMC_CACHE_DIR"] = str(tmp_path_factory.mktemp("builds"))
+
+
 @pytest.fixture(params=native.SUPPORTED)
 def isa(request, monkeypatch):
     """Runs a test on each build that this machine supports."""

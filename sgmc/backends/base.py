@@ -20,8 +20,8 @@ class Backend:
     def __init__(self, target: BaseTarget, dtype: type, threads: int) -> None:
         if target._on_device and not self.reads_device_data:
             raise ValueError(
-                "This model's X is on the GPU. Use backend='cuda', or build the model from a copy "
-                "of X on the host."
+                "This target is CUDA source, or its X is on the GPU. Use backend='cuda', or build "
+                "it from host functions or a copy of X on the host."
             )
         self.target, self.dtype, self.threads = target, dtype, threads
 

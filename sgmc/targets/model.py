@@ -15,6 +15,8 @@ from . import records
 from .base import BaseTarget, check_names
 from .bounds import read_bounds
 from .likelihood import Convention, Function, Functions, Likelihood, check_functions, finite_points
+from .low_level import is_low_level
+from .low_level_rows import CompiledRows
 from .model_prior import ModelPrior
 from .parameters import coordinate_names, read_shapes
 from .records import Batch
@@ -33,6 +35,8 @@ class Model(BaseTarget):
         a dict or a frame. They return a result FOR EACH ROW, never a sum: n log likelihoods, and
         their gradients shaped (n, dim). Give either, or best both. The Metropolis test needs
         `log_likelihood`. With no `gradient`, central differences stand in, at 2 dim calls each.
+        They may instead be compiled functions of ONE row, as for Target, with the signature
+        int (int64_t dim, double *x, double *row, double *out, void *user_data).
     data
         An array, a tuple or dict of arrays with the same number of rows, or a frame. The functions
         get copies of its rows, in float64, int64 or bool.
@@ -72,17 +76,17 @@ class Model(BaseTarget):
     ) -> None:
         if gradient is None and log_likelihood is None:
             raise ValueError("Model needs a gradient, a log_likelihood, or both.")
-        check_functions(
-            gradient=gradient,
-            log_likelihood=log_likelihood,
-            log_prior=log_prior,
-            prior_gradient=prior_gradient,
-        )
+        check_functions(log_prior=log_prior, prior_gradient=prior_gradient)
         convention = self._read(data, dim, parameters, bounds, names)
-        given = (f and convention.on_batch(f, len(self._data)) for f in (gradient, log_likelihood))
+        likelihood: Likelihood
+        if any(map(is_low_level, given := (gradient, log_likelihood))):
+            likelihood = CompiledRows(convention, *given)
+        else:
+            check_functions(gradient=gradient, log_likelihood=log_likelihood)
+            batched = (f and convention.on_batch(f, len(self._data)) for f in given)
+            likelihood = Functions(convention, *batched)
         self._assemble(
-            Functions(convention, *given),
-            ModelPrior(convention, self.names, prior, log_prior, prior_gradient),
+            likelihood, ModelPrior(convention, self.names, prior, log_prior, prior_gradient)
         )
 
     @classmethod
@@ -163,6 +167,28 @@ class Model(BaseTarget):
             ModelPrior(convention, model.names, prior, value, gradient, derived=True),
         )
         return model
+
+    @staticmethod
+    def from_sympy(
+        log_likelihood: Any,
+        symbols: Any,
+        *,
+        data: Any,
+        prior: Any = None,
+        log_prior: Any = None,
+        bounds: Any = None,
+    ) -> "Model":
+        """A posterior from one row's log likelihood in SymPy, which sgmc compiles to machine code.
+
+        `symbols` lists the parameters. Every other symbol is a column of `data`, which is a frame
+        with columns of those names, or a dict of arrays by symbol. A matrix goes under a tuple of
+        symbols, or under an IndexedBase X whose X[j] is column j. `prior` is a prior such as
+        Normal(0, 10), or a dict of them by symbol, and `log_prior` an expression that multiplies
+        it. Bounds and backends are as for Target.from_sympy.
+        """
+        from ..symbolic.model import ExpressionModel
+
+        return ExpressionModel(log_likelihood, symbols, data, prior, log_prior, bounds)
 
     def _read(self, data: Any, dim: Any, parameters: Any, bounds: Any, names: Any) -> Convention:
         """The first half of any constructor."""
