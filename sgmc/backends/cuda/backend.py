@@ -14,6 +14,7 @@ from ...targets.callback import Target
 from ...targets.glm import GLM
 from ...targets.low_level import LowLevel
 from ...targets.model import Model
+from ...targets.mlp import MLP
 from ...validation import Array
 from ..base import Backend
 from . import arguments, callbacks, layout, written
@@ -21,6 +22,7 @@ from .arguments import Struct
 from .data import DeviceCsr, move_data
 from .estimates import Estimator
 from .launch import explaining_memory, find_gpu
+from .network import DeviceMLP
 from .resident import Resident
 from .sparse import SparseGLM
 from .staged import Staged
@@ -57,6 +59,8 @@ class CudaBackend(Backend):
                     target = callbacks.for_host_points(target)
                 case Model():
                     target = self._stepped = callbacks.move_model(target)
+                case MLP():
+                    target = self._stepped = DeviceMLP(target)
                 case DoubleWell() | Gaussian():
                     self._stepped = target
                 case _:

@@ -15,6 +15,7 @@ from .arguments import Struct
 from .callbacks import estimate_model
 from .launch import launch, launch_gradients
 from .layout import Planner
+from .network import DeviceMLP
 from .source import Variant
 
 
@@ -52,6 +53,8 @@ class Estimator:
             g, density = launch_gradients(variant, layout, request, self.model, with_density)
         elif isinstance(self.target, Model):
             g, density = estimate_model(self.target, self.plan, x, index, with_density, series)
+        elif isinstance(self.target, DeviceMLP):
+            g, density = self.target.estimate(self.plan, x, index, with_density, series)
         elif isinstance(self.target, Gaussian):
             gap = self.mean - x
             g = self.precision(gap)
