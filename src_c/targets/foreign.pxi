@@ -38,7 +38,7 @@ cdef sgmc_target read_target(const sgmc_target *target) except *:
     return target[0]
 
 
-cdef sgmc_target read_capsule(capsule) except *:
+cdef sgmc_target target_in(capsule) except *:
     if not PyCapsule_IsValid(capsule, SGMC_TARGET_CAPSULE):
         raise TypeError(
             f"A capsule is a target only if its name is 'sgmc.target', but this is {capsule!r}."
@@ -48,7 +48,7 @@ cdef sgmc_target read_capsule(capsule) except *:
 
 def describe_capsule(capsule):
     """The fields that Python needs. The layout of the struct is the same in every dtype."""
-    cdef sgmc_target t = read_capsule(capsule)
+    cdef sgmc_target t = target_in(capsule)
     if not t.evaluate:
         raise ValueError("The target's evaluate function is NULL.")
     names = None
@@ -63,7 +63,7 @@ cdef class Foreign(Target):
 
     def __init__(self, capsule):
         self.held.append(capsule)
-        self.given = read_capsule(capsule)
+        self.given = target_in(capsule)
         self.c = self.given
         self.c.data, self.c.evaluate = <void *>self, foreign_evaluate
         self.c.max_lanes = min(self.given.max_lanes, 64)
