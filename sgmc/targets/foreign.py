@@ -30,7 +30,7 @@ class CTarget(BaseTarget):
         self._has_log_density = bool(fields["has_log_density"])
 
     def _twin(self) -> Any:
-        return native.kernels(self._dtype).Foreign(self._capsule)
+        return native.kernels(self._dtype).CTarget(self._capsule)
 
     def _log_density(self, x: Array) -> Array:
         if not self._has_log_density:

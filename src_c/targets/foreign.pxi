@@ -13,18 +13,18 @@ cdef void note_failure(void *data) noexcept with gil:
         raise_pending()
         raise RuntimeError("The target's evaluate function returned 0, which means that it failed.")
     except BaseException as error:
-        (<Foreign>data).error = error
+        (<CTarget>data).error = error
 
 
-cdef int foreign_evaluate(void *data, const sgmc_request *request) noexcept nogil:
-    if (<Foreign>data).given.evaluate((<Foreign>data).given.data, request):
+cdef int supplied_evaluate(void *data, const sgmc_request *request) noexcept nogil:
+    if (<CTarget>data).given.evaluate((<CTarget>data).given.data, request):
         return 1
     note_failure(data)
     return 0
 
 
-cdef real foreign_scalar(void *data, real x, float noise) noexcept nogil:
-    return (<Foreign>data).given.scalar_gradient((<Foreign>data).given.data, x, noise)
+cdef real supplied_scalar(void *data, real x, float noise) noexcept nogil:
+    return (<CTarget>data).given.scalar_gradient((<CTarget>data).given.data, x, noise)
 
 
 cdef sgmc_target read_target(const sgmc_target *target) except *:
@@ -58,18 +58,18 @@ def describe_capsule(capsule):
                 max_lanes=t.max_lanes, scratch_bytes=t.scratch_bytes, n_rows=t.n_rows)
 
 
-cdef class Foreign(Target):
+cdef class CTarget(Target):
     cdef sgmc_target given
 
     def __init__(self, capsule):
         self.held.append(capsule)
         self.given = target_in(capsule)
         self.c = self.given
-        self.c.data, self.c.evaluate = <void *>self, foreign_evaluate
+        self.c.data, self.c.evaluate = <void *>self, supplied_evaluate
         self.c.max_lanes = min(self.given.max_lanes, 64)
         self.c.scalar_gradient = NULL
         if self.given.scalar_gradient and self.given.dim == 1 and not self.given.n_rows:
-            self.c.scalar_gradient = foreign_scalar
+            self.c.scalar_gradient = supplied_scalar
 
     def at_points(self, points, bint with_density, rows=None, row_scale=None):
         """The gradients and log densities, with no noise. Each point may have its own rows."""
@@ -92,7 +92,7 @@ cdef class Foreign(Target):
             request.row_scale = holder.reals(np.broadcast_to(row_scale, rows.shape))
         with nogil:
             for i in range(count):
-                if not foreign_evaluate(<void *>self, &request):
+                if not supplied_evaluate(<void *>self, &request):
                     break
                 request.x += dim
                 request.gradient += dim
