@@ -4,6 +4,8 @@ from . import networks as _networks  # noqa: F401  (it registers the trace of an
 from . import topics as _topics  # noqa: F401  (it registers the trace of an LDA)
 from .approximation import laplace
 from .averaging import average_predictions
+from .chain import Chain
+from .embedding import _c_api, get_include  # noqa: F401
 from .errors import DivergenceError, SamplingWarning
 from .minibatch import Minibatch
 from .resuming import load, resume
@@ -11,6 +13,7 @@ from .rmsprop import RMSprop
 from .samplers import AMAGOLD, HMC, MALA, SGFS, SGHMC, SGLD, SGNHT, ReplicaExchange, SubsampledMH
 from .sampling import sample
 from .schedules import Cyclical, PolynomialDecay
+from .stepper import Stepper
 from .targets.analytic import DoubleWell, Gaussian
 from .targets.callback import Target
 from .targets.glm import GLM
@@ -35,6 +38,7 @@ __all__ = [
     "SGLD",
     "SGNHT",
     "Cauchy",
+    "Chain",
     "Cyclical",
     "DivergenceError",
     "DoubleWell",
@@ -49,11 +53,13 @@ __all__ = [
     "RMSprop",
     "ReplicaExchange",
     "SamplingWarning",
+    "Stepper",
     "StudentT",
     "SubsampledMH",
     "Target",
     "Trace",
     "average_predictions",
+    "get_include",
     "laplace",
     "load",
     "resume",

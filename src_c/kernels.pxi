@@ -24,6 +24,7 @@ include "targets/mlp.pxi"
 include "targets/callback.pxi"
 include "targets/model.pxi"
 include "targets/lda.pxi"
+include "targets/foreign.pxi"
 include "tile.pxi"
 include "gradient.pxi"
 include "metropolis.pxi"
@@ -32,6 +33,8 @@ include "friction.pxi"
 include "leapfrog.pxi"
 include "subsampled.pxi"
 include "runner.pxi"
+include "steps.pxi"
+include "api.pxi"
 
 
 def has_avx2():

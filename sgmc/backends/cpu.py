@@ -46,6 +46,7 @@ class CpuBackend(Backend):
                     iteration, chain, status = min(future.result() for future in futures)
                 except BaseException:
                     runner.stop()
+                    del self._prepared[plan]  # it stays stopped, and the caller may go on
                     wait(futures)
                     raise
         return Outcome(iteration, chain, status, target.error if status == Status.FAILED else None)

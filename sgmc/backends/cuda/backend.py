@@ -13,8 +13,8 @@ from ...targets.base import BaseTarget
 from ...targets.callback import Target
 from ...targets.glm import GLM
 from ...targets.low_level import LowLevel
-from ...targets.model import Model
 from ...targets.mlp import MLP
+from ...targets.model import Model
 from ...validation import Array
 from ..base import Backend
 from . import arguments, callbacks, layout, written
