@@ -35,7 +35,7 @@ def read_data(data: Any) -> tuple[Batch, Keys]:
         )
     if isinstance(data, tuple):
         keys, parts = (), {f"data[{j}]": part for j, part in enumerate(data)}
-    elif columns := data if isinstance(data, Mapping) else _frame(data):
+    elif (columns := data if isinstance(data, Mapping) else _frame(data)) is not None:
         keys, parts = tuple(columns), {f"data[{key!r}]": part for key, part in columns.items()}
     large = is_large(*parts.values())
     arrays = tuple(_read(label, part, large) for label, part in parts.items())
