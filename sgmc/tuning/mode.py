@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-import scipy
 
 from ..linear import Basis
 from ..minibatch import Minibatch
@@ -154,6 +153,7 @@ def _improper(model: GLM, blame: Array, cause: str) -> ValueError:
 
 def _quasi_newton(model: GLM, x: Array) -> Fit | None:
     """L-BFGS for the mode, then a diagonal basis with its worst directions put right."""
+    import scipy.optimize
 
     def objective(u: Array) -> tuple[float, Array]:
         point = (x + scale * u)[None]
