@@ -5,6 +5,7 @@ A chain moves unnormalised weights shaped (words, topics), which are in units of
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from ..minibatch import Expansion
 from ..validation import Array, finite_array, positive, whole
 from .base import BaseTarget, check_names
 from .corpus import Corpus, read_corpus
+from .topic_search import Search
 
 # What a weight of 0 or less is read as, so that no word is ever impossible.
 LEAST_WEIGHT = 1e-10
@@ -35,7 +37,7 @@ class LDA(BaseTarget):
         default a frame's column names, or else the column numbers.
     topic_prior, word_prior
         The parameters of the symmetric Dirichlet priors on a document's topic shares and on a
-        topic's word probabilities. `topic_prior` is by default 2 / topics, and at most 0.1.
+        topic's word probabilities. `topic_prior` is by default fitted to the documents.
 
     A draw is the (topics, words) matrix of word probabilities, flattened. The trace also has
     `topics()`, `top_words()`, `predict(counts)` for topic shares, and `perplexity(counts)`.
@@ -64,8 +66,7 @@ class LDA(BaseTarget):
         word_prior: float = 0.05,
     ) -> None:
         self.topics = whole("topics", topics)
-        topic_prior = min(0.1, 2 / self.topics) if topic_prior is None else topic_prior
-        self.topic_prior = _check_prior("topic_prior", topic_prior)
+        self._topic_prior = None if topic_prior is None else _check_prior("topic_prior", topic_prior)
         self.word_prior = _check_prior("word_prior", word_prior)
         words = _read_vocabulary(vocabulary)
         self._corpus = corpus = read_corpus(counts, "counts", words and len(words), words)
@@ -78,6 +79,19 @@ class LDA(BaseTarget):
         self._shapes = {"topics": (self.topics, corpus.width)}
         self.names = CellNames(self.topics, corpus.width)  # type: ignore[assignment]
         self._default_draws = int(np.clip(DRAW_BYTES // (16 * self.dim), 10, 1000))
+
+    @cached_property
+    def topic_prior(self) -> float:
+        """As given, or else fitted. The fit has a key of its own, so no seed changes the model."""
+        if self._topic_prior:
+            return self._topic_prior
+        from threadpoolctl import threadpool_limits
+
+        with threadpool_limits(1, "blas"):
+            fitted = Search(self, 0, None).topic_prior
+        # Estimated topics are blurred, so fewer of them explain a document. On planted corpora the
+        # fit is low by a factor of 1.2 to 2.4.
+        return float(f"{1.5 * fitted:.2g}")
 
     def log_density(self, x: Any) -> Any:
         raise TypeError(
@@ -103,9 +117,9 @@ class LDA(BaseTarget):
         return (weights * (1 / weights.sum(axis=0, dtype=float)).astype(weights.dtype)).T
 
     def _kernel(
-        self, kernels: Any, corpus: Corpus, topics: int | None = None, sweeps: int | None = None
+        self, kernels: Any, corpus: Corpus, topics: int | None = None, topic_prior: float | None = None, sweeps: int | None = None,
     ) -> Any:
-        priors = self.topic_prior, self.word_prior
+        priors = topic_prior or self.topic_prior, self.word_prior
         return kernels.LDA(corpus, topics or self.topics, *priors, LEAST_WEIGHT, sweeps or SWEEPS)
 
     def _compiled(self, kernels: Any, dtype: type) -> Callable[[Expansion | None], Any]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .. import native, streams
+from .. import streams
 from ..backends import Backend
 from ..backends.cpu import CpuBackend
 from ..dynamics import Langevin
@@ -14,6 +14,7 @@ from ..plan import Plan
 from ..samplers import SGLD, Sampler
 from ..schedules import evaluate
 from ..targets.lda import LDA
+from ..targets.topic_search import Search
 from ..validation import Array
 from .blas import one_blas_thread
 from .tuned import Tuned
@@ -24,9 +25,6 @@ RENEWAL = 0.25
 LARGEST_STEP = 0.05
 # In the units of Backend.work: what a chain of the default length may spend to mix better.
 CHEAP_WORK = 1e9
-# Of the search for a start: its steps, and its topics as a multiple of the model's.
-STAGES = ((30, 2.1), (15, 1.3), (15, 1.0))
-SMOOTHING = 0.5
 
 
 def plan_topics(
@@ -67,7 +65,7 @@ def plan_topics(
         warmup = math.ceil((steps / 4 if init is None else steps) / stride)
     if init is None:
         with one_blas_thread():
-            init = _find_topics(model, streams.derive(key, 1), backend.dtype).ravel()
+            init = Search(model, streams.derive(key, 1), model.topic_prior).settle(3).ravel()
     dynamics = Langevin(h, sampler.temperature, positive=True)
     plan = Plan(dynamics, key, np.full(model.dim, 1e30, backend.dtype), batches)
     start = np.broadcast_to(init, (chains, model.dim))
@@ -89,87 +87,3 @@ def _batches(model: LDA, minibatch: Minibatch | int | None, stated_step: bool) -
             "size, or a Minibatch with another scheme and no control variate."
         )
     return Batches(stated.size, stated.scheme, model.n_rows)
-
-
-def _find_topics(model: LDA, key: int, dtype: type) -> Array:
-    """Weights near a good mode, by stochastic EM.
-
-    A fit from a random start tends to join two topics and split another, and a chain does not
-    undo that. With topics to spare only splits are left, and those are easy to find and merge.
-    """
-    search = _Search(model, key, dtype)
-    if model.topics > 1:
-        search.scatter(math.ceil(STAGES[0][1] * model.topics))
-        for steps, spare in STAGES:
-            search.merge(math.ceil(spare * model.topics))
-            search.improve(steps)
-    search.settle(3 if model.topics > 1 else 1)
-    return search.weights
-
-
-class _Search:
-    def __init__(self, model: LDA, key: int, dtype: type) -> None:
-        self.model, self.dtype, self.random = model, dtype, np.random.default_rng(key)
-        self.documents = np.flatnonzero(model._corpus.lengths)
-        self.weights: Array = np.ones((model._corpus.width, 1), dtype)
-        wanted = max(20_000, 2000 * model.topics) * len(self.documents) / model._tokens
-        self.size = min(len(self.documents), max(math.ceil(wanted), 10 * model.topics))
-
-    def scatter(self, topics: int) -> None:
-        """Each topic starts as the common words, tilted toward one document."""
-        corpus, rows = self.model._corpus, self._rows()
-        batch = corpus.take(rows)
-        common = np.bincount(batch.words, batch.counts, corpus.width) + 1.0
-        seeds = corpus.take(np.resize(self.random.permutation(rows), topics))
-        weights: Array = np.tile(common[:, None] / common.sum(), topics).astype(self.dtype)
-        weights[seeds.words, seeds.owners()] += seeds.counts / seeds.lengths[seeds.owners()]
-        self.weights = weights * self.dtype(self.model._tokens / topics / 2)
-
-    def improve(self, steps: int) -> None:
-        """Smoothing well above the prior keeps a rare word from clinging to its first topic."""
-        rate = 1.0 if self.size == len(self.documents) else 0.7
-        for _ in range(steps):
-            counts = self._assign(self._rows())[1]
-            counts *= rate * len(self.documents) / self.size
-            counts += rate * max(SMOOTHING, self.model.word_prior)
-            self.weights *= 1 - rate
-            self.weights += counts
-
-    def settle(self, passes: int) -> None:
-        """Whole passes, which leave none of a batch's noise."""
-        for _ in range(passes):
-            self.weights = self._assign(self.documents)[1] + self.model.word_prior
-
-    def merge(self, topics: int) -> None:
-        """Join the pairs that are cheapest to lose: small, or alike in words or in documents."""
-        by_document, counts = self._assign(self._rows())
-        parts, sizes = [counts.T.copy(), by_document.T.copy()], by_document.sum(axis=0) + 1e-9
-        roots = [np.sqrt(part / sizes[:, None]) for part in parts]
-        overlaps = [root @ root.T for root in roots]
-        alive = np.ones(len(sizes), bool)
-        while alive.sum() > topics:
-            loss = (1 - overlaps[0]) * (1 - overlaps[1]) / np.add.outer(1 / sizes, 1 / sizes)
-            loss[~np.triu(np.outer(alive, alive), 1)] = np.inf
-            kept, lost = np.unravel_index(loss.argmin(), loss.shape)
-            sizes[kept] += sizes[lost]
-            self.weights[:, kept] += self.weights[:, lost]
-            alive[lost] = False
-            for part, root, overlap in zip(parts, roots, overlaps, strict=True):
-                part[kept] += part[lost]
-                root[kept] = np.sqrt(part[kept] / sizes[kept])
-                overlap[kept] = overlap[:, kept] = root @ root[kept]
-        self.weights = np.ascontiguousarray(self.weights[:, alive])
-
-    def _rows(self) -> Array:
-        return np.sort(self.random.choice(self.documents, self.size, replace=False))
-
-    def _assign(self, rows: Array) -> tuple[Array, Array]:
-        """Expected tokens by document and topic, and by word and topic."""
-        model, counts = self.model, np.zeros_like(self.weights)
-        kernel = model._kernel(native.kernels(self.dtype), model._corpus, counts.shape[1])
-        key = int(self.random.integers(2**63))
-        # In pieces, to hear Ctrl-C.
-        pieces = np.array_split(rows, math.ceil(model._work(len(rows)) / 3e8))
-        return np.concatenate(
-            [kernel.assign(self.weights, at, key, counts) for at in pieces]
-        ), counts
