@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 # Of the Gibbs step, for a document's shares.
 SWEEPS = 100
 # Tokens that one call into the Gibbs step takes on, so that Ctrl-C is heard.
-PIECE = 2**16
+PIECE = 2**17
 INTERVAL_DRAWS = 200
 
 
@@ -111,10 +111,8 @@ class TopicTrace(Trace, target=LDA):
         """The step-weighted mean of the draws, or of a function of each chain's (draws, dim)."""
         if function is None:
             return self._fit.chain_means.mean(axis=0).ravel()
-        total = 0
-        for chain, order in zip(self.draws, self._fit.orders, strict=True):
-            matched = chain.reshape(len(chain), len(order), -1)[:, order].reshape(chain.shape)
-            total += np.tensordot(self.weights, function(matched), 1)
+        chains = (self._matched(self.draws[c, None], c)[0] for c in range(len(self.draws)))
+        total = sum(np.tensordot(self.weights, function(chain), 1) for chain in chains)
         return np.divide(total, len(self.draws))
 
     def summary(self, interval: float = 0.9) -> "Summary":
@@ -125,10 +123,17 @@ class TopicTrace(Trace, target=LDA):
 
     def to_arviz(self) -> Any:
         """As for any trace, with every chain's topics matched to the first chain's."""
-        shaped = self.draws.reshape(*self.draws.shape[:2], self._model.topics, -1)
-        matched = np.take_along_axis(shaped, self._fit.orders[:, None, :, None], axis=2)
-        draws = matched.reshape(self.draws.shape)
-        return Trace(draws, self.stats, self.settings, self._origin).to_arviz()
+        return Trace(self._matched(self.draws), self.stats, self.settings, self._origin).to_arviz()
+
+    def _average(self, function: Callable[[Array], Array]) -> Array:
+        return super()._average(lambda block: function(self._matched(block)))
+
+    def _matched(self, draws: Array, first_chain: int = 0) -> Array:
+        """A copy of some draws of consecutive chains, with their topics in the common order."""
+        orders = self._fit.orders[first_chain : first_chain + len(draws)]
+        shaped = draws.reshape(*draws.shape[:2], self._model.topics, -1)
+        ordered = [chain[:, order] for chain, order in zip(shaped, orders, strict=True)]
+        return np.stack(ordered).reshape(draws.shape)
 
     def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
         raise TypeError("This does not apply to an LDA. See summary, predict and perplexity.")
@@ -159,25 +164,26 @@ class TopicTrace(Trace, target=LDA):
 
     def _sizes(self, topics: Array, corpus: Corpus, key: int, sweeps: int) -> Array:
         kernel = self._model._kernel(native.kernels(np.float32), corpus, sweeps=sweeps)
-        # Scaled to tokens, so that the least weight stays negligible.
-        weights = np.ascontiguousarray(topics.T * self._model._tokens, np.float32)
-        return kernel.assign(weights, np.arange(len(corpus.lengths)), key)
+        return kernel.assign(self._weights(topics), np.arange(len(corpus.lengths)), key)
+
+    def _weights(self, topics: Array) -> Array:
+        """As the kernel reads them. Scaled to tokens, so that its least weight stays negligible."""
+        return np.multiply(topics.T, self._model._tokens, dtype=np.float32, order="C")
 
     def _sampled_shares(self, corpus: Corpus, key: int, count: int | None) -> Array:
         """A sample of each document's shares under every draw, or under `count` spaced ones."""
         model, (chains, draws, _) = self._model, self.draws.shape
         places = np.arange(draws)
         if count:
-            spaced = self._places(-(-count // chains))
-            places = np.resize(spaced, -(-count // chains))
+            each = -(-count // chains)
+            places = np.resize(self._places(each), each)
         shape = chains * len(places), len(corpus.lengths), model.topics
         require_memory(8 * np.prod(shape, dtype=float), "These shares", "Take fewer documents.")
         random, shares = np.random.default_rng(key), np.empty(shape)
         kernel = model._kernel(native.kernels(np.float32), corpus, sweeps=SWEEPS // 5)
         for i, (chain, at) in enumerate(np.ndindex(chains, len(places))):
             topics = self.draws[chain, places[at]].reshape(model.topics, -1)
-            weights = np.ascontiguousarray(topics[self._fit.orders[chain]].T, np.float32)
-            weights *= model._tokens
+            weights = self._weights(topics[self._fit.orders[chain]])
             seated = kernel.assign(weights, np.arange(shape[1]), key ^ i, last=True)
             # A gamma variate of small shape underflows, so its logarithm is drawn.
             shapes = seated + model.topic_prior

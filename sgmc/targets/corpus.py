@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..chunked import is_large, wrap
 from ..validation import Array, listing
 from .design import is_sparse, read_design
 from .tables import named_columns
@@ -43,7 +44,10 @@ class Corpus(NamedTuple):
 def read_corpus(
     data: Any, label: str, width: int | None = None, names: Sequence[str] | None = None
 ) -> Corpus:
-    """A stream is read once, into temporary files, so that it is never in memory as a whole."""
+    """A stream is read once, into temporary files, so that it is never in memory as a whole.
+
+    A large array on disk or on a cluster is read as a stream of its blocks.
+    """
     if not _is_stream(data):
         return _read_matrix(data, label, width, names)
     sizes, lengths = [np.zeros(1, np.int64)], []
@@ -70,6 +74,9 @@ def read_parts(
         yield _read_matrix(data, label, width, names)
         return
     part = None
+    if is_large(data):
+        whole, size = wrap(data), max(1, 2**20 // data.shape[-1])
+        data = (np.array(whole[first : first + size]) for first in range(0, data.shape[0], size))
     for place, matrix in enumerate(data):
         part = _read_matrix(matrix, f"Matrix {place} of {label}", width, names)
         width, names = part.width, names or part.names
@@ -81,9 +88,9 @@ def read_parts(
 def _is_stream(data: Any) -> bool:
     if isinstance(data, list | tuple):
         return not data or len(getattr(data[0], "shape", ())) == 2
-    return isinstance(data, Iterable) and not (
-        hasattr(data, "shape") or isinstance(data, Mapping | str)
-    )
+    if hasattr(data, "shape"):
+        return is_large(data)
+    return isinstance(data, Iterable) and not isinstance(data, Mapping | str)
 
 
 def _read_matrix(data: Any, label: str, width: int | None, names: Sequence[str] | None) -> Corpus:
@@ -124,7 +131,7 @@ def _as_array(data: Any, label: str) -> Array:
     if isinstance(first, str):
         raise TypeError(f"{label} holds text. Count its words first, as with CountVectorizer.")
     try:
-        return np.asarray(data)
+        return np.array(data) if is_large(data) else np.asarray(data)
     except ValueError:
         raise ValueError(f"The rows of {label} differ in length. Give a column a word.") from None
 

@@ -66,7 +66,9 @@ class LDA(BaseTarget):
         word_prior: float = 0.05,
     ) -> None:
         self.topics = whole("topics", topics)
-        self._topic_prior = None if topic_prior is None else _check_prior("topic_prior", topic_prior)
+        self._topic_prior = (
+            None if topic_prior is None else _check_prior("topic_prior", topic_prior)
+        )
         self.word_prior = _check_prior("word_prior", word_prior)
         words = _read_vocabulary(vocabulary)
         self._corpus = corpus = read_corpus(counts, "counts", words and len(words), words)
@@ -117,7 +119,12 @@ class LDA(BaseTarget):
         return (weights * (1 / weights.sum(axis=0, dtype=float)).astype(weights.dtype)).T
 
     def _kernel(
-        self, kernels: Any, corpus: Corpus, topics: int | None = None, topic_prior: float | None = None, sweeps: int | None = None,
+        self,
+        kernels: Any,
+        corpus: Corpus,
+        topics: int | None = None,
+        topic_prior: float | None = None,
+        sweeps: int | None = None,
     ) -> Any:
         priors = topic_prior or self.topic_prior, self.word_prior
         return kernels.LDA(corpus, topics or self.topics, *priors, LEAST_WEIGHT, sweeps or SWEEPS)
@@ -125,9 +132,9 @@ class LDA(BaseTarget):
     def _compiled(self, kernels: Any, dtype: type) -> Callable[[Expansion | None], Any]:
         return lambda _: self._kernel(kernels, self._corpus)
 
-    def _row_arrays(self) -> list[Any]:
+    def _row_arrays(self) -> tuple[Any, ...]:
         sizes = self.topics, self._corpus.width, self.topic_prior, self.word_prior
-        return [*self._corpus[:3], np.array(sizes)]
+        return (*self._corpus[:3], np.array(sizes))
 
     def _work(self, batch: int | None) -> float:
         tokens = self._tokens * (batch or self.n_rows) / self.n_rows
