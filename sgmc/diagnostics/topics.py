@@ -64,7 +64,7 @@ def match(reference: Array, topics: Array) -> Array:
     return linear_sum_assignment(overlap, maximize=True)[1]
 
 
-def halves(corpus: Corpus, random: np.random.Generator) -> tuple[Corpus, Corpus]:
+def halves(corpus: Corpus, random: "np.random.Generator") -> tuple[Corpus, Corpus]:
     """Split each document's tokens at random. The second half gets any odd one."""
     entries = np.repeat(np.arange(len(corpus.counts)), corpus.counts)
     owners = corpus.owners()[entries]
