@@ -22,13 +22,17 @@ class NetworkTrace(Trace, target=MLP):
     """A Trace whose summary and checks concern what the network predicts, not single weights."""
 
     def summary(self, interval: float = 0.9) -> "Summary":
-        """The fit to some training rows and the scales, under a note of mixing and temperature."""
+        """Single draws' fit to some training rows, under a note of mixing and temperature."""
         from .diagnostics.summary import describe, summarise
 
         review, layers = self._review, self._review.model._layers
         shown = copy(self)
-        shown.names = ("log_likelihood", *self.names[layers.n_weights :])
-        shown.draws = np.concatenate([review.fit.mean(axis=2, keepdims=True), review.scales], 2)
+        columns = {"log_likelihood": review.fit.mean(axis=2)}
+        if layers.regression:
+            columns |= {"rms_error": review.error, "sigma": review.scales[..., -1]}
+        else:
+            columns["error_rate"] = review.error
+        shown.names, shown.draws = tuple(columns), np.stack(list(columns.values()), axis=2)
         shown.stats = {**self.stats, "step_size": np.ones(len(review.places))}
         header = review.model._describe() + describe(self) + review.lines()
         return replace(summarise(shown, share("interval", interval)), header=header)

@@ -39,17 +39,23 @@ class Review:
         count = min(ROWS, model.n_rows)
         rows = np.sort(np.random.default_rng(0).choice(model.n_rows, count, replace=False))
         X, self.y, *_ = map(to_host, model._rows.take(beside(model._rows.X, rows)))
-        fits, means = [], []
+        fits, means, errors = [], [], []
         size = int(np.clip(2**22 // model.dim, 1, 256))
         for chain, first in product(range(chains), range(0, len(self.places), size)):
             x = model._freed(trace.draws[chain][self.places[first : first + size]])
             eta = model._predictors(X, None, x)
             fits.append(model._family.log_likelihood(self.y, eta))
             means.append(np.exp(fits[-1]) if model.classes else eta[0])
+            if model.classes:
+                errors.append((model._family.mean(eta).argmax(axis=-1) != self.y).mean(axis=1))
+            else:
+                errors.append(np.sqrt(((eta[0] - self.y) ** 2).mean(axis=1)))
+        self.error = np.concatenate(errors).reshape(chains, -1)
         # For classes, a row's prediction is the probability of its own label.
         self.fit, self.predictions = (
             np.concatenate(parts).reshape(chains, -1, count) for parts in (fits, means)
         )
+        # The log of each learned scale, and then any sigma.
         self.scales = trace.draws[:chains, :, model._layers.n_weights :][:, self.places]
 
     @cached_property
@@ -108,7 +114,10 @@ class Review:
 
     def lines(self) -> list[str]:
         """For the head of a summary."""
-        lines = []
+        lines, layers = [], self.model._layers
+        if layers.learned:
+            scales = np.exp(self.scales[..., : len(layers.spans)].mean(axis=(0, 1)))
+            lines.append(f"Learned scales: {', '.join(f'{scale:.2g}' for scale in scales)}")
         if self.fit.shape[1] >= 4:
             lines.append(
                 f"Predictions at {len(self.y)} training rows: median R-hat {self.rhat:.2f}; Monte "

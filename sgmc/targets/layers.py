@@ -135,9 +135,14 @@ class Layers:
         return np.exp(2 * (x[:, -1] - math.log(self.unit)))
 
     def start(self, rng: np.random.Generator, count: int) -> Array:
-        """Weights from the prior, and scales at its centre."""
+        """Weights from the prior, with the last layer's shrunk so that the outputs begin small."""
         x = np.zeros((count, self.dim))
         x[:, : self.n_weights] = rng.standard_normal((count, self.n_weights))
+        x[:, self.spans[-1]] /= 10
+        if self.learned:
+            # A root of 2 carries a signal through the inner layers at its own size.
+            inner = [2**0.5] * (len(self.gains) - 2)
+            x[:, self.n_weights : self.dim - self.regression] = np.log([2, *inner, 2])[-len(self.gains) :]
         if self.regression:
             x[:, -1] = math.log(self.unit)
         return x

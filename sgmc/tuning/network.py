@@ -13,12 +13,14 @@ import numpy as np
 
 from .. import driver, streams
 from ..backends import Backend
+from ..backends.blas import blas_threads
+from ..device import beside
 from ..dynamics import Dynamics, Friction, Langevin
 from ..errors import DivergenceError
 from ..linear import Basis
 from ..minibatch import Batches, Minibatch
 from ..plan import Plan
-from ..samplers import SGHMC, SGLD, Sampler
+from ..samplers import SGHMC, SGLD, Sampler, Single
 from ..storage import Draws
 from ..targets.mlp import MLP
 from ..validation import Array
@@ -30,15 +32,15 @@ WINDOWS = 30
 WARMUP_STEPS, WARMUP_WORK = (4000, 40_000), 2.5e9
 PROBES = 16
 # A step's square times the largest curvature. BAOAB is stable up to 4.
-STIFFNESS = 0.7
+STIFFNESS = 0.5
 # The share by which minibatches may raise a layer's temperature, were they independent. Shuffled
 # ones add less.
 HEAT = 0.2
 # The share of the momentum that a step loses, while training and at least.
 DAMPING = 0.1, 0.005
-# No sound window multiplies a curvature by more than this.
-LEAP = 100
-DRAW_WORK = 5e6
+# No sound window loses this many nats a row.
+SETBACK = 0.3
+DRAW_WORK = 3e6
 
 
 def suits(target: object, sampler: Sampler | None) -> bool:
@@ -68,15 +70,17 @@ def tune_network(
     trainer = Trainer(backend, model, _batches(model, minibatch), start, T, key)
     damping = trainer.train()
 
+    # The step and the friction are those of the largest layer, whose coordinates are not scaled.
     if isinstance(asked, SGLD):
-        steps = trainer.steps(trainer.heat * 2, STIFFNESS)
-        chosen: Sampler = replace(asked, step_size=float(steps.max() ** 2))
-        relaxation = steps.max() ** -2
+        steps = trainer.steps(2 * trainer.heat)
+        h = float(steps[trainer.largest]) ** 2
+        chosen: Single = replace(asked, step_size=h)
+        relaxation = 1 / h
     else:
-        steps = trainer.steps(trainer.heat * 2 * damping, STIFFNESS)
-        if asked.friction or asked.n_steps:
-            steps = trainer.steps_for(asked.friction or 0.0, asked.n_steps)
-        h = float(steps.max())
+        steps = trainer.steps(2 * trainer.heat * damping)
+        if asked.friction is not None or asked.n_steps:
+            steps = trainer.steps_for(asked.friction, asked.n_steps, damping)
+        h = float(steps[trainer.largest])
         friction = damping / h if asked.friction is None else asked.friction
         chosen = replace(asked, step_size=h, friction=friction)
         relaxation = (1 + friction) / h
@@ -122,8 +126,14 @@ class Trainer:
         self.noise = self.epoch - (not independent)
         self.heat = HEAT * T
         self.limit = model._limit() * max(1, T) + 10 * np.abs(start).max(axis=0)
-        self.caution = 1.0
+        self.caution, self.largest = 1.0, int(self.sizes.argmax())
+        # Each group's share of the stiffness. A learned scale's is set as training goes.
+        self.share = np.ones(len(self.groups))
         self.curvature, self.variance, self.coupling = self._measure(start)
+        rows = np.linspace(0, model.n_rows - 1, min(model.n_rows, 1024)).astype(int)
+        self.some = model._with_rows(model._rows.take(beside(model._rows.X, rows)))
+        # Fits closer than this may differ by chance.
+        self.fit, self.doubt = self._fit(start), 0.05 + 3 * max(1, T) / len(rows) ** 0.5
 
     def train(self) -> float:
         """Move the chains to the posterior, and return the damping to go on with."""
@@ -132,10 +142,17 @@ class Trainer:
         lengths = np.minimum(1.6 ** np.arange(WINDOWS), 25)
         # This much more heat costs a tenth of a nat a row.
         boost = max(5, self.model.n_rows / self.model.dim)
+        layers = self.model._layers
+        scales = slice(len(layers.spans), len(self.groups) - layers.regression)
         for done, length in enumerate(np.ceil(lengths * total / lengths.sum()).astype(int)):
             # Like a learning rate, the heat and the damping start high and are then let down.
             early = np.clip(1.6 - 2 * done / WINDOWS, 0, 1)
             damping = self.damping() ** (1 - early) * DAMPING[0] ** early
+            # Free from the start, the scales would take the quickest way down, which is to zero.
+            # Later too they meet a wall far steeper than their curvature shows.
+            self.share[scales] = 0.2 * 3.0 ** min(0, done - WINDOWS // 2)
+            if done > WINDOWS // 2:
+                self._replace_laggards()
             now = self._run(length, self.heat * boost**early * 2 * damping, damping)
             # A rise is believed at once while the network is still changing fast.
             before = self.curvature, self.variance, self.coupling
@@ -148,22 +165,29 @@ class Trainer:
     def _run(self, length: int, room: float, damping: float) -> tuple[Array, Array, Array]:
         """One window, taken again on smaller steps if it ends badly. Returns the measurements."""
         for tries_left in reversed(range(8)):
-            steps = self.steps(room, STIFFNESS)
-            dynamics = Friction(steps.max(), self.temperature, friction=damping / steps.max())
+            steps = self.steps(room)
+            h = steps[self.largest]
+            plan = self.plan(Friction(h, self.temperature, friction=damping / h), steps)
             kept = Draws(len(self.position), 1, self.model.dim, self.backend.dtype)
-            run = driver.run(
-                self.backend, self.plan(dynamics, steps), self.position, kept, 0, length
-            )
+            run = driver.run(self.backend, plan, self.position, kept, 0, length)
             if run.error is None:
-                found = self._measure(kept.values[:, 0])
-                # An unstable chain may come to rest far away, and still within its limits.
-                if (found[0] < LEAP * self.curvature).all() or not tries_left:
+                # An unstable chain may come to rest within its limits, with all it knew forgotten.
+                fit = self._fit(kept.values[:, 0])
+                if (fit > self.fit - SETBACK * self.temperature - self.doubt).all() or not tries_left:
                     break
             elif not (tries_left and isinstance(run.error, DivergenceError)):
                 raise run.error
             self.caution /= 2
-        self.position, self.caution = kept.values[:, 0], min(1, 1.2 * self.caution)
-        return found
+        self.position, self.fit = kept.values[:, 0], fit
+        self.caution = min(1, 1.2 * self.caution)
+        return self._measure(self.position)
+
+    def _fit(self, points: Array) -> Array:
+        """The mean log likelihood of some of the rows."""
+        x = points.astype(float)
+        with blas_threads(self.model, 1, 0):
+            density = self.some._log_density(x)
+        return (density - self.model._layers.log_prior(x)) / self.some.n_rows
 
     def _measure(self, points: Array) -> tuple[Array, Array, Array]:
         """Each group's largest and mean curvature, and how far the groups' stiffnesses add up.
@@ -186,33 +210,39 @@ class Trainer:
         largest, mean, together = zip(*found, strict=True)
         return np.max(largest, axis=0), np.mean(mean, axis=0), np.max(together)
 
-    def steps(self, room: float, stiffness: float) -> Array:
+    def _replace_laggards(self) -> None:
+        """A chain that has failed to learn what another has is in a mode of no weight."""
+        behind = self.fit < self.fit.max() - self.doubt
+        others = np.resize(np.flatnonzero(~behind), behind.sum())
+        self.position[behind], self.fit[behind] = self.position[others], self.fit[others]
+
+    def steps(self, room: float) -> Array:
         """Each group's step, if its square times the gradient's variance may be up to `room`."""
-        stable = stiffness / (self.coupling * self.curvature)
+        stable = self.share * STIFFNESS / (self.coupling * self.curvature)
         with np.errstate(divide="ignore"):
             cool = room / (self.noise * self.variance)
         return self.caution * np.sqrt(np.minimum(stable, cool))
 
-    def steps_for(self, friction: float, n_steps: int | None) -> Array:
+    def steps_for(self, friction: float | None, n_steps: int | None, damping: float) -> Array:
         """The steps under the caller's friction, and any redrawing of the momentum."""
-        steps = self.steps(np.inf, STIFFNESS)
+        steps = self.steps(np.inf)
         for _ in range(20):
-            damping = min(1, friction * steps.max() + (2 / n_steps if n_steps else 0))
-            steps = self.steps(2 * self.heat * damping, STIFFNESS)
+            lost = damping if friction is None else friction * steps[self.largest]
+            lost = np.clip(lost + (2 / n_steps if n_steps else 0), 1e-4, 1)
+            steps = self.steps(2 * self.heat * lost)
         return steps
 
     def damping(self) -> float:
         """Near to critical for the weights that only the prior holds."""
-        widest = int(self.sizes.argmax())
         damping = DAMPING[0]
         for _ in range(10):
-            step = self.steps(2 * self.heat * damping, STIFFNESS)[widest]
+            step = self.steps(2 * self.heat * damping)[self.largest]
             damping = float(np.clip(2 * step, DAMPING[1], DAMPING[0]))
         return damping
 
     def plan(self, dynamics: Dynamics, steps: Array, key: int | None = None) -> Plan:
         # Small steps in the log of sigma would be lost to rounding, if that lay far from zero.
         centre = np.append(np.zeros(self.model.dim - 1), np.log(self.model._layers.unit))
-        basis = Basis.scaled(centre, np.repeat(steps / steps.max(), self.sizes))
+        basis = Basis.scaled(centre, np.repeat(steps / steps[self.largest], self.sizes))
         key = next(self._keys) if key is None else key
         return Plan(dynamics, key, limit_in(basis, self.limit), self.batches, basis)
