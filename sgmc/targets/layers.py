@@ -142,7 +142,9 @@ class Layers:
         if self.learned:
             # A root of 2 carries a signal through the inner layers at its own size.
             inner = [2**0.5] * (len(self.gains) - 2)
-            x[:, self.n_weights : self.dim - self.regression] = np.log([2, *inner, 2])[-len(self.gains) :]
+            x[:, self.n_weights : self.dim - self.regression] = np.log([2, *inner, 2])[
+                -len(self.gains) :
+            ]
         if self.regression:
             x[:, -1] = math.log(self.unit)
         return x

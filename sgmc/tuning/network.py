@@ -173,7 +173,9 @@ class Trainer:
             if run.error is None:
                 # An unstable chain may come to rest within its limits, with all it knew forgotten.
                 fit = self._fit(kept.values[:, 0])
-                if (fit > self.fit - SETBACK * self.temperature - self.doubt).all() or not tries_left:
+                if (
+                    fit > self.fit - SETBACK * self.temperature - self.doubt
+                ).all() or not tries_left:
                     break
             elif not (tries_left and isinstance(run.error, DivergenceError)):
                 raise run.error
