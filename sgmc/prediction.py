@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy
 
-from .device import to_host
+from .device import special, to_host
 from .targets import response
 from .targets.base import BaseTarget
 from .targets.design import Columns, blocks, read_design
@@ -189,7 +188,7 @@ class Predictor:
 
         def average(eta: Array, weights: Array, rows: slice) -> Array:
             terms = self.family.log_likelihood(codes[rows], eta)
-            return scipy.special.logsumexp(terms, axis=0, b=weights[:, None])
+            return special(terms).logsumexp(terms, axis=0, b=weights[:, None])
 
         return self._gathered(average, np.logaddexp)
 
@@ -197,4 +196,4 @@ class Predictor:
 def entropy_of(p: Array) -> Array:
     """From each row's class probabilities, or the probability of its event."""
     p = np.stack([1 - p, p], axis=-1) if p.ndim == 1 else p
-    return scipy.special.entr(np.clip(p, 0, 1)).sum(axis=-1)
+    return special(p).entr(np.clip(p, 0, 1)).sum(axis=-1)
