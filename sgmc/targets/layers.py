@@ -134,13 +134,8 @@ class Layers:
     def _sigma_squared(self, x: Array) -> Array:
         return np.exp(2 * (x[:, -1] - math.log(self.unit)))
 
-<<<<<<< ours
-    def start(self, rng: np.random.Generator, count: int) -> Array:
-        """Weights from the prior, with the last layer's shrunk so that the outputs begin small."""
-=======
     def start(self, rng: "np.random.Generator", count: int) -> Array:
-        """Weights from the prior, and scales at its centre."""
->>>>>>> theirs
+        """Weights from the prior, with the last layer's shrunk so that the outputs begin small."""
         x = np.zeros((count, self.dim))
         x[:, : self.n_weights] = rng.standard_normal((count, self.n_weights))
         x[:, self.spans[-1]] /= 10
