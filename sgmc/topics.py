@@ -1,6 +1,7 @@
 """The result of sampling an LDA."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -124,6 +125,12 @@ class TopicTrace(Trace, target=LDA):
     def to_arviz(self) -> Any:
         """As for any trace, with every chain's topics matched to the first chain's."""
         return Trace(self._matched(self.draws), self.stats, self.settings, self._origin).to_arviz()
+
+    def plot_schedule(self) -> Any:
+        """The step size by draw, and the temperature if that varies."""
+        # Without batches there is no sampling threshold to plot, which would need gradients.
+        origin = replace(self._origin, plan=replace(self._origin.plan, batches=None))
+        return Trace(self.draws, self.stats, self.settings, origin).plot_schedule()
 
     def _average(self, function: Callable[[Array], Array]) -> Array:
         return super()._average(lambda block: function(self._matched(block)))

@@ -177,6 +177,7 @@ def test_summary_and_names(trace):
     assert "200 documents" in repr(summary) and "topic 3" in summary._repr_html_()
     np.testing.assert_array_equal(trace["topics[2,59]"], trace.draws[..., 179])
     assert trace["topics"].shape == (2, 100, 4, 60)
+    assert len(trace.plot_schedule().axes) == 1
     with pytest.raises(TypeError, match="does not apply"):
         trace.check_bias()
 
