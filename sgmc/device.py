@@ -9,7 +9,6 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-import scipy
 
 from .chunked import Chunked
 from .validation import optional
@@ -55,4 +54,4 @@ def beside(reference: Any, array: Any) -> Any:
 
 def special(reference: Any) -> Any:
     """The module of special functions for an array."""
-    return importlib.import_module("cupyx.scipy.special") if on_device(reference) else scipy.special
+    return importlib.import_module("cupyx." * on_device(reference) + "scipy.special")

@@ -37,7 +37,7 @@ class Family:
         """The expected response. For classes, their probabilities on a last axis."""
         return eta[0]
 
-    def simulate(self, eta: Array, rng: np.random.Generator) -> Array:
+    def simulate(self, eta: Array, rng: "np.random.Generator") -> Array:
         raise NotImplementedError
 
 
@@ -58,7 +58,7 @@ class Logistic(Family):
     def mean(self, eta: Array) -> Array:
         return 1 / (1 + np.exp(np.minimum(-eta[0], 700, dtype=float)))
 
-    def simulate(self, eta: Array, rng: np.random.Generator) -> Array:
+    def simulate(self, eta: Array, rng: "np.random.Generator") -> Array:
         return (rng.random(eta[0].shape) < self.mean(eta)).astype(int)
 
 
@@ -98,7 +98,7 @@ class Poisson(Family):
     def mean(self, eta: Array) -> Array:
         return np.exp(np.minimum(eta[0], 50))
 
-    def simulate(self, eta: Array, rng: np.random.Generator) -> Array:
+    def simulate(self, eta: Array, rng: "np.random.Generator") -> Array:
         return rng.poisson(np.minimum(self.mean(eta), 1e18))
 
 
@@ -117,7 +117,7 @@ class Gaussian(Family):
         r, inverse = _residual(y, eta)
         return _symmetric(-(inverse**2), -2 * r * inverse, -2 * r * r)
 
-    def simulate(self, eta: Array, rng: np.random.Generator) -> Array:
+    def simulate(self, eta: Array, rng: "np.random.Generator") -> Array:
         return rng.normal(eta[0], np.exp(eta[1]))
 
 
@@ -149,7 +149,7 @@ class NegativeBinomial(Poisson):
         digamma = np.where(size > 1e5, np.log1p(y / size) + y / (2 * size * (y + size)), digamma)
         return size, special(eta).expit(logit), size * (digamma - np.logaddexp(0, logit))
 
-    def simulate(self, eta: Array, rng: np.random.Generator) -> Array:
+    def simulate(self, eta: Array, rng: "np.random.Generator") -> Array:
         rate = rng.gamma(np.exp(-eta[1]), np.exp(eta[1]) * self.mean(eta))
         return rng.poisson(np.minimum(rate, 1e18))
 
@@ -177,7 +177,7 @@ class StudentT(Family):
             w * (df - r * r) * inverse**2, 2 * w * df * r * inverse, 2 * w * df * r * r
         )
 
-    def simulate(self, eta: Array, rng: np.random.Generator) -> Array:
+    def simulate(self, eta: Array, rng: "np.random.Generator") -> Array:
         return eta[0] + np.exp(eta[1]) * rng.standard_t(self.df, eta[0].shape)
 
 
@@ -204,7 +204,7 @@ class Softmax(Family):
     def mean(self, eta: Array) -> Array:
         return np.moveaxis(np.exp(self._log_probabilities(eta)), 0, -1)
 
-    def simulate(self, eta: Array, rng: np.random.Generator) -> Array:
+    def simulate(self, eta: Array, rng: "np.random.Generator") -> Array:
         log_p = self._log_probabilities(eta)
         return (log_p + rng.gumbel(size=log_p.shape)).argmax(axis=0)
 
