@@ -15,7 +15,7 @@ from ..validation import Array, listing
 from .curvature import DENSE_LIMIT, Fit, stretched_basis, whitening
 from .uphill import ascend
 
-STARTS = 4
+MOST_STARTS = 4
 # A second mode matters if its log density is within this of the first. No chain crosses a valley
 # this deep.
 COMPARABLE = 5.0
@@ -34,7 +34,7 @@ def search(model: Model, starts: Array | None, tolerance: float) -> Search:
     model = copy(model)
     model._prior = copy(model._prior)
     model._prior.rounded = True
-    peaks = _peaks(model, _rough_peaks(model, starts)) or _peaks(model, _starts(model, starts))
+    peaks = _peaks(model, _rough_peaks(model, starts)) or _explore(model, starts)
     for peak in peaks:
         _refuse_level_ground(model, peak)
     if len(peaks) > 1:
@@ -46,8 +46,23 @@ def search(model: Model, starts: Array | None, tolerance: float) -> Search:
     return Search(None)
 
 
-def _peaks(model: Model, starts: Iterable[Array]) -> list[Basis]:
-    peaks: list[Basis] = []
+def _explore(model: Model, given: Array | None) -> list[Basis]:
+    """Unless the caller has chosen the basins, go on from far either side of the first peak.
+
+    Another mode most often lies along the direction that the data pin down least.
+    """
+    peaks = _peaks(model, _starts(model, given))
+    if given is not None or not peaks or model.dim > DENSE_LIMIT:
+        return peaks
+    x, reach = peaks[0].centre, _reach(model, peaks[0].centre)
+    widest = np.linalg.svd(peaks[0].forward(np.eye(model.dim)) / reach)[2][0]
+    other = np.random.default_rng(1).standard_normal(model.dim)
+    moves = reach * np.array([widest, other / np.linalg.norm(other)])
+    return _peaks(model, x + np.vstack([moves, -moves]), peaks)
+
+
+def _peaks(model: Model, starts: Iterable[Array], found: Iterable[Basis] = ()) -> list[Basis]:
+    peaks = list(found)
     for x in starts:
         peak = _climb(model, x)
         if peak is None and model.dim > DENSE_LIMIT:
@@ -64,7 +79,7 @@ def _rough_peaks(model: Model, starts: Array | None) -> list[Array]:
         return []
     rows = np.unique(np.random.default_rng(0).integers(model.n_rows, size=max(count, 100)))
     some = model._with_rows(take(model._data, rows))
-    return [peak.centre for peak in _peaks(some, _starts(some, starts))]
+    return [peak.centre for peak in _explore(some, starts)]
 
 
 def check_proper(model: Model, starts: Array | None) -> None:
@@ -96,17 +111,17 @@ def _refuse_level_ground(model: Model, peak: Basis) -> None:
 
 
 def _starts(model: Model, given: Array | None) -> Array:
-    """Apart by about as much as changes one row's log likelihood, and never on a symmetry."""
-    points = model._start()[None] if given is None else np.unique(given, axis=0)[:STARTS]
-    scale = (
-        _information(model, points[0], dense=False, share=1 / model.n_rows) * model.dim
-    ) ** -0.5
-    moves = scale * np.random.default_rng(0).standard_normal((STARTS // 2, model.dim))
-    moves = np.stack([moves, -moves], axis=1).reshape(STARTS, -1)
-    if given is not None:
-        # The caller has chosen the basins.
-        return points + moves[: len(points)] / model.n_rows**0.5
-    return points + moves / 2
+    """A little off the caller's points or the default one, which may lie on a symmetry."""
+    points = model._start()[None] if given is None else np.unique(given, axis=0)[:MOST_STARTS]
+    move = _reach(model, points[0]) * np.random.default_rng(0).standard_normal(model.dim)
+    if given is None:
+        return points + np.outer([1, -1], move) / (2 * model.dim**0.5)
+    return points + move / (model.dim * model.n_rows) ** 0.5
+
+
+def _reach(model: Model, x: Array) -> Array:
+    """The change in each coordinate that a single row, or the prior, would notice."""
+    return _information(model, x, dense=False, share=1 / model.n_rows) ** -0.5
 
 
 def _distance(basis: Basis, x: Array) -> float:
