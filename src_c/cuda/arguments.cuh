@@ -30,6 +30,11 @@ struct Run {
     int64_t n_steps;
     int64_t refresh;
     int64_t metropolis;
+    int64_t moves;          // as sgmc.integrators.Integrator
+    int64_t kicked;
+    int64_t thermostat;
+    int64_t memory;         // numbers a chain
+    double epsilon;         // RMSprop's, or 0 without it
     const real *limit;
 };
 
@@ -43,6 +48,7 @@ struct Basis {
 struct State {
     real *position;
     real *momentum;         // or null, unless the loop keeps it
+    real *memory;           // or null
     double *tallies;        // or null, without a Metropolis test
     uint64_t *trouble;      // the least (iteration - first) << 32 | chain that diverged
 };
@@ -65,7 +71,8 @@ struct Draws {
 struct Stage {
     int64_t iteration;
     int64_t number;
-    real *gradient;
+    double learning;        // RMSprop's rate
+    real *gradient;         // or null, before an iteration's first
     const double *density;  // or null, if the stage has no new one
     real *saved;            // or null; [chain][position, gradient][j]
     double *ledger;         // or null; [block][3]

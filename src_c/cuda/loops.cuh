@@ -23,6 +23,8 @@ template <int COUNT> struct Row {
     }
 
     SGMC_METHOD real operator[](int k) const { return shared[k]; }
+    SGMC_METHOD real read(int k, int j) const { return values[k * width + (width > 1) * j]; }
+    SGMC_METHOD real at(int k, int j) const { return width == 1 ? shared[k] : read(k, j); }
 };
 
 template <class Team> struct Chain {
@@ -33,6 +35,8 @@ template <class Team> struct Chain {
     double current = 0;   // the log density where the trajectory began
     double kinetic = 0;   // this thread's share of the change along the trajectory
     double probability = 0, accepted = 0, blown_up = 0;
+    real *memory;         // with the rate of RMSprop's learning, in the staged kernels only
+    real learning;
 
     SGMC_METHOD Chain(Team &team, uint64_t key)
         : team(team), noise{key, (uint32_t)team.chain, SGMC_STREAM_NOISE},
@@ -41,6 +45,44 @@ template <class Team> struct Chain {
     SGMC_METHOD void redraw_momentum(int64_t iteration, real sd)
     {
         team.each([&](int j) { p[j] = sd * momentum_noise.at(iteration * team.dim + j); });
+    }
+
+    /* RMSprop's scale, as sgmc/rmsprop.py states it. A `fresh` gradient is learned from first. */
+    SGMC_METHOD real scale(const Run &run, int j, bool fresh)
+    {
+        if (!Team::STAGED || !run.epsilon) return 1;
+        if (fresh && learning) memory[j] = sgmc_fma(learning, sgmc_fma(g[j], g[j], -memory[j]), memory[j]);
+        return 1 / (real)sqrt((real)run.epsilon + (real)sqrt(memory[j]));
+    }
+
+    SGMC_METHOD void begin_test(bool has_gradient)
+    {
+        current = density;
+        kinetic = 0;
+        team.each([&](int j) {
+            saved_x[j] = x[j];
+            saved_g[j] = has_gradient ? g[j] : 0;
+        });
+    }
+
+    /* The rule that sgmc/metropolis.py states. Every thread reaches the same verdict. */
+    SGMC_METHOD void test(const Run &run, double temperature, int64_t iteration)
+    {
+        const double error = team.sum(kinetic) + (current - density);
+        const bool finite = isfinite(error);
+        const double chance = finite ? sgmc_exp64(error > 0 ? -error / temperature : 0) : 0;
+        const sgmc_block b = sgmc_philox(run.key, (uint32_t)team.chain, SGMC_STREAM_ACCEPT, iteration);
+        probability += chance;
+        blown_up += finite && error > 1000 * temperature;
+        if (sgmc_uniform(b.word[0]) < chance) {
+            accepted += 1;
+            return;
+        }
+        density = current;
+        team.each([&](int j) {
+            x[j] = saved_x[j];
+            g[j] = saved_g[j];
+        });
     }
 
     /* Reports a chain that is outside its limits. */
@@ -73,21 +115,31 @@ struct Langevin {
     SGMC_INLINE Need need(const Run &, const Coefficients &, int, bool) { return GRADIENT; }
 
     template <class Team>
-    SGMC_INLINE void update(Chain<Team> &c, const Run &, const Coefficients &row, int64_t iteration, int)
+    SGMC_INLINE void update(Chain<Team> &c, const Run &run, const Coefficients &row,
+                            int64_t iteration, int)
     {
         c.team.each([&](int j) {
-            const real z = c.noise.at(iteration * c.team.dim + j);
-            c.x[j] = sgmc_fma(row[DRIFT], c.g[j], sgmc_fma(row[SPREAD], z, c.x[j]));
+            auto at = [&](int k) { return Team::SCALAR ? row[k] : row.at(k, j); };
+            const real z = c.noise.at(iteration * c.team.dim + j), s = c.scale(run, j, true);
+            c.x[j] = sgmc_fma(at(DRIFT) * s * s, c.g[j], sgmc_fma(at(SPREAD) * s, z, c.x[j]));
         });
     }
 };
 
+/* A stage takes a gradient and the moves up to the next one. In the staged kernels, an integrator
+ * that moves before its first gradient opens with a stage of its own, and a Metropolis test closes
+ * with one. */
 struct Friction {
-    enum { REDRAWN_SD, FIRST_KICK, STEP, TEMPERATURE, XP, XG, XZ, PP, PG, PZ, COEFFICIENTS };
+    enum { XP, XG, XZ, PP, PG, PZ, MOVE_LENGTH };
+    enum { REDRAWN_SD, FIRST_KICK, STEP, TEMPERATURE, MOVES, COEFFICIENTS = MOVES + MOVE_LENGTH };
     typedef Row<COEFFICIENTS> Coefficients;
     static constexpr bool KEEPS_MOMENTUM = true, TESTS = false;
 
-    SGMC_INLINE int stages(const Run &run, const Coefficients &) { return (int)run.n_steps; }
+    SGMC_INLINE int stages(const Run &run, const Coefficients &)
+    {
+        return (int)(run.n_steps + (run.kicked > 0) + run.metropolis);
+    }
+
     SGMC_INLINE int64_t first_index(const Run &run, int64_t iteration) { return iteration * run.n_steps; }
     SGMC_INLINE Need need(const Run &, const Coefficients &, int, bool) { return GRADIENT; }
 
@@ -96,16 +148,61 @@ struct Friction {
                             int64_t iteration, int stage)
     {
         if (stage == 0 && (run.refresh || iteration == 0)) c.redraw_momentum(iteration, row[REDRAWN_SD]);
-        const real share = stage == 0 && run.refresh ? row[FIRST_KICK] : 1;
-        const int64_t position = (first_index(run, iteration) + stage) * c.team.dim;
+        const int64_t first = first_index(run, iteration);
+        if constexpr (Team::STAGED) {
+            if (run.thermostat) return thermostat_move(c, row, first);
+            const int step = stage - (run.kicked > 0);
+            if (run.metropolis && step < 0) c.begin_test(false);
+            if (step == run.n_steps) return c.test(run, row[TEMPERATURE], iteration);
+            for (int k = run.kicked; step >= 0 && k < run.moves; k++)
+                move(c, run, row, (first + step) * run.moves + k, k, k == run.kicked, step == 0);
+            for (int k = 0; step + 1 < run.n_steps && k < run.kicked; k++)
+                move(c, run, row, (first + step + 1) * run.moves + k, k, false, false);
+        } else {
+            move(c, run, row, first + stage, 0, true, stage == 0);
+        }
+    }
+
+    /* Move number `k` of a step, on the normals of vector `index`. */
+    template <class Team>
+    SGMC_INLINE void move(Chain<Team> &c, const Run &run, const Coefficients &row, int64_t index,
+                          int k, bool kicked, bool opens)
+    {
+        const real share = opens && run.refresh ? row[FIRST_KICK] : 1;
         c.team.each([&](int j) {
-            auto at = [&](int k) {
-                return Team::SCALAR || row.width == 1 ? row[k] : row.values[k * row.width + j];
+            auto at = [&](int name) {
+                const int place = MOVES + k * MOVE_LENGTH + name;
+                return Team::SCALAR ? row[place] : Team::STAGED ? row.read(place, j) : row.at(place, j);
             };
-            const real z = c.noise.at(position + j), g = share * c.g[j], p = c.p[j];
-            c.x[j] = sgmc_fma(at(XG), g, sgmc_fma(at(XP), p, sgmc_fma(at(XZ), z, c.x[j])));
+            const real z = c.noise.at(index * c.team.dim + j), s = c.scale(run, j, kicked);
+            const real g = kicked ? s * share * c.g[j] : 0, p = c.p[j];
+            c.x[j] = sgmc_fma(s * at(XG), g, sgmc_fma(s * at(XP), p, sgmc_fma(s * at(XZ), z, c.x[j])));
             c.p[j] = sgmc_fma(at(PG), g, sgmc_fma(at(PP), p, at(PZ) * z));
+            if (Team::STAGED && run.metropolis) c.kinetic += .5 * row[STEP] * g * ((double)p + c.p[j]);
         });
+    }
+
+    /* For a team of one block, whose sums are those of the whole chain. */
+    template <class Team>
+    SGMC_INLINE void thermostat_move(Chain<Team> &c, const Coefficients &row, int64_t index)
+    {
+        const real h = row[STEP];
+        real friction = c.memory[0];
+        auto adjust = [&] {
+            double total = 0;
+            c.team.each([&](int j) { total += (double)c.p[j] * c.p[j]; });
+            friction += h / 2 * (c.team.sum(total) / c.team.dim - row[TEMPERATURE]);
+        };
+        c.team.each([&](int j) { c.p[j] = sgmc_fma(h, c.g[j], c.p[j]); });
+        adjust();
+        const real damping = (real)sgmc_exp64(-h * friction < 50 ? -h * friction : 50);
+        c.team.each([&](int j) {
+            const real kicked = c.p[j], z = c.noise.at(index * c.team.dim + j);
+            c.p[j] = sgmc_fma(damping, kicked, row[MOVES + PZ] * z);
+            c.x[j] = sgmc_fma(h / 2, kicked + c.p[j], c.x[j]);
+        });
+        adjust();
+        if (c.team.leads()) c.memory[0] = friction;
     }
 };
 
@@ -142,13 +239,8 @@ struct Leapfrog {
         const real h = row[STEP];
         if (stage == 0) c.redraw_momentum(iteration, row[MOMENTUM_SD]);
         if (stage == 0 && run.metropolis) {
-            c.current = c.density;
-            c.kinetic = 0;
-            c.team.each([&](int j) {
-                c.saved_x[j] = c.x[j];
-                c.saved_g[j] = c.g[j];
-                c.kinetic -= .5 * c.p[j] * c.p[j];
-            });
+            c.begin_test(true);
+            c.team.each([&](int j) { c.kinetic -= .5 * c.p[j] * c.p[j]; });
         }
         if (stage < length) {
             const real kick = stage ? h : h / 2;
@@ -157,33 +249,12 @@ struct Leapfrog {
                 c.x[j] = sgmc_fma(h, c.p[j], c.x[j]);
             });
         } else if (stage > length) {
-            test(c, run, row[TEMPERATURE], iteration);
+            c.test(run, row[TEMPERATURE], iteration);
         } else if (run.metropolis) {
             c.team.each([&](int j) {
                 const double p = sgmc_fma(h / 2, c.g[j], c.p[j]);
                 c.kinetic += .5 * p * p;
             });
         }
-    }
-
-    /* The rule that sgmc/metropolis.py states. Every thread reaches the same verdict. */
-    template <class Team>
-    SGMC_INLINE void test(Chain<Team> &c, const Run &run, double temperature, int64_t iteration)
-    {
-        const double error = c.team.sum(c.kinetic) + (c.current - c.density);
-        const bool finite = isfinite(error);
-        const double probability = finite ? sgmc_exp64(error > 0 ? -error / temperature : 0) : 0;
-        const sgmc_block b = sgmc_philox(run.key, (uint32_t)c.team.chain, SGMC_STREAM_ACCEPT, iteration);
-        c.probability += probability;
-        c.blown_up += finite && error > 1000 * temperature;
-        if (sgmc_uniform(b.word[0]) < probability) {
-            c.accepted += 1;
-            return;
-        }
-        c.density = c.current;
-        c.team.each([&](int j) {
-            c.x[j] = c.saved_x[j];
-            c.g[j] = c.saved_g[j];
-        });
     }
 };

@@ -12,11 +12,13 @@ staged(const Layout layout, const Run run, const State state, const Chunk chunk,
     c.g = stage.gradient + own;
     c.saved_x = stage.saved + 2 * own;
     c.saved_g = c.saved_x + team.dim;
+    c.memory = state.memory + team.chain * run.memory;
+    c.learning = (real)stage.learning;
 
     LOOP::Coefficients row;
     row.load(chunk, stage.iteration);
     const int number = (int)stage.number, stages = LOOP::stages(run, row);
-    const bool tests = LOOP::TESTS && run.metropolis, last = number == stages - 1;
+    const bool tests = run.metropolis, last = number == stages - 1;
 
     /* A block writes only its own line of the ledger. It reads the others' only in the last stage,
      * which changes no energy. */

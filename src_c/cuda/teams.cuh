@@ -18,7 +18,7 @@ template <int N> struct Thread {
         SGMC_METHOD real operator[](int j) const { return values[j]; }
     };
     typedef KeptNoise Normals;
-    static constexpr bool SCALAR = N == 1;
+    static constexpr bool SCALAR = N == 1, STAGED = false;
     static constexpr int BLOCKS_AT_ONCE = 1;
     static constexpr int dim = N;
 
@@ -96,6 +96,8 @@ struct Part {
 
 /* The parts split the coordinates, which stay in device memory. */
 struct Grid : Part {
+    static constexpr bool STAGED = true;
+
     SGMC_METHOD Grid(const Layout &layout) : Part(layout) {}
 
     template <class F> SGMC_METHOD void each(F f) const
@@ -108,6 +110,7 @@ extern __shared__ double shared_workspace[];
 
 /* Each part holds all the coordinates, in a workspace of its own. */
 struct Block : Part {
+    static constexpr bool STAGED = false;
     static constexpr int BLOCKS_AT_ONCE = 2;
 
     const int64_t chains;

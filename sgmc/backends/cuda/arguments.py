@@ -45,11 +45,13 @@ def basis(host: Basis | None, dtype: type) -> Struct | None:
 
 
 def run(plan: Plan, dtype: type) -> Struct:
+    dynamics = plan.dynamics
     return {
         "key": plan.key,
-        "n_steps": plan.dynamics.n_steps,
-        "refresh": plan.dynamics.refresh,
-        "metropolis": plan.dynamics.metropolis,
+        **{name: getattr(dynamics, name) for name in ("n_steps", "refresh", "metropolis")},
+        **{name: getattr(dynamics, name, 0) for name in ("moves", "kicked", "thermostat")},
+        "memory": len(plan.memory),
+        "epsilon": dynamics.rmsprop.epsilon if dynamics.rmsprop else 0,
         "limit": to_device(plan.limit, dtype),
     }
 
@@ -66,6 +68,7 @@ def _changing(plan: Plan, host: State) -> dict[str, Array | None]:
     return {
         "position": host.position,
         "momentum": host.momentum if plan.dynamics.loop == "friction" else None,
+        "memory": host.memory if host.memory.size else None,
         "tallies": host.tallies if plan.dynamics.metropolis else None,
     }
 

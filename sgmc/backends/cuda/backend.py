@@ -1,18 +1,22 @@
 """Chooses between resident and staged kernels, and moves state and draws chunk by chunk."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ...device import cupy, to_device
+from ...exchange import with_exchange
 from ...plan import Chunk, Outcome, Plan, State, Status
 from ...targets.analytic import DoubleWell, Gaussian
 from ...targets.base import BaseTarget
 from ...targets.callback import Target
 from ...targets.glm import GLM
 from ...targets.low_level import LowLevel
+from ...targets.mixture import GaussianMixture
 from ...targets.mlp import MLP
 from ...targets.model import Model
 from ...validation import Array
@@ -36,7 +40,6 @@ class CudaBackend(Backend):
 
     reads_device_data, subsamples = True, False
     _stepped: BaseTarget  # what the loops take gradients of
-    _prepared: tuple[Plan, int, Resident | Staged] | None = None
     _alias: tuple[Array, Any] | None = None
 
     def __init__(self, target: BaseTarget, dtype: type, threads: int) -> None:
@@ -61,12 +64,13 @@ class CudaBackend(Backend):
                     target = self._stepped = callbacks.move_model(target)
                 case MLP():
                     target = self._stepped = DeviceMLP(target)
-                case DoubleWell() | Gaussian():
+                case DoubleWell() | Gaussian() | GaussianMixture():
                     self._stepped = target
                 case _:
                     raise TypeError(f"The cuda backend cannot run a {type(target).__name__}.")
         super().__init__(target, dtype, threads)
 
+    @with_exchange
     def advance(self, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array) -> Outcome:
         with explaining_memory():
             runner, there = self._runner(plan, len(state.position)), arguments.state(plan, state)
@@ -104,17 +108,23 @@ class CudaBackend(Backend):
                 raise exception[1]
 
     def _runner(self, plan: Plan, chains: int) -> Resident | Staged:
-        if self._prepared is None or self._prepared[0] is not plan or self._prepared[1] != chains:
+        runners = self._runners.setdefault(plan, {})
+        if chains not in runners:
+            plan = replace(plan)  # a runner that held the key would never be let go
             planner = self._planner(plan)
-            runner: Resident | Staged
             if choice := planner.resident(chains):
-                runner = Resident(*choice, self._model(plan), plan, self.dtype)
+                runners[chains] = Resident(*choice, self._model(plan), plan, self.dtype)
             else:
-                runner = Staged(
-                    self._estimator(plan), planner.elementwise(chains), plan, self.dtype
-                )
-            self._prepared = plan, chains, runner
-        return self._prepared[2]
+                estimator = whole = self._estimator(plan)
+                if plan.batches and (plan.dynamics.metropolis or plan.batches.recentre):
+                    whole = self._estimator(replace(plan, batches=None))
+                spread = planner.elementwise(chains)
+                runners[chains] = Staged(estimator, whole, spread, plan, self.dtype)
+        return runners[chains]
+
+    @cached_property
+    def _runners(self) -> WeakKeyDictionary[Plan, dict[int, Resident | Staged]]:
+        return WeakKeyDictionary()
 
     def _planner(self, plan: Plan) -> layout.Planner:
         return layout.Planner(self.target, self.dtype, plan, self._multiprocessors)
@@ -149,5 +159,5 @@ def _pieces(chunk: Chunk, draw_bytes: int) -> Iterator[tuple[Chunk, slice]]:
     for first in range(chunk.first, chunk.end, span):
         end, next_kept = min(first + span, chunk.end), chunk.next_kept + done * chunk.thin
         count = len(range(next_kept, end, chunk.thin))
-        yield Chunk(first, end, next_kept, chunk.thin), slice(done, done + count)
+        yield chunk._replace(first=first, end=end, next_kept=next_kept), slice(done, done + count)
         done += count

@@ -1,5 +1,6 @@
 """Gradients at points on the device, for the staged loops and for `Backend.gradients`."""
 
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from ...plan import Plan
 from ...targets.analytic import Gaussian
 from ...targets.base import BaseTarget
 from ...targets.glm import GLM
+from ...targets.mixture import GaussianMixture
 from ...targets.model import Model
 from . import arguments
 from .arguments import Struct
@@ -31,8 +33,13 @@ class Estimator:
             self.centre = to_device(plan.basis.centre, dtype)
             self.forward = arguments.moved(plan.basis.forward, dtype)
         if isinstance(target, Gaussian):
-            self.mean = to_device(target.mean, dtype)
-            self.precision = arguments.moved(target._precision, dtype)
+            self.target = _moved(target, dtype)
+        elif isinstance(target, GaussianMixture):
+            self.target = mixture = copy(target)
+            mixture.means, mixture._log_heights = map(
+                to_device, (target.means, target._log_heights)
+            )
+            mixture._components = [_moved(component, dtype) for component in target._components]
 
     def mapped(self, u: Any) -> Any:
         return u if self.centre is None else self.centre + self.forward(u)
@@ -44,7 +51,16 @@ class Estimator:
 
         In a `series`, point i is instead chain 0 at gradient number index + i.
         """
-        x = to_device(self.mapped(u))
+        g, density = self.at(to_device(self.mapped(u)), index, with_density, series)
+        return self.pulled(g), density
+
+    def pulled(self, g: Any) -> Any:
+        return g if self.centre is None else to_device(self.forward.transposed()(g))
+
+    def at(
+        self, x: Any, index: int, with_density: bool = False, series: bool = False
+    ) -> tuple[Any, Any]:
+        """The same, in the target's coordinates."""
         request = {"key": self.key, "index": index, "series": series, "points": x, "density": None}
         if isinstance(self.target, GLM) or self.planner.written:
             kernel = "points" if self.planner.written else "gradients"
@@ -56,8 +72,8 @@ class Estimator:
         elif isinstance(self.target, DeviceMLP):
             g, density = self.target.estimate(self.plan, x, index, with_density, series)
         elif isinstance(self.target, Gaussian):
-            gap = self.mean - x
-            g = self.precision(gap)
+            gap = self.target.mean - x
+            g = self.target._precision(gap)
             density = (gap * g).sum(axis=1, dtype=float) / -2 if with_density else None
         else:
             density = self.target._log_density(x) if with_density else None
@@ -69,6 +85,11 @@ class Estimator:
                 self.planner.elementwise(len(x)),
             )
             launch(variant, layout, request={**request, "gradient": g}, model=self.model)
-        if self.centre is not None:
-            g = to_device(self.forward.transposed()(g))
         return g, to_device(density, np.float64)
+
+
+def _moved(normal: Gaussian, dtype: type) -> Gaussian:
+    there = copy(normal)
+    there.mean = to_device(normal.mean, dtype)
+    there._precision = arguments.moved(normal._precision, dtype)
+    return there

@@ -32,12 +32,17 @@ class Planner:
         self.rows = plan.batches.size if plan.batches else target.n_rows or 0
         self.warps = WARPS_AT_ONCE * multiprocessors  # that fill the GPU
         expansion = plan.batches and plan.batches.expansion
+        # Resident kernels keep their registers for the plain updates.
+        self.is_plain = not len(plan.memory) and getattr(plan.dynamics, "moves", 1) == 1
+        self.thermostat = getattr(plan.dynamics, "thermostat", False)
         self.written = None
         if isinstance(target, HasCode):
             self.written = target._written(expansion.order if expansion else 0)
 
     def resident(self, chains: int) -> tuple[Any, Layout] | None:
         """The resident kernel's target and layout, or None if the loop must be staged."""
+        if not self.is_plain:
+            return None
         if isinstance(self.target, DoubleWell | Gaussian) and self.dim <= SMALL_DIM:
             name = "double_well" if isinstance(self.target, DoubleWell) else f"gaussian_{self.dim}"
             return name, Layout(chains, self.dim, 4 * WARP)
@@ -55,7 +60,7 @@ class Planner:
 
     def elementwise(self, chains: int) -> Layout:
         threads = WARP * min(MOST_WARPS, -(-self.dim // WARP))
-        wanted = -(-4 * self.warps * WARP // (threads * chains))
+        wanted = 1 if self.thermostat else -(-4 * self.warps * WARP // (threads * chains))
         return Layout(chains, self.dim, threads, min(wanted, -(-self.dim // threads)))
 
     def gradients(self, points: int) -> Layout:

@@ -16,8 +16,13 @@ from .source import Variant
 
 
 class Staged:
-    def __init__(self, estimator: Estimator, layout: Layout, plan: Plan, dtype: type) -> None:
-        self.estimator, self.layout, self.dynamics = estimator, layout, plan.dynamics
+    def __init__(
+        self, estimator: Estimator, whole: Estimator, layout: Layout, plan: Plan, dtype: type
+    ) -> None:
+        """`whole` is the estimator on all the data."""
+        self.estimator, self.whole = estimator, whole
+        self.layout, self.dynamics = layout, plan.dynamics
+        self.recentre = plan.batches and plan.batches.recentre
         self.variant, self.run = (
             Variant("staged", dtype, plan.dynamics.loop),
             arguments.run(plan, dtype),
@@ -38,21 +43,24 @@ class Staged:
         fixed = {"run": self.run, "state": state}
         fixed["chunk"] = arguments.chunk(chunk.first, chunk.end, to_device(rows))
         outcome, iteration = Outcome(chunk.end), chunk.first
-        g: Any = None
+        rmsprop = self.dynamics.rmsprop
+        stage: Struct = {"saved": self.saved, "ledger": self.ledger, "gradient": None}
+        stage["learning"] = rmsprop._rate(chunk.warming_up) if rmsprop else 0
         try:
             for iteration in range(chunk.first, chunk.end):
                 row = rows[(iteration - chunk.first) % len(rows)]
-                carried = iteration > chunk.first and not self.random
-                for number, (index, with_density) in enumerate(
-                    self._stages(iteration, row, carried)
-                ):
-                    density = None
-                    if index is not None:
-                        g, density = self.estimator(x, index, with_density)
+                due = bool(self.recentre and iteration % self.recentre == 0)
+                stages = self._stages(iteration, row, iteration > chunk.first)
+                for number, (index, with_density) in enumerate(stages):
+                    stage.update(iteration=iteration, number=number, density=None)
+                    if index is not None and with_density:
+                        g, stage["density"] = self.whole(x, index, True)
                         # A rejection writes to the gradient, which may be the caller's own array.
-                        g = g.copy() if with_density else g
-                    stage = {"iteration": iteration, "number": number, "gradient": g}
-                    stage.update(density=density, saved=self.saved, ledger=self.ledger)
+                        stage["gradient"] = g.copy()
+                    elif index is not None and self.recentre:
+                        stage["gradient"], due = self._anchored(state, index, due), False
+                    elif index is not None:
+                        stage["gradient"] = self.estimator(x, index)[0]
                     launch(self.variant, self.layout, stage=stage, **fixed)
                 draw, skipped = divmod(iteration - chunk.next_kept, chunk.thin)
                 if draw >= 0 and not skipped:
@@ -65,19 +73,33 @@ class Staged:
         # A function that was handed a diverged chain may well have raised because of it.
         return arguments.divergence(state, chunk.first) or outcome
 
+    def _anchored(self, state: Struct, index: int, moves: bool) -> Any:
+        """The estimate under a control variate whose centre, if it `moves`, comes to the chain."""
+        x, dim = to_device(self.estimator.mapped(state["position"])), self.layout.dim
+        anchor, whole = state["memory"][:, -2 * dim : -dim], state["memory"][:, -dim:]
+        if moves:
+            anchor[:], whole[:] = x, self.whole.at(x, index)[0]
+        error = whole - self.estimator.at(to_device(anchor), index)[0]
+        return self.estimator.pulled(error + self.estimator.at(x, index)[0])
+
     def _stages(
-        self, iteration: int, row: Array, carried: bool
+        self, iteration: int, row: Array, follows: bool
     ) -> Iterator[tuple[int | None, bool]]:
         """The number of each stage's gradient, if any, and whether the density comes with it.
 
-        This is the order that `stages`, `first_index` and `need` give in loops.cuh.
+        This is the order that loops.cuh expects. `follows` is false for a chunk's first iteration.
         """
         n_steps, tests = self.dynamics.n_steps, self.dynamics.metropolis
         if self.dynamics.loop != "leapfrog":
-            yield from ((iteration * n_steps + step, False) for step in range(n_steps))
+            first = iteration * n_steps
+            if getattr(self.dynamics, "kicked", 0):
+                yield first if tests and not follows else None, tests
+            yield from ((first + step, False) for step in range(n_steps))
+            if tests:
+                yield first + n_steps, True
             return
         first, length = iteration * (n_steps + 1), int(row[-1, 0])
-        yield None if carried else first, tests
+        yield None if follows and not self.random else first, tests
         yield from ((first + step, tests and step == length) for step in range(1, length + 1))
         if tests:
             yield None, False
