@@ -16,6 +16,8 @@ from ..validation import optional
 
 # As in setup.py, which gives the reasons.
 FLAGS = ("-O3", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off", "-shared", "-fPIC")
+# A second, narrower vector loop for the remainder only lengthens GCC's work. Clang ignores this.
+ONE_VECTOR_LOOP = ("--param", "vect-epilogues-nomask=0")
 ISA_FLAGS = {"baseline": (), "avx2": ("-mavx2", "-mfma")}
 ALTERNATIVE = "Or sample with backend='numpy', which needs no compiler and is slower."
 
@@ -23,7 +25,8 @@ ALTERNATIVE = "Or sample with backend='numpy', which needs no compiler and is sl
 def load(code: str, dtype: type, **sizes: int) -> ctypes.CDLL:
     """The loops of sweeps.h around some generated functions."""
     compiler = tuple(shlex.split(os.environ.get("CC") or "cc"))
-    command = [*compiler, *FLAGS, *ISA_FLAGS[native.isa], f"-DSGMC_{dtype.__name__.upper()}"]
+    command = [*compiler, *FLAGS, *ONE_VECTOR_LOOP, *ISA_FLAGS[native.isa]]
+    command += [f"-DSGMC_{dtype.__name__.upper()}"]
     command += [f"-D{name}={size}" for name, size in sizes.items()]
     source = joined(f'#include "expression.h"\n{code}#include "sweeps.h"\n')
     identity = repr((source, command, _version(compiler), os.uname().machine))

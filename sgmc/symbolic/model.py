@@ -1,8 +1,8 @@
 """A Model from SymPy expressions."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import cache
+from contextlib import suppress
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -11,45 +11,26 @@ import sympy
 from ..backends.cuda.arguments import Struct
 from ..backends.cuda.source import Written
 from ..backends.cuda.written import HasCode
-from ..device import to_device, to_host
+from ..chunked import Chunked
+from ..device import to_device
 from ..minibatch import Expansion
-from ..targets import records
-from ..targets.design import is_sparse
-from ..targets.likelihood import Likelihood
 from ..targets.model import Model
 from ..targets.model_prior import ModelPrior
 from ..targets.priors import Density, Kind, Prior
 from ..targets.records import Batch
 from ..targets.tables import named_columns
-from ..validation import Array, require_memory
+from ..validation import Array
 from . import _expression, compiler
 from . import primitives as op
 from .formula import Formula, by_name, check_used, numbered, read_bounds, read_symbols
 from .lowering import lower
+from .rows import Passes, RowFormula
 
-
-@dataclass(frozen=True, eq=False)
-class RowFormula(Likelihood):
-    """`picks` holds the array of a batch, and the column of that, for each of the formula's."""
-
-    formula: Formula
-    picks: list[tuple[int, int]]
-
-    def table(self, batch: Batch) -> Array:
-        arrays = [part.toarray() if is_sparse(part) else to_host(part) for part in batch]
-        columns = [arrays[k].reshape(len(arrays[k]), -1)[:, j] for k, j in self.picks]
-        return np.array(columns, float).T
-
-    def values(self, x: Array, batch: Batch) -> Array:
-        return self.formula.value(x, self.table(batch))
-
-    def scores(self, x: Array, batch: Batch) -> Array:
-        return self.formula.gradient(x, self.table(batch))
+# From this many rows, the passes that find the mode and make the checks repay compiling them.
+MANY_ROWS = 1000
 
 
 class ExpressionModel(HasCode, Model):
-    """The search for the mode, the checks and the numpy backend use its NumPy functions."""
-
     _likelihood: RowFormula
     _calls_python = False
 
@@ -75,6 +56,10 @@ class ExpressionModel(HasCode, Model):
         convention = self._read(parts, dim, None, read_bounds(bounds, symbols), names)
         picks = [(list(parts).index(columns[name][0]), columns[name][1]) for name in read]
         likelihood = RowFormula(Formula(term, dim, [offered[name] for name in read]), picks)
+        if not any(isinstance(part, Chunked) for part in self._data):
+            self._data = (likelihood.whole_table(self._data, np.float64),)
+            likelihood, self._on_device = RowFormula(likelihood.formula, None), False
+        self._is_long = self.n_rows >= MANY_ROWS
 
         if not isinstance(prior, Prior | Mapping | None):
             raise TypeError(
@@ -101,33 +86,50 @@ class ExpressionModel(HasCode, Model):
             self._codes[order] = self._prior_code + row_code
         return self._codes[order]
 
-    def _table(self, dtype: type) -> Array:
-        """Only the columns in use, with each row in one piece."""
-        shape = self.n_rows, len(self._likelihood.picks)
-        remedy = "Use dtype='float32', or backend='numpy', which reads the rows where they lie."
-        require_memory(shape[0] * shape[1] * np.dtype(dtype).itemsize, "A copy of data", remedy)
-        table: Array = np.empty(shape, dtype)
-        for rows in records.spans(self._data):
-            table[rows] = self._likelihood.table(records.take(self._data, rows))
-        return table
+    def _library(self, order: int, dtype: type) -> Any:
+        sizes = {"SGMC_DIM": self.dim, "SGMC_COLUMNS": len(self._likelihood.formula.columns)}
+        return compiler.load(self._code(order), dtype, SGMC_ORDER=order, **sizes)
 
     def _compiled(self, kernels: Any, dtype: type) -> Callable[[Expansion | None], Any]:
-        table = self._table(dtype)
-
-        @cache
-        def library(order: int) -> Any:
-            sizes = {"SGMC_DIM": self.dim, "SGMC_COLUMNS": table.shape[1]}
-            return compiler.load(self._code(order), dtype, **sizes)
-
+        table, library = self._likelihood.whole_table(self._data, dtype), cache(self._library)
         return lambda expansion: kernels.RowExpression(
-            library(expansion.order if expansion else 0), self.dim, table, expansion
+            library(expansion.order if expansion else 0, dtype), self.dim, table, expansion
         )
+
+    @cached_property
+    def _passes(self) -> Passes | None:
+        """None where NumPy will do, or must. A backend that needs the compiler will say so."""
+        with suppress(RuntimeError, OSError):
+            return Passes(self._library(0, np.float64)) if self._is_long else None
+        return None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_passes"}
+
+    def _log_density(self, u: Array) -> Array:
+        if not (passes := self._passes):
+            return super()._log_density(u)
+        total = self._fold(lambda batch: passes.values(u, self._likelihood.table(batch)))
+        return total + self._prior._log_density(u)
+
+    def _gradient(self, u: Array) -> Array:
+        return self._data_gradient(u) + self._prior._gradient(u)
+
+    def _data_gradient(self, u: Array) -> Array:
+        if not (passes := self._passes):
+            return super()._data_gradient(u)
+        return self._fold(lambda batch: passes.gradients(u, self._likelihood.table(batch)))
+
+    def _scores(self, u: Array, batch: Batch) -> Array:
+        if not (passes := self._passes):
+            return super()._scores(u, batch)
+        return passes.scores(u, self._likelihood.table(batch))
 
     def _written(self, order: int) -> Written:
         return Written("rows", self.dim, self._code(order))
 
     def _device_arguments(self, dtype: type) -> Struct:
-        table = to_device(self._table(dtype))
+        table = to_device(self._likelihood.whole_table(self._data, dtype))
         sizes = {"n_rows": self.n_rows, "columns": table.shape[1]}
         return {**sizes, "table": table, "batches": None, "expansion": None}
 

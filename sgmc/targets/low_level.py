@@ -5,7 +5,6 @@ import re
 from typing import Any, NoReturn
 
 import numpy as np
-import scipy
 
 from .. import native
 from ..validation import Array
@@ -17,6 +16,8 @@ UNWRITTEN = 0x7FF8_5A5A_5A5A_5A5A
 
 
 def is_low_level(function: Any) -> bool:
+    import scipy
+
     kind = type(function)
     return (
         isinstance(function, scipy.LowLevelCallable)
@@ -31,6 +32,8 @@ class LowLevel:
     def __init__(
         self, name: str, function: Any, size: int, inputs: tuple[str, ...] = ("x",)
     ) -> None:
+        import scipy
+
         pointers = "".join(f"double *{argument}, " for argument in (*inputs, "out"))
         wanted = f"{name} must have the signature int (int64_t dim, {pointers}void *user_data)"
         try:

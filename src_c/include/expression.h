@@ -33,7 +33,7 @@
 SGMC_OP sgmc_op_less(sgmc_real a, sgmc_real b) { return a < b ? 1 : 0; }
 SGMC_OP sgmc_op_equal(sgmc_real a, sgmc_real b) { return a == b ? 1 : 0; }
 SGMC_OP sgmc_op_select(sgmc_real holds, sgmc_real a, sgmc_real b) { return holds != 0 ? a : b; }
-SGMC_OP sgmc_op_larger(sgmc_real a, sgmc_real b) { return (a > b) | (a != a) ? a : b; }
+SGMC_OP sgmc_op_larger(sgmc_real a, sgmc_real b) { return (a > b ? a : b) + (a == a ? 0 : a); }
 
 /* `value` if z is positive and finite, and otherwise what the log of z is. */
 SGMC_OP sgmc_log_edges(sgmc_real z, sgmc_real value)

@@ -1,5 +1,5 @@
 /* The CPU's loops around generated functions, which come before this file with SGMC_DIM and, for
- * a model with data, SGMC_COLUMNS. src_c/targets/generated.pxi calls them. */
+ * a model with data, SGMC_COLUMNS and the SGMC_ORDER of its control variate. */
 
 #ifdef __clang__
 #define SGMC_INDEPENDENT _Pragma("clang loop vectorize(assume_safety) unroll(disable)")
@@ -34,54 +34,120 @@ sgmc_real scalar_gradient(void *data, sgmc_real x, float noise)
 
 #define SGMC_BLOCK 16
 
-/* The prior plus the terms of `count` rows, which with no `rows` are the first in the table. SIMD
- * runs across a block of them, and each place in the block has its own sums, in float64. */
-void sweep_rows(const sgmc_real *restrict table, int64_t count, const int64_t *rows,
-                const sgmc_real *scale, const sgmc_real *restrict x,
-                const sgmc_real *restrict centre, sgmc_real *restrict g, double *value)
+typedef sgmc_real sgmc_four __attribute__((vector_size(4 * sizeof(sgmc_real))));
+
+#ifdef __clang__
+#define sgmc_shuffle __builtin_shufflevector
+#else
+typedef __typeof__(_Generic((sgmc_real)0, float: (int32_t)0, double: (int64_t)0)) sgmc_place;
+typedef sgmc_place sgmc_places __attribute__((vector_size(sizeof(sgmc_four))));
+#define sgmc_shuffle(a, b, ...) __builtin_shuffle(a, b, (sgmc_places){__VA_ARGS__})
+#endif
+
+#define sgmc_put(to, ...) memcpy(to, (sgmc_four[]){__VA_ARGS__}, sizeof(sgmc_four))
+
+/* Four rows become four places in each column of a block. Whole vectors are stored, because a
+ * vector load would wait for single values to reach the cache. */
+SGMC_INLINE void sgmc_turn_rows(sgmc_real *to, const sgmc_real **from)
 {
-    double sums[SGMC_DIM * SGMC_BLOCK] = {0}, values[SGMC_BLOCK] = {0};
-    sgmc_real block[SGMC_COLUMNS * SGMC_BLOCK], weights[SGMC_BLOCK];
-    for (int64_t first = 0; first < count; first += SGMC_BLOCK) {
-        if (!rows && first + SGMC_BLOCK <= count) {
-            for (int i = 0; i < SGMC_BLOCK; i++) {
-                weights[i] = 1;
-                for (int k = 0; k < SGMC_COLUMNS; k++)
-                    block[k * SGMC_BLOCK + i] = table[(first + i) * SGMC_COLUMNS + k];
-            }
-        } else {
-            for (int64_t i = first ? first + SGMC_BLOCK : 0; rows && i < count && i < first + 2 * SGMC_BLOCK; i++) {
-                const char *row = (const char *)(table + rows[i] * SGMC_COLUMNS);
-                const int bytes = SGMC_COLUMNS * sizeof(sgmc_real);
-                for (int k = 0; k < bytes; k += 64) __builtin_prefetch(row + k);
-                __builtin_prefetch(row + bytes - 1);
-            }
-            /* A short block is filled up with its first row, at no weight. */
-            for (int i = 0; i < SGMC_BLOCK; i++) {
-                const int64_t place = first + i < count ? first + i : first;
-                const sgmc_real *row = table + (rows ? rows[place] : place) * SGMC_COLUMNS;
-                weights[i] = first + i >= count ? 0 : rows ? scale[place] : 1;
-                for (int k = 0; k < SGMC_COLUMNS; k++) block[k * SGMC_BLOCK + i] = row[k];
-            }
+    int k = 0;
+    for (; k + 4 <= SGMC_COLUMNS; k += 4, to += 4 * SGMC_BLOCK) {
+        sgmc_four a, b, c, d;
+        memcpy(&a, from[0] + k, sizeof a), memcpy(&b, from[1] + k, sizeof b);
+        memcpy(&c, from[2] + k, sizeof c), memcpy(&d, from[3] + k, sizeof d);
+        const sgmc_four ab0 = sgmc_shuffle(a, b, 0, 4, 2, 6), ab1 = sgmc_shuffle(a, b, 1, 5, 3, 7);
+        const sgmc_four cd0 = sgmc_shuffle(c, d, 0, 4, 2, 6), cd1 = sgmc_shuffle(c, d, 1, 5, 3, 7);
+        sgmc_put(to, sgmc_shuffle(ab0, cd0, 0, 1, 4, 5));
+        sgmc_put(to + SGMC_BLOCK, sgmc_shuffle(ab1, cd1, 0, 1, 4, 5));
+        sgmc_put(to + 2 * SGMC_BLOCK, sgmc_shuffle(ab0, cd0, 2, 3, 6, 7));
+        sgmc_put(to + 3 * SGMC_BLOCK, sgmc_shuffle(ab1, cd1, 2, 3, 6, 7));
+    }
+    for (; k < SGMC_COLUMNS; k++, to += SGMC_BLOCK)
+        sgmc_put(to, (sgmc_four){from[0][k], from[1][k], from[2][k], from[3][k]});
+}
+
+/* A short block is filled up with its first row, at no weight. */
+SGMC_INLINE void sgmc_gather(sgmc_real *block, sgmc_real *weights, const sgmc_real *table,
+                             const int64_t *rows, const sgmc_real *scale, int64_t first, int64_t count)
+{
+    for (int i = 0; i < SGMC_BLOCK; i += 4) {
+        const sgmc_real *from[4];
+        sgmc_real weight[4];
+        SGMC_UNROLL
+        for (int r = 0; r < 4; r++) {
+            const int64_t wanted = first + i + r, place = wanted < count ? wanted : first;
+            from[r] = table + (rows ? rows[place] : place) * SGMC_COLUMNS;
+            weight[r] = wanted >= count ? 0 : rows ? scale[place] : 1;
         }
-        SGMC_INDEPENDENT
-        for (int i = 0; i < SGMC_BLOCK; i++)
-            sgmc_add_row(x, centre, block + i, weights[i], sums + i, SGMC_BLOCK);
+        sgmc_put(weights + i, (sgmc_four){weight[0], weight[1], weight[2], weight[3]});
+        sgmc_turn_rows(block + i, from);
+    }
+}
+
+SGMC_INLINE double sgmc_block_total(double *sum)
+{
+    for (int i = 0; i < 4; i++) sum[i] = (sum[i] + sum[i + 4]) + (sum[i + 8] + sum[i + 12]);
+    return (sum[0] + sum[2]) + (sum[1] + sum[3]);
+}
+
+/* The sums over `count` rows, which with no `rows` are the first in the table. Either output may
+ * be NULL. SIMD runs across a block of rows, and each place in the block has its own sums. */
+__attribute__((noinline))
+void sum_rows(const sgmc_real *restrict table, int64_t count, const int64_t *rows,
+              const sgmc_real *scale, const sgmc_real *restrict x,
+              const sgmc_real *restrict centre, double *restrict g, double *value)
+{
+    _Alignas(64) double sums[SGMC_DIM * SGMC_BLOCK] = {0}, values[SGMC_BLOCK] = {0};
+    _Alignas(64) sgmc_real block[SGMC_COLUMNS * SGMC_BLOCK], weights[SGMC_BLOCK];
+    for (int64_t first = 0; first < count; first += SGMC_BLOCK) {
+        const int64_t end = rows ? first + 2 * SGMC_BLOCK : 0;
+        for (int64_t i = first ? first + SGMC_BLOCK : 0; i < end && i < count; i++) {
+            const char *row = (const char *)(table + rows[i] * SGMC_COLUMNS);
+            const int bytes = SGMC_COLUMNS * sizeof(sgmc_real);
+            for (int k = 0; k < bytes; k += 64) __builtin_prefetch(row + k);
+            __builtin_prefetch(row + bytes - 1);
+        }
+        /* Stating the common case apart lets the compiler drop the questions about each row. */
+        if (!rows && first + SGMC_BLOCK <= count)
+            sgmc_gather(block, weights, table + first * SGMC_COLUMNS, 0, 0, 0, SGMC_BLOCK);
+        else
+            sgmc_gather(block, weights, table, rows, scale, first, count);
+        if (g) {
+            SGMC_INDEPENDENT
+            for (int i = 0; i < SGMC_BLOCK; i++)
+                sgmc_add_row(x, centre, block + i, weights[i], sums + i, SGMC_BLOCK);
+        }
         if (!value) continue;
         SGMC_INDEPENDENT
         for (int i = 0; i < SGMC_BLOCK; i++)
             values[i] += weights[i] * sgmc_row_value(x, block + i, SGMC_BLOCK);
     }
 
-    sgmc_slopes(x, g, 1);
-    for (int j = 0; j < SGMC_DIM; j++) {
-        double *sum = sums + j * SGMC_BLOCK;
-        for (int i = 0; i < 4; i++) sum[i] = (sum[i] + sum[i + 4]) + (sum[i + 8] + sum[i + 12]);
-        g[j] = (sgmc_real)(g[j] + ((sum[0] + sum[2]) + (sum[1] + sum[3])));
-    }
-    if (!value) return;
-    *value = sgmc_value(x, 1);
-    for (int i = 0; i < SGMC_BLOCK; i++) *value += values[i];
+    for (int j = 0; g && j < SGMC_DIM; j++) g[j] = sgmc_block_total(sums + j * SGMC_BLOCK);
+    if (value) *value = sgmc_block_total(values);
 }
+
+/* With the prior. */
+void sweep_rows(const sgmc_real *table, int64_t count, const int64_t *rows, const sgmc_real *scale,
+                const sgmc_real *x, const sgmc_real *centre, sgmc_real *g, double *value)
+{
+    double totals[SGMC_DIM];
+    sum_rows(table, count, rows, scale, x, centre, totals, value);
+    sgmc_slopes(x, g, 1);
+    for (int j = 0; j < SGMC_DIM; j++) g[j] = (sgmc_real)(g[j] + totals[j]);
+    if (value) *value += sgmc_value(x, 1);
+}
+
+#if SGMC_ORDER == 0
+/* Adds each row's own gradient to its row of `out`. */
+void score_rows(const sgmc_real *restrict table, int64_t count, const sgmc_real *restrict x,
+                double *restrict out)
+{
+    for (int64_t i = 0; i < count; i++) {
+        sgmc_add_row(x, 0, table + i * SGMC_COLUMNS, 1, out + i * SGMC_DIM, 1);
+        __asm__("");   /* vectors with such strides would take long to compile, and gain little */
+    }
+}
+#endif
 
 #endif

@@ -1,0 +1,81 @@
+"""Evaluating a row's formula from Python: in NumPy, and for long passes in compiled code."""
+
+from ctypes import c_int64, c_void_p
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..device import to_host
+from ..targets import records
+from ..targets.design import is_sparse
+from ..targets.likelihood import Likelihood
+from ..targets.records import Batch
+from ..validation import Array, require_memory
+from .formula import Formula
+
+
+@dataclass(frozen=True, eq=False)
+class RowFormula(Likelihood):
+    """`picks` holds the array of a batch, and the column of that, for each of the formula's.
+
+    With None, a batch is already one table of just those.
+    """
+
+    formula: Formula
+    picks: list[tuple[int, int]] | None
+
+    def table(self, batch: Batch) -> Array:
+        if self.picks is None:
+            return np.ascontiguousarray(batch[0], float)
+        arrays = [part.toarray() if is_sparse(part) else to_host(part) for part in batch]
+        columns = [arrays[k].reshape(len(arrays[k]), -1)[:, j] for k, j in self.picks]
+        return np.stack(columns, axis=1, dtype=float)
+
+    def whole_table(self, data: Batch, dtype: type) -> Array:
+        if self.picks is None:
+            return np.ascontiguousarray(data[0], dtype)
+        shape, size = (data[0].shape[0], len(self.picks)), records.block_rows(data)
+        remedy = "Use backend='cpu' with minibatches, which reads the rows where they lie."
+        require_memory(shape[0] * shape[1] * np.dtype(dtype).itemsize, "A copy of data", remedy)
+        table: Array = np.empty(shape, dtype)
+        for first in range(0, len(table), size):
+            rows = slice(first, first + size)
+            table[rows] = self.table(records.take(data, rows))
+        return table
+
+    def values(self, x: Array, batch: Batch) -> Array:
+        return self.formula.value(x, self.table(batch))
+
+    def scores(self, x: Array, batch: Batch) -> Array:
+        return self.formula.gradient(x, self.table(batch))
+
+
+class Passes:
+    """The float64 functions of sweeps.h. Points are in free coordinates, and there is no prior."""
+
+    def __init__(self, library: Any) -> None:
+        self.library = library
+        library.sum_rows.argtypes = [c_void_p, c_int64, *[c_void_p] * 6]
+        library.score_rows.argtypes = [c_void_p, c_int64, c_void_p, c_void_p]
+
+    def values(self, u: Array, table: Array) -> Array:
+        out = np.empty((len(u), 1))
+        for point, value in zip(np.ascontiguousarray(u, float), out, strict=True):
+            self._sum(table, point, None, value.ctypes.data)
+        return out[:, 0]
+
+    def gradients(self, u: Array, table: Array) -> Array:
+        out = np.empty(u.shape)
+        for point, gradient in zip(np.ascontiguousarray(u, float), out, strict=True):
+            self._sum(table, point, gradient.ctypes.data, None)
+        return out
+
+    def scores(self, u: Array, table: Array) -> Array:
+        point, out = np.ascontiguousarray(u, float), np.zeros((len(table), len(u)))
+        self.library.score_rows(table.ctypes.data, len(table), point.ctypes.data, out.ctypes.data)
+        return out
+
+    def _sum(self, table: Array, point: Array, *outputs: int | None) -> None:
+        rows = table.ctypes.data, len(table), None, None
+        self.library.sum_rows(*rows, point.ctypes.data, None, *outputs)
