@@ -87,6 +87,8 @@ class Trace:
 
     def mean(self, function: Callable[[Array], Any] | None = None) -> Array:
         """The step-weighted mean of the draws, or of a function of each chain's (draws, dim)."""
+        if self._lacks("mean"):
+            self._need_target("Averaging the chains of this model")
         if function is None:
             return self._average(lambda x: x)
         weights, total = self.weights, 0
@@ -195,6 +197,10 @@ class Trace:
         weights, draws = self.weights, np.asarray(self.draws)
         parts = ((weights[at] @ function(draws[:, at])).sum(axis=0) for at in blocks(self.draws))
         return np.divide(sum(parts), len(draws))
+
+    def _lacks(self, method: str) -> bool:
+        """Whether the method is the target's own, and the run was opened without its target."""
+        return isinstance(target := self._origin.target, Absent) and method in target.special
 
     def _need_target(self, what: str) -> None:
         if isinstance(self._origin.target, Absent):

@@ -26,6 +26,22 @@ def pull(x):
     return 1 - x
 
 
+def row_gradients(theta, X, y):
+    return X * (y - X @ theta)[:, None]
+
+
+def model():
+    return sgmc.Model(row_gradients, data=regression("gaussian"), dim=3, prior=sgmc.Normal(0, 1))
+
+
+def network():
+    return sgmc.MLP(*regression("softmax", 60), hidden=(4,))
+
+
+def topics():
+    return sgmc.LDA(np.random.default_rng(0).poisson(1, (20, 12)), 2)
+
+
 # A name gives the maker of a target, the sampler, and other arguments of sample.
 CASES = {
     "default": (logistic, None, {}),
@@ -34,6 +50,9 @@ CASES = {
     "SGHMC": (gaussian, sgmc.SGHMC(0.1, 1.0, mass=[[1, 0.2], [0.2, 1]]), {"init": [0.5, 0.5]}),
     "SGHMC-euler": (sgmc.DoubleWell, sgmc.SGHMC(0.1, 3.0, 5, integrator="euler"), {}),
     "HMC-bounded": (lambda: sgmc.GLM(*regression("gaussian"), "gaussian"), sgmc.HMC(0.02, 5), {}),
+    "Model": (model, sgmc.SGHMC(0.01, 10.0), {"minibatch": 16, "chains": 2}),
+    "MLP": (network, sgmc.SGHMC(0.01, 1.0), {"minibatch": 16}),
+    "LDA": (topics, None, {"chains": 2, "warmup": 2}),
     "callback": (lambda: sgmc.Target(pull, dim=2, bounds=[(0, 3), (0, None)]), sgmc.SGLD(0.01), {}),
 }
 

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from stored_runs import assert_same, committed, kill, logistic, resume, sample
+from stored_runs import CASES, assert_same, committed, kill, logistic, resume, sample
 from support import regression
 
 import sgmc
@@ -78,6 +78,16 @@ def test_without_its_target(run):
     with pytest.raises(ValueError, match="needs the target"):
         trace.predict(new)
     assert full.predict(new).shape == (2,)
+
+
+@pytest.mark.parametrize("case", ["MLP", "LDA"])
+def test_a_model_with_results_of_its_own(case, tmp_path):
+    trace = sample(case, draws=10, store=tmp_path)
+    assert "load(path, target)" in str(sgmc.load(tmp_path).summary())
+    assert str(sgmc.load(tmp_path, CASES[case][0]()).summary()) == str(trace.summary())
+    if case == "LDA":
+        with pytest.raises(ValueError, match="needs the target"):
+            sgmc.load(tmp_path).mean()
 
 
 def test_names_stay_text_and_shapes_are_kept(tmp_path):

@@ -63,6 +63,7 @@ class Summary:
         rows = self._cells()
         first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
         table = ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows]
+        table = table if self.names else []
         notes = [f"Warning: {warning}" for warning in self.warnings]
         head, foot = (
             "\n".join(textwrap.fill(line, 100, subsequent_indent="  ") for line in lines)
@@ -80,6 +81,11 @@ class Summary:
 
 
 def summarise(trace: "Trace", interval: float) -> Summary:
+    if trace._lacks("summary"):
+        # A table of a network's weights, or of topics that each chain numbers anew, would mislead.
+        hint = "For this model's estimates, open the run with sgmc.load(path, target)."
+        header = [*trace._origin.target._describe(), *describe(trace), hint]
+        return Summary((), {"mean": np.empty(0), "sd": np.empty(0)}, header, list(trace.warnings))
     tails = [(1 - interval) / 2, (1 + interval) / 2]
     means, weights, rows = trace.mean(), trace.weights, []
     for j, mean in enumerate(means):

@@ -61,14 +61,13 @@ class Saved:
         self.count, self.planned = content["draws"], content["planned_draws"]
         self.findings: tuple[str, ...] | None = content["findings"]
         files.check_file(folder, NAMES, self.extents[NAMES])
-        self.absent = Absent(
-            json.loads((folder / NAMES).read_bytes()),
-            self.known["shapes"],
-            self.known["description"],
-        )
+        names, known = json.loads((folder / NAMES).read_bytes()), self.known
+        self.absent = Absent(names, known["shapes"], known["description"], known["special"])
         soundness.check_request(self.request, self.known["dim"])
         if not (type(self.count) is type(self.planned) is int and 0 <= self.count <= self.planned):
             raise ValueError("the counts of draws do not fit")
+        if len(names) != known["dim"]:
+            raise ValueError("the names do not fit")
         if content["plan"] is None:
             return
         self.course = Course(

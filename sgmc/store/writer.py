@@ -14,6 +14,7 @@ import numpy as np
 from ..request import Course, Request
 from ..storage import Checkpoint
 from ..targets.base import BaseTarget
+from ..trace import Trace
 from ..validation import Array
 from . import codec, files, identity
 from .files import DRAWS, LOCK, MANIFEST, NAMES, NEXT_MANIFEST, Extents
@@ -91,6 +92,8 @@ class Writer:
         self.extents = {NAMES: files.write_file(self.folder / NAMES, [names])}
         known = identity.outline(target)
         known.update(description=target._describe(), shapes=list((target._shapes or {}).items()))
+        own = vars(kind) if (kind := Trace._kind(target)) is not Trace else {}
+        known["special"] = [name for name in ("summary", "mean") if name in own]
         self.content = {
             "written_by": f"sgmc {__version__}",
             "draws": 0,

@@ -6,16 +6,21 @@ from .base import BaseTarget
 
 
 class Absent(BaseTarget):
-    """It has names and a description, and no density."""
+    """It has names and a description, and no density.
+
+    `special` lists the methods of a trace that the real target would have given another meaning.
+    """
 
     def __init__(
         self,
         names: Iterable[str],
         shapes: Iterable[tuple[str, tuple[int, ...]]],
         description: Iterable[str],
+        special: Iterable[str],
     ) -> None:
         self.names, self._shapes = tuple(names), dict(shapes) or None
         self.dim, self._description = len(self.names), list(description)
+        self.special = tuple(special)
 
     def _describe(self) -> list[str]:
         return self._description
