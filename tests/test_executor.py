@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
@@ -98,21 +99,22 @@ def test_a_workers_exception_is_the_callers_own(processes):
 
 
 def test_what_cannot_be_used(processes):
-    with pytest.raises(TypeError, match=r"cannot be sent to the workers.*top level"):
-        sgmc.sample(sgmc.Target(lambda x: -x, dim=1), sgmc.SGLD(0.1), executor=processes)
+    lock = threading.Lock()
+    target = sgmc.Target(lambda x: lock.locked() - x, dim=1)
+    with pytest.raises(TypeError, match=r"cannot be sent to the workers.*lock"):
+        sgmc.sample(target, sgmc.SGLD(0.1), executor=processes)
     with pytest.raises(TypeError, match="executor must be"):
         sgmc.sample(sgmc.DoubleWell(), executor=4)
     with pytest.raises(ValueError, match="over CPUs"):
         sgmc.sample(sgmc.DoubleWell(), executor=processes, backend="cuda")
 
 
-def killing_once(progress, monkeypatch):
-    """Calls `progress` while the third chunk's tasks are under way."""
+def before_the_third_chunk(action, monkeypatch):
     run, chunks = remote.RemoteBackend._run, iter(range(10**9))
 
     def running(self, plan, tasks):
         if next(chunks) == 2:
-            progress()
+            action()
         return run(self, plan, tasks)
 
     monkeypatch.setattr(remote.RemoteBackend, "_run", running)
@@ -120,7 +122,9 @@ def killing_once(progress, monkeypatch):
 
 def test_a_broken_pool_loses_no_draws(monkeypatch):
     with ProcessPoolExecutor(1, PROCESSES) as pool:
-        killing_once(lambda: os.kill(pool.submit(os.getpid).result(), signal.SIGKILL), monkeypatch)
+        before_the_third_chunk(
+            lambda: os.kill(pool.submit(os.getpid).result(), signal.SIGKILL), monkeypatch
+        )
         with pytest.raises(BrokenExecutor, match="resume") as caught:
             sample("SGLD", draws=2000, executor=pool)
     assert caught.value.trace.draws.size
@@ -135,7 +139,7 @@ def test_dask(client, monkeypatch):
 
 
 def test_a_dask_worker_killed_within_a_task(client, tmp_path):
-    home, mark = os.getpid(), tmp_path / "killed"
+    mark = tmp_path / "killed"
     victim = min(client.run(os.getpid).values())
 
     def gradient(x):
@@ -146,5 +150,5 @@ def test_a_dask_worker_killed_within_a_task(client, tmp_path):
 
     target, options = sgmc.Target(gradient, dim=1), {"draws": 2000, "seed": 0, "check": False}
     spread = sgmc.sample(target, sgmc.SGLD(0.05), executor=client, **options)
-    assert mark.exists() and home != victim
+    assert mark.exists()
     assert_same(spread, sgmc.sample(target, sgmc.SGLD(0.05), **options))

@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from stored_runs import CASES, assert_same, logistic, resume, sample
 from support import regression
 
 import sgmc
-from sgmc import driver
+from sgmc import driver, samplers
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -137,6 +138,18 @@ def test_a_schedule_of_the_callers_own(tmp_path, monkeypatch):
     sgmc.resume(trace, target, draws=5)
     longer = sgmc.resume(tmp_path, target, draws=5, sampler=sampler)
     assert_same(longer, sgmc.sample(target, sampler, draws=20, **options))
+
+
+def test_replicas_take_the_callers_schedule_again(tmp_path):
+    target, options = sgmc.DoubleWell(), {"warmup": 5, "seed": 0, "check": False}
+    sampler = sgmc.ReplicaExchange(sgmc.SGLD(lambda t: 0.02 + 0.01 / (1 + t)), [1, 3])
+    sgmc.sample(target, sampler, draws=20, store=tmp_path, **options)
+    longer = sgmc.resume(tmp_path, target, draws=20, sampler=sampler)
+    assert_same(longer, sgmc.sample(target, sampler, draws=40, **options))
+
+
+def test_every_sampler_is_among_the_cases():
+    assert {type(sampler) for _, sampler, _ in CASES.values()} >= set(get_args(samplers.Sampler))
 
 
 def test_a_sampler_cannot_be_swapped(tmp_path):

@@ -4,8 +4,8 @@ The state stays here. Each chunk goes out as one task for each slice of the chai
 costs one chunk. A worker keeps the target and the plan between tasks, and asks if it lacks them.
 """
 
+import os
 import pickle
-import secrets
 import sys
 import threading
 import time
@@ -36,6 +36,15 @@ class Parcel:
         self.target, self.plan, self.kind, self.dtype = target, plan, kind, dtype
 
 
+class PackedParcel(Parcel):
+    """For executors that use plain pickle, which refuses lambdas and a notebook's functions."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import cloudpickle
+
+        return pickle.loads, (cloudpickle.dumps(Parcel(**vars(self))),)
+
+
 class Task:
     def __init__(self, token: str, state: State, chunk: Chunk, rows: Array) -> None:
         self.token, self.state, self.chunk, self.rows = token, state, chunk, rows
@@ -52,7 +61,7 @@ class Result(NamedTuple):
 class RemoteBackend(Backend):
     def __init__(self, executor: Any, target: BaseTarget, local: Backend) -> None:
         super().__init__(target, local.dtype, 1)
-        self._executor, self._local, self._token = executor, local, secrets.token_hex(16)
+        self._executor, self._local, self._token = executor, local, os.urandom(16).hex()
         self._is_dask = _is_dask(executor)
         self._options = {"pure": False} if self._is_dask else {}
         self._parcel: Any = None
@@ -127,7 +136,8 @@ class RemoteBackend(Backend):
     def _sent(self, plan: Plan) -> Any:
         """The parcel, or Dask's handle on the copies of it that the workers hold."""
         if self._parcel is None or (self._is_dask and self._parcel.status != "finished"):
-            self._parcel = Parcel(self.target, plan, type(self._local), self.dtype)
+            kind = Parcel if self._is_dask else PackedParcel
+            self._parcel = kind(self.target, plan, type(self._local), self.dtype)
             if self._is_dask:
                 self._executor.wait_for_workers(1)
                 self._parcel = self._executor.scatter(self._parcel, broadcast=True, hash=False)
@@ -171,9 +181,9 @@ def check_executor(executor: Any, backend: str) -> None:
 def _explain(error: Exception) -> None:
     if isinstance(error, pickle.PicklingError) or "pickl" in str(error) or "serializ" in str(error):
         raise TypeError(
-            f"The target or a schedule cannot be sent to the workers: {error}. A process pool "
-            "takes only functions defined at the top level of a module, while Dask also takes "
-            "lambdas. Pointers to compiled code can go only to a ThreadPoolExecutor."
+            f"The target or a schedule cannot be sent to the workers: {error}. Open files, locks "
+            "and pointers to compiled code cannot leave their process. Leave out executor, or use "
+            "a ThreadPoolExecutor."
         ) from error
     if isinstance(error, BrokenExecutor | CancelledError | OSError):
         error.add_note(

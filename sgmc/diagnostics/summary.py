@@ -111,11 +111,15 @@ def describe(trace: "Trace") -> list[str]:
     for name, value in settings.items():
         if name in ("draws", "chains", "exact", "chosen", "metropolis", "threads", "backend"):
             continue
+        if name == "sampler" and name not in settings["chosen"]:
+            continue
         if value is not None and not (name in quiet and value == quiet[name]):
             groups[name in settings["chosen"]].append(f"{name} {_show(value)}")
     if settings["exact"]:
         accepted = trace.stats["acceptance"].mean()
-        verdict = f"exact (a Metropolis test on all the data accepted {accepted:.0%})"
+        rows = trace.stats.get("rows")
+        read = "all the data" if rows is None else f"about {rows.mean():,.0f} rows a step"
+        verdict = f"exact (a Metropolis test on {read} accepted {accepted:.0%})"
     else:
         verdict = "approximate (no Metropolis test)"
     lines = [f"Draws: {chains:,} x {draws:,} from {settings['sampler']}, {verdict}"]
@@ -127,6 +131,8 @@ def _show(value: Any) -> str:
     if isinstance(value, Minibatch):
         order = value.control_variate
         return f"{value.size} ({value.scheme}{f', control variate of order {order}' * bool(order)})"
+    if isinstance(value, tuple) and len(value) > 1:
+        return f"{_show(value[0])} to {_show(value[-1])} ({len(value)} of them)"
     if isinstance(value, np.ndarray):
         return f"of shape {value.shape}"
     return f"{value:.3g}" if isinstance(value, float) else str(getattr(value, "__name__", value))

@@ -7,7 +7,7 @@ from typing import Any, NoReturn, get_args
 
 import numpy as np
 
-from .. import dynamics, linear, minibatch, plan, samplers, schedules
+from .. import dynamics, linear, minibatch, plan, rmsprop, samplers, schedules
 from ..request import Request
 from ..validation import Array
 
@@ -20,12 +20,15 @@ CLASSES: dict[str, type] = {
     "langevin": dynamics.Langevin,
     "friction": dynamics.Friction,
     "leapfrog": dynamics.Leapfrog,
+    "subsampled": dynamics.Subsampled,
     "basis": linear.Basis,
     "linear_map": linear.LinearMap,
     "batches": minibatch.Batches,
     "expansion": minibatch.Expansion,
     "Minibatch": minibatch.Minibatch,
     "PolynomialDecay": schedules.PolynomialDecay,
+    "Cyclical": schedules.Cyclical,
+    "RMSprop": rmsprop.RMSprop,
     **{sampler.__name__: sampler for sampler in get_args(samplers.Sampler)},
 }
 TAGS = {kind: tag for tag, kind in CLASSES.items()}

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..samplers import Sampler
+from ..samplers import ReplicaExchange, Sampler
 from ..validation import Array
 from .codec import Unstored
 from .saved import Saved
@@ -15,7 +15,8 @@ SCHEDULED = ("step_size", "temperature")
 
 def restore(saved: Saved, given: Sampler | None, own: Sampler | None) -> None:
     """Put them back into `saved`, from the sampler given, or else from the trace's own."""
-    stored = saved.request.sampler
+    asked = saved.request.sampler
+    stored = _inner(asked)
     names = [name for name in SCHEDULED if isinstance(getattr(stored, name, None), Unstored)]
     if not (stored and names):
         if given is not None:
@@ -24,13 +25,17 @@ def restore(saved: Saved, given: Sampler | None, own: Sampler | None) -> None:
                 "Leave out sampler."
             )
         return
-    functions: dict[str, Any] = {name: getattr(given or own, name, None) for name in names}
+    functions: dict[str, Any] = {name: getattr(_inner(given or own), name, None) for name in names}
     for name, function in functions.items():
         if not callable(function) or isinstance(function, Unstored):
             raise getattr(stored, name).refusal(name)
-    saved.request = saved.request._replace(sampler=replace(stored, **functions))
+    sampler = replace(stored, **functions)
+    if isinstance(asked, ReplicaExchange):
+        sampler = replace(asked, sampler=sampler)
+    saved.request = saved.request._replace(sampler=sampler)
     if course := saved.course:
-        plan = replace(course.plan, dynamics=replace(course.plan.dynamics, **functions))
+        cold, *hotter = (replace(rung.dynamics, **functions) for rung in course.plan.rungs)
+        plan = replace(course.plan, dynamics=cold, hotter=tuple(hotter))
         settings = course.settings | functions
         saved.course = course._replace(request=saved.request, plan=plan, settings=settings)
         keeping = plan.keeping(course.warmup, course.thin)
@@ -38,6 +43,10 @@ def restore(saved: Saved, given: Sampler | None, own: Sampler | None) -> None:
             t = keeping.iteration(draw)
             for name, now in zip(SCHEDULED, plan.dynamics.schedules(t, t + 1), strict=True):
                 _compare(name, t, now, saved.scheduled(name)[draw])
+
+
+def _inner(sampler: Sampler | None) -> Any:
+    return sampler.sampler if isinstance(sampler, ReplicaExchange) else sampler
 
 
 def _compare(name: str, t: int, now: Array, then: float) -> None:

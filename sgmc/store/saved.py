@@ -82,7 +82,9 @@ class Saved:
         self.checkpoint = Checkpoint(state, content["iteration"])
         soundness.check_course(self.course, self.checkpoint, self.known["dim"], self.known["rows"])
         keeping = self.course.plan.keeping(self.course.warmup, self.course.thin)
-        if keeping.iteration(self.count) < self.checkpoint.iteration:
+        # A function that is not stored may have been a cycle, whose exploring keeps no draws.
+        whole = not isinstance(self.course.plan.dynamics.step_size, codec.Unstored)
+        if whole and keeping.iteration(self.count) < self.checkpoint.iteration:
             raise ValueError("the state is ahead of the draws")
         for name in self.extents.keys() & {DRAWS, SCHEDULE}:
             files.check_file(folder, name, self.extents[name], verify)

@@ -5,11 +5,14 @@ from typing import Any
 import numpy as np
 
 from ..backends import BACKENDS
+from ..dynamics import Dynamics, Friction, Subsampled
+from ..integrators import INTEGRATORS
 from ..linear import LinearMap
 from ..minibatch import ALIAS_SLOT, SCHEMES, Batches
 from ..plan import Plan, State
 from ..request import Course, Request
 from ..storage import Checkpoint
+from ..subsampling import BATCH
 
 
 def check_request(request: Request, dim: int) -> None:
@@ -28,8 +31,10 @@ def check_course(course: Course, checkpoint: Checkpoint, dim: int, rows: int | N
     _require("the backend", settings["backend"] == course.request.backend)
     _require("the plan", isinstance(plan, Plan) and np.shape(plan.limit) == (dim,))
     _require("the key", isinstance(plan.key, int) and 0 <= plan.key < 2**64)
-    _counts("the number of steps", plan.dynamics.n_steps)
-    _require("the coefficients", plan.dynamics.width in (1, dim))
+    _counts("the time between swaps", plan.swap_every)
+    for rung in plan.rungs:
+        _check_dynamics(rung, dim, settings["dtype"])
+        _require("a replica", len(rung.memory) == len(plan.memory))
     if plan.basis is not None:
         _require("the basis", np.shape(plan.basis.centre) == (dim,))
         _check_map(plan.basis.forward, dim)
@@ -42,6 +47,21 @@ def check_course(course: Course, checkpoint: Checkpoint, dim: int, rows: int | N
         _require(f"the state's {name}", (part.shape, part.dtype) == (shape, like.dtype))
 
 
+def _check_dynamics(plan: Plan, dim: int, dtype: str) -> None:
+    dynamics, batches = plan.dynamics, plan.batches
+    _require("the dynamics", isinstance(dynamics, Dynamics))
+    _counts("the number of steps", dynamics.n_steps)
+    adaptive = [dynamics.rmsprop is not None, bool(getattr(dynamics, "thermostat", False))]
+    _require("the dynamics", not all(adaptive))
+    _require("the coefficients", dynamics.width in ((1,) if any(adaptive) else (1, dim)))
+    if isinstance(dynamics, Friction):
+        _require("the integrator", dynamics.integrator in INTEGRATORS)
+    if isinstance(dynamics, Subsampled):
+        tested = batches and batches.alias is not None and batches.size == BATCH
+        expanded = batches and batches.expansion and batches.expansion.hessian
+        _require("the subsampled test", tested and expanded and plan.basis and dtype == "float64")
+
+
 def _check_map(linear: LinearMap, dim: int) -> None:
     rank = dim if linear.left is None else len(linear.left.T)
     _require("a linear map", linear.dim == dim and rank <= dim)
@@ -52,7 +72,7 @@ def _check_map(linear: LinearMap, dim: int) -> None:
 
 
 def _check_batches(batches: Batches, dim: int, rows: int | None) -> None:
-    _counts("the minibatch", batches.size, batches.n_rows)
+    _counts("the minibatch", batches.size, batches.n_rows, batches.recentre or 1)
     _require("the minibatch", batches.n_rows == rows and batches.scheme in SCHEMES)
     most = batches.n_rows if batches.scheme in ("shuffle", "subset") else 2**31
     _require("the minibatch", batches.size <= most)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import secrets
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -47,7 +46,7 @@ class Writer:
         if folder.exists():
             _check_vacant(folder)
         else:
-            place = folder.with_name(f".sgmc-{secrets.token_hex(8)}")
+            place = folder.with_name(f".sgmc-{os.urandom(8).hex()}")
             try:
                 place.mkdir(parents=True)
             except OSError as error:
