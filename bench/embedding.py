@@ -1,7 +1,6 @@
 """What it costs to use sgmc from inside another program: the import, a Chain's call, and a step."""
 
 import os
-import statistics
 import subprocess
 import sys
 import timeit
@@ -12,13 +11,21 @@ from harness import duration, on_one_core, print_table
 import sgmc
 
 STEP = 1e-3
-IMPORT = "import time, numpy; t = time.perf_counter(); import sgmc; print(time.perf_counter() - t)"
+IMPORT = """
+from time import perf_counter as now
+start = now()
+import numpy
+middle = now()
+import sgmc
+print(middle - start, now() - middle)
+"""
 
 
-def import_seconds() -> float:
+def import_seconds() -> np.ndarray:
+    """NumPy's, and then sgmc's."""
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    runs = [float(subprocess.check_output([sys.executable, "-c", IMPORT])) for _ in range(8)]
-    return statistics.median(runs[1:])  # the first may write the bytecode
+    runs = [subprocess.check_output([sys.executable, "-c", IMPORT]).split() for _ in range(10)]
+    return np.median(np.array(runs[1:], float), axis=0)  # the first may write the bytecode
 
 
 def best(call) -> float:
@@ -79,7 +86,7 @@ def call_rows() -> list[list[str]]:
 
 
 if __name__ == "__main__":
-    print(f"import sgmc, after NumPy: {duration(import_seconds())}")
+    print("import numpy: {}; then import sgmc: {}".format(*map(duration, import_seconds())))
     header = ["Sampler", "Elements", "`Stepper.step`", "NumPy in place", "Ratio"]
     print_table("One step", header, on_one_core(step_rows))
     print_table("One call, SGLD in 10 dimensions", ["Call", "Time"], on_one_core(call_rows))

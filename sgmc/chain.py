@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from . import driver
+from .backends import Backend
 from .errors import warn
 from .minibatch import Minibatch
 from .plan import State
@@ -29,7 +30,8 @@ class Chain:
     for its default number of draws. With the same arguments and warm-up, the draws have the same
     bits as those of `sample`, however the calls are split. `settings` is as on a Trace.
 
-    Nothing is computed ahead, so the functions of a Target may change between calls.
+    Nothing is computed ahead, so the functions of a Target may change between calls. A pickled or
+    copied Chain goes on exactly where the original was.
     """
 
     def __init__(
@@ -64,17 +66,28 @@ class Chain:
             threads=threads,
             check=check,
         )
-        self._engine = request.engine(target)
-        weakref.finalize(self, self._engine.__exit__, None, None, None)
+        self._attach(request.engine(target))
         with np.errstate(all="ignore"):
             self._course, self._checkpoint = request.tune(self._engine)
-        self._convert = Trace._kind(target)._converter(target)
-        self._count, self._lock = 0, threading.Lock()
+        self._count = 0
         self._last: Array | None = None
         self._run(0)
         self.settings = {k: v for k, v in self._course.settings.items() if k != "draws"}
         for message in self._course.warnings:
             warn(message)
+
+    def _attach(self, engine: Backend) -> None:
+        """Make the parts that belong to this object and process alone."""
+        self._engine, self._lock = engine, threading.Lock()
+        self._convert = Trace._kind(self._target)._converter(self._target)
+        weakref.finalize(self, engine.__exit__, None, None, None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {k: v for k, v in vars(self).items() if k not in ("_engine", "_lock", "_convert")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._attach(self._course.engine(self._target))
 
     def advance(self, draws: int = 1) -> Array:
         """The next draws, unchecked, as a new array shaped (chains, draws, dim).

@@ -45,12 +45,13 @@ cdef class Steps(Holder):
     cdef cnp.ndarray rows
     cdef real *p
     cdef real limit
-    cdef bint refresh, busy
+    cdef bint refresh, varies, busy
     cdef readonly int64_t count
 
     def __init__(self, shapes, momentum, uint64_t key, dynamics, rows_from, real limit,
                  int64_t count):
-        self.n_steps, self.refresh = dynamics.n_steps, dynamics.refresh
+        self.n_steps = dynamics.n_steps
+        self.refresh, self.varies = dynamics.refresh, dynamics.varies
         self.rows_from, self.limit, self.count = rows_from, limit, count
         self.patterns = [np.broadcast_to(0, shape) for shape in shapes]
         self.n_arrays = len(shapes)
@@ -88,9 +89,10 @@ cdef class Steps(Holder):
     cdef int checked_step(self, tuple xs, tuple gradients) except -1:
         cdef int64_t k, iteration = self.count // self.n_steps
         cdef int status
-        if iteration >= self.end:
-            self.rows = self.rows_from(iteration)
-            self.first, self.end = iteration, iteration + self.rows.shape[0]
+        cdef int64_t place = iteration if self.varies else 0
+        if place >= self.end:
+            self.rows = self.rows_from(place)
+            self.first, self.end = place, place + self.rows.shape[0]
         if len(xs) != self.n_arrays or len(gradients) != self.n_arrays:
             return FAILED
         for k in range(self.n_arrays):
@@ -102,7 +104,7 @@ cdef class Steps(Holder):
         cdef int64_t width = self.rows.shape[3]
         cdef bint opening = self.count % self.n_steps == 0
         cdef const real *row = <real *>address(self.rows, REAL)
-        row += (2 * (iteration - self.first) + (not opening)) * self.rows.shape[2] * width
+        row += (2 * (place - self.first) + (not opening)) * self.rows.shape[2] * width
         cdef bint redraw = self.p and opening and (self.refresh or iteration == 0)
         if self.size < LONG_STEP:
             return self.move_all(row, width, redraw)
