@@ -55,13 +55,13 @@ def kills(root: Path) -> None:
 
 def unbroken(case: str) -> tuple[sgmc.Trace, float]:
     """A run that takes long enough to be killed in, and its seconds."""
-    draws, least = 100, time.process_time()
-    while True:
-        seconds, trace = timed(stored_runs.sample, case, draws=draws, threads=1)
-        spent, least = time.process_time() - least, time.process_time()
-        if spent > 0.2 and draws > 100:
-            return trace, seconds
-        draws *= 3
+    for draws in (100 * 3**power for power in itertools.count()):
+        began = time.process_time()
+        seconds, trace = timed(stored_runs.sample, case, draws=draws)
+        # The first call also pays for imports.
+        if time.process_time() - began > 0.15 and draws > 100:
+            break
+    return trace, seconds
 
 
 def overhead(root: Path) -> None:
