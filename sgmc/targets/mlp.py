@@ -96,6 +96,9 @@ class MLP(BaseTarget):
         require_memory(200.0 * self.dim, f"A network of {self.dim:,} weights", "Make it narrower.")
         self._shapes = self._layers.shapes()
         self.names = tuple(coordinate_names(self._shapes))
+        # Draws lie up to two epochs apart, and a thousand of those could take hours.
+        affordable = 1e10 / self._work(min(2 * self.n_rows, 2**17))
+        self._default_draws = int(np.clip(round(affordable, -2), 100, 1000))
         if regression:
             self._bounds = Bounds([(None, None)] * (self.dim - 1) + [(0, None)], self.names)
 

@@ -33,9 +33,9 @@ WARMUP_STEPS, WARMUP_WORK = (4000, 40_000), 2.5e9
 PROBES = 16
 # A step's square times the largest curvature. BAOAB is stable up to 4.
 STIFFNESS = 0.5
-# The share by which minibatches may raise a layer's temperature, were they independent. Shuffled
-# ones add less.
-HEAT = 0.2
+# The share by which minibatches may raise the largest layer's temperature, were they independent.
+# Shuffled ones add less.
+HEAT = 0.1
 # The share of the momentum that a step loses, while training and at least.
 DAMPING = 0.1, 0.005
 # No sound window loses this many nats a row.
@@ -87,7 +87,7 @@ def tune_network(
     plan = trainer.plan(dynamics_of(chosen), steps, key)
 
     # Draws a quarter of the prior's relaxation time apart, as far as that is affordable.
-    affordable = max(DRAW_WORK / trainer.work, min(trainer.epoch, 128), 10)
+    affordable = max(DRAW_WORK / trainer.work, min(2 * trainer.epoch, 256), 10)
     stride = np.ceil(min(relaxation / 4, affordable) / plan.dynamics.n_steps)
     stride = 1 if callable(asked.temperature) else int(stride)
     return Tuned(plan, chosen, trainer.position, stride, warmup=5)
@@ -127,6 +127,9 @@ class Trainer:
         self.heat = HEAT * T
         self.limit = model._limit() * max(1, T) + 10 * np.abs(start).max(axis=0)
         self.caution, self.largest = 1.0, int(self.sizes.argmax())
+        # Predictions feel the sum of all the weights' heat, to which a small layer adds little.
+        self.allowance = np.minimum(np.sqrt(self.sizes.max() / self.sizes), 6)
+        self.allowance[len(layers.spans) :] = 2
         # Each group's share of the stiffness. A learned scale's is set as training goes.
         self.share = np.ones(len(self.groups))
         self.curvature, self.variance, self.coupling = self._measure(start)
@@ -138,10 +141,11 @@ class Trainer:
     def train(self) -> float:
         """Move the chains to the posterior, and return the damping to go on with."""
         least, most = WARMUP_STEPS
-        total = np.clip(WARMUP_WORK / self.work, least, min(most, least + 40 * self.model.n_rows))
+        wanted = max(WARMUP_WORK / self.work, min(80 * self.epoch, 10_000))
+        total = np.clip(wanted, least, min(most, least + 40 * self.model.n_rows))
         lengths = np.minimum(1.6 ** np.arange(WINDOWS), 25)
         # This much more heat costs a tenth of a nat a row.
-        boost = max(5, self.model.n_rows / self.model.dim)
+        boost = max(10, 2 * self.model.n_rows / self.model.dim)
         layers = self.model._layers
         scales = slice(len(layers.spans), len(self.groups) - layers.regression)
         for done, length in enumerate(np.ceil(lengths * total / lengths.sum()).astype(int)):
@@ -222,7 +226,7 @@ class Trainer:
         """Each group's step, if its square times the gradient's variance may be up to `room`."""
         stable = self.share * STIFFNESS / (self.coupling * self.curvature)
         with np.errstate(divide="ignore"):
-            cool = room / (self.noise * self.variance)
+            cool = room * self.allowance / (self.noise * self.variance)
         return self.caution * np.sqrt(np.minimum(stable, cool))
 
     def steps_for(self, friction: float | None, n_steps: int | None, damping: float) -> Array:
