@@ -220,6 +220,7 @@ def test_chains_in_different_modes_warn():
     [
         ("CPU only", {"backend": "numpy"}),
         ("simplex", {"sampler": sgmc.SGHMC()}),
+        ("metric of its own", {"sampler": sgmc.SGLD(0.1, preconditioner=sgmc.RMSprop())}),
         ("at most 1", {"sampler": sgmc.SGLD(2.0)}),
         ("control variate", {"minibatch": sgmc.Minibatch(10, control_variate=1)}),
         ("none negative", {"init": -1.0}),

@@ -44,6 +44,8 @@ def plan_topics(
             f"{type(sampler).__name__} cannot move on the simplex. Leave the sampler out, or give "
             "SGLD(...), which for an LDA is its Riemannian form."
         )
+    if sampler.preconditioner:
+        raise ValueError("An LDA's sampler has a metric of its own. Leave out preconditioner.")
     batches = _batches(model, minibatch, sampler.step_size is not None)
     size = batches.size if batches else model.n_rows
     per_pass = model.n_rows / size
