@@ -32,7 +32,7 @@ def cpu_seconds(function):
 
 
 def dirichlet():
-    """With one topic the posterior is a Dirichlet. The published update is run beside sgmc's."""
+    """With one topic the posterior is a Dirichlet. A reflected step is run beside sgmc's."""
     totals, prior, random = np.array([0, 1, 5, 50, 944]), 0.05, np.random.default_rng(0)
     a = totals + prior
     mean = a / a.sum()
@@ -94,7 +94,7 @@ def perplexity(topics, counts):
     return min(scores)
 
 
-def reuters(sizes=(5, 20)):
+def reuters(sizes=(20,)):
     counts = lda.datasets.load_reuters()
     held_out = np.arange(len(counts)) % 5 == 0
     train, test = sparse.csr_array(counts[~held_out]), counts[held_out]
