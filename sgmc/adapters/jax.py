@@ -8,6 +8,8 @@ import numpy as np
 from ..device import on_device
 from ..errors import warn
 from ..targets.likelihood import Convention, Function, Likelihood, check_functions, shape_message
+from ..targets.model import Model
+from ..targets.model_prior import ModelPrior
 from ..targets.records import Batch, widened
 from ..validation import Array, optional
 
@@ -42,9 +44,18 @@ def target_functions(log_density: Function) -> tuple[Function, Function]:
     return compiled(jax.vmap(gradient)), compiled(jax.vmap(value))
 
 
-def prior_functions(log_prior: Function, convention: Convention) -> list[Function]:
-    """The value and the gradient."""
-    return [compiled(f) for f in _density("log_prior", log_prior, convention.named)[::-1]]
+def complete(
+    model: Model, convention: Convention, function: Function, prior: Any, log_prior: Function | None
+) -> None:
+    """Give a model that has read its data its likelihood and its prior."""
+    check_functions(log_likelihood=function, log_prior=log_prior)
+    gradient = value = None
+    if log_prior:
+        gradient, value = map(compiled, _density("log_prior", log_prior, convention.named))
+    model._assemble(
+        JaxLikelihood(convention.on_batch(function, len(model._data)), convention),
+        ModelPrior(convention, model.names, prior, value, gradient, derived=True),
+    )
 
 
 def _checked(name: str, result: Any, lead: tuple[int, ...]) -> Any:

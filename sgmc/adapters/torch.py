@@ -10,6 +10,8 @@ import numpy as np
 from ..device import on_device
 from ..errors import warn
 from ..targets.likelihood import Convention, Function, Likelihood, check_functions, shape_message
+from ..targets.model import Model
+from ..targets.model_prior import ModelPrior
 from ..targets.records import Batch, widened
 from ..validation import Array, one_of, optional
 
@@ -32,11 +34,23 @@ def target_functions(log_density: Function, dtype: Any) -> tuple[Function, Funct
     return _density("log_density", log_density, lambda x: x, read_dtype(dtype))
 
 
-def prior_functions(
-    log_prior: Function, convention: Convention, dtype: Any
-) -> tuple[Function, Function]:
-    """The value and the gradient."""
-    return _density("log_prior", log_prior, convention.named, dtype)[::-1]
+def complete(
+    model: Model, convention: Convention, function: Any, prior: Any, log_prior: Any, dtype: Any
+) -> None:
+    """Give a model that has read its data its likelihood and its prior."""
+    check_functions(log_likelihood=function, log_prior=log_prior)
+    gradient = value = None
+    if log_prior:
+        gradient, value = _density("log_prior", log_prior, convention.named, dtype)
+    if isinstance(function, Network):
+        model._initial = model._free_points(function.start, "The module")[0][0]
+        function = function.on_batch(convention, len(model._data))
+    else:
+        function = convention.on_batch(function, len(model._data))
+    model._assemble(
+        TorchLikelihood(function, convention, dtype),
+        ModelPrior(convention, model.names, prior, value, gradient, derived=True),
+    )
 
 
 def _density(
@@ -105,6 +119,7 @@ class Network(torch.nn.Module):  # type: ignore[name-defined]
         super().__init__()
         if not isinstance(module, torch.nn.Module):
             raise TypeError(f"module must be a torch.nn.Module, not a {type(module).__name__}.")
+        check_functions(log_likelihood=function)
         self.inner = deepcopy(module).to("cpu", dtype).eval()
         self.function, self.device = function or _call, torch.device("cpu")
         self.start = {
@@ -114,6 +129,13 @@ class Network(torch.nn.Module):  # type: ignore[name-defined]
         }
         if not self.start:
             raise ValueError("The module has no parameter with requires_grad=True to sample.")
+
+    def shapes(self, *given: Any) -> dict[str, Any]:
+        if any(option is not None for option in given):
+            raise ValueError(
+                "A module has its own parameters. Leave out dim, parameters and names."
+            )
+        return {name: value.shape for name, value in self.start.items()}
 
     def forward(self, function: Function, batch: Batch) -> Any:
         return function(self.inner, batch)

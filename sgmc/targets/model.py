@@ -109,14 +109,9 @@ class Model(BaseTarget):
         """
         from ..adapters import jax
 
-        check_functions(log_likelihood=log_likelihood, log_prior=log_prior)
         model = cls.__new__(cls)
         convention = model._read(data, dim, parameters, bounds, names)
-        value, gradient = jax.prior_functions(log_prior, convention) if log_prior else (None, None)
-        model._assemble(
-            jax.JaxLikelihood(convention.on_batch(log_likelihood, len(model._data)), convention),
-            ModelPrior(convention, model.names, prior, value, gradient, derived=True),
-        )
+        jax.complete(model, convention, log_likelihood, prior, log_prior)
         return model
 
     @classmethod
@@ -145,27 +140,11 @@ class Model(BaseTarget):
         """
         from ..adapters import torch
 
-        check_functions(log_likelihood=log_likelihood, log_prior=log_prior)
         model, dtype = cls.__new__(cls), torch.read_dtype(dtype)
         if network := torch.find_network(log_likelihood, module, dtype):
-            if not (dim is parameters is names is None):
-                raise ValueError(
-                    "A module has its own parameters. Leave out dim, parameters and names."
-                )
-            parameters = {name: value.shape for name, value in network.start.items()}
+            parameters = network.shapes(dim, parameters, names)
         convention = model._read(data, dim, parameters, bounds, names)
-        if network:
-            model._initial = model._free_points(network.start, "The module")[0][0]
-            function = network.on_batch(convention, len(model._data))
-        else:
-            function = convention.on_batch(log_likelihood, len(model._data))
-        value, gradient = (
-            torch.prior_functions(log_prior, convention, dtype) if log_prior else (None, None)
-        )
-        model._assemble(
-            torch.TorchLikelihood(function, convention, dtype),
-            ModelPrior(convention, model.names, prior, value, gradient, derived=True),
-        )
+        torch.complete(model, convention, network or log_likelihood, prior, log_prior, dtype)
         return model
 
     @staticmethod

@@ -1,0 +1,32 @@
+"""Models whose functions take their rows on the device."""
+
+import numpy as np
+import pytest
+from model_cases import linear, linear_log_likelihood, short_run
+
+import sgmc
+
+
+@pytest.mark.parametrize(
+    ("sampler", "minibatch"),
+    [(sgmc.HMC(0.03, 3), None), (sgmc.SGLD(1e-3), sgmc.Minibatch(16, "weighted", 2))],
+)
+def test_a_run_matches_the_cpu(gpu, sampler, minibatch):
+    def log_likelihood(p, X, y):
+        kinds.add(type(X))
+        return linear_log_likelihood(p, X, y)
+
+    model, kinds = linear(log_likelihood=log_likelihood, log_prior=lambda p: -p["sigma"]), set()
+    ours = short_run(model, sampler, minibatch=minibatch, backend="cuda")
+    assert kinds == {gpu.ndarray}
+    theirs = short_run(model, sampler, minibatch=minibatch)
+    np.testing.assert_allclose(ours.draws, theirs.draws, atol=1e-5)
+    points = theirs._spaced(4)
+    estimates = (trace._origin.estimates(points, theirs._origin.plan) for trace in (ours, theirs))
+    np.testing.assert_allclose(*estimates, atol=1e-5)
+
+
+def test_a_result_on_the_host_is_refused(gpu):
+    model = sgmc.Model(lambda m, y: np.zeros(len(y)), data=np.ones(9), dim=1)
+    with pytest.raises(TypeError, match="backend='cpu'"):
+        short_run(model, backend="cuda")
