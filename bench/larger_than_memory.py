@@ -112,7 +112,7 @@ def fit(kind, folder, cap, cached):
 
 
 def measure(kind, folder, options):
-    # glibc would reserve 64 MB of addresses for each thread's heap, which RLIMIT_AS counts.
+    # Zarr starts threads before sgmc is called, and glibc would reserve 64 MB for each.
     environment = {**os.environ, **ONE_THREAD, "MALLOC_ARENA_MAX": "1"}
 
     def step(name):
@@ -140,9 +140,9 @@ def measure(kind, folder, options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=16_000_000)
+    parser.add_argument("--rows", type=int, default=10_000_000)
     parser.add_argument("--columns", type=int, default=32)
-    parser.add_argument("--cap", type=int, default=450, help="in MB")
+    parser.add_argument("--cap", type=int, default=320, help="in MB")
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
     parser.add_argument("--cached", action="store_true", help="leave the file in the cache")
     parser.add_argument("--folder", type=Path, help="keep one kind's data here between runs")

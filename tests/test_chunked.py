@@ -100,7 +100,12 @@ STATED = [
     (sgmc.SGHMC(0.003, 5.0, n_steps=3), sgmc.Minibatch(33, "subset", 1)),
     (sgmc.SGHMC(0.003, 5.0), sgmc.Minibatch(70, "weighted", 2)),
     (sgmc.HMC(0.003, 3, metropolis=False), sgmc.Minibatch(30, "replacement")),
+    (sgmc.SGHMC(0.001, 50.0, integrator="ubu"), sgmc.Minibatch(70)),
+    (sgmc.SGNHT(0.003, 5.0), sgmc.Minibatch(70)),
+    # These need all the rows.
     (sgmc.HMC(0.003, 2), None),
+    (sgmc.AMAGOLD(0.003, 5.0, 2), sgmc.Minibatch(70, "replacement")),
+    (sgmc.SGLD(1e-5), sgmc.Minibatch(70, control_variate=1, recentre=9)),
 ]
 
 
@@ -192,6 +197,23 @@ def test_bad_data_is_named_as_it_is_in_memory(keep, kind):
             sgmc.GLM(X[X[:, 1] > 0], y)
 
 
+def test_replicas_swap_on_all_the_rows(keep):
+    X, y = regression("logistic")
+    sampler = sgmc.ReplicaExchange(sgmc.SGLD(1e-3), [1, 2], swap_every=5)
+    found = draws(sgmc.GLM(keep(X, "hdf5"), y), sampler, minibatch=50, draws=10)
+    np.testing.assert_allclose(found, draws(sgmc.GLM(X, y), sampler, minibatch=50, draws=10))
+
+
+def test_a_run_with_heavy_rows_is_stored_and_resumed(keep, tmp_path, monkeypatch):
+    monkeypatch.setattr(row_weights, "MOST_HEAVY", 50)
+    model = sgmc.GLM(*map(keep, regression("logistic", 500)))
+    options = {"minibatch": sgmc.Minibatch(9, "weighted", 2), "sampler": sgmc.SGLD(1e-3)}
+    draws(model, store=tmp_path / "run", draws=30, **options)
+    with pytest.warns(sgmc.SamplingWarning, match="too few"):
+        resumed = sgmc.resume(tmp_path / "run", model, draws=30, check=True)
+    assert np.array_equal(resumed.draws, draws(model, **options))
+
+
 def test_a_failed_read_keeps_the_draws_so_far():
     X, y = regression("logistic", 5000)
     watched = Watched(X, 5000)
@@ -264,18 +286,17 @@ def test_predictions_for_a_file(keep):
 
 
 def test_memory_stays_far_below_a_narrow_file_and_rare_rows_are_heard(keep):
-    X, y = regression("logistic", 1_000_000, 6)
+    X, y = regression("logistic", 700_000, 6)
     X[:, 5] = np.arange(len(X)) >= len(X) - 150
     X = X.astype(np.float32)
     kept = keep(X), keep(y)
     sgmc.sample(sgmc.GLM(X[:500], y[:500]), sgmc.SGHMC(), seed=0)  # imports
     tracemalloc.start()
     try:
-        trace = sgmc.sample(sgmc.GLM(*kept), seed=0, threads=1)
+        trace = sgmc.sample(sgmc.GLM(*kept), seed=0, threads=1, draws=600)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    print(peak)
     assert peak < X.nbytes / 2
     assert trace.settings["minibatch"].size <= 64
     normal = sgmc.laplace(sgmc.GLM(X, y))

@@ -15,7 +15,8 @@ import numpy as np
 
 from .. import native
 from ..chunked import Chunked, ahead
-from ..chunked.sources import MB
+from ..chunked.limits import affordable_threads
+from ..chunked.sources import MB, Spread
 from ..minibatch import Given
 from ..plan import Chunk, Outcome, Plan, State, Status
 from ..targets.base import BaseTarget
@@ -46,13 +47,23 @@ class FetchingBackend(CpuBackend):
     _piece: Piece | None = None
     _coming: Iterator[Piece] | None = None
 
+    def __init__(self, target: BaseTarget, dtype: type, threads: int) -> None:
+        self._chunked = [array for array in target._row_arrays() if isinstance(array, Chunked)]
+        super().__init__(target, dtype, affordable_threads(threads) if self._chunked else threads)
+
+    def fetches(self, plan: Plan) -> bool:
+        """Whether to read the data here, even if there are workers for the chains. A Dask array's
+        passes run on its workers already, and would move the data if a task began them."""
+        spread = any(isinstance(s, Spread) for array in self._chunked for s in array.sources)
+        return spread or self._in_pieces(plan)
+
     def expect(self, end: int) -> None:
         self._end, self._run = end, None
 
     def advance(self, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array) -> Outcome:
         if not self._chunked:
             return super().advance(plan, state, chunk, rows, draws)
-        if not self.fetches(plan):
+        if not self._in_pieces(plan):
             return self._whole.advance(plan, state, chunk, rows, draws)
         chains = range(chunk.first_chain, chunk.first_chain + len(state.position))
         outcome = Outcome(chunk.first)
@@ -95,11 +106,6 @@ class FetchingBackend(CpuBackend):
         super().__exit__(*exception)
 
     @cached_property
-    def _chunked(self) -> list[Chunked]:
-
-        return [array for array in self.target._row_arrays() if isinstance(array, Chunked)]
-
-    @cached_property
     def _piece_rows(self) -> int:
         """Two pieces are in memory at once."""
         total = sum(array.nbytes for array in self._chunked)
@@ -107,12 +113,12 @@ class FetchingBackend(CpuBackend):
         size = np.clip(wanted, MB, 128 * MB)
         return int(size // (total // len(self._chunked[0]) + BOOKKEEPING_BYTES))
 
-    def fetches(self, plan: Plan) -> bool:
+    def _in_pieces(self, plan: Plan) -> bool:
         """Whether the loop needs minibatches alone, and one iteration's are no great size."""
         batches, dynamics = plan.batches, plan.dynamics
         if not (self._chunked and batches and dynamics.loop in LOOPS):
             return False
-        if batches.recentre or dynamics.metropolis:
+        if batches.recentre or dynamics.metropolis or plan.hotter:
             return False
         return dynamics.n_steps == 1 or dynamics.n_steps * batches.size <= self._piece_rows
 

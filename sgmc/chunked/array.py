@@ -71,6 +71,8 @@ class Chunked:
 
 def is_large(*arrays: Any) -> bool:
     """Whether the arrays together hold more than a block outside the process's own memory."""
+    if any(isinstance(array, Chunked) for array in arrays):
+        return True
     sources = [source for source in map(source_of, arrays) if source]
     outside = [s for s in sources if not isinstance(s, Resident) or s.mapping is not None]
     return sum(source.shape[0] * source.row_bytes for source in outside) > SMALL_BYTES

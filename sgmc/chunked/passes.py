@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from .array import Chunked
+from .limits import share_one_heap
 from .sources import MB, Spread
 
 
@@ -60,6 +61,7 @@ def fold(
 
 def ahead(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
     """As map, but a thread works on the next item while the caller uses this one's result."""
+    share_one_heap()
     pool, coming = ThreadPoolExecutor(1, "sgmc-read"), []
     try:
         for item in items:
