@@ -35,6 +35,13 @@ def test_every_example_has_a_test():
     assert {f"test_{path.stem}" for path in EXAMPLES.glob("*.py")} <= set(globals())
 
 
+def test_reuters_topics(tmp_path):
+    output, warnings = run("reuters_topics", tmp_path)
+    assert "SamplingWarning" not in warnings
+    assert re.search(r"^topic \d+ .*(charles.*diana|diana.*charles)", output, re.MULTILINE)
+    assert numbers(output, "Held-out perplexity")[0] < 2000
+
+
 def test_demo(tmp_path):
     output, warnings = run("demo", tmp_path)
     assert "SamplingWarning" not in warnings

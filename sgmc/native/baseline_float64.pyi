@@ -48,6 +48,20 @@ class GLM(Target):
 class MLP(Target):
     def __init__(self, X: Any, y: Array, layers: Layers) -> None: ...
 
+class LDA(Target):
+    def __init__(
+        self,
+        corpus: Any,
+        topics: int,
+        topic_prior: float,
+        word_prior: float,
+        least_weight: float,
+        sweeps: int,
+    ) -> None: ...
+    def assign(
+        self, weights: Array, rows: Array, key: int, counts: Array | None = None, last: bool = False
+    ) -> Array: ...
+
 class Callback(Target):
     def __init__(
         self,
