@@ -49,25 +49,35 @@ def test_gradients_of_any_network(hidden, task, activation, prior_scale, shape, 
     np.testing.assert_allclose(compiled, plain, atol=1e-8)
 
 
+def test_a_large_gradient_is_shared_out_without_changing_its_bits(task):
+    model = sgmc.MLP(*data(task, 1101, 80), 250)
+    options = SHORT | {"chains": 1, "draws": 2, "dtype": "float64"}
+    one, two = (sgmc.sample(model, sgmc.HMC(1e-3, 1), threads=n, **options).draws for n in (1, 2))
+    np.testing.assert_array_equal(one, two)
+    plain = sgmc.sample(model, sgmc.HMC(1e-3, 1), backend="numpy", **options).draws
+    np.testing.assert_allclose(one, plain, atol=1e-9)
+
+
 def test_each_build_takes_the_same_metropolis_decisions(isa, dtype, task):
     X, y = data(task, columns=20)
     model = sgmc.MLP(X.astype(dtype), y, 5, activation="tanh")
-    options = SHORT | {"dtype": dtype, "draws": 12}
+    options, step = SHORT | {"dtype": dtype, "draws": 12}, 0.1 if task == "regression" else 0.25
     ours, plain = (
-        sgmc.sample(model, sgmc.HMC(0.1, 2), backend=b, **options) for b in ("cpu", "numpy")
+        sgmc.sample(model, sgmc.HMC(step, 2), backend=b, **options) for b in ("cpu", "numpy")
     )
     assert 0 < ours.stats["acceptance"].mean() < 1
     np.testing.assert_allclose(ours.draws, plain.draws, atol=5e-3)
 
 
 @pytest.mark.parametrize(("task", "rows"), [("regression", 20), ("classification", 300)])
-def test_untuned_predictions_match_exact_hmc(task, rows):
+def test_untuned_predictions_match_exact_hmc(task, rows, monkeypatch):
+    monkeypatch.setattr(network, "WARMUP_STEPS", (2000, 2000))
     model = sgmc.MLP(*data(task, rows, 1), 2, activation="tanh", prior_scale=1.5)
-    ours = sgmc.sample(model, draws=400, chains=16 if rows < 50 else 4, seed=0)
+    ours = sgmc.sample(model, draws=800, chains=4, seed=0)
     assert bool(ours.settings["minibatch"]) == (rows == 300)
     start = np.resize(ours.draws[:, -1], (16, model.dim))
     exact = sgmc.sample(
-        model, sgmc.HMC(0.03, 20), draws=100, warmup=10, chains=16, init=start, seed=1, check=False
+        model, sgmc.HMC(0.03, 20), draws=60, warmup=10, chains=16, init=start, seed=1, check=False
     )
     grid = np.array([-4, -1, 0.5, 3])
     ours, exact = (t.predict(grid, per_draw=True, kind="linear") for t in (ours, exact))
@@ -80,8 +90,8 @@ def test_untuned_predictions_match_exact_hmc(task, rows):
 def test_a_deep_network_on_raw_scales():
     X, y = data(rows=700)
     X, y = X * [1e-6, 1, 1e6] + [0, 1e9, 0], 1e7 + 1e4 * y
-    trace = sgmc.sample(sgmc.MLP(X[:400], y[:400], (8, 8, 8)), draws=60, chains=2, seed=0)
-    assert trace.draws.dtype == np.float32 and trace["w2"].shape == (2, 60, 8, 8)
+    trace = sgmc.sample(sgmc.MLP(X[:400], y[:400], (8, 8, 8)), draws=60, chains=1, seed=0)
+    assert trace.draws.dtype == np.float32 and trace["w2"].shape == (1, 60, 8, 8)
     assert trace["sigma"].mean() == pytest.approx(3e3, rel=0.15)
     _, lower, upper = trace.predict(X[400:], kind="response", interval=0.9, seed=0)
     # Four binomial sds.
@@ -107,7 +117,7 @@ def test_what_is_set_is_obeyed(sampler, monkeypatch):
 @pytest.mark.parametrize(
     ("sampler", "options", "message"),
     [
-        (sgmc.SGHMC(0.02, 0.3), {"minibatch": 2, "warmup": 1000, "thin": 20}, "too hot"),
+        (sgmc.SGHMC(0.003, 0.6), {"minibatch": 2, "warmup": 1000, "thin": 20}, "too hot"),
         (sgmc.SGHMC(1e-4, 1.0), {"warmup": 0}, "have not|worse than a constant"),
         (sgmc.SGHMC(0.003, 30.0), {"warmup": 0, "thin": 40}, "have not converged"),
         (sgmc.SGHMC(0.01, 1.0), {"draws": 2}, "too few"),

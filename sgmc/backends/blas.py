@@ -1,4 +1,4 @@
-"""How many threads the BLAS inside a compiled target may use."""
+"""The threads inside a compiled target, which must neither change its bits nor crowd the cores."""
 
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
@@ -7,17 +7,16 @@ from typing import Any
 from ..targets.base import BaseTarget
 from ..targets.mlp import MLP
 
-# In the units of Backend.work. Smaller products lose more to waking threads than they gain.
-THREADED_WORK = 5e5
 
-
-def blas_threads(target: BaseTarget, threads: int, work: float) -> AbstractContextManager[Any]:
-    """At most `threads`, and no more than the environment allows."""
+def inner_threads(
+    target: BaseTarget, compiled: Any = None, threads: int = 1
+) -> AbstractContextManager[Any]:
+    """Keeps a network's BLAS to one thread. Its `compiled` twin may share out a gradient itself."""
     if not isinstance(target, MLP):
         return nullcontext()
-    libraries = _libraries()
-    allowed = min((library["num_threads"] for library in libraries.info()), default=1)
-    return libraries.limit(limits=min(threads, allowed) if work > THREADED_WORK else 1)
+    if compiled:
+        compiled.use_threads(threads)
+    return _libraries().limit(limits=1)
 
 
 @cache
@@ -27,3 +26,7 @@ def _libraries() -> Any:
     import threadpoolctl
 
     return threadpoolctl.ThreadpoolController().select(user_api="blas")
+
+
+def blas_threads(target: BaseTarget, threads: int, work: float) -> AbstractContextManager[Any]:
+    return inner_threads(target)

@@ -141,7 +141,7 @@ class Review:
             return None
         sizes = np.array([span.stop - span.start for span in self.model._layers.spans])
         # The mean of a few squared normals is often well above 1.
-        chance = 4 * np.sqrt(1 / (sizes * len(self.trace.draws)))
+        chance = 4 * np.sqrt(1 / (2 * sizes * len(self.trace.draws)))
         sure = self.temperatures / (1 + chance)
         if sure @ sizes / sizes.sum() < HOTTEST and sure.max() < HOTTEST_LAYER:
             return None

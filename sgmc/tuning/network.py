@@ -13,7 +13,7 @@ import numpy as np
 
 from .. import driver, streams
 from ..backends import Backend
-from ..backends.blas import blas_threads
+from ..backends.blas import inner_threads
 from ..device import beside
 from ..dynamics import Dynamics, Friction, Langevin
 from ..errors import DivergenceError
@@ -191,7 +191,7 @@ class Trainer:
     def _fit(self, points: Array) -> Array:
         """The mean log likelihood of some of the rows."""
         x = points.astype(float)
-        with blas_threads(self.model, 1, 0):
+        with inner_threads(self.model):
             density = self.some._log_density(x)
         return (density - self.model._layers.log_prior(x)) / self.some.n_rows
 

@@ -5,12 +5,16 @@
 #ifndef SGMC_MLP_H
 #define SGMC_MLP_H
 
+#include <pthread.h>
+
 #include "elementary.h"
 #include "sgmc.h"
 #include "vector.h"
 
 /* Rows in a block: enough for BLAS to reach its speed, and few enough to stay in cache. */
 #define SGMC_MLP_ROWS 512
+/* Rows times weights. From here on, half a gradient takes far longer than starting a thread. */
+#define SGMC_MLP_SPLIT 20000000
 
 typedef void sgmc_gemm(char *, char *, int *, int *, int *, sgmc_real *, const sgmc_real *, int *,
                        const sgmc_real *, int *, sgmc_real *, sgmc_real *, int *);
@@ -20,6 +24,7 @@ typedef struct {
     const int64_t *widths;      /* layers + 1 of them, from the inputs to the outputs */
     const void *X;              /* float or double in any build, since X is never copied */
     int32_t wide, tanh, learned, regression;
+    int32_t threads;            /* that one gradient may use */
     const int64_t *indptr;      /* set if X is CSR */
     const int32_t *indices;
     const void *centre, *inverse_scale;   /* of X's type */
@@ -37,14 +42,31 @@ static void sgmc_product(const sgmc_mlp *net, char *ops, int m, int n, int k, sg
     net->gemm(ops + 1, ops, &n, &m, &k, &alpha, b, &b_step, a, &a_step, &beta, c, &c_step);
 }
 
-/* The totals of a long pass, then each layer's activations and errors. */
+/* For half of the rows: the totals of a long pass, a gradient, and each layer's activations and
+ * errors. */
+static int64_t sgmc_mlp_half_bytes(const sgmc_mlp *net)
+{
+    int64_t units = -net->widths[0] - 1;
+    for (int64_t l = 0; l <= net->layers; l++) units += 2 * (net->widths[l] + 1);
+    const int64_t size = sgmc_round_up(net->n_weights, 16);
+    return size * sizeof(double) + (size + units * SGMC_MLP_ROWS) * sizeof(sgmc_real);
+}
+
 static int64_t sgmc_mlp_scratch_bytes(const sgmc_mlp *net)
 {
-    int64_t units = 0;
-    for (int64_t l = 0; l <= net->layers; l++) units += net->widths[l] + 1;
-    return (net->n_weights + net->layers) * sizeof(double)
-           + (2 * units - net->widths[0] - 1) * SGMC_MLP_ROWS * sizeof(sgmc_real);
+    return 2 * sgmc_mlp_half_bytes(net) + net->layers * sizeof(double);
 }
+
+/* The work on rows `first` to `end` of a request, and what it finds. */
+typedef struct {
+    const sgmc_mlp *net;
+    const sgmc_request *request;
+    const double *gain;
+    int64_t first, end;
+    double *scratch;
+    sgmc_real *gradient;
+    double value, by_log_sigma;
+} sgmc_mlp_part;
 
 /* Column j's input, from an entry of X. Centring comes before any rounding to float, which keeps
  * the digits of a column that lies far from zero. */
@@ -150,12 +172,14 @@ static double sgmc_mlp_gaussian(const sgmc_mlp *net, const int64_t *rows, const 
     return -squares / 2 - count * log_sigma;
 }
 
-/* Set the weights' part of `gradient` from one block of rows, and return its log likelihood. */
-static double sgmc_mlp_block(const sgmc_mlp *net, const sgmc_request *request, const int64_t *rows,
-                             const sgmc_real *scale, int64_t n, const double *gain, sgmc_real *a)
+/* Set the part's gradient from one block of rows, and add to its sums. */
+static void sgmc_mlp_block(sgmc_mlp_part *part, const int64_t *rows, const sgmc_real *scale,
+                           int64_t n, sgmc_real *a)
 {
+    const sgmc_mlp *net = part->net;
     const int64_t *widths = net->widths, layers = net->layers;
-    const sgmc_real *w = request->x;
+    const sgmc_real *x = part->request->x, *w = x;
+    const double *gain = part->gain;
     if (net->wide) sgmc_mlp_gather(net, rows, n, a, 1);
     else sgmc_mlp_gather(net, rows, n, a, 0);
     for (int64_t l = 0; l < layers; l++) {
@@ -167,27 +191,68 @@ static double sgmc_mlp_block(const sgmc_mlp *net, const sgmc_request *request, c
         w += in * out;
     }
     sgmc_real *error = a + SGMC_MLP_ROWS * (widths[layers] + 1);
-    double value;
-    if (net->regression) {
-        const int64_t last = net->n_weights + net->learned * layers;
-        double by_log_sigma = request->gradient[last];
-        value = sgmc_mlp_gaussian(net, rows, scale, n, a, error, request->x[last], &by_log_sigma);
-        request->gradient[last] = by_log_sigma;
-    } else {
-        value = sgmc_mlp_softmax(net, rows, scale, n, a, error, request->log_density != NULL);
-    }
+    if (net->regression)
+        part->value += sgmc_mlp_gaussian(net, rows, scale, n, a, error,
+                                         w[net->learned * layers], &part->by_log_sigma);
+    else
+        part->value += sgmc_mlp_softmax(net, rows, scale, n, a, error,
+                                        part->request->log_density != NULL);
     for (int64_t l = layers - 1; l >= 0; l--) {
         const int64_t in = widths[l] + 1, out = widths[l + 1];
         a -= SGMC_MLP_ROWS * in * (l ? 2 : 1);
         w -= in * out;
-        sgmc_real *g = request->gradient + (w - request->x), *before = a + SGMC_MLP_ROWS * in;
+        sgmc_real *g = part->gradient + (w - x), *before = a + SGMC_MLP_ROWS * in;
         sgmc_product(net, "TN", in, out, n, gain[l], a, in, error, out + 1, 0, g, out);
         if (!l) break;
         sgmc_product(net, "NT", n, in - 1, out, gain[l], error, out + 1, w, out, 0, before, in);
         sgmc_mlp_slope(net, before, a, n * in);
         error = before;
     }
-    return value;
+}
+
+static void *sgmc_mlp_rows(void *data)
+{
+    sgmc_mlp_part *part = data;
+    const sgmc_request *request = part->request;
+    const int64_t size = part->net->n_weights, padded = sgmc_round_up(size, 16);
+    const int several = part->end - part->first > SGMC_MLP_ROWS;
+    double *totals = part->scratch;
+    sgmc_real *g = part->gradient;
+    int64_t in_order[SGMC_MLP_ROWS];
+    for (int64_t first = part->first; first < part->end; first += SGMC_MLP_ROWS) {
+        const int64_t n = sgmc_min(part->end - first, SGMC_MLP_ROWS);
+        if (!request->batch)
+            for (int64_t i = 0; i < n; i++) in_order[i] = first + i;
+        sgmc_mlp_block(part, request->batch ? request->rows + first : in_order,
+                       request->batch ? request->row_scale + first : NULL, n,
+                       (sgmc_real *)(totals + padded) + padded);
+        if (several)
+            for (int64_t i = 0; i < size; i++)
+                totals[i] = (first > part->first ? totals[i] : 0) + g[i];
+    }
+    if (several)
+        for (int64_t i = 0; i < size; i++) g[i] = totals[i];
+    return NULL;
+}
+
+/* Much work is always done in two halves, so that its bits do not depend on the threads. BLAS's
+ * own threads round differently, and leave the gathering and the activations to one core. */
+static void sgmc_mlp_halves(sgmc_mlp_part *part)
+{
+    const int64_t size = part->net->n_weights;
+    sgmc_mlp_part other = *part;
+    part->end = other.first = other.end / 2;
+    other.scratch += sgmc_mlp_half_bytes(part->net) / sizeof(double);
+    other.gradient = (sgmc_real *)(other.scratch + sgmc_round_up(size, 16));
+    pthread_t thread;
+    const int helped =
+        part->net->threads > 1 && !pthread_create(&thread, NULL, sgmc_mlp_rows, &other);
+    sgmc_mlp_rows(part);
+    if (helped) pthread_join(thread, NULL);
+    else sgmc_mlp_rows(&other);
+    for (int64_t i = 0; i < size; i++) part->gradient[i] += other.gradient[i];
+    part->value += other.value;
+    part->by_log_sigma += other.by_log_sigma;
 }
 
 /* Add the standard normal prior to a layer's gradient. Returns w . g as it was before, which is
@@ -213,25 +278,14 @@ static int sgmc_mlp_evaluate(void *data, const sgmc_request *request)
     const int64_t count = request->batch ? request->batch : net->n_rows;
     const sgmc_real *x = request->x;
     sgmc_real *g = request->gradient;
-    double *totals = request->scratch, *gain = totals + size, value = 0;
-    int64_t in_order[SGMC_MLP_ROWS];
+    double *gain = (double *)((char *)request->scratch + 2 * sgmc_mlp_half_bytes(net));
     for (int64_t l = 0; l < layers; l++)
         gain[l] = net->gain[l] * (net->learned ? exp(x[size + l]) : 1);
-    if (net->regression) g[last] = 0;
+    sgmc_mlp_part part = {net, request, gain, 0, count, request->scratch, g, 0, 0};
+    if (count >= 32 && count * size >= SGMC_MLP_SPLIT) sgmc_mlp_halves(&part);
+    else sgmc_mlp_rows(&part);
 
-    for (int64_t first = 0; first < count; first += SGMC_MLP_ROWS) {
-        const int64_t n = sgmc_min(count - first, SGMC_MLP_ROWS);
-        if (!request->batch)
-            for (int64_t i = 0; i < n; i++) in_order[i] = first + i;
-        value += sgmc_mlp_block(net, request, request->batch ? request->rows + first : in_order,
-                                request->batch ? request->row_scale + first : NULL, n, gain,
-                                (sgmc_real *)(gain + layers));
-        if (count > SGMC_MLP_ROWS)
-            for (int64_t i = 0; i < size; i++) totals[i] = (first ? totals[i] : 0) + g[i];
-    }
-    if (count > SGMC_MLP_ROWS)
-        for (int64_t i = 0; i < size; i++) g[i] = totals[i];
-
+    double value = part.value;
     for (int64_t l = 0, at = 0; l < layers; l++) {
         const int64_t n = (net->widths[l] + 1) * net->widths[l + 1];
         const double by_log_scale = sgmc_mlp_shrink(g + at, x + at, n);
@@ -241,7 +295,7 @@ static int sgmc_mlp_evaluate(void *data, const sgmc_request *request)
     if (net->regression) {
         /* A half-normal prior on sigma / unit, with the Jacobian of the log. */
         const double square = pow(exp(x[last]) / net->unit, 2);
-        g[last] += 1 - square;
+        g[last] = part.by_log_sigma + 1 - square;
         value += x[last] - square / 2;
     }
     if (request->log_density) {

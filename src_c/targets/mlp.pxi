@@ -8,7 +8,7 @@ cdef extern from "mlp.h" nogil:
         int64_t n_rows, layers, n_weights
         const int64_t *widths
         const void *X
-        int32_t wide, tanh, learned, regression
+        int32_t wide, tanh, learned, regression, threads
         const int64_t *indptr
         const int32_t *indices
         const double *y
@@ -54,3 +54,6 @@ cdef class MLP(Target):
         self.c.scratch_bytes = sgmc_mlp_scratch_bytes(&self.net)
         self.c.data = &self.net
         self.c.evaluate = sgmc_mlp_evaluate
+
+    def use_threads(self, int threads):
+        self.net.threads = threads
