@@ -70,7 +70,9 @@ def every_function():
 
 
 @pytest.mark.parametrize("route", ["numpy", "float64", "float32"])
-def test_values_and_slopes_far_into_the_tails(every_function, route):
+def test_values_and_slopes_far_into_the_tails(every_function, route, monkeypatch):
+    # One dtype takes the build with SIMD, and the other that for long code.
+    monkeypatch.setattr(compiler, "MOST_CALLS", 10**6 if route == "float64" else 0)
     target, points, exact = every_function
     if route == "numpy":
         values, slopes = target.log_density(points), target.gradient(points)

@@ -19,6 +19,9 @@ FLAGS = ("-O3", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off", "-
 # A second, narrower vector loop for the remainder only lengthens GCC's work. Clang ignores this.
 ONE_VECTOR_LOOP = ("--param", "vect-epilogues-nomask=0")
 ISA_FLAGS = {"baseline": (), "avx2": ("-mavx2", "-mfma")}
+# Inlining and vectorising take time that grows faster than the code: half a minute for 600 calls.
+MOST_CALLS, MOST_LINES = 150, 4000
+LONG_CODE = ("-O1", "-DSGMC_LONG_CODE")
 ALTERNATIVE = "Or sample with backend='numpy', which needs no compiler and is slower."
 
 
@@ -28,6 +31,8 @@ def load(code: str, dtype: type, **sizes: int) -> ctypes.CDLL:
     command = [*compiler, *FLAGS, *ONE_VECTOR_LOOP, *ISA_FLAGS[native.isa]]
     command += [f"-DSGMC_{dtype.__name__.upper()}"]
     command += [f"-D{name}={size}" for name, size in sizes.items()]
+    if code.count("sgmc_op_") > MOST_CALLS or code.count("\n") > MOST_LINES:
+        command += LONG_CODE
     source = joined(f'#include "expression.h"\n{code}#include "sweeps.h"\n')
     identity = repr((source, command, _version(compiler), os.uname().machine))
     path = _folder() / f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.so"

@@ -187,8 +187,12 @@ class Target(BaseTarget):
     def _compiled(self, kernels: Any, dtype: type) -> Callable[[Any], Any]:
         if not self._calls_python:
             return lambda _: self._low_level(kernels)
-        calls = self._call_gradient, self._call_log_density, self._conform
-        return lambda _: kernels.Callback(*calls, self.dim, self.vectorized)
+        calls, sides = (self._call_gradient, self._call_log_density), []
+        # In float32 the Bounds class is the more exact, since it works in float64.
+        if self._bounds and self._given["gradient"] and dtype is np.float64:
+            calls = self._given["gradient"], self._given["log_density"]
+            sides = [self._bounds.low, self._bounds.high]
+        return lambda _: kernels.Callback(*calls, self._conform, self.dim, self.vectorized, *sides)
 
     def _low_level(self, kernels: Any) -> Any:
         twin = kernels.LowLevel(self._given["gradient"], self._given["log_density"], self.dim)

@@ -13,10 +13,12 @@
 #define SGMC_LIBRARY(name) name
 #endif
 
+#ifdef SGMC_LONG_CODE
+#define SGMC_OP static __attribute__((noinline, const)) sgmc_real
+#else
 #define SGMC_OP SGMC_INLINE sgmc_real
+#endif
 
-#define sgmc_op_exp sgmc_any_exp
-#define sgmc_op_sigmoid sgmc_sigmoid
 #define sgmc_op_abs sgmc_abs
 #define sgmc_op_sqrt SGMC_LIBRARY(sqrt)
 #define sgmc_op_sin SGMC_LIBRARY(sin)
@@ -25,11 +27,17 @@
 #define sgmc_op_atan SGMC_LIBRARY(atan)
 #define sgmc_op_asinh SGMC_LIBRARY(asinh)
 #define sgmc_op_peak sgmc_op_larger
-#define sgmc_op_bounded(u, low, high) sgmc_constrain(u, low, high).x
-#define sgmc_op_stretch(u, low, high) sgmc_constrain(u, low, high).slope
-#define sgmc_op_pull(u, low, high) sgmc_constrain(u, low, high).pull
-#define sgmc_op_log_jacobian(u, low, high) sgmc_constrain(u, low, high).log_jacobian
 
+#define SGMC_BOUNDED_OP(name, field) \
+    SGMC_OP name(sgmc_real u, sgmc_real low, sgmc_real high) { return sgmc_constrain(u, low, high).field; }
+
+SGMC_BOUNDED_OP(sgmc_op_bounded, x)
+SGMC_BOUNDED_OP(sgmc_op_stretch, slope)
+SGMC_BOUNDED_OP(sgmc_op_pull, pull)
+SGMC_BOUNDED_OP(sgmc_op_log_jacobian, log_jacobian)
+
+SGMC_OP sgmc_op_exp(sgmc_real z) { return sgmc_any_exp(z); }
+SGMC_OP sgmc_op_sigmoid(sgmc_real z) { return sgmc_sigmoid(z); }
 SGMC_OP sgmc_op_less(sgmc_real a, sgmc_real b) { return a < b ? 1 : 0; }
 SGMC_OP sgmc_op_equal(sgmc_real a, sgmc_real b) { return a == b ? 1 : 0; }
 SGMC_OP sgmc_op_select(sgmc_real holds, sgmc_real a, sgmc_real b) { return holds != 0 ? a : b; }

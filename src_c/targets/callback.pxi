@@ -14,8 +14,13 @@ cdef int trampoline(void *data, const sgmc_request *request) noexcept with gil:
 cdef class Callback(Target):
     cdef object gradient, log_density, conform
     cdef bint vectorized
+    # With these, the functions work in the caller's units. `Bounded` cannot hold every chain.
+    cdef const real *low
+    cdef const real *high
 
-    def __init__(self, gradient, log_density, conform, int64_t dim, bint vectorized):
+    def __init__(self, gradient, log_density, conform, int64_t dim, bint vectorized, low=None,
+                 high=None):
+        self.low, self.high = self.reals(low), self.reals(high)
         self.gradient, self.log_density, self.conform = gradient, log_density, conform
         self.vectorized = vectorized
         self.c.dim = dim
@@ -26,10 +31,24 @@ cdef class Callback(Target):
     cdef int answer(self, const sgmc_request *request) except -1:
         cdef int64_t lane
         if self.vectorized:
-            return self.call(request, 0, request.lanes)
-        for lane in range(request.lanes):
-            self.call(request, lane, 1)
+            self.call(request, 0, request.lanes)
+        else:
+            for lane in range(request.lanes):
+                self.call(request, lane, 1)
+        if self.low:
+            self.add_jacobian(request)
         return 0
+
+    cdef void add_jacobian(self, const sgmc_request *request) noexcept:
+        cdef int64_t i, j, lane
+        cdef sgmc_bounded b
+        for j in range(self.c.dim):
+            for lane in range(request.lanes):
+                i = j * request.lanes + lane
+                b = sgmc_constrain(request.x[i], self.low[j], self.high[j])
+                request.gradient[i] = fma(request.gradient[i], b.slope, b.pull)
+                if request.log_density:
+                    request.log_density[lane] += b.log_jacobian
 
     cdef cnp.ndarray argument(self, const sgmc_request *request, int64_t first, int64_t count):
         """A new array for every call, since the function may keep it or write into it."""
@@ -39,9 +58,13 @@ cdef class Callback(Target):
         )
         cdef real *to = <real *>cnp.PyArray_DATA(array)
         cdef int64_t lane, j
+        cdef real x
         for lane in range(count):
             for j in range(self.c.dim):
-                to[lane * self.c.dim + j] = request.x[j * request.lanes + first + lane]
+                x = request.x[j * request.lanes + first + lane]
+                if self.low:
+                    x = sgmc_constrain(x, self.low[j], self.high[j]).x
+                to[lane * self.c.dim + j] = x
         return array
 
     cdef int call(self, const sgmc_request *request, int64_t first, int64_t count) except -1:
