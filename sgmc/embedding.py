@@ -40,7 +40,7 @@ class Loan:
         self.plan = chain._course.plan
         chain._acquire()
         try:
-            self.target, self.runner = engine._prepare(self.plan)
+            self.target, self.runner, _ = engine._prepare(self.plan)
             self.state = State(*[part.copy() for part in chain._checkpoint.state])
             self.last = np.empty_like(self.state.position)
             self.pieces = list(self._pieces())

@@ -28,52 +28,70 @@ def with_exchange(advance: Advance) -> Advance:
     ) -> Outcome:
         if not plan.hotter:
             return advance(backend, plan, state, chunk, rows, draws)
-        span, every, tables = (chunk.first, chunk.end), plan.swap_every, [rows]
-        for rung in plan.rungs[1:]:
-            h, T = rung.dynamics.schedules(*span)
-            tables.append(rung.dynamics.rows(h, T, rung.key, *span, backend.dtype))
-        parts = state._replace(tallies=state.tallies[..., :3])
-        replicas = [State(*(part[:, k].copy() for part in parts)) for k in range(len(tables))]
+        ladder, every = Ladder(backend, plan, state, chunk, rows), plan.swap_every
         inner = range(chunk.first // every * every + every, chunk.end, every)
         for first, end in pairwise([chunk.first, *inner, chunk.end]):
-            if first % every == 0:
-                try:
-                    _swap(backend, plan, replicas, first // every, chunk, state.tallies)
-                except BaseException as error:
-                    return Outcome(first, 0, Status.FAILED, error)
+            try:
+                if first % every == 0:
+                    ladder.swap(first // every)
+            except BaseException as error:
+                return Outcome(first, 0, Status.FAILED, error)
             done = len(range(chunk.next_kept, first, chunk.thin))
-            kept = chunk.next_kept + done * chunk.thin
-            for rung, replica, table in zip(plan.rungs, replicas, tables, strict=True):
+            hot = chunk._replace(first=first, end=end, next_kept=end)  # which keeps no draw
+            piece, room = (
+                hot._replace(next_kept=chunk.next_kept + done * chunk.thin),
+                draws[:, done:],
+            )
+            for rung, replica, table in zip(plan.rungs, ladder.replicas, ladder.rows, strict=True):
                 own = table[first - chunk.first : end - chunk.first] if len(table) > 1 else table
-                piece = chunk._replace(first=first, end=end, next_kept=kept)
-                outcome = advance(backend, rung, replica, piece, own, draws[:, done:])
+                outcome = advance(backend, rung, replica, piece, own, room)
                 if outcome.status != Status.FINISHED:
                     return outcome
-                kept = end  # only the coldest replica has draws
-        for whole, pieces in zip(parts, zip(*replicas, strict=True), strict=True):
-            whole[:] = np.stack(pieces, axis=1)
+                piece = hot
+        ladder.write_to(state)
         return Outcome(chunk.end)
 
     return exchanging
 
 
-def _swap(
-    backend: Any, plan: Plan, replicas: list[State], turn: int, chunk: Chunk, tallies: Array
-) -> None:
-    """Even and odd pairs take turns, so a replica goes on up or down the ladder once it moves."""
-    T = np.array([rung.dynamics.temperature for rung in plan.rungs])
-    u = np.stack([replica.position for replica in replicas], axis=1).astype(float)
-    chains, count, dim = u.shape
-    x = plan.basis.to_target(u) if plan.basis else u
-    density = backend.target._log_density(x.reshape(-1, dim)).reshape(chains, count)
-    cold = np.arange(turn % 2, count - 1, 2)
-    loss = (1 / T[cold] - 1 / T[cold + 1]) * (density[:, cold] - density[:, cold + 1])
-    numbers = chunk.first_chain + np.arange(chains)[:, None]
-    uniform = streams.uniforms(plan.key, Stream.SWAP, numbers, turn * count + cold)
-    swapped = uniform < metropolis.probability(loss, 1.0)
-    tallies[:, cold, 3] += swapped
-    for k, which in zip(cold, swapped.T, strict=True):
-        low, high, heat = replicas[k], replicas[k + 1], np.sqrt(T[k + 1] / T[k])
-        low.position[which], high.position[which] = high.position[which], low.position[which]
-        cooled, heated = high.momentum[which] / heat, low.momentum[which] * heat
-        low.momentum[which], high.momentum[which] = cooled, heated
+class Ladder:
+    """The replicas in the course of a chunk. Its arrays have their axis first."""
+
+    def __init__(self, backend: Any, plan: Plan, state: State, chunk: Chunk, rows: Array) -> None:
+        self.target, self.basis, self.rows = backend.target, plan.basis, [rows]
+        for rung in plan.rungs[1:]:
+            span = chunk.first, chunk.end
+            h, T = rung.dynamics.schedules(*span)
+            self.rows.append(rung.dynamics.rows(h, T, rung.key, *span, backend.dtype))
+        self.state = State(*(part.swapaxes(0, 1).copy() for part in _plain(state)))
+        self.replicas = [State(*parts) for parts in zip(*self.state, strict=True)]
+        self.swaps = state.tallies[..., 3].T
+        self.key, self.chains = plan.key, chunk.first_chain + np.arange(len(state.position))
+        T = np.array([[rung.dynamics.temperature] for rung in plan.rungs])
+        self.gaps, self.heat = 1 / T[:-1] - 1 / T[1:], np.sqrt(T[1:] / T[:-1])[..., None]
+
+    def swap(self, turn: int) -> None:
+        """Even and odd pairs take turns, so a replica that moves goes on the same way."""
+        u, p = self.state.position, self.state.momentum
+        count, chains, dim = u.shape
+        cold, hot = slice(turn % 2, count - 1, 2), slice(turn % 2 + 1, count, 2)
+        x = u.reshape(-1, dim).astype(float)
+        density = self.target._log_density(self.basis.to_target(x) if self.basis else x)
+        density = density.reshape(count, chains)
+        loss = self.gaps[cold] * (density[cold] - density[hot])
+        blocks = turn * count + np.arange(count)[cold, None]
+        uniform = streams.uniforms(self.key, Stream.SWAP, self.chains, blocks)
+        swapped = uniform < metropolis.probability(loss, 1.0)
+        self.swaps[cold] += swapped
+        for array, heat in ((u, 1), (p, self.heat[cold])):
+            heated = array[cold] * heat
+            np.copyto(array[cold], array[hot] / heat, where=swapped[..., None])
+            np.copyto(array[hot], heated, where=swapped[..., None])
+
+    def write_to(self, state: State) -> None:
+        for whole, own in zip(_plain(state), self.state, strict=True):
+            whole[:] = own.swapaxes(0, 1)
+
+
+def _plain(state: State) -> State:
+    return state._replace(tallies=state.tallies[..., :3])

@@ -50,9 +50,9 @@ def derive(key: int, number: int) -> int:
 
 def words(key: int, stream: Stream, chains: Any, blocks: Any) -> Array:
     """Shaped as `chains` and `blocks` broadcast, with a last axis of four."""
-    chains, blocks = np.broadcast_arrays(np.asarray(chains, np.int64), np.asarray(blocks, np.int64))
-    flat = native.kernels().words(key, stream, chains.flatten(), blocks.flatten())
-    return flat.reshape(*chains.shape, 4)
+    both = np.empty((2, *np.broadcast(chains, blocks).shape), np.int64)
+    both[0], both[1] = chains, blocks
+    return native.kernels().words(key, stream, *both.reshape(2, -1)).reshape(*both.shape[1:], 4)
 
 
 def uniforms(key: int, stream: Stream, chains: Any, blocks: Any) -> Array:

@@ -48,7 +48,6 @@ def test_a_cyclical_chain_visits_more_modes():
     """Each chain has 50,000 gradients."""
     cyclical = modes_visited(sgmc.Cyclical(0.09, 1000))
     decaying = max(modes_visited(sgmc.PolynomialDecay(a, 1, 0.55)) for a in (0.05, 0.15))
-    print(cyclical, decaying)
     assert cyclical >= 2 * decaying
 
 

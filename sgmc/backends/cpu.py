@@ -15,7 +15,7 @@ from ..minibatch import Expansion
 from ..plan import Chunk, Outcome, Plan, State, Status
 from ..validation import Array
 from .base import Backend
-from .blas import blas_threads
+from .blas import inner_threads
 
 # In the units of Backend.work. Less is not worth waking a thread for.
 SHARED_WORK = 2e5
@@ -26,15 +26,15 @@ LONG_WORK = 3e7
 class CpuBackend(Backend):
     @with_exchange
     def advance(self, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array) -> Outcome:
-        target, runner = self._prepare(plan)
+        target, runner, each = self._prepare(plan)
         chains = len(state.position)
 
         def advance(span: tuple[int, int]) -> tuple[int, int, int]:
             return runner.advance(plan.dynamics, chunk, rows, state, draws, *span, target.max_lanes)
 
-        work = self.work(plan) * chains
+        work = each * chains
         shares = min(self.threads, chains) if work * (chunk.end - chunk.first) > SHARED_WORK else 1
-        with blas_threads(self.target, self.threads if shares == 1 else 1, self.work(plan)):
+        with inner_threads(self.target, target, self.threads // shares):
             if self.target._calls_python or (shares == 1 and work < LONG_WORK):
                 iteration, chain, status = advance((0, chains))
             else:
@@ -52,10 +52,10 @@ class CpuBackend(Backend):
         return Outcome(iteration, chain, status, target.error if status == Status.FAILED else None)
 
     def gradients(self, plan: Plan, points: Array, first_index: int = 0) -> Array:
-        target, runner = self._prepare(plan)
+        target, runner, each = self._prepare(plan)
         points = np.ascontiguousarray(points, self.dtype)
         out = np.empty_like(points)
-        size = max(1, int(1e7 * plan.dynamics.n_steps / self.work(plan)))
+        size = max(1, int(1e7 * plan.dynamics.n_steps / each))
 
         def evaluate(at: int) -> None:
             runner.gradients(points[at : at + size], first_index + at, out[at : at + size])
@@ -63,19 +63,20 @@ class CpuBackend(Backend):
                 raise target.error
 
         spread = map if self.target._calls_python else self.map
-        with blas_threads(self.target, 1, 0):
+        with inner_threads(self.target, target):
             list(spread(evaluate, range(0, len(points), size)))
         return out
 
-    def _prepare(self, plan: Plan) -> tuple[Any, Any]:
+    def _prepare(self, plan: Plan) -> tuple[Any, Any, float]:
+        """The compiled target, its runner, and the work of an iteration."""
         if plan not in self._prepared:
             target = self._compile(plan.batches.expansion if plan.batches else None)
             runner = native.kernels(self.dtype).Runner
-            self._prepared[plan] = target, runner(target, plan)
+            self._prepared[plan] = target, runner(target, plan), self.work(plan)
         return self._prepared[plan]
 
     @cached_property
-    def _prepared(self) -> WeakKeyDictionary[Plan, tuple[Any, Any]]:
+    def _prepared(self) -> WeakKeyDictionary[Plan, tuple[Any, Any, float]]:
         return WeakKeyDictionary()
 
     @cached_property
