@@ -111,3 +111,15 @@ def test_credit_default(tmp_path):
     assert numbers(output, "Always No") == pytest.approx(0.9667, abs=1e-4)
     assert numbers(output, "Odd customer")[1] == pytest.approx(7.8, rel=0.1)
     assert numbers(output, "Typical customer")[1] == pytest.approx(0.26, abs=0.05)
+
+
+def test_network(tmp_path):
+    output, warnings = run("network", tmp_path)
+    assert "SamplingWarning" not in warnings
+    among, gap, outside = (
+        numbers(output, f"Width of the 90% interval {place}")[0]
+        for place in ("among the rows", "in the gap", "far outside")
+    )
+    assert 2 * among < min(gap, outside)
+    accuracy, seen, unseen, auroc = numbers(output, "Posterior")
+    assert accuracy > 0.95 and unseen > 2 * seen and auroc > 0.85

@@ -47,6 +47,7 @@ class GLM(Target):
 
 class MLP(Target):
     def __init__(self, X: Any, y: Array, layers: Layers) -> None: ...
+    def use_threads(self, threads: int) -> None: ...
 
 class LDA(Target):
     def __init__(
