@@ -3,6 +3,7 @@
 Linux only. The cap is RLIMIT_DATA for a memory map, whose addresses RLIMIT_AS would count, and
 RLIMIT_AS for the rest. Neither limits the system's file cache, so by default the file is dropped
 from it before each pass, as it would be if it were larger than the machine's memory.
+Libraries reserve many addresses, so HDF5 and Zarr need a larger --cap, and --rows to match.
 """
 
 import argparse
@@ -143,7 +144,7 @@ def main():
     parser.add_argument("--rows", type=int, default=10_000_000)
     parser.add_argument("--columns", type=int, default=32)
     parser.add_argument("--cap", type=int, default=320, help="in MB")
-    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
+    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS[:1])
     parser.add_argument("--cached", action="store_true", help="leave the file in the cache")
     parser.add_argument("--folder", type=Path, help="keep one kind's data here between runs")
     parser.add_argument("--step", choices=["write", "fit"], help=argparse.SUPPRESS)

@@ -214,6 +214,12 @@ def test_a_run_with_heavy_rows_is_stored_and_resumed(keep, tmp_path, monkeypatch
     assert np.array_equal(resumed.draws, draws(model, **options))
 
 
+def test_a_formula_says_that_it_loads(keep):
+    X, y = regression("logistic")
+    with pytest.warns(sgmc.SamplingWarning, match="formula loads"):
+        assert sgmc.GLM.from_formula("y ~ x", {"y": keep(y), "x": keep(X[:, 1])}).dim == 2
+
+
 def test_a_failed_read_keeps_the_draws_so_far():
     X, y = regression("logistic", 5000)
     watched = Watched(X, 5000)

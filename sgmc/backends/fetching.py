@@ -15,7 +15,7 @@ import numpy as np
 
 from .. import native
 from ..chunked import Chunked, ahead
-from ..chunked.limits import affordable_threads
+from ..chunked.limits import affordable_piece, affordable_threads
 from ..chunked.sources import MB, Spread
 from ..minibatch import Given
 from ..plan import Chunk, Outcome, Plan, State, Status
@@ -110,7 +110,7 @@ class FetchingBackend(CpuBackend):
         """Two pieces are in memory at once."""
         total = sum(array.nbytes for array in self._chunked)
         wanted = max(s.piece_bytes(total) for array in self._chunked for s in array.sources)
-        size = np.clip(wanted, MB, 128 * MB)
+        size = np.clip(wanted, MB, affordable_piece())
         return int(size // (total // len(self._chunked[0]) + BOOKKEEPING_BYTES))
 
     def _in_pieces(self, plan: Plan) -> bool:

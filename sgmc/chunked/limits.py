@@ -11,9 +11,17 @@ M_ARENA_MAX = -8
 
 def affordable_threads(threads: int) -> int:
     """Each takes about 40 MB for its stack and BLAS's buffer. They get a fifth of any limit."""
+    return max(1, min(threads, _limit() // (200 * MB)))
+
+
+def affordable_piece() -> int:
+    """The most bytes to fetch at once. Python and its libraries take about 300 MB of a limit."""
+    return min(128 * MB, max(_limit() - 300 * MB, _limit() // 5) // 6)
+
+
+def _limit() -> int:
     limits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
-    caps = [limit // (200 * MB) for limit in limits if limit != resource.RLIM_INFINITY]
-    return max(1, min([threads, *caps]))
+    return min((limit for limit in limits if limit != resource.RLIM_INFINITY), default=2**62)
 
 
 def share_one_heap() -> None:

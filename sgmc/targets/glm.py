@@ -7,7 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..chunked import is_large
 from ..device import beside, on_device, to_host
+from ..errors import warn
 from ..minibatch import Expansion
 from ..validation import Array, listing, one_of, positive
 from . import default_priors, families, response
@@ -17,7 +19,7 @@ from .design import Columns, Rows, read_design
 from .formula import Encoding
 from .long_columns import LongColumn, check_weights, read_beside, read_numbers
 from .priors import Density, Prior
-from .tables import Column, check_aligned, read_column
+from .tables import Column, check_aligned, named_columns, read_column
 
 
 class GLM(BaseTarget):
@@ -86,6 +88,11 @@ class GLM(BaseTarget):
         A formula is Python code, which formulaic runs. Take none from an untrusted source.
         """
         one_of("missing", missing, ("raise", "drop"))
+        if is_large(*(named_columns(table) or {}).values()):
+            warn(
+                "A formula loads its columns, and builds the design in memory. To leave the data "
+                "where it is, give the encoded columns to GLM(X, y)."
+            )
         encoding = Encoding(formula, table, offset if isinstance(offset, str) else None)
         keep = encoding.complete_rows(table)
         if isinstance(weights, str):
