@@ -18,7 +18,7 @@ from sklearn.metrics import roc_auc_score
 import sgmc
 
 Data = tuple[np.ndarray, np.ndarray]
-CLASSES = "T-shirt trouser pullover dress coat sandal shirt sneaker bag boot".split()
+CLASSES = ["top", "trouser", "jumper", "dress", "coat", "sandal", "shirt", "sneaker", "bag", "boot"]
 
 
 def images(folder: Path, part: str, rows: int | None = None) -> Data:
@@ -55,7 +55,7 @@ def accuracy(train: Data, test: Data) -> None:
     seconds, trace = timed(sampled, *train)
     predicting, p = timed(trace.predict, test[0])
     rows = [["Posterior, untuned", *scores(p, test[1]), duration(seconds + predicting)]]
-    print(trace.summary(), *rows, sep="\n", flush=True)
+    print(trace.summary(), flush=True)
     seconds, trace = timed(optimised, *train)
     each = trace.predict(test[0], per_draw=True)
     rows.append(["Optimised network", *scores(each[-1], test[1]), duration(seconds)])
