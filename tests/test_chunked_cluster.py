@@ -1,0 +1,51 @@
+"""A Dask array spread over two workers."""
+
+import numpy as np
+import pytest
+from support import regression
+
+import sgmc
+from sgmc import chunked
+
+distributed = pytest.importorskip("distributed")
+da = pytest.importorskip("dask.array")
+
+
+@pytest.fixture(scope="module")
+def client():
+    with (
+        distributed.LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+        ) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        yield client
+
+
+def halves(client, array):
+    """One half on each worker."""
+    parts = [
+        da.from_delayed(client.scatter(half, workers=worker, hash=False), half.shape, half.dtype)
+        for half, worker in zip(np.array_split(array, 2), client.nthreads(), strict=True)
+    ]
+    return da.concatenate(parts)
+
+
+def bytes_sent(client):
+    return sum(client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total).values())
+
+
+def test_only_sums_and_sampled_rows_travel(client, monkeypatch):
+    monkeypatch.setattr(chunked.array, "SMALL_BYTES", 0)
+    X, y = regression("logistic", 60_000, 8)
+    before = bytes_sent(client)
+    model, local = sgmc.GLM(halves(client, X), halves(client, y)), sgmc.GLM(chunked.wrap(X), y)
+    options = {"warmup": 0, "seed": 0, "check": False, "sampler": sgmc.SGLD(1e-6)}
+    for more in ({"minibatch": sgmc.Minibatch(10, "subset", 2), "draws": 30}, {"draws": 1}):
+        found = sgmc.sample(model, executor=client, **options, **more)
+        np.testing.assert_allclose(found.draws, sgmc.sample(local, **options, **more).draws)
+    assert 0 < bytes_sent(client) - before < X.nbytes / 10
