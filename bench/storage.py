@@ -36,13 +36,14 @@ def kills(root: Path) -> None:
             wholes[case] = unbroken(case)
         (whole, seconds), folder = wholes[case], root / str(number)
         hurried = number // len(stored_runs.CASES) % 3 != 1
-        for _ in range(min(2, KILLS - counts["Kills"])):
-            wait = partial(time.sleep, rng.uniform(0, 0.7 * seconds))
+        for attempt in range(min(2, KILLS - counts["Kills"])):
+            # The second kill waits for some draws, or most would fall before there were any.
+            wait = partial(pause, folder, attempt, rng.uniform(0, 0.6 * seconds))
             left = stored_runs.kill(case, folder, whole, wait, hurried)
             if left is None:
                 break
             counts["Kills"] += 1
-            counts["before the first draw was committed" if not left else "after it"] += 1
+            counts["with draws committed" if left else "before the first draw was committed"] += 1
             counts["within a commit, by its leftover files"] += (
                 folder / "manifest.next"
             ).exists() or len(list(folder.glob("state-*"))) > 1
@@ -51,6 +52,13 @@ def kills(root: Path) -> None:
         shutil.rmtree(folder)
     title = f"SIGKILL over {len(wholes)} kinds of run: {', '.join(wholes)}"
     print_table(title, ["", "Count"], [[name, str(n)] for name, n in counts.items()])
+
+
+def pause(folder: Path, draws: int, seconds: float) -> None:
+    deadline = time.monotonic() + 60
+    while stored_runs.committed(folder) < draws and time.monotonic() < deadline:
+        time.sleep(0.001)
+    time.sleep(seconds)
 
 
 def unbroken(case: str) -> tuple[sgmc.Trace, float]:
@@ -73,23 +81,23 @@ def overhead(root: Path) -> None:
         "100,000 x 50, SGLD, batch 256": (
             medium,
             sgmc.SGLD(1e-6),
-            {"minibatch": 256, "draws": 30_000},
+            {"minibatch": 256, "draws": 20_000},
         ),
         "1,000 x 3, untuned": (small, None, {}),
-        "1,000 x 3, SGLD, batch 32": (small, sgmc.SGLD(1e-4), {"minibatch": 32, "draws": 10**6}),
+        "1,000 x 3, SGLD, batch 32": (small, sgmc.SGLD(1e-4), {"minibatch": 32, "draws": 400_000}),
     }
     rows = []
     for name, (model, sampler, options) in runs.items():
-        seconds: dict[Path | None, list[float]] = {None: [], root / "run": []}
-        for _, store in itertools.product(range(5), seconds):
-            shutil.rmtree(root / "run", ignore_errors=True)
+        seconds: dict[bool, list[float]] = {False: [], True: []}
+        for _, storing in itertools.product(range(3), seconds):
+            store = tempfile.mkdtemp(dir=root) if storing else None
             took, trace = timed(sgmc.sample, model, sampler, seed=0, store=store, **options)
-            seconds[store].append(took)
-        plain, stored = map(np.median, seconds.values())
+            seconds[storing].append(took)
+        plain, stored = map(min, seconds.values())
         size = f"{trace.draws.nbytes / 1e6:.1f} MB"
         rows.append([name, size, duration(plain), duration(stored), f"{stored / plain - 1:+.0%}"])
     header = ["Logistic regression", "Draws", "In memory", "Stored", "Change"]
-    print_table("Whole calls with 4 chains on all cores, medians of 5 taken in turn", header, rows)
+    print_table("Whole calls with 4 chains on all cores, the best of 3 taken in turn", header, rows)
 
 
 def peak_megabytes(draws: int, store: Path | None) -> float:
