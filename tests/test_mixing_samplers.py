@@ -202,3 +202,20 @@ def test_ubu_at_a_temperature_with_known_noise():
 def test_bad_settings(make, message):
     with pytest.raises((ValueError, TypeError), match=message):
         make()
+
+
+def test_tuning_survives_a_step_that_throws_a_chain_down_a_gentle_slope():
+    """Eight schools, from the gradient alone. The answers are posteriordb's."""
+    y, sd = np.array([[28, 8, -3, 7, -1, 1, 18, 12], [15, 10, 16, 11, 9, 11, 10, 18]])
+
+    def gradient(x):
+        mu, tau, z = x[:, :1], x[:, 1:2], x[:, 2:]
+        slope = (y - mu - tau * z) / sd**2
+        on_tau = (slope * z).sum(axis=1, keepdims=True) - 2 * tau / (25 + tau**2)
+        return np.hstack([slope.sum(axis=1, keepdims=True) - mu / 25, on_tau, slope * tau - z])
+
+    bounds = [(None, None), (0, None), *[(None, None)] * 8]
+    target = sgmc.Target(gradient, dim=10, vectorized=True, bounds=bounds)
+    trace = sgmc.sample(target, chains=8, seed=1)
+    np.testing.assert_allclose(trace.mean()[:2], [4.41, 3.60], atol=0.32)
+    np.testing.assert_allclose(trace.sd()[:2], [3.31, 3.20], rtol=0.07)

@@ -65,10 +65,20 @@ class Pilot:
         key = next(self._keys) if key is None else key
         return Plan(dynamics, key, limit, self.batches, self.basis)
 
-    def run(self, dynamics: Dynamics, draws: int, thin: int = 1, warmup: int = 0) -> driver.Run:
-        """A divergence is returned on the run, and leaves the chains where they were."""
+    def run(
+        self, dynamics: Dynamics, draws: int, thin: int = 1, warmup: int = 0, leap: float = np.inf
+    ) -> driver.Run:
+        """A divergence is returned on the run, and leaves the chains where they were.
+
+        So is a move of over `leap` between draws, in the basis. An unstable step may throw a chain
+        onto a gentle slope, where it stays within its limits and takes for ever to come back.
+        """
         kept = Draws(len(self.position), draws, self.dim, self.backend.dtype)
         run = driver.run(self.backend, self.plan(dynamics), self.position, kept, warmup, thin)
+        if run.error is None and leap < np.inf:
+            moves = np.diff(kept.values, axis=1, prepend=self.position[:, None])
+            if np.abs(self.basis.inverse(moves)).max() > leap:
+                return replace(run, error=DivergenceError())
         if run.error is None:
             self.position = kept.values[:, -1].astype(float)
         elif not isinstance(run.error, DivergenceError):

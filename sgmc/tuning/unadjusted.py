@@ -33,6 +33,8 @@ STEPS = {
 }
 MOST_STEPS_A_DRAW = 1000
 ROUNDS = 7
+# No sound chain moves this many of its widest sds between two draws.
+LEAP = 50
 
 
 class Shape(NamedTuple):
@@ -87,7 +89,9 @@ class UnadjustedTuner:
                 return None
             work = pilot.backend.work(pilot.plan(choice.dynamics)) * choice.stride
             count = int(np.clip(1e9 / work, 100, 500))
-            run = pilot.run(choice.dynamics, count, choice.stride, 10 * choice.stride)
+            widest = shape.width * (self.rmsprop._scale(self.squares).max() if self.rmsprop else 1)
+            leap = LEAP * widest * pilot.temperature**0.5
+            run = pilot.run(choice.dynamics, count, choice.stride, 10 * choice.stride, leap)
             if run.error:
                 self.caution /= 3
                 choice = self._choose(shape)
@@ -203,19 +207,22 @@ def first_draws(pilot: Pilot) -> tuple[Array, Basis | None]:
     if pilot.fit:
         u = pilot.rng.normal(0, pilot.temperature**0.5, (256, pilot.dim))
         return pilot.fit.basis.to_target(u), pilot.fit.basis
-    step, draws, repelled = 0.2, None, True
+    step, ceiling, draws, repelled = 0.2, 0.2, None, True
     for _ in range(40):
-        run = pilot.run(Friction(step, pilot.temperature), 2 * pilot.window, thin=10)
+        # Under unit friction, a chain's speed is thermal, or that of a fall down its first slope.
+        speed = 10 * pilot.temperature**0.5 + 3 * np.abs(pilot.gradients(pilot.position)).max()
+        dynamics = Friction(step, pilot.temperature)
+        run = pilot.run(dynamics, 2 * pilot.window, 10, leap=10 * step * speed)
         gradients = None if run.error else pilot.gradients(run.draws.values)
         if gradients is None or not np.isfinite(gradients).all():
-            step /= 4
+            step, ceiling = step / 4, max(step / 2, 0.02)
             continue
         settled, draws = draws is not None, run.draws.values.astype(float)
         u = pilot.basis.from_target(draws)
         repelled = ((u - u.mean(axis=(0, 1))) * gradients).sum() > 0 and step < 0.01
         if pilot.adapt_basis(draws, gradients) < 0.5 and settled:
             break
-        step = min(0.2, 2 * step)
+        step = min(ceiling, 2 * step)
     if draws is None or repelled:
         raise RunawayError(
             "The chains diverged at every step size that tuning tried. Check that the gradient "
