@@ -26,7 +26,3 @@ def _libraries() -> Any:
     import threadpoolctl
 
     return threadpoolctl.ThreadpoolController().select(user_api="blas")
-
-
-def blas_threads(target: BaseTarget, threads: int, work: float) -> AbstractContextManager[Any]:
-    return inner_threads(target)

@@ -36,6 +36,8 @@ STIFFNESS = 0.5
 # The share by which minibatches may raise the largest layer's temperature, were they independent.
 # Shuffled ones add less.
 HEAT = 0.1
+# The most heat of all the weights together, for each row. A row's fit loses half of it, in nats.
+HEAT_A_ROW = 0.025
 # The share of the momentum that a step loses, while training and at least.
 DAMPING = 0.1, 0.005
 # No sound window loses this many nats a row.
@@ -124,12 +126,14 @@ class Trainer:
         self.work, self.epoch = model._work(size), model.n_rows / size
         independent = batches and batches.scheme == "replacement"
         self.noise = self.epoch - (not independent)
-        self.heat = HEAT * T
+        # Over a short epoch, the noise of shuffled batches cancels before it can do much.
+        cancelled = 1 if independent else max(1, 128 / self.epoch) ** 2
+        self.heat = T * min(HEAT, cancelled * HEAT_A_ROW * model.n_rows / model.dim)
         self.limit = model._limit() * max(1, T) + 10 * np.abs(start).max(axis=0)
         self.caution, self.largest = 1.0, int(self.sizes.argmax())
         # Predictions feel the sum of all the weights' heat, to which a small layer adds little.
         self.allowance = np.minimum(np.sqrt(self.sizes.max() / self.sizes), 6)
-        self.allowance[len(layers.spans) :] = 2
+        self.allowance[len(layers.spans) :] = 2 * HEAT * T / self.heat
         # Each group's share of the stiffness. A learned scale's is set as training goes.
         self.share = np.ones(len(self.groups))
         self.curvature, self.variance, self.coupling = self._measure(start)
