@@ -117,7 +117,7 @@ class RemoteBackend(Backend):
                     for task in waiting:
                         futures[task] = self._executor.submit(work, task, parcel, **self._options)
                     for task in waiting:
-                        if result := futures[task].result():
+                        if result := self._awaited(futures[task], parcel):
                             results[task] = result
                 except Exception as error:
                     losses += 1
@@ -132,6 +132,16 @@ class RemoteBackend(Backend):
                     future.cancel()
             raise
         return [results[task] for task in tasks]
+
+    def _awaited(self, future: Any, parcel: Any) -> Result | None:
+        """Dask may keep a task waiting for ever on a parcel that died with its workers."""
+        while self._is_dask and parcel is not None and not future.done():
+            try:
+                return future.result(timeout=1)
+            except TimeoutError:
+                if parcel.status != "finished":
+                    raise CancelledError from None
+        return future.result()
 
     def _sent(self, plan: Plan) -> Any:
         """The parcel, or Dask's handle on the copies of it that the workers hold."""
