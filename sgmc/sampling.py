@@ -37,8 +37,8 @@ def sample(
     """Draw from a target. What is set is obeyed; what is None is chosen, and reported.
 
     sampler
-        SGLD, SGHMC or HMC. By default, exact HMC where that is cheap, and otherwise SGHMC with
-        weighted rows and control variates.
+        Such as SGLD(), SGHMC() or HMC(). By default an exact one where that is cheap, and
+        otherwise SGHMC with weighted rows and control variates.
     draws, warmup, thin
         Each chain discards `warmup` iterations, then keeps the last of every `thin`, `draws` times.
         By default that is 1,000, unless the model says otherwise.
