@@ -12,7 +12,7 @@ from harness import ONE_THREAD, duration, print_table, timed
 
 import sgmc
 
-OPTIONS = {"draws": 30_000, "seed": 0, "check": False}
+OPTIONS = {"draws": 10_000, "seed": 0, "check": False}
 
 
 def main() -> None:
