@@ -31,6 +31,7 @@ WINDOWS = 30
 # The fewest and most steps of warm-up, and between those, its work.
 WARMUP_STEPS, WARMUP_WORK = (4000, 40_000), 2.5e9
 PROBES = 16
+FEW_ROWS = 256
 # A step's square times the largest curvature. BAOAB is stable up to 4.
 STIFFNESS = 0.5
 # The share by which minibatches may raise the largest layer's temperature, were they independent.
@@ -97,7 +98,7 @@ def tune_network(
 
 def _batches(model: MLP, minibatch: Minibatch | int | None) -> Batches | None:
     if minibatch is None:
-        if model.n_rows <= 256:
+        if model.n_rows <= FEW_ROWS:
             return None
         # A whole number of batches an epoch lets their noise cancel.
         size = np.clip(2 * model.n_rows**0.5, 128, 512)
@@ -152,6 +153,7 @@ class Trainer:
         boost = max(10, 2 * self.model.n_rows / self.model.dim)
         layers = self.model._layers
         scales = slice(len(layers.spans), len(self.groups) - layers.regression)
+        peak = np.ones(len(self.groups))
         for done, length in enumerate(np.ceil(lengths * total / lengths.sum()).astype(int)):
             # Like a learning rate, the heat and the damping start high and are then let down.
             early = np.clip(1.6 - 2 * done / WINDOWS, 0, 1)
@@ -168,6 +170,11 @@ class Trainer:
             self.curvature, self.variance, self.coupling = (
                 np.maximum(mean, new * early) for mean, new in zip(smooth, now, strict=True)
             )
+            if done >= WINDOWS // 2:
+                peak = np.maximum(peak, now[0])
+        if self.model.n_rows <= FEW_ROWS:
+            # Few rows pin neither the scales nor sigma, so a long run meets far stiffer places.
+            self.curvature = peak * (1 + 100 / self.model.n_rows)
         return self.damping()
 
     def _run(self, length: int, room: float, damping: float) -> tuple[Array, Array, Array]:
