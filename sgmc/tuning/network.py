@@ -90,7 +90,7 @@ def tune_network(
     plan = trainer.plan(dynamics_of(chosen), steps, key)
 
     # Draws a quarter of the prior's relaxation time apart, as far as that is affordable.
-    affordable = max(DRAW_WORK / trainer.work, min(2 * trainer.epoch, 256), 10)
+    affordable = max(min(DRAW_WORK / trainer.work, 300), min(2 * trainer.epoch, 256), 10)
     stride = np.ceil(min(relaxation / 4, affordable) / plan.dynamics.n_steps)
     stride = 1 if callable(asked.temperature) else int(stride)
     return Tuned(plan, chosen, trainer.position, stride, warmup=5)
