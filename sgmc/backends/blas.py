@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
+from ..blas import find_blas, one_blas_thread
 from ..targets.base import BaseTarget
 from ..targets.mlp import MLP
 
@@ -16,13 +17,12 @@ def inner_threads(
         return nullcontext()
     if compiled:
         compiled.use_threads(threads)
-    return _libraries().limit(limits=1)
+    return one_blas_thread(_libraries())
 
 
 @cache
 def _libraries() -> Any:
     """Finding them takes longer than many a chunk. SciPy's must be loaded to be found."""
     import scipy.linalg.cython_blas  # noqa: F401
-    import threadpoolctl
 
-    return threadpoolctl.ThreadpoolController().select(user_api="blas")
+    return find_blas()

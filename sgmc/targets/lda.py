@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ..blas import one_blas_thread
 from ..minibatch import Expansion
 from ..validation import Array, finite_array, positive, whole
 from .base import BaseTarget, check_names
@@ -87,9 +88,7 @@ class LDA(BaseTarget):
         """As given, or else fitted. The fit has a key of its own, so no seed changes the model."""
         if self._topic_prior:
             return self._topic_prior
-        from threadpoolctl import threadpool_limits
-
-        with threadpool_limits(1, "blas"):
+        with one_blas_thread():
             fitted = Search(self, 0, None).topic_prior
         # Estimated topics are blurred, so fewer of them explain a document. On planted corpora the
         # fit is low by a factor of 1.2 to 2.4.

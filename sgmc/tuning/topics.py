@@ -8,6 +8,7 @@ import numpy as np
 from .. import streams
 from ..backends import Backend
 from ..backends.cpu import CpuBackend
+from ..blas import one_blas_thread
 from ..dynamics import Langevin
 from ..minibatch import Batches, Minibatch
 from ..plan import Plan
@@ -16,7 +17,6 @@ from ..schedules import evaluate
 from ..targets.lda import LDA
 from ..targets.topic_search import Search
 from ..validation import Array
-from .blas import one_blas_thread
 from .tuned import Tuned
 
 # The share of the weights that one pass over the documents replaces. A batch's noise mostly
