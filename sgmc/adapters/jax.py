@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..device import on_device
+from ..device import on_device, to_host
 from ..errors import warn
 from ..targets.likelihood import Convention, Function, Likelihood, check_functions, shape_message
 from ..targets.model import Model
@@ -37,11 +37,50 @@ def compiled(function: Function) -> Function:
     return call
 
 
+def _index_faults(name: str, function: Function) -> Callable[..., list[str]]:
+    """Where NumPy raises IndexError, JAX reads the last element, and leaves it no gradient."""
+    from jax.experimental import checkify
+
+    guarded = jax.jit(
+        lambda *arrays: checkify.checkify(function, checkify.index_checks)(*arrays)[0]
+    )
+
+    def faults(*arrays: Any) -> list[str]:
+        try:
+            with jax.enable_x64(True):
+                fault = guarded(*map(to_host, arrays)).get_exception()
+        except Exception:
+            return []  # checkify cannot follow all that jit can, and a real error is raised later
+        # JAX's own functions, such as repeat, write past the end on purpose.
+        if fault is None or "scatter" in getattr(fault, "prim", ""):
+            return []
+        return [
+            f"{name} indexes past the end of an array, which JAX does not refuse. Unless that is "
+            f"meant, the draws will be wrong: indices count from 0. JAX reports: {fault}"
+        ]
+
+    return faults
+
+
+def _checked_once(name: str, value: Function, call: Function) -> Function:
+    """`call`, which looks at the indices of `value` at the first point that it is given."""
+    pending = [value]
+
+    def checked(x: Any) -> Any:
+        if pending:
+            for message in _index_faults(name, pending.pop())(x.reshape(-1, x.shape[-1])[0]):
+                warn(message)
+        return call(x)
+
+    return checked
+
+
 def target_functions(log_density: Function) -> tuple[Function, Function]:
     """The gradient and the value, for all chains in one call."""
     check_functions(log_density=log_density)
     gradient, value = _density("log_density", log_density, lambda x: x)
-    return compiled(jax.vmap(gradient)), compiled(jax.vmap(value))
+    values = _checked_once("log_density", value, compiled(jax.vmap(value)))
+    return compiled(jax.vmap(gradient)), values
 
 
 def complete(
@@ -51,7 +90,8 @@ def complete(
     check_functions(log_likelihood=function, log_prior=log_prior)
     gradient = value = None
     if log_prior:
-        gradient, value = map(compiled, _density("log_prior", log_prior, convention.named))
+        slopes, plain = _density("log_prior", log_prior, convention.named)
+        gradient, value = compiled(slopes), _checked_once("log_prior", plain, compiled(plain))
     model._assemble(
         JaxLikelihood(convention.on_batch(function, len(model._data)), convention),
         ModelPrior(convention, model.names, prior, value, gradient, derived=True),
@@ -95,6 +135,8 @@ class JaxLikelihood(Likelihood):
         self._values, self._scores, self._gradient = map(
             compiled, (values, scores, jax.grad(total))
         )
+        faults = _index_faults("log_likelihood", values)
+        self.index_faults = lambda x, batch: faults(x, *map(widened, batch))
 
     def values(self, x: Array, batch: Batch) -> Array:
         return self._values(x, *(widened(part, copy=False) for part in batch))

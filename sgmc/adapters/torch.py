@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from copy import deepcopy
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -31,7 +32,8 @@ def read_dtype(dtype: Any) -> Any:
 def target_functions(log_density: Function, dtype: Any) -> tuple[Function, Function]:
     """The gradient and the value."""
     check_functions(log_density=log_density)
-    return _density("log_density", log_density, lambda x: x, read_dtype(dtype))
+    density = _Density("log_density", log_density, None, read_dtype(dtype))
+    return density.gradient, density.value
 
 
 def complete(
@@ -41,7 +43,8 @@ def complete(
     check_functions(log_likelihood=function, log_prior=log_prior)
     gradient = value = None
     if log_prior:
-        gradient, value = _density("log_prior", log_prior, convention.named, dtype)
+        density = _Density("log_prior", log_prior, convention.named, dtype)
+        gradient, value = density.gradient, density.value
     if isinstance(function, Network):
         model._initial = model._free_points(function.start, "The module")[0][0]
         function = function.on_batch(convention, len(model._data))
@@ -53,21 +56,27 @@ def complete(
     )
 
 
-def _density(
-    name: str, function: Function, named: Callable[[Any], Any], dtype: Any
-) -> tuple[Function, Function]:
-    """The gradient and the value at one flat point, which is a NumPy or a CuPy array."""
+@dataclass(frozen=True, eq=False)
+class _Density:
+    """A function of one flat point, which is a NumPy or a CuPy array."""
 
-    def value(x: Any) -> Any:
-        return _checked(name, function(named(x)), (), dtype)
+    name: str
+    function: Function
+    named: Callable[[Any], Any] | None
+    dtype: Any
 
-    def answer(x: Any, differentiate: bool) -> Any:
-        point = _tensor(x, dtype)
-        with torch.no_grad():
-            result = _backward(value, point, None) if differentiate else value(point)
+    def gradient(self, x: Any) -> Any:
+        result = _backward(self._value, _tensor(x, self.dtype), None)
         return result if on_device(x) else result.numpy(force=True)
 
-    return partial(answer, differentiate=True), partial(answer, differentiate=False)
+    def value(self, x: Any) -> Any:
+        with torch.no_grad():
+            result = self._value(_tensor(x, self.dtype))
+        return result if on_device(x) else result.numpy(force=True)
+
+    def _value(self, x: Any) -> Any:
+        result = self.function(self.named(x) if self.named else x)
+        return _checked(self.name, result, (), self.dtype)
 
 
 def _tensor(array: Any, dtype: Any) -> Any:
@@ -101,7 +110,14 @@ def _backward(function: Function, x: Any, weights: Any) -> Any:
         result = function(x.requires_grad_().clone())
     if not result.requires_grad:
         return torch.zeros_like(x)
-    return torch.autograd.grad(result, x, weights, materialize_grads=True)[0]
+    (gradient,) = torch.autograd.grad(result, x, weights, allow_unused=True)
+    if gradient is None:
+        raise ValueError(
+            "A PyTorch function's result depends on tensors that require a gradient, but not on "
+            "its first argument. Use that argument, and not a module or parameters from outside: "
+            "sgmc moves only its own copy."
+        )
+    return gradient
 
 
 def find_network(log_likelihood: Any, module: Any, dtype: Any) -> "Network | None":
@@ -142,16 +158,14 @@ class Network(torch.nn.Module):  # type: ignore[name-defined]
 
     def on_batch(self, convention: Convention, count: int) -> Function:
         """As Convention.on_batch, with the point in place of the module's parameters."""
-        function = convention.on_batch(self.function, count)
+        return partial(self.at_point, convention.on_batch(self.function, count))
 
-        def call(point: dict[str, Any], batch: Batch) -> Any:
-            if batch[0].device != self.device:
-                self.device = batch[0].device
-                self.to(self.device)
-            swapped = {f"inner.{name}": value for name, value in point.items()}
-            return torch.func.functional_call(self, swapped, (function, batch))
-
-        return call
+    def at_point(self, function: Function, point: dict[str, Any], batch: Batch) -> Any:
+        if batch[0].device != self.device:
+            self.device = batch[0].device
+            self.to(self.device)
+        swapped = {f"inner.{name}": value for name, value in point.items()}
+        return torch.func.functional_call(self, swapped, (function, batch))
 
 
 def _call(module: Any, *batch: Any) -> Any:

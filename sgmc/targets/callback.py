@@ -30,8 +30,8 @@ class Target(BaseTarget):
     and write the gradient, or the one log density, to `out`. They return 1, or 0 to end the run
     with an error. See also `from_sympy` and `from_cuda`.
 
-    `bounds` holds a (low, high) pair for each coordinate, with None for an open side. The
-    functions and the draws stay in the caller's units.
+    `bounds` holds a (low, high) pair for each coordinate, or a dict of pairs by name, with None for
+    an open side. The functions and the draws stay in the caller's units.
     """
 
     def __init__(
@@ -41,7 +41,7 @@ class Target(BaseTarget):
         *,
         dim: int,
         vectorized: bool = False,
-        bounds: Sequence[tuple[float | None, float | None]] | None = None,
+        bounds: Any = None,
         names: Sequence[str] | None = None,
     ) -> None:
         if gradient is None and log_density is None:

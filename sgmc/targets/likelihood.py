@@ -4,7 +4,7 @@ import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,8 @@ class Likelihood:
     forms_scores = True
     # Whether a mistake of the caller's could make the gradient disagree with the values.
     needs_check = False
+    # For a library that raises no IndexError: a message if a batch indexes past an array's end.
+    index_faults: Callable[[Array, Batch], list[str]] | None = None
 
     def values(self, x: Array, batch: Batch) -> Array:
         """Each row's log likelihood."""
@@ -70,12 +72,12 @@ class Convention:
 
     def on_batch(self, function: Function, count: int) -> Function:
         """The function as one of a point and a list of `count` arrays."""
-        keys = self.keys
-        if keys:
-            return lambda point, arrays: function(point, dict(zip(keys, arrays, strict=True)))
-        if keys is not None and count > 1 and _required_arguments(function) == 2:
-            return lambda point, arrays: function(point, tuple(arrays))
-        return lambda point, arrays: function(point, *arrays)
+        # Not closures, which would keep a Model from being pickled.
+        if self.keys:
+            return partial(_with_dict, function, self.keys)
+        if self.keys is not None and count > 1 and _required_arguments(function) == 2:
+            return partial(_with_tuple, function)
+        return partial(_with_each, function)
 
     def numbers(self, name: str, result: Any, lead: tuple[int, ...], shape: tuple[int, ...]) -> Any:
         """A result shaped lead + shape, as lead + (size,). An axis of one may be added or lost."""
@@ -130,6 +132,18 @@ def shape_message(name: str, got: Any, lead: tuple[int, ...], shape: tuple[int, 
     if tuple(got[:2]) == lead * 2:
         hint = "A column shaped (n, 1) has probably met one shaped (n,). Flatten it in data."
     return f"{message} for a batch of {lead[0]:,} rows. {hint}"
+
+
+def _with_dict(function: Function, keys: tuple[Any, ...], point: Any, arrays: Batch) -> Any:
+    return function(point, dict(zip(keys, arrays, strict=True)))
+
+
+def _with_tuple(function: Function, point: Any, arrays: Batch) -> Any:
+    return function(point, tuple(arrays))
+
+
+def _with_each(function: Function, point: Any, arrays: Batch) -> Any:
+    return function(point, *arrays)
 
 
 def _required_arguments(function: Function) -> int:

@@ -21,9 +21,9 @@ class CompiledRows(Likelihood):
         if not all(f is None or is_low_level(f) for f in (gradient, log_likelihood)):
             raise TypeError("gradient and log_likelihood must be both compiled, or both Python.")
         self.convention, self._checked = convention, set[str]()
-        self.by_hand, self.has_values = gradient is not None, log_likelihood is not None
+        self.needs_check, self.has_values = gradient is not None, log_likelihood is not None
         read = partial(LowLevel, inputs=("x", "row"))
-        if self.by_hand:
+        if self.needs_check:
             self._gradient = read("gradient", gradient, convention.dim)
         if self.has_values:
             self._log_likelihood = read("log_likelihood", log_likelihood, 1)
@@ -32,7 +32,7 @@ class CompiledRows(Likelihood):
         return self._each(self._log_likelihood, x, batch)[:, 0]
 
     def scores(self, x: Array, batch: Batch) -> Array:
-        if not self.by_hand:
+        if not self.needs_check:
             return self.convention.differences(lambda near: self.values(near, batch), x)
         return self._each(self._gradient, x, batch)
 

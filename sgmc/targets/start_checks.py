@@ -1,13 +1,17 @@
 """Checks on a caller's own functions, made at the starting points."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..chunked import fold
 from ..errors import warn
 from ..validation import Array
 from . import records
 from .base import BaseTarget
+from .tables import flagged
 
 if TYPE_CHECKING:
     from .model import Model
@@ -19,7 +23,12 @@ OF_ROWS = ("gradient", "log_likelihood")
 OF_PRIOR = ("prior_gradient", "log_prior")
 
 
-def check_finite(target: BaseTarget, start: Array, labels: Labels = OF_TARGET) -> None:
+def check_finite(
+    target: BaseTarget,
+    start: Array,
+    labels: Labels = OF_TARGET,
+    detail: Callable[[Array], str] = lambda _: "",
+) -> None:
     asked = [(labels[1], target._log_density)] * target._has_log_density
     for name, function in [*asked, (labels[0], target._gradient)]:
         values = function(start).reshape(len(start), -1)
@@ -27,6 +36,7 @@ def check_finite(target: BaseTarget, start: Array, labels: Labels = OF_TARGET) -
             raise ValueError(
                 f"{name} is {values[chain, j]} at the starting point of chain {chain}. Give "
                 "an init where the density is positive and smooth, or give bounds."
+                + detail(start[chain])
             )
 
 
@@ -71,19 +81,74 @@ def compare_with_differences(target: BaseTarget, start: Array, labels: Labels = 
 def check_model(model: "Model", start: Array, thorough: bool) -> None:
     rng = np.random.default_rng(0)
     # Nearby, since at a point of symmetry many a wrong function is right.
-    _check_rows(model, start[0] + 1e-3 * rng.uniform(0.5, 1, model.dim))
-    check_finite(model._prior, start, OF_PRIOR)
-    check_finite(model, start[:16], OF_ROWS)
+    near = start[0] + 1e-3 * rng.uniform(0.5, 1, model.dim)
+    likelihood, prior, x = model._likelihood, model._prior, model._plain(near)
+    _check_rows(model, near)
+    check_finite(prior, start, OF_PRIOR)
+    check_finite(model, start[:16], OF_ROWS, partial(_rows_to_blame, model))
     if not thorough:
         return
-    if model._prior.log_prior and model._prior.prior_gradient and not model._prior.derived:
-        compare_with_differences(model._prior, start[0], OF_PRIOR)
-    if model._likelihood.has_values and model._likelihood.needs_check:
+    if likelihood.index_faults and (faults := model._fold(partial(likelihood.index_faults, x))):
+        warn(faults[0])
+    if prior.log_prior and prior.prior_gradient and (likelihood.needs_check or not prior.derived):
+        compare_with_differences(prior, start[0], OF_PRIOR)
+    if likelihood.has_values and likelihood.needs_check:
         # A few rows show a mistake as well as all, and a prior would only hide it.
         rows = np.linspace(0, model.n_rows - 1, min(model.n_rows, 1000)).astype(int)
+        if model.n_rows > 1000 and likelihood.forms_scores:
+            rows = np.union1d(rows, _suspect_rows(model, near))
         some = model._with_rows(records.take(model._data, rows))
-        some._assemble(model._likelihood, model._prior.flattened())
+        some._assemble(likelihood, prior.flattened())
         compare_with_differences(some, start[0], OF_ROWS)
+    elif likelihood.has_values:
+        _check_connected(model, start[0], near)
+
+
+def _suspect_rows(model: "Model", u: Array) -> list[int]:
+    """The rows whose gradient and density agree least. A mistake may touch only a rare category."""
+    move = 1e-7 * np.random.default_rng(1).uniform(0.5, 1, model.dim)
+    likelihood, (down, x, up) = model._likelihood, model._plain(u + np.outer([-1, 0, 1], move))
+
+    def block(parts: list[Any], first: int) -> list[tuple[float, int]]:
+        batch = tuple(parts)
+        rise = likelihood.values(up, batch) - likelihood.values(down, batch)
+        gaps = np.nan_to_num(np.abs(rise - likelihood.scores(x, batch) @ (up - down)))
+        return [(gaps[i], first + i) for i in np.argsort(gaps)[-8:].tolist()]
+
+    found = fold(block, model._data, records.block_rows(model._data, model.dim))
+    return [row for _, row in sorted(found)[-32:]]
+
+
+def _check_connected(model: "Model", u: Array, near: Array) -> None:
+    """Where differences are too coarse to compare, they still show a gradient that was cut off."""
+    batch = records.take(model._data, np.linspace(0, model.n_rows - 1, 7).astype(int))
+    likelihood, (x, other) = model._likelihood, model._plain(np.array([near, u]))
+    if likelihood.gradient(x, batch, np.arange(1.0, 8)).any():
+        return
+    if (np.abs(likelihood.values(x, batch) - likelihood.values(other, batch)) > 0).all():
+        warn(
+            "log_likelihood changes with the parameters, but its gradient is zero. Remove any "
+            "detach, item, no_grad or stop_gradient from it."
+        )
+
+
+def _rows_to_blame(model: "Model", u: Array) -> str:
+    """If only some rows are not finite, the fault is more likely in the data than in the point."""
+    likelihood, x = model._likelihood, model._plain(u)
+
+    def block(parts: list[Any], first: int) -> tuple[int, list[int]]:
+        batch = tuple(parts)
+        if likelihood.has_values and (bad := ~np.isfinite(likelihood.values(x, batch))).any():
+            return flagged(bad, first)
+        return flagged(~np.isfinite(likelihood.scores(x, batch)).all(axis=1), first)
+
+    count, rows = fold(block, model._data, records.block_rows(model._data, model.dim))
+    if not 0 < count < model.n_rows:
+        return ""
+    return (
+        f" That comes from {count:,} of the {model.n_rows:,} rows, the first of which is row "
+        f"{rows[0]}. Check that their values are possible, unlike a negative count or the log of 0."
+    )
 
 
 def _check_rows(model: "Model", u: Array) -> None:

@@ -1,0 +1,136 @@
+"""Mistakes in the caller's own models that would otherwise pass in silence."""
+
+import ctypes
+import pickle
+from functools import partial
+
+import numpy as np
+import pytest
+
+import sgmc
+
+GROUP = np.arange(40) % 4
+Y = np.random.default_rng(0).normal(size=40) + GROUP
+
+
+def start(target):
+    """Makes the starting checks, and takes no step."""
+    return sgmc.Chain(target, sgmc.SGLD(1e-3), warmup=0, chains=1, seed=0)
+
+
+def by_group(p, group, y):
+    return -((y - p[group]) ** 2) / 2
+
+
+def by_key(p, rows):
+    return by_group(p, rows["group"], rows["y"])
+
+
+def by_tuple(p, rows):
+    return by_group(p, *rows)
+
+
+def fitted(net, X, y):
+    return -((y - net(X)[:, 0]) ** 2) / 2
+
+
+def weight_decay(p):
+    return -(p["weight"] ** 2).sum()
+
+
+def test_jax_indices_past_the_end_are_reported():
+    pytest.importorskip("jax")
+    group = GROUP.copy()
+    group[17] = 4
+    with pytest.warns(sgmc.SamplingWarning, match="log_likelihood indexes past the end"):
+        start(sgmc.Model.from_jax(by_group, data=(group, Y), dim=4))
+    with pytest.warns(sgmc.SamplingWarning, match="log_density indexes past the end"):
+        start(sgmc.Target.from_jax(lambda x: -(x[1] ** 2) - x[2] ** 2, dim=2))
+
+
+def test_jax_functions_that_drop_writes_on_purpose_are_not_reported():
+    jnp = pytest.importorskip("jax.numpy")
+    start(sgmc.Target.from_jax(lambda x: -jnp.repeat(x**2, np.array([2, 0])).sum(), dim=2))
+
+
+@pytest.mark.parametrize(
+    ("function", "options", "message"),
+    [
+        (lambda net, X, y: fitted(net, X, y).detach(), {"dtype": "float32"}, "gradient is zero"),
+        (fitted, {"log_prior": lambda p: weight_decay(p).detach()}, "disagrees with log_prior"),
+    ],
+)
+def test_a_detached_torch_result_is_reported(function, options, message):
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    net, data = torch.nn.Linear(1, 1), (GROUP[:, None] + 1.0, Y)
+    with pytest.warns(sgmc.SamplingWarning, match=message):
+        start(sgmc.Model.from_torch(function, module=net, data=data, **options))
+
+
+def test_a_torch_function_must_use_the_module_that_it_is_given():
+    net = pytest.importorskip("torch").nn.Linear(1, 1).double()
+    options = {"module": net, "data": (GROUP[:, None] + 1.0, Y)}
+    for model in (
+        sgmc.Model.from_torch(lambda _, X, y: fitted(net, X, y), **options),
+        sgmc.Model.from_torch(fitted, log_prior=lambda _: -(net.weight**2).sum(), **options),
+    ):
+        with pytest.raises(ValueError, match="not on its first argument"):
+            model.gradient([0.0, 0.0])
+
+
+def test_a_compiled_models_gradient_is_compared_with_its_likelihood():
+    pointer = ctypes.POINTER(ctypes.c_double)
+    compiled = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int64, *[pointer] * 3, ctypes.c_void_p)
+
+    @compiled
+    def gradient(dim, x, row, out, user_data):
+        out[0] = x[0] - row[0]
+        return 1
+
+    @compiled
+    def log_likelihood(dim, x, row, out, user_data):
+        out[0] = -((x[0] - row[0]) ** 2) / 2
+        return 1
+
+    with pytest.warns(sgmc.SamplingWarning, match="The sign is wrong"):
+        start(sgmc.Model(gradient, log_likelihood, data=Y, dim=1))
+
+
+def test_a_gradient_that_forgets_a_rare_category_is_reported():
+    group, y = np.zeros(20_000, int), np.random.default_rng(0).normal(size=20_000)
+    group[[7, 9_001, 15_003]] = 1
+
+    def gradient(p, group, y, known):
+        return (np.eye(2) * known)[group] * (y - p[group])[:, None]
+
+    options = {"data": (group, y), "dim": 2}
+    start(sgmc.Model(partial(gradient, known=[1, 1]), by_group, **options))
+    with pytest.warns(sgmc.SamplingWarning, match="disagrees with log_likelihood along x1"):
+        start(sgmc.Model(partial(gradient, known=[1, 0]), by_group, **options))
+
+
+def test_impossible_rows_are_named():
+    times = np.exp(Y)
+    times[[11, 30]] = 0
+    model = sgmc.Model(None, lambda p, t: -((np.log(t) - p[0]) ** 2), data=times, dim=1)
+    with pytest.raises(ValueError, match="2 of the 40 rows, the first of which is row 11"):
+        start(model)
+
+
+@pytest.mark.parametrize(
+    ("function", "data"),
+    [(by_group, (GROUP, Y)), (by_tuple, (GROUP, Y)), (by_key, {"group": GROUP, "y": Y})],
+)
+def test_a_chain_on_a_model_can_be_pickled(function, data):
+    chain = start(sgmc.Model(None, function, data=data, dim=4))
+    twin = pickle.loads(pickle.dumps(chain))
+    assert np.array_equal(twin.advance(3), chain.advance(3))
+
+
+def test_a_torch_model_can_be_pickled():
+    net, data = pytest.importorskip("torch").nn.Linear(1, 1), (GROUP[:, None] + 1.0, Y)
+    model = sgmc.Model.from_torch(fitted, module=net, data=data, log_prior=weight_decay)
+    assert np.array_equal(
+        pickle.loads(pickle.dumps(model)).gradient([1, 2]), model.gradient([1, 2])
+    )
