@@ -1,7 +1,7 @@
 """`Stepper`: single steps on the caller's own arrays, for their own training loop."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -65,10 +65,10 @@ class Stepper:
     def _finish(self, x: Any, gradient: Any, status: int) -> None:
         """Everything but a sound step on NumPy arrays."""
         if status == Status.FAILED:
-            labels, xs, gradients = _paired(x, gradient)
+            labels, xs, gradients = _paired(x, gradient, self._layout)
             if not self._steps:
                 _check(labels, xs, gradients, None)
-                self._bind(self._coefficients.layout(xs), 0)
+                self._bind(self._coefficients.layout(x, xs), 0)
             status = self._steps.step(xs, gradients)
             if status == Status.FAILED:
                 _check(labels, xs, gradients, self._layout)
@@ -106,7 +106,7 @@ class Stepper:
         self._layout = self._steps = None
         if layout:
             momentum = None if layout.momentum is None else layout.momentum.copy()
-            self._bind(_Layout(layout.shapes, layout.dtype, momentum, layout.limit), count)
+            self._bind(replace(layout, momentum=momentum), count)
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,6 +117,7 @@ class _Layout:
     dtype: type
     momentum: Array | None
     limit: float
+    keys: tuple[Any, ...] | None  # of a dict, in order
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,13 +156,14 @@ class _Coefficients:
             made.rows(0, 0, np.float64)  # refuses too low a friction now
         return made
 
-    def layout(self, xs: list[Array]) -> _Layout:
+    def layout(self, given: Any, xs: list[Array]) -> _Layout:
         size, dtype, scale = sum(x.size for x in xs), xs[0].dtype.type, self.root_inverse_mass
         if scale.ndim and len(scale) != size:
             raise ValueError(f"mass has {len(scale):,} entries, but x has {size:,} elements.")
         momentum = np.zeros(size, dtype) if self.dynamics.loop == "friction" else None
         largest = max(float(np.abs(x).max(initial=0)) for x in xs)
-        return _Layout([x.shape for x in xs], dtype, momentum, 1e12 + 10 * largest)
+        keys = tuple(given) if isinstance(given, Mapping) else None
+        return _Layout([x.shape for x in xs], dtype, momentum, 1e12 + 10 * largest, keys)
 
     def rows(self, first: int, key: int, dtype: type) -> Array:
         dynamics, scale = self.dynamics, self.root_inverse_mass
@@ -181,13 +183,22 @@ class _Coefficients:
         return rows.astype(dtype)
 
 
-def _paired(x: Any, gradient: Any) -> tuple[list[str], list[Array], list[Array]]:
+def _paired(
+    x: Any, gradient: Any, fixed: _Layout | None
+) -> tuple[list[str], list[Array], list[Array]]:
     """Each array's subscript, as messages show it, and NumPy views of the caller's memory."""
     x, gradient = (list(each) if isinstance(each, Iterator) else each for each in (x, gradient))
     if isinstance(x, Mapping):
         if not isinstance(gradient, Mapping) or x.keys() != gradient.keys():
             raise ValueError(f"x is a dict, so gradient must be one with the keys {listing(x)}.")
-        labels, x, gradient = [f"[{k!r}]" for k in x], list(x.values()), [gradient[k] for k in x]
+        # Each array keeps its own momentum and mass, whatever order the dict is in now.
+        keys = fixed.keys if fixed and fixed.keys else tuple(x)
+        if x.keys() != set(keys):
+            raise ValueError(
+                f"x has the keys {listing(x)}, but the first step had {listing(keys)}."
+            )
+        labels = [f"[{k!r}]" for k in keys]
+        x, gradient = [x[k] for k in keys], [gradient[k] for k in keys]
     elif isinstance(x, list | tuple):
         if not isinstance(gradient, list | tuple) or len(gradient) != len(x):
             raise ValueError(f"x is a list of {len(x)}, so gradient must be a list of {len(x)}.")

@@ -45,11 +45,16 @@ exp = _define("exp", np.exp, lambda f, z: f)
 expm1 = _define("expm1", np.expm1, lambda f, z: exp(z))
 log = _define("log", np.log, lambda f, z: 1 / z)
 log1p = _define("log1p", np.log1p, lambda f, z: 1 / (1 + z))
-sqrt = _define("sqrt", np.sqrt, lambda f, z: 0.5 / f)
+# A root's slope at 0 is taken as 0. A base that is 0 comes from the data, as in (dose / a)^b, and
+# stays there, and an infinite slope would make that row's gradient NaN.
+sqrt = _define("sqrt", np.sqrt, lambda f, z: 0.5 * (1 - equal(z, 0)) / (f + equal(z, 0)))
 power: Any = _define(
     "power",
     np.float_power,
-    lambda f, b, e: (e * power(b, e - 1), f * log(b + equal(b, 0))),
+    lambda f, b, e: (
+        e * f / (b + equal(b, 0)) + equal(b, 0) * equal(e, 1),
+        f * log(b + equal(b, 0)),
+    ),
 )
 sigmoid = _define("sigmoid", special.expit, lambda f, z: f * (1 - f))
 softplus = _define("softplus", lambda z: -special.log_expit(-z), lambda f, z: sigmoid(z))

@@ -31,9 +31,30 @@ def log(u: Any) -> Any:
         split, rest = sympy.sift(u.args, lambda f: _is_positive(f) or _is_root(f), binary=True)
         if not all(factor.is_Number for factor in split):
             return Add(*map(log, split), log(Mul(*rest)))
+    if pair := _as_difference(u):
+        (first, p), (second, q) = (term.as_coeff_Mul() for term in pair)
+        if p.func is q.func is op.sigmoid and (first - second).is_zero:  # an ordinal outcome
+            a, b = p.args[0], q.args[0]
+            return log(first) + _log_of_gap(b - a) - op.softplus(-a) - op.softplus(b)
+        (first, a), (second, b) = map(_as_exponential, pair)
+        if first == second == 1:
+            return a + _log_of_gap(b - a)
     if u.is_Add and any(map(_has_exp, u.args)):
         return _log_of_sum(u)
     return op.log(u)
+
+
+def _log_of_gap(z: Any) -> Any:
+    """log(1 - exp(z)), which rounding would make -inf near 0."""
+    return op.log(-op.expm1(z))
+
+
+def _as_difference(u: Any) -> tuple[Any, Any] | None:
+    """(a, b) with u = a - b, if u has just one term of each sign."""
+    if not (u.is_Add and len(u.args) == 2):
+        return None
+    minus, plus = sympy.sift(u.args, lambda term: bool(term.as_coeff_Mul()[0] < 0), binary=True)
+    return (plus[0], -minus[0]) if len(plus) == 1 else None
 
 
 def _sign(u: Any) -> Any:
