@@ -26,7 +26,7 @@ TUNED = [
         ("default", True, False),
         ("email", True, True),
         ("insurance", True, False),
-        ("flights", False, True),
+        ("flights", True, True),
         ("flights_dest", False, True),
     ],
 )

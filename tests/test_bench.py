@@ -81,7 +81,7 @@ def test_steps_prints_its_tables_and_saves_its_plot(tmp_path):
 def test_scaling_reports_the_chosen_sampler_and_the_size_of_the_data(tmp_path):
     tiny = ["--rows", "30000", "--draws", "1000", "--repeats", "1"]
     _, costs, _, memory = tables("scaling.py", tmp_path, *tiny)
-    assert costs[1].startswith("SGHMC, batch")
+    assert costs[1].startswith("SubsampledMH, ")
     assert memory[:2] == ["30,000", "4 MB"]
 
 

@@ -122,7 +122,7 @@ def test_summary_of_an_autoregression(unit):
 def test_the_summary_says_what_was_run():
     X, y = regression("logistic", 60_000)
     model = sgmc.GLM({"<b>": X[:, 0], "x": X[:, 1]}, np.where(y, "Yes", "No"))
-    summary = sgmc.sample(model, seed=0, chains=1).summary()
+    summary = sgmc.sample(model, sgmc.SGHMC(), seed=0, chains=1).summary()
     for part in (
         "Event: 'Yes'",
         "Prior: Normal",

@@ -45,7 +45,7 @@ def test_reuters_topics(tmp_path):
 def test_demo(tmp_path):
     output, warnings = run("demo", tmp_path)
     assert "SamplingWarning" not in warnings
-    assert "minibatch" in output and "weighted" in output
+    assert "SubsampledMH, exact" in output
     for name in ("Intercept", "age", "income", "balance", "region[T.North]", "region[T.Offshore]"):
         truth, estimate, gap = numbers(output, name)
         assert abs(gap) < 3.5

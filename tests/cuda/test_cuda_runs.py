@@ -185,4 +185,5 @@ def test_the_cpu_never_imports_cupy():
 def test_the_list_of_variants_is_whole():
     """Or one could go uncompiled."""
     files = {path.stem for path in source.folder("cuda").glob("*.cu")}
-    assert {variant.kernel for variant in source.variants()} == files
+    # That one exists only around a caller's code, and test_cuda_written.py compiles it.
+    assert {variant.kernel for variant in source.variants()} == files - {"points"}
