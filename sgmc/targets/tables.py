@@ -129,13 +129,18 @@ def read_column(label: str, data: Any) -> Column:
         raise ValueError(f"{label} must be one column, but has shape {values.shape}.")
     if values.dtype.kind in "cmM":
         raise TypeError(f"{label} holds {values.dtype} values. Convert them to real numbers.")
-    if values.dtype.kind == "S":
-        values = values.astype(str)
+    # HDF5 gives text as bytes, which are boxed if their lengths vary.
+    if values.dtype.kind in "SO" and order is None and bytes in map(type, values[:1].tolist()):
+        values = np.array([_decoded(value) for value in values.tolist()], object)
     if values.dtype.kind not in "biuf":
         values, missing = _read_objects(values.astype(object), missing)
     if values.dtype.kind == "f":
         missing = missing | ~np.isfinite(values)
     return Column(label, values, missing, order)
+
+
+def _decoded(value: Any) -> Any:
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
 
 
 def _read_objects(values: Array, missing: Array) -> tuple[Array, Array]:
