@@ -37,12 +37,15 @@ class Parcel:
 
 
 class PackedParcel(Parcel):
-    """For executors that use plain pickle, which refuses lambdas and a notebook's functions."""
+    """For executors that use plain pickle, which refuses lambdas and a notebook's functions.
+
+    It arrives as bytes, since a fault in unpickling a task would break the caller's whole pool.
+    """
 
     def __reduce__(self) -> tuple[Any, ...]:
         import cloudpickle
 
-        return pickle.loads, (cloudpickle.dumps(Parcel(**vars(self))),)
+        return bytes, (cloudpickle.dumps(Parcel(**vars(self))),)
 
 
 class Task:
@@ -207,12 +210,13 @@ _held: dict[str, tuple[Parcel, dict[int, Backend]]] = {}
 _guard = threading.Lock()
 
 
-def work(task: Task, parcel: Parcel | None) -> Result | None:
+def work(task: Task, parcel: Parcel | bytes | None) -> Result | None:
     """None asks for the parcel."""
     with _guard:
-        held = _held.pop(task.token, None) or (parcel and (parcel, {}))
-        if not held:
-            return None
+        if not (held := _held.pop(task.token, None)):
+            if parcel is None:
+                return None
+            held = (pickle.loads(parcel) if isinstance(parcel, bytes) else parcel), {}
         _held[task.token] = parcel, backends = held
         if len(_held) > MOST_HELD:
             del _held[next(iter(_held))]

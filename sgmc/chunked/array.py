@@ -22,7 +22,7 @@ class Chunked:
 
     def __init__(self, sources: Sequence[Source], convert: Callable[..., Array]) -> None:
         self.sources, self.convert = tuple(sources), convert
-        empty = convert(*(np.empty((0, *s.shape[1:]), s.array.dtype) for s in sources))
+        empty = convert(*(np.empty((0, *s.shape[1:]), s.dtype) for s in sources))
         self.shape, self.dtype = (sources[0].shape[0], *empty.shape[1:]), empty.dtype
         self.ndim, self.size = empty.ndim, math.prod(self.shape)
         self.nbytes = self.size * self.dtype.itemsize
@@ -85,7 +85,8 @@ def wrap(data: Any) -> Any:
 
 
 def _native(block: Array) -> Array:
-    block = block.astype(block.dtype.newbyteorder("="), copy=False)
+    if not block.dtype.isnative:
+        block = block.astype(block.dtype.newbyteorder("="))
     return block if np.ma.is_masked(block) else np.asarray(block)
 
 

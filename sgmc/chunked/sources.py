@@ -4,6 +4,8 @@ import math
 import mmap
 import os
 import sys
+import zlib
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
@@ -24,7 +26,7 @@ class Source:
     """
 
     def __init__(self, array: Any) -> None:
-        self.array, self.shape = array, tuple(map(int, array.shape))
+        self.array, self.shape, self.dtype = array, tuple(map(int, array.shape)), array.dtype
         self.row_bytes = max(1, math.prod(self.shape[1:]) * array.dtype.itemsize)
         chunk = (getattr(array, "chunks", None) or [None])[0]
         self.grain = int(np.max(chunk or max(1, 2**15 // self.row_bytes)))
@@ -52,7 +54,7 @@ class Source:
         """`rows` are sorted. Each run of neighbouring chunks that holds some is read once."""
         apart = (np.diff(rows // self.grain) > 1) | (np.diff(rows // self.span) > 0)
         edges = [0, *(np.flatnonzero(apart) + 1), len(rows)]
-        out = np.empty((len(rows), *self.shape[1:]), self.array.dtype)
+        out = np.empty((len(rows), *self.shape[1:]), self.dtype)
         for low, high in pairwise(edges):
             # Any masked entries have been refused by now.
             out[low:high] = self._pick(rows[low:high])
@@ -72,10 +74,50 @@ class Source:
         return np.asanyarray(self.array[start:stop])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        array = self.array
-        if "h5py" in sys.modules and isinstance(array, sys.modules["h5py"].Dataset):
-            return _open_hdf5, (os.path.abspath(array.file.filename), array.name)
-        return type(self), (array,)
+        return self._reopening(Source, self.array)
+
+    def _reopening(self, opener: Callable[..., "Source"], *arguments: Any) -> tuple[Any, ...]:
+        """A file travels by its name, which in another process may lead to other data or none."""
+        return _reopen, (opener, arguments, self.shape, self.dtype, self._fingerprint())
+
+    def _fingerprint(self) -> int:
+        rows = self.gather(np.unique(np.linspace(0, self.shape[0] - 1, 5).astype(int)))
+        return zlib.crc32(
+            repr((self.shape, rows.reshape(len(rows), -1)[:, :256].tolist())).encode()
+        )
+
+
+class Hdf5(Source):
+    def __init__(self, array: Any) -> None:
+        super().__init__(array)
+        self.place = os.path.abspath(array.file.filename), array.name
+
+    def _slice(self, start: int, stop: int) -> Array:
+        if not self.array.id.valid:
+            raise ValueError(
+                f"The HDF5 file {self.place[0]} has been closed. Its rows are read as they are "
+                "needed, so keep it open while the model is in use."
+            )
+        return super()._slice(start, stop)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._reopening(_open_hdf5, *self.place)
+
+
+class Lost(Source):
+    """A file that could not be opened again. It fails when read, since an error while a task is
+    being unpickled kills the worker."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype, fault: str) -> None:
+        super().__init__(np.broadcast_to(np.empty((), dtype), shape))
+        self.fault = fault
+
+    def _slice(self, start: int, stop: int) -> Array:
+        raise ValueError(
+            f"The model's data is in a file, which a worker or a copy of the model opens by its "
+            f"name, but {self.fault}. Keep the file unchanged at a path that all workers share, or "
+            "leave out executor."
+        )
 
 
 class Resident(Source):
@@ -128,7 +170,8 @@ class Resident(Source):
         if not (self._shared and mapping.filename) or np.ma.isMA(array):
             return Resident, (array,)
         offset = mapping.offset + self._offset()
-        return _open_map, (mapping.filename, array.shape, array.dtype, offset, array.strides)
+        layout = array.shape, array.dtype, offset, array.strides
+        return self._reopening(_open_map, mapping.filename, *layout)
 
 
 class Spread(Source):
@@ -155,6 +198,9 @@ class Spread(Source):
     def _slice(self, start: int, stop: int) -> Array:
         return self.array[start:stop].compute()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Spread, (self.array,)
+
 
 def source_of(data: Any) -> Source | None:
     """None for anything but an array with rows that NumPy, or its own slicing, can read."""
@@ -167,6 +213,8 @@ def source_of(data: Any) -> Source | None:
         data = data.data  # xarray around Dask
     if hasattr(data, "dask") and hasattr(data, "chunks"):
         return Spread(data)
+    if "h5py" in sys.modules and isinstance(data, sys.modules["h5py"].Dataset):
+        return Hdf5(data)
     # Series, sparse matrices and tensors are in memory, and are read in their own ways.
     in_memory = any(hasattr(type(data), name) for name in ("to_numpy", "nnz", "__dlpack__"))
     return None if in_memory or not hasattr(data, "__getitem__") else Source(data)
@@ -181,10 +229,23 @@ def mapping_of(array: Any) -> Any:
     return None
 
 
+def _reopen(
+    opener: Callable[..., Source], arguments: Any, shape: Any, dtype: np.dtype, fingerprint: int
+) -> Source:
+    try:
+        source = opener(*arguments)
+        if source._fingerprint() == fingerprint:
+            return source
+    except Exception as error:
+        return Lost(shape, dtype, f"that failed ({error})")
+    # Zarr reads chunks that are not there as zeros.
+    return Lost(shape, dtype, "the data found there is different, or missing")
+
+
 def _open_hdf5(path: str, name: str) -> Source:
     import h5py
 
-    return Source(h5py.File(path, "r")[name])
+    return Hdf5(h5py.File(path, "r")[name])
 
 
 def _open_map(path: str, shape: Any, dtype: np.dtype, offset: int, strides: Any) -> Source:
