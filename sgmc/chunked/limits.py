@@ -1,17 +1,19 @@
 """Living within a limit on the process's memory, which counts what threads merely reserve."""
 
-import ctypes
-import platform
 import resource
 
 from .sources import MB
 
-M_ARENA_MAX = -8
-
 
 def affordable_threads(threads: int) -> int:
-    """Each takes about 40 MB for its stack and BLAS's buffer. They get a fifth of any limit."""
-    return max(1, min(threads, _limit() // (200 * MB)))
+    """Each takes about 40 MB for its stack and BLAS's buffer, and glibc reserves 64 MB more of
+    addresses for its heap. They get a fifth of any limit."""
+    return max(1, min(threads, _limit() // (200 * MB), _addresses() // (520 * MB)))
+
+
+def affordable_reader() -> bool:
+    """Whether there are addresses to spare for a thread that reads ahead."""
+    return _addresses() > 1000 * MB
 
 
 def affordable_piece() -> int:
@@ -20,12 +22,13 @@ def affordable_piece() -> int:
 
 
 def _limit() -> int:
-    limits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
-    return min((limit for limit in limits if limit != resource.RLIM_INFINITY), default=2**62)
+    return min(_addresses(), _soft(resource.RLIMIT_DATA))
 
 
-def share_one_heap() -> None:
-    """glibc reserves 64 MB of addresses for each new thread's heap, and RLIMIT_AS counts them."""
-    capped = resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY
-    if capped and platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)
+def _addresses() -> int:
+    return _soft(resource.RLIMIT_AS)
+
+
+def _soft(kind: int) -> int:
+    limit = resource.getrlimit(kind)[0]
+    return 2**62 if limit == resource.RLIM_INFINITY else limit

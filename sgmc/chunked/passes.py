@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .array import Chunked
-from .limits import share_one_heap
+from .limits import affordable_reader
 from .sources import MB, Spread
 
 
@@ -61,7 +61,9 @@ def fold(
 
 def ahead(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
     """As map, but a thread works on the next item while the caller uses this one's result."""
-    share_one_heap()
+    if not affordable_reader():
+        yield from map(function, items)
+        return
     pool, coming = ThreadPoolExecutor(1, "sgmc-read"), []
     try:
         for item in items:
