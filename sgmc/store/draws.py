@@ -1,6 +1,5 @@
 """Draws that go to disk as they are made."""
 
-import os
 import time
 import zlib
 from collections.abc import Iterator
@@ -47,6 +46,8 @@ class StoredDraws(Draws):
         # Small enough for the cache, unless chunks would then be too short to be worth their cost.
         length = max(1, min(max(2**21, 16 * each), 2**26) // each)
         self._buffers = [np.empty((chains, length, dim), dtype) for _ in range(2)]
+        # In the file's order. Fresh memory for each chunk would cost more than the copy itself.
+        self._staged = np.empty((length, chains, dim), dtype)
         self._files: dict[str, IO[bytes]] = {}
         extents = {}
         for name, (shape, dtype) in self._layout.items():
@@ -58,7 +59,11 @@ class StoredDraws(Draws):
         self._open()
         writer.resources.callback(self._appender.shutdown)
         self._appending: Future[None] | None = None
-        self._commit_soon()
+        self._committing: Future[None] | None = None
+        # Tuning that took a moment is not worth a commit of its own.
+        self._due = writer.created + COMMIT_SECONDS
+        if time.monotonic() >= self._due:
+            self._commit_soon()
 
     def room(self) -> Array:
         return self._buffers[0][:, : self.capacity - self.count]
@@ -90,7 +95,7 @@ class StoredDraws(Draws):
         if not self._fault:
             self._written = self._written._replace(checkpoint=checkpoint)
         # After a failed sync, the next may report a success that is none.
-        if not self._committing.exception():
+        if not (self._committing and self._committing.exception()):
             self._writer.thread.submit(self._commit, last=True).exception()
         self.count, extents, checkpoint = self._committed
         self._values, self._of_draws = map_draws(self.folder, extents, self._course, self.count)
@@ -125,7 +130,9 @@ class StoredDraws(Draws):
             return
         with self._noting_faults():
             draws, extents, checkpoint = self._written
-            grown = {}
+            staged = self._staged[: len(rows[DRAWS])]
+            staged[...] = rows[DRAWS]
+            rows, grown = rows | {DRAWS: staged}, {}
             for name, (start, end, crc) in extents.items():
                 data = files.raw(rows[name])
                 end = files.write_all(self._files[name], data, end)
@@ -137,19 +144,18 @@ class StoredDraws(Draws):
             return
         self._written = self._written._replace(checkpoint=checkpoint)
         due = time.monotonic() >= self._due and self._written.draws < self.capacity
-        if due and self._committing.done() and not self._fault:
+        if due and (not self._committing or self._committing.done()) and not self._fault:
             self._commit_soon()
 
     def _commit_soon(self) -> None:
         self._due = time.monotonic() + COMMIT_SECONDS
-        self._committing: Future[None] = self._writer.thread.submit(self._commit)
+        self._committing = self._writer.thread.submit(self._commit)
 
     def _commit(self, last: bool = False) -> None:
         with self._noting_faults():
             written = self._written
-            for name, file in self._files.items():
+            for name in self._files:
                 self._cut(name, written, last)
-                os.fsync(file.fileno())
             self._writer.extents.update(written.extents)
             self._writer.commit(
                 written.checkpoint, draws=written.draws, planned_draws=self.capacity, findings=None

@@ -7,6 +7,7 @@ import os
 import re
 import zlib
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 from weakref import WeakSet
@@ -14,6 +15,7 @@ from weakref import WeakSet
 import numpy as np
 from numpy.lib import format as npy
 
+from ..chunked.limits import affordable_threads
 from ..validation import Array
 
 FORMAT, VERSION = "sgmc-run", 1
@@ -65,12 +67,11 @@ def write_all(file: IO[bytes], data: Any, at: int) -> int:
 
 
 def write_file(path: Path, parts: Iterable[Any]) -> Extent:
-    """A new file of these bytes, synced."""
+    """A new file of these bytes, not yet synced."""
     end = crc = 0
     with open_to_write(path, new=True) as file:
         for part in parts:
             end, crc = write_all(file, part, end), zlib.crc32(part, crc)
-        os.fsync(file.fileno())
     return Extent(0, end, crc)
 
 
@@ -92,8 +93,17 @@ def header(shape: tuple[int, ...], dtype: Any, fortran: bool = False) -> bytes:
     return out.getvalue()
 
 
-def sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
+def sync(paths: list[Path]) -> None:
+    """Files' bytes, and folders' names. Syncs that wait together share a flush of the journal."""
+    if (threads := affordable_threads(min(len(paths), 16))) == 1:
+        list(map(_sync, paths))
+        return
+    with ThreadPoolExecutor(threads, "sgmc-sync") as pool:
+        list(pool.map(_sync, paths))
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:
@@ -104,13 +114,17 @@ def checksum(content: Any) -> int:
     return zlib.crc32(json.dumps(content, sort_keys=True, separators=(",", ":")).encode())
 
 
-def write_manifest(folder: Path, content: dict[str, Any], extents: Extents) -> None:
-    """The commit. Every file in `extents` must be synced already."""
+def write_manifest(
+    folder: Path, content: dict[str, Any], extents: Extents, synced: Extents
+) -> None:
+    """The commit. What has changed since `synced` reaches the disk before the manifest lists it."""
     files = {name: extent._asdict() for name, extent in extents.items()}
     content = {"format": FORMAT, "version": VERSION, **content, "files": files}
     entries = {**content, "crc32": checksum(content)}.items()
     lines = (f' "{name}": {json.dumps(value, allow_nan=False)}' for name, value in entries)
     write_file(folder / NEXT_MANIFEST, [("{\n" + ",\n".join(lines) + "\n}\n").encode()])
+    changed = [folder / name for name in extents if extents[name] != synced.get(name)]
+    sync([*changed, folder / NEXT_MANIFEST, *[folder] * bool(changed)])
     os.replace(folder / NEXT_MANIFEST, folder / MANIFEST)
 
 

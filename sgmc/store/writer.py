@@ -3,6 +3,7 @@
 import json
 import os
 import threading
+import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -29,12 +30,14 @@ class Writer:
 
     content: dict[str, Any]
     extents: Extents
+    created = -np.inf  # by time.monotonic, if the run is new
     _made_folder: bool | None = None  # None for a run that was there before
 
     def __init__(self, folder: Path) -> None:
         self.folder, self._lock = folder, files.Lock(folder)
         self.thread, self._stop = ThreadPoolExecutor(1, "sgmc-commit"), threading.Event()
         self._unwritten: dict[str, Array] = {}
+        self._synced: Extents = {}
         self._digests: Future[list[str]] | None = None
         self._tuned = False
         self.resources = ExitStack()  # closed before the lock is freed
@@ -55,7 +58,7 @@ class Writer:
         if (place / MANIFEST).exists():
             writer.close()
             raise _taken(folder)
-        writer._made_folder = place != folder
+        writer._made_folder, writer.created = place != folder, time.monotonic()
         try:
             writer._describe(target, request)
             writer.commit()
@@ -67,8 +70,7 @@ class Writer:
                 beaten = (folder / MANIFEST).exists()
                 raise _taken(folder) if beaten else explained(error, folder, False) from error
             raise
-        for synced in (folder, folder.parent):
-            writer.thread.submit(files.sync_folder, synced)
+        writer.thread.submit(files.sync, [folder, folder.parent])
         return writer
 
     @classmethod
@@ -81,7 +83,7 @@ class Writer:
             writer.close()
             raise
         writer.content = {name: v for name, v in saved.manifest.items() if name != "files"}
-        writer.extents = dict(saved.extents)
+        writer.extents, writer._synced = dict(saved.extents), saved.extents
         return writer, saved
 
     def _describe(self, target: BaseTarget, request: Request) -> None:
@@ -143,13 +145,11 @@ class Writer:
             self.extents.pop(state, None)
             changes.update(state=name, iteration=checkpoint.iteration)
         self.content.update(changes)
-        # New files' names must be on the disk before the manifest that lists them, and that before
-        # the old state goes.
+        files.write_manifest(self.folder, self.content, self.extents, self._synced)
+        self._synced = dict(self.extents)
         if checkpoint:
-            files.sync_folder(self.folder)
-        files.write_manifest(self.folder, self.content, self.extents)
-        if checkpoint:
-            files.sync_folder(self.folder)
+            # The new manifest must be on the disk before the old state goes.
+            files.sync([self.folder])
             for path in self.folder.glob("state-*.npy"):
                 if files.LISTED.fullmatch(path.name) and path.name not in self.extents:
                     path.unlink()
