@@ -166,6 +166,8 @@ class Trace:
 
     def to_arviz(self) -> Any:
         """InferenceData under ArviZ 0.23, and a DataTree under 1.x."""
+        if self._lacks("mean"):
+            self._need_target("Comparing the chains of this model")
         return export.to_arviz(self)
 
     def plot_traces(self, names: plots.Names = None) -> Any:

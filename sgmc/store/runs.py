@@ -1,18 +1,27 @@
 """Beginning, continuing and opening a stored run."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from ..request import Course, Request
 from ..running import Runner, assemble
 from ..storage import Checkpoint
+from ..targets.absent import Absent
 from ..targets.base import BaseTarget
 from ..trace import Trace
 from .draws import StoredDraws
 from .files import read_path
 from .saved import Saved
 from .writer import Writer
+
+
+class BareTrace(Trace, target=Absent):
+    """Of a run opened without its target, which lacks the methods that only its kind has."""
+
+    def __getattr__(self, name: str) -> NoReturn:
+        hint = "For a model's own methods, open the run with sgmc.load(path, target)."
+        raise AttributeError(f"This trace has no attribute {name!r}. {hint}")
 
 
 def begin(store: Any, target: BaseTarget, request: Request, runner: Runner) -> Trace:

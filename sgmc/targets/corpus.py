@@ -78,6 +78,7 @@ def read_parts(
         whole, size = wrap(data), max(1, 2**20 // data.shape[-1])
         data = (np.array(whole[first : first + size]) for first in range(0, data.shape[0], size))
     for place, matrix in enumerate(data):
+        _refuse_pairs(matrix, label)
         part = _read_matrix(matrix, f"Matrix {place} of {label}", width, names)
         width, names = part.width, names or part.names
         yield part
@@ -130,10 +131,21 @@ def _as_array(data: Any, label: str) -> Array:
     first = data[0] if isinstance(data, list | tuple) and data else data
     if isinstance(first, str):
         raise TypeError(f"{label} holds text. Count its words first, as with CountVectorizer.")
+    _refuse_pairs(first, label)
     try:
         return np.array(data) if is_large(data) else np.asarray(data)
     except ValueError:
         raise ValueError(f"The rows of {label} differ in length. Give a column a word.") from None
+
+
+def _refuse_pairs(document: Any, label: str) -> None:
+    """Gensim's form of a document would pass for a matrix of two words."""
+    first = document[0] if isinstance(document, list) and document else None
+    if isinstance(first, tuple) and len(first) == 2:
+        raise TypeError(
+            f"{label} holds lists of (word, count) pairs. Give a row for each document and a "
+            "column for each word, as from gensim.matutils.corpus2csc(corpus).T."
+        )
 
 
 def _by_name(matrix: Any, columns: list[str], names: Sequence[str], label: str) -> tuple[Any, Any]:
