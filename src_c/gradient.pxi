@@ -70,7 +70,9 @@ cdef inline bint gradient(Tile *tile, int64_t index, double *log_density) noexce
     prepare_request(tile, index, log_density)
     if not (evaluate_with_anchor(tile) if run.recentre else evaluate(tile)):
         return False
-    if run.centre:
+    if run.centre and is_stretched(tile):
+        stretch(tile.dim, tile.g, tile.request.gradient, run.forward.diagonal, NULL)
+    elif run.centre:
         memset(tile.g, 0, tile.size * sizeof(real))
         sgmc_add_linear(&run.backward, tile.g, tile.request.gradient, tile.lanes, tile.inner)
     return True

@@ -160,7 +160,22 @@ cdef void spread(const Tile *tile, real *to, const real *values) noexcept nogil:
                 to[j * tile.lanes + lane] = values[j]
 
 
+cdef inline void stretch(int64_t n, output to, source x, source scale,
+                         source shift) noexcept nogil:
+    cdef int64_t j
+    for j in range(n):
+        to[j] = fma(scale[j], x[j], shift[j] if shift else 0)
+
+
+cdef inline bint is_stretched(const Tile *tile) noexcept nogil:
+    """Whether one chain has a diagonal basis. Its vectors may be long, so it is worth one pass."""
+    return tile.lanes == 1 and tile.run.forward.diagonal and not tile.run.forward.right
+
+
 cdef void map_position(Tile *tile) noexcept nogil:
+    if is_stretched(tile):
+        stretch(tile.dim, tile.mapped, tile.x, tile.run.forward.diagonal, tile.run.centre)
+        return
     spread(tile, tile.mapped, tile.run.centre)
     sgmc_add_linear(&tile.run.forward, tile.mapped, tile.x, tile.lanes, tile.inner)
 

@@ -5,16 +5,15 @@
 #ifndef SGMC_MLP_H
 #define SGMC_MLP_H
 
-#include <pthread.h>
-
 #include "elementary.h"
+#include "helpers.h"
 #include "sgmc.h"
 #include "vector.h"
 
 /* Rows in a block: enough for BLAS to reach its speed, and few enough to stay in cache. */
 #define SGMC_MLP_ROWS 512
-/* Rows times weights. From here on, half a gradient takes far longer than starting a thread. */
-#define SGMC_MLP_SPLIT 20000000
+/* Rows times weights. From here on, half a gradient takes far longer than handing it over. */
+#define SGMC_MLP_SPLIT 8000000
 
 typedef void sgmc_gemm(char *, char *, int *, int *, int *, sgmc_real *, const sgmc_real *, int *,
                        const sgmc_real *, int *, sgmc_real *, sgmc_real *, int *);
@@ -25,6 +24,7 @@ typedef struct {
     const void *X;              /* float or double in any build, since X is never copied */
     int32_t wide, tanh, learned, regression;
     int32_t threads;            /* that one gradient may use */
+    sgmc_helper *helpers;
     const int64_t *indptr;      /* set if X is CSR */
     const int32_t *indices;
     const void *centre, *inverse_scale;   /* of X's type */
@@ -210,7 +210,7 @@ static void sgmc_mlp_block(sgmc_mlp_part *part, const int64_t *rows, const sgmc_
     }
 }
 
-static void *sgmc_mlp_rows(void *data)
+static void sgmc_mlp_rows(void *data)
 {
     sgmc_mlp_part *part = data;
     const sgmc_request *request = part->request;
@@ -232,7 +232,6 @@ static void *sgmc_mlp_rows(void *data)
     }
     if (several)
         for (int64_t i = 0; i < size; i++) g[i] = totals[i];
-    return NULL;
 }
 
 /* Much work is always done in two halves, so that its bits do not depend on the threads. BLAS's
@@ -244,11 +243,10 @@ static void sgmc_mlp_halves(sgmc_mlp_part *part)
     part->end = other.first = other.end / 2;
     other.scratch += sgmc_mlp_half_bytes(part->net) / sizeof(double);
     other.gradient = (sgmc_real *)(other.scratch + sgmc_round_up(size, 16));
-    pthread_t thread;
-    const int helped =
-        part->net->threads > 1 && !pthread_create(&thread, NULL, sgmc_mlp_rows, &other);
+    sgmc_helper *helper =
+        part->net->threads > 1 ? sgmc_delegate(part->net->helpers, sgmc_mlp_rows, &other) : NULL;
     sgmc_mlp_rows(part);
-    if (helped) pthread_join(thread, NULL);
+    if (helper) sgmc_await(helper);
     else sgmc_mlp_rows(&other);
     for (int64_t i = 0; i < size; i++) part->gradient[i] += other.gradient[i];
     part->value += other.value;

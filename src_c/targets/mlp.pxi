@@ -2,13 +2,20 @@ from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer
 
 
 cdef extern from "mlp.h" nogil:
+    enum:
+        SGMC_HELPERS
+
     ctypedef void sgmc_gemm
+
+    ctypedef struct sgmc_helper:
+        pass
 
     ctypedef struct sgmc_mlp:
         int64_t n_rows, layers, n_weights
         const int64_t *widths
         const void *X
         int32_t wide, tanh, learned, regression, threads
+        sgmc_helper *helpers
         const int64_t *indptr
         const int32_t *indices
         const double *y
@@ -18,6 +25,7 @@ cdef extern from "mlp.h" nogil:
         double level, unit
         sgmc_gemm *gemm
 
+    bint sgmc_dismiss(sgmc_helper *helpers)
     int64_t sgmc_mlp_scratch_bytes(const sgmc_mlp *net)
     int sgmc_mlp_evaluate(void *data, const sgmc_request *request) noexcept
 
@@ -56,4 +64,10 @@ cdef class MLP(Target):
         self.c.evaluate = sgmc_mlp_evaluate
 
     def use_threads(self, int threads):
-        self.net.threads = threads
+        if threads > 1 and not self.net.helpers:
+            self.net.helpers = <sgmc_helper *>calloc(SGMC_HELPERS, sizeof(sgmc_helper))
+        self.net.threads = threads if self.net.helpers else 1
+
+    def __dealloc__(self):
+        if self.net.helpers and sgmc_dismiss(self.net.helpers):
+            free(self.net.helpers)
