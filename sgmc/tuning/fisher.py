@@ -42,9 +42,7 @@ def tune_fisher(pilot: Pilot, sampler: SGFS) -> Choice:
     for _ in range(MOST_ROUNDS):
         pilot.basis = basis
         if draws is not None:
-            flat = draws.reshape(-1, dim)
-            g = pilot.gradients(np.resize(flat, (max(points, len(flat)), dim)))
-            estimates.append((g * g).mean(axis=0) if sampler.diagonal else g.T @ g / len(g))
+            estimates.append(_covariance(pilot, draws.reshape(-1, dim), points, sampler.diagonal))
         variances = inflation * np.mean(estimates[DISCARDED:] or estimates[-1:], axis=0)
         if not np.isfinite(variances).all():
             break
@@ -70,3 +68,24 @@ def tune_fisher(pilot: Pilot, sampler: SGFS) -> Choice:
             "use diagonal=False."
         )
     return choice._replace(dynamics=replace(choice.dynamics, step_size=stated or h))
+
+
+def _covariance(pilot: Pilot, draws: Array, points: int, diagonal: bool) -> Array:
+    """That of the gradient at true draws, from draws that may be too wide or too narrow.
+
+    The part that is linear in the position, with slope -H, has covariance T H at true draws. Taking
+    it from the draws as they are would overshoot, and settle only after many rounds.
+    """
+    x = np.resize(draws, (max(points, len(draws)), pilot.dim))
+    u, g = pilot.basis.from_target(x), pilot.gradients(x)
+    if not (np.isfinite(g).all() and (diagonal or len(draws) > 20 * pilot.dim)):
+        return (g * g).mean(axis=0) if diagonal else g.T @ g / len(g)
+    u, g = u - u.mean(axis=0), g - g.mean(axis=0)
+    if diagonal:
+        slope = np.maximum(0, -(u * g).sum(axis=0) / ((u * u).sum(axis=0) + 1e-300))
+        return ((g + slope * u) ** 2).mean(axis=0) + pilot.temperature * slope
+    sd = u.std(axis=0) + 1e-300
+    slope = -np.linalg.lstsq(u / sd, g, rcond=None)[0] / sd[:, None]
+    rest = g + u @ slope
+    values, axes = np.linalg.eigh((slope + slope.T) / 2)
+    return rest.T @ rest / len(g) + pilot.temperature * (axes * np.maximum(values, 0)) @ axes.T

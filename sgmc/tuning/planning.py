@@ -6,6 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from ..backends import Backend
+from ..blas import one_blas_thread
+from ..dynamics import Friction, Subsampled
 from ..linear import Basis
 from ..minibatch import Batches, Minibatch
 from ..plan import Plan
@@ -16,7 +18,6 @@ from ..targets.lda import LDA
 from ..targets.mlp import MLP
 from ..validation import Array
 from . import ladder, subsampled
-from .blas import one_blas_thread
 from .choosing import choose
 from .hazards import hazards, too_coarse
 from .importance import prepare_batches
@@ -102,7 +103,11 @@ def make_plan(
         return tuned._replace(plan=plan, start=start)
     if init is not None and (fit or chains > size) and not callable(dynamics.step_size):
         # No pilot chain has carried these chains on from where the caller put them.
-        start = pilot.ease_in(dynamics, start, tuned.stride)
+        stride = tuned.stride
+        if isinstance(dynamics, Subsampled):
+            # Its proposals ignore the gradient, and from far out they are never accepted.
+            dynamics, stride = Friction(0.5, 1.0), 5
+        start = pilot.ease_in(dynamics, start, stride)
     else:
         # The inverse of `spaced`, so a chain goes on from the pilot chain that had its start.
         start = pilot.position[-(-np.arange(chains) * size // chains) % size]
