@@ -3,13 +3,12 @@
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .diagnostics import checks
 from .diagnostics.network import Review
-from .prediction import Predictor
 from .targets.mlp import MLP
 from .trace import Trace
 from .validation import share
@@ -50,8 +49,3 @@ class NetworkTrace(Trace, target=MLP):
         if stuck := checks._stuck(self):
             return [stuck]
         return list(filter(None, [*self._review.problems(), checks._trajectories(self)]))
-
-    def _predictor(self, new: Any, offset: Any) -> Predictor:
-        self._need_target("Prediction")
-        weights = np.tile(self.weights / len(self.draws), len(self.draws))
-        return Predictor(self._origin.target, self.draws, weights, new, offset)

@@ -213,9 +213,8 @@ class Trace:
 
     def _predictor(self, new: Any, offset: Any) -> Predictor:
         self._need_target("Prediction")
-        chains, _, dim = self.draws.shape
-        weights = np.tile(self.weights / chains, chains)
-        return Predictor(self._origin.target, self.draws.reshape(-1, dim), weights, new, offset)
+        weights = np.tile(self.weights / len(self.draws), len(self.draws))
+        return Predictor(self._origin.target, self.draws, weights, new, offset)
 
     def _can_check_bias(self) -> bool:
         return self.draws[..., 0].size >= 100 and self.stats["temperature"].min() > 0

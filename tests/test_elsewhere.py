@@ -3,6 +3,7 @@
 import os
 import pickle
 import threading
+import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from multiprocessing import get_context
@@ -127,6 +128,18 @@ def test_every_listed_file_is_synced_before_its_manifest_appears(monkeypatch):
     model = sgmc.GLM(X[:100, :2], Y[:100])
     sgmc.sample(model, store="run", **BRIEF)
     assert len(commits) == 2
+
+
+def test_predicting_does_not_load_stored_draws():
+    model, options = sgmc.GLM(X[:200], Y[:200]), BRIEF | {"draws": 5000, "chains": 2}
+    trace = sgmc.sample(model, sgmc.SGLD(1e-4), minibatch=2, store="run", **options)
+    tracemalloc.start()
+    try:
+        linear, peak = trace.predict(X[:2], kind="linear"), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert np.allclose(linear, X[:2] @ trace.mean())
+    assert peak < trace.draws.nbytes / 2
 
 
 def test_documents_as_pairs_are_not_taken_for_matrices():
