@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..dynamics import Friction, Leapfrog
+from ..dynamics import Friction
 from ..schedules import evaluate
 from ..validation import Array
 
@@ -36,8 +36,10 @@ def sampling_threshold(trace: "Trace", wanted: float) -> Threshold:
     from .summary import effective_size
 
     origin, dynamics = trace._origin, trace._origin.plan.dynamics
-    if isinstance(dynamics, Leapfrog):
-        raise ValueError("The sampling threshold applies to SGLD and SGHMC, not to HMC.")
+    # The others put the gradient's noise to use, absorb it, or test it away.
+    sampler = trace.settings.get("replicas", trace.settings["sampler"])
+    if sampler not in ("SGLD", "SGHMC"):
+        raise ValueError(f"The sampling threshold applies to SGLD and SGHMC, not to {sampler}.")
     late = trace._spaced(4000, first=trace.draws.shape[1] // 2).reshape(-1, origin.target.dim)
     late = np.resize(late, (min(4000, max(400, 4 * 10**6 // late.shape[1])), late.shape[1]))
     noise = origin.estimates(late, origin.plan) - origin.estimates(late, origin.plan, len(late))
