@@ -24,17 +24,15 @@ def costs(rows: int, draws: int, repeats: int) -> list[str]:
 
     short, _ = best(draws=FEW_DRAWS, check=False)
     long, trace = best(draws=FEW_DRAWS + draws, check=False)
-    settings = trace.settings
-    steps_per_draw = (
-        settings["chains"] * settings["steps_per_draw"] * (settings.get("n_steps") or 1)
-    )
+    settings, stride = trace.settings, trace.settings["steps_per_draw"]
+    steps_per_draw = settings["chains"] * stride * (settings.get("n_steps") or 1)
     per_draw = (long - short) / draws
     set_up = short - per_draw * (FEW_DRAWS + settings["warmup"])
     batch = settings["minibatch"].size if settings["minibatch"] else rows
     batch = np.mean(trace.stats.get("rows", batch))
     return [
         f"{rows:,}",
-        f"{settings['sampler']}, {batch:,.0f} rows a step, {settings['steps_per_draw']} steps a draw",
+        f"{settings['sampler']}, {batch:,.0f} rows a step, {stride} steps a draw",
         duration(per_draw / steps_per_draw),
         duration(set_up),
         duration(set_up / rows),

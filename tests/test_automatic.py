@@ -247,7 +247,8 @@ def test_chains_go_on_from_their_own_starts(chains):
 def test_a_regression_started_far_from_its_mode(family, rows):
     model = sgmc.GLM(*regression(family, rows), family)
     near, far = (sgmc.sample(model, init=init, draws=2500, seed=0) for init in (None, 1.0))
-    assert not np.array_equal(near.draws, far.draws)
+    # Chains that accept the same independent proposal are one from then on.
+    assert np.array_equal(near.draws, far.draws) == (far.settings["sampler"] == "SubsampledMH")
     assert_correct(far, near.mean(), near.sd())
 
 
