@@ -38,6 +38,7 @@ def average_predictions(
     new: Any,
     sampler: Sampler | None = None,
     *,
+    offset: Any = None,
     draws: int | None = None,
     warmup: int | None = None,
     thin: int = 1,
@@ -57,7 +58,7 @@ def average_predictions(
     `sample(...).predict(new)`. Ctrl-C returns the averages so far, with a warning.
     """
     runner = Runner(None, progress, check, time.monotonic())
-    predictor = Predictor(target, np.empty(0), np.empty(0), new, None)
+    predictor = Predictor(target, np.empty(0), np.empty(0), new, offset)
     request = Request.checked(
         target,
         sampler,

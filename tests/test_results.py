@@ -160,3 +160,11 @@ def test_a_trace_can_cross_to_another_process():
     table = {"y": [0, 1, 1, 0] * 10, "g": list("abcde") * 8}
     trace = sgmc.sample(sgmc.GLM.from_formula("y ~ g", table), seed=0)
     assert np.array_equal(pickle.loads(pickle.dumps(trace)).predict(table), trace.predict(table))
+
+
+def test_running_averages_take_an_offset():
+    X, y = regression("poisson")
+    model, options = sgmc.GLM(X, y, "poisson", offset=X[:, 1]), {"draws": 200, "seed": 0}
+    averages = sgmc.average_predictions(model, X[:3], offset=[0, 1, 2], check=False, **options)
+    trace = sgmc.sample(model, check=False, **options)
+    np.testing.assert_allclose(averages.mean, trace.predict(X[:3], offset=[0, 1, 2]))

@@ -118,7 +118,7 @@ def describe(trace: "Trace") -> list[str]:
     if settings["exact"]:
         accepted = trace.stats["acceptance"].mean()
         rows = trace.stats.get("rows")
-        read = "all the data" if rows is None else f"about {rows.mean():,.0f} rows a step"
+        read = "all the data" if rows is None else f"{rows.mean():,.1f} rows a step"
         verdict = f"exact (a Metropolis test on {read} accepted {accepted:.0%})"
     else:
         verdict = "approximate (no Metropolis test)"
