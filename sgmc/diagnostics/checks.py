@@ -1,9 +1,10 @@
 """The checks that run after sampling. Each returns what is wrong, with its remedy."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..schedules import Cyclical
 from ..targets.callback import Target
 from ..targets.model import Model
 from ..validation import Array, listing
@@ -110,9 +111,7 @@ def _mixing(trace: "Trace") -> str | None:
         name = trace.names[columns[suspects[np.nanargmax(ratio)]]]
         return (
             f"The chains have not converged: R-hat is {np.nanmax(ratio):.2f} for {name}, and the "
-            f"smallest effective sample size is {ess.min():.0f}. Raise warmup and thin, or leave "
-            "the step size as None so that a preconditioner is chosen. If that does not help, the "
-            "density may have several modes, which ReplicaExchange can join."
+            f"smallest effective sample size is {ess.min():.0f}. {_ways_to_mix(trace)}"
         )
     if ess.min() < wanted:
         name = trace.names[columns[suspects[ess.argmin()]]]
@@ -121,6 +120,20 @@ def _mixing(trace: "Trace") -> str | None:
             f"needed. Multiply draws or thin by {np.ceil(1.5 * wanted / ess.min()):.0f}."
         )
     return None
+
+
+def _ways_to_mix(trace: "Trace") -> str:
+    settings = trace.settings
+    first = "Raise warmup and thin"
+    if "step_size" not in settings["chosen"]:
+        first += ", or leave the step size as None so that a preconditioner is chosen"
+    if settings["sampler"] == "ReplicaExchange":
+        last = "the replicas seldom carry a mode down to the draws: give hotter temperatures"
+    elif settings["sampler"] == "SubsampledMH":
+        last = "the posterior is too far from Gaussian for these proposals: use HMC()"
+    else:
+        last = "the density may have several modes, which ReplicaExchange can join"
+    return f"{first}. If that does not help, {last}."
 
 
 def _suspects(x: Array) -> Array:
@@ -147,20 +160,40 @@ def _bias(trace: "Trace", converged: bool) -> str | None:
         finding = f"their mean is about {abs(report.mean_shift):.2g} sd from where it should be"
     else:
         finding = "the gradient is not finite at some of them"
-    settings = trace.settings
-    remedies = [f"divide step_size by {np.clip(20 * (factor - 1), 3, 100):.0f}"]
-    if settings["minibatch"]:
-        remedies.append("use a larger minibatch or a control variate")
-    if factor < 1 and settings.get("noise_variance"):
-        remedies.append("lower noise_variance")
-    elif settings["sampler"] == "SGHMC":
-        remedies.append("raise friction")
-    last = "use HMC(), which is exact" if "step_size" in settings["chosen"] else "set no step_size"
     finding = f"in a direction mostly along {name}, {finding}"
-    remedy = f"{'; '.join(remedies)}; or {last}"
+    remedy = _ways_to_unbias(trace.settings, factor)
     if converged:
         return f"The draws are biased: {finding}. Remedies: {remedy}."
     return (
         f"The draws are biased, or still far from converged: {finding}. If a longer run shows the "
         f"same: {remedy}."
     )
+
+
+def _ways_to_unbias(settings: dict[str, Any], factor: float) -> str:
+    """Causes that no smaller step removes come first."""
+    sampler, remedies = settings.get("replicas", settings["sampler"]), []
+    if settings.get("diagonal"):
+        remedies.append("use diagonal=False")
+    if not getattr(settings["preconditioner"], "freeze", True):
+        remedies.append("use RMSprop(freeze=True)")
+    if sampler == "SGNHT":
+        remedies.append(
+            "raise warmup, or give an init near the mode, so that the thermostat has settled"
+        )
+        if getattr(settings["minibatch"], "scheme", None) == "shuffle":
+            remedies.append("use scheme='subset', as a thermostat cools shuffled batches too much")
+    cycles = isinstance(settings["step_size"], Cyclical)
+    if cycles and factor < 1:
+        remedies.append("lengthen period or lower exploration, which cools the chains")
+    # A smaller step only slows the recovery of chains that were cooled.
+    if not (factor < 1 and (cycles or sampler == "SGNHT")):
+        remedies.append(f"divide step_size by {np.clip(20 * (factor - 1), 3, 100):.0f}")
+    if settings["minibatch"]:
+        remedies.append("use a larger minibatch or a control variate")
+    if factor < 1 and settings.get("noise_variance"):
+        remedies.append("lower noise_variance")
+    elif sampler == "SGHMC":
+        remedies.append("raise friction")
+    last = "use HMC(), which is exact" if "step_size" in settings["chosen"] else "set no step_size"
+    return f"{'; '.join(remedies)}; or {last}"

@@ -38,7 +38,7 @@ def tune_fisher(pilot: Pilot, sampler: SGFS) -> Choice:
     basis, estimates, inflation, stride = pilot.basis, [], 1.0, 1
     work = pilot.backend.work(pilot.plan(Langevin(h, T)))
     points = int(min(np.clip(2e8 / work, 1000, 20_000), max(400, 2e6 / dim)))
-    choice, found = None, None
+    choice, found, stable = None, None, False
     for _ in range(MOST_ROUNDS):
         pilot.basis = basis
         if draws is not None:
@@ -53,10 +53,11 @@ def tune_fisher(pilot: Pilot, sampler: SGFS) -> Choice:
         if stated is None:
             stride = min(MOST_STEPS_A_DRAW, math.ceil(2 / h + variances.max() / T))
         choice = Choice(replace(sampler, step_size=stated or h), dynamics, stride)
-        if len(estimates) >= DISCARDED + AVERAGED and inflation == 1 and not found:
+        if len(estimates) >= DISCARDED + AVERAGED and stable and not found:
             return choice._replace(dynamics=replace(dynamics, step_size=stated or h), verified=True)
         count = points // len(pilot.position)
         run = pilot.run(dynamics, count, max(1, stride // 8), count // 4)
+        stable = inflation == 1 and not run.error
         draws, inflation = (None, 4 * inflation) if run.error else (run.draws.values, 1.0)
         if draws is not None and stated is None and len(estimates) > DISCARDED:
             u = pilot.basis.from_target(draws)

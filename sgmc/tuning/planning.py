@@ -7,7 +7,7 @@ import numpy as np
 
 from ..backends import Backend
 from ..blas import one_blas_thread
-from ..dynamics import Friction, Subsampled
+from ..dynamics import Subsampled
 from ..linear import Basis
 from ..minibatch import Batches, Minibatch
 from ..plan import Plan
@@ -103,11 +103,10 @@ def make_plan(
         return tuned._replace(plan=plan, start=start)
     if init is not None and (fit or chains > size) and not callable(dynamics.step_size):
         # No pilot chain has carried these chains on from where the caller put them.
-        stride = tuned.stride
         if isinstance(dynamics, Subsampled):
-            # Its proposals ignore the gradient, and from far out they are never accepted.
-            dynamics, stride = Friction(0.5, 1.0), 5
-        start = pilot.ease_in(dynamics, start, stride)
+            start = subsampled.ease_in(pilot, start)
+        else:
+            start = pilot.ease_in(dynamics, start, tuned.stride)
     else:
         # The inverse of `spaced`, so a chain goes on from the pilot chain that had its start.
         start = pilot.position[-(-np.arange(chains) * size // chains) % size]

@@ -1,7 +1,7 @@
 """Samplers, targets and minibatches that cannot go together."""
 
 from ..minibatch import Minibatch
-from ..samplers import AMAGOLD, HMC, MALA, SGFS, Single
+from ..samplers import AMAGOLD, HMC, MALA, SGFS, SGNHT, Single
 from ..targets.base import BaseTarget
 
 
@@ -12,7 +12,8 @@ def is_exact(sampler: Single | None) -> bool:
 
 def plain_scheme(sampler: Single | None) -> str:
     """The scheme of a minibatch that is given as a size."""
-    return "subset" if isinstance(sampler, AMAGOLD | SGFS) else "shuffle"
+    # A shuffle's noise cancels over a pass. A thermostat cools it all the same, and so too much.
+    return "subset" if isinstance(sampler, AMAGOLD | SGFS | SGNHT) else "shuffle"
 
 
 def check_together(
@@ -33,7 +34,7 @@ def check_together(
         )
     if not isinstance(minibatch, Minibatch):
         return
-    if plain_scheme(sampler) != "shuffle" and minibatch.scheme == "shuffle":
+    if isinstance(sampler, AMAGOLD | SGFS) and minibatch.scheme == "shuffle":
         raise ValueError(
             f"{name} is right only if its batches are independent, and those of one shuffle are "
             f"not. Use minibatch={minibatch.size}, or scheme='subset'."

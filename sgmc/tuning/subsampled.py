@@ -8,7 +8,7 @@ import numpy as np
 
 from ..backends import Backend
 from ..chunked import Chunked
-from ..dynamics import Subsampled
+from ..dynamics import Friction, Subsampled
 from ..minibatch import Batches, Minibatch, alias_table
 from ..samplers import SubsampledMH
 from ..subsampling import BATCH, THIRD_DERIVATIVE
@@ -89,6 +89,14 @@ def tune_if_cheap(pilot: Pilot, key: int) -> Tuned | None:
         return None
     trial = _try(pilot, _proposal(1.0, _use_bounds(pilot, bounds), model.dim, close=True))
     return _tuned(pilot, trial, key) if trial.acceptance > CLOSE and trial.cost < allowed else None
+
+
+def ease_in(pilot: Pilot, start: Array) -> Array:
+    """The proposals ignore the gradient, and from far out are never accepted. So chains come in
+    along it, and any that have not arrived go the rest of the way straight towards the mode."""
+    u = pilot.basis.from_target(pilot.ease_in(Friction(0.5, 1.0), start, 5))
+    reach, distance = pilot.dim**0.5 + 3, np.linalg.norm(u, axis=1, keepdims=True)
+    return pilot.basis.to_target(u * reach / np.maximum(reach, distance))
 
 
 def row_bounds(pilot: Pilot) -> Array:
