@@ -53,6 +53,15 @@ def test_amagold_under_gradient_noise(sampler, dtype):
     assert_moments(trace.draws, NOISY.mean, sampler.temperature * NOISY.cov)
 
 
+def test_tuned_amagold_does_not_stick_in_a_stiff_tail():
+    """The curvature of a Gamma(2, 1) on the log scale grows with x."""
+    functions = lambda x: 1 / x - 1, lambda x: (np.log(x) - x)[:, 0]
+    gamma = sgmc.Target(*functions, dim=1, bounds=[(0, None)], vectorized=True)
+    trace = sgmc.sample(gamma, sgmc.AMAGOLD(), chains=64, seed=1)
+    assert_moments(trace.draws, [2], 2)
+    assert np.abs(trace.draws.std(axis=1) / 2**0.5 - 1).max() < 0.25
+
+
 @pytest.mark.parametrize("sampler", [sgmc.MALA(0.1), sgmc.MALA(0.2, mass=[1, 4]), sgmc.MALA()])
 def test_mala(sampler):
     trace = sgmc.sample(sgmc.Gaussian(NOISY.mean, NOISY.cov), sampler, chains=64, thin=5, seed=1)

@@ -17,6 +17,8 @@ ACCEPTANCE = 0.85
 LANGEVIN_ACCEPTANCE = 0.65
 # AMAGOLD's friction times the time of a trajectory.
 DAMPING = 0.3
+# Its steps are cheap beside its test, and longer ones than this stick in a stiff tail.
+LONGEST_CHEAP_STEP = 0.4
 # Jittered, this centres on a quarter period of a whitened Gaussian, where a draw forgets both its
 # sign and its size. Longer paths would flatter the means at the cost of the sds.
 PATH = 0.75 * math.pi
@@ -39,8 +41,10 @@ class HmcTuner:
         self.n_steps = getattr(sampler, "n_steps", None)
         self.length = self.n_steps or 4
         self.jitter: str | None = "n_steps" if self.n_steps is None else "step_size"
+        self.longest = math.inf
         if isinstance(sampler, AMAGOLD):
             self.jitter = "step_size" if sampler.step_size is None else None
+            self.longest = LONGEST_CHEAP_STEP if self.is_free else math.inf
 
     def tune(self) -> tuple[HMC | MALA | AMAGOLD, int]:
         """The sampler with its blanks filled in, and its iterations a draw."""
@@ -103,6 +107,8 @@ class HmcTuner:
             error = acceptance - wanted
             turns, last = turns + (error * last < 0), error
             self.step *= math.exp(2 * error / (1 + turns) ** 0.6)
+            if self.step > self.longest:
+                self.step, turns = self.longest, turns + 1
             draws.append(values)
             steps.append(math.log(self.step))
         if turns > 2:
