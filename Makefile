@@ -6,12 +6,15 @@ NATIVE = $(shell find src_c sgmc/include -type f) sgmc/__init__.pxd setup.py
 # Installs leave byte-compiling to the first import, so that has to be allowed to keep its work.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint compile examples bench bench-numpy bench-posterior gpu-check clean
+.PHONY: demo test test-all lint compile examples bench bench-numpy bench-posterior gpu-check clean
 
 demo: compile $(VENV)/installed
 	$(BIN)/python examples/demo.py
 
 test: compile $(VENV)/with-test
+	$(BIN)/python -m pytest -n auto -m "not slow"
+
+test-all: compile $(VENV)/with-test
 	$(BIN)/python -m pytest -n auto
 
 lint: $(VENV)/with-lint

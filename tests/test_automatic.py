@@ -188,6 +188,7 @@ def test_densities_that_cannot_be_sampled(target, message):
         sgmc.sample(target, seed=0)
 
 
+@pytest.mark.slow
 def test_a_large_sparse_model_gets_no_dense_preconditioner():
     levels, rows = DENSE_LIMIT + 50, 6000
     rng = np.random.default_rng(0)

@@ -66,6 +66,7 @@ def test_contenders_sample_the_regression(workloads, contender):
     assert x.std(axis=0) == pytest.approx(widened, rel=0.07)
 
 
+@pytest.mark.slow
 def test_steps_prints_its_tables_and_saves_its_plot(tmp_path):
     tiny = ["--seconds", "0.001", "--repeats", "1", "--most-rows", "1000"]
     header, *rows = tables("steps.py", tmp_path, "--peers", "numpy", *tiny)

@@ -53,6 +53,7 @@ def test_faults_along_one_oblique_direction_are_seen(sd, shift):
     assert assess(x, -x).biased
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("target", "sampler", "options"),
     [

@@ -49,6 +49,7 @@ def test_a_tuned_gaussian_of_unequal_scales(gpu):
     assert_moments(sample(target, chains=32).draws, scale, target.cov)
 
 
+@pytest.mark.slow
 def test_a_tuned_callback_with_a_bound(gpu):
     """A gamma density of shape 4."""
     functions = lambda x: 3 / x - 1, lambda x: (3 * np.log(x) - x)[:, 0]
@@ -58,7 +59,7 @@ def test_a_tuned_callback_with_a_bound(gpu):
 
 @pytest.mark.parametrize(
     ("sampler", "minibatch", "bias"),
-    [(None, None, 0), (sgmc.SGHMC(), 16, 0.02)],
+    [(None, None, 0), pytest.param(sgmc.SGHMC(), 16, 0.02, marks=pytest.mark.slow)],
     ids=["hmc", "sghmc"],
 )
 def test_a_tuned_regression_on_device_data(gpu, sampler, minibatch, bias):

@@ -18,6 +18,7 @@ def bench(gpu, monkeypatch):
     return import_module
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("peer", ["cupy", "jax"])
 @pytest.mark.parametrize("function", ["double_well", "logistic"])
 def test_peers_draw_from_the_same_distribution(bench, peer, function):

@@ -1,13 +1,21 @@
 """Every kernel through NVIDIA's own compiler."""
 
+import numpy as np
 import pytest
 from nvrtc import ARCHITECTURES, compile_for, has_a_thread_a_chain
 
 from sgmc.backends.cuda import launch, signature, source
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-@pytest.mark.parametrize("variant", source.variants(), ids=str)
+def cases():
+    """The quick tests take each variant once, and each kernel to both architectures."""
+    for variant in source.variants():
+        for place, architecture in enumerate(ARCHITECTURES):
+            marks = [] if place == (variant.dtype is np.float32) else [pytest.mark.slow]
+            yield pytest.param(variant, architecture, marks=marks, id=f"{variant}-{architecture}")
+
+
+@pytest.mark.parametrize(("variant", "architecture"), list(cases()))
 def test_variant(variant, architecture):
     fields = signature.parameters(variant)
     records = signature.pack(variant, dict.fromkeys(field.name for field in fields))

@@ -36,6 +36,7 @@ def test_the_order_of_threads_changes_no_bit(emulator, kernels):
     assert any(threads > 32 for _, _, threads, _ in emulator.launched)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", range(len(BARRIER.findall(BUSIEST.source()))))
 def test_removing_any_barrier_is_noticed(emulator, number):
     def remove(text):
