@@ -22,20 +22,19 @@ def contenders(model: sgmc.GLM) -> dict[str, tuple]:
     """Each one's sampler, options, and share of the usual number of draws."""
     # A schedule is stated in the caller's coordinates, so this one gets the mode and its curvature.
     fit = sgmc.laplace(model)
-    cyclical = sgmc.SGHMC(sgmc.Cyclical(0.6, 40), mass=np.linalg.inv(fit.cov))
-    weighted = sgmc.Minibatch(32, "weighted", 2)
+    cyclical = sgmc.MALA(sgmc.Cyclical(1.0, 200), mass=np.linalg.inv(fit.cov))
     return {
         "`SubsampledMH()`": (sgmc.SubsampledMH(), {}, 1),
         "`AMAGOLD()`": (sgmc.AMAGOLD(), {}, 1),
         "`HMC()`": (sgmc.HMC(), {}, 1),
         "`MALA()`": (sgmc.MALA(), {}, 1),
-        "`ReplicaExchange()`": (sgmc.ReplicaExchange(), {}, 0.02),
+        "`ReplicaExchange()`": (sgmc.ReplicaExchange(), {}, 0.01),
         "`SGHMC()`": (sgmc.SGHMC(), {}, 1),
         "`SGHMC()`, Euler": (sgmc.SGHMC(integrator="euler"), {}, 1),
         "`SGHMC()`, UBU": (sgmc.SGHMC(integrator="ubu"), {}, 1),
         "`SGHMC()`, RMSprop": (sgmc.SGHMC(preconditioner=sgmc.RMSprop()), {}, 1),
         "`SGHMC()`, moving centre": (sgmc.SGHMC(), {"minibatch": MOVING}, 1),
-        "`SGHMC`, cyclical": (cyclical, {"minibatch": weighted, "init": fit.mode, "thin": 20}, 1),
+        "`MALA`, cyclical": (cyclical, {"init": fit.mode, "thin": 2}, 1),
         "`SGNHT()`": (sgmc.SGNHT(), {}, 1),
         "`SGFS()`": (sgmc.SGFS(), {}, 1),
         "`SGFS(diagonal=True)`": (sgmc.SGFS(diagonal=True), {}, 1),

@@ -89,7 +89,7 @@ def overhead(root: Path) -> None:
     rows = []
     for name, (model, sampler, options) in runs.items():
         seconds: dict[bool, list[float]] = {False: [], True: []}
-        for _, storing in itertools.product(range(3), seconds):
+        for _, storing in itertools.product(range(9), seconds):
             store = tempfile.mkdtemp(dir=root) if storing else None
             took, trace = timed(sgmc.sample, model, sampler, seed=0, store=store, **options)
             seconds[storing].append(took)
@@ -97,7 +97,7 @@ def overhead(root: Path) -> None:
         size = f"{trace.draws.nbytes / 1e6:.1f} MB"
         rows.append([name, size, duration(plain), duration(stored), f"{stored / plain - 1:+.0%}"])
     header = ["Logistic regression", "Draws", "In memory", "Stored", "Change"]
-    print_table("Whole calls with 4 chains on all cores, the best of 3 taken in turn", header, rows)
+    print_table("Whole calls with 4 chains on all cores, the best of 9 taken in turn", header, rows)
 
 
 def peak_megabytes(draws: int, store: Path | None) -> float:

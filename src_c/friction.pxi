@@ -123,17 +123,30 @@ cdef bint general_step(Tile *tile, const Chunk *chunk, const real *row,
     return True
 
 
-cdef void scalar_steps(Tile *tile, const real *move, int64_t index, int64_t end) noexcept nogil:
-    """The rest of a lone scalar chain's trajectory, with its state held in registers."""
+cdef extern from *:
+    ctypedef void apart "__attribute__((noinline)) void"
+
+
+cdef apart scalar_steps(Tile *tile, const real *move, int64_t index, int64_t end) noexcept nogil:
+    """The rest of a lone scalar chain's trajectory, with its state held in registers.
+
+    Inlined, it would compete for them with the whole loop, and x would pass through memory.
+    """
     cdef const sgmc_target *target = &tile.run.target
     cdef real g, x = tile.x[0], p = tile.p[0]
-    cdef float noise = 0
+    cdef const float *z
+    cdef const float *noise = NULL
+    cdef int64_t i, ready
     while index < end and not tile.run.stop:
+        z = sgmc_take(&tile.noise, index, 1)
+        ready = min(end, tile.noise.end)
         if target.noisy:
-            noise = sgmc_take(&tile.gradient_noise, index, 1)[0]
-        g = target.scalar_gradient(target.data, x, noise)
-        friction_update(1, &x, &p, &g, sgmc_take(&tile.noise, index, 1), move, 1, 0)
-        index += 1
+            noise = sgmc_take(&tile.gradient_noise, index, 1)
+            ready = min(ready, tile.gradient_noise.end)
+        for i in range(ready - index):
+            g = target.scalar_gradient(target.data, x, noise[i] if noise else 0)
+            friction_update(1, &x, &p, &g, z + i, move, 1, 0)
+        index = ready
     tile.x[0], tile.p[0] = x, p
 
 

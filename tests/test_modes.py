@@ -115,3 +115,10 @@ def test_a_ladder_with_a_gap_is_reported():
 def test_bad_settings(make, message):
     with pytest.raises((ValueError, TypeError), match=message):
         make()
+
+
+@pytest.mark.parametrize("exploration", [0, 0.25])
+def test_a_run_that_explores_is_not_called_exact(exploration):
+    sampler = sgmc.MALA(sgmc.Cyclical(0.2, 20, exploration))
+    trace = sgmc.sample(sgmc.DoubleWell(), sampler, seed=0, check=False)
+    assert trace.settings["exact"] == (exploration == 0)

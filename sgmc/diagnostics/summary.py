@@ -121,7 +121,8 @@ def describe(trace: "Trace") -> list[str]:
         read = "all the data" if rows is None else f"{rows.mean():,.1f} rows a step"
         verdict = f"exact (a Metropolis test on {read} accepted {accepted:.0%})"
     else:
-        verdict = "approximate (no Metropolis test)"
+        cause = "it explores" if "acceptance" in trace.stats else "no Metropolis test"
+        verdict = f"approximate ({cause})"
     lines = [f"Draws: {chains:,} x {draws:,} from {settings['sampler']}, {verdict}"]
     titles = {True: "Chosen", False: "Fixed"}
     return lines + [f"{titles[k]}: {', '.join(groups[k])}" for k in titles if groups[k]]

@@ -42,7 +42,8 @@ class Tuned(NamedTuple):
             or None,
             "minibatch": plan.batches and plan.batches.described(),
             "steps_per_draw": self.stride,
-            "exact": plan.dynamics.metropolis,
+            # Exploring at temperature 0 undoes what a Metropolis test would ensure.
+            "exact": plan.dynamics.metropolis and not plan.keeping(0, 1).exploring,
         }
         if isinstance(self.sampler, SubsampledMH):
             settings["minibatch"] = None
