@@ -1,24 +1,16 @@
 """The flights regression with half of its rows on each of two Dask workers, and nothing tuned."""
 
-import dask.array as da
+import sys
+from pathlib import Path
+
 import flights
-import numpy as np
 from distributed import Client, LocalCluster
 from harness import duration, print_table, timed
 
 import sgmc
 
-
-def halves(client, array):
-    parts = [
-        da.from_delayed(client.scatter(half, workers=worker, hash=False), half.shape, half.dtype)
-        for half, worker in zip(np.array_split(array, 2), client.nthreads(), strict=True)
-    ]
-    return da.concatenate(parts)
-
-
-def bytes_sent(client):
-    return sum(client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total).values())
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+from two_workers import bytes_sent, halves
 
 
 def fit(X, y):

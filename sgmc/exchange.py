@@ -36,15 +36,11 @@ def with_exchange(advance: Advance) -> Advance:
                     ladder.swap(first // every)
             except BaseException as error:
                 return Outcome(first, 0, Status.FAILED, error)
-            done = len(range(chunk.next_kept, first, chunk.thin))
-            hot = chunk._replace(first=first, end=end, next_kept=end)  # which keeps no draw
-            piece, room = (
-                hot._replace(next_kept=chunk.next_kept + done * chunk.thin),
-                draws[:, done:],
-            )
+            piece, kept = chunk.part(first, end)
+            hot = piece._replace(next_kept=end)  # which keeps no draw
             for rung, replica, table in zip(plan.rungs, ladder.replicas, ladder.rows, strict=True):
-                own = table[first - chunk.first : end - chunk.first] if len(table) > 1 else table
-                outcome = advance(backend, rung, replica, piece, own, room)
+                own = chunk.rows_of(piece, table)
+                outcome = advance(backend, rung, replica, piece, own, draws[:, kept])
                 if outcome.status != Status.FINISHED:
                     return outcome
                 piece = hot

@@ -105,6 +105,16 @@ class Chunk(NamedTuple):
     warming_up: bool = False
     first_chain: int = 0
 
+    def part(self, first: int, end: int) -> tuple["Chunk", slice]:
+        """Some of the iterations, and the places of their draws among this chunk's."""
+        before, through = (len(range(self.next_kept, at, self.thin)) for at in (first, end))
+        next_kept = self.next_kept + before * self.thin
+        return self._replace(first=first, end=end, next_kept=next_kept), slice(before, through)
+
+    def rows_of(self, part: "Chunk", rows: Array) -> Array:
+        """A part's share of this chunk's coefficients. A single row serves every iteration."""
+        return rows[part.first - self.first : part.end - self.first] if len(rows) > 1 else rows
+
 
 class State(NamedTuple):
     """All that a run changes, with a first axis of chains. Positions are in the plan's basis.

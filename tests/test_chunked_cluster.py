@@ -1,14 +1,13 @@
 """A Dask array spread over two workers."""
 
+import distributed
 import numpy as np
 import pytest
 from support import regression
+from two_workers import bytes_sent, halves
 
 import sgmc
 from sgmc import chunked
-
-distributed = pytest.importorskip("distributed")
-da = pytest.importorskip("dask.array")
 
 
 @pytest.fixture(scope="module")
@@ -24,19 +23,6 @@ def client():
         distributed.Client(cluster) as client,
     ):
         yield client
-
-
-def halves(client, array):
-    """One half on each worker."""
-    parts = [
-        da.from_delayed(client.scatter(half, workers=worker, hash=False), half.shape, half.dtype)
-        for half, worker in zip(np.array_split(array, 2), client.nthreads(), strict=True)
-    ]
-    return da.concatenate(parts)
-
-
-def bytes_sent(client):
-    return sum(client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total).values())
 
 
 def test_only_sums_and_sampled_rows_travel(client, monkeypatch):

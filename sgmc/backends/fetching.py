@@ -73,15 +73,9 @@ class FetchingBackend(CpuBackend):
                 piece = self._piece_at(plan, chains, first)
             except BaseException as error:
                 return Outcome(first, 0, Status.FAILED, error)
-            kept = len(range(chunk.next_kept, first, chunk.thin))
-            end, next_kept = min(chunk.end, piece.span.stop), chunk.next_kept + kept * chunk.thin
-            outcome = piece.backend.advance(
-                piece.plan,
-                state,
-                chunk._replace(first=first, end=end, next_kept=next_kept),
-                rows[first - chunk.first : end - chunk.first] if len(rows) > 1 else rows,
-                draws[:, kept:],
-            )
+            part, kept = chunk.part(first, min(chunk.end, piece.span.stop))
+            own = chunk.rows_of(part, rows)
+            outcome = piece.backend.advance(piece.plan, state, part, own, draws[:, kept])
         return outcome
 
     def gradients(self, plan: Plan, points: Array, first_index: int = 0) -> Array:

@@ -75,10 +75,7 @@ class CudaBackend(Backend):
         with explaining_memory():
             runner, there = self._runner(plan, len(state.position)), arguments.state(plan, state)
             for piece, kept in _pieces(chunk, state.position.nbytes):
-                own = rows[piece.first - chunk.first : piece.end - chunk.first]
-                outcome = runner.advance(
-                    there, piece, own if len(rows) > 1 else rows, draws[:, kept]
-                )
+                outcome = runner.advance(there, piece, chunk.rows_of(piece, rows), draws[:, kept])
                 outcome = written.failure(self._whole_model, plan, outcome)
                 if outcome.status != Status.FINISHED:
                     return outcome
@@ -155,9 +152,5 @@ class CudaBackend(Backend):
 def _pieces(chunk: Chunk, draw_bytes: int) -> Iterator[tuple[Chunk, slice]]:
     """Parts of a chunk whose draws fit the buffer, each with the places of those draws."""
     span = min(MOST_ITERATIONS, max(1, layout.BUFFER_BYTES // draw_bytes) * chunk.thin)
-    done = 0
     for first in range(chunk.first, chunk.end, span):
-        end, next_kept = min(first + span, chunk.end), chunk.next_kept + done * chunk.thin
-        count = len(range(next_kept, end, chunk.thin))
-        yield chunk._replace(first=first, end=end, next_kept=next_kept), slice(done, done + count)
-        done += count
+        yield chunk.part(first, min(first + span, chunk.end))
