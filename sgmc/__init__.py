@@ -15,13 +15,13 @@ from .sampling import sample
 from .schedules import Cyclical, PolynomialDecay
 from .stepper import Stepper
 from .targets.analytic import DoubleWell, Gaussian
-from .targets.callback import Target
-from .targets.glm import GLM
-from .targets.lda import LDA
 from .targets.mixture import GaussianMixture
-from .targets.mlp import MLP
-from .targets.model import Model
+from .targets.network.mlp import MLP
+from .targets.own.callback import Target
+from .targets.own.model import Model
 from .targets.priors import Cauchy, Flat, Laplace, Normal, StudentT
+from .targets.regression.glm import GLM
+from .targets.topics.lda import LDA
 from .trace import Trace
 
 __version__ = "0.1.0"

@@ -6,9 +6,9 @@ import numpy as np
 
 from .errors import warn
 from .targets.base import BaseTarget, check_target
-from .targets.glm import GLM
-from .targets.model import Model
+from .targets.own.model import Model
 from .targets.priors import Kind
+from .targets.regression.glm import GLM
 from .tuning.curvature import DENSE_LIMIT
 from .tuning.mode import EXACT, find_mode
 from .validation import Array

@@ -13,7 +13,7 @@ from .chunked import Chunked
 from .errors import DivergenceError
 from .plan import Chunk, State, Status
 from .storage import Checkpoint
-from .targets.foreign import DTYPES
+from .targets.own.foreign import DTYPES
 from .validation import Array, require_memory, whole
 
 

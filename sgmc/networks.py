@@ -9,7 +9,7 @@ import numpy as np
 
 from .diagnostics import checks
 from .diagnostics.network import Review
-from .targets.mlp import MLP
+from .targets.network.mlp import MLP
 from .trace import Trace
 from .validation import share
 

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .device import special, to_host
-from .targets import response
 from .targets.base import BaseTarget
-from .targets.design import Columns, blocks, read_design
-from .targets.glm import GLM, read_numbers
-from .targets.mlp import MLP
-from .targets.tables import check_aligned, read_column
+from .targets.data.design import Columns, blocks, read_design
+from .targets.data.tables import check_aligned, read_column
+from .targets.network.mlp import MLP
+from .targets.regression import response
+from .targets.regression.glm import GLM, read_numbers
 from .validation import Array, one_of, require_memory, share
 
 

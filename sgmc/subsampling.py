@@ -14,7 +14,7 @@ from . import streams
 from .minibatch import Batches, Expansion
 from .plan import Plan
 from .streams import Stream
-from .targets.glm import GLM, weighted
+from .targets.regression.glm import GLM, weighted
 from .validation import Array
 
 # The largest third derivative of a row's log likelihood in its linear predictor.

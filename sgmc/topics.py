@@ -10,8 +10,8 @@ import numpy as np
 from . import native, streams
 from .diagnostics import topics as checks
 from .storage import Convert
-from .targets.corpus import Corpus, read_parts
-from .targets.lda import LDA
+from .targets.topics.corpus import Corpus, read_parts
+from .targets.topics.lda import LDA
 from .trace import Trace
 from .validation import Array, one_of, require_memory, share, whole
 

@@ -10,10 +10,16 @@ import numpy as np
 
 from ..device import on_device
 from ..errors import warn
-from ..targets.likelihood import Convention, Function, Likelihood, check_functions, shape_message
-from ..targets.model import Model
-from ..targets.model_prior import ModelPrior
-from ..targets.records import Batch, widened
+from ..targets.own.likelihood import (
+    Convention,
+    Function,
+    Likelihood,
+    check_functions,
+    shape_message,
+)
+from ..targets.own.model import Model
+from ..targets.own.model_prior import ModelPrior
+from ..targets.own.records import Batch, widened
 from ..validation import Array, one_of, optional
 
 torch = optional("torch", "torch")

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..blas import find_blas, one_blas_thread
 from ..targets.base import BaseTarget
-from ..targets.mlp import MLP
+from ..targets.network.mlp import MLP
 
 
 def inner_threads(

@@ -9,7 +9,7 @@ from ..dynamics import Friction, Langevin
 from ..exchange import with_exchange
 from ..plan import Chunk, Outcome, Plan, State, Status
 from ..streams import Stream
-from ..targets.glm import GLM
+from ..targets.regression.glm import GLM
 from ..validation import Array
 from .base import Backend
 

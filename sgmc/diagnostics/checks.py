@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..schedules import Cyclical
-from ..targets.callback import Target
-from ..targets.model import Model
+from ..targets.own.callback import Target
+from ..targets.own.model import Model
 from ..validation import Array, listing
 from .batch_means import batch_means
 

@@ -14,7 +14,7 @@ from .. import driver
 from ..device import beside, to_host
 from ..dynamics import Friction, Langevin
 from ..storage import Draws
-from ..targets.mlp import MLP
+from ..targets.network.mlp import MLP
 from ..validation import Array
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ..targets.corpus import Corpus
-from ..targets.lda import LDA
+from ..targets.topics.corpus import Corpus
+from ..targets.topics.lda import LDA
 from ..validation import Array, listing
 
 if TYPE_CHECKING:

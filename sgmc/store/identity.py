@@ -15,7 +15,7 @@ from ..device import to_host
 from ..request import Course
 from ..storage import Checkpoint
 from ..targets.base import BaseTarget
-from ..targets.design import is_sparse
+from ..targets.data.design import is_sparse
 from ..validation import Array
 
 # The outline, the digests and the probe's rows are part of the stored format.

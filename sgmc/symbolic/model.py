@@ -14,11 +14,11 @@ from ..backends.cuda.written import HasCode
 from ..chunked import Chunked
 from ..device import to_device
 from ..minibatch import Expansion
-from ..targets.model import Model
-from ..targets.model_prior import ModelPrior
+from ..targets.data.tables import named_columns
+from ..targets.own.model import Model
+from ..targets.own.model_prior import ModelPrior
+from ..targets.own.records import Batch
 from ..targets.priors import Density, Kind, Prior
-from ..targets.records import Batch
-from ..targets.tables import named_columns
 from ..validation import Array
 from . import _expression, compiler
 from . import primitives as op

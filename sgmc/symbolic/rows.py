@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from ..device import to_host
-from ..targets import records
-from ..targets.design import is_sparse
-from ..targets.likelihood import Likelihood
-from ..targets.records import Batch
+from ..targets.data.design import is_sparse
+from ..targets.own import records
+from ..targets.own.likelihood import Likelihood
+from ..targets.own.records import Batch
 from ..validation import Array, require_memory
 from .formula import Formula
 

@@ -7,8 +7,8 @@ from typing import Any
 from ..backends.cuda.arguments import Struct
 from ..backends.cuda.source import Written
 from ..backends.cuda.written import HasCode, point_data
-from ..targets.callback import Target
-from ..targets.start_checks import check_finite
+from ..targets.own.callback import Target
+from ..targets.own.start_checks import check_finite
 from ..validation import Array
 from . import _expression, compiler
 from .formula import Formula, check_used, numbered, read_bounds, read_symbols

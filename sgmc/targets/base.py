@@ -133,7 +133,7 @@ def check_names(names: Sequence[Any] | None, dim: int) -> tuple[str, ...]:
 
 def check_target(target: Any) -> BaseTarget:
     if type(target).__name__ == "PyCapsule":
-        from .foreign import CTarget
+        from .own.foreign import CTarget
 
         return CTarget(target)
     if not isinstance(target, BaseTarget):

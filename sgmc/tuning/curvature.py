@@ -10,9 +10,9 @@ from ..device import beside, to_host
 from ..linear import Basis, LinearMap
 from ..minibatch import Expansion
 from ..targets.base import BaseTarget
-from ..targets.design import Rows, is_sparse
-from ..targets.glm import GLM, weighted
-from ..targets.model import Model
+from ..targets.data.design import Rows, is_sparse
+from ..targets.own.model import Model
+from ..targets.regression.glm import GLM, weighted
 from ..validation import Array
 
 # Above this dimension nothing of size dim x dim is formed.

@@ -5,9 +5,9 @@ import numpy as np
 from ..chunked import fold
 from ..device import to_host
 from ..targets.base import BaseTarget
-from ..targets.design import Rows
-from ..targets.glm import GLM, weighted
-from ..targets.long_columns import BLOCK_ROWS
+from ..targets.data.design import Rows
+from ..targets.data.long_columns import BLOCK_ROWS
+from ..targets.regression.glm import GLM, weighted
 from ..validation import Array
 from .curvature import Mapper
 from .importance import predictor_variances

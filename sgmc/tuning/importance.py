@@ -8,11 +8,11 @@ import numpy as np
 from ..device import beside, to_host
 from ..linear import Basis
 from ..minibatch import Batches, Minibatch, alias_table
-from ..targets import records
 from ..targets.base import BaseTarget
-from ..targets.design import block_rows
-from ..targets.glm import GLM, weighted
-from ..targets.model import NUDGE, Model
+from ..targets.data.design import block_rows
+from ..targets.own import records
+from ..targets.own.model import NUDGE, Model
+from ..targets.regression.glm import GLM, weighted
 from ..validation import Array
 from .curvature import DENSE_LIMIT, Mapper, predictor_designs, predictor_spans
 from .mode import Fit

@@ -7,8 +7,8 @@ import numpy as np
 from ..linear import Basis
 from ..minibatch import Minibatch
 from ..targets.base import BaseTarget
-from ..targets.glm import GLM
-from ..targets.model import Model
+from ..targets.own.model import Model
+from ..targets.regression.glm import GLM
 from ..validation import Array, listing
 from .curvature import (
     DENSE_LIMIT,

@@ -22,7 +22,7 @@ from ..minibatch import Batches, Minibatch
 from ..plan import Plan
 from ..samplers import SGHMC, SGLD, Sampler, Single
 from ..storage import Draws
-from ..targets.mlp import MLP
+from ..targets.network.mlp import MLP
 from ..validation import Array
 from .stated import dynamics_of, limit_in
 from .tuned import Tuned

@@ -13,9 +13,9 @@ from ..minibatch import Batches, Minibatch
 from ..plan import Plan
 from ..samplers import HMC, SGFS, SGHMC, ByGradient, ReplicaExchange, Sampler, Single, SubsampledMH
 from ..schedules import evaluate
-from ..targets.glm import GLM
-from ..targets.lda import LDA
-from ..targets.mlp import MLP
+from ..targets.network.mlp import MLP
+from ..targets.regression.glm import GLM
+from ..targets.topics.lda import LDA
 from ..validation import Array
 from . import ladder, subsampled
 from .choosing import choose

@@ -12,8 +12,8 @@ from ..dynamics import Friction, Subsampled
 from ..minibatch import Batches, Minibatch, alias_table
 from ..samplers import SubsampledMH
 from ..subsampling import BATCH, THIRD_DERIVATIVE
-from ..targets.design import blocks
-from ..targets.glm import GLM, weighted
+from ..targets.data.design import blocks
+from ..targets.regression.glm import GLM, weighted
 from ..validation import Array
 from .curvature import DENSE_LIMIT
 from .importance import predictor_variances

@@ -14,8 +14,8 @@ from ..minibatch import Batches, Minibatch
 from ..plan import Plan
 from ..samplers import SGLD, Sampler
 from ..schedules import evaluate
-from ..targets.lda import LDA
-from ..targets.topic_search import Search
+from ..targets.topics.lda import LDA
+from ..targets.topics.topic_search import Search
 from ..validation import Array
 from .tuned import Tuned
 

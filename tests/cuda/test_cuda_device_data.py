@@ -79,7 +79,7 @@ def test_the_tuners_passes_run_on_the_device(gpu, monkeypatch, family, sparse):
     here = regression(family, sparse=sparse)
     there = CudaBackend(here, np.float64, 1).target
     assert all(on_device(part) for part in there._rows if part is not None)
-    for module in (sgmc.targets.design, importance):
+    for module in (sgmc.targets.data.design, importance):
         monkeypatch.setattr(module, "block_rows", lambda X, _=0: 30, raising=False)
 
     def passes(model):

@@ -10,8 +10,8 @@ from ...minibatch import Batches
 from ...plan import Outcome, Plan, State, Status
 from ...targets.analytic import Gaussian
 from ...targets.base import BaseTarget
-from ...targets.glm import GLM
 from ...targets.priors import Density
+from ...targets.regression.glm import GLM
 from ...validation import Array
 from .data import DeviceCsr
 from .signature import ALIAS_WORD

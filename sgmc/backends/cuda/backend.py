@@ -13,12 +13,12 @@ from ...exchange import with_exchange
 from ...plan import Chunk, Outcome, Plan, State, Status
 from ...targets.analytic import DoubleWell, Gaussian
 from ...targets.base import BaseTarget
-from ...targets.callback import Target
-from ...targets.glm import GLM
-from ...targets.low_level import LowLevel
 from ...targets.mixture import GaussianMixture
-from ...targets.mlp import MLP
-from ...targets.model import Model
+from ...targets.network.mlp import MLP
+from ...targets.own.callback import Target
+from ...targets.own.low_level import LowLevel
+from ...targets.own.model import Model
+from ...targets.regression.glm import GLM
 from ...validation import Array
 from ..base import Backend
 from . import arguments, callbacks, layout, written

@@ -8,8 +8,8 @@ import numpy as np
 
 from ...device import as_cupy, on_device, to_device
 from ...plan import Plan
-from ...targets.callback import Function, Target
-from ...targets.model import Model
+from ...targets.own.callback import Function, Target
+from ...targets.own.model import Model
 
 
 def _call(name: str, function: Function, x: Any) -> Any:

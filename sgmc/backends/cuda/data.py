@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ...device import cupy, to_device
-from ...targets.design import Rows, is_sparse
-from ...targets.glm import GLM
+from ...targets.data.design import Rows, is_sparse
+from ...targets.regression.glm import GLM
 
 
 class DeviceCsr:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...device import cupy, to_device, to_host
-from ...targets.callback import Target
+from ...targets.own.callback import Target
 from ...validation import Array, finite_array
 from .arguments import Struct
 from .launch import Layout, launch_gradients

@@ -9,9 +9,9 @@ from ...device import to_device
 from ...plan import Plan
 from ...targets.analytic import Gaussian
 from ...targets.base import BaseTarget
-from ...targets.glm import GLM
 from ...targets.mixture import GaussianMixture
-from ...targets.model import Model
+from ...targets.own.model import Model
+from ...targets.regression.glm import GLM
 from . import arguments
 from .arguments import Struct
 from .callbacks import estimate_model

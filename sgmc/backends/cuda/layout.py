@@ -7,7 +7,7 @@ import numpy as np
 from ...plan import Plan
 from ...targets.analytic import DoubleWell, Gaussian
 from ...targets.base import BaseTarget
-from ...targets.glm import GLM
+from ...targets.regression.glm import GLM
 from .launch import SHARED_BYTES, Layout
 from .source import SMALL_DIM
 from .written import HasCode

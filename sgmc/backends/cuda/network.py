@@ -7,8 +7,8 @@ import numpy as np
 
 from ...device import cupy, to_device
 from ...plan import Plan
-from ...targets.design import Rows, blocks, is_sparse
-from ...targets.mlp import MLP
+from ...targets.data.design import Rows, blocks, is_sparse
+from ...targets.network.mlp import MLP
 from ...validation import Array
 
 # Shuffled rows are drawn on the host, about this many at a time.

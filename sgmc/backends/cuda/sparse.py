@@ -5,7 +5,7 @@ import numpy as np
 from ...device import to_device
 from ...dynamics import Langevin
 from ...plan import Plan
-from ...targets.glm import GLM
+from ...targets.regression.glm import GLM
 from ...validation import Array
 from . import arguments
 from .estimates import Estimator

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..validation import Array, listing, optional
+from ...validation import Array, listing, optional
+from ..data.tables import Column, check_aligned, named_columns, read_column
 from .factors import MANY_LEVELS, check_levels
-from .tables import Column, check_aligned, named_columns, read_column
 
 DROP = "Fill them in, or pass missing='drop' to leave those rows out."
 

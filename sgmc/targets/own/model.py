@@ -7,18 +7,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..chunked import fold
-from ..device import on_device
-from ..minibatch import Expansion
-from ..validation import Array, whole
+from ...chunked import fold
+from ...device import on_device
+from ...minibatch import Expansion
+from ...validation import Array, whole
+from ..base import BaseTarget, check_names
+from ..bounds import read_bounds
+from ..parameters import coordinate_names, read_shapes
 from . import records
-from .base import BaseTarget, check_names
-from .bounds import read_bounds
 from .likelihood import Convention, Function, Functions, Likelihood, check_functions, finite_points
 from .low_level import is_low_level
 from .low_level_rows import CompiledRows
 from .model_prior import ModelPrior
-from .parameters import coordinate_names, read_shapes
 from .records import Batch
 from .start_checks import check_model
 
@@ -107,7 +107,7 @@ class Model(BaseTarget):
         The other arguments are those of Model, but for the two gradients. `log_prior` is a JAX
         function too.
         """
-        from ..adapters import jax
+        from ...adapters import jax
 
         model = cls.__new__(cls)
         convention = model._read(data, dim, parameters, bounds, names)
@@ -138,7 +138,7 @@ class Model(BaseTarget):
         Tensors are float64, or float32 with dtype="float32". The other arguments are those of
         Model, but for the two gradients. `log_prior` is a PyTorch function too.
         """
-        from ..adapters import torch
+        from ...adapters import torch
 
         model, dtype = cls.__new__(cls), torch.read_dtype(dtype)
         if network := torch.find_network(log_likelihood, module, dtype):
@@ -165,7 +165,7 @@ class Model(BaseTarget):
         Normal(0, 10), or a dict of them by symbol, and `log_prior` an expression that multiplies
         it. Bounds and backends are as for Target.from_sympy.
         """
-        from ..symbolic.model import ExpressionModel
+        from ...symbolic.model import ExpressionModel
 
         return ExpressionModel(log_likelihood, symbols, data, prior, log_prior, bounds)
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import native
-from ..minibatch import Expansion
-from ..validation import Array, whole
-from .base import BaseTarget, check_names
+from ... import native
+from ...minibatch import Expansion
+from ...validation import Array, whole
+from ..base import BaseTarget, check_names
 from .start_checks import check_finite, compare_with_differences
 
 DTYPES: dict[int, type] = {4: np.float32, 8: np.float64}

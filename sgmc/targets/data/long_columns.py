@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..chunked import Chunked, add, fold, wrap
-from ..validation import Array
+from ...chunked import Chunked, add, fold, wrap
+from ...validation import Array
 from .tables import DROP_OR_FILL, Column, flagged, missing_rows_error, read_column
 
 BLOCK_ROWS = 2**16

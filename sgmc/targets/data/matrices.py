@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..chunked import Chunked, wrap
-from ..validation import Array
+from ...chunked import Chunked, wrap
+from ...validation import Array
 from .tables import check_aligned, read_column
 
 

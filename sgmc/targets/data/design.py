@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..chunked import add, fold, is_large, wrap
-from ..device import as_cupy, beside, on_device, to_device, to_host
-from ..validation import Array, listing
+from ...chunked import add, fold, is_large, wrap
+from ...device import as_cupy, beside, on_device, to_device, to_host
+from ...validation import Array, listing
 from .matrices import check_matrix, chunked_columns, chunked_matrix, float_type
 from .tables import (
     DROP_OR_FILL,

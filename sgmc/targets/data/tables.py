@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..device import to_host
-from ..validation import Array, listing
+from ...device import to_host
+from ...validation import Array, listing
 
 DROP_OR_FILL = "Drop or fill those rows first."
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ..chunked import fold
-from ..validation import Array
-from .design import Columns
+from ...chunked import fold
+from ...validation import Array
+from ..data.design import Columns
+from ..data.long_columns import BLOCK_ROWS
+from ..priors import Density, Kind, StudentT
 from .families import Family
-from .long_columns import BLOCK_ROWS
-from .priors import Density, Kind, StudentT
 
 SD = 2.5
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ..device import to_host
-from ..validation import Array, listing
-from .base import BaseTarget
+from ...device import to_host
+from ...validation import Array, listing
+from ..base import BaseTarget
+from ..parameters import check_keys, spans
+from ..priors import Density, Prior
 from .likelihood import Convention, Function, finite_points
-from .parameters import check_keys, spans
-from .priors import Density, Prior
 
 
 class ModelPrior(BaseTarget):

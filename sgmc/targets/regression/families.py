@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from ..device import beside, special
-from ..validation import Array
+from ...device import beside, special
+from ...validation import Array
 
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 

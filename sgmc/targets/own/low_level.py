@@ -6,8 +6,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from .. import native
-from ..validation import Array
+from ... import native
+from ...validation import Array
 
 # How the libraries spell a 64-bit integer.
 INTEGER = r"(long|longlong|\w*int64(_t)?|\w*intp(_t)?|intptr_t|(Py_)?ssize_t|size_t|ptrdiff_t)"

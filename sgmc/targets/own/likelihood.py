@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ..device import as_cupy, on_device, to_device, to_host
-from ..validation import Array
-from .bounds import Bounds
-from .parameters import Shapes, check_keys, spans
+from ...device import as_cupy, on_device, to_device, to_host
+from ...validation import Array
+from ..bounds import Bounds
+from ..parameters import Shapes, check_keys, spans
 from .records import Batch, Keys, widened
 
 Function = Callable[..., Any]

@@ -7,19 +7,19 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..chunked import is_large
-from ..device import beside, on_device, to_host
-from ..errors import warn
-from ..minibatch import Expansion
-from ..validation import Array, listing, one_of, positive
+from ...chunked import is_large
+from ...device import beside, on_device, to_host
+from ...errors import warn
+from ...minibatch import Expansion
+from ...validation import Array, listing, one_of, positive
+from ..base import BaseTarget, check_names
+from ..bounds import Bounds
+from ..data.design import Columns, Rows, read_design
+from ..data.long_columns import LongColumn, check_weights, read_beside, read_numbers
+from ..data.tables import Column, check_aligned, named_columns, read_column
+from ..priors import Density, Prior
 from . import default_priors, families, response
-from .base import BaseTarget, check_names
-from .bounds import Bounds
-from .design import Columns, Rows, read_design
 from .formula import Encoding
-from .long_columns import LongColumn, check_weights, read_beside, read_numbers
-from .priors import Density, Prior
-from .tables import Column, check_aligned, named_columns, read_column
 
 
 class GLM(BaseTarget):

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from ..blas import one_blas_thread
-from ..minibatch import Expansion
-from ..validation import Array, finite_array, positive, whole
-from .base import BaseTarget, check_names
+from ...blas import one_blas_thread
+from ...minibatch import Expansion
+from ...validation import Array, finite_array, positive, whole
+from ..base import BaseTarget, check_names
 from .corpus import Corpus, read_corpus
 from .topic_search import Search
 

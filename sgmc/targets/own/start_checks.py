@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..chunked import fold
-from ..errors import warn
-from ..validation import Array
+from ...chunked import fold
+from ...errors import warn
+from ...validation import Array
+from ..base import BaseTarget
+from ..data.tables import flagged
 from . import records
-from .base import BaseTarget
-from .tables import flagged
 
 if TYPE_CHECKING:
     from .model import Model

@@ -5,10 +5,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from .. import native
-from ..device import to_host
-from ..validation import Array
-from .design import is_sparse
+from ... import native
+from ...device import to_host
+from ...validation import Array
+from ..data.design import is_sparse
 from .likelihood import Convention, Likelihood
 from .low_level import LowLevel, is_low_level
 from .records import Batch

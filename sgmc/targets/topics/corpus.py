@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..chunked import is_large, wrap
-from ..validation import Array, listing
-from .design import is_sparse, read_design
-from .tables import named_columns
+from ...chunked import is_large, wrap
+from ...validation import Array, listing
+from ..data.design import is_sparse, read_design
+from ..data.tables import named_columns
 
 # The Gibbs step counts a document's tokens in float32.
 LONGEST = 2**24

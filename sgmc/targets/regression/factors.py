@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from ..errors import warn
-from ..validation import listing
+from ...errors import warn
+from ...validation import listing
 
 NUMBER_AS_TEXT = re.compile(r"[-+(\s$€£¥]*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[\s%$€£¥)]*")
 # With more levels than this, the design is built sparse, and a bare column is taken for an id.

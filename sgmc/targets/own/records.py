@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ..chunked import Chunked, fold, is_large, wrap
-from ..device import as_cupy, on_device, to_host
-from ..validation import Array
-from .design import is_sparse, read_design
-from .tables import (
+from ...chunked import Chunked, fold, is_large, wrap
+from ...device import as_cupy, on_device, to_host
+from ...validation import Array
+from ..data.design import is_sparse, read_design
+from ..data.tables import (
     DROP_OR_FILL,
     check_aligned,
     flagged,

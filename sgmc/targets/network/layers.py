@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..device import beside, special
-from ..validation import Array
-from .design import is_sparse
-from .parameters import Shapes
+from ...device import beside, special
+from ...validation import Array
+from ..data.design import is_sparse
+from ..parameters import Shapes
 
 # Every residual's square is raised by the square of this share of the response's sd. Data with no
 # noise would otherwise drive sigma, and with it the step size, towards zero for ever.

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..validation import listing
+from ...validation import listing
+from ..data.long_columns import MOST_LEVELS, LongColumn
+from ..data.tables import Column
 from .factors import near_duplicates
-from .long_columns import MOST_LEVELS, LongColumn
-from .tables import Column
 
 
 def find_classes(column: Column | LongColumn, family: str, kind: str) -> list[Any] | None:

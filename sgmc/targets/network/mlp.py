@@ -6,19 +6,19 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..chunked import fold
-from ..device import beside, on_device, to_host
-from ..minibatch import Expansion, Minibatch
-from ..validation import Array, listing, one_of, positive, require_memory, whole
-from . import families, response
-from .base import BaseTarget, check_names
-from .bounds import Bounds
-from .default_priors import moments
-from .design import Columns, Rows, block_rows, is_sparse, read_design
+from ...chunked import fold
+from ...device import beside, on_device, to_host
+from ...minibatch import Expansion, Minibatch
+from ...validation import Array, listing, one_of, positive, require_memory, whole
+from ..base import BaseTarget, check_names
+from ..bounds import Bounds
+from ..data.design import Columns, Rows, block_rows, is_sparse, read_design
+from ..data.long_columns import LongColumn, read_beside
+from ..data.tables import Column, check_aligned
+from ..parameters import coordinate_names
+from ..regression import families, response
+from ..regression.default_priors import moments
 from .layers import Layers
-from .long_columns import LongColumn, read_beside
-from .parameters import coordinate_names
-from .tables import Column, check_aligned
 
 TASKS = ("classification", "regression")
 # Whole numbers with no more values than this are taken for classes.

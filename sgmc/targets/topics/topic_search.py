@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .. import native
-from ..validation import Array
+from ... import native
+from ...validation import Array
 
 if TYPE_CHECKING:
     from .lda import LDA

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..validation import Array, whole
-from .base import BaseTarget, check_names
-from .bounds import Bounds
+from ...validation import Array, whole
+from ..base import BaseTarget, check_names
+from ..bounds import Bounds
 from .low_level import LowLevel, is_low_level
 from .start_checks import check_finite, compare_with_differences
 
@@ -74,7 +74,7 @@ class Target(BaseTarget):
         The cpu backend needs a C compiler, "cuda" compiles for the GPU, and "numpy" needs neither.
         sgmc.symbolic has softplus, logsumexp and loggamma.
         """
-        from ..symbolic.target import ExpressionTarget
+        from ...symbolic.target import ExpressionTarget
 
         return ExpressionTarget(log_density, symbols, bounds)
 
@@ -96,7 +96,7 @@ class Target(BaseTarget):
         They write to `out` and return 1, or 0 to end the run with an error. `data` is an array of
         numbers, which they see flattened in C order.
         """
-        from ..backends.cuda.device_functions import DeviceFunctions
+        from ...backends.cuda.device_functions import DeviceFunctions
 
         return DeviceFunctions(source, dim, data, bounds, names)
 
@@ -105,7 +105,7 @@ class Target(BaseTarget):
         cls, log_density: Any, *, dim: int, bounds: Any = None, names: Sequence[str] | None = None
     ) -> "Target":
         """From a JAX function of one point. It is differentiated, compiled and run in float64."""
-        from ..adapters import jax
+        from ...adapters import jax
 
         functions = jax.target_functions(log_density)
         return cls(*functions, dim=dim, vectorized=True, bounds=bounds, names=names)
@@ -121,7 +121,7 @@ class Target(BaseTarget):
         dtype: Any = "float64",
     ) -> "Target":
         """From a PyTorch function of one point. `dtype` is that of the tensor it is given."""
-        from ..adapters import torch
+        from ...adapters import torch
 
         return cls(*torch.target_functions(log_density, dtype), dim=dim, bounds=bounds, names=names)
 

@@ -1,0 +1,1 @@
+"""Reading columns, tables and matrices as people keep them, in memory or too large for it."""

@@ -1,0 +1,1 @@
+"""`MLP`: a dense network with a prior on its weights."""

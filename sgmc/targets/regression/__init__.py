@@ -1,0 +1,1 @@
+"""`GLM`: its families, formulas, response and default priors."""

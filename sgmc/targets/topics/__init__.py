@@ -1,0 +1,1 @@
+"""`LDA`: word counts, and the density of their topics."""
