@@ -1,13 +1,14 @@
 """Fast stochastic-gradient Monte Carlo that tunes itself and checks its answers."""
 
-from . import networks as _networks  # noqa: F401  (it registers the trace of an MLP)
-from . import topics as _topics  # noqa: F401  (it registers the trace of an LDA)
 from .approximation import laplace
 from .averaging import average_predictions
 from .chain import Chain
 from .embedding import _c_api, get_include  # noqa: F401
 from .errors import DivergenceError, SamplingWarning
 from .minibatch import Minibatch
+from .results import networks as _networks  # noqa: F401  (it registers the trace of an MLP)
+from .results import topics as _topics  # noqa: F401  (it registers the trace of an LDA)
+from .results.trace import Trace
 from .resuming import load, resume
 from .rmsprop import RMSprop
 from .samplers import AMAGOLD, HMC, MALA, SGFS, SGHMC, SGLD, SGNHT, ReplicaExchange, SubsampledMH
@@ -22,7 +23,6 @@ from .targets.own.model import Model
 from .targets.priors import Cauchy, Flat, Laplace, Normal, StudentT
 from .targets.regression.glm import GLM
 from .targets.topics.lda import LDA
-from .trace import Trace
 
 __version__ = "0.1.0"
 

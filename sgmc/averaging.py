@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .minibatch import Minibatch
-from .prediction import Predictor, entropy_of
-from .request import Request
-from .running import Runner
+from .results.prediction import Predictor, entropy_of
+from .results.trace import Trace
+from .runner import Runner
+from .running.draws import Draws
 from .samplers import Sampler
-from .storage import Draws
 from .targets.base import BaseTarget
-from .trace import Trace
+from .tuning.request import Request
 from .validation import Array
 
 # The most draws that a chain keeps, for the checks.

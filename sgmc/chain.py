@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from . import driver
 from .backends import Backend
 from .errors import warn
 from .minibatch import Minibatch
 from .plan import State
-from .request import Request, _check_init
-from .running import conclude, make_trace
+from .results.trace import Trace
+from .runner import conclude, make_trace
+from .running import driver
+from .running.draws import Checkpoint, Draws
 from .samplers import Sampler
-from .storage import Checkpoint, Draws
 from .targets.base import check_target
-from .trace import Trace
+from .tuning.request import Request, _check_init
 from .validation import Array, whole
 
 

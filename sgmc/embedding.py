@@ -12,7 +12,7 @@ from .chain import Chain
 from .chunked import Chunked
 from .errors import DivergenceError
 from .plan import Chunk, State, Status
-from .storage import Checkpoint
+from .running.draws import Checkpoint
 from .targets.own.foreign import DTYPES
 from .validation import Array, require_memory, whole
 

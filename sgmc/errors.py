@@ -6,7 +6,7 @@ from types import FrameType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .trace import Trace
+    from .results.trace import Trace
 
 
 class SamplingWarning(UserWarning):

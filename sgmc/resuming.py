@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from .request import Course, Request, cores
-from .running import Runner
+from .results.trace import Trace
+from .runner import Runner
+from .running.draws import Draws
 from .samplers import Sampler
-from .storage import Draws
 from .targets.base import BaseTarget, check_target
-from .trace import Trace
+from .tuning.request import Course, Request, cores
 from .validation import whole
 
 

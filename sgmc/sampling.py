@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from .minibatch import Minibatch
-from .request import Request
-from .running import Runner
+from .results.trace import Trace
+from .runner import Runner
+from .running.draws import Draws, check_size
 from .samplers import Sampler
-from .storage import Draws, check_size
 from .targets.base import BaseTarget, check_target
-from .trace import Trace
+from .tuning.request import Request
 
 
 def sample(

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from . import native, schedules, streams
-from .dynamics import Dynamics
 from .errors import DivergenceError
 from .plan import Status
+from .plan.dynamics import Dynamics
 from .samplers import SGHMC, SGLD
 from .tuning.stated import dynamics_of, is_complete
 from .validation import Array, listing, number

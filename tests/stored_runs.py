@@ -8,7 +8,7 @@ import numpy as np
 from support import regression
 
 import sgmc
-from sgmc import driver
+from sgmc.running import driver
 from sgmc.store import draws as stored
 
 DECAY = sgmc.PolynomialDecay(0.002, 10, 0.1)

@@ -8,7 +8,8 @@ import pytest
 from support import FAMILIES, regression
 
 import sgmc
-from sgmc import driver, native
+from sgmc import native
+from sgmc.running import driver
 
 DENSE = np.eye(3) + 0.4
 DECAY = sgmc.PolynomialDecay(0.05, 2, 0.6, floor=0.01)

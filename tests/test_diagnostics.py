@@ -9,7 +9,7 @@ from support import regression, standardised_default, toy_logistic
 
 import sgmc
 from sgmc.diagnostics import stein
-from sgmc.diagnostics.bias import assess
+from sgmc.tuning.bias import assess
 
 NORMAL = sgmc.Gaussian([0, 5], [[1, 0.5], [0.5, 1]])
 HALF_NORMAL = sgmc.Target(np.negative, lambda x: -(x[0] ** 2) / 2 if x[0] > 0 else -np.inf, dim=1)

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from support import assert_correct, assert_mean, assert_moments, grid_moments, reference, regression
 
 import sgmc
-from sgmc import driver, subsampling
 from sgmc.diagnostics.summary import effective_size
+from sgmc.plan import subsampling
+from sgmc.running import driver
 
 NOISY = sgmc.Gaussian([1, -2], [[1, 0.6], [0.6, 0.5]], gradient_noise=1.0)
 

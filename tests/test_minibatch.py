@@ -7,9 +7,9 @@ from support import FAMILIES, assert_mean, regression
 
 import sgmc
 from sgmc.backends import BACKENDS
-from sgmc.dynamics import Langevin
 from sgmc.minibatch import FEW_ROWS, SCHEMES, Batches, _below, alias_table
 from sgmc.plan import Plan
+from sgmc.plan.dynamics import Langevin
 from sgmc.tuning.importance import prepare_batches
 from sgmc.tuning.mode import find_mode
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support import assert_correct, assert_mean, assert_moments, grid_moments, regression
 
 import sgmc
-from sgmc import integrators
+from sgmc.plan import integrators
 
 COV = np.array([[1, 0.8, 0], [0.8, 1, 0.1], [0, 0.1, 0.25]])
 QUIET = {"seed": 0, "check": False}

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support import assert_mean
 
 import sgmc
-from sgmc.plan import Keeping
+from sgmc.plan.plan import Keeping
 
 GRID = np.array(list(itertools.product(range(-4, 5, 2), repeat=2)))
 UNEQUAL = sgmc.GaussianMixture([[-4, 0], [4, 2]], [0.25, 0.06], [0.3, 0.7])

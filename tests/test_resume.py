@@ -12,7 +12,8 @@ from stored_runs import CASES, assert_same, logistic, resume, sample
 from support import regression
 
 import sgmc
-from sgmc import driver, samplers
+from sgmc import samplers
+from sgmc.running import driver
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -74,7 +74,7 @@ def test_arrays_have_the_exact_moments_and_are_independent(sampler, variance):
 def test_constant_coefficients_are_worked_out_once(monkeypatch):
     stepper, x = sgmc.Stepper(SAMPLERS[2]), np.zeros(1)
     stepper.step(x, -x)
-    monkeypatch.delattr(sgmc.dynamics.Dynamics, "rows")
+    monkeypatch.delattr(sgmc.plan.dynamics.Dynamics, "rows")
     stepper.step(x, -x)
     assert stepper.steps == 2
 

@@ -19,7 +19,7 @@ from stored_runs import CASES, assert_same, committed, kill, logistic, resume, s
 from support import regression
 
 import sgmc
-from sgmc import driver
+from sgmc.running import driver
 from sgmc.store import codec, files
 from sgmc.store import draws as stored
 

@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..dynamics import Subsampled
 from ..plan import Chunk, Outcome, Plan, State
+from ..plan.dynamics import Subsampled
 from ..targets.base import BaseTarget
 from ..validation import Array
 

@@ -10,9 +10,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from .. import native
-from ..exchange import with_exchange
 from ..minibatch import Expansion
 from ..plan import Chunk, Outcome, Plan, State, Status
+from ..plan.exchange import with_exchange
 from ..validation import Array
 from .base import Backend
 from .blas import inner_threads

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import metropolis, streams, subsampling
-from ..dynamics import Friction, Langevin
-from ..exchange import with_exchange
-from ..plan import Chunk, Outcome, Plan, State, Status
+from .. import streams
+from ..plan import Chunk, Outcome, Plan, State, Status, metropolis, subsampling
+from ..plan.dynamics import Friction, Langevin
+from ..plan.exchange import with_exchange
 from ..streams import Stream
 from ..targets.regression.glm import GLM
 from ..validation import Array

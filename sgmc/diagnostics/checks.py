@@ -7,11 +7,11 @@ import numpy as np
 from ..schedules import Cyclical
 from ..targets.own.callback import Target
 from ..targets.own.model import Model
+from ..tuning.batch_means import batch_means
 from ..validation import Array, listing
-from .batch_means import batch_means
 
 if TYPE_CHECKING:
-    from ..trace import Trace
+    from ..results.trace import Trace
 
 LARGEST_RHAT = 1.05
 # The Monte Carlo error of a mean from four such chains is 0.05 sd.

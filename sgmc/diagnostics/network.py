@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .. import driver
 from ..device import beside, to_host
-from ..dynamics import Friction, Langevin
-from ..storage import Draws
+from ..plan.dynamics import Friction, Langevin
+from ..running import driver
+from ..running.draws import Draws
 from ..targets.network.mlp import MLP
 from ..validation import Array
 
 if TYPE_CHECKING:
-    from ..trace import Trace
+    from ..results.trace import Trace
 
 ROWS, MOST_DRAWS = 256, 4000
 FEWEST_DRAWS = 20

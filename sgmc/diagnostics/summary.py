@@ -12,7 +12,7 @@ from ..minibatch import Minibatch
 from ..validation import Array, optional
 
 if TYPE_CHECKING:
-    from ..trace import Trace
+    from ..results.trace import Trace
 
 AXES = {"chain_axis": 0, "draw_axis": 1}
 FORMATS = {"mcse": ".2g", "ess_bulk": ".0f", "ess_tail": ".0f", "r_hat": ".3f"}

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..dynamics import Friction
+from ..plan.dynamics import Friction
 from ..schedules import evaluate
 from ..validation import Array
 
 if TYPE_CHECKING:
-    from ..trace import Trace
+    from ..results.trace import Trace
 
 SAMPLING = 0.1
 HORIZON = 10**9

@@ -9,7 +9,7 @@ from .summary import Summary, describe
 from .topics import SAMPLED_TOKENS, some_documents
 
 if TYPE_CHECKING:
-    from ..topics import TopicTrace
+    from ..results.topics import TopicTrace
 
 WORDS = 8
 

@@ -12,7 +12,7 @@ from ..targets.topics.lda import LDA
 from ..validation import Array, listing
 
 if TYPE_CHECKING:
-    from ..topics import TopicTrace
+    from ..results.topics import TopicTrace
 
 SAMPLED_TOKENS = 30_000
 # Of the log likelihood a token. 0.02 is 2% of the perplexity.

@@ -7,8 +7,9 @@ from typing import Any, NoReturn, get_args
 
 import numpy as np
 
-from .. import dynamics, linear, minibatch, plan, rmsprop, samplers, schedules
-from ..request import Request
+from .. import linear, minibatch, rmsprop, samplers, schedules
+from ..plan import dynamics, plan
+from ..tuning.request import Request
 from ..validation import Array
 
 TAG = "@"

@@ -10,8 +10,8 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from ..request import Course
-from ..storage import Checkpoint, Convert, Draws, convert_in_blocks, of_kept
+from ..running.draws import Checkpoint, Convert, Draws, convert_in_blocks, of_kept
+from ..tuning.request import Course
 from ..validation import Array
 from . import files
 from .files import DRAWS, SCHEDULE, Extent, Extents

@@ -12,10 +12,10 @@ import numpy as np
 from ..backends import BACKENDS
 from ..chunked import fold
 from ..device import to_host
-from ..request import Course
-from ..storage import Checkpoint
+from ..running.draws import Checkpoint
 from ..targets.base import BaseTarget
 from ..targets.data.design import is_sparse
+from ..tuning.request import Course
 from ..validation import Array
 
 # The outline, the digests and the probe's rows are part of the stored format.

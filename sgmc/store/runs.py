@@ -4,12 +4,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..request import Course, Request
-from ..running import Runner, assemble
-from ..storage import Checkpoint
+from ..results.trace import Trace
+from ..runner import Runner, assemble
+from ..running.draws import Checkpoint
 from ..targets.absent import Absent
 from ..targets.base import BaseTarget
-from ..trace import Trace
+from ..tuning.request import Course, Request
 from .draws import StoredDraws
 from .files import read_path
 from .saved import Saved

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from ..plan import State
-from ..request import Course, Request
-from ..storage import Checkpoint
+from ..running.draws import Checkpoint
 from ..targets.absent import Absent
 from ..targets.base import BaseTarget
+from ..tuning.request import Course, Request
 from ..validation import Array
 from . import codec, files, identity, soundness
 from .files import DRAWS, NAMES, SCHEDULE, Extent, Extents, damaged

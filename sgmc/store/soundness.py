@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from ..backends import BACKENDS
-from ..dynamics import Dynamics, Friction, Subsampled
-from ..integrators import INTEGRATORS
 from ..linear import LinearMap
 from ..minibatch import ALIAS_SLOT, SCHEMES, Batches
 from ..plan import Plan, State
-from ..request import Course, Request
-from ..storage import Checkpoint
-from ..subsampling import BATCH
+from ..plan.dynamics import Dynamics, Friction, Subsampled
+from ..plan.integrators import INTEGRATORS
+from ..plan.subsampling import BATCH
+from ..running.draws import Checkpoint
+from ..tuning.request import Course, Request
 
 
 def check_request(request: Request, dim: int) -> None:

@@ -11,10 +11,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..request import Course, Request
-from ..storage import Checkpoint
+from ..results.trace import Trace
+from ..running.draws import Checkpoint
 from ..targets.base import BaseTarget
-from ..trace import Trace
+from ..tuning.request import Course, Request
 from ..validation import Array
 from . import codec, files, identity
 from .files import DRAWS, LOCK, MANIFEST, NAMES, NEXT_MANIFEST, Extents

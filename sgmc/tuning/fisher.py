@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..diagnostics.bias import assess
-from ..dynamics import Langevin
 from ..linear import Basis
+from ..plan.dynamics import Langevin
 from ..samplers import SGFS
 from ..schedules import evaluate
 from ..validation import Array
+from .bias import assess
 from .curvature import DENSE_LIMIT
 from .pilot import Pilot, RunawayError
 from .unadjusted import MOST_STEPS_A_DRAW, Choice, first_draws

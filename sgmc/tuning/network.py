@@ -11,17 +11,18 @@ from itertools import count
 
 import numpy as np
 
-from .. import driver, streams
+from .. import streams
 from ..backends import Backend
 from ..backends.blas import inner_threads
 from ..device import beside
-from ..dynamics import Dynamics, Friction, Langevin
 from ..errors import DivergenceError
 from ..linear import Basis
 from ..minibatch import Batches, Minibatch
 from ..plan import Plan
+from ..plan.dynamics import Dynamics, Friction, Langevin
+from ..running import driver
+from ..running.draws import Draws
 from ..samplers import SGHMC, SGLD, Sampler, Single
-from ..storage import Draws
 from ..targets.network.mlp import MLP
 from ..validation import Array
 from .stated import dynamics_of, limit_in

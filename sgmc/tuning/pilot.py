@@ -5,14 +5,15 @@ from itertools import count
 
 import numpy as np
 
-from .. import driver, streams
+from .. import streams
 from ..backends import Backend
-from ..dynamics import Dynamics, Langevin
 from ..errors import DivergenceError
 from ..linear import Basis, matrix_power
 from ..minibatch import Batches
 from ..plan import Plan
-from ..storage import Draws
+from ..plan.dynamics import Dynamics, Langevin
+from ..running import driver
+from ..running.draws import Draws
 from ..validation import Array
 from .curvature import DENSE_LIMIT, expand_by_differences, probe_scales, whitening
 from .mode import Fit

@@ -7,10 +7,10 @@ import numpy as np
 
 from ..backends import Backend
 from ..blas import one_blas_thread
-from ..dynamics import Subsampled
 from ..linear import Basis
 from ..minibatch import Batches, Minibatch
 from ..plan import Plan
+from ..plan.dynamics import Subsampled
 from ..samplers import HMC, SGFS, SGHMC, ByGradient, ReplicaExchange, Sampler, Single, SubsampledMH
 from ..schedules import evaluate
 from ..targets.network.mlp import MLP

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..dynamics import Dynamics, Friction, Langevin, Leapfrog
 from ..linear import Basis, LinearMap
+from ..plan.dynamics import Dynamics, Friction, Langevin, Leapfrog
 from ..samplers import AMAGOLD, HMC, MALA, SGFS, SGHMC, SGNHT, Single, SubsampledMH
 from ..validation import Array, inverse_root, require_memory
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from ..backends import Backend
 from ..chunked import Chunked
-from ..dynamics import Friction, Subsampled
 from ..minibatch import Batches, Minibatch, alias_table
+from ..plan.dynamics import Friction, Subsampled
+from ..plan.subsampling import BATCH, THIRD_DERIVATIVE
 from ..samplers import SubsampledMH
-from ..subsampling import BATCH, THIRD_DERIVATIVE
 from ..targets.data.design import blocks
 from ..targets.regression.glm import GLM, weighted
 from ..validation import Array

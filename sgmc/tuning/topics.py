@@ -9,9 +9,9 @@ from .. import streams
 from ..backends import Backend
 from ..backends.cpu import CpuBackend
 from ..blas import one_blas_thread
-from ..dynamics import Langevin
 from ..minibatch import Batches, Minibatch
 from ..plan import Plan
+from ..plan.dynamics import Langevin
 from ..samplers import SGLD, Sampler
 from ..schedules import evaluate
 from ..targets.topics.lda import LDA

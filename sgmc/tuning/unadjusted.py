@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..diagnostics.bias import assess
-from ..dynamics import Dynamics, Friction
 from ..linear import Basis
+from ..plan.dynamics import Dynamics, Friction
 from ..samplers import HMC, SGHMC, SGLD, SGNHT, ByGradient
 from ..schedules import evaluate
 from ..validation import Array
+from .bias import assess
 from .hmc import PATH
 from .pilot import Pilot, RunawayError, largest_variance
 from .stated import dynamics_of

@@ -30,7 +30,7 @@ struct Run {
     int64_t n_steps;
     int64_t refresh;
     int64_t metropolis;
-    int64_t moves;          // as sgmc.integrators.Integrator
+    int64_t moves;          // as sgmc.plan.integrators.Integrator
     int64_t kicked;
     int64_t thermostat;
     int64_t memory;         // numbers a chain

@@ -65,7 +65,7 @@ template <class Team> struct Chain {
         });
     }
 
-    /* The rule that sgmc/metropolis.py states. Every thread reaches the same verdict. */
+    /* The rule that sgmc/plan/metropolis.py states. Every thread reaches the same verdict. */
     SGMC_METHOD void test(const Run &run, double temperature, int64_t iteration)
     {
         const double error = team.sum(kinetic) + (current - density);

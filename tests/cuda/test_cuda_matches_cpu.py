@@ -13,9 +13,9 @@ from support import FAMILIES
 
 import sgmc
 from sgmc.backends.cuda import CudaBackend
-from sgmc.dynamics import Langevin
 from sgmc.minibatch import FEW_ROWS
 from sgmc.plan import Plan
+from sgmc.plan.dynamics import Langevin
 
 each_sampler = pytest.mark.parametrize("sampler", SAMPLERS)
 

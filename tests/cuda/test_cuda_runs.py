@@ -9,16 +9,16 @@ import numpy as np
 import pytest
 from cuda_cases import SAMPLERS, assert_matches_cpu, covariance, regression, samplers, short_run
 from emulator import Traffic
+from sgmc.runner.draws import Draws
 
 import sgmc
-from sgmc import driver
 from sgmc.backends import BACKENDS
 from sgmc.backends.cuda import layout, source
-from sgmc.dynamics import Langevin, Leapfrog
 from sgmc.linear import Basis
 from sgmc.minibatch import Batches
 from sgmc.plan import Plan
-from sgmc.storage import Draws
+from sgmc.plan.dynamics import Langevin, Leapfrog
+from sgmc.running import driver
 
 TARGETS = {
     "double_well": lambda: sgmc.DoubleWell(0.5),

@@ -9,8 +9,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ...device import cupy, to_device
-from ...exchange import with_exchange
 from ...plan import Chunk, Outcome, Plan, State, Status
+from ...plan.exchange import with_exchange
 from ...targets.analytic import DoubleWell, Gaussian
 from ...targets.base import BaseTarget
 from ...targets.mixture import GaussianMixture

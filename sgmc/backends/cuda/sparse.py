@@ -3,8 +3,8 @@
 import numpy as np
 
 from ...device import to_device
-from ...dynamics import Langevin
 from ...plan import Plan
+from ...plan.dynamics import Langevin
 from ...targets.regression.glm import GLM
 from ...validation import Array
 from . import arguments

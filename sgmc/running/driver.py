@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .backends import Backend
-from .errors import DivergenceError
-from .plan import Chunk, Outcome, Plan, State, Status
-from .storage import Checkpoint, Draws
-from .validation import Array
+from ..backends import Backend
+from ..errors import DivergenceError
+from ..plan import Chunk, Outcome, Plan, State, Status
+from ..validation import Array
+from .draws import Checkpoint, Draws
 
 # Short enough for a lively progress bar, and long enough to hide Python's share.
 CHUNK_SECONDS = 0.1

@@ -5,12 +5,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from . import streams
+from .. import streams
+from ..rmsprop import RMSprop
+from ..schedules import Cyclical, Schedule, evaluate
+from ..streams import Stream
+from ..validation import Array
 from .integrators import INTEGRATORS
-from .rmsprop import RMSprop
-from .schedules import Cyclical, Schedule, evaluate
-from .streams import Stream
-from .validation import Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,7 +158,7 @@ class Leapfrog(Dynamics):
 
 @dataclass(frozen=True, eq=False)
 class Subsampled(Dynamics):
-    """Proposals u' = keep u + spread z, for the test that sgmc.subsampling states.
+    """Proposals u' = keep u + spread z, for the test that sgmc.plan.subsampling states.
 
     They preserve the standard normal, with `step_size` as their spread. The tails of a posterior
     that is wider than that would trap them, so a share `walking` are instead a random walk of

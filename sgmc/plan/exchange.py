@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from . import metropolis, streams
+from .. import streams
+from ..streams import Stream
+from ..validation import Array
+from . import metropolis
 from .plan import Chunk, Outcome, Plan, State, Status
-from .streams import Stream
-from .validation import Array
 
 Advance = Callable[[Any, Plan, State, Chunk, Array, Array], Outcome]
 

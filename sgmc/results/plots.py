@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .targets.absent import Absent
-from .targets.parameters import spans
-from .validation import Array, optional
+from ..targets.absent import Absent
+from ..targets.parameters import spans
+from ..validation import Array, optional
 
 if TYPE_CHECKING:
     from .trace import Trace

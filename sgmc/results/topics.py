@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from . import native, streams
-from .diagnostics import topics as checks
-from .storage import Convert
-from .targets.topics.corpus import Corpus, read_parts
-from .targets.topics.lda import LDA
+from .. import native, streams
+from ..diagnostics import topics as checks
+from ..running.draws import Convert
+from ..targets.topics.corpus import Corpus, read_parts
+from ..targets.topics.lda import LDA
+from ..validation import Array, one_of, require_memory, share, whole
 from .trace import Trace
-from .validation import Array, one_of, require_memory, share, whole
 
 if TYPE_CHECKING:
-    from .diagnostics.summary import Summary
+    from ..diagnostics.summary import Summary
 
 # Of the Gibbs step, for a document's shares.
 SWEEPS = 100
@@ -118,7 +118,7 @@ class TopicTrace(Trace, target=LDA):
 
     def summary(self, interval: float = 0.9) -> "Summary":
         """Each topic's share of the tokens, how well the chains agree on it, and its top words."""
-        from .diagnostics.topic_summary import summarise
+        from ..diagnostics.topic_summary import summarise
 
         return summarise(self)
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .plan import Plan, State
-from .validation import Array, require_memory
+from ..plan import Plan, State
+from ..validation import Array, require_memory
 
 # Changes draws shaped (chains, draws, dim) in place, from free coordinates to the caller's units.
 Convert = Callable[[Array], None]

@@ -10,12 +10,12 @@ import math
 
 import numpy as np
 
-from . import streams
-from .minibatch import Batches, Expansion
+from .. import streams
+from ..minibatch import Batches, Expansion
+from ..streams import Stream
+from ..targets.regression.glm import GLM, weighted
+from ..validation import Array
 from .plan import Plan
-from .streams import Stream
-from .targets.regression.glm import GLM, weighted
-from .validation import Array
 
 # The largest third derivative of a row's log likelihood in its linear predictor.
 THIRD_DERIVATIVE = {"logistic": math.sqrt(3) / 18, "probit": 0.3}

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .validation import Array
+from ..validation import Array
 
 # An energy error above this many temperatures means that the integrator blew up.
 BLOWN_UP = 1000

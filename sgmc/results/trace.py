@@ -5,19 +5,20 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from ..diagnostics import checks, stein, threshold
+from ..diagnostics.gradients import Origin
+from ..running.draws import Convert, blocks, gather
+from ..targets import parameters
+from ..targets.absent import Absent
+from ..targets.base import BaseTarget
+from ..tuning import bias
+from ..validation import Array, listing, positive, share, whole
 from . import export, plots
-from .diagnostics import bias, checks, stein, threshold
-from .diagnostics.gradients import Origin
 from .prediction import Predictor
-from .storage import Convert, blocks, gather
-from .targets import parameters
-from .targets.absent import Absent
-from .targets.base import BaseTarget
-from .validation import Array, listing, positive, share, whole
 
 if TYPE_CHECKING:
-    from .diagnostics.summary import Summary
-    from .running import Bookmark
+    from ..diagnostics.summary import Summary
+    from ..runner import Bookmark
 
 
 class Trace:
@@ -103,7 +104,7 @@ class Trace:
 
     def summary(self, interval: float = 0.9) -> "Summary":
         """Estimates, their errors and convergence, under a note of the model and the settings."""
-        from .diagnostics.summary import summarise
+        from ..diagnostics.summary import summarise
 
         return summarise(self, share("interval", interval))
 

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .diagnostics import checks
-from .diagnostics.network import Review
-from .targets.network.mlp import MLP
+from ..diagnostics import checks
+from ..diagnostics.network import Review
+from ..targets.network.mlp import MLP
+from ..validation import share
 from .trace import Trace
-from .validation import share
 
 if TYPE_CHECKING:
-    from .diagnostics.summary import Summary
+    from ..diagnostics.summary import Summary
 
 
 class NetworkTrace(Trace, target=MLP):
@@ -22,7 +22,7 @@ class NetworkTrace(Trace, target=MLP):
 
     def summary(self, interval: float = 0.9) -> "Summary":
         """Single draws' fit to some training rows, under a note of mixing and temperature."""
-        from .diagnostics.summary import describe, summarise
+        from ..diagnostics.summary import describe, summarise
 
         review, layers = self._review, self._review.model._layers
         shown = copy(self)

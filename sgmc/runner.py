@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import driver
 from .backends import BACKENDS, Backend
 from .backends.fetching import FetchingBackend
 from .backends.remote import RemoteBackend, check_executor
 from .diagnostics.gradients import Origin
 from .errors import warn
-from .progress import Progress
-from .request import Course
-from .storage import Checkpoint, Draws
+from .results.trace import Trace
+from .running import driver
+from .running.draws import Checkpoint, Draws
+from .running.progress import Progress
 from .targets.base import BaseTarget
-from .trace import Trace
+from .tuning.request import Course
 from .validation import Array
 
 

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .targets.parameters import split
-from .validation import optional
+from ..targets.parameters import split
+from ..validation import optional
 
 if TYPE_CHECKING:
     from .trace import Trace

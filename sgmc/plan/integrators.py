@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .validation import Array
+from ..validation import Array
 
 Move = tuple[Any, Any, Any, Any, Any, Any]
 

@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .device import special, to_host
-from .targets.base import BaseTarget
-from .targets.data.design import Columns, blocks, read_design
-from .targets.data.tables import check_aligned, read_column
-from .targets.network.mlp import MLP
-from .targets.regression import response
-from .targets.regression.glm import GLM, read_numbers
-from .validation import Array, one_of, require_memory, share
+from ..device import special, to_host
+from ..targets.base import BaseTarget
+from ..targets.data.design import Columns, blocks, read_design
+from ..targets.data.tables import check_aligned, read_column
+from ..targets.network.mlp import MLP
+from ..targets.regression import response
+from ..targets.regression.glm import GLM, read_numbers
+from ..validation import Array, one_of, require_memory, share
 
 
 class Interval(NamedTuple):

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..linear import Basis
+from ..minibatch import Batches
+from ..schedules import Cyclical
+from ..streams import derive
+from ..validation import Array
 from .dynamics import Dynamics
-from .linear import Basis
-from .minibatch import Batches
-from .schedules import Cyclical
-from .streams import derive
-from .validation import Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +20,7 @@ class Plan:
     """A run with nothing left to choose.
 
     A chain has diverged once a coordinate passes its `limit`, in the coordinates of `basis`. With
-    `hotter` dynamics, each chain has a replica for each, and they swap as sgmc.exchange states.
+    `hotter` dynamics, each chain has a replica for each, and they swap as exchange.py states.
     """
 
     dynamics: Dynamics
@@ -119,7 +119,7 @@ class Chunk(NamedTuple):
 class State(NamedTuple):
     """All that a run changes, with a first axis of chains. Positions are in the plan's basis.
 
-    sgmc.metropolis says what the tallies hold. `memory` is as Plan.memory lays it out.
+    sgmc.plan.metropolis says what the tallies hold. `memory` is as Plan.memory lays it out.
     """
 
     position: Array

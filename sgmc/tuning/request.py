@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import streams
-from .backends import BACKENDS, Backend
-from .minibatch import Minibatch, check_minibatch
-from .plan import Plan
-from .samplers import Sampler
-from .storage import Checkpoint
-from .targets.base import BaseTarget
-from .tuning import make_plan
-from .validation import Array, one_of, whole
+from .. import streams
+from ..backends import BACKENDS, Backend
+from ..minibatch import Minibatch, check_minibatch
+from ..plan import Plan
+from ..running.draws import Checkpoint
+from ..samplers import Sampler
+from ..targets.base import BaseTarget
+from ..validation import Array, one_of, whole
+from .planning import make_plan
 
 
 class Course(NamedTuple):

@@ -1,0 +1,1 @@
+"""What a run hands back, and what can be made of it."""

@@ -1,0 +1,1 @@
+"""Taking a backend through a plan, chunk by chunk, and keeping its draws."""
