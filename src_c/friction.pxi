@@ -1,4 +1,4 @@
-# The friction loop. A step is one gradient and a few linear moves, which sgmc/plan/integrators.py lists:
+# The friction loop. A step is one gradient and a few linear moves, which integrators.py lists:
 #
 #     x += xp p + xg g + xz z
 #     p  = pp p + pg g + pz z

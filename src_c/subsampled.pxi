@@ -1,4 +1,4 @@
-# Metropolis-Hastings on a few rows, as sgmc/plan/subsampling.py states it. It takes no gradients, and
+# Metropolis-Hastings on a few rows, as subsampling.py states it. It takes no gradients, and
 # its target is a binary regression, with one chain to a tile.
 
 cdef extern from "remainders.h" nogil:

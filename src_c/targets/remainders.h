@@ -1,4 +1,4 @@
-/* A binary regression split into a surrogate and each row's remainder, as in sgmc/plan/subsampling.py.
+/* A binary regression split into a surrogate and each row's remainder, as in subsampling.py.
  * The remainders are far below float32's rounding error, so only float64 builds are of use. */
 #ifndef SGMC_REMAINDERS_H
 #define SGMC_REMAINDERS_H

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 from cuda_cases import assert_matches_cpu, covariance, regression
-from sgmc.runner.draws import Draws
 
 import sgmc
 from sgmc.backends import BACKENDS
 from sgmc.running import driver
+from sgmc.running.draws import Draws
 
 LEARNING = sgmc.RMSprop(0.7)
 SAMPLERS = {

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 from cuda_cases import SAMPLERS, assert_matches_cpu, covariance, regression, samplers, short_run
 from emulator import Traffic
-from sgmc.runner.draws import Draws
 
 import sgmc
 from sgmc.backends import BACKENDS
@@ -19,6 +18,7 @@ from sgmc.minibatch import Batches
 from sgmc.plan import Plan
 from sgmc.plan.dynamics import Langevin, Leapfrog
 from sgmc.running import driver
+from sgmc.running.draws import Draws
 
 TARGETS = {
     "double_well": lambda: sgmc.DoubleWell(0.5),
