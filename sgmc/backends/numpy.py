@@ -119,7 +119,7 @@ class Chains:
             kinetic = (np.square(p, dtype=float) - np.square(start_p, dtype=float)).sum(axis=1) / 2
             accepted = self.test(kinetic + (before - after), temperature)
         start[accepted] = x[accepted]
-        if not (self.plan.batches or self.target.gradient_noise):
+        if not (self.plan.batches or self.target._gradient_noise):
             self.carried = (
                 np.where(accepted[:, None], g, start_g),
                 np.where(accepted, after, before),
@@ -156,8 +156,8 @@ class Chains:
                     anchor[:], whole[:] = x, self.target._gradient(x)
                     self.anchored_at = self.iteration
                 g = g + (whole - self.target._batch_gradient(anchor, *batch, None))
-        if self.target.gradient_noise:
-            g = g + self.target.gradient_noise * self.normals(Stream.GRADIENT_NOISE, index)
+        if self.target._gradient_noise:
+            g = g + self.target._gradient_noise * self.normals(Stream.GRADIENT_NOISE, index)
         return (plan.basis.pull(g) if plan.basis else g).astype(self.dtype, copy=False)
 
     def learn_scale(self, g: Array) -> None:

@@ -68,7 +68,7 @@ def schedule(trace: "Trace") -> Any:
     panels = {"step size": trace.stats["step_size"]}
     if np.ptp(trace.stats["temperature"]):
         panels["temperature"] = trace.stats["temperature"]
-    noisy = origin.plan.batches or origin.target.gradient_noise
+    noisy = origin.plan.batches or origin.target._gradient_noise
     noisy = noisy and not isinstance(origin.target, Absent)
     if noisy and trace.settings["sampler"] != "HMC" and trace.stats["temperature"].any():
         panels["sampling threshold"] = trace.sampling_threshold().alpha

@@ -27,7 +27,7 @@ def outline(target: BaseTarget) -> dict[str, Any]:
     return {
         "dim": target.dim,
         "rows": target.n_rows,
-        "gradient_noise": target.gradient_noise,
+        "gradient_noise": target._gradient_noise,
         "has_log_density": target._has_log_density,
     }
 

@@ -17,7 +17,7 @@ class DoubleWell(BaseTarget):
     names = ("x",)
 
     def __init__(self, gradient_noise: float = 0.0) -> None:
-        self.gradient_noise = positive("gradient_noise", gradient_noise, or_zero=True)
+        self._gradient_noise = positive("gradient_noise", gradient_noise, or_zero=True)
 
     def _log_density(self, x: Array) -> Array:
         square = np.square(x[:, 0], dtype=float)
@@ -27,7 +27,7 @@ class DoubleWell(BaseTarget):
         return 4 * x * (1 - x * x)
 
     def _compiled(self, kernels: Any, dtype: type) -> Callable[[Any], Any]:
-        return lambda _: kernels.DoubleWell(self.gradient_noise)
+        return lambda _: kernels.DoubleWell(self._gradient_noise)
 
     def _limit(self) -> Array:
         return np.array([1e4])
@@ -37,7 +37,7 @@ class Gaussian(BaseTarget):
     """A normal density. `cov` is a matrix, a vector of variances, or one variance for all."""
 
     def __init__(self, mean: Any, cov: Any, gradient_noise: float = 0.0) -> None:
-        self.gradient_noise = positive("gradient_noise", gradient_noise, or_zero=True)
+        self._gradient_noise = positive("gradient_noise", gradient_noise, or_zero=True)
         mean, self.cov = finite_array("mean", mean), finite_array("cov", cov)
         self.dim = len(mean) if mean.ndim else len(np.atleast_1d(self.cov))
         if (
@@ -64,7 +64,7 @@ class Gaussian(BaseTarget):
         return self._precision(self.mean - x)
 
     def _compiled(self, kernels: Any, dtype: type) -> Callable[[Any], Any]:
-        return lambda _: kernels.Gaussian(self.mean, self._precision, self.gradient_noise)
+        return lambda _: kernels.Gaussian(self.mean, self._precision, self._gradient_noise)
 
     def _start(self) -> Array:
         return self.mean

@@ -19,7 +19,7 @@ from .parameters import Shapes, join
 class BaseTarget:
     dim: int
     names: tuple[str, ...]
-    gradient_noise: float = 0.0
+    _gradient_noise: float = 0.0
     n_rows: int | None = None
 
     _bounds: Bounds | None = None

@@ -25,7 +25,7 @@ class GaussianMixture(BaseTarget):
     def __init__(
         self, means: Any, cov: Any, weights: Any = None, gradient_noise: float = 0.0
     ) -> None:
-        self.gradient_noise = positive("gradient_noise", gradient_noise, or_zero=True)
+        self._gradient_noise = positive("gradient_noise", gradient_noise, or_zero=True)
         means, cov = finite_array("means", means), finite_array("cov", cov)
         if means.ndim not in (1, 2) or not means.size:
             raise ValueError(f"means must be shaped (components, dim), not {means.shape}.")
@@ -65,7 +65,7 @@ class GaussianMixture(BaseTarget):
 
     def _compiled(self, kernels: Any, dtype: type) -> Callable[[Any], Any]:
         parts = [component._compiled(kernels, dtype)(None) for component in self._components]
-        return lambda _: kernels.GaussianMixture(parts, self._log_heights, self.gradient_noise)
+        return lambda _: kernels.GaussianMixture(parts, self._log_heights, self._gradient_noise)
 
     def _start(self) -> Array:
         return self.weights @ self.means

@@ -93,7 +93,7 @@ def divergence(there: Struct, first: int) -> Outcome | None:
 
 
 def analytic(target: BaseTarget, dtype: type) -> Struct:
-    model: Struct = {"noise": target.gradient_noise, "mean": None, "precision": None}
+    model: Struct = {"noise": target._gradient_noise, "mean": None, "precision": None}
     if isinstance(target, Gaussian):
         model.update(mean=to_device(target.mean, dtype), precision=linear(target._precision, dtype))
     return model

@@ -32,7 +32,7 @@ def _arguments(target: Target, call: Any) -> dict[str, Any]:
     return {
         **{name: function and partial(call, name, function) for name, function in given.items()},
         "dim": target.dim,
-        "vectorized": target.vectorized,
+        "vectorized": target._vectorized,
         "bounds": bounds and list(zip(bounds.low, bounds.high, strict=True)),
         "names": target.names,
     }
@@ -55,7 +55,7 @@ class DeviceTarget(Target):
                     setattr(self._bounds, name, to_device(value))
 
     def _conform(self, name: str, result: Any, count: int) -> Any:
-        shape = (count,) * self.vectorized + (self.dim,) * (name == "gradient")
+        shape = (count,) * self._vectorized + (self.dim,) * (name == "gradient")
         if result.shape != shape or result.dtype.kind != "f":
             # A stand-in gets the same verdict on its shape and type.
             super()._conform(name, np.zeros(result.shape, result.dtype), count)
@@ -63,7 +63,7 @@ class DeviceTarget(Target):
         return result
 
     def _at_points(self, name: str, function: Function, x: Any) -> Any:
-        if self.vectorized:
+        if self._vectorized:
             return self._ask(name, function, x)
         # A function may answer each time in the same buffer.
         return np.stack([self._ask(name, function, point).copy() for point in x])

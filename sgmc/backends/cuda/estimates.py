@@ -79,7 +79,7 @@ class Estimator:
             density = self.target._log_density(x) if with_density else None
             g = self.target._gradient(x)
         g = to_device(g, self.dtype)
-        if self.target.gradient_noise:
+        if self.target._gradient_noise:
             variant, layout = (
                 Variant("gradient_noise", self.dtype),
                 self.planner.elementwise(len(x)),

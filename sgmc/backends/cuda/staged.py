@@ -27,7 +27,7 @@ class Staged:
             Variant("staged", dtype, plan.dynamics.loop),
             arguments.run(plan, dtype),
         )
-        self.random = bool(plan.batches or estimator.target.gradient_noise)
+        self.random = bool(plan.batches or estimator.target._gradient_noise)
         self.momentum = self.saved = self.ledger = None
         if plan.dynamics.loop == "leapfrog":
             self.momentum = cupy().empty((layout.chains, layout.dim), dtype)

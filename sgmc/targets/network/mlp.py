@@ -63,8 +63,8 @@ class MLP(BaseTarget):
         prior_scale: float | Sequence[float] | None = None,
     ) -> None:
         one_of("activation", activation, ("relu", "tanh"))
-        self.hidden = tuple(whole("Each width in hidden", width) for width in _several(hidden))
-        scales = _check_scales(prior_scale, len(self.hidden) + 1)
+        hidden = tuple(whole("Each width in hidden", width) for width in _several(hidden))
+        scales = _check_scales(prior_scale, len(hidden) + 1)
         matrix, self._column_names = read_design(X, "X")
         column = read_beside(matrix, "y", y).complete()
         check_aligned(matrix.shape[0], X=X, y=y)
@@ -81,7 +81,7 @@ class MLP(BaseTarget):
         self._family = families.Softmax(len(self.classes)) if self.classes else families.Gaussian()
         self._rows = Rows(matrix, beside(matrix, codes), None, None)
 
-        widths = (matrix.shape[1], *self.hidden, len(self.classes or [None]))
+        widths = (matrix.shape[1], *hidden, len(self.classes or [None]))
         gains = tuple(s / (n + 1) ** 0.5 for s, n in zip(scales, widths, strict=False))
         self._layers = Layers(
             widths,

@@ -46,7 +46,7 @@ class Target(BaseTarget):
     ) -> None:
         if gradient is None and log_density is None:
             raise ValueError("Target needs a gradient, a log_density, or both.")
-        self.dim, self.vectorized = whole("dim", dim), bool(vectorized)
+        self.dim, self._vectorized = whole("dim", dim), bool(vectorized)
         gradient = self._accept("gradient", gradient, self.dim)
         log_density = self._accept("log_density", log_density, 1)
         self._calls_python = not all(
@@ -127,7 +127,7 @@ class Target(BaseTarget):
 
     def _accept(self, name: str, function: Any, size: int) -> Function | None:
         if is_low_level(function):
-            if self.vectorized:
+            if self._vectorized:
                 raise ValueError(f"A compiled {name} takes one point. Leave out vectorized.")
             return LowLevel(name, function, size)
         if function is not None and not callable(function):
@@ -136,7 +136,7 @@ class Target(BaseTarget):
 
     def _conform(self, name: str, result: Any, count: int) -> Array:
         """A function's result for `count` points as an array, or an error with both shapes."""
-        shape = (count,) * self.vectorized + (self.dim,) * (name == "gradient")
+        shape = (count,) * self._vectorized + (self.dim,) * (name == "gradient")
         array = np.asarray(result)
         if array.dtype.kind not in "fiu":
             raise TypeError(f"{name} must return real numbers, but returned {result!r}.")
@@ -171,7 +171,7 @@ class Target(BaseTarget):
         return gradient
 
     def _at_points(self, name: str, function: Function, x: Array) -> Array:
-        if self.vectorized:
+        if self._vectorized:
             return self._ask(name, function, x)
         lost = np.full((self.dim,) * (name == "gradient"), np.nan)
         return np.array([self._ask(name, function, p) if np.isfinite(p).all() else lost for p in x])
@@ -192,7 +192,7 @@ class Target(BaseTarget):
         if self._bounds and self._given["gradient"] and dtype is np.float64:
             calls = self._given["gradient"], self._given["log_density"]
             sides = [self._bounds.low, self._bounds.high]
-        return lambda _: kernels.Callback(*calls, self._conform, self.dim, self.vectorized, *sides)
+        return lambda _: kernels.Callback(*calls, self._conform, self.dim, self._vectorized, *sides)
 
     def _low_level(self, kernels: Any) -> Any:
         twin = kernels.LowLevel(self._given["gradient"], self._given["log_density"], self.dim)
