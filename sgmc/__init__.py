@@ -6,8 +6,6 @@ from .chain import Chain
 from .embedding import _c_api, get_include  # noqa: F401
 from .errors import DivergenceError, SamplingWarning
 from .minibatch import Minibatch
-from .results import networks as _networks  # noqa: F401  (it registers the trace of an MLP)
-from .results import topics as _topics  # noqa: F401  (it registers the trace of an LDA)
 from .results.trace import Trace
 from .resuming import load, resume
 from .rmsprop import RMSprop

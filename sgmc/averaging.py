@@ -98,7 +98,7 @@ class Folding(Draws):
         model = predictor.model
         size = int(np.clip(2**21 // (chains * model.dim), 1, capacity))
         self.predictor, self.every = predictor, -(-capacity // KEPT)
-        self.buffer = Draws(chains, size, model.dim, dtype, Trace._kind(model)._converter(model))
+        self.buffer = Draws(chains, size, model.dim, dtype, model._converter())
         self.kept = Draws(chains, capacity // self.every, model.dim, dtype)
         self.capacity, self.count = capacity, 0
         self.first: Any = None

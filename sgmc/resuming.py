@@ -120,7 +120,7 @@ def _extend(
         identity.check_density(target, course.request.backend, identity.digests(own), probed)
     course = _lengthened(course, made, more, threads)
     with course.engine(target) as engine, np.errstate(all="ignore"):
-        convert = Trace._kind(target)._converter(target)
+        convert = target._converter()
         kept = Draws(chains, course.settings["draws"], dim, engine.dtype, convert)
         kept.refill(trace.draws, trace.stats["step_size"], trace.stats["temperature"])
         run = runner.drive(target, engine, course, start, kept)

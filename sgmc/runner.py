@@ -12,6 +12,7 @@ from .backends.fetching import FetchingBackend
 from .backends.remote import RemoteBackend, check_executor
 from .diagnostics.gradients import Origin
 from .errors import warn
+from .results.kinds import trace_class
 from .results.trace import Trace
 from .running import driver
 from .running.draws import Checkpoint, Draws
@@ -90,7 +91,7 @@ def assemble(
         course.warmup,
         course.thin,
     )
-    trace = Trace._kind(target)(values, stats, settings, origin)
+    trace = trace_class(target)(values, stats, settings, origin)
     trace.warnings += course.warnings
     trace._bookmark = Bookmark(course, checkpoint, values.shape, folder)
     return trace

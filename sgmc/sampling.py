@@ -94,6 +94,6 @@ def sample(
     check_size(*shape, request.precision(target))
     with request.engine(target) as engine, np.errstate(all="ignore"):
         course, start = request.tune(engine)
-        kept = Draws(*shape, engine.dtype, Trace._kind(target)._converter(target))
+        kept = Draws(*shape, engine.dtype, target._converter())
         run = runner.drive(target, engine, course, start, kept)
     return runner.finish(target, course, run)

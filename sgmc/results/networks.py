@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from ..diagnostics.summary import Summary
 
 
-class NetworkTrace(Trace, target=MLP):
+class NetworkTrace(Trace):
     """A Trace whose summary and checks concern what the network predicts, not single weights."""
 
     def summary(self, interval: float = 0.9) -> "Summary":

@@ -9,7 +9,6 @@ import numpy as np
 
 from .. import native, streams
 from ..diagnostics import topics as checks
-from ..running.draws import Convert
 from ..targets.topics.corpus import Corpus, read_parts
 from ..targets.topics.lda import LDA
 from ..validation import Array, one_of, require_memory, share, whole
@@ -25,20 +24,12 @@ PIECE = 2**17
 INTERVAL_DRAWS = 200
 
 
-class TopicTrace(Trace, target=LDA):
+class TopicTrace(Trace):
     """A Trace whose draws are (topics, words) matrices of probabilities, flattened.
 
     `draws` holds the topics as each chain numbers them. Whatever averages over chains first
     matches every chain's topics to the first chain's.
     """
-
-    @staticmethod
-    def _converter(target: Any) -> Convert:
-        def convert(weights: Array) -> None:
-            for at in np.ndindex(weights.shape[:-1]):
-                weights[at] = target._probabilities(weights[at]).ravel()
-
-        return convert
 
     def _diagnose(self) -> list[str]:
         return checks.diagnose(self)

@@ -1,16 +1,15 @@
 """The result of a run."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..diagnostics import checks, stein, threshold
 from ..diagnostics.gradients import Origin
-from ..running.draws import Convert, blocks, gather
+from ..running.draws import blocks, gather
 from ..targets import parameters
 from ..targets.absent import Absent
-from ..targets.base import BaseTarget
 from ..tuning import bias
 from ..validation import Array, listing, positive, share, whole
 from . import export, plots
@@ -36,25 +35,7 @@ class Trace:
         What the checks found wrong.
     """
 
-    # A kind of target with results of its own declares `class Its(Trace, target=Kind)`, and
-    # overrides any of _converter, _diagnose, summary and _predictor.
-    _kinds: ClassVar[dict[type, type["Trace"]]] = {}
-
     _bookmark: "Bookmark"
-
-    def __init_subclass__(cls, target: type | None = None) -> None:
-        if target:
-            cls._kinds[target] = cls
-
-    @staticmethod
-    def _kind(target: BaseTarget) -> type["Trace"]:
-        return next((Trace._kinds[c] for c in type(target).__mro__ if c in Trace._kinds), Trace)
-
-    @staticmethod
-    def _converter(target: BaseTarget) -> Convert | None:
-        """What takes new draws to the caller's units. It must treat each draw on its own."""
-        bounds = target._bounds
-        return (lambda x: np.copyto(x, bounds.constrain(x))) if bounds else None
 
     def _diagnose(self) -> list[str]:
         """What is wrong with a finished run."""
@@ -203,7 +184,7 @@ class Trace:
 
     def _lacks(self, method: str) -> bool:
         """Whether the method is the target's own, and the run was opened without its target."""
-        return isinstance(target := self._origin.target, Absent) and method in target.special
+        return isinstance(target := self._origin.target, Absent) and method in target._special
 
     def _need_target(self, what: str) -> None:
         if isinstance(self._origin.target, Absent):

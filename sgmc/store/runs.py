@@ -1,27 +1,18 @@
 """Beginning, continuing and opening a stored run."""
 
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from ..results.trace import Trace
 from ..runner import Runner, assemble
 from ..running.draws import Checkpoint
-from ..targets.absent import Absent
 from ..targets.base import BaseTarget
 from ..tuning.request import Course, Request
 from .draws import StoredDraws
 from .files import read_path
 from .saved import Saved
 from .writer import Writer
-
-
-class BareTrace(Trace, target=Absent):
-    """Of a run opened without its target, which lacks the methods that only its kind has."""
-
-    def __getattr__(self, name: str) -> NoReturn:
-        hint = "For a model's own methods, open the run with sgmc.load(path, target)."
-        raise AttributeError(f"This trace has no attribute {name!r}. {hint}")
 
 
 def begin(store: Any, target: BaseTarget, request: Request, runner: Runner) -> Trace:
@@ -47,7 +38,7 @@ def go_on(
 
 
 def _draws(writer: Writer, target: BaseTarget, course: Course, start: Checkpoint) -> StoredDraws:
-    return StoredDraws(writer, course, start, Trace._kind(target)._converter(target))
+    return StoredDraws(writer, course, start, target._converter())
 
 
 def trace_of(saved: Saved, target: BaseTarget) -> Trace:

@@ -11,7 +11,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..results.trace import Trace
 from ..running.draws import Checkpoint
 from ..targets.base import BaseTarget
 from ..tuning.request import Course, Request
@@ -93,8 +92,7 @@ class Writer:
         self.extents = {NAMES: files.write_file(self.folder / NAMES, [names])}
         known = identity.outline(target)
         known.update(description=target._describe(), shapes=list((target._shapes or {}).items()))
-        own = vars(kind) if (kind := Trace._kind(target)) is not Trace else {}
-        known["special"] = [name for name in ("summary", "mean") if name in own]
+        known["special"] = list(target._special)
         self.content = {
             "written_by": f"sgmc {__version__}",
             "draws": 0,

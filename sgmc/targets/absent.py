@@ -6,10 +6,7 @@ from .base import BaseTarget
 
 
 class Absent(BaseTarget):
-    """It has names and a description, and no density.
-
-    `special` lists the methods of a trace that the real target would have given another meaning.
-    """
+    """It has names and a description, and no density."""
 
     def __init__(
         self,
@@ -20,7 +17,7 @@ class Absent(BaseTarget):
     ) -> None:
         self.names, self._shapes = tuple(names), dict(shapes) or None
         self.dim, self._description = len(self.names), list(description)
-        self.special = tuple(special)
+        self._special = tuple(special)
 
     def _describe(self) -> list[str]:
         return self._description

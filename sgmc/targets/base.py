@@ -30,6 +30,8 @@ class BaseTarget:
     _on_device: bool = False
     # Whether the compiled target calls into Python, which keeps all chains on the calling thread.
     _calls_python: bool = False
+    # Which of a trace's "summary" and "mean" would mislead if a stored run were opened without it.
+    _special: tuple[str, ...] = ()
 
     def log_density(self, x: Any) -> Any:
         """The log density, up to a constant, at a point or at each of an array of points."""
@@ -65,6 +67,11 @@ class BaseTarget:
             self._bounds.check_inside(name, points)
             points = self._bounds.unconstrain(points)
         return points.reshape(-1, self.dim), points.shape
+
+    def _converter(self) -> Callable[[Array], None] | None:
+        """What takes new draws to the caller's units, in place. It treats each draw on its own."""
+        bounds = self._bounds
+        return (lambda x: np.copyto(x, bounds.constrain(x))) if bounds else None
 
     def _log_density(self, x: Array) -> Array:
         raise NotImplementedError

@@ -49,6 +49,7 @@ class MLP(BaseTarget):
     """
 
     n_rows: int
+    _special = ("summary",)
     _dtype = np.float32
     _encoding = None  # a regression's formula
 

@@ -54,6 +54,7 @@ class LDA(BaseTarget):
     """
 
     n_rows: int
+    _special = ("summary", "mean")
     _dtype = np.float32
     _has_log_density = False
 
@@ -116,6 +117,13 @@ class LDA(BaseTarget):
         """One point's topics, shaped (topics, words)."""
         weights = np.maximum(weights.reshape(-1, self.topics), LEAST_WEIGHT)
         return (weights * (1 / weights.sum(axis=0, dtype=float)).astype(weights.dtype)).T
+
+    def _converter(self) -> Callable[[Array], None]:
+        def convert(weights: Array) -> None:
+            for at in np.ndindex(weights.shape[:-1]):
+                weights[at] = self._probabilities(weights[at]).ravel()
+
+        return convert
 
     def _kernel(
         self,
