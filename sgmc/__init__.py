@@ -63,3 +63,8 @@ __all__ = [
     "resume",
     "sample",
 ]
+
+
+def __dir__() -> list[str]:
+    """The modules that importing leaves here are not for use."""
+    return [*__all__, "__version__"]

@@ -13,6 +13,7 @@ from .runner import Runner
 from .running.draws import Draws
 from .samplers import Sampler
 from .targets.base import BaseTarget
+from .tuning.planning import tune
 from .tuning.request import Request
 from .validation import Array
 
@@ -59,23 +60,9 @@ def average_predictions(
     """
     runner = Runner(None, progress, check, time.monotonic())
     predictor = Predictor(target, np.empty(0), np.empty(0), new, offset)
-    request = Request.checked(
-        target,
-        sampler,
-        draws=draws,
-        warmup=warmup,
-        thin=thin,
-        chains=chains,
-        init=init,
-        minibatch=minibatch,
-        seed=seed,
-        backend=backend,
-        dtype=dtype,
-        threads=threads,
-        check=check,
-    )
-    with request.engine(target) as engine, np.errstate(all="ignore"):
-        course, start = request.tune(engine)
+    request = Request.checked(target, locals())
+    with request.engine(target) as engine:
+        course, start = tune(engine, request)
         folding = Folding(predictor, request.chains, request.draws, engine.dtype)
         run = runner.drive(target, engine, course, start, folding)
     # The draws that remain are those of the same run, more thinly kept.

@@ -9,14 +9,15 @@ import numpy as np
 from .backends import Backend
 from .errors import warn
 from .minibatch import Minibatch
-from .plan import State
+from .plan import Checkpoint, State
 from .results.trace import Trace
 from .runner import conclude, make_trace
 from .running import driver
-from .running.draws import Checkpoint, Draws
+from .running.draws import Draws
 from .samplers import Sampler
 from .targets.base import check_target
-from .tuning.request import Request, _check_init
+from .tuning.planning import tune
+from .tuning.request import Request, check_init
 from .validation import Array, whole
 
 
@@ -51,24 +52,9 @@ class Chain:
         check: bool = True,
     ) -> None:
         self._target = target = check_target(target)
-        self._request = request = Request.checked(
-            target,
-            sampler,
-            draws=None,
-            warmup=warmup,
-            thin=thin,
-            chains=chains,
-            init=init,
-            minibatch=minibatch,
-            seed=seed,
-            backend=backend,
-            dtype=dtype,
-            threads=threads,
-            check=check,
-        )
+        self._request = request = Request.checked(target, locals())
         self._attach(request.engine(target))
-        with np.errstate(all="ignore"):
-            self._course, self._checkpoint = request.tune(self._engine)
+        self._course, self._checkpoint = tune(self._engine, request)
         self._count = 0
         self._last: Array | None = None
         self._run(0)
@@ -125,7 +111,7 @@ class Chain:
     @position.setter
     def position(self, value: Any) -> None:
         chains, dim = self._request.chains, self._target.dim
-        points = _check_init(self._target, value, chains, "position")
+        points = check_init(self._target, value, chains, "position")
         if points is None:
             raise TypeError("position must be one point, or one for each chain, not None.")
         new = State.at(
@@ -138,10 +124,8 @@ class Chain:
             moved.reshape(chains, -1, dim)[:, 0] = new.position.reshape(chains, -1, dim)[:, 0]
             # After an error the checkpoint may lie before the last draw.
             iteration = max(iteration, self._course.iterations(self._count))
-            self._checkpoint, self._last = (
-                Checkpoint(state._replace(position=moved), iteration),
-                None,
-            )
+            self._checkpoint = Checkpoint(state._replace(position=moved), iteration)
+            self._last = None
         finally:
             self._lock.release()
 
@@ -158,8 +142,7 @@ class Chain:
         try:
             start = self._checkpoint
             kept = Draws(chains, n, self._target.dim, engine.dtype, self._convert, self._count)
-            with np.errstate(all="ignore"):
-                run = driver.run(engine, course.plan, start, kept, course.warmup, course.thin)
+            run = driver.run(engine, course.plan, start, kept, course.warmup, course.thin)
             self._checkpoint, self._count = run.checkpoint, self._count + kept.count
             if kept.count:
                 self._last = kept.values[:, -1].copy()

@@ -10,9 +10,9 @@ from . import native
 from .backends.cpu import CpuBackend
 from .chain import Chain
 from .chunked import Chunked
-from .errors import DivergenceError
-from .plan import Chunk, State, Status
-from .running.draws import Checkpoint
+from .plan import Checkpoint, Chunk, Outcome, Status
+from .running.driver import divergence
+from .schedules import value_at
 from .targets.own.foreign import DTYPES
 from .validation import Array, require_memory, whole
 
@@ -41,7 +41,7 @@ class Loan:
         chain._acquire()
         try:
             self.target, self.runner, _ = engine._prepare(self.plan)
-            self.state = State(*[part.copy() for part in chain._checkpoint.state])
+            self.state = chain._checkpoint.state.copy()
             self.last = np.empty_like(self.state.position)
             self.pieces = list(self._pieces())
         except BaseException:
@@ -60,10 +60,9 @@ class Loan:
             size = 128 * dynamics.width * (total - first)
             require_memory(size, "The schedules of these draws", "Open the chain for fewer.")
         while first < total:
-            end, next_kept = min(keeping.boundary(first), total), keeping.iteration(made)
-            rows = dynamics.rows(*dynamics.schedules(first, end), self.plan.key, first, end, dtype)
-            yield Chunk(first, end, next_kept, course.thin, first < course.warmup), rows
-            first, made = end, made + len(range(next_kept, end, course.thin))
+            chunk = keeping.chunk(first, total, made)
+            yield chunk, dynamics.rows(self.plan.key, first, chunk.end, dtype)
+            first, made = chunk.end, made + len(chunk.kept)
 
     def close(self, made: int, fell_short: bool, iteration: int, lane: int, status: int) -> None:
         """Give the chain back, and raise whatever kept C from the draws that it asked for."""
@@ -75,13 +74,8 @@ class Loan:
             chain._checkpoint = Checkpoint(self.state, iteration)
         self.release()
         if status == Status.DIVERGED:
-            step_size = self.plan.dynamics.schedules(iteration, iteration + 1)[0][0]
-            error = DivergenceError(
-                f"Chain {lane} diverged at iteration {iteration:,}, with step size "
-                f"{step_size:.3g}. Try step_size={step_size / 10:.3g}, or None to have it chosen."
-            )
-            error.chain, error.iteration = lane, iteration
-            raise error
+            step_size = value_at("step_size", self.plan.dynamics.step_size, iteration)
+            raise divergence(Outcome(iteration, lane), step_size)
         if status != Status.FINISHED:
             raise self.target.error if status == Status.FAILED else MemoryError
         if fell_short:

@@ -9,26 +9,17 @@ import numpy as np
 
 from .backends import BACKENDS, Backend
 from .backends.fetching import FetchingBackend
-from .backends.remote import RemoteBackend, check_executor
 from .diagnostics.gradients import Origin
 from .errors import warn
+from .plan import Checkpoint
 from .results.kinds import trace_class
 from .results.trace import Trace
 from .running import driver
-from .running.draws import Checkpoint, Draws
+from .running.draws import Draws
 from .running.progress import Progress
 from .targets.base import BaseTarget
-from .tuning.request import Course
+from .tuning.request import Bookmark, Course
 from .validation import Array
-
-
-class Bookmark(NamedTuple):
-    """Where a trace's run stopped."""
-
-    course: Course
-    checkpoint: Checkpoint | None
-    shape: tuple[int, ...]  # of the draws
-    folder: Path | None
 
 
 class Runner(NamedTuple):
@@ -41,6 +32,8 @@ class Runner(NamedTuple):
 
     def checked(self, backend: str) -> "Runner":
         if self.executor is not None:
+            from .backends.remote import check_executor
+
             check_executor(self.executor, backend)
         return self
 
@@ -52,12 +45,20 @@ class Runner(NamedTuple):
             arguments = course.plan, start, draws, course.warmup, course.thin, bar.advance
             if self.executor is None:
                 return driver.run(engine, *arguments)
+            from .backends.remote import RemoteBackend
+
             if isinstance(engine, FetchingBackend) and engine.fetches(course.plan):
                 # Rows are read here once, and the workers get only those that they will use.
                 engine.carrier = partial(RemoteBackend, self.executor)
                 return driver.run(engine, *arguments, driver.Pace(lambda s: 1 / s, 2**18))
             with RemoteBackend(self.executor, target, engine) as remote:
                 return driver.run(remote, *arguments, driver.Pace(remote.growth, 2**18))
+
+    def go_on(self, target: BaseTarget, course: Course, start: Checkpoint, draws: Draws) -> Trace:
+        """For a run that was tuned earlier."""
+        with course.engine(target) as engine:
+            run = self.drive(target, engine, course, start, draws)
+        return self.finish(target, course, run)
 
     def finish(self, target: BaseTarget, course: Course, run: driver.Run) -> Trace:
         checkpoint, fault = run.draws.finish(run.checkpoint)

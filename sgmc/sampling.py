@@ -4,14 +4,13 @@ import os
 import time
 from typing import Any
 
-import numpy as np
-
 from .minibatch import Minibatch
 from .results.trace import Trace
 from .runner import Runner
 from .running.draws import Draws, check_size
 from .samplers import Sampler
 from .targets.base import BaseTarget, check_target
+from .tuning.planning import tune
 from .tuning.request import Request
 
 
@@ -70,30 +69,16 @@ def sample(
     """
     started = time.monotonic()
     target = check_target(target)
-    request = Request.checked(
-        target,
-        sampler,
-        draws=draws,
-        warmup=warmup,
-        thin=thin,
-        chains=chains,
-        init=init,
-        minibatch=minibatch,
-        seed=seed,
-        backend=backend,
-        dtype=dtype,
-        threads=threads,
-        check=check,
-    )
+    request = Request.checked(target, locals())
     runner = Runner(executor, progress, request.check, started).checked(backend)
     if store is not None:
-        from .store import runs
+        from . import stored
 
-        return runs.begin(store, target, request, runner)
+        return stored.begin(store, target, request, runner)
     shape = request.chains, request.draws, target.dim
     check_size(*shape, request.precision(target))
-    with request.engine(target) as engine, np.errstate(all="ignore"):
-        course, start = request.tune(engine)
+    with request.engine(target) as engine:
+        course, start = tune(engine, request)
         kept = Draws(*shape, engine.dtype, target._converter())
         run = runner.drive(target, engine, course, start, kept)
     return runner.finish(target, course, run)

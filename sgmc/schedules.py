@@ -69,6 +69,10 @@ def check_schedule(name: str, schedule: Any) -> Schedule:
     return positive(name, schedule, or_zero=name == "temperature")
 
 
+def value_at(name: str, schedule: Schedule, t: int = 0) -> float:
+    return float(evaluate(name, schedule, t, t + 1)[0])
+
+
 def evaluate(name: str, schedule: Schedule, first: int, end: int) -> Array:
     """The values for iterations `first` to `end`. A constant gives a single value."""
     if not callable(schedule):

@@ -76,7 +76,7 @@ class Stepper:
         if status == Status.DIVERGED:
             dynamics = self._coefficients.dynamics
             iteration = (self.steps - 1) // dynamics.n_steps
-            step_size = dynamics.schedules(iteration, iteration + 1)[0][0]
+            step_size = schedules.value_at("step_size", dynamics.step_size, iteration)
             error = DivergenceError(
                 f"x diverged at step {self.steps:,}, with step size {step_size:.3g}. Try "
                 f"step_size={step_size / 10:.3g}. If small steps diverge too, check the sign: the "
@@ -171,7 +171,7 @@ class _Coefficients:
         own = [s for s in (dynamics.step_size, dynamics.temperature) if callable(s)]
         ahead = all(type(s).__module__ == schedules.__name__ for s in own)
         end = first + (max(1, 1024 // dynamics.width) if ahead else 1)
-        one = dynamics.rows(*dynamics.schedules(first, end), key, first, end, np.float64)
+        one = dynamics.rows(key, first, end, np.float64)
         rows = np.repeat(one[:, None], 2, axis=1)
         if dynamics.loop == "friction":
             rows[:, :, MOVES_X] *= scale

@@ -31,9 +31,15 @@ def positive(name: str, value: Any, *, or_zero: bool = False) -> float:
 
 
 def whole(name: str, value: Any, least: int = 1) -> int:
+    if type(value) is int and value >= least:
+        return value
     if number(name, value) % 1 or value < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value}.")
     return int(value)
+
+
+def whole_or_none(name: str, value: Any, least: int = 1) -> int | None:
+    return None if value is None else whole(name, value, least)
 
 
 def share(name: str, value: Any) -> float:

@@ -1,14 +1,24 @@
 """The backends. Each runs plans for one target, and knows nothing of tuning or storage."""
 
+from collections.abc import Callable
+
+from ..targets.base import BaseTarget
 from .base import Backend
-from .cuda import CudaBackend
 from .fetching import FetchingBackend
 from .numpy import NumpyBackend
 
-BACKENDS: dict[str, type[Backend]] = {
+
+def _cuda(target: BaseTarget, dtype: type, threads: int) -> Backend:
+    from .cuda import CudaBackend  # a sixth of the time that `import sgmc` would take
+
+    return CudaBackend(target, dtype, threads)
+
+
+Opener = Callable[[BaseTarget, type, int], Backend]
+BACKENDS: dict[str, Opener] = {
     "cpu": FetchingBackend,
-    "cuda": CudaBackend,
+    "cuda": _cuda,
     "numpy": NumpyBackend,
 }
 
-__all__ = ["BACKENDS", "Backend"]
+__all__ = ["BACKENDS", "Backend", "Opener"]

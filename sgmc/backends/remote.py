@@ -222,8 +222,7 @@ def work(task: Task, parcel: Parcel | bytes | None) -> Result | None:
             del _held[next(iter(_held))]
     # The task's own arrays may be read-only, and are needed again if it is rerun.
     state, chunk = State(*(np.array(part, order="C") for part in task.state)), task.chunk
-    kept = len(range(chunk.next_kept, chunk.end, chunk.thin))
-    draws: Array = np.empty((len(state.position), kept, parcel.target.dim), parcel.dtype)
+    draws: Array = np.empty((len(state.position), len(chunk.kept), parcel.target.dim), parcel.dtype)
     began = time.perf_counter()
     try:
         if (thread := threading.get_ident()) not in backends:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .. import streams
-from ..backends import Backend
+from ..backends import Backend, Opener
 from ..chunked import Chunked
 from ..minibatch import Batches
 from ..plan import Plan
@@ -22,7 +22,7 @@ class Origin:
 
     target: BaseTarget
     plan: Plan
-    backend: type[Backend]
+    backend: Opener
     dtype: type
     threads: int
     iterations: int  # of all chains together

@@ -1,13 +1,13 @@
 from collections.abc import Callable
 from typing import Any
 
-from ..dynamics import Dynamics
 from ..linear import LinearMap
 from ..minibatch import Batches, Expansion
 from ..plan import Chunk, Plan, State
-from ..targets.families import Family
-from ..targets.layers import Layers
+from ..plan.dynamics import Dynamics
+from ..targets.network.layers import Layers
 from ..targets.priors import Density
+from ..targets.regression.families import Family
 from ..validation import Array
 
 def has_avx2() -> bool: ...

@@ -1,5 +1,5 @@
 """A run with nothing left to choose, and the rules by which any backend carries it out."""
 
-from .plan import Chunk, Outcome, Plan, State, Status
+from .plan import Checkpoint, Chunk, Outcome, Plan, State, Status
 
-__all__ = ["Chunk", "Outcome", "Plan", "State", "Status"]
+__all__ = ["Checkpoint", "Chunk", "Outcome", "Plan", "State", "Status"]

@@ -46,9 +46,13 @@ class Dynamics:
         return dim if self.rmsprop else 0
 
     @property
+    def scheduled(self) -> bool:
+        return callable(self.step_size) or callable(self.temperature)
+
+    @property
     def varies(self) -> bool:
         """Whether each iteration has coefficients of its own."""
-        return callable(self.step_size) or callable(self.temperature) or bool(self.jitter)
+        return self.scheduled or bool(self.jitter)
 
     def schedules(self, first: int, end: int) -> tuple[Array, Array]:
         """The step sizes and temperatures of some iterations. A constant gives a single value."""
@@ -58,8 +62,12 @@ class Dynamics:
             T = T * (np.arange(first, end) % self.step_size.period >= self.step_size._exploring)
         return h, T
 
-    def rows(self, h: Array, T: Array, key: int, first: int, end: int, dtype: type) -> Array:
+    def rows(self, key: int, first: int, end: int, dtype: type) -> Array:
         """Shaped (iterations, coefficients, width). One row serves all if nothing varies."""
+        return self.rows_from(*self.schedules(first, end), key, first, end, dtype)
+
+    def rows_from(self, h: Array, T: Array, key: int, first: int, end: int, dtype: type) -> Array:
+        """For a caller that has the schedules' values, which are then not asked for twice."""
         h, T, chance = h[:, None], T[:, None], np.ones((1, 1))
         if self.jitter:
             chance = streams.uniforms(key, Stream.JITTER, 0, np.arange(first, end))[:, None]
@@ -121,7 +129,7 @@ class Friction(Dynamics):
 
     @property
     def width(self) -> int:
-        return max(np.size(self.friction), np.size(self.noise_variance))
+        return np.broadcast(self.friction, self.noise_variance).size
 
     def remembered(self, dim: int) -> int:
         return 1 if self.thermostat else super().remembered(dim)

@@ -55,11 +55,8 @@ class Ladder:
     """The replicas in the course of a chunk. Its arrays have their axis first."""
 
     def __init__(self, backend: Any, plan: Plan, state: State, chunk: Chunk, rows: Array) -> None:
-        self.target, self.basis, self.rows = backend.target, plan.basis, [rows]
-        for rung in plan.rungs[1:]:
-            span = chunk.first, chunk.end
-            h, T = rung.dynamics.schedules(*span)
-            self.rows.append(rung.dynamics.rows(h, T, rung.key, *span, backend.dtype))
+        self.target, self.basis, span = backend.target, plan.basis, (chunk.first, chunk.end)
+        self.rows = [rows, *(r.dynamics.rows(r.key, *span, backend.dtype) for r in plan.rungs[1:])]
         self.state = State(*(part.swapaxes(0, 1).copy() for part in _plain(state)))
         self.replicas = [State(*parts) for parts in zip(*self.state, strict=True)]
         self.swaps = state.tallies[..., 3].T

@@ -85,11 +85,12 @@ class Keeping(NamedTuple):
         cycles, place = divmod(passed + (draw + 1) * self.thin - 1, sampling)
         return cycles * self.period + self.exploring + place
 
-    def boundary(self, iteration: int) -> int:
-        """Where a chunk that begins at `iteration` must end, for evenly spaced draws."""
-        if iteration < self.warmup:
-            return self.warmup
-        return self.period * (iteration // self.period + 1)
+    def chunk(self, first: int, end: int, made: int) -> "Chunk":
+        """What follows `made` draws. It stops short of `end` at the end of warm-up or of a period,
+        so that its draws are evenly spaced."""
+        warming_up = first < self.warmup
+        boundary = self.warmup if warming_up else self.period * (first // self.period + 1)
+        return Chunk(first, min(end, boundary), self.iteration(made), self.thin, warming_up)
 
 
 class Chunk(NamedTuple):
@@ -104,6 +105,10 @@ class Chunk(NamedTuple):
     thin: int
     warming_up: bool = False
     first_chain: int = 0
+
+    @property
+    def kept(self) -> range:
+        return range(self.next_kept, self.end, self.thin)
 
     def part(self, first: int, end: int) -> tuple["Chunk", slice]:
         """Some of the iterations, and the places of their draws among this chunk's."""
@@ -138,8 +143,23 @@ class State(NamedTuple):
             position = np.repeat(position[:, None], len(plan.rungs), axis=1)
             tallies = np.zeros((*position.shape[:2], 4))
             memory = np.stack([rung.memory for rung in plan.rungs])
-        memory = np.repeat(memory[None].astype(dtype), len(points), axis=0)
-        return cls(position, np.zeros_like(position), tallies, memory)
+        memory = memory[None].astype(dtype).repeat(len(points), axis=0)
+        return cls(position, np.zeros(position.shape, dtype), tallies, memory)
+
+    def copy(self) -> "State":
+        return State(*[part.copy() for part in self])
+
+
+class Checkpoint(NamedTuple):
+    """The chains' state after `iteration` iterations. Its arrays are never changed."""
+
+    state: State
+    iteration: int = 0
+
+    def rates(self, warmup: int) -> Array:
+        """The tallies per iteration since warm-up."""
+        since = self.iteration - warmup
+        return self.state.tallies / since if since > 0 else np.zeros_like(self.state.tallies)
 
 
 class Status(IntEnum):

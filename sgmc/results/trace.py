@@ -17,7 +17,7 @@ from .prediction import Predictor
 
 if TYPE_CHECKING:
     from ..diagnostics.summary import Summary
-    from ..runner import Bookmark
+    from ..tuning.request import Bookmark
 
 
 class Trace:

@@ -1,33 +1,16 @@
-"""Where kept draws go, and the point from which a run can go on."""
+"""Draws in memory, and the reading in blocks of draws that may be on disk."""
 
 import mmap
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
-from ..plan import Plan, State
+from ..plan import Checkpoint
 from ..validation import Array, require_memory
 
 # Changes draws shaped (chains, draws, dim) in place, from free coordinates to the caller's units.
 Convert = Callable[[Array], None]
-
-
-class Checkpoint(NamedTuple):
-    """The chains' state after `iteration` iterations. Its arrays are never changed."""
-
-    state: State
-    iteration: int
-
-    @classmethod
-    def at(cls, plan: Plan, points: Array, dtype: type) -> "Checkpoint":
-        return cls(State.at(plan, points, dtype), 0)
-
-    def rates(self, warmup: int) -> Array:
-        """The tallies per iteration since warm-up."""
-        since = self.iteration - warmup
-        return self.state.tallies / since if since > 0 else np.zeros_like(self.state.tallies)
 
 
 class Draws:

@@ -9,14 +9,15 @@ import numpy as np
 
 from ..backends import Backend
 from ..errors import DivergenceError
-from ..plan import Chunk, Outcome, Plan, State, Status
+from ..plan import Checkpoint, Outcome, Plan, State, Status
 from ..validation import Array
-from .draws import Checkpoint, Draws
+from .draws import Draws
 
 # Short enough for a lively progress bar, and long enough to hide Python's share.
 CHUNK_SECONDS = 0.1
 # Keeps the coefficients of a chunk within the processor's cache.
 MOST_ROWS = 2**14
+ON_TRACE = " The draws so far are on this error's .trace."
 
 
 class Pace(NamedTuple):
@@ -32,14 +33,20 @@ class Run:
 
     draws: Draws
     checkpoint: Checkpoint
-    tallies: Array  # per iteration after warm-up
+    warmup: int
     error: BaseException | None
 
     @property
     def state(self) -> State:
         return self.checkpoint.state
 
+    @property
+    def tallies(self) -> Array:
+        """Per iteration after warm-up."""
+        return self.checkpoint.rates(self.warmup)
 
+
+@np.errstate(all="ignore")
 def run(
     backend: Backend,
     plan: Plan,
@@ -58,47 +65,48 @@ def run(
     """
     dynamics, keeping = plan.dynamics, plan.keeping(warmup, thin)
     total = keeping.iteration(draws.earlier + draws.capacity - 1) + 1
-    good = start if isinstance(start, Checkpoint) else Checkpoint.at(plan, start, backend.dtype)
+    if not isinstance(start, Checkpoint):
+        start = Checkpoint(State.at(plan, start, backend.dtype))
     growth, most_rows = pace or (lambda seconds: CHUNK_SECONDS / seconds, MOST_ROWS)
     most = max(1, most_rows // dynamics.width) if dynamics.varies else total
-    size = int(3e5 // (backend.work(plan) * len(good.state.position)))
-    error = None
+    size = int(3e5 // (backend.work(plan) * len(start.state.position)))
+    good, rows, error = start, None, None
     backend.expect(total)
     try:
         while (done := good.iteration) < total and error is None:
             room, began = draws.room(), time.perf_counter()
             made = draws.earlier + draws.count
             full = keeping.iteration(made + room.shape[1])
-            end = min(done + max(1, min(size, most)), keeping.boundary(done), full, total)
-            chunk = Chunk(done, end, keeping.iteration(made), thin, done < warmup)
-            h, T = dynamics.schedules(done, end)
-            rows = dynamics.rows(h, T, plan.key, done, end, backend.dtype)
+            chunk = keeping.chunk(done, min(done + max(1, min(size, most)), full, total), made)
+            if rows is None or dynamics.varies:
+                h, T = dynamics.schedules(done, chunk.end)
+                rows = dynamics.rows_from(h, T, plan.key, done, chunk.end, backend.dtype)
             # A chunk that fails spoils the state that it works on.
-            state = State(*[part.copy() for part in good.state])
+            state = good.state.copy()
             outcome = backend.advance(plan, state, chunk, rows, room)
-            size = int((end - done) * min(16, growth(time.perf_counter() - began)))
+            size = int((chunk.end - done) * min(16, growth(time.perf_counter() - began)))
             draws.commit(range(chunk.next_kept - done, outcome.iteration - done, thin), h, T)
             if outcome.status == Status.FINISHED:
-                if end == warmup:
+                if chunk.end == warmup:
                     state.tallies[:] = 0
-                good = Checkpoint(state, end)
+                good = Checkpoint(state, chunk.end)
                 draws.reached(good)
             else:
                 step_size = h[(outcome.iteration - done) % len(h)]
-                error = outcome.error or _divergence(outcome, step_size)
+                error = outcome.error or divergence(outcome, step_size, ON_TRACE)
             if advanced:
                 advanced(outcome.iteration - done)
     except BaseException as raised:
         error = raised
-    return Run(draws, good, good.rates(warmup), error)
+    return Run(draws, good, warmup, error)
 
 
-def _divergence(outcome: Outcome, step_size: np.floating) -> DivergenceError:
+def divergence(outcome: Outcome, step_size: float, more: str = "") -> DivergenceError:
     error = DivergenceError(
         f"Chain {outcome.chain} diverged at iteration {outcome.iteration:,}, with step size "
         f"{step_size:.3g}. Try step_size={step_size / 10:.3g}, or step_size=None to have it "
         "chosen. If small steps diverge too, check the sign of the gradient and that the density "
-        "is proper. The draws so far are on this error's .trace."
+        f"is proper.{more}"
     )
     error.chain, error.iteration = outcome.chain, outcome.iteration
     return error

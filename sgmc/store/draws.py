@@ -10,7 +10,8 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from ..running.draws import Checkpoint, Convert, Draws, convert_in_blocks, of_kept
+from ..plan import Checkpoint
+from ..running.draws import Convert, Draws, convert_in_blocks, of_kept
 from ..tuning.request import Course
 from ..validation import Array
 from . import files

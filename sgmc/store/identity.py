@@ -12,7 +12,7 @@ import numpy as np
 from ..backends import BACKENDS
 from ..chunked import fold
 from ..device import to_host
-from ..running.draws import Checkpoint
+from ..plan import Checkpoint
 from ..targets.base import BaseTarget
 from ..targets.data.design import is_sparse
 from ..tuning.request import Course
@@ -114,6 +114,12 @@ def _differs(target: BaseTarget, backend: str, probed: dict[str, Any]) -> bool:
     slack = (1e-6 if target._calls_python else 1e-10) * size
     with np.errstate(all="ignore"):
         return not np.isclose(now, then, 0, slack, equal_nan=True).all()
+
+
+def check_same(target: BaseTarget, own: BaseTarget, course: Course, at: Checkpoint) -> None:
+    """For a run in memory, whose `own` target is still at hand."""
+    check_outline(target, outline(own), tuple(target.names) == tuple(own.names))
+    check_density(target, course.request.backend, digests(own), probe(own, course, at))
 
 
 def check_outline(target: BaseTarget, known: dict[str, Any], same_names: bool) -> None:

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..plan import State
-from ..running.draws import Checkpoint
+from ..plan import Checkpoint, State
 from ..targets.absent import Absent
 from ..targets.base import BaseTarget
 from ..tuning.request import Course, Request
@@ -100,10 +99,8 @@ class Saved:
 def layout(course: Course) -> dict[str, tuple[tuple[int, ...], str]]:
     """The files that grow, with the shape and dtype of a row."""
     dynamics, shape = course.plan.dynamics, (course.request.chains, len(course.plan.limit))
-    varies = callable(dynamics.step_size) or callable(dynamics.temperature)
-    return {DRAWS: (shape, course.settings["dtype"])} | (
-        {SCHEDULE: ((2,), "float64")} if varies else {}
-    )
+    schedule = {SCHEDULE: ((2,), "float64")} if dynamics.scheduled else {}
+    return {DRAWS: (shape, course.settings["dtype"]), **schedule}
 
 
 def map_draws(

@@ -7,11 +7,10 @@ import numpy as np
 from ..backends import BACKENDS
 from ..linear import LinearMap
 from ..minibatch import ALIAS_SLOT, SCHEMES, Batches
-from ..plan import Plan, State
+from ..plan import Checkpoint, Plan, State
 from ..plan.dynamics import Dynamics, Friction, Subsampled
 from ..plan.integrators import INTEGRATORS
 from ..plan.subsampling import BATCH
-from ..running.draws import Checkpoint
 from ..tuning.request import Course, Request
 
 

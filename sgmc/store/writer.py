@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..running.draws import Checkpoint
+from ..plan import Checkpoint
 from ..targets.base import BaseTarget
 from ..tuning.request import Course, Request
 from ..validation import Array
@@ -42,7 +42,7 @@ class Writer:
         self.resources = ExitStack()  # closed before the lock is freed
 
     @classmethod
-    def create(cls, folder: Path, target: BaseTarget, request: Request) -> Self:
+    def create(cls, folder: Path, target: BaseTarget, request: Request, version: str) -> Self:
         """A new folder appears with its manifest in it, so a kill at any moment leaves a run."""
         place = folder
         if folder.exists():
@@ -59,7 +59,7 @@ class Writer:
             raise _taken(folder)
         writer._made_folder, writer.created = place != folder, time.monotonic()
         try:
-            writer._describe(target, request)
+            writer._describe(target, request, version)
             writer.commit()
             if place != folder:
                 writer.folder = place.rename(folder)
@@ -85,16 +85,14 @@ class Writer:
         writer.extents, writer._synced = dict(saved.extents), saved.extents
         return writer, saved
 
-    def _describe(self, target: BaseTarget, request: Request) -> None:
-        from .. import __version__
-
+    def _describe(self, target: BaseTarget, request: Request, version: str) -> None:
         names = json.dumps(list(target.names)).encode()
         self.extents = {NAMES: files.write_file(self.folder / NAMES, [names])}
         known = identity.outline(target)
         known.update(description=target._describe(), shapes=list((target._shapes or {}).items()))
         known["special"] = list(target._special)
         self.content = {
-            "written_by": f"sgmc {__version__}",
+            "written_by": f"sgmc {version}",
             "draws": 0,
             "planned_draws": request.draws,
             "iteration": 0,

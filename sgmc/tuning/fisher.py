@@ -8,7 +8,7 @@ import numpy as np
 from ..linear import Basis
 from ..plan.dynamics import Langevin
 from ..samplers import SGFS
-from ..schedules import evaluate
+from ..schedules import value_at
 from ..validation import Array
 from .bias import assess
 from .curvature import DENSE_LIMIT
@@ -34,7 +34,7 @@ def tune_fisher(pilot: Pilot, sampler: SGFS) -> Choice:
     h = STEP
     if stated is not None:
         pilot.basis = Basis.scaled(pilot.basis.centre, np.ones(dim))
-        h = float(evaluate("step_size", stated, 0, 1)[0])
+        h = value_at("step_size", stated)
     basis, estimates, inflation, stride = pilot.basis, [], 1.0, 1
     work = pilot.backend.work(pilot.plan(Langevin(h, T)))
     points = int(min(np.clip(2e8 / work, 1000, 20_000), max(400, 2e6 / dim)))

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..linear import Basis
 from ..samplers import AMAGOLD, HMC, MALA
-from ..schedules import evaluate
+from ..schedules import value_at
 from ..validation import Array
 from .pilot import Pilot, RunawayError, jumps, mixing, mixing_rates
 from .stated import dynamics_of
@@ -37,7 +37,7 @@ class HmcTuner:
             pilot.basis, self.inverse_mass = fixed
         self.step = 0.8 / pilot.dim**0.25
         if sampler.step_size is not None:
-            self.step = float(evaluate("step_size", sampler.step_size, 0, 1)[0])
+            self.step = value_at("step_size", sampler.step_size)
         self.n_steps = getattr(sampler, "n_steps", None)
         self.length = self.n_steps or 4
         self.jitter: str | None = "n_steps" if self.n_steps is None else "step_size"

@@ -25,8 +25,10 @@ def temperatures_for(exchange: ReplicaExchange, dim: int) -> tuple[float, ...]:
     return tuple(np.geomspace(1, min(HOTTEST, math.exp(gap * gaps)), gaps + 1).tolist())
 
 
-def copied_ladder(tuned: Tuned, exchange: ReplicaExchange) -> Tuned:
-    """Replicas that differ from the coldest in nothing but their temperature."""
+def copied_ladder(tuned: Tuned, exchange: ReplicaExchange | None) -> Tuned:
+    """Any replicas differ from the coldest in nothing but their temperature."""
+    if exchange is None:
+        return tuned
     cold, temperatures = tuned.plan.dynamics, temperatures_for(exchange, len(tuned.plan.limit))
     assert isinstance(cold.temperature, float)
     hotter = tuple(replace(cold, temperature=cold.temperature * t) for t in temperatures[1:])

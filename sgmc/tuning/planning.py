@@ -1,18 +1,21 @@
 """From the caller's settings to a plan: as they stand, or by way of a pilot run."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from .. import streams
 from ..backends import Backend
 from ..blas import one_blas_thread
 from ..linear import Basis
 from ..minibatch import Batches, Minibatch
-from ..plan import Plan
+from ..plan import Checkpoint, Plan, State
 from ..plan.dynamics import Subsampled
-from ..samplers import HMC, SGFS, SGHMC, ByGradient, ReplicaExchange, Sampler, Single, SubsampledMH
-from ..schedules import evaluate
+from ..samplers import HMC, SGFS, SGHMC, ByGradient, ReplicaExchange, Single, SubsampledMH
+from ..schedules import value_at
 from ..targets.network.mlp import MLP
 from ..targets.regression.glm import GLM
 from ..targets.topics.lda import LDA
@@ -24,78 +27,114 @@ from .importance import prepare_batches
 from .mode import find_mode, fit_for_tuning
 from .network import suits, tune_network
 from .pilot import Pilot
-from .refusals import check_together, plain_scheme
+from .refusals import check_exchange, check_together, plain_scheme
+from .report import report
+from .request import Course, Request
 from .stated import dynamics_of, is_complete, limit_in, mass_basis
 from .topics import plan_topics
 from .tuned import Tuned
 
 
-def make_plan(
-    backend: Backend,
-    sampler: Sampler | None,
-    minibatch: Minibatch | int | None,
-    init: Array | None,
-    chains: int,
-    key: int,
-    check: bool,
-    may_widen: bool,
-) -> Tuned:
-    """`may_widen` lets the backend's dtype go up to float64, if float32 proves too coarse."""
-    target, exchange = backend.target, None
-    if isinstance(target, LDA):
-        return plan_topics(backend, target, sampler, minibatch, init, chains, key)
+def _network(backend: Any, sampler: Any, minibatch: Any, *rest: Any) -> Tuned | None:
+    if isinstance(minibatch, Minibatch):
+        backend.target._check_minibatch(minibatch)
+    suited = suits(backend.target, sampler)
+    return tune_network(backend, sampler, minibatch, *rest) if suited else None
+
+
+# Targets that have no single mode to tune at. A tuner that returns None leaves the work to a pilot.
+OWN_TUNERS: dict[type, Callable[..., Tuned | None]] = {
+    LDA: lambda backend, *rest: plan_topics(backend, backend.target, *rest),
+    MLP: _network,
+}
+
+
+@np.errstate(all="ignore")
+def tune(backend: Backend, request: Request) -> tuple[Course, Checkpoint]:
+    """Fill in the blanks, and place the chains. This may widen the backend's dtype."""
+    tuned = _plan(backend, request)
+    warmup, start, stride = request.warmup, tuned.start, tuned.stride
+    if warmup is None:
+        warmup = tuned.default_warmup(request.draws * request.thin)
+    elif warmup == 0 and request.init is not None:
+        start = np.broadcast_to(request.init, start.shape)
+    settings = report(request, tuned)
+    settings.update(warmup=warmup, dtype=backend.dtype.__name__, threads=backend.threads)
+    thin = request.thin * stride
+    course = Course(request, tuned.plan, warmup * stride, thin, settings, tuned.warnings)
+    return course, Checkpoint(State.at(tuned.plan, start, backend.dtype))
+
+
+def _plan(backend: Backend, request: Request) -> Tuned:
+    """By the target's own tuner, as the caller stated it, or by way of a pilot run."""
+    target, sampler, minibatch = backend.target, request.sampler, request.minibatch
+    key, init, exchange = streams.key_from(request.seed), request.init, None
     if isinstance(sampler, ReplicaExchange):
         exchange, sampler = sampler, sampler.sampler or (SGHMC() if minibatch else HMC())
-    check_together(target, sampler, minibatch, exchange is not None)
+        check_exchange(target, minibatch)
+    for kind, tuner in OWN_TUNERS.items():
+        arguments = backend, sampler, minibatch, init, request.chains, key
+        if isinstance(target, kind) and (tuned := tuner(*arguments)):
+            return ladder.copied_ladder(tuned, exchange)
+    check_together(target, sampler, minibatch)
     if isinstance(sampler, SubsampledMH):
-        backend.dtype = np.float64 if may_widen else backend.dtype
+        backend.dtype = np.float64 if request.dtype is None else backend.dtype
         subsampled.check(backend, minibatch)
-    if isinstance(target, MLP) and isinstance(minibatch, Minibatch):
-        target._check_minibatch(minibatch)
-    start = np.broadcast_to(target._start() if init is None else init, (chains, target.dim))
-    target._check_start(start if init is not None else start[:1], check)
-    T = 1.0 if sampler is None else float(evaluate("temperature", sampler.temperature, 0, 1)[0])
+    points = target._start()[None] if init is None else init
+    start = points.repeat(request.chains // len(points), axis=0)
+    target._check_start(points if init is None else start, request.check)
+    T = 1.0 if sampler is None else value_at("temperature", sampler.temperature)
     hottest = T * ladder.temperatures_for(exchange, target.dim)[-1] if exchange else T
-    limit = target._limit() * max(1, hottest) + 10 * np.abs(start).max(axis=0)
-    basis, inverse_mass = mass_basis(getattr(sampler, "mass", None), target.dim)
+    limit = target._limit() * max(1, hottest) + 10 * np.abs(points).max(axis=0)
     if sampler and sampler.step_size is not None and isinstance(minibatch, int):
         minibatch = Minibatch(minibatch, plain_scheme(sampler))
+    if not (sampler and is_complete(sampler)):
+        request = request._replace(minibatch=minibatch)
+        with one_blas_thread():
+            return _piloted(backend, request, sampler, exchange, start, limit, key)
 
-    if sampler and is_complete(sampler):
-        assert not isinstance(minibatch, int)
-        batches = _stated_batches(backend, minibatch, check and T > 0)
-        dynamics = dynamics_of(sampler, inverse_mass)
-        tuned = Tuned(Plan(dynamics, key, limit_in(basis, limit), batches, basis), sampler, start)
-        return ladder.copied_ladder(tuned, exchange) if exchange else tuned
-    if suits(target, sampler):
-        tuned = tune_network(backend, sampler, minibatch, init, chains, key)
-        return ladder.copied_ladder(tuned, exchange) if exchange else tuned
+    assert not isinstance(minibatch, int)
+    basis, inverse_mass = mass_basis(getattr(sampler, "mass", None), target.dim)
+    batches = _stated_batches(backend, minibatch, request.check and T > 0)
+    plan = Plan(dynamics_of(sampler, inverse_mass), key, limit_in(basis, limit), batches, basis)
+    return ladder.copied_ladder(Tuned(plan, sampler, start), exchange)
 
-    with one_blas_thread():
-        fit = fit_for_tuning(target, backend.map, minibatch, init)
-        if may_widen and too_coarse(target, fit, backend.dtype):
-            backend.dtype = np.float64
-        warnings = hazards(target, fit, backend.dtype, backend.map) if check else []
-        warnings += fit.warnings if fit and check else ()
-        # Schedules and temperature 0 are tuned for as temperature 1.
-        T = 1.0 if sampler is None or callable(sampler.temperature) else T or 1.0
-        size = np.clip(chains, 4, 16)
-        spaced = np.arange(size) * chains // size
-        trial = np.tile(fit.basis.centre, (size, 1)) if fit else start[spaced]
-        pilot = Pilot(backend, key, trial, limit, T, fit)
-        if fit or init is None:
-            pilot.scatter(0.5)
-        frame = basis
-        # A step or a noise variance is stated in the caller's coordinates, so those are kept.
-        known_noise = isinstance(sampler, SGHMC) and sampler.noise_variance
-        if basis is None and (_is_textbook(sampler) or known_noise):
-            frame = Basis.scaled(np.zeros(target.dim), np.ones(target.dim))
-        tuned = choose(pilot, sampler, minibatch, (frame, inverse_mass) if frame else None, key)
-        if exchange and isinstance(sampler, ByGradient) and sampler.step_size is None:
-            tuned = ladder.tuned_ladder(pilot, tuned, sampler, exchange)
-        elif exchange:
-            tuned = ladder.copied_ladder(tuned, exchange)
-        tuned = tuned._replace(warnings=(*warnings, *tuned.warnings))
+
+def _piloted(
+    backend: Backend,
+    request: Request,
+    sampler: Single | None,
+    exchange: ReplicaExchange | None,
+    start: Array,
+    limit: Array,
+    key: int,
+) -> Tuned:
+    target, minibatch, init, chains = backend.target, request.minibatch, request.init, len(start)
+    basis, inverse_mass = mass_basis(getattr(sampler, "mass", None), target.dim)
+    fit = fit_for_tuning(target, backend.map, minibatch, init)
+    if request.dtype is None and too_coarse(target, fit, backend.dtype):
+        backend.dtype = np.float64
+    warnings = hazards(target, fit, backend.dtype, backend.map) if request.check else []
+    warnings += fit.warnings if fit and request.check else ()
+    # Schedules and temperature 0 are tuned for as temperature 1.
+    T = 1.0 if sampler is None or callable(sampler.temperature) else sampler.temperature or 1.0
+    size = np.clip(chains, 4, 16)
+    spaced = np.arange(size) * chains // size
+    trial = np.tile(fit.basis.centre, (size, 1)) if fit else start[spaced]
+    pilot = Pilot(backend, key, trial, limit, T, fit)
+    if fit or init is None:
+        pilot.scatter(0.5)
+    frame = basis
+    # A step or a noise variance is stated in the caller's coordinates, so those are kept.
+    known_noise = isinstance(sampler, SGHMC) and sampler.noise_variance
+    if basis is None and (_is_textbook(sampler) or known_noise):
+        frame = Basis.scaled(np.zeros(target.dim), np.ones(target.dim))
+    tuned = choose(pilot, sampler, minibatch, (frame, inverse_mass) if frame else None, key)
+    if exchange and isinstance(sampler, ByGradient) and sampler.step_size is None:
+        tuned = ladder.tuned_ladder(pilot, tuned, sampler, exchange)
+    else:
+        tuned = ladder.copied_ladder(tuned, exchange)
+    tuned = tuned._replace(warnings=(*warnings, *tuned.warnings))
 
     dynamics = tuned.plan.dynamics
     if _is_textbook(sampler):

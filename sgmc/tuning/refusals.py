@@ -16,31 +16,45 @@ def plain_scheme(sampler: Single | None) -> str:
     return "subset" if isinstance(sampler, AMAGOLD | SGFS | SGNHT) else "shuffle"
 
 
+def check_exchange(target: BaseTarget, minibatch: Minibatch | int | None) -> None:
+    _need_log_density("ReplicaExchange", target)
+    _need_fixed_centre("ReplicaExchange", minibatch)
+
+
 def check_together(
-    target: BaseTarget, sampler: Single | None, minibatch: Minibatch | int | None, exchanges: bool
+    target: BaseTarget, sampler: Single | None, minibatch: Minibatch | int | None
 ) -> None:
     name = type(sampler).__name__
-    if (is_exact(sampler) or exchanges) and not target._has_log_density:
-        raise ValueError(
-            f"The Metropolis test of {'ReplicaExchange' if exchanges else name} needs the exact "
-            f"log density, which this {type(target).__name__} lacks. Give it one, or use SGHMC or "
-            "SGLD. With a log density, AMAGOLD makes even noisy gradients exact."
-        )
+    if is_exact(sampler):
+        _need_log_density(name, target)
     if minibatch and is_exact(sampler) and not isinstance(sampler, AMAGOLD):
         raise ValueError(
             f"The Metropolis test of {name} needs the exact log density, which a minibatch does "
             "not give. Use AMAGOLD, which tests a trajectory of minibatch gradients on all the "
             "data, or leave out minibatch."
         )
-    if not isinstance(minibatch, Minibatch):
+    if not isinstance(sampler, AMAGOLD | SGFS):
         return
-    if isinstance(sampler, AMAGOLD | SGFS) and minibatch.scheme == "shuffle":
+    if isinstance(minibatch, Minibatch) and minibatch.scheme == "shuffle":
         raise ValueError(
             f"{name} is right only if its batches are independent, and those of one shuffle are "
             f"not. Use minibatch={minibatch.size}, or scheme='subset'."
         )
-    if minibatch.recentre and (exchanges or isinstance(sampler, AMAGOLD | SGFS)):
+    _need_fixed_centre(name, minibatch)
+
+
+def _need_log_density(name: str, target: BaseTarget) -> None:
+    if not target._has_log_density:
         raise ValueError(
-            f"{'ReplicaExchange' if exchanges else name} needs gradient noise that does not depend "
-            "on where the chain has been. Leave out recentre, to keep the centre at the mode."
+            f"The Metropolis test of {name} needs the exact log density, which this "
+            f"{type(target).__name__} lacks. Give it one, or use SGHMC or SGLD. With a log "
+            "density, AMAGOLD makes even noisy gradients exact."
+        )
+
+
+def _need_fixed_centre(name: str, minibatch: Minibatch | int | None) -> None:
+    if isinstance(minibatch, Minibatch) and minibatch.recentre:
+        raise ValueError(
+            f"{name} needs gradient noise that does not depend on where the chain has been. Leave "
+            "out recentre, to keep the centre at the mode."
         )

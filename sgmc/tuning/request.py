@@ -1,6 +1,9 @@
 """The caller's arguments, checked, and the course that tuning makes of them."""
 
 import os
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,31 +11,10 @@ import numpy as np
 from .. import streams
 from ..backends import BACKENDS, Backend
 from ..minibatch import Minibatch, check_minibatch
-from ..plan import Plan
-from ..running.draws import Checkpoint
+from ..plan import Checkpoint, Plan
 from ..samplers import Sampler
 from ..targets.base import BaseTarget
-from ..validation import Array, one_of, whole
-from .planning import make_plan
-
-
-class Course(NamedTuple):
-    """A plan, with which of its iterations are kept, and what to tell the caller of it."""
-
-    request: "Request"
-    plan: Plan
-    warmup: int  # iterations
-    thin: int  # iterations
-    settings: dict[str, Any]
-    warnings: tuple[str, ...]
-
-    def iterations(self, draws: int) -> int:
-        """How many it takes to make this many draws."""
-        return self.plan.keeping(self.warmup, self.thin).iteration(draws - 1) + 1
-
-    def engine(self, target: BaseTarget) -> Backend:
-        """The backend as tuning left it."""
-        return self.request._replace(dtype=self.settings["dtype"]).engine(target)
+from ..validation import Array, one_of, whole, whole_or_none
 
 
 class Request(NamedTuple):
@@ -56,47 +38,30 @@ class Request(NamedTuple):
     chosen: tuple[str, ...]
 
     @classmethod
-    def checked(
-        cls,
-        target: BaseTarget,
-        sampler: Sampler | None,
-        *,
-        draws: int | None,
-        warmup: int | None,
-        thin: int,
-        chains: int,
-        init: Any,
-        minibatch: int | Minibatch | None,
-        seed: Any,
-        backend: str,
-        dtype: Any,
-        threads: int | None,
-        check: bool,
-    ) -> "Request":
+    def checked(cls, target: BaseTarget, given: Mapping[str, Any]) -> "Request":
+        """`given` holds the arguments by name, as the `locals()` of a way in do."""
+        sampler, draws, dtype = given["sampler"], given.get("draws"), given["dtype"]
         if sampler is not None and not isinstance(sampler, Sampler):
             raise TypeError(f"sampler must be a sampler such as sgmc.SGLD(), not {sampler!r}.")
-        chosen = ("seed",) * (seed is None)
+        chosen = ("seed",) * (given["seed"] is None)
         if draws is None:
             draws = getattr(target, "_default_draws", 1000)
             chosen += ("draws",) * (draws != 1000)
-        draws, thin, chains = whole("draws", draws), whole("thin", thin), whole("chains", chains)
-        one_of("backend", backend, BACKENDS)
-        if dtype is not None:
-            dtype = np.dtype(dtype).name
-            one_of("dtype", dtype, ("float64", "float32"))
+        chains = whole("chains", given["chains"])
+        one_of("backend", given["backend"], BACKENDS)
         return cls(
             sampler,
-            draws,
-            None if warmup is None else whole("warmup", warmup, 0),
-            thin,
+            whole("draws", draws),
+            whole_or_none("warmup", given["warmup"], 0),
+            whole("thin", given["thin"]),
             chains,
-            _check_init(target, init, chains),
-            check_minibatch(minibatch, target.n_rows),
-            streams.resolve_seed(seed),
-            backend,
-            dtype,
-            None if threads is None else whole("threads", threads),
-            bool(check),
+            check_init(target, given["init"], chains),
+            check_minibatch(given["minibatch"], target.n_rows),
+            streams.resolve_seed(given["seed"]),
+            given["backend"],
+            None if dtype is None else _check_dtype(dtype),
+            whole_or_none("threads", given["threads"]),
+            bool(given["check"]),
             chosen,
         )
 
@@ -107,36 +72,50 @@ class Request(NamedTuple):
     def engine(self, target: BaseTarget) -> Backend:
         return BACKENDS[self.backend](target, self.precision(target), self.threads or cores())
 
-    def tune(self, engine: Backend) -> tuple[Course, Checkpoint]:
-        """Fill in the blanks, and place the chains. This may widen the engine's dtype."""
-        key, may_widen = streams.key_from(self.seed), self.dtype is None
-        sampler, minibatch, init = self.sampler, self.minibatch, self.init
-        tuned = make_plan(engine, sampler, minibatch, init, self.chains, key, self.check, may_widen)
-        warmup, start = self.warmup, tuned.start
-        if warmup is None:
-            warmup = tuned.default_warmup(self.draws * self.thin)
-        elif warmup == 0 and init is not None:
-            start = np.broadcast_to(init, start.shape)
-        given = {
-            name: None if name in self.chosen else getattr(self, name)
-            for name in ("warmup", "seed", "dtype", "threads", "draws")
-        }
-        settings = tuned.settings(sampler, minibatch, given)
-        settings.update(draws=self.draws, warmup=warmup, thin=self.thin, chains=self.chains)
-        settings.update(seed=self.seed, backend=self.backend)
-        settings.update(dtype=engine.dtype.__name__, threads=engine.threads)
-        course = Course(
-            self,
-            tuned.plan,
-            warmup * tuned.stride,
-            self.thin * tuned.stride,
-            settings,
-            tuned.warnings,
-        )
-        return course, Checkpoint.at(tuned.plan, start, engine.dtype)
+
+class Course(NamedTuple):
+    """A plan, with which of its iterations are kept, and what to tell the caller of it."""
+
+    request: Request
+    plan: Plan
+    warmup: int  # iterations
+    thin: int  # iterations
+    settings: dict[str, Any]
+    warnings: tuple[str, ...]
+
+    def iterations(self, draws: int) -> int:
+        """How many it takes to make this many draws."""
+        return self.plan.keeping(self.warmup, self.thin).iteration(draws - 1) + 1
+
+    def engine(self, target: BaseTarget) -> Backend:
+        """The backend as tuning left it."""
+        return self.request._replace(dtype=self.settings["dtype"]).engine(target)
+
+    def lengthened(self, made: int, more: int | None, threads: int | None) -> "Course":
+        """For `more` draws after those `made`, or else for as many as were first asked for."""
+        request = self.request._replace(threads=threads or self.request.threads)
+        draws = self.settings["draws"] if more is None else made + more
+        settings = {**self.settings, "draws": draws, "threads": request.threads or cores()}
+        return self._replace(request=request, settings=settings)
 
 
-def _check_init(target: BaseTarget, init: Any, chains: int, name: str = "init") -> Array | None:
+class Bookmark(NamedTuple):
+    """Where a trace's run stopped."""
+
+    course: Course
+    checkpoint: Checkpoint | None
+    shape: tuple[int, ...]  # of the draws
+    folder: Path | None
+
+
+def _check_dtype(dtype: Any) -> str:
+    with suppress(TypeError):
+        dtype = np.dtype(dtype).name
+    one_of("dtype", dtype, ("float64", "float32"))
+    return dtype
+
+
+def check_init(target: BaseTarget, init: Any, chains: int, name: str = "init") -> Array | None:
     if init is None:
         return None
     init = target._joined(init, name)

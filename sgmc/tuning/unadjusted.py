@@ -13,7 +13,7 @@ import numpy as np
 from ..linear import Basis
 from ..plan.dynamics import Dynamics, Friction
 from ..samplers import HMC, SGHMC, SGLD, SGNHT, ByGradient
-from ..schedules import evaluate
+from ..schedules import value_at
 from ..validation import Array
 from .bias import assess
 from .hmc import PATH
@@ -152,7 +152,7 @@ class UnadjustedTuner:
         damping = 1 if langevin else max(friction, 0.01 / shape.width)
 
         if sampler.step_size is not None:
-            h = float(evaluate("step_size", sampler.step_size, 0, 1)[0])
+            h = value_at("step_size", sampler.step_size)
             friction = max(friction, min(h * shape.noise / (2 * NOISE_BUDGET), 0.5 / h), known * h)
         else:
             h = self.caution * STEPS[self.scheme] / shape.stiffness ** (1 if langevin else 0.5)
