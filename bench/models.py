@@ -53,11 +53,16 @@ def overhead_rows() -> list[list[str]]:
     bounded = sgmc.Target(gradient, dim=10, bounds=[(0, None)] * 10)
     rows.append(overhead_row("Target, dim 10, bounded", bounded, gradient, [np.ones(10)], 3000))
     X, y = regression("logistic", 5000, 10)
-    model, batch = model_cases.logistic(data=(X, y), dim=10), (np.zeros(10), X[:256], y[:256] * 1)
+    model, batch = model_cases.logistic(data=(X, y), dim=10), (X[0] / 10, X[:256], y[:256])
     for order, chains in ((0, 1), (0, 4), (2, 4)):
         label, minibatch = f"Model, control variate {order}", sgmc.Minibatch(256, "shuffle", order)
         function = model_cases.logistic_gradient
         rows.append(overhead_row(label, model, function, batch, 500, chains, minibatch))
+    X, y = regression("gaussian", 5000, 10)
+    named = model_cases.linear(data=(X, y), parameters={"beta": 10, "sigma": ()})
+    batch = {"beta": X[0], "sigma": np.float64(1)}, X[:256], y[:256]
+    label, function = "Model, named and bounded", model_cases.linear_gradient
+    rows.append(overhead_row(label, named, function, batch, 500, 4, sgmc.Minibatch(256)))
     return rows
 
 

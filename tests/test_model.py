@@ -12,6 +12,7 @@ from model_cases import (
     linear,
     linear_glm,
     linear_gradient,
+    linear_log_likelihood,
     logistic,
     logistic_gradient,
     logistic_log_likelihood,
@@ -250,3 +251,30 @@ def test_named_parameters_come_back_shaped():
     assert sgmc.results.plots._chosen(trace, ["tau", "z"], 2) == ["tau", "z[0]", "z[1]"]
     with pytest.raises(ValueError, match=r"init\['z'\] has shape \(3,\)"):
         short_run(eight_schools(), init={"z": np.ones(3)})
+
+
+@pytest.mark.parametrize("minibatch", [None, 7, *(sgmc.Minibatch(9, "subset", k) for k in (1, 2))])
+@pytest.mark.parametrize("form", ["plain", "awkward", "float32"])
+def test_the_compiled_estimate_follows_numpy_with_any_prior_bounds_and_layout(minibatch, form):
+    def gradient(p, X, y):
+        result = linear_gradient(p, X, y)
+        X[:], p["beta"][:] = np.nan, np.nan
+        if form == "plain":
+            return {**result, "spare": np.zeros((len(y), 2, 2))}
+        return {"spare": 0, "sigma": result["sigma"].tolist(), "beta": result["beta"].T.copy().T}
+
+    X, y = regression("gaussian")
+    model = linear(
+        gradient,
+        linear_log_likelihood,
+        data=(X, y) if form == "plain" else (np.asfortranarray(X, np.float32), y.astype(">f8")),
+        parameters={"beta": 3, "sigma": (), "spare": (2, 2)},
+        prior={"beta": sgmc.Normal(1, cov=1 + np.eye(3)), "spare": sgmc.StudentT(4, 0.3, 2)},
+        log_prior=lambda p: -(p["sigma"] ** 2),
+        prior_gradient=lambda p: {"beta": 0, "sigma": -2 * p["sigma"], "spare": 0},
+        bounds={"sigma": (0.1, 9), "spare": (None, [2, np.inf])},
+    )
+    options = {"minibatch": minibatch, "dtype": "float32" if form == "float32" else None}
+    ours, plain = (short_run(model, backend=b, **options).draws for b in ("cpu", "numpy"))
+    assert np.ptp(plain, axis=1).min() > 1e-3
+    np.testing.assert_allclose(ours, plain, atol=1e-4 if form == "float32" else 1e-9)

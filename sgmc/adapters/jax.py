@@ -7,15 +7,8 @@ import numpy as np
 
 from ..device import on_device, to_host
 from ..errors import warn
-from ..targets.own.likelihood import (
-    Convention,
-    Function,
-    Likelihood,
-    check_functions,
-    shape_message,
-)
-from ..targets.own.model import Model
-from ..targets.own.model_prior import ModelPrior
+from ..targets.own.convention import Convention, Function, check_functions, shape_message
+from ..targets.own.likelihood import Likelihood
 from ..targets.own.records import Batch, widened
 from ..validation import Array, optional
 
@@ -89,19 +82,10 @@ def target_functions(log_density: Function) -> tuple[Function, Function]:
     return compiled(jax.vmap(gradient)), values
 
 
-def complete(
-    model: Model, convention: Convention, function: Function, prior: Any, log_prior: Function | None
-) -> None:
-    """Give a model that has read its data its likelihood and its prior."""
-    check_functions(log_likelihood=function, log_prior=log_prior)
-    gradient = value = None
-    if log_prior:
-        slopes, plain = _density("log_prior", log_prior, convention.named)
-        gradient, value = compiled(slopes), _checked_once("log_prior", plain, compiled(plain))
-    model._assemble(
-        JaxLikelihood(convention.on_batch(function, len(model._data)), convention),
-        ModelPrior(convention, model.names, prior, value, gradient, derived=True),
-    )
+def prior_functions(log_prior: Function, convention: Convention) -> tuple[Function, Function]:
+    """The value and the gradient, at one flat point."""
+    gradient, value = _density("log_prior", log_prior, convention.named)
+    return _checked_once("log_prior", value, compiled(value)), compiled(gradient)
 
 
 def _checked(name: str, result: Any, lead: tuple[int, ...]) -> Any:

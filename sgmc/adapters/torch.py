@@ -10,15 +10,8 @@ import numpy as np
 
 from ..device import on_device
 from ..errors import warn
-from ..targets.own.likelihood import (
-    Convention,
-    Function,
-    Likelihood,
-    check_functions,
-    shape_message,
-)
-from ..targets.own.model import Model
-from ..targets.own.model_prior import ModelPrior
+from ..targets.own.convention import Convention, Function, check_functions, shape_message
+from ..targets.own.likelihood import Likelihood
 from ..targets.own.records import Batch, widened
 from ..validation import Array, one_of, optional
 
@@ -42,24 +35,12 @@ def target_functions(log_density: Function, dtype: Any) -> tuple[Function, Funct
     return density.gradient, density.value
 
 
-def complete(
-    model: Model, convention: Convention, function: Any, prior: Any, log_prior: Any, dtype: Any
-) -> None:
-    """Give a model that has read its data its likelihood and its prior."""
-    check_functions(log_likelihood=function, log_prior=log_prior)
-    gradient = value = None
-    if log_prior:
-        density = _Density("log_prior", log_prior, convention.named, dtype)
-        gradient, value = density.gradient, density.value
-    if isinstance(function, Network):
-        model._initial = model._free_points(function.start, "The module")[0][0]
-        function = function.on_batch(convention, len(model._data))
-    else:
-        function = convention.on_batch(function, len(model._data))
-    model._assemble(
-        TorchLikelihood(function, convention, dtype),
-        ModelPrior(convention, model.names, prior, value, gradient, derived=True),
-    )
+def prior_functions(
+    log_prior: Function, convention: Convention, dtype: Any
+) -> tuple[Function, Function]:
+    """The value and the gradient, at one flat point."""
+    density = _Density("log_prior", log_prior, convention.named, dtype)
+    return density.value, density.gradient
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,7 +122,6 @@ class Network(torch.nn.Module):  # type: ignore[name-defined]
         super().__init__()
         if not isinstance(module, torch.nn.Module):
             raise TypeError(f"module must be a torch.nn.Module, not a {type(module).__name__}.")
-        check_functions(log_likelihood=function)
         self.inner = deepcopy(module).to("cpu", dtype).eval()
         self.function, self.device = function or _call, torch.device("cpu")
         self.start = {
@@ -162,9 +142,9 @@ class Network(torch.nn.Module):  # type: ignore[name-defined]
     def forward(self, function: Function, batch: Batch) -> Any:
         return function(self.inner, batch)
 
-    def on_batch(self, convention: Convention, count: int) -> Function:
+    def on_batch(self, convention: Convention) -> Function:
         """As Convention.on_batch, with the point in place of the module's parameters."""
-        return partial(self.at_point, convention.on_batch(self.function, count))
+        return partial(self.at_point, convention.on_batch(self.function))
 
     def at_point(self, function: Function, point: dict[str, Any], batch: Batch) -> Any:
         if batch[0].device != self.device:

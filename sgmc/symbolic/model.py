@@ -71,8 +71,7 @@ class ExpressionModel(HasCode, Model):
             total, in_prior = lower("log_prior", _expression("log_prior", log_prior), own)
             formula, used = Formula(total, dim), used | in_prior
             functions = formula.value, formula.gradient  # type: ignore[assignment]
-        self._assemble(likelihood, ModelPrior(convention, self.names, by_name(prior), *functions))
-        self._prior.derived = True
+        self._assemble(likelihood, ModelPrior(convention, by_name(prior), *functions, True))
         for at, density in self._prior.terms:
             total += _as_expression(density, list(own.values())[at])
             used.update(symbols[at])

@@ -27,6 +27,8 @@ SGMC_INLINE int sgmc_density_at(real *x, double *value, const real *)
 class ExpressionTarget(HasCode, Target):
     """The checks, the tuner's few probes and the numpy backend use its NumPy functions."""
 
+    _title = "Target from an expression,"
+
     def __init__(self, log_density: Any, symbols: Any, bounds: Any) -> None:
         symbols = read_symbols(symbols)
         own = dict(zip(symbols, numbered("x", len(symbols)), strict=True))
@@ -63,6 +65,3 @@ class ExpressionTarget(HasCode, Target):
 
     def _work(self, batch: int | None) -> float:
         return 5.0 * self.dim + self._formula.work
-
-    def _describe(self) -> list[str]:
-        return [f"Target from an expression, in {self.dim} dimension{'s' * (self.dim > 1)}"]

@@ -17,11 +17,14 @@ from .parameters import Shapes, join
 
 
 class BaseTarget:
+    """A density over `dim` coordinates, which have `names`. With data, it has `n_rows` rows."""
+
     dim: int
     names: tuple[str, ...]
-    _gradient_noise: float = 0.0
     n_rows: int | None = None
 
+    # The sd of normal noise that the loops add to each gradient.
+    _gradient_noise: float = 0.0
     _bounds: Bounds | None = None
     # Parameters that come back shaped, in the order of the coordinates, which they cover.
     _shapes: Shapes | None = None
@@ -30,11 +33,16 @@ class BaseTarget:
     _on_device: bool = False
     # Whether the compiled target calls into Python, which keeps all chains on the calling thread.
     _calls_python: bool = False
+    # What a summary calls it, if not by its class.
+    _title: str = ""
     # Which of a trace's "summary" and "mean" would mislead if a stored run were opened without it.
     _special: tuple[str, ...] = ()
 
     def log_density(self, x: Any) -> Any:
-        """The log density, up to a constant, at a point or at each of an array of points."""
+        """The log density, up to a constant, at a point or at each of an array of points.
+
+        `x` is shaped (dim,) or (..., dim), in the units of the draws, or is a dict by name.
+        """
         u, shape = self._free_points(x)
         value = self._log_density(u)
         if self._bounds:
@@ -42,18 +50,22 @@ class BaseTarget:
         return value.reshape(shape[:-1])[()]
 
     def gradient(self, x: Any) -> Array:
-        """The gradient of `log_density`, on all the data and without added noise."""
+        """The gradient of `log_density`, shaped (..., dim), on all the data and with no noise."""
         u, shape = self._free_points(x)
         gradient = self._gradient(u)
         if self._bounds:
             gradient = (gradient - self._bounds.log_jacobian_gradient(u)) / self._bounds.slope(u)
         return gradient.reshape(shape)
 
+    def _plain(self, u: Array) -> Array:
+        """Free points in the caller's units."""
+        return self._bounds.constrain(u) if self._bounds else u
+
     def _joined(self, x: Any, name: str) -> Any:
         """Values by name as points, with the default start for the rest. Anything else as it is."""
         if not isinstance(x, Mapping):
             return x
-        rest = self._bounds.constrain(self._start()) if self._bounds else self._start()
+        rest = self._plain(self._start())
         return join(name, self._shapes or dict.fromkeys(self.names, ()), x, rest)
 
     def _free_points(self, x: Any, name: str = "x") -> tuple[Array, tuple[int, ...]]:
@@ -121,7 +133,8 @@ class BaseTarget:
 
     def _describe(self) -> list[str]:
         """Lines for the head of a summary."""
-        return [f"{type(self).__name__} in {self.dim} dimension{'s' * (self.dim > 1)}"]
+        title = self._title or type(self).__name__
+        return [f"{title} in {self.dim} dimension{'s' * (self.dim > 1)}"]
 
     def __repr__(self) -> str:
         return "\n".join(self._describe())

@@ -11,7 +11,8 @@ from ..minibatch import Batches, Minibatch, alias_table
 from ..targets.base import BaseTarget
 from ..targets.data.design import block_rows
 from ..targets.own import records
-from ..targets.own.model import NUDGE, Model
+from ..targets.own.model import Model
+from ..targets.own.posterior import NUDGE
 from ..targets.regression.glm import GLM, weighted
 from ..validation import Array
 from .curvature import DENSE_LIMIT, Mapper, predictor_designs, predictor_spans

@@ -9,7 +9,8 @@ import numpy as np
 from ..chunked import Chunked
 from ..linear import Basis, LinearMap
 from ..minibatch import Expansion
-from ..targets.own.model import NUDGE, Model
+from ..targets.own.model import Model
+from ..targets.own.posterior import NUDGE
 from ..targets.own.records import Batch, row_width, take
 from ..validation import Array, listing
 from .curvature import DENSE_LIMIT, Fit, stretched_basis, whitening

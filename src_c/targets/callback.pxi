@@ -2,16 +2,26 @@
 # leaves every chain with the same number of draws.
 
 cdef int trampoline(void *data, const sgmc_request *request) noexcept with gil:
-    cdef Callback callback = <Callback>data
+    cdef InPython target = <InPython>data
     try:
-        callback.answer(request)
+        target.answer(request)
     except BaseException as error:
-        callback.error = error
+        target.error = error
         return 0
     return 1
 
 
-cdef class Callback(Target):
+cdef class InPython(Target):
+    def __cinit__(self):
+        self.c.max_lanes = 1 << 31
+        self.c.data = <void *>self
+        self.c.evaluate = trampoline
+
+    cdef int answer(self, const sgmc_request *request) except -1:
+        raise NotImplementedError
+
+
+cdef class Callback(InPython):
     cdef object gradient, log_density, conform
     cdef bint vectorized
     # With these, the functions work in the caller's units. `Bounded` cannot hold every chain.
@@ -24,9 +34,6 @@ cdef class Callback(Target):
         self.gradient, self.log_density, self.conform = gradient, log_density, conform
         self.vectorized = vectorized
         self.c.dim = dim
-        self.c.max_lanes = 1 << 31
-        self.c.data = <void *>self
-        self.c.evaluate = trampoline
 
     cdef int answer(self, const sgmc_request *request) except -1:
         cdef int64_t lane

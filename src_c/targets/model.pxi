@@ -1,14 +1,7 @@
-# Targets with data, written in Python. The loop draws the rows, and Python makes the estimate for
-# all chains at once.
+# Targets with data, written in Python. The loop draws the rows.
 
-cdef int ask_about_rows(void *data, const sgmc_request *request) noexcept with gil:
-    cdef RowCallback callback = <RowCallback>data
-    try:
-        callback.answer(request)
-    except BaseException as error:
-        callback.error = error
-        return 0
-    return 1
+cdef extern from "priors.h" nogil:
+    real prior_slope "sgmc_prior_slope"(int kind, real z, real df)
 
 
 cdef cnp.ndarray borrowed(const void *values, int64_t rows, int64_t columns, int kind):
@@ -16,27 +9,233 @@ cdef cnp.ndarray borrowed(const void *values, int64_t rows, int64_t columns, int
     return cnp.PyArray_SimpleNewFromData(2, shape, kind, <void *>values)
 
 
-cdef class RowCallback(Target):
+cdef cnp.ndarray copied(const void *values, cnp.npy_intp count, int kind):
+    """Python gets copies, which it may keep or change. Even a traceback may outlive the tile."""
+    cdef cnp.ndarray array = cnp.PyArray_EMPTY(1, &count, kind, 0)
+    memcpy(cnp.PyArray_DATA(array), values, cnp.PyArray_NBYTES(array))
+    return array
+
+
+cdef class RowCallback(InPython):
+    """Python makes the estimate, for all chains at once."""
+
     cdef object gradient, estimate, log_density
 
     def __init__(self, gradient, estimate, log_density, int64_t dim):
         self.gradient, self.estimate, self.log_density = gradient, estimate, log_density
         self.c.dim = dim
-        self.c.max_lanes = 1 << 31
-        self.c.data = <void *>self
-        self.c.evaluate = ask_about_rows
 
     cdef int answer(self, const sgmc_request *request) except -1:
+        self.set_gradients(request)
+        if request.log_density:
+            values = self.log_density(self.points(request))
+            borrowed(request.log_density, 1, request.lanes, cnp.NPY_FLOAT64)[...] = values
+        return 0
+
+    cdef object points(self, const sgmc_request *request):
+        return borrowed(request.x, self.c.dim, request.lanes, REAL).T.astype(np.float64, order="C")
+
+    cdef int set_gradients(self, const sgmc_request *request) except -1:
         cdef int64_t lanes = request.lanes, batch = request.batch
-        # Python gets copies, since a traceback may outlive the tile.
-        x = borrowed(request.x, self.c.dim, lanes, REAL).T.astype(np.float64, order="C")
         if batch:
             rows = borrowed(request.rows, lanes, batch, cnp.NPY_INT64).copy()
             scale = borrowed(request.row_scale, lanes, batch, REAL).astype(np.float64)
-            gradient = self.estimate(x, rows, scale)
+            gradient = self.estimate(self.points(request), rows, scale)
         else:
-            gradient = self.gradient(x)
+            gradient = self.gradient(self.points(request))
         borrowed(request.gradient, self.c.dim, lanes, REAL)[...] = gradient.T
-        if request.log_density:
-            borrowed(request.log_density, 1, lanes, cnp.NPY_FLOAT64)[...] = self.log_density(x)
         return 0
+
+
+ctypedef struct Picked:
+    int64_t count
+    const int64_t *rows
+    const real *scale
+
+
+cdef class DirectRows(RowCallback):
+    """The same estimate, with all but the caller's own functions in C. NumPy would spend longer on
+    the rows, the prior and the bounds than most likelihoods take."""
+
+    cdef object likelihood, row_gradients, convention, take, add_rest
+    cdef list places
+    cdef tuple data
+    cdef Picked all_rows   # none, if they are too many for one call
+    cdef const real *prior
+    cdef const real *low
+    cdef const real *high
+    cdef sgmc_expansion expansion
+    cdef real nudge
+    # Of one chain. x and its slope belong to the latest point that was placed.
+    cdef real *u
+    cdef real *g
+    cdef real *x
+    cdef real *slope
+    cdef real *sums
+    cdef real *gap
+
+    def __init__(self, whole, likelihood, tuple data, bint few, take, prior, bounds, expansion,
+                 real nudge):
+        RowCallback.__init__(self, *whole)
+        cdef int64_t dim = self.c.dim, n_rows = data[0].shape[0]
+        self.likelihood, self.row_gradients = likelihood, likelihood.row_gradients
+        self.data, self.take, self.nudge = data, take, nudge
+        if self.row_gradients is not None:
+            self.convention, self.places = likelihood.convention, likelihood.convention.places
+        if few:
+            self.all_rows.count, self.all_rows.scale = n_rows, self.reals(np.ones(n_rows))
+            self.all_rows.rows = <const int64_t *>self.hold(np.arange(n_rows), cnp.NPY_INT64)
+        table, self.add_rest = prior.independent()
+        self.prior = self.reals(table)
+        if bounds is not None:
+            self.low, self.high = self.reals(bounds.low), self.reals(bounds.high)
+        if expansion is not None:
+            self.expansion.order = expansion.order
+            self.expansion.centre = self.reals(expansion.centre)
+            self.expansion.gradient = self.reals(expansion.gradient)
+            self.expansion.hessian = self.linear(expansion.hessian)
+        self.u = <real *>self.reals(np.zeros(6 * dim))
+        self.g, self.x, self.slope = self.u + dim, self.u + 2 * dim, self.u + 3 * dim
+        self.sums, self.gap = self.u + 4 * dim, self.u + 5 * dim
+
+    cdef int set_gradients(self, const sgmc_request *request) except -1:
+        cdef int64_t j, lane, lanes = request.lanes, batch = request.batch
+        cdef Picked picked = self.all_rows
+        cdef bint finite
+        if not (batch or picked.count):
+            return RowCallback.set_gradients(self, request)
+        for lane in range(lanes):
+            if batch:
+                picked = Picked(batch, request.rows + lane * batch,
+                                request.row_scale + lane * batch)
+            for j in range(self.c.dim):
+                self.u[j] = request.x[j * lanes + lane]
+            # A trajectory that has blown up is no business of the caller's functions.
+            finite = self.place(self.u, self.g)
+            if finite:
+                self.add_prior()
+                self.add_rows(&picked, 1)
+                if batch and self.expansion.order:
+                    self.add_control_variate(&picked)
+            for j in range(self.c.dim):
+                request.gradient[j * lanes + lane] = self.g[j] if finite else NAN
+        return 0
+
+    cdef bint place(self, const real *u, real *pull) noexcept:
+        """Set x and its slope, and any `pull` of the Jacobian. Returns whether x is finite."""
+        cdef int64_t j
+        cdef sgmc_bounded b
+        cdef bint finite = True
+        for j in range(self.c.dim):
+            b = (sgmc_constrain(u[j], self.low[j], self.high[j]) if self.low
+                 else sgmc_constrain(u[j], -INFINITY, INFINITY))
+            self.x[j], self.slope[j] = b.x, b.slope
+            finite &= isfinite(b.x) and isfinite(u[j])
+            if pull:
+                pull[j] = b.pull
+        return finite
+
+    cdef int add_prior(self) except -1:
+        cdef int64_t j, dim = self.c.dim
+        cdef const real *p
+        for j in range(dim):
+            p = self.prior + 4 * j
+            self.sums[j] = p[2] * prior_slope(<int>p[0], (self.x[j] - p[1]) * p[2], p[3])
+        if self.add_rest is not None:
+            total = copied(self.sums, dim, REAL)
+            self.add_rest(copied(self.x, dim, REAL), total)
+            memcpy(self.sums, address(total, REAL), dim * sizeof(real))
+        self.add_sums(1)
+        return 0
+
+    cdef int add_control_variate(self, const Picked *picked) except -1:
+        cdef const sgmc_expansion *expansion = &self.expansion
+        cdef int64_t j
+        self.place(expansion.centre, NULL)
+        self.add_rows(picked, -1 if expansion.order == 1 else 1 / self.nudge - 1)
+        for j in range(self.c.dim):
+            self.g[j] += expansion.gradient[j]
+            self.gap[j] = self.u[j] - expansion.centre[j]
+            self.u[j] = expansion.centre[j] + self.nudge * self.gap[j]
+        if expansion.order == 2:
+            sgmc_add_linear(&expansion.hessian, self.g, self.gap, 1, self.sums)
+            self.place(self.u, NULL)
+            self.add_rows(picked, -1 / self.nudge)
+        return 0
+
+    cdef int add_rows(self, const Picked *picked, real factor) except -1:
+        """Add a multiple of the rows' gradient at x."""
+        cdef int64_t dim = self.c.dim, count = picked.count
+        cdef real one = 1
+        x, batch = copied(self.x, dim, REAL), tuple([self.cut(a, picked) for a in self.data])
+        memset(self.sums, 0, dim * sizeof(real))
+        if self.row_gradients is None:
+            total = self.likelihood.gradient(x, batch, copied(picked.scale, count, REAL))
+            add_weighted(self.sums, total, 1, &one)
+        else:
+            result = self.row_gradients(self.convention.named(x) if self.places else x, batch)
+            for at, part in self.parts_of(result, count):
+                add_weighted(self.sums + <int64_t>(at.start or 0), part, count, picked.scale)
+        self.add_sums(factor)
+        return 0
+
+    cdef list parts_of(self, result, int64_t count):
+        """As Convention.gradients, which judges whatever is not plainly right."""
+        if not self.places and is_plain(result, 2, count, self.c.dim):
+            return [(slice(None), result)]
+        if self.places and type(result) is dict and len(result) == len(self.places):
+            parts = [(at, result[key]) for key, at, shape in self.places
+                     if has_shape(result.get(key), (count,) + shape)]
+            if len(parts) == len(self.places):
+                return parts
+        return self.convention.gradients("gradient", result, (count,))
+
+    cdef void add_sums(self, real factor) noexcept:
+        cdef int64_t j
+        for j in range(self.c.dim):
+            self.g[j] += factor * self.slope[j] * self.sums[j]
+
+    cdef object cut(self, array, const Picked *picked):
+        """Some rows of an array, copied, in float64, int64 or bool."""
+        if not (cnp.PyArray_CheckExact(array) and cnp.PyArray_ISCARRAY_RO(array)
+                and cnp.PyArray_TYPE(array) in (cnp.NPY_FLOAT64, cnp.NPY_INT64, cnp.NPY_BOOL)):
+            return self.take(array, copied(picked.rows, picked.count, cnp.NPY_INT64))
+        cdef cnp.npy_intp[64] shape
+        cdef int ndim = cnp.PyArray_NDIM(array)
+        memcpy(shape, cnp.PyArray_DIMS(array), ndim * sizeof(cnp.npy_intp))
+        cdef int64_t i, size = cnp.PyArray_NBYTES(array) // shape[0]
+        shape[0] = picked.count
+        out = cnp.PyArray_EMPTY(ndim, shape, cnp.PyArray_TYPE(array), 0)
+        cdef char *to = <char *>cnp.PyArray_DATA(out)
+        cdef const char *values = <char *>cnp.PyArray_DATA(array)
+        if size == 8:   # a copy of constant size is one instruction, and not a call
+            for i in range(picked.count):
+                memcpy(to + i * 8, values + picked.rows[i] * 8, 8)
+        else:
+            for i in range(picked.count):
+                memcpy(to + i * size, values + picked.rows[i] * size, size)
+        return out
+
+
+cdef bint has_shape(array, tuple shape) except -1:
+    return cnp.PyArray_CheckExact(array) and cnp.PyArray_ISFLOAT(array) and array.shape == shape
+
+
+cdef int add_weighted(output sums, scores, int64_t count, source weights) except -1:
+    """sums += weights @ scores."""
+    cdef cnp.ndarray array = cnp.PyArray_FROMANY(
+        scores, REAL, 0, 0, cnp.NPY_ARRAY_CARRAY_RO | cnp.NPY_ARRAY_FORCECAST
+    )
+    cdef const real *values = <real *>cnp.PyArray_DATA(array)
+    cdef const real *row
+    cdef int64_t i, j, n = cnp.PyArray_SIZE(array) // count
+    # Four rows at a time, since each sum would otherwise wait for its last store.
+    for i in range(0, count - 3, 4):
+        row = values + i * n
+        for j in range(n):
+            sums[j] += (fma(weights[i], row[j], weights[i + 1] * row[n + j])
+                        + fma(weights[i + 2], row[2 * n + j], weights[i + 3] * row[3 * n + j]))
+    for i in range(count - count % 4, count):
+        for j in range(n):
+            sums[j] += weights[i] * values[i * n + j]
+    return 0

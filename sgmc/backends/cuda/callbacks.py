@@ -6,21 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from ...device import as_cupy, on_device, to_device
+from ...device import on_device, to_device
 from ...plan import Plan
 from ...targets.own.callback import Function, Target
+from ...targets.own.convention import device_result
 from ...targets.own.model import Model
 
 
 def _call(name: str, function: Function, x: Any) -> Any:
-    result = function(x)
-    if not on_device(result):
-        raise TypeError(
-            f"With backend='cuda', {name} is given a CuPy array and must return an array on the "
-            f"GPU (CuPy, PyTorch, JAX or any other with DLPack), not a {type(result).__name__}. "
-            "Use backend='cpu' for functions that run on the host."
-        )
-    return as_cupy(result)
+    return device_result(name, function(x))
 
 
 def _call_from_host(name: str, function: Function, x: Any) -> Any:

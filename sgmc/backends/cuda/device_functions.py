@@ -40,6 +40,8 @@ STAND_INS = {"gradient": "sgmc_differences(sgmc_x, sgmc_out, sgmc_data)", "log_d
 class DeviceFunctions(HasCode, Target):
     """The checks and the tuner see it as vectorized functions, which launch a float64 kernel."""
 
+    _title = "Target from CUDA source,"
+
     def __init__(
         self, source: str, dim: int, data: Any, bounds: Any, names: Sequence[str] | None
     ) -> None:
@@ -89,6 +91,3 @@ class DeviceFunctions(HasCode, Target):
 
     def _work(self, batch: int | None) -> float:
         return 20.0 * self.dim + self._data.size
-
-    def _describe(self) -> list[str]:
-        return [f"Target from CUDA source, in {self.dim} dimension{'s' * (self.dim > 1)}"]

@@ -157,7 +157,7 @@ class Target(BaseTarget):
     def _bounded_gradient(self, u: Array) -> Array:
         assert self._bounds
         gradient = self._ask("gradient", self._given["gradient"], self._bounds.constrain(u))
-        return gradient * self._bounds.slope(u) + self._bounds.log_jacobian_gradient(u)
+        return self._bounds.pull(u, gradient)
 
     def _differences(self, x: Array) -> Array:
         gradient = np.empty_like(x, float)

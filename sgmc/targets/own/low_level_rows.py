@@ -9,7 +9,8 @@ from ... import native
 from ...device import to_host
 from ...validation import Array
 from ..data.design import is_sparse
-from .likelihood import Convention, Likelihood
+from .convention import Convention
+from .likelihood import Likelihood
 from .low_level import LowLevel, is_low_level
 from .records import Batch
 

@@ -1,32 +1,24 @@
 """Posteriors from the caller's own likelihood, prior and data."""
 
-from collections.abc import Callable, Mapping, Sequence
-from copy import copy
-from functools import partial
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-import numpy as np
-
-from ...chunked import fold
 from ...device import on_device
-from ...minibatch import Expansion
 from ...validation import Array, whole
-from ..base import BaseTarget, check_names
+from ..base import check_names
 from ..bounds import read_bounds
 from ..parameters import coordinate_names, read_shapes
 from . import records
-from .likelihood import Convention, Function, Functions, Likelihood, check_functions, finite_points
+from .convention import Convention, Function, check_functions
+from .likelihood import Functions, Likelihood
 from .low_level import is_low_level
 from .low_level_rows import CompiledRows
+from .model_checks import check_model
 from .model_prior import ModelPrior
-from .records import Batch
-from .start_checks import check_model
-
-# A row's curvature is the change in its score over this share of the way from the centre.
-NUDGE = 1e-3
+from .posterior import Posterior
 
 
-class Model(BaseTarget):
+class Model(Posterior):
     """A posterior from your own likelihood. sgmc draws the batches, and applies N/n itself.
 
     gradient, log_likelihood
@@ -53,12 +45,13 @@ class Model(BaseTarget):
     bounds
         A (low, high) pair for each coordinate, or a dict of pairs by name, with None for an open
         side. The functions and the draws stay in your units.
-    """
 
-    n_rows: int
-    _likelihood: Likelihood
-    _calls_python = True
-    _initial: Array | None = None
+    For example, the mean of normal data:
+
+        model = sgmc.Model(lambda mu, y: y - mu, data=y, dim=1, prior=sgmc.Normal(0, 10))
+
+    `from_jax`, `from_torch` and `from_sympy` need no gradient.
+    """
 
     def __init__(
         self,
@@ -83,11 +76,8 @@ class Model(BaseTarget):
             likelihood = CompiledRows(convention, *given)
         else:
             check_functions(gradient=gradient, log_likelihood=log_likelihood)
-            batched = (f and convention.on_batch(f, len(self._data)) for f in given)
-            likelihood = Functions(convention, *batched)
-        self._assemble(
-            likelihood, ModelPrior(convention, self.names, prior, log_prior, prior_gradient)
-        )
+            likelihood = Functions(convention, *(f and convention.on_batch(f) for f in given))
+        self._assemble(likelihood, ModelPrior(convention, prior, log_prior, prior_gradient))
 
     @classmethod
     def from_jax(
@@ -109,9 +99,12 @@ class Model(BaseTarget):
         """
         from ...adapters import jax
 
+        check_functions(log_likelihood=log_likelihood, log_prior=log_prior)
         model = cls.__new__(cls)
         convention = model._read(data, dim, parameters, bounds, names)
-        jax.complete(model, convention, log_likelihood, prior, log_prior)
+        own = jax.prior_functions(log_prior, convention) if log_prior else (None, None)
+        likelihood = jax.JaxLikelihood(convention.on_batch(log_likelihood), convention)
+        model._assemble(likelihood, ModelPrior(convention, prior, *own, derived=True))
         return model
 
     @classmethod
@@ -140,11 +133,17 @@ class Model(BaseTarget):
         """
         from ...adapters import torch
 
+        check_functions(log_likelihood=log_likelihood, log_prior=log_prior)
         model, dtype = cls.__new__(cls), torch.read_dtype(dtype)
         if network := torch.find_network(log_likelihood, module, dtype):
             parameters = network.shapes(dim, parameters, names)
         convention = model._read(data, dim, parameters, bounds, names)
-        torch.complete(model, convention, network or log_likelihood, prior, log_prior, dtype)
+        if network:
+            model._initial = model._free_points(network.start, "The module")[0][0]
+        function = network.on_batch(convention) if network else convention.on_batch(log_likelihood)
+        own = torch.prior_functions(log_prior, convention, dtype) if log_prior else (None, None)
+        likelihood = torch.TorchLikelihood(function, convention, dtype)
+        model._assemble(likelihood, ModelPrior(convention, prior, *own, derived=True))
         return model
 
     @staticmethod
@@ -170,7 +169,7 @@ class Model(BaseTarget):
         return ExpressionModel(log_likelihood, symbols, data, prior, log_prior, bounds)
 
     def _read(self, data: Any, dim: Any, parameters: Any, bounds: Any, names: Any) -> Convention:
-        """The first half of any constructor."""
+        """The first half of any constructor, whose second is `_assemble`."""
         if (dim is None) == (parameters is None) or (parameters is not None and names is not None):
             raise ValueError(
                 "Model needs either dim, with any names, or parameters, such as "
@@ -184,110 +183,7 @@ class Model(BaseTarget):
         self._bounds = read_bounds(bounds, self.names, self._shapes)
         self._data, keys = records.read_data(data)
         self.n_rows, self._on_device = self._data[0].shape[0], any(map(on_device, self._data))
-        return Convention(self.dim, self._shapes, keys, self._bounds)
-
-    def _assemble(self, likelihood: Likelihood, prior: ModelPrior) -> None:
-        """The second half."""
-        self._likelihood, self._prior = likelihood, prior
-        self._has_log_density = likelihood.has_values and prior._has_log_density
-
-    def _row_arrays(self) -> Batch:
-        return self._data
-
-    def _with_rows(self, arrays: Batch) -> Self:
-        twin = copy(self)
-        twin._data, twin.n_rows = tuple(arrays), arrays[0].shape[0]
-        return twin
-
-    def _fold(self, function: Callable[[Batch], Any]) -> Any:
-        """The sum of a function over blocks of all the rows."""
-        size = records.block_rows(self._data, self.dim * self._likelihood.forms_scores)
-        return fold(lambda block, _: function(tuple(block)), self._data, size)
-
-    def _plain(self, u: Array) -> Array:
-        return self._bounds.constrain(u) if self._bounds else u
-
-    def _log_density(self, u: Array) -> Array:
-        if not self._has_log_density:
-            raise ValueError("This Model was given no log_likelihood, or no log_prior.")
-        x = self._plain(u)
-
-        def block(batch: Batch) -> Array:
-            totals = np.full(len(x), np.nan)
-            for i in finite_points(x):
-                totals[i] = self._likelihood.values(x[i], batch).sum()
-            return totals
-
-        return self._fold(block) + self._prior._log_density(u)
-
-    def _gradient(self, u: Array) -> Array:
-        x = self._plain(u)
-        total = self._plain_data_gradient(x) + self._prior.plain_gradient(x)
-        return self._bounds.pull(u, total) if self._bounds else total
-
-    def _data_gradient(self, u: Array) -> Array:
-        total = self._plain_data_gradient(self._plain(u))
-        return total * self._bounds.slope(u) if self._bounds else total
-
-    def _plain_data_gradient(self, x: Array) -> Array:
-        def block(batch: Batch) -> Array:
-            totals, ones = np.full(x.shape, np.nan), np.ones(batch[0].shape[0])
-            for i in finite_points(x):
-                totals[i] = self._likelihood.gradient(x[i], batch, ones)
-            return totals
-
-        return self._fold(block)
-
-    def _scores(self, u: Array, batch: Batch) -> Array:
-        """Each row's gradient at one free point."""
-        scores = self._likelihood.scores(self._plain(u), batch)
-        return scores * self._bounds.slope(u) if self._bounds else scores
-
-    def _batch_gradient(
-        self, u: Array, rows: Array, scale: Array, expansion: Expansion | None
-    ) -> Array:
-        """A control variate costs one more call on the same rows for each order."""
-        total, points, factors = self._prior._gradient(u), [u], [1.0]
-        if expansion:
-            gap = u - expansion.centre
-            points, factors = [u, expansion.centre + 0 * gap], [1.0, -1.0]
-            total += expansion.gradient
-            if expansion.hessian:
-                points, factors = [*points, points[1] + NUDGE * gap], [1, 1 / NUDGE - 1, -1 / NUDGE]
-                total += expansion.hessian(gap)
-        free = np.array(points)
-        x, sums = self._plain(free), np.full(free.shape, np.nan)
-        for chain in finite_points(x[0]):
-            batch = records.take(self._data, rows[chain])
-            for k in range(len(points)):
-                sums[k, chain] = self._likelihood.gradient(x[k, chain], batch, scale[chain])
-        if self._bounds:
-            sums *= self._bounds.slope(free)
-        return total + np.dot(factors, sums.reshape(len(points), -1)).reshape(u.shape)
-
-    def _compiled(self, kernels: Any, dtype: type) -> Callable[[Expansion | None], Any]:
-        def twin(expansion: Expansion | None) -> Any:
-            estimate = partial(self._batch_gradient, expansion=expansion)
-            return kernels.RowCallback(self._gradient, estimate, self._log_density, self.dim)
-
-        return twin
-
-    def _start(self) -> Array:
-        return super()._start() if self._initial is None else self._initial.copy()
+        return Convention(self.names, self._shapes, self._bounds, keys, len(self._data))
 
     def _check_start(self, start: Array, thorough: bool) -> None:
         check_model(self, start, thorough)
-
-    def _work(self, batch: int | None) -> float:
-        calls, rows = (3, batch) if batch else (1, self.n_rows)
-        return calls * (2e4 + rows * (15 + records.row_width(self._data) + 2 * self.dim))
-
-    def _least_batch(self) -> int:
-        return 256 if self._calls_python else super()._least_batch()
-
-    def _describe(self) -> list[str]:
-        size = f"{self.dim:,} parameter{'s' * (self.dim > 1)}"
-        return [
-            f"Model: your own likelihood, with {size}, on {self.n_rows:,} rows",
-            f"Prior: {self._prior.text}{', within the bounds' * bool(self._bounds)}",
-        ]

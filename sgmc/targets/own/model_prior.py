@@ -12,7 +12,8 @@ from ...validation import Array, listing
 from ..base import BaseTarget
 from ..parameters import check_keys, spans
 from ..priors import Density, Prior
-from .likelihood import Convention, Function, finite_points
+from .convention import Convention, Function
+from .likelihood import finite_points
 
 
 class ModelPrior(BaseTarget):
@@ -24,21 +25,18 @@ class ModelPrior(BaseTarget):
     def __init__(
         self,
         convention: Convention,
-        names: tuple[str, ...],
-        prior: Any,
-        log_prior: Function | None,
-        prior_gradient: Function | None,
+        prior: Any = None,
+        log_prior: Function | None = None,
+        prior_gradient: Function | None = None,
         derived: bool = False,
     ) -> None:
         """`derived` functions come from an adapter: they take flat points, and need no check."""
-        self.dim, self.names, self._shapes = convention.dim, names, convention.shapes
+        self.dim, self.names, self._shapes = convention.dim, convention.names, convention.shapes
         self.convention = replace(convention, shapes=None) if derived else convention
         self.derived = derived
         self.log_prior, self.prior_gradient = log_prior, prior_gradient
-        self._bounds, self._has_log_density = (
-            convention.bounds,
-            bool(log_prior or not prior_gradient),
-        )
+        self._bounds = convention.bounds
+        self._has_log_density = bool(log_prior or not prior_gradient)
         own, texts = bool(log_prior or prior_gradient), []
         self.terms: list[tuple[slice, Density]] = []
         # The coordinates known to have no prior.
@@ -66,8 +64,22 @@ class ModelPrior(BaseTarget):
             )
         return [(f"prior[{name!r}]", name, places[name], given) for name, given in prior.items()]
 
-    def flattened(self) -> "ModelPrior":
-        return ModelPrior(self.convention, self.names, None, None, None)
+    def independent(self) -> tuple[Array, Function | None]:
+        """Each coordinate's kind, loc, inverse scale and df, and what adds any other gradient."""
+        table = np.zeros((self.dim, 4))
+        for at, density in self.terms:
+            parts = density.kind, density.loc, density.inverse_scale, density.df
+            table[at] = np.stack(np.broadcast_arrays(*parts), axis=1)
+        coupled = [term for term in self.terms if term[1].root is not None]
+        own = self.log_prior or self.prior_gradient
+
+        def add_rest(x: Array, total: Array) -> None:
+            for at, density in coupled:
+                total[at] += density.gradient(x[at])
+            if own:
+                self._add_own_gradient(x, total)
+
+        return table, add_rest if coupled or own else None
 
     def for_device(self) -> "ModelPrior":
         moved = copy(self)
@@ -75,7 +87,7 @@ class ModelPrior(BaseTarget):
         return moved
 
     def _log_density(self, u: Array) -> Array:
-        x = self._bounds.constrain(u) if self._bounds else u
+        x = self._plain(u)
         total = self._bounds.log_jacobian(u) if self._bounds else np.zeros(len(u))
         for at, density in self.terms:
             total += density.expand(x[:, at], self.rounded)[0]
@@ -85,9 +97,8 @@ class ModelPrior(BaseTarget):
         return total
 
     def _gradient(self, u: Array) -> Array:
-        if not self._bounds:
-            return self.plain_gradient(u)
-        return self._bounds.pull(u, self.plain_gradient(self._bounds.constrain(u)))
+        total = self.plain_gradient(self._plain(u))
+        return self._bounds.pull(u, total) if self._bounds else total
 
     def plain_gradient(self, x: Array) -> Array:
         """In the caller's units, and with no Jacobian."""

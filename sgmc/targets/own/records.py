@@ -1,5 +1,6 @@
 """A Model's data: arrays that share their first axis, and the batches that are cut from them."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -99,7 +100,7 @@ def _check_finite(label: str, array: Any) -> None:
 
 def row_width(arrays: Batch) -> int:
     """The numbers in a row."""
-    return sum((a.nnz if is_sparse(a) else int(np.prod(a.shape))) // a.shape[0] for a in arrays)
+    return sum((a.nnz if is_sparse(a) else math.prod(a.shape)) // a.shape[0] for a in arrays)
 
 
 def block_rows(arrays: Batch, per_row: int = 0) -> int:
@@ -108,6 +109,11 @@ def block_rows(arrays: Batch, per_row: int = 0) -> int:
     if on_device(arrays[0]):
         return max(1, 2**24 // width)
     return max(1, min(max(512, 2**16 // width), 2**22 // width))
+
+
+def spaced(n_rows: int, count: int) -> Array:
+    """The numbers of some rows, from the first to the last."""
+    return np.linspace(0, n_rows - 1, count).astype(int)
 
 
 def take(arrays: Batch, rows: slice | Array) -> Batch:
@@ -121,6 +127,11 @@ def _take(array: Any, rows: slice | Array) -> Any:
         quick = array.flags.c_contiguous and not isinstance(rows, slice)
         return np.asarray(array.take(rows, 0) if quick else array[rows])  # type: ignore[arg-type]
     return array[rows]
+
+
+def cut(array: Any, rows: Array) -> Any:
+    """Some rows, as a copy that a caller's function may have."""
+    return widened(_take(array, rows), copy=False)
 
 
 def widened(array: Any, copy: bool = True) -> Any:
