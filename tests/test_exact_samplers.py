@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from support import assert_correct, assert_mean, assert_moments, grid_moments, reference, regression
 
 import sgmc
-from sgmc.diagnostics.summary import effective_size
+from sgmc.diagnostics.convergence import effective_size
 from sgmc.plan import subsampling
 from sgmc.running import driver
 

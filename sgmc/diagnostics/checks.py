@@ -9,6 +9,7 @@ from ..targets.own.callback import Target
 from ..targets.own.model import Model
 from ..tuning.batch_means import batch_means
 from ..validation import Array, listing
+from .convergence import effective_size, rhat
 
 if TYPE_CHECKING:
     from ..results.trace import Trace
@@ -20,13 +21,10 @@ FEWEST_TO_COMPARE = 8
 
 
 def diagnose(trace: "Trace") -> list[str]:
-    temperature = trace.stats["temperature"]
-    if temperature[-1] == 0:
-        return []  # an optimiser makes no claim to sample
-    if stuck := _stuck(trace):
-        return [stuck]
+    if frozen := stuck(trace):
+        return [frozen]
     mixing = _mixing(trace)
-    problems = [mixing, _trajectories(trace), _swaps(trace)]
+    problems = [mixing, trajectories(trace), _swaps(trace)]
     exact = trace.settings["exact"]
     if not exact:
         problems.append(_forbidden(trace))
@@ -36,7 +34,7 @@ def diagnose(trace: "Trace") -> list[str]:
     return [problem for problem in problems if problem]
 
 
-def _stuck(trace: "Trace") -> str | None:
+def stuck(trace: "Trace") -> str | None:
     draws = trace.draws
     if draws.shape[1] < 10:
         return None
@@ -65,7 +63,7 @@ def _forbidden(trace: "Trace") -> str | None:
     )
 
 
-def _trajectories(trace: "Trace") -> str | None:
+def trajectories(trace: "Trace") -> str | None:
     share = float(np.mean(trace.stats.get("blown_up", 0)))
     if share < 0.002:
         return None
@@ -87,11 +85,15 @@ def _swaps(trace: "Trace") -> str | None:
     )
 
 
+def too_few(draws: int) -> str:
+    return f"{draws} draws are too few to trust or to check. Ask for more draws."
+
+
 def _mixing(trace: "Trace") -> str | None:
     chains, draws, dim = trace.draws.shape
     wanted = ESS_A_CHAIN * min(chains, 4)
     if chains * draws < wanted:
-        return f"{chains * draws} draws are too few to trust or to check. Ask for more draws."
+        return too_few(chains * draws)
     if draws < FEWEST_TO_COMPARE:
         return None
     columns = np.unique(np.linspace(0, dim - 1, 1000).astype(int))
@@ -99,9 +101,6 @@ def _mixing(trace: "Trace") -> str | None:
     suspects = _suspects(x)
     if not len(suspects):
         return None
-    # Importing these takes longer than most runs, so a run that is plainly fine does without.
-    from .summary import effective_size, rhat
-
     x = x[..., suspects]
     # A trajectory of half a period flips the sign, which mixes the mean and never the spread.
     spread = np.abs(x - np.median(x, axis=(0, 1)))

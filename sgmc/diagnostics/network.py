@@ -16,6 +16,7 @@ from ..running import driver
 from ..running.draws import Draws
 from ..targets.network.mlp import MLP
 from ..validation import Array
+from .checks import too_few
 
 if TYPE_CHECKING:
     from ..results.trace import Trace
@@ -106,7 +107,7 @@ class Review:
         squares = [np.square(at.state.momentum, dtype=float).mean(axis=0)]
         with origin._opened() as backend:
             for _ in range(8):
-                kept = Draws(len(self.trace.draws), 1, self.model.dim, origin.dtype)
+                kept = Draws(len(at.state.momentum), 1, self.model.dim, origin.dtype)
                 thin = -(-25 // origin.plan.dynamics.n_steps)
                 at = driver.run(backend, origin.plan, at, kept, at.iteration, thin).checkpoint
                 squares.append(np.square(at.state.momentum, dtype=float).mean(axis=0))
@@ -131,7 +132,7 @@ class Review:
     def problems(self) -> list[str]:
         chains, draws, _ = self.trace.draws.shape
         if chains * draws < FEWEST_DRAWS:
-            mixing = f"{chains * draws} draws are too few to trust or to check. Ask for more draws."
+            mixing = too_few(chains * draws)
         else:
             mixing = self._unlearned() or (draws >= 4 and (self._drift() or self._mixing())) or ""
         return [problem for problem in (self._heat(), mixing) if problem]

@@ -1,13 +1,15 @@
 """Welling and Teh's sampling threshold: when a chain stops optimising and starts to sample."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..plan.dynamics import Friction
 from ..schedules import evaluate
+from ..targets.topics.lda import LDA
 from ..validation import Array
+from .convergence import effective_size
 
 if TYPE_CHECKING:
     from ..results.trace import Trace
@@ -26,20 +28,27 @@ class Threshold:
     wanted size needs under the same schedule, or None if that cannot be told or is out of reach.
     """
 
-    alpha: Array
+    alpha: Array = field(repr=False)
     began: int | None
     ess: float
     more_steps: int | None
 
 
-def sampling_threshold(trace: "Trace", wanted: float) -> Threshold:
-    from .summary import effective_size
+def applies(trace: "Trace") -> bool:
+    """Other samplers put the gradient's noise to use, absorb it, or test it away."""
+    return _sampler(trace) in ("SGLD", "SGHMC") and not isinstance(trace._origin.target, LDA)
 
+
+def _sampler(trace: "Trace") -> str:
+    return trace.settings.get("replicas", trace.settings["sampler"])
+
+
+def sampling_threshold(trace: "Trace", wanted: float) -> Threshold:
     origin, dynamics = trace._origin, trace._origin.plan.dynamics
-    # The others put the gradient's noise to use, absorb it, or test it away.
-    sampler = trace.settings.get("replicas", trace.settings["sampler"])
-    if sampler not in ("SGLD", "SGHMC"):
-        raise ValueError(f"The sampling threshold applies to SGLD and SGHMC, not to {sampler}.")
+    if not applies(trace):
+        raise ValueError(
+            f"The sampling threshold applies to SGLD and SGHMC, not to {_sampler(trace)}."
+        )
     late = trace._spaced(4000, first=trace.draws.shape[1] // 2).reshape(-1, origin.target.dim)
     late = np.resize(late, (min(4000, max(400, 4 * 10**6 // late.shape[1])), late.shape[1]))
     noise = origin.estimates(late, origin.plan) - origin.estimates(late, origin.plan, len(late))

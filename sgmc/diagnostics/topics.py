@@ -89,8 +89,6 @@ def some_documents(model: LDA, tokens: int) -> Corpus:
 
 
 def diagnose(trace: "TopicTrace") -> list[str]:
-    if trace.stats["temperature"][-1] == 0:
-        return []  # an optimiser makes no claim to sample
     problems = [_step(trace), _length(trace) or _fits(trace) or _agreement(trace)]
     return [problem for problem in problems if problem]
 

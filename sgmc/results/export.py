@@ -4,34 +4,76 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..targets.own.model import Model
 from ..targets.parameters import split
-from ..validation import optional
+from ..validation import Array, optional, require_memory
+from .parts import BY_DRAW
 
 if TYPE_CHECKING:
     from .trace import Trace
 
+AXES = ("chain", "draw")
 
-def to_arviz(trace: "Trace") -> Any:
+
+def to_arviz(trace: "Trace", log_likelihood: bool, predictive: bool, seed: Any) -> Any:
     arviz, xarray = optional("arviz", "arviz"), optional("xarray", "arviz")
-    shape, axes = trace.draws.shape[:2], ("chain", "draw")
-    coords = {axis: np.arange(size) for axis, size in zip(axes, shape, strict=True)}
-    posterior = {}
-    for name, values in split(trace._shapes or dict.fromkeys(trace.names, ()), trace.draws).items():
-        # A tree reads "/" as a path, so it becomes the division slash, which looks the same.
-        label = name.replace("/", "\u2215") + "_" * (name in axes)
-        own = [f"{label}_dim_{k}" for k in range(values.ndim - 2)]
-        posterior[label] = xarray.DataArray(
-            values, dict(zip(own, map(np.arange, values.shape[2:]), strict=True)), (*axes, *own)
-        )
-    groups = {
-        "posterior": posterior,
+    shape = trace.draws.shape[:2]
+    groups: dict[str, Any] = {
+        "posterior": dict(_parameters(trace)),
         "sample_stats": {
-            name: (axes, np.broadcast_to(trace.stats[name], shape))
-            for name in ("step_size", "temperature")
+            name: (AXES, np.broadcast_to(trace.stats[name], shape)) for name in BY_DRAW
         },
     }
+    if log_likelihood or predictive:
+        for group, values in _by_row(trace, log_likelihood, predictive, seed).items():
+            each = (*AXES, "row") if values.ndim > 1 else ("row",)
+            groups[group] = {"y": (each, values.reshape(*shape[: len(each) - 1], -1))}
     attrs = {"inference_library": "sgmc", "sampler": trace.settings["sampler"]}
+    datasets = {group: xarray.Dataset(data, attrs=attrs) for group, data in groups.items()}
     tree = xarray.DataTree.from_dict(
-        {group: xarray.Dataset(data, coords, attrs) for group, data in groups.items()}
+        {
+            group: data.assign_coords({axis: np.arange(n) for axis, n in data.sizes.items()})
+            for group, data in datasets.items()
+        }
     )
     return arviz.from_datatree(tree) if arviz.__version__.startswith("0.") else tree
+
+
+def _parameters(trace: "Trace") -> Any:
+    shapes = trace._shapes or dict.fromkeys(trace.names, ())
+    for name, values in split(shapes, trace._comparable()).items():
+        # A tree reads "/" as a path, so it becomes the division slash, which looks the same.
+        label = name.replace("/", "\u2215") + "_" * (name in AXES)
+        yield label, ((*AXES, *(f"{label}_dim_{k}" for k in range(values.ndim - 2))), values)
+
+
+def _by_row(trace: "Trace", log_likelihood: bool, predictive: bool, seed: Any) -> dict[str, Array]:
+    """Groups shaped (chains * draws, rows), and the observed responses."""
+    model, draws = trace._origin.target, trace.draws[..., 0].size
+    require_memory(
+        8.0 * draws * (model.n_rows or 0) * (bool(log_likelihood) + bool(predictive)),
+        f"Values for {model.n_rows or 0:,} rows under each of {draws:,} draws",
+        "Thin the trace first, as in trace[:, ::10].to_arviz(...).",
+    )
+    if isinstance(model, Model):
+        if predictive or not model._likelihood.has_values:
+            raise ValueError(
+                "A Model cannot simulate responses, and has a log_likelihood only if given one."
+            )
+        return {"log_likelihood": _own_log_likelihood(model, trace.draws.reshape(draws, -1))}
+    predictor = trace._predictor(None, None)
+    y = predictor.rows.responses()
+    y = y[:, 0] if predictor.rows.has_trials else y
+    groups = {"observed_data": y if predictor.family.response == "real" else y.astype(int)}
+    if log_likelihood:
+        groups["log_likelihood"] = predictor.log_likelihood()
+    if predictive:
+        groups["posterior_predictive"] = np.asarray(predictor.predict("response", None, True, seed))
+    return groups
+
+
+def _own_log_likelihood(model: Model, points: Array) -> Array:
+    def of_block(batch: Any) -> list[Array]:
+        return [np.stack([model._likelihood.values(x, batch) for x in points.astype(float)])]
+
+    return np.concatenate(model._fold(of_block), axis=1)

@@ -1,51 +1,46 @@
 """The result of a run on a network."""
 
-from copy import copy
-from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..diagnostics import checks
 from ..diagnostics.network import Review
 from ..targets.network.mlp import MLP
-from ..validation import share
+from .summary import Summary, describe, estimates
 from .trace import Trace
-
-if TYPE_CHECKING:
-    from ..diagnostics.summary import Summary
 
 
 class NetworkTrace(Trace):
     """A Trace whose summary and checks concern what the network predicts, not single weights."""
 
-    def summary(self, interval: float = 0.9) -> "Summary":
-        """Single draws' fit to some training rows, under a note of mixing and temperature."""
-        from ..diagnostics.summary import describe, summarise
+    def summary(self, interval: float = 0.9) -> Summary:
+        """Single draws' fit to some training rows, under a note of mixing and temperature.
 
-        review, layers = self._review, self._review.model._layers
-        shown = copy(self)
-        columns = {"log_likelihood": review.fit.mean(axis=2)}
-        if layers.regression:
-            columns |= {"rms_error": review.error, "sigma": review.scales[..., -1]}
+        The rows are the `log_likelihood` of a row, and the `error_rate`, or for a regression the
+        `rms_error` and `sigma`. The columns are as for any trace.
+        """
+        review = self._review
+        series = {"log_likelihood": review.fit.mean(axis=2)}
+        if review.model._layers.regression:
+            series |= {"rms_error": review.error, "sigma": review.scales[..., -1]}
         else:
-            columns["error_rate"] = review.error
-        shown.names, shown.draws = tuple(columns), np.stack(list(columns.values()), axis=2)
-        shown.stats = {**self.stats, "step_size": np.ones(len(review.places))}
+            series["error_rate"] = review.error
+        x = np.stack(list(series.values()), axis=2)
+        even = np.full(x.shape[1], 1 / x.shape[1])
+        columns = estimates(x, even, x.mean(axis=(0, 1)), x.std(axis=(0, 1)), interval)
         header = review.model._describe() + describe(self) + review.lines()
-        return replace(summarise(shown, share("interval", interval)), header=header)
+        return Summary(tuple(series), columns, header, list(self.warnings))
 
     @cached_property
     def _review(self) -> Review:
+        self._need_draws()
         model = self._origin.target
-        assert isinstance(model, MLP) and len(self.weights)
+        assert isinstance(model, MLP)
         with np.errstate(all="ignore"):
             return Review(self, model)
 
-    def _diagnose(self) -> list[str]:
-        if self.stats["temperature"][-1] == 0:
-            return []  # an optimiser makes no claim to sample
-        if stuck := checks._stuck(self):
-            return [stuck]
-        return list(filter(None, [*self._review.problems(), checks._trajectories(self)]))
+    def _problems(self) -> list[str]:
+        if frozen := checks.stuck(self):
+            return [frozen]
+        return list(filter(None, [*self._review.problems(), checks.trajectories(self)]))

@@ -1,12 +1,12 @@
-"""Plots of a trace. Each returns its matplotlib Figure."""
+"""Plots of a trace. Each returns its matplotlib Figure, and draws on `ax` if that is given."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..diagnostics import threshold
 from ..targets.absent import Absent
-from ..targets.parameters import spans
 from ..validation import Array, optional
 
 if TYPE_CHECKING:
@@ -17,114 +17,158 @@ MOST_CHAINS = 8
 MOST_POINTS = 4000
 
 
-def traces(trace: "Trace", names: Names) -> Any:
-    names = _chosen(trace, names, 12)
-    figure, axes = _figure(len(names), 1, 9, 1.5, sharex=True)
+def traces(trace: "Trace", names: Names, ax: Any) -> Any:
+    names, title = _chosen(trace, names, 12)
+    axes = _axes(ax, len(names), 1, (9, 1.5), title, sharex=True)
     every = -(-trace.draws.shape[1] // MOST_POINTS)
     at = np.arange(0, trace.draws.shape[1], every)
-    for axis, name in zip(axes.flat, names, strict=True):
-        axis.plot(at, trace[name][:MOST_CHAINS, ::every].T, linewidth=0.6, alpha=0.8)
+    for axis, name in zip(axes, names, strict=True):
+        lines = axis.plot(at, trace[name][:MOST_CHAINS, ::every].T, linewidth=0.6, alpha=0.8)
         axis.set_title(name, loc="left", fontsize="medium", parse_math=False)
-    axes[-1, 0].set_xlabel("draw")
-    return figure
+    axes[-1].set_xlabel("draw")
+    if ax is None and lines[1:]:
+        labels = [f"chain {k}" for k in range(len(lines))]
+        axes[0].figure.legend(lines, labels, loc="outside lower center", ncols=8, frameon=False)
+    return axes[0].figure
 
 
-def marginals(trace: "Trace", names: Names) -> Any:
-    names = _chosen(trace, names, 12)
-    columns = min(4, len(names))
-    figure, axes = _figure(-(-len(names) // columns), columns, 3, 2.3)
-    for axis, name in zip(axes.flat, names, strict=False):
+def marginals(trace: "Trace", names: Names, ax: Any) -> Any:
+    names, title = _chosen(trace, names, 12)
+    axes = _axes(ax, len(names), min(4, len(names)), (3, 2.3), title)
+    for axis, name in zip(axes, names, strict=True):
         _histogram(axis, trace, trace[name])
         axis.set_xlabel(name, parse_math=False)
-    for axis in axes.flat[len(names) :]:
-        axis.remove()
-    return figure
+    return axes[0].figure
 
 
-def pairs(trace: "Trace", names: Names) -> Any:
-    names = _chosen(trace, names, 5)
-    figure, axes = _figure(len(names), len(names), 2.2, 2.2, sharex="col")
+def pairs(trace: "Trace", names: Names, ax: Any) -> Any:
+    names, title = _chosen(trace, names, 5)
     places = trace._places(max(1, MOST_POINTS // min(MOST_CHAINS, len(trace.draws))))
-    for (row, column), axis in np.ndenumerate(axes):
+
+    def scatter(axis: Any, *pair: str) -> None:
+        x, y = (trace[name][:MOST_CHAINS, places].ravel() for name in pair)
+        axis.scatter(x, y, s=3, alpha=0.25, linewidths=0)
+
+    if len(names) == 2 and ax is not None and np.size(ax) == 1:
+        axis = np.ravel(ax)[0]
+        scatter(axis, *names)
+        axis.set_xlabel(names[0], parse_math=False)
+        axis.set_ylabel(names[1], parse_math=False)
+        return axis.figure
+    axes = _axes(ax, len(names) ** 2, len(names), (2.2, 2.2), title, sharex="col")
+    for (row, column), axis in np.ndenumerate(axes.reshape(len(names), -1)):
         if column > row:
             axis.remove()
             continue
         if column == row:
             _histogram(axis, trace, trace[names[row]])
         else:
-            x, y = (trace[names[k]][:MOST_CHAINS, places].ravel() for k in (column, row))
-            axis.scatter(x, y, s=3, alpha=0.25, linewidths=0)
+            scatter(axis, names[column], names[row])
             axis.tick_params(labelleft=column == 0)
         if row == len(names) - 1:
             axis.set_xlabel(names[column], parse_math=False)
         if column == 0 and row:
             axis.set_ylabel(names[row], parse_math=False)
-    return figure
+    return axes[0].figure
 
 
-def schedule(trace: "Trace") -> Any:
+def schedule(trace: "Trace", ax: Any) -> Any:
     """With the sampling threshold, where gradients are noisy and the sampler has one."""
-    origin = trace._origin
+    origin, temperature = trace._origin, trace.stats["temperature"]
     panels = {"step size": trace.stats["step_size"]}
-    if np.ptp(trace.stats["temperature"]):
-        panels["temperature"] = trace.stats["temperature"]
+    if np.ptp(temperature):
+        panels["temperature"] = temperature
     noisy = origin.plan.batches or origin.target._gradient_noise
-    noisy = noisy and not isinstance(origin.target, Absent)
-    if noisy and trace.settings["sampler"] != "HMC" and trace.stats["temperature"].any():
+    known = not isinstance(origin.target, Absent)
+    if noisy and known and threshold.applies(trace) and temperature.any():
         panels["sampling threshold"] = trace.sampling_threshold().alpha
-    figure, axes = _figure(len(panels), 1, 7, 2.4, sharex=True)
-    for axis, (label, values) in zip(axes.flat, panels.items(), strict=True):
+    # How many panels there are is hard to foresee, so fewer axes get the first few.
+    count = len(panels) if ax is None else min(np.size(ax), len(panels))
+    axes = _axes(ax, count, 1, (7, 2.4), sharex=True)
+    for axis, (label, values) in zip(axes, panels.items(), strict=False):
         axis.plot(values)
-        axis.set(ylabel=label, yscale="linear" if label == "temperature" else "log")
+        varies = label != "temperature" and np.ptp(values) != 0
+        axis.set(ylabel=label, yscale="log" if varies else "linear")
         if label == "sampling threshold":
-            axis.axhline(0.1, color="grey", linestyle="--", label="sampling below this line")
+            below = "sampling below this line"
+            axis.axhline(threshold.SAMPLING, color="grey", linestyle="--", label=below)
             axis.legend(frameon=False)
-    axes[-1, 0].set_xlabel("draw")
-    return figure
+    axes[-1].set_xlabel("draw")
+    return axes[0].figure
 
 
-def prediction(trace: "Trace", values: Array, label: str, classes: list[Any]) -> Any:
-    """`values` has one for each draw, or for softmax a column for each of the last classes."""
-    figure, axes = _figure(1, 1, 6, 3.5)
+def prediction(trace: "Trace", values: Array, label: str, classes: list[Any], ax: Any) -> Any:
+    """`values` has one for each draw, or for softmax a column for each of the last classes.
+
+    Whole values are places in `classes`, if there are any.
+    """
+    (axis,) = _axes(ax, 1, 1, (6, 3.5))
+    names = [str(name).replace("$", r"\$") for name in classes]
     if values.ndim == 1:
-        _histogram(axes[0, 0], trace, values)
+        _histogram(axis, trace, values)
+        if names and values.dtype.kind == "i":
+            axis.set_xticks(range(len(names)), names)
     else:
-        for column, name in zip(values.T, classes[-values.shape[1] :], strict=True):
-            _histogram(axes[0, 0], trace, column, label=str(name).replace("$", r"\$"))
-        axes[0, 0].legend(frameon=False)
-    axes[0, 0].set_xlabel(label, parse_math=False)
-    return figure
+        for column, name in zip(values.T, names[-values.shape[1] :], strict=True):
+            _histogram(axis, trace, column, label=name)
+        axis.legend(frameon=False)
+    axis.set_xlabel(label, parse_math=False)
+    return axis.figure
 
 
-def _chosen(trace: "Trace", names: Names, most: int) -> list[str]:
-    """A parameter with a shape stands for its first `most` coordinates."""
-    chosen, places = [], spans(trace._shapes or {})
-    for name in [names] if isinstance(names, str) else names or trace.names[:most]:
-        trace[name]  # refuse an unknown name before a figure is opened
-        chosen += list(trace.names[places[name]][:most]) if name in places else [name]
-    return chosen
+def _chosen(trace: "Trace", names: Names, most: int) -> tuple[list[str], str]:
+    """The coordinates to show, and a title if some were left out.
+
+    A shaped parameter, or a formula's factor, stands for its first `most` coordinates.
+    """
+    trace._need_draws()
+    groups = []
+    for name in [names] if isinstance(names, str) else [] if names is None else names:
+        own = [n for n in trace.names if n.startswith(f"{name}[") and "]:" not in n]
+        if name in trace.names or not own:
+            trace[str(name)]  # refuse an unknown name before a figure is opened
+            own = [str(name)]
+        groups.append(own)
+    groups = groups or [list(trace.names)]
+    chosen, total = [name for group in groups for name in group[:most]], sum(map(len, groups))
+    return chosen, f"{len(chosen)} of {total:,} parameters" * (len(chosen) < total)
 
 
-def _figure(
-    rows: int, columns: int, width: float, height: float, **options: Any
-) -> tuple[Any, Any]:
+def _axes(
+    ax: Any, count: int, columns: int, size: tuple[float, float], title: str = "", **options: Any
+) -> Array:
+    """`count` of the caller's axes, or else of a new figure's, in a flat array."""
     pyplot = optional("matplotlib.pyplot", "plot")
-    size = (columns * width, rows * height + 0.4)
+    if ax is not None:
+        given = np.ravel(ax)
+        if not all(isinstance(axis, pyplot.Axes) for axis in given):
+            raise TypeError("ax must be a matplotlib Axes, or an array of them.")
+        if len(given) < count:
+            raise ValueError(
+                f"This plot has {count} panels, but ax has {len(given)}. Give more axes, or fewer "
+                "names."
+            )
+        return given[:count]
+    rows = -(-count // columns)
+    inches = (columns * size[0], rows * size[1] + 0.4)
     figure, axes = pyplot.subplots(
-        rows, columns, figsize=size, squeeze=False, layout="constrained", **options
+        rows, columns, figsize=inches, squeeze=False, layout="constrained", **options
     )
+    if title:
+        figure.suptitle(title, fontsize="medium", color="grey")
     for axis in axes.flat:
         axis.spines[["top", "right"]].set_visible(False)
-        axis.ticklabel_format(scilimits=(-2, 5))
-    return figure, axes
+        axis.ticklabel_format(scilimits=(-4, 5))
+    for axis in axes.flat[count:]:
+        axis.remove()
+    return axes.ravel()[:count]
 
 
 def _histogram(axis: Any, trace: "Trace", values: Array, label: str | None = None) -> None:
     weights = np.tile(trace.weights, len(trace.draws))
-    bins: Any = 50
-    if values.dtype.kind == "i" and np.ptp(values) < 100:
-        bins = np.arange(values.min() - 0.5, values.max() + 1)
+    counts = values.dtype.kind == "i" and np.ptp(values) < 100
+    bins: Any = np.arange(values.min() - 0.5, values.max() + 1) if counts else 50
     axis.hist(values.ravel(), bins, weights=weights, density=True, alpha=0.75, label=label)
     axis.set_yticks([])
     axis.spines["left"].set_visible(False)
-    axis.locator_params(axis="x", nbins=4)
+    axis.locator_params(axis="x", nbins=4, min_n_ticks=1 if counts else 3, integer=counts)

@@ -1,9 +1,8 @@
 """The result of sampling an LDA."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -11,11 +10,11 @@ from .. import native, streams
 from ..diagnostics import topics as checks
 from ..targets.topics.corpus import Corpus, read_parts
 from ..targets.topics.lda import LDA
-from ..validation import Array, one_of, require_memory, share, whole
+from ..validation import Array, require_memory, whole
+from .prediction import Interval, check_options, tails
+from .summary import Summary
+from .topic_summary import summarise
 from .trace import Trace
-
-if TYPE_CHECKING:
-    from ..diagnostics.summary import Summary
 
 # Of the Gibbs step, for a document's shares.
 SWEEPS = 100
@@ -31,7 +30,7 @@ class TopicTrace(Trace):
     matches every chain's topics to the first chain's.
     """
 
-    def _diagnose(self) -> list[str]:
+    def _problems(self) -> list[str]:
         return checks.diagnose(self)
 
     def topics(self) -> Array:
@@ -45,7 +44,7 @@ class TopicTrace(Trace):
 
     def predict(
         self,
-        new: Any,
+        new: Any = None,
         *,
         kind: str = "mean",
         interval: float | None = None,
@@ -55,31 +54,30 @@ class TopicTrace(Trace):
     ) -> Any:
         """Topic shares of new documents under `topics()`, shaped (documents, topics).
 
-        `new` is counts in any form that LDA takes. An empty document gets equal shares.
+        `new` is counts in any form that LDA takes, or by default the fitted documents. An empty
+        document gets equal shares.
 
         interval
             A share such as 0.9. Returns (mean, lower, upper).
         per_draw
             Returns shares sampled under each draw, shaped (chains * draws, documents, topics).
         """
-        one_of("kind", kind, ("mean",))
+        check_options(kind, ("mean",), interval, per_draw)
         if offset is not None:
             raise ValueError("An LDA takes no offset.")
-        if per_draw and interval is not None:
-            raise ValueError("Ask for an interval or for per_draw values, not both.")
-        tail = None if interval is None else (1 - share("interval", interval)) / 2
+        ends = None if interval is None else tails(interval)
         key, results = self._key(seed), []
         for corpus in self._pieces(new):
             if per_draw:
                 results.append(self._sampled_shares(corpus, key, None))
                 continue
             parts = [self._shares(self._fit.topics, corpus, key)]
-            if tail is not None:
+            if ends is not None:
                 sampled = self._sampled_shares(corpus, key, INTERVAL_DRAWS)
-                parts.extend(np.quantile(sampled, [tail, 1 - tail], axis=0))
+                parts.extend(np.quantile(sampled, ends, axis=0))
             results.append(np.stack(parts))
         joined = np.concatenate(results, axis=1)
-        return joined if per_draw else joined[0] if tail is None else tuple(joined)
+        return joined if per_draw else joined[0] if ends is None else Interval(*joined)
 
     def perplexity(self, new: Any, *, seed: Any = None) -> float:
         """The perplexity of held-out documents under `topics()`, by document completion.
@@ -100,28 +98,20 @@ class TopicTrace(Trace):
         return float(np.exp(-total / tokens))
 
     def mean(self, function: Callable[[Array], Any] | None = None) -> Array:
-        """The step-weighted mean of the draws, or of a function of each chain's (draws, dim)."""
+        """As for any trace, with every chain's topics matched to the first chain's."""
         if function is None:
             return self._fit.chain_means.mean(axis=0).ravel()
-        chains = (self._matched(self.draws[c, None], c)[0] for c in range(len(self.draws)))
-        total = sum(np.tensordot(self.weights, function(chain), 1) for chain in chains)
-        return np.divide(total, len(self.draws))
+        return super().mean(function)
 
-    def summary(self, interval: float = 0.9) -> "Summary":
+    def summary(self, interval: float = 0.9) -> Summary:
         """Each topic's share of the tokens, how well the chains agree on it, and its top words."""
-        from ..diagnostics.topic_summary import summarise
-
         return summarise(self)
 
-    def to_arviz(self) -> Any:
-        """As for any trace, with every chain's topics matched to the first chain's."""
-        return Trace(self._matched(self.draws), self.stats, self.settings, self._origin).to_arviz()
+    def _chains(self) -> Iterator[Array]:
+        return (self._matched(self.draws[c, None], c)[0] for c in range(len(self.draws)))
 
-    def plot_schedule(self) -> Any:
-        """The step size by draw, and the temperature if that varies."""
-        # Without batches there is no sampling threshold to plot, which would need gradients.
-        origin = replace(self._origin, plan=replace(self._origin.plan, batches=None))
-        return Trace(self.draws, self.stats, self.settings, origin).plot_schedule()
+    def _comparable(self) -> Array:
+        return self._matched(self.draws)
 
     def _average(self, function: Callable[[Array], Array]) -> Array:
         return super()._average(lambda block: function(self._matched(block)))
@@ -152,7 +142,8 @@ class TopicTrace(Trace):
         return streams.key_from(streams.resolve_seed(0 if seed is None else seed))
 
     def _pieces(self, new: Any) -> Iterator[Corpus]:
-        for part in read_parts(new, "new", self._model._corpus.width, self._model._words):
+        own, words = self._model._corpus, self._model._words
+        for part in [own] if new is None else read_parts(new, "new", own.width, words):
             ends = np.flatnonzero(np.diff(np.cumsum(part.lengths + 16) // PIECE)) + 1
             yield from map(part.take, np.split(np.arange(len(part.lengths)), ends))
 

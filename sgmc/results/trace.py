@@ -1,7 +1,8 @@
 """The result of a run."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+import difflib
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, Self, overload
 
 import numpy as np
 
@@ -12,22 +13,28 @@ from ..targets import parameters
 from ..targets.absent import Absent
 from ..tuning import bias
 from ..validation import Array, listing, positive, share, whole
-from . import export, plots
+from . import export, parts, plots
 from .prediction import Predictor
+from .summary import Summary, summarise
 
 if TYPE_CHECKING:
-    from ..diagnostics.summary import Summary
     from ..tuning.request import Bookmark
 
 
 class Trace:
-    """Draws, with what is needed to judge and use them. `sample` makes these.
+    """Draws, with what is needed to judge and use them. `sample`, `load` and `resume` make these.
+
+    trace["name"] gives one parameter's draws, shaped (chains, draws) and then as it is itself.
+    trace[chains, draws] gives a smaller trace: trace[:, 500::2] drops 500 draws a chain and thins
+    the rest, and trace[[0, 2], :] keeps two chains.
 
     draws
-        Shaped (chains, draws, dim), in the caller's units. trace["name"] gives one parameter.
+        Shaped (chains, draws, dim), in the caller's units.
+    names
+        One for each coordinate.
     stats
         "step_size" and "temperature" for each draw. Under a Metropolis test, each chain's share
-        of "acceptance" and of trajectories "blown_up".
+        of "acceptance" and of trajectories "blown_up", over the whole run.
     settings
         Everything that the run used. "chosen" lists what sgmc picked, and "exact" says whether a
         Metropolis test removed all bias.
@@ -36,24 +43,33 @@ class Trace:
     """
 
     _bookmark: "Bookmark"
-
-    def _diagnose(self) -> list[str]:
-        """What is wrong with a finished run."""
-        return checks.diagnose(self)
+    __iter__ = None
 
     def __init__(
-        self, draws: Array, stats: dict[str, Array], settings: dict[str, Any], origin: Origin
+        self, draws: Array, stats: dict[str, Array], settings: dict[str, Any], origin: Origin, /
     ) -> None:
         self.draws, self.stats, self.settings, self._origin = draws, stats, settings, origin
         self.names, self._shapes = origin.target.names, origin.target._shapes
         self.warnings: list[str] = []
 
-    def __getitem__(self, name: str) -> Array:
-        if self._shapes and name in self._shapes:
-            return parameters.split(self._shapes, self.draws)[name]
-        if name not in self.names:
-            raise KeyError(f"There is no parameter {name!r}. There are {listing(self.names)}.")
-        return self.draws[..., self.names.index(name)]
+    @overload
+    def __getitem__(self, key: str) -> Array: ...
+    @overload
+    def __getitem__(self, key: tuple[Any, slice]) -> Self: ...
+    def __getitem__(self, key: Any) -> Any:
+        if not isinstance(key, str):
+            return parts.part(self, key)
+        if self._shapes and key in self._shapes:
+            return parameters.split(self._shapes, self.draws)[key]
+        if key not in self.names:
+            known = list(self._shapes or self.names)
+            near = [name for name in known if key in name] or difflib.get_close_matches(key, known)
+            hint = f"Did you mean {listing(near)}?" if near else f"There are {listing(known)}."
+            raise KeyError(f"There is no parameter {key!r}. {hint}")
+        return self.draws[..., self.names.index(key)]
+
+    def __contains__(self, name: str) -> bool:
+        return name in (self._shapes or ()) or name in self.names
 
     def __repr__(self) -> str:
         chains, draws, _ = self.draws.shape
@@ -63,18 +79,20 @@ class Trace:
     @property
     def weights(self) -> Array:
         """Each draw's share of its chain: its step size, over the sum of them."""
-        if not self.draws.shape[1]:
-            raise ValueError("This trace has no draws: the run has not got past warm-up.")
+        self._need_draws()
         return self.stats["step_size"] / self.stats["step_size"].sum()
 
     def mean(self, function: Callable[[Array], Any] | None = None) -> Array:
-        """The step-weighted mean of the draws, or of a function of each chain's (draws, dim)."""
-        if self._lacks("mean"):
-            self._need_target("Averaging the chains of this model")
+        """The step-weighted mean of each parameter, or of a function of the draws.
+
+        The function gets one chain's (draws, dim), and returns a value or an array for each draw:
+        trace.mean(lambda x: x[:, 1] > 0) is a posterior probability.
+        """
+        self._need_matching()
         if function is None:
             return self._average(lambda x: x)
         weights, total = self.weights, 0
-        for chain in self.draws:
+        for chain in self._chains():
             total += np.tensordot(weights, function(chain), 1)
         return np.divide(total, len(self.draws))
 
@@ -83,14 +101,21 @@ class Trace:
         mean = self.mean()
         return np.sqrt(self._average(lambda x: (x - mean) ** 2))
 
-    def summary(self, interval: float = 0.9) -> "Summary":
-        """Estimates, their errors and convergence, under a note of the model and the settings."""
-        from ..diagnostics.summary import summarise
+    def summary(self, interval: float = 0.9) -> Summary:
+        """A table of estimates, under a note of the model and the settings. Print it.
 
+        The columns are "mean", "sd", the ends of the central `interval` ("5%" and "95%"), "mcse"
+        (the Monte Carlo error of the mean), "ess_bulk", "ess_tail" and "r_hat". Take one with
+        summary["sd"], or all with summary.to_pandas().
+        """
         return summarise(self, share("interval", interval))
 
     def check_bias(self) -> bias.BiasReport:
-        """Test the draws against fresh gradients, which shows a bias that all chains share."""
+        """Test the draws against fresh gradients, which shows a bias that all chains share.
+
+        The report has `biased`, a `variance_factor` that should be 1 and a `mean_shift`, in sds,
+        that should be 0, with their Monte Carlo errors `variance_error` and `mean_error`.
+        """
         self._need_target("check_bias")
         if not self._can_check_bias():
             raise ValueError("The bias check needs 100 draws or more, at temperatures above 0.")
@@ -99,7 +124,11 @@ class Trace:
         return bias.assess(x, self._origin.gradients(x) / temperature)
 
     def sampling_threshold(self, ess: float = 1000) -> threshold.Threshold:
-        """When sampling began, and the steps still needed for an effective sample size of `ess`."""
+        """When sampling began, and the steps still needed for an effective sample size of `ess`.
+
+        For SGLD and SGHMC. The result has each draw's `alpha`, the ratio of the gradient's noise
+        to the injected noise; the draw that sampling `began` at; the `ess` since; and `more_steps`.
+        """
         self._need_target("sampling_threshold")
         return threshold.sampling_threshold(self, positive("ess", ess))
 
@@ -116,7 +145,7 @@ class Trace:
 
     def predict(
         self,
-        new: Any,
+        new: Any = None,
         *,
         kind: str = "mean",
         interval: float | None = None,
@@ -128,6 +157,10 @@ class Trace:
 
         That is the event's probability for a binary family, and (rows, classes) for softmax.
 
+        new
+            Rows in the form that the model was fitted to, with named columns matched by name. One
+            row may be a Series or a dict, and single values in a dict are repeated. By default,
+            the rows of the fit.
         kind
             "mean"; "linear" for the linear predictor; or "response" for simulated responses, one a
             draw, with classes given by their place in `model.classes`.
@@ -135,56 +168,112 @@ class Trace:
             A share such as 0.9. Returns (mean, lower, upper) for that kind.
         per_draw
             Returns each draw's value, shaped (chains * draws, rows).
+        offset
+            A number, or one a row. Needed if the fit's offset was an array.
+        seed
+            For simulated responses.
         """
         return self._predictor(new, offset).predict(kind, interval, per_draw, seed)
 
-    def entropy(self, new: Any, *, offset: Any = None) -> Array:
-        """The entropy, in nats, of each new row's predicted class probabilities."""
+    def entropy(self, new: Any = None, *, offset: Any = None) -> Array:
+        """The entropy, in nats, of each row's class probabilities, as `predict` gives them."""
         return self._predictor(new, offset).entropy()
 
     def log_predictive_density(self, new: Any, y: Any = None, *, offset: Any = None) -> Array:
         """The log predictive density of each held-out row. A formula finds `y` in the table."""
         return self._predictor(new, offset).log_density(y)
 
-    def to_arviz(self) -> Any:
-        """InferenceData under ArviZ 0.23, and a DataTree under 1.x."""
-        if self._lacks("mean"):
-            self._need_target("Comparing the chains of this model")
-        return export.to_arviz(self)
+    def to_arviz(
+        self, *, log_likelihood: bool = False, posterior_predictive: bool = False, seed: Any = None
+    ) -> Any:
+        """InferenceData under ArviZ 0.23, and a DataTree under 1.x.
 
-    def plot_traces(self, names: plots.Names = None) -> Any:
-        """Each chain's path, for the named parameters or the first twelve."""
-        return plots.traces(self, names)
+        log_likelihood
+            Add that of each fitted row under each draw, for arviz.loo and arviz.compare. For a
+            GLM, an MLP or a Model.
+        posterior_predictive
+            Add responses simulated from `seed`, for predictive checks. For a GLM or an MLP.
 
-    def plot_marginals(self, names: plots.Names = None) -> Any:
-        """Histograms of the named parameters, or of the first twelve."""
-        return plots.marginals(self, names)
+        Each is a variable "y" of 8 bytes a row and draw, so thin first if there are many rows.
+        """
+        self._need_matching()
+        return export.to_arviz(self, log_likelihood, posterior_predictive, seed)
 
-    def plot_pairs(self, names: plots.Names = None) -> Any:
-        """Scatter plots of the named parameters, or of the first five."""
-        return plots.pairs(self, names)
+    def plot_traces(self, names: plots.Names = None, *, ax: Any = None) -> Any:
+        """A matplotlib figure of each chain's path, for the named parameters or the first twelve.
 
-    def plot_schedule(self) -> Any:
-        """The step size by draw, with the temperature and sampling threshold where they apply."""
-        return plots.schedule(self)
+        The name of a factor, or of a shaped parameter, stands for its first twelve coordinates.
+        `ax` gives your own Axes, or an array with one for each panel.
+        """
+        return plots.traces(self, names, ax)
+
+    def plot_marginals(self, names: plots.Names = None, *, ax: Any = None) -> Any:
+        """A figure of histograms. `names` and `ax` are as for `plot_traces`."""
+        return plots.marginals(self, names, ax)
+
+    def plot_pairs(self, names: plots.Names = None, *, ax: Any = None) -> Any:
+        """A figure of scatter plots, of the named parameters or the first five.
+
+        `ax` is a square array of Axes, or for two parameters a single one.
+        """
+        return plots.pairs(self, names, ax)
+
+    def plot_schedule(self, *, ax: Any = None) -> Any:
+        """A figure of the step size by draw, then any varying temperature and sampling threshold.
+
+        `ax` gives your own Axes, for as many of those panels as it holds.
+        """
+        return plots.schedule(self, ax)
 
     def plot_prediction(
-        self, new: Any, row: int = 0, *, kind: str = "mean", offset: Any = None, seed: Any = None
+        self,
+        new: Any = None,
+        row: int = 0,
+        *,
+        kind: str = "mean",
+        offset: Any = None,
+        seed: Any = None,
+        ax: Any = None,
     ) -> Any:
-        """The histogram of one new row's prediction over the draws."""
-        predictor = self._predictor(new, offset).only(whole("row", row, 0))
+        """A histogram of one row's prediction over the draws, on `ax` if given. See `predict`."""
+        predictor = self._predictor(new, offset)
+        predictor.rows.keep_only(whole("row", row, 0))
         values = np.asarray(predictor.predict(kind, None, True, seed))[:, 0]
-        return plots.prediction(self, values, predictor.label(kind), predictor.model.classes or [])
+        classes = None if predictor.rows.has_trials else predictor.model.classes
+        return plots.prediction(self, values, predictor.label(kind), classes or [], ax)
+
+    def _diagnose(self) -> list[str]:
+        """What is wrong with a finished run. An optimiser makes no claim to sample."""
+        return self._problems() if self.stats["temperature"][-1] else []
+
+    def _problems(self) -> list[str]:
+        return checks.diagnose(self)
+
+    def _comparable(self) -> Array:
+        """The draws, with each coordinate meaning the same in every chain."""
+        return self.draws
+
+    def _chains(self) -> Iterable[Array]:
+        """The same, one chain at a time."""
+        return self.draws
 
     def _average(self, function: Callable[[Array], Array]) -> Array:
         """Block by block, since stored draws may not fit in memory."""
         weights, draws = self.weights, np.asarray(self.draws)
-        parts = ((weights[at] @ function(draws[:, at])).sum(axis=0) for at in blocks(self.draws))
-        return np.divide(sum(parts), len(draws))
+        sums = ((weights[at] @ function(draws[:, at])).sum(axis=0) for at in blocks(self.draws))
+        return np.divide(sum(sums), len(draws))
 
     def _lacks(self, method: str) -> bool:
         """Whether the method is the target's own, and the run was opened without its target."""
         return isinstance(target := self._origin.target, Absent) and method in target._special
+
+    def _need_matching(self) -> None:
+        if self._lacks("mean"):
+            self._need_target("Combining the chains of this model")
+
+    def _need_draws(self) -> None:
+        if not self.draws.shape[1]:
+            raise ValueError("This trace has no draws: the run has not got past warm-up.")
 
     def _need_target(self, what: str) -> None:
         if isinstance(self._origin.target, Absent):

@@ -1,8 +1,9 @@
 """Reading columns as people keep them: lists, arrays, and pandas or polars objects."""
 
+import datetime
 import numbers
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ DROP_OR_FILL = "Drop or fill those rows first."
 
 
 class Column(NamedTuple):
-    """`values` are numbers, bools, or else objects. `order` is that of a categorical's levels.
+    """`values` are numbers, bools, dates or else objects. `order` is a categorical's levels.
 
     If this is one block of a longer column, `first` is the number of its first row.
     """
@@ -33,6 +34,11 @@ class Column(NamedTuple):
     def complete(self, remedy: str = DROP_OR_FILL) -> "Column":
         if self.missing.any():
             raise missing_error(self.label, self.missing, remedy)
+        return self
+
+    def undated(self, remedy: str = "Convert them to real numbers.") -> "Column":
+        if self.values.dtype.kind in "mM":
+            raise TypeError(f"{self.label} holds {self.values.dtype} values. {remedy}")
         return self
 
     def select(self, keep: Array) -> "Column":
@@ -107,7 +113,34 @@ def named_columns(table: Any) -> dict[str, Any] | None:
     return {str(name): frame.get_column(name).to_native() for name in frame.columns}
 
 
-def read_column(label: str, data: Any) -> Column:
+def as_table(data: Any, needed: Sequence[str] = ()) -> Any:
+    """A dict of columns from one row, a list of rows, or a dict in which some values are single.
+
+    Anything else comes back as it is. A pandas Series may be a row, as from table.iloc[0], or the
+    only column that is `needed`.
+    """
+    is_series = hasattr(getattr(data, "index", None), "equals") and data.ndim == 1
+    if is_series and (len(needed) != 1 or needed[0] in data.index):
+        data = dict(data.items())
+    elif isinstance(data, np.void) and data.dtype.names:
+        data = {name: data[name] for name in data.dtype.names}
+    elif isinstance(data, list | tuple) and data and all(isinstance(r, Mapping) for r in data):
+        names = dict.fromkeys(name for row in data for name in row)
+        return {name: [row.get(name) for row in data] for name in names}
+    if not isinstance(data, Mapping) or hasattr(data, "tocsr"):
+        return data
+    single = {name for name, value in data.items() if _is_single(value)}
+    n_rows = next((len(value) for name, value in data.items() if name not in single), 1)
+    return {name: [value] * n_rows if name in single else value for name, value in data.items()}
+
+
+def _is_single(value: Any) -> bool:
+    sized = hasattr(value, "__len__") and getattr(value, "shape", None) != ()
+    return isinstance(value, str | bytes) or not sized
+
+
+def read_column(label: str, data: Any, *, dates: bool = False) -> Column:
+    """With `dates`, those and durations are let through, as on the clock of their own time zone."""
     data = to_host(data)
     series, order = _narwhals(data), None
     if series is not None and hasattr(series, "columns") and len(series.columns) == 1:
@@ -117,6 +150,8 @@ def read_column(label: str, data: Any) -> Column:
         values = np.asarray(data, object if has_text else None)
         missing = np.ma.getmaskarray(data) if np.ma.isMA(data) else np.zeros(values.shape, bool)
     else:
+        if getattr(series.dtype, "time_zone", None):
+            series = series.dt.replace_time_zone(None)
         values, missing = series.to_numpy(), series.is_null().to_numpy()
         data = series.to_native()
     # A polars Categorical has no order of its own; its Enum, like any pandas categorical, does.
@@ -127,13 +162,18 @@ def read_column(label: str, data: Any) -> Column:
         values, missing = values[:, 0], missing[:, 0]
     if values.ndim != 1:
         raise ValueError(f"{label} must be one column, but has shape {values.shape}.")
-    if values.dtype.kind in "cmM":
+    if values.dtype.kind == "c":
         raise TypeError(f"{label} holds {values.dtype} values. Convert them to real numbers.")
+    if values.dtype.kind in "mM":
+        column = Column(label, values, missing | np.isnat(values))
+        return column if dates else column.undated()
     # HDF5 gives text as bytes, which are boxed if their lengths vary.
     if values.dtype.kind in "SO" and order is None and bytes in map(type, values[:1].tolist()):
         values = np.array([_decoded(value) for value in values.tolist()], object)
     if values.dtype.kind not in "biuf":
         values, missing = _read_objects(values.astype(object), missing)
+    if dates and values.dtype == object and order is None:
+        values = _unboxed_dates(values, missing)
     if values.dtype.kind == "f":
         missing = missing | ~np.isfinite(values)
     return Column(label, values, missing, order)
@@ -157,6 +197,18 @@ def _read_objects(values: Array, missing: Array) -> tuple[Array, Array]:
     filled = np.zeros(len(values), float if plain.dtype == object else plain.dtype)
     filled[~missing] = plain
     return filled, missing
+
+
+def _unboxed_dates(values: Array, missing: Array) -> Array:
+    for kind, dtype in ((datetime.date, "M8[us]"), (datetime.timedelta, "m8[us]")):
+        if all(isinstance(value, kind) for value in values[~missing]):
+            clock = [
+                v.replace(tzinfo=None) if hasattr(v, "tzinfo") else v for v in values[~missing]
+            ]
+            plain = np.full(len(values), "NaT", dtype)
+            plain[~missing] = clock
+            return plain
+    return values
 
 
 def _reads_as_number(value: Any) -> bool:

@@ -7,6 +7,7 @@ from ...errors import warn
 from ...validation import listing
 
 NUMBER_AS_TEXT = re.compile(r"[-+(\s$€£¥]*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[\s%$€£¥)]*")
+DATE_AS_TEXT = re.compile(r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/]\d\d?[-/]\d\d(\d\d)?)([ T]\d.*)?")
 # With more levels than this, the design is built sparse, and a bare column is taken for an id.
 MANY_LEVELS = 1000
 
@@ -20,6 +21,11 @@ def check_levels(label: str, name: str, levels: list[Any], rows: int, declared: 
         raise ValueError(
             f"{label} holds numbers as text, such as {listing(numeric[:2] + odd[:2])}. Convert it "
             f"to numbers, or write {wrapped} if they are categories."
+        )
+    if not declared and all(isinstance(v, str) and DATE_AS_TEXT.fullmatch(v) for v in levels):
+        raise ValueError(
+            f"{label} holds dates as text, such as {listing(levels[:2])}. Convert it to dates or "
+            f"numbers, or write {wrapped} if they are categories."
         )
     if len(levels) > max(10, rows / 2) or (not declared and len(levels) > MANY_LEVELS):
         raise ValueError(

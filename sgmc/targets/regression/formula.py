@@ -7,84 +7,105 @@ from typing import Any
 import numpy as np
 
 from ...validation import Array, listing, optional
-from ..data.tables import Column, check_aligned, named_columns, read_column
+from ..data.tables import DROP_OR_FILL, Column, check_aligned, named_columns, read_column
+from . import terms as text
 from .factors import MANY_LEVELS, check_levels
 
 DROP = "Fill them in, or pass missing='drop' to leave those rows out."
 
 
 class Encoding:
-    """Turns a table into a design matrix. The first table fixes the levels and transforms."""
+    """Turns a table into a design matrix. The first table fixes the levels and transforms.
+
+    Where a method takes `keep`, that marks the rows to fit, and is None for new rows.
+    """
 
     def __init__(self, formula: str, table: Any, offset: str | None) -> None:
-        self.text, self._spec = formula, None
-        context = {"__formulaic_variables_available__": list(_columns(table))}
-        parsed = self._parse(formula, context)
-        if not hasattr(parsed, "lhs") or len(parsed.lhs) != 1 or isinstance(parsed.rhs, tuple):
-            raise ValueError(f"The formula must read 'response ~ predictors', not {formula!r}.")
-        self._response, self._predictors = parsed.lhs, parsed.rhs
-        self._offset = offset and self._parse(
-            f"0 + `{offset}`" if offset in _columns(table) else f"0 + I({offset})", context
+        if not isinstance(formula, str):
+            raise TypeError(
+                f"formula must be text such as 'y ~ x', not a {type(formula).__name__}. The table "
+                "comes second."
+            )
+        self.text, self._spec, names = formula, None, _columns(table)
+        self._response, self._predictors = text.parse_model(formula, names)
+        self._offset = offset and text.parse(
+            f"0 + `{offset}`" if offset in names else f"0 + I({offset})", names
         )
+        self._outcome = str(self._response[0].factors[0].expr)
+        self.has_trials = self._outcome.startswith("cbind(")
+        # The columns that new rows need.
+        self.inputs = sorted(_read_by(self._predictors, names) | _read_by(self._offset, names))
         self._levels: dict[str, list[Any]] = {}
         self._by_row = True
-
-    def _parse(self, text: str, context: dict[str, Any]) -> Any:
-        formulaic = optional("formulaic", "formula")
-        try:
-            return formulaic.Formula(text, _context=context)
-        except (formulaic.errors.FormulaicError, SyntaxError) as error:
-            raise ValueError(f"Cannot read the formula {text!r}: {error}") from error
 
     @staticmethod
     def column(table: Any, name: str) -> Any:
         available = _columns(table)
         if name not in available:
-            raise ValueError(f"The table has no column {name!r}. It has {listing(available, 20)}.")
+            method = "." in name and name.partition(".")[0] in available
+            hint = (
+                f"To compute it, write I({name})."
+                if method
+                else f"It has {listing(available, 20)}."
+            )
+            raise ValueError(f"The table has no column {name!r}. {hint}")
         return available[name]
 
     def complete_rows(self, table: Any) -> Array:
-        """Which rows have a value in every column that the formula uses."""
-        parts = self._response, self._predictors, self._offset
-        read = [column for part in parts if part for column in self._read(part, table).values()]
-        return ~np.any([column.missing for column in read], axis=0)
+        """Which rows have a value in every column where the formula needs one."""
+        complete = np.ones(_length(table), bool)
+        for terms in (self._response, self._predictors, self._offset):
+            for name, column in self._read_all(terms, table).items():
+                if not text.allows_missing(terms, name):
+                    complete &= ~column.missing
+        return complete
 
     def response(self, table: Any, keep: Array | None = None) -> Column:
-        expression = str(self._response[0].factors[0].expr)
         for name, column in self._read(self._response, table, keep).items():
-            if _is_bare(expression, name) or _is_declared(expression, name):
-                return column.complete(DROP)
-        return self._one_column(self._response, table, keep, f"The response {expression}")
+            if text.is_bare(self._outcome, name) or text.is_declared(self._outcome, name):
+                return column.undated()
+        label = f"The response {self._outcome}"
+        return read_column(label, self._values(self._response, table, keep))
+
+    def trials(self, table: Any, keep: Array | None = None) -> Array:
+        """Each row's successes and failures, shaped (rows, 2)."""
+        counts = self._values(self._response, table, keep)
+        if counts.shape[1] != 2 or counts.dtype.kind not in "fiu":
+            raise ValueError(f"{self._outcome} must be cbind(successes, failures), both numbers.")
+        with np.errstate(invalid="ignore"):
+            bad = ((counts < 0) | (counts % 1 != 0)).any(axis=1)
+        for row in np.flatnonzero(bad)[:1]:
+            raise ValueError(
+                f"{self._outcome} must count successes and failures, which are whole and not "
+                f"negative, but row {row if keep is None else np.flatnonzero(keep)[row]} holds "
+                f"{listing(counts[row])}."
+            )
+        return counts.astype(float)
 
     def offset(self, table: Any, keep: Array | None = None) -> Array | None:
         if not self._offset:
             return None
-        return self._one_column(self._offset, table, keep, "The offset").numbers()
+        label = f"The offset {str(self._offset[0])!s}"
+        return read_column(label, self._values(self._offset, table, keep)).numbers()
 
     def fit(self, table: Any, keep: Array) -> tuple[Any, list[str]]:
         """The design and its columns' names."""
-        columns = self._read(self._predictors, table, keep)
-        levels = 0
-        for name, column in columns.items():
-            expressions = _expressions(self._predictors, name)
-            declared = any(_is_declared(expression, name) for expression in expressions)
-            is_factor = column.order is not None or not column.is_numeric
-            if declared or (is_factor and any(_is_bare(e, name) for e in expressions)):
-                self._levels[name] = column.complete(DROP).levels()
-                declared = declared or column.order is not None
-                check_levels(f"Column {name!r}", name, self._levels[name], keep.sum(), declared)
-            if is_factor or any(expression.startswith("C(") for expression in expressions):
-                levels += len(self._levels.get(name) or set(column.values))
+        columns, n_rows = self._read(self._predictors, table, keep), int(keep.sum())
+        levels = sum(self._find_levels(name, column) for name, column in columns.items())
         output = "sparse" if levels > MANY_LEVELS else "numpy"
-        matrix = self._evaluate(self._predictors, columns, keep.sum(), output=output)
-        self._spec = matrix.model_spec
+        matrix = self._evaluate(self._predictors, columns, n_rows, output=output)
+        self._spec, design = matrix.model_spec, matrix.__wrapped__
+        if not design.shape[1]:
+            raise ValueError(f"The formula {self.text!r} has no predictors, and no intercept.")
         for factor, (_, state) in matrix.model_spec.encoder_state.items():
-            plain = any(_is_bare(factor, n) or _is_declared(factor, n) for n in self._levels)
-            if "categories" in state and not plain:
+            plain = (text.is_bare(factor, n) or text.is_declared(factor, n) for n in self._levels)
+            if "categories" in state and not any(plain):
                 declared = factor.startswith("C(")
-                check_levels(factor, factor, list(state["categories"]), keep.sum(), declared)
-        self._by_row = self._encodes_by_row(columns, matrix.__wrapped__)
-        return matrix.__wrapped__, list(matrix.model_spec.column_names)
+                check_levels(factor, factor, list(state["categories"]), n_rows, declared)
+        self._by_row = self._encodes_by_row(columns, design)
+        # C(x > 0) might have had as many levels as x has values.
+        narrow = output == "sparse" and design.shape[1] < MANY_LEVELS / 10
+        return design.toarray() if narrow else design, list(matrix.model_spec.column_names)
 
     def apply(self, table: Any) -> Any:
         """The design of new rows."""
@@ -94,13 +115,35 @@ class Encoding:
                 "rows cannot be encoded like the fitted ones. Use scale(x) or center(x), which "
                 "remember the fit, or compute the column beforehand."
             )
-        columns = self._read(self._predictors, table)
+        columns = self._read(self._predictors, table, None)
         self._check_seen(columns)
         return self._evaluate(self._spec, columns, _length(table)).__wrapped__
 
+    def _find_levels(self, name: str, column: Column) -> int:
+        """Fix the levels of a column of categories. Returns the most that its terms may have."""
+        uses = text.expressions(self._predictors, name)
+        declared = any(text.is_declared(use, name) for use in uses)
+        bare = any(text.is_bare(use, name) for use in uses)
+        if bare:
+            column.undated(
+                f"Compute numbers from them, as in I({name}.dt.year), C({name}.dt.month) or "
+                f"I(({name} - pd.Timestamp('2020-01-01')).dt.days)."
+                if column.values.dtype.kind == "M"
+                else f"Compute numbers from them, as in I({name}.dt.days)."
+            )
+        is_factor = column.order is not None or column.values.dtype == object
+        if declared or (is_factor and bare):
+            levels = self._levels[name] = column.levels()
+            declared = declared or column.order is not None
+            check_levels(f"Column {name!r}", name, levels, len(column.values), declared)
+            return len(levels)
+        computed = is_factor or any(use.startswith("C(") for use in uses)
+        return len(set(column.values)) if computed else 0
+
     def _encodes_by_row(self, columns: dict[str, Column], design: Any) -> bool:
         """Whether a few rows come out alone as they did in the table. x - x.mean() does not."""
-        rows = np.unique(np.linspace(0, design.shape[0] - 1, 5).astype(int))[1:]
+        gaps = [column.missing.argmax() for column in columns.values() if column.missing.any()]
+        rows = np.unique([*np.linspace(0, design.shape[0] - 1, 5)[1:], *gaps]).astype(int)
         few = {name: column.select(rows) for name, column in columns.items()}
         try:
             gap = abs(self._evaluate(self._spec, few, len(rows)).__wrapped__ - design[rows])
@@ -108,111 +151,94 @@ class Encoding:
             return False
         return not (gap > 1e-9 * abs(design[rows])).sum() or gap.max() < 1e-12
 
-    def _read(self, terms: Any, table: Any, keep: Array | None = None) -> dict[str, Column]:
-        available, names = _columns(table), set()
-        for factor in (factor for term in terms for factor in term.factors):
-            if factor.eval_method.value == "lookup":
-                names.add(factor.expr)
-            elif factor.eval_method.value == "python":
-                names.update(name for name in available if _mentions(factor.expr, name))
-        used = {name: self.column(available, name) for name in sorted(names)}
-        read = {name: read_column(f"Column {name!r}", data) for name, data in used.items()}
+    def _read_all(self, terms: Any, table: Any) -> dict[str, Column]:
+        available = _columns(table)
+        used = {name: self.column(available, name) for name in sorted(_read_by(terms, available))}
+        read = {n: read_column(f"Column {n!r}", data, dates=True) for n, data in used.items()}
         check_aligned(_length(available), **used)
-        return read if keep is None else {name: c.select(keep) for name, c in read.items()}
+        return read
+
+    def _read(self, terms: Any, table: Any, keep: Array | None) -> dict[str, Column]:
+        """The columns that the terms use, with gaps only where the terms allow for them."""
+        columns = self._read_all(terms, table)
+        if keep is not None:
+            columns = {name: column.select(keep) for name, column in columns.items()}
+        for name, column in columns.items():
+            if not text.allows_missing(terms, name):
+                column.complete(DROP_OR_FILL if keep is None else DROP)
+        return columns
 
     def _check_seen(self, columns: dict[str, Column]) -> None:
         assert self._spec is not None
         for name, column in columns.items():
             if name in self._levels:
                 known = set(self._levels[name])
-                if unseen := [v for v in column.complete().levels() if v not in known]:
+                if unseen := [level for level in column.levels() if level not in known]:
                     raise ValueError(
                         f"Column {name!r} has the category {listing(unseen)}, which the fit never "
                         f"saw. It knows {listing(self._levels[name])}."
                     )
             elif name in self._spec.encoder_state:
-                column.numbers()
+                column.undated().numbers()
 
-    def _one_column(self, terms: Any, table: Any, keep: Array | None, label: str) -> Column:
+    def _values(self, terms: Any, table: Any, keep: Array | None) -> Array:
         n_rows = _length(table) if keep is None else keep.sum()
-        matrix = self._evaluate(terms, self._read(terms, table, keep), n_rows, output="numpy")
-        return read_column(label, matrix.__wrapped__)
+        columns = self._read(terms, table, keep)
+        return self._evaluate(terms, columns, n_rows, output="numpy").__wrapped__
+
+    def _series(self, terms: Any, name: str, column: Column) -> Any:
+        pandas, values = optional("pandas", "formula"), column.values
+        if name in self._levels and (column.order is not None or not column.is_numeric):
+            return pandas.Categorical(values, self._levels[name])
+        # Whole numbers would overflow in a formula's arithmetic, and bools would add as "or".
+        uses = " ".join(text.expressions(getattr(terms, "formula", terms), name))
+        logical = values.dtype == bool and not re.search(r"[-+*/]|fillna", uses)
+        if column.is_numeric and not logical and name not in self._levels:
+            values = values.astype(float)
+        series = pandas.Series(values, dtype=values.dtype)
+        return series.mask(column.missing) if column.missing.any() else series
 
     def _evaluate(self, terms: Any, columns: dict[str, Column], n_rows: int, **options: Any) -> Any:
         pandas, errors = optional("pandas", "formula"), optional("formulaic.errors", "formula")
-        frame = pandas.DataFrame(index=range(n_rows))
-        for name, column in columns.items():
-            values = (column.complete() if self._spec else column.complete(DROP)).values
-            if name in self._levels and (column.order is not None or not column.is_numeric):
-                frame[name] = pandas.Categorical(values, self._levels[name])
-                continue
-            # Whole numbers would overflow in a formula's arithmetic, and bools would add as "or".
-            uses = " ".join(_expressions(getattr(terms, "formula", terms), name))
-            logical = values.dtype == bool and not re.search(r"[-+*/]", uses)
-            if column.is_numeric and not logical and name not in self._levels:
-                values = values.astype(float)
-            frame[name] = pandas.Series(values, dtype=values.dtype)
+        series = {name: self._series(terms, name, column) for name, column in columns.items()}
+        frame = pandas.DataFrame(series, index=range(n_rows))
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("error", errors.DataMismatchWarning)
             try:
-                return terms.get_model_matrix(frame, na_action="raise", **options)
+                matrix = terms.get_model_matrix(
+                    frame, context=text.functions(), na_action="raise", **options
+                )
             except errors.DataMismatchWarning as warning:
                 unseen = str(warning).partition(". They")[0]
                 raise ValueError(
                     f"The fit never saw some of these rows' levels. {unseen}."
                 ) from None
-            except (errors.FormulaicError, ValueError) as error:
+            except (errors.FormulaicError, ValueError, TypeError) as error:
                 raise ValueError(
-                    f"Cannot apply {self.text!r} to this table. Each term must give a value in "
-                    f"every row; the log of a negative number, say, does not. {error}"
+                    f"Cannot apply {self.text!r} to this table. {error} {text.remedy_for(error)}"
                 ) from error
+        return matrix
 
 
 def _columns(table: Any) -> dict[str, Any]:
-    columns = named_columns(table.to_dict() if _is_row(table) else table)
+    columns = named_columns(table)
     if not columns:
         raise TypeError(
             "A formula needs a table with named columns: a pandas or polars frame, or a dict of "
             f"columns. This is a {type(table).__name__}."
         )
-    return {name: [data] if np.isscalar(data) else data for name, data in columns.items()}
-
-
-def _is_row(table: Any) -> bool:
-    """A pandas Series labelled by column names, as table.iloc[0] gives."""
-    return (
-        getattr(getattr(table, "index", None), "inferred_type", "") == "string" and table.ndim == 1
-    )
+    return columns
 
 
 def _length(table: Any) -> int:
     return len(next(iter(_columns(table).values())))
 
 
-def _expressions(terms: Any, name: str) -> list[str]:
-    """The factors that read a column."""
-    found = (str(factor.expr) for term in terms for factor in term.factors)
-    return [expression for expression in found if expression == name or _mentions(expression, name)]
-
-
-def _spellings(name: str) -> str:
-    quoted = re.escape(name)
-    return rf"(?:{quoted}|`{quoted}`|Q\(['\"]{quoted}['\"]\)|I\({quoted}\))"
-
-
-def _is_bare(expression: str, name: str) -> bool:
-    return bool(re.fullmatch(_spellings(name), expression))
-
-
-def _is_declared(expression: str, name: str) -> bool:
-    """Whether it is C(name), which declares the column's values to be categories."""
-    return bool(re.match(rf"C\({_spellings(name)}[,)]", expression))
-
-
-def _mentions(code: str, name: str) -> bool:
-    """Whether a piece of Python in a formula reads the column, bare, in backticks or through Q."""
-    quoted = re.escape(name)
-    if re.search(rf"`{quoted}`|Q\(['\"]{quoted}['\"]\)", code):
-        return True
-    bare = re.sub(r"`[^`]*`|'[^']*'|\"[^\"]*\"", "", code)
-    return name.isidentifier() and bool(re.search(rf"(?<![\w.]){quoted}(?![\w(]|=[^=])", bare))
+def _read_by(terms: Any, available: dict[str, Any]) -> set[str]:
+    names = set()
+    for factor in text.factors(terms or ()):
+        if factor.eval_method.value == "lookup":
+            names.add(factor.expr)
+        elif factor.eval_method.value == "python":
+            names.update(name for name in available if text.mentions(factor.expr, name))
+    return names

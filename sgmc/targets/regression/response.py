@@ -22,10 +22,12 @@ def find_classes(column: Column | LongColumn, family: str, kind: str) -> list[An
             "Choose another family."
         )
     if len(labels) < 2 or (kind == "binary" and len(labels) > 2):
+        shares = kind == "binary" and column.is_numeric and len(labels) > 2
+        hint = " For counts or shares of trials, a formula takes cbind(successes, failures) ~ ..."
         raise ValueError(
             f"The {family} family needs {'at least ' * (kind == 'classes')}two labels, but "
             f"{column.label} has {len(labels):,}: {listing(labels)}. Recode them, or choose "
-            "another family."
+            f"another family.{hint * shares}"
         )
     if len(labels) > max(20, len(column.values) / 2):
         raise ValueError(

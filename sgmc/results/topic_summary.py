@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..diagnostics.topics import SAMPLED_TOKENS, some_documents
 from .summary import Summary, describe
-from .topics import SAMPLED_TOKENS, some_documents
 
 if TYPE_CHECKING:
-    from ..results.topics import TopicTrace
+    from .topics import TopicTrace
 
 WORDS = 8
 

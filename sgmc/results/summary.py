@@ -6,56 +6,52 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from arviz_stats.base import array_stats
 
+from ..diagnostics import prior
+from ..diagnostics.convergence import effective_size, error_of_mean, rhat
 from ..minibatch import Minibatch
-from ..validation import Array, optional
+from ..validation import Array, listing, optional
+from .prediction import tails
 
 if TYPE_CHECKING:
-    from ..results.trace import Trace
+    from .trace import Trace
 
-AXES = {"chain_axis": 0, "draw_axis": 1}
 FORMATS = {"mcse": ".2g", "ess_bulk": ".0f", "ess_tail": ".0f", "r_hat": ".3f"}
-
-
-def effective_size(x: Array, method: str) -> Array:
-    with np.errstate(all="ignore"):
-        prob = (0.05, 0.95) if method == "tail" else None
-        return array_stats.ess(x, method=method, prob=prob, **AXES)
-
-
-def rhat(x: Array) -> Array:
-    if len(x) == 1:
-        half = x.shape[1] // 2
-        x = np.stack([x[0, :half], x[0, half : 2 * half]])
-    with np.errstate(all="ignore"):
-        return array_stats.rhat(x, **AXES)
 
 
 @dataclass(frozen=True, eq=False)
 class Summary:
-    """Print it, or take a column as an array with summary["sd"]."""
+    """A table of estimates, with a row for each of `names`. Print it.
+
+    summary["sd"] gives a column as an array, and `to_pandas()` the whole table.
+    """
 
     names: tuple[str, ...]
-    columns: dict[str, Array]
-    header: list[str]
-    warnings: list[str]
+    _columns: dict[str, Array]
+    _header: list[str]
+    _warnings: list[str]
+
+    __iter__ = None
 
     def __getitem__(self, column: str) -> Array:
-        return self.columns[column]
+        if column not in self._columns:
+            hint = f" For a row, use to_pandas().loc[{column!r}]." * (column in self.names)
+            raise KeyError(f"The columns are {listing(self._columns)}, not {column!r}.{hint}")
+        return self._columns[column]
 
     def to_pandas(self) -> Any:
-        return optional("pandas", "formula").DataFrame(self.columns, index=list(self.names))
+        """The table as a DataFrame, indexed by name."""
+        return optional("pandas", "formula").DataFrame(self._columns, index=list(self.names))
 
     def _cells(self) -> list[list[str]]:
         # Enough digits to show a tenth of an sd, however far the mean lies from zero.
         with np.errstate(all="ignore"):
             ratio = np.nan_to_num(np.log10(np.abs(self["mean"]) / self["sd"]), posinf=0, neginf=0)
         digits = np.clip(ratio + 3, 4, 15).astype(int)
-        rows = [["", *self.columns]]
+        rows = [["", *self._columns]]
         for j, name in enumerate(self.names):
             forms = {**FORMATS, "sd": ".4g"}
-            cells = (format(v[j], forms.get(c, f".{digits[j]}g")) for c, v in self.columns.items())
+            cells = (format(v[j], forms.get(c, f".{digits[j]}g")) for c, v in self._columns.items())
             rows.append([name, *cells])
         return rows
 
@@ -64,10 +60,10 @@ class Summary:
         first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
         table = ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows]
         table = table if self.names else []
-        notes = [f"Warning: {warning}" for warning in self.warnings]
+        notes = [f"Warning: {warning}" for warning in self._warnings]
         head, foot = (
             "\n".join(textwrap.fill(line, 100, subsequent_indent="  ") for line in lines)
-            for lines in (self.header, notes)
+            for lines in (self._header, notes)
         )
         return "\n\n".join(part for part in (head, "\n".join(table), foot) if part)
 
@@ -75,33 +71,40 @@ class Summary:
         head, *body = ([html.escape(cell) for cell in row] for row in self._cells())
         rows = ["<th>" + "</th><th>".join(head) + "</th>"]
         rows += [f"<th>{name}</th><td>" + "</td><td>".join(rest) + "</td>" for name, *rest in body]
-        notes = "".join(f"<p><b>Warning:</b> {html.escape(w)}</p>" for w in self.warnings)
-        header = "<br>".join(map(html.escape, self.header))
+        notes = "".join(f"<p><b>Warning:</b> {html.escape(w)}</p>" for w in self._warnings)
+        header = "<br>".join(map(html.escape, self._header))
         return f"<p>{header}</p><table><tr>{'</tr><tr>'.join(rows)}</tr></table>{notes}"
 
 
 def summarise(trace: "Trace", interval: float) -> Summary:
+    model = trace._origin.target
+    header, warnings = model._describe() + describe(trace), list(trace.warnings)
     if trace._lacks("summary"):
         # A table of a network's weights, or of topics that each chain numbers anew, would mislead.
         hint = "For this model's estimates, open the run with sgmc.load(path, target)."
-        header = [*trace._origin.target._describe(), *describe(trace), hint]
-        return Summary((), {"mean": np.empty(0), "sd": np.empty(0)}, header, list(trace.warnings))
-    tails = [(1 - interval) / 2, (1 + interval) / 2]
-    means, weights, rows = trace.mean(), trace.weights, []
-    for j, mean in enumerate(means):
-        x = trace.draws[..., j].astype(float)
+        return Summary((), {"mean": np.empty(0), "sd": np.empty(0)}, [*header, hint], warnings)
+    mean, sd = trace.mean(), trace.sd()
+    columns = estimates(trace.draws, trace.weights, mean, sd, interval)
+    return Summary(trace.names, columns, header + prior.influence(model, mean, sd), warnings)
+
+
+def estimates(
+    draws: Array, weights: Array, mean: Array, sd: Array, interval: float
+) -> dict[str, Array]:
+    """A table's columns, from one parameter's draws at a time."""
+    shares, rows = tails(interval), []
+    for j in range(len(mean)):
+        x = draws[..., j].astype(float)
         spread = np.broadcast_to(weights, x.shape).ravel()
-        ends = np.quantile(x.ravel(), tails, weights=spread, method="inverted_cdf")
+        ends = np.quantile(x.ravel(), shares, weights=spread, method="inverted_cdf")
         with np.errstate(all="ignore"):
             # arviz-stats takes a series of tiny range for a constant, whatever its units.
             unit = x.std() or 1.0
-            z = (x - mean) / unit
-            error = unit * array_stats.mcse(z * weights * len(weights), **AXES)
+            z = (x - mean[j]) / unit
+            error = unit * error_of_mean(z * weights * len(weights))
         rows.append([*ends, error, effective_size(z, "bulk"), effective_size(z, "tail"), rhat(z)])
-    labels = [f"{100 * tail:.4g}%" for tail in tails] + list(FORMATS)
-    columns = {"mean": means, "sd": trace.sd(), **dict(zip(labels, np.array(rows).T, strict=True))}
-    header = trace._origin.target._describe() + describe(trace)
-    return Summary(trace.names, columns, header, list(trace.warnings))
+    labels = [f"{100 * tail:.4g}%" for tail in shares] + list(FORMATS)
+    return {"mean": mean, "sd": sd, **dict(zip(labels, np.array(rows).T, strict=True))}
 
 
 def describe(trace: "Trace") -> list[str]:

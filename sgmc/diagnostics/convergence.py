@@ -1,0 +1,30 @@
+"""Effective sample size, R-hat and Monte Carlo error, of draws shaped (chains, draws, ...)."""
+
+from typing import Any
+
+import numpy as np
+
+from ..validation import Array
+
+
+def effective_size(x: Array, method: str) -> Array:
+    return _statistic("ess", x, method=method, prob=(0.05, 0.95) if method == "tail" else None)
+
+
+def rhat(x: Array) -> Array:
+    if len(x) == 1:
+        half = x.shape[1] // 2
+        x = np.stack([x[0, :half], x[0, half : 2 * half]])
+    return _statistic("rhat", x)
+
+
+def error_of_mean(x: Array) -> Array:
+    return _statistic("mcse", x)
+
+
+def _statistic(name: str, x: Array, **options: Any) -> Array:
+    # This import takes longer than most runs, and a run that is plainly fine does without.
+    from arviz_stats.base import array_stats
+
+    with np.errstate(all="ignore"):
+        return getattr(array_stats, name)(x, chain_axis=0, draw_axis=1, **options)

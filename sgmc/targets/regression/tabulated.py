@@ -1,0 +1,66 @@
+"""From a formula and a table to the arrays of a regression."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...chunked import is_large
+from ...errors import warn
+from ...validation import Array, one_of
+from ..data.tables import Column, as_table, check_aligned, named_columns, read_column
+from .formula import DROP, Encoding
+
+
+class Tabulated(NamedTuple):
+    """`source` says which rows and which formula, for a model's description."""
+
+    encoding: Encoding
+    source: str
+    X: Any
+    names: list[str]
+    y: Column
+    offset: Array | None
+    weights: Array | None
+
+
+def tabulate(
+    formula: str, table: Any, family: str, offset: Any, weights: Any, missing: str
+) -> Tabulated:
+    one_of("missing", missing, ("raise", "drop"))
+    table = as_table(table)
+    if is_large(*(named_columns(table) or {}).values()):
+        warn(
+            "A formula loads its columns, and builds the design in memory. To leave the data "
+            "where it is, give the encoded columns to GLM(X, y)."
+        )
+    expression, offset = (offset, None) if isinstance(offset, str) else (None, offset)
+    encoding = Encoding(formula, table, expression)
+    if encoding.has_trials and (family not in ("logistic", "probit") or weights is not None):
+        raise ValueError("cbind(successes, failures) is for logistic or probit, with no weights.")
+    weights = encoding.column(table, weights) if isinstance(weights, str) else weights
+    keep, given = encoding.complete_rows(table), {"offset": offset, "weights": weights}
+    check_aligned(len(keep), table=table, **given)
+    extras = {name: read_column(name, data) for name, data in given.items() if data is not None}
+    for column in extras.values():
+        keep &= ~column.missing
+    keep |= missing == "raise"
+    if not keep.any():
+        raise ValueError("The table has no complete rows.")
+    numbers = {
+        name: column.select(keep).complete(DROP).numbers() for name, column in extras.items()
+    }
+    X, names = encoding.fit(table, keep)
+    offset = encoding.offset(table, keep) if expression else numbers.get("offset")
+    rows, dropped = f"{keep.sum():,} rows", int((~keep).sum())
+    rest = f" ({dropped:,} incomplete rows dropped)" * bool(dropped) + f", {formula}"
+    if not encoding.has_trials:
+        y = encoding.response(table, keep)
+        return Tabulated(encoding, rows + rest, X, names, y, offset, numbers.get("weights"))
+
+    # Each row stands twice: first for its successes and then for its failures, weighted by them.
+    counts = encoding.trials(table, keep)
+    twice = np.tile(np.arange(len(counts)), 2)
+    y = read_column("y", np.repeat(["success", "failure"], len(counts)))
+    source = f"{counts.sum():,.0f} trials in {rows}{rest}"
+    offset = None if offset is None else offset[twice]
+    return Tabulated(encoding, source, X[twice], names, y, offset, counts.T.ravel())
