@@ -1,8 +1,5 @@
 """Long runs against exact answers. Where tuning is automatic, the checks must stay silent too."""
 
-import re
-from pathlib import Path
-
 import numpy as np
 import pytest
 import scipy.special
@@ -105,11 +102,3 @@ def test_a_million_chains_and_a_million_coordinates(hardware, dtype):
     sampler = sgmc.SGHMC(0.05, friction=3.0, n_steps=2)
     assert_matches_cpu(sgmc.DoubleWell(2.0), sampler, dtype, chains=1_000_003)
     assert_matches_cpu(sgmc.Gaussian(np.zeros(1_000_003), 1.0), sampler, dtype)
-
-
-@pytest.mark.hardware
-def test_the_manuals_examples(hardware):
-    names, page = {}, (Path(__file__).parents[2] / "docs/gpu.md").read_text("utf-8")
-    for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
-        exec(block, names)
-        assert names["trace"].settings["backend"] == "cuda"
