@@ -3,7 +3,13 @@
 #ifndef SGMC_REMAINDERS_H
 #define SGMC_REMAINDERS_H
 
+#include "batches.h"
 #include "glm.h"
+
+/* Rows are drawn in batches of SGMC_ROWS, and each iteration owns this many batch numbers. */
+#define SGMC_BATCHES_EACH (1 << 19)
+/* The rows that are taken through each stage together, so that their cache misses overlap. */
+#define SGMC_STRETCH (8 * SGMC_ROWS)
 
 /* The prior's log density and the log likelihood's expansion. Overwrites `spare`, a vector. */
 static double sgmc_glm_surrogate(const sgmc_glm *glm, void *scratch, const sgmc_real *x,
@@ -44,30 +50,92 @@ SGMC_INLINE void sgmc_remainder_changes(const int family, int64_t n, sgmc_input 
     }
 }
 
-/* D_i for the first n of SGMC_ROWS rows. */
-static void sgmc_glm_changes(const sgmc_glm *glm, void *scratch, const int64_t *rows, int64_t n,
-                             sgmc_real *change)
+/* D_i for n rows, which `rows` pads to a multiple of 8. */
+static void sgmc_glm_changes(const sgmc_glm *glm, const sgmc_glm_work *w, const int64_t *rows,
+                             int64_t n, sgmc_real *change)
 {
-    const sgmc_glm_work *w = scratch;
-    sgmc_real y[SGMC_ROWS], eta[SGMC_ROWS], from[SGMC_ROWS], to[SGMC_ROWS];
-    n = sgmc_round_up(n, 8);
-    for (int64_t i = 0; i < n; i++) {
-        __builtin_prefetch(glm->y + rows[i]);
-        sgmc_prefetch_row(&glm->X, rows[i]);
-    }
-    sgmc_predict(&glm->X, rows, n, w->beta, eta, NULL);
-    sgmc_predict(&glm->X, rows, n, w->move, from, NULL);
-    sgmc_predict(&glm->X, rows, n, w->difference, to, NULL);
-    for (int64_t i = 0; i < n; i++) {
-        y[i] = glm->y[rows[i]];
-        if (glm->offset) eta[i] += glm->offset[rows[i]];
-    }
-    if (glm->family == SGMC_LOGISTIC)
-        sgmc_remainder_changes(SGMC_LOGISTIC, n, y, eta, from, to, change);
+    const sgmc_real *points[] = {w->beta, w->move, w->difference};
+    const int logistic = glm->family == SGMC_LOGISTIC;
+    sgmc_real y[SGMC_STRETCH], eta[3][SGMC_STRETCH];
+    n = sgmc_round_up(n, 8) & -8;
+    for (int64_t i = 0, fetched = 0; i < n; i += 8)
+        for (int k = 0; k < 3; k++) {
+            for (; fetched < sgmc_min(i + 24 + 3 * k, n); fetched++)
+                sgmc_prefetch_row(&glm->X, rows[fetched]);
+            sgmc_predict(&glm->X, rows + i, 8, points[k], eta[k] + i, NULL);
+        }
+    for (int64_t i = 0; i < n && glm->offset; i++) eta[0][i] += glm->offset[rows[i]];
+    /* The logistic's y enters only a linear term, which the expansion takes out. */
+    for (int64_t i = 0; i < n; i++) y[i] = logistic ? 0 : glm->y[rows[i]];
+    if (logistic)
+        sgmc_remainder_changes(SGMC_LOGISTIC, n, y, eta[0], eta[1], eta[2], change);
     else
-        sgmc_remainder_changes(SGMC_PROBIT, n, y, eta, from, to, change);
-    if (glm->weights)
-        for (int64_t i = 0; i < n; i++) change[i] *= glm->weights[rows[i]];
+        sgmc_remainder_changes(SGMC_PROBIT, n, y, eta[0], eta[1], eta[2], change);
+    for (int64_t i = 0; i < n && glm->weights; i++) change[i] *= glm->weights[rows[i]];
+}
+
+/* Start fetching the slots of the alias table that sgmc_fill_batch will read. */
+SGMC_INLINE void sgmc_prefetch_slots(const sgmc_batches *batches, uint64_t key, uint32_t chain,
+                                     int64_t index)
+{
+    sgmc_blocks blocks;
+    sgmc_draw_blocks(&blocks, SGMC_ROWS / 2, key, SGMC_STREAM_ROWS, chain, index * (SGMC_ROWS / 2), 0);
+    for (int b = 0; b < SGMC_ROWS / 2; b++)
+        for (int q = 0; q < 4; q += 2)
+            __builtin_prefetch(batches->alias
+                               + sgmc_below(blocks.word[q][b], blocks.word[q + 1][b], batches->n_rows));
+}
+
+/* Take a batch's gaps from what is `left` of a Poisson process, and write each point's uniform.
+ * Returns the number of points that fit. */
+SGMC_INLINE int64_t sgmc_count_points(uint64_t key, uint32_t chain, int64_t index, double *left,
+                                      double *uniform)
+{
+    sgmc_blocks blocks;
+    double gap[SGMC_ROWS], rest = *left;
+    sgmc_draw_blocks(&blocks, SGMC_ROWS, key, SGMC_STREAM_NOISE, chain, index * SGMC_ROWS, 0);
+    for (int i = 0; i < SGMC_ROWS; i++) {
+        gap[i] = -sgmc_log64(sgmc_uniform(blocks.word[0][i]));
+        uniform[i] = sgmc_uniform(blocks.word[1][i]);
+    }
+    int64_t n = 0;
+    while (n < SGMC_ROWS && gap[n] < rest) rest -= gap[n++];
+    *left = rest;
+    return n;
+}
+
+/* What the rows of a Poisson process add to the log of the acceptance ratio. */
+static double sgmc_drawn_log_ratio(const sgmc_glm *glm, void *scratch, const sgmc_batches *batches,
+                                   sgmc_row_window *window, uint64_t key, uint32_t chain,
+                                   int64_t iteration, double expected, double *rows_read)
+{
+    int64_t rows[SGMC_STRETCH + 3], n = SGMC_STRETCH;
+    sgmc_real scale[SGMC_STRETCH + 3], change[SGMC_STRETCH];
+    double factor[SGMC_STRETCH], total = 0, left = expected;
+    for (int64_t index = iteration * SGMC_BATCHES_EACH; n == SGMC_STRETCH; index += n / SGMC_ROWS) {
+        n = 0;
+        for (int64_t at = 0; n == at && at < SGMC_STRETCH; at += SGMC_ROWS) {
+            n += sgmc_count_points(key, chain, index + at / SGMC_ROWS, &left, factor + at);
+            if (n > at) sgmc_prefetch_slots(batches, key, chain, index + at / SGMC_ROWS);
+        }
+        for (int64_t at = 0; at < n; at += SGMC_ROWS)
+            sgmc_fill_batch(batches, window, key, chain, index + at / SGMC_ROWS, rows + at, scale + at);
+        sgmc_glm_changes(glm, scratch, rows, n, change);
+        for (int64_t i = 0; i < n; i++) {
+            const double bound = expected / (scale[i] * SGMC_ROWS);
+            const double capped = change[i] < bound ? change[i] : bound;
+            const double clipped = capped > -bound ? capped : -bound;
+            const double rate = bound + (clipped < 0 ? clipped : 0);
+            factor[i] = factor[i] * bound < rate ? 1 - clipped / rate : 1;
+        }
+        for (int64_t at = 0; at < n; at += SGMC_ROWS) {
+            double product = 1;
+            for (int64_t i = at; i < sgmc_min(at + SGMC_ROWS, n); i++) product *= factor[i];
+            total += log(product);
+        }
+        *rows_read += n;
+    }
+    return total;
 }
 
 #endif
