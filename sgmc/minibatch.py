@@ -176,7 +176,10 @@ def _below(pair: Array, n: int) -> tuple[Array, Array]:
 
 def alias_table(probabilities: Array) -> Array:
     """Walker's table, which draws a weighted row in constant time."""
-    table = np.empty(len(probabilities), ALIAS_SLOT)
+    # A slot that straddled two cache lines would cost a draw a second miss.
+    size = ALIAS_SLOT.itemsize
+    space = np.empty(size * (len(probabilities) + 1), np.uint8)
+    table = space[-space.ctypes.data % size :][: size * len(probabilities)].view(ALIAS_SLOT)
     np.multiply(probabilities, len(probabilities), out=table["threshold"])
     np.divide(1, probabilities, out=table["scale"][:, 0])
     native.kernels().pair_slots(table)
