@@ -175,3 +175,74 @@ def test_one_new_row_may_be_a_series_or_a_dict():
     trace = fit()
     for row in (TABLE.iloc[4], TABLE.iloc[4].to_dict()):
         assert trace.predict(row) == pytest.approx(trace.predict(TABLE)[4])
+
+
+def design(formula, table):
+    return sgmc.GLM.from_formula(formula, table)._rows.X
+
+
+WHEN = pd.Series(pd.date_range("2020-01-01", periods=80, freq="9D"))
+
+
+@pytest.mark.parametrize(
+    "when",
+    [
+        WHEN,
+        WHEN.dt.date,
+        WHEN.dt.tz_localize("Asia/Tokyo"),
+        pl.Series(WHEN.dt.date.tolist()),
+        WHEN.to_numpy().astype("M8[D]"),
+    ],
+)
+def test_dates_may_be_computed_with(when):
+    table = {"y": TABLE.y.to_numpy(), "when": when}
+    formula = "y ~ 0 + I(when.dt.month) + I((when - pd.Timestamp('2020-01-01')).dt.days)"
+    assert np.array_equal(design(formula, table), np.c_[WHEN.dt.month, 9 * np.arange(80)])
+    with pytest.raises(TypeError, match=r"'when' holds datetime.*I\(when.dt.year\)"):
+        design("y ~ when", table)
+
+
+def test_dates_in_new_rows_and_missing_ones():
+    table = TABLE.assign(when=WHEN.mask(TABLE.index == 3))
+    trace = fit("y ~ C(when.dt.quarter)", table, missing="drop")
+    assert trace.predict(table.iloc[20]) == pytest.approx(trace.predict()[19])
+
+
+def test_a_formula_may_fill_in_its_own_gaps():
+    gaps = TABLE.index < 5
+    table = TABLE.convert_dtypes().apply(lambda column: column.mask(gaps)).assign(y=TABLE.y)
+    X = design("y ~ month.fillna(7) + x.isna() + group.fillna('none')", table)
+    assert np.array_equal(X[:, [1, 2, 5]], np.c_[TABLE.month.mask(gaps, 7), gaps, gaps])
+    with pytest.raises(ValueError, match="'x' has 5 missing"):
+        design("y ~ x + x.isna()", table)
+    with pytest.raises(ValueError, match="other rows"):
+        fit("y ~ x.fillna(x.mean())", table).predict(table)
+
+
+def test_dotted_names_and_common_functions():
+    X = design("y ~ 0 + sqrt(net.pay) + I(net.pay * np.pi)", TABLE)
+    np.testing.assert_allclose(X, np.c_[TABLE["net.pay"] ** 0.5, TABLE["net.pay"] * np.pi])
+    assert design("y ~ (x + month)^2", TABLE).shape[1] == 4
+
+
+@pytest.mark.parametrize(
+    ("message", "formula"),
+    [
+        (r"I\(x\*\*2\)", "y ~ x + x**2"),
+        (r"I\(log\(x\)\*\*2\)", "y ~ log(x)^2"),
+        (r"Write \*\* for a power", "y ~ I(x^2)"),
+        (r"Write C\(x\)", "y ~ factor(month)"),
+        ("offset='log", "y ~ offset(log(x))"),
+        ("no random effects", "y ~ x + (1 | group)"),
+        ("no random effects", "y ~ x | group"),
+        ("no column 'cutoff'.*your own variables", "y ~ I(x > cutoff)"),
+        ("backticks", "y ~ size (m2)"),
+        (r"write I\(when.dt.year\)", "y ~ when.dt.year"),
+        ("dates as text", "y ~ day"),
+        ("no predictors", "y ~ 0"),
+        ("as dates or durations", "y ~ I(when - when.min())"),
+    ],
+)
+def test_the_habits_of_other_formula_languages_are_explained(message, formula):
+    with pytest.raises(ValueError, match=message):
+        design(formula, TABLE.assign(when=WHEN, day=["2020-01-31", "2020-02-29"] * 40))

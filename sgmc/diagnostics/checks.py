@@ -64,7 +64,7 @@ def _forbidden(trace: "Trace") -> str | None:
 
 
 def trajectories(trace: "Trace") -> str | None:
-    share = float(np.mean(trace.stats.get("blown_up", 0)))
+    share = trace.stats["blown_up"].mean() if "blown_up" in trace.stats else 0
     if share < 0.002:
         return None
     return (
@@ -74,7 +74,9 @@ def trajectories(trace: "Trace") -> str | None:
 
 
 def _swaps(trace: "Trace") -> str | None:
-    rates = np.mean(trace.stats.get("swap_acceptance", [[1]]), axis=0)
+    if "swap_acceptance" not in trace.stats:
+        return None
+    rates = trace.stats["swap_acceptance"].mean(axis=0)
     if rates.min() >= 0.05:
         return None
     low, high = trace.settings["temperatures"][rates.argmin() :][:2]
@@ -96,7 +98,7 @@ def _mixing(trace: "Trace") -> str | None:
         return too_few(chains * draws)
     if draws < FEWEST_TO_COMPARE:
         return None
-    columns = np.unique(np.linspace(0, dim - 1, 1000).astype(int))
+    columns = np.linspace(0, dim - 1, min(dim, 1000)).round().astype(int)
     x = trace._spaced(int(max(2000, min(16_000, 2e6 / len(columns)))), most_chains=16)[..., columns]
     suspects = _suspects(x)
     if not len(suspects):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..plan.dynamics import Friction
-from ..schedules import evaluate
+from ..schedules import value_at
 from ..targets.topics.lda import LDA
 from ..validation import Array
 from .convergence import effective_size
@@ -52,6 +52,7 @@ def sampling_threshold(trace: "Trace", wanted: float) -> Threshold:
     late = trace._spaced(4000, first=trace.draws.shape[1] // 2).reshape(-1, origin.target.dim)
     late = np.resize(late, (min(4000, max(400, 4 * 10**6 // late.shape[1])), late.shape[1]))
     noise = origin.estimates(late, origin.plan) - origin.estimates(late, origin.plan, len(late))
+    noise *= _rmsprop_scale(trace)
     with np.errstate(all="ignore"):
         # Langevin dynamics is the case of unit friction.
         noise /= np.sqrt(
@@ -71,12 +72,22 @@ def sampling_threshold(trace: "Trace", wanted: float) -> Threshold:
     return Threshold(alpha, began, ess, _steps_to_cover(trace, owed))
 
 
+def _rmsprop_scale(trace: "Trace") -> Array | float:
+    """The update runs on x/s, whose gradient is s g."""
+    origin, last = trace._origin, trace._bookmark.checkpoint
+    if not (origin.plan.dynamics.rmsprop and last):
+        return 1.0
+    memory = last.state.memory
+    coldest = memory.reshape(len(memory), -1, memory.shape[-1])[:, 0, : origin.target.dim]
+    return origin.plan.dynamics.rmsprop._scale(coldest.mean(axis=0))
+
+
 def _steps_to_cover(trace: "Trace", owed: float) -> int | None:
     origin = trace._origin
     now, steps = origin.warmup + trace.draws.shape[1] * origin.thin, 0
     while owed > 0 and steps < HORIZON:
         # Stretches of 1% follow any smooth schedule closely enough.
         stretch, t = max(1, (now + steps) // 100), now + steps
-        h = evaluate("step_size", origin.plan.dynamics.step_size, t, t + 1)[0]
+        h = value_at("step_size", origin.plan.dynamics.step_size, t)
         steps, owed = steps + int(min(stretch, np.ceil(owed / h))), owed - stretch * h
     return steps if owed <= 0 else None

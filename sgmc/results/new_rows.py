@@ -7,7 +7,7 @@ import numpy as np
 from ..device import to_host
 from ..targets.data.design import Columns, read_design
 from ..targets.data.long_columns import read_numbers
-from ..targets.data.tables import as_table, check_aligned, read_column
+from ..targets.data.tables import as_table, check_aligned, has_mask, read_column
 from ..targets.network.mlp import MLP
 from ..targets.regression import response
 from ..targets.regression.glm import GLM
@@ -53,7 +53,7 @@ class NewRows:
         else:
             flat = isinstance(new, list | tuple) or getattr(new, "ndim", 0) == 1
             if flat and len(new) == width and np.ndim(new[:1]) == 1 and not _has_fields(new):
-                new = np.ma.atleast_2d(new) if np.ma.isMA(new) else np.atleast_2d(new)
+                new = np.ma.atleast_2d(new) if has_mask(new) else np.atleast_2d(new)
             X = read_design(new, "new", model._column_names)[0]
         if X.shape[1] != width:
             raise ValueError(f"new has {X.shape[1]} columns, but the model was fitted to {width}.")

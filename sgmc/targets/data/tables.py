@@ -57,7 +57,7 @@ class Column(NamedTuple):
 
     def levels(self) -> list[Any]:
         """The values that occur, in a categorical's order or else sorted."""
-        present = np.unique(self.values).tolist() if self.is_numeric else set(self.values)
+        present = _distinct(self.values) if self.is_numeric else set(self.values)
         if self.order is not None:
             return [level for level in self.order if level in present]
         try:
@@ -68,6 +68,17 @@ class Column(NamedTuple):
                 f"{self.label} mixes kinds of value, such as {mixed}. Make it all numbers or all "
                 "text."
             ) from None
+
+
+def has_mask(data: Any) -> bool:
+    """Whether it is a masked array. Asking numpy.ma would import it, which takes 12 ms."""
+    return "numpy.ma" in sys.modules and np.ma.isMA(data)
+
+
+def _distinct(values: Array) -> list[Any]:
+    """As np.unique, which is slower and imports numpy.ma."""
+    values = np.sort(values)
+    return [*values[:1].tolist(), *values[1:][values[1:] != values[:-1]].tolist()]
 
 
 def flagged(flags: Any, first: int = 0) -> tuple[int, list[int]]:
@@ -148,7 +159,7 @@ def read_column(label: str, data: Any, *, dates: bool = False) -> Column:
     if series is None or hasattr(series, "columns"):
         has_text = isinstance(data, list | tuple) and any(isinstance(v, str) for v in data)
         values = np.asarray(data, object if has_text else None)
-        missing = np.ma.getmaskarray(data) if np.ma.isMA(data) else np.zeros(values.shape, bool)
+        missing = np.ma.getmaskarray(data) if has_mask(data) else np.zeros(values.shape, bool)
     else:
         if getattr(series.dtype, "time_zone", None):
             series = series.dt.replace_time_zone(None)

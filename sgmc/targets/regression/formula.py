@@ -85,8 +85,8 @@ class Encoding:
     def offset(self, table: Any, keep: Array | None = None) -> Array | None:
         if not self._offset:
             return None
-        label = f"The offset {str(self._offset[0])!s}"
-        return read_column(label, self._values(self._offset, table, keep)).numbers()
+        offset = read_column("The offset", self._values(self._offset, table, keep))
+        return offset.complete(f"The log of 0 is one such. {DROP_OR_FILL}").numbers()
 
     def fit(self, table: Any, keep: Array) -> tuple[Any, list[str]]:
         """The design and its columns' names."""
@@ -195,7 +195,7 @@ class Encoding:
         logical = values.dtype == bool and not re.search(r"[-+*/]|fillna", uses)
         if column.is_numeric and not logical and name not in self._levels:
             values = values.astype(float)
-        series = pandas.Series(values, dtype=values.dtype)
+        series = pandas.Series(values, dtype=object if values.dtype == object else None)
         return series.mask(column.missing) if column.missing.any() else series
 
     def _evaluate(self, terms: Any, columns: dict[str, Column], n_rows: int, **options: Any) -> Any:
