@@ -1,4 +1,4 @@
-"""Work on Dask arrays as a task for each chunk, whose results alone travel."""
+"""A pass over Dask arrays as a task for each chunk, whose results alone travel."""
 
 import io
 import pickle
@@ -10,11 +10,10 @@ from uuid import uuid4
 
 import cloudpickle
 import numpy as np
-from dask.base import get_scheduler
-from dask.highlevelgraph import HighLevelGraph
 
 from ..validation import Array
 from .array import Chunked, wrap
+from .graphs import chunk_key, compute
 from .sources import Source, Spread
 
 # How many results one task combines.
@@ -41,9 +40,7 @@ def fold_on_workers(
     keys: list[Any] = []
     for i, (start, stop) in enumerate(pairwise(accumulate(heights, initial=0))):
         if start < stop:
-            raw = [
-                _chunk_key(spread[s], i) if s in spread else s.read(start, stop) for s in sources
-            ]
+            raw = [chunk_key(spread[s], i) if s in spread else s.read(start, stop) for s in sources]
             keys.append((name, 0, i))
             graph[keys[-1]] = (partial(Work.on_chunk, first=start), (name, "work"), *raw)
     while len(keys) > 1:
@@ -51,30 +48,7 @@ def fold_on_workers(
         keys = [(name, keys[0][1] + 1, i) for i in range(len(groups))]
         for key, group in zip(keys, groups, strict=True):
             graph[key] = (Work.on_results, (name, "work"), *group)
-    return _compute(name, graph, keys[:1], list(spread.values()))[0]
-
-
-def gather_on_workers(array: Any, rows: Array) -> list[Array]:
-    """The sorted `rows` that each chunk holds. Dask's own indexing takes a Python step a row."""
-    starts = np.cumsum([0, *array.chunks[0]])
-    name, graph = f"sgmc-rows-{uuid4().hex}", {}
-    for i, (low, high) in enumerate(pairwise(np.searchsorted(rows, starts))):
-        if low < high:
-            graph[name, i] = (partial(_pick, rows[low:high] - starts[i]), _chunk_key(array, i))
-    return _compute(name, graph, list(graph), [array])
-
-
-def _pick(rows: Array, chunk: Array) -> Array:
-    return np.asarray(chunk[rows])
-
-
-def _chunk_key(array: Any, number: int) -> tuple[Any, ...]:
-    return (array.name, number, *[0] * (array.ndim - 1))
-
-
-def _compute(name: str, graph: dict[Any, Any], keys: list[Any], arrays: list[Any]) -> list[Any]:
-    layers = HighLevelGraph.from_collections(name, graph, arrays).cull(set(keys))
-    return list(get_scheduler(collections=arrays)(layers, keys))
+    return compute(name, graph, keys[:1], list(spread.values()))[0]
 
 
 class Work:

@@ -191,7 +191,7 @@ class Spread(Source):
         return max(total // 32, 16 * MB)
 
     def gather(self, rows: Array) -> Array:
-        from .cluster import gather_on_workers
+        from .graphs import gather_on_workers
 
         return np.concatenate(gather_on_workers(self.array, rows))
 

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from .. import native
-from ..backends.cuda.source import joined
+from ..native.sources import joined
 from ..validation import optional
 
 # As in setup.py, which gives the reasons.

@@ -10,13 +10,11 @@ from typing import Any
 import sympy
 from sympy import Mul
 from sympy.codegen import cfunctions
-from sympy.matrices.expressions.matexpr import MatrixElement
 
 from ..validation import listing
 from . import primitives as op
 from . import stable
-
-VARIABLES = sympy.Symbol, sympy.Indexed, MatrixElement
+from .symbols import VARIABLES
 
 
 def _piecewise(*pieces: Any) -> Any:
@@ -90,14 +88,21 @@ STRUCTURE: dict[Any, Callable[..., Any]] = {
 }
 
 
-def lower(name: str, expression: Any, own: Mapping[Any, Any]) -> tuple[Any, set[Any]]:
-    """`own` maps the caller's symbols, or their names, to sgmc's. Also returns the keys it met."""
+def lower(
+    name: str, expression: Any, own: Mapping[Any, Any], other: Callable[[Any], Any] | None = None
+) -> tuple[Any, set[Any]]:
+    """`own` maps the caller's symbols, or their names, to sgmc's. Also returns the keys it met.
+
+    `other` is asked for the symbol of any variable that is not there, and may answer None.
+    """
     used = set()
 
     @cache
     def visit(node: Any) -> Any:
         if isinstance(node, VARIABLES):
             if (key := node if node in own else str(node)) not in own:
+                if other and (symbol := other(node)) is not None:
+                    return symbol
                 raise _stray(name, node, own)
             used.add(key)
             return own[key]
@@ -135,7 +140,7 @@ def _written_out(name: str, node: Any) -> Any:
         )
     term = node.func(node.function, *node.limits[:-1]) if node.limits[1:] else node.function
     join = sympy.Add if isinstance(node, sympy.Sum) else Mul
-    return join(*(term.subs(index, k) for k in range(low, high + 1)))
+    return join(*(term.xreplace({index: sympy.Integer(k)}) for k in range(low, high + 1)))
 
 
 def _stray(name: str, symbol: Any, own: Mapping[Any, Any]) -> ValueError:

@@ -6,36 +6,47 @@ from typing import Any
 
 import numpy as np
 
+from ..chunked import fold
 from ..device import to_host
+from ..targets.bounds import Bounds
 from ..targets.data.design import is_sparse
 from ..targets.own import records
 from ..targets.own.likelihood import Likelihood
 from ..targets.own.records import Batch
 from ..validation import Array, require_memory
 from .formula import Formula
+from .lookups import Lookup
 
 
 @dataclass(frozen=True, eq=False)
 class RowFormula(Likelihood):
-    """`picks` holds the array of a batch, and the column of that, for each of the formula's.
+    """The formula's parameters are the coordinates in `fixed`, and then one for each lookup.
 
-    With None, a batch is already one table of just those.
+    Its columns are those of `picks`, each an array of the batch and a column of that, and then the
+    coordinate that each lookup finds. With no `picks`, a batch is already one table of them all.
     """
 
     formula: Formula
+    fixed: list[int]
+    lookups: list[Lookup]
     picks: list[tuple[int, int]] | None
+
+    def code(self, bounds: Bounds | None, order: int) -> str:
+        places = self.fixed + [lookup.choices[0] for lookup in self.lookups]
+        return self.formula.row_code(bounds, order, places, len(self.lookups))
 
     def table(self, batch: Batch) -> Array:
         if self.picks is None:
             return np.ascontiguousarray(batch[0], float)
         arrays = [part.toarray() if is_sparse(part) else to_host(part) for part in batch]
         columns = [arrays[k].reshape(len(arrays[k]), -1)[:, j] for k, j in self.picks]
-        return np.stack(columns, axis=1, dtype=float)
+        table = np.stack(columns, axis=1, dtype=float)
+        return np.c_[table, *(lookup(table) for lookup in self.lookups)] if self.lookups else table
 
     def whole_table(self, data: Batch, dtype: type) -> Array:
         if self.picks is None:
             return np.ascontiguousarray(data[0], dtype)
-        shape, size = (data[0].shape[0], len(self.picks)), records.block_rows(data)
+        shape, size = (data[0].shape[0], len(self.formula.columns)), records.block_rows(data)
         remedy = "Use backend='cpu' with minibatches, which reads the rows where they lie."
         require_memory(shape[0] * shape[1] * np.dtype(dtype).itemsize, "A copy of data", remedy)
         table: Array = np.empty(shape, dtype)
@@ -44,11 +55,29 @@ class RowFormula(Likelihood):
             table[rows] = self.table(records.take(data, rows))
         return table
 
+    def used(self, data: Batch, dim: int) -> list[int]:
+        """The coordinates that any row reads."""
+
+        def count(block: list[Any], _: int) -> Array:
+            return np.bincount(self._chosen(self.table(tuple(block))).ravel(), minlength=dim)
+
+        counts = fold(count, data, records.block_rows(data)) if self.lookups else ()
+        return self.fixed + np.flatnonzero(counts).tolist()
+
     def values(self, x: Array, batch: Batch) -> Array:
-        return self.formula.value(x, self.table(batch))
+        table = self.table(batch)
+        return self.formula.value(x[self.fixed], x[self._chosen(table)], table)
 
     def scores(self, x: Array, batch: Batch) -> Array:
-        return self.formula.gradient(x, self.table(batch))
+        table = self.table(batch)
+        chosen, scores = self._chosen(table), np.zeros((len(table), len(x)))
+        slopes = self.formula.gradient(x[self.fixed], x[chosen], table)
+        scores[:, self.fixed] = slopes[:, : len(self.fixed)]
+        np.add.at(scores, (np.arange(len(table))[:, None], chosen), slopes[:, len(self.fixed) :])
+        return scores
+
+    def _chosen(self, table: Array) -> Array:
+        return table[:, table.shape[1] - len(self.lookups) :].astype(int)
 
 
 class Passes:

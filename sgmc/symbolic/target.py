@@ -4,15 +4,14 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from ..backends.cuda.arguments import Struct
-from ..backends.cuda.source import Written
-from ..backends.cuda.written import HasCode, point_data
 from ..targets.own.callback import Target
 from ..targets.own.start_checks import check_finite
+from ..targets.own.written import HasCode, Written
 from ..validation import Array
 from . import _expression, compiler
-from .formula import Formula, check_used, numbered, read_bounds, read_symbols
+from .formula import Formula
 from .lowering import lower
+from .symbols import read_parameters
 
 # Beyond this many parameters a vector loop costs the compiler more than it is likely to save.
 MOST_IN_TILES = 64
@@ -30,19 +29,20 @@ class ExpressionTarget(HasCode, Target):
     _title = "Target from an expression,"
 
     def __init__(self, log_density: Any, symbols: Any, bounds: Any) -> None:
-        symbols = read_symbols(symbols)
-        own = dict(zip(symbols, numbered("x", len(symbols)), strict=True))
+        parameters = read_parameters(symbols, bounds)
+        own = parameters.own
         expression, used = lower("log_density", _expression("log_density", log_density), own)
-        self._formula = Formula(expression, len(symbols))
+        self._formula = Formula(expression, list(own.values()))
         super().__init__(
             self._formula.gradient,
             self._formula.value,
-            dim=len(symbols),
+            dim=len(own),
             vectorized=True,
-            bounds=read_bounds(bounds, symbols),
-            names=[str(symbol) for symbol in symbols],
+            bounds=parameters.bounds,
+            names=parameters.names,
         )
-        check_used(symbols, used, self._bounds, "log_density")
+        parameters.check_used(used, self._bounds, "log_density")
+        self._shapes = parameters.shapes
         self._calls_python = False
 
     @cached_property
@@ -56,9 +56,6 @@ class ExpressionTarget(HasCode, Target):
 
     def _written(self, order: int) -> Written:
         return Written("point", self.dim, self._code + ON_DEVICE)
-
-    def _device_arguments(self, dtype: type) -> Struct:
-        return point_data(dtype)
 
     def _check_start(self, start: Array, thorough: bool) -> None:
         check_finite(self, start)

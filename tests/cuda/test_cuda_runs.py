@@ -15,6 +15,7 @@ from sgmc.backends import BACKENDS
 from sgmc.backends.cuda import layout, source
 from sgmc.linear import Basis
 from sgmc.minibatch import Batches
+from sgmc.native import sources
 from sgmc.plan import Plan
 from sgmc.plan.dynamics import Langevin, Leapfrog
 from sgmc.running import driver
@@ -184,6 +185,6 @@ def test_the_cpu_never_imports_cupy():
 
 def test_the_list_of_variants_is_whole():
     """Or one could go uncompiled."""
-    files = {path.stem for path in source.folder("cuda").glob("*.cu")}
+    files = {path.stem for path in sources.folder("cuda").glob("*.cu")}
     # That one exists only around a caller's code, and test_cuda_written.py compiles it.
     assert {variant.kernel for variant in source.variants()} == files - {"points"}

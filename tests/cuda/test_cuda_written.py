@@ -128,6 +128,13 @@ def test_rows_split_over_blocks(gpu, kernels):
     assert_matches_cpu(rows(), sgmc.HMC(0.03, 2), chains=1)
 
 
+@pytest.mark.parametrize("kernels", ["resident"], indirect=True)
+def test_rows_that_choose_their_parameters(gpu, kernels):
+    w, data = sp.IndexedBase("w", shape=(3,)), {s: np.arange(90) % 3, y: np.arange(90) / 50}
+    model = sgmc.Model.from_sympy(-((y - a * w[s]) ** 2), [a, w], data=data, log_prior=-(a**2))
+    assert_matches_cpu(model, sgmc.SGLD(1e-3), minibatch=20)
+
+
 def test_nvrtc_compiles_them():
     model = sgmc.Model.from_sympy(sp.sqrt(a) + y * sp.sin(a), a, data={y: [1]}, bounds=[(0, 1)])
     for variant in (

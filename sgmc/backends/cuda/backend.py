@@ -18,6 +18,7 @@ from ...targets.network.mlp import MLP
 from ...targets.own.callback import Target
 from ...targets.own.low_level import LowLevel
 from ...targets.own.model import Model
+from ...targets.own.written import HasCode
 from ...targets.regression.glm import GLM
 from ...validation import Array
 from ..base import Backend
@@ -50,7 +51,7 @@ class CudaBackend(Backend):
                     target = self._stepped = move_data(target)
                     if isinstance(target._rows.X, DeviceCsr):
                         target = SparseGLM(target, self._multiprocessors)
-                case written.HasCode():
+                case HasCode():
                     self._stepped = target
                 case Target() if any(isinstance(f, LowLevel) for f in target._given.values()):
                     raise TypeError(
@@ -144,8 +145,8 @@ class CudaBackend(Backend):
         """Made at first use, since tuning may still widen the dtype."""
         if isinstance(self.target, GLM):
             return arguments.regression(self.target, self.dtype)
-        if isinstance(self.target, written.HasCode):
-            return self.target._device_arguments(self.dtype)
+        if isinstance(self.target, HasCode):
+            return written.model(self.target, self.dtype)
         return arguments.analytic(self.target, self.dtype)
 
 

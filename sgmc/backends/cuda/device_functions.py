@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from ...device import cupy, to_device, to_host
+from ...targets.bounds import Bounds
 from ...targets.own.callback import Target
+from ...targets.own.written import HasCode, Written
 from ...validation import Array, finite_array
-from .arguments import Struct
 from .launch import Layout, launch_gradients
-from .source import Variant, Written
-from .written import HasCode, point_data, raise_failure
+from .source import Variant
+from .written import point_data, raise_failure
 
 SIGNATURES = """\
     __device__ int gradient(int dim, const real *x, real *out, const real *data)
@@ -86,8 +87,8 @@ class DeviceFunctions(HasCode, Target):
     def _written(self, order: int) -> Written:
         return Written("point", self.dim, self._code)
 
-    def _device_arguments(self, dtype: type) -> Struct:
-        return point_data(dtype, self._data, self._bounds)
+    def _inputs(self, dtype: type) -> tuple[Array, Bounds | None]:
+        return self._data, self._bounds
 
     def _work(self, batch: int | None) -> float:
         return 20.0 * self.dim + self._data.size

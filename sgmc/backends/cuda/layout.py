@@ -7,10 +7,10 @@ import numpy as np
 from ...plan import Plan
 from ...targets.analytic import DoubleWell, Gaussian
 from ...targets.base import BaseTarget
+from ...targets.own.written import HasCode
 from ...targets.regression.glm import GLM
 from .launch import SHARED_BYTES, Layout
 from .source import SMALL_DIM
-from .written import HasCode
 
 WARP = 32
 MOST_WARPS = 8  # as MOST_THREADS in teams.cuh

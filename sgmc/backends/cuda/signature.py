@@ -14,7 +14,8 @@ import numpy as np
 
 from ...device import cupy
 from ...minibatch import ALIAS_SLOT
-from .source import Variant, read
+from ...native.sources import read
+from .source import Variant
 
 NUMBERS = {"int32_t": "i4", "int64_t": "i8", "uint64_t": "u8", "double": "f8"}
 # CuPy has no arrays of records, so an alias table travels as plain words.

@@ -1,15 +1,14 @@
 """The kernel variants, and the source text of each."""
 
-import re
-from functools import cache
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from ...native.sources import joined
+from ...targets.own.written import Written
+
 # Warning 177 is for an unused function, and each kernel uses only part of the headers.
 OPTIONS = ("--std=c++17", "--diag-suppress=177")
-INCLUDE = re.compile(r'^#include "(.+)"$', re.M)
 LOOPS = {"langevin": "Langevin", "friction": "Friction", "leapfrog": "Leapfrog"}
 # The most coordinates that a thread keeps in registers.
 SMALL_DIM = 4
@@ -20,21 +19,11 @@ TARGETS = {
     "gaussian": ("Gaussian<Block>", "Analytic"),
     "glm": ("Glm", "Regression"),
 }
-
-
 # The same, with its header, for each kind of target whose functions come as code.
 WRITTEN = {
     "point": ("PointFunctions", "PointData", "written.cuh"),
     "rows": ("RowFunctions", "RowData", "written_rows.cuh"),
 }
-
-
-class Written(NamedTuple):
-    """`code` defines the functions that the header of its `kind` declares."""
-
-    kind: str
-    dim: int
-    code: str
 
 
 class Variant(NamedTuple):
@@ -79,28 +68,3 @@ def variants() -> list[Variant]:
         found += [Variant("staged", dtype, loop) for loop in LOOPS]
         found += [Variant("gradients", dtype), Variant("gradient_noise", dtype)]
     return found
-
-
-def folder(name: str) -> Path:
-    # A wheel has the sources inside the package, and a checkout has them beside it.
-    package = Path(__file__).parents[2]
-    root = package / "src_c" if (package / "src_c").is_dir() else package.parent / "src_c"
-    return root / name
-
-
-@cache
-def read(name: str) -> str:
-    return (folder("include" if name.endswith(".h") else "cuda") / name).read_text()
-
-
-def joined(text: str) -> str:
-    """With each of sgmc's files that it includes written in, once."""
-    seen = set()
-
-    def include(line: re.Match[str]) -> str:
-        if line[1] in seen:
-            return ""
-        seen.add(line[1])
-        return INCLUDE.sub(include, read(line[1]).replace("#pragma once", ""))
-
-    return INCLUDE.sub(include, text)

@@ -1,4 +1,4 @@
-"""Targets whose functions are compiled into the kernels: the caller's CUDA, or generated code."""
+"""The arguments, and the failures, of targets whose code is compiled into the kernels."""
 
 from typing import Any
 
@@ -7,7 +7,6 @@ import numpy as np
 from ...device import to_device
 from ...plan import Outcome, Plan, Status
 from .arguments import NO_TROUBLE, Struct
-from .source import Written
 
 FAILED = (
     "A CUDA device function returned 0, which means failure, for chain {}. Both gradient and "
@@ -15,13 +14,13 @@ FAILED = (
 )
 
 
-class HasCode:
-    def _written(self, order: int) -> Written:
-        """For a control variate of some order, which is 0 for none."""
-        raise NotImplementedError
-
-    def _device_arguments(self, dtype: type) -> Struct:
-        raise NotImplementedError
+def model(target: Any, dtype: type) -> Struct:
+    """The arguments of a target that HasCode."""
+    data, bounds = target._inputs(dtype)
+    if not target.n_rows:
+        return point_data(dtype, data, bounds)
+    sizes = {"n_rows": target.n_rows, "columns": data.shape[1]}
+    return {**sizes, "table": to_device(data), "batches": None, "expansion": None}
 
 
 def point_data(dtype: type, data: Any = None, bounds: Any = None) -> Struct:

@@ -67,9 +67,10 @@ class Target(BaseTarget):
     def from_sympy(log_density: Any, symbols: Any, *, bounds: Any = None) -> "Target":
         """A density from a SymPy expression, which sgmc differentiates and compiles.
 
-        `symbols` lists the parameters in order, and gives them their names. `bounds` is a (low,
-        high) pair for each, or a dict of pairs by symbol. A symbol that was declared positive or
-        negative is bounded by zero, unless `bounds` says otherwise.
+        `symbols` lists the parameters in order, and gives them their names. An IndexedBase with a
+        shape stands for all its entries, and its draws come back in that shape. `bounds` is a
+        (low, high) pair for each coordinate, or a dict of pairs by symbol. A symbol that was
+        declared positive or negative is bounded by zero, unless `bounds` says otherwise.
 
         The cpu backend needs a C compiler, "cuda" compiles for the GPU, and "numpy" needs neither.
         sgmc.symbolic has softplus, logsumexp and loggamma.

@@ -102,9 +102,9 @@ class Model(Posterior):
         check_functions(log_likelihood=log_likelihood, log_prior=log_prior)
         model = cls.__new__(cls)
         convention = model._read(data, dim, parameters, bounds, names)
-        own = jax.prior_functions(log_prior, convention) if log_prior else (None, None)
+        value, slope = jax.prior_functions(log_prior, convention) if log_prior else (None, None)
         likelihood = jax.JaxLikelihood(convention.on_batch(log_likelihood), convention)
-        model._assemble(likelihood, ModelPrior(convention, prior, *own, derived=True))
+        model._assemble(likelihood, ModelPrior(convention, prior, value, slope, derived=True))
         return model
 
     @classmethod
@@ -141,9 +141,11 @@ class Model(Posterior):
         if network:
             model._initial = model._free_points(network.start, "The module")[0][0]
         function = network.on_batch(convention) if network else convention.on_batch(log_likelihood)
-        own = torch.prior_functions(log_prior, convention, dtype) if log_prior else (None, None)
+        value, slope = (
+            torch.prior_functions(log_prior, convention, dtype) if log_prior else (None, None)
+        )
         likelihood = torch.TorchLikelihood(function, convention, dtype)
-        model._assemble(likelihood, ModelPrior(convention, prior, *own, derived=True))
+        model._assemble(likelihood, ModelPrior(convention, prior, value, slope, derived=True))
         return model
 
     @staticmethod
@@ -163,6 +165,12 @@ class Model(Posterior):
         symbols, or under an IndexedBase X whose X[j] is column j. `prior` is a prior such as
         Normal(0, 10), or a dict of them by symbol, and `log_prior` an expression that multiplies
         it. Bounds and backends are as for Target.from_sympy.
+
+        A column of whole numbers may choose among parameters, as in a hierarchical model:
+
+            alpha, (group, y) = sympy.IndexedBase("alpha", shape=(8,)), sympy.symbols("group y")
+            term = -((y - alpha[group]) ** 2) / 2    # groups count from 0
+            model = sgmc.Model.from_sympy(term, [alpha], data=frame, prior=sgmc.Normal(0, 10))
         """
         from ...symbolic.model import ExpressionModel
 
