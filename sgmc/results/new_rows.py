@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from ..device import to_host
-from ..targets.data.design import Columns, read_design
+from ..targets.data.design import read_design
 from ..targets.data.long_columns import read_numbers
+from ..targets.data.summaries import Columns
 from ..targets.data.tables import as_table, check_aligned, has_mask, read_column
 from ..targets.network.mlp import MLP
 from ..targets.regression import response

@@ -12,8 +12,9 @@ from ...minibatch import Expansion, Minibatch
 from ...validation import Array, listing, one_of, positive, require_memory, whole
 from ..base import BaseTarget, check_names
 from ..bounds import Bounds
-from ..data.design import Columns, Rows, block_rows, is_sparse, read_design
+from ..data.design import Rows, block_rows, is_sparse, read_design
 from ..data.long_columns import LongColumn, read_beside
+from ..data.summaries import Columns
 from ..data.tables import Column, check_aligned
 from ..parameters import coordinate_names
 from ..regression import families, response

@@ -10,8 +10,8 @@ import numpy as np
 
 from ...chunked import fold
 from ...validation import Array
-from ..data.design import Columns
 from ..data.long_columns import BLOCK_ROWS
+from ..data.summaries import Columns
 from ..priors import Density, Kind, StudentT
 from .families import Family
 

@@ -14,8 +14,9 @@ from ...minibatch import Expansion
 from ...validation import Array, listing, one_of, positive
 from ..base import BaseTarget, check_names
 from ..bounds import Bounds
-from ..data.design import Columns, Rows, read_design
+from ..data.design import Rows, read_design
 from ..data.long_columns import LongColumn, check_weights, read_beside, read_numbers
+from ..data.summaries import Columns
 from ..data.tables import Column, check_aligned, named_columns, read_column
 from ..priors import Density, Prior
 from . import default_priors, families, response
