@@ -10,7 +10,8 @@ from .targets.own.model import Model
 from .targets.priors import Kind
 from .targets.regression.glm import GLM
 from .tuning.curvature import DENSE_LIMIT
-from .tuning.mode import EXACT, find_mode
+from .tuning.mode import find_mode
+from .tuning.newton import EXACT
 from .validation import Array
 
 

@@ -82,6 +82,10 @@ class Basis:
         inverse = self.inverse.transposed().after(undo).transposed()
         return Basis(centre, self.forward.after(factor), inverse)
 
+    def moved(self, u: Array) -> "Basis":
+        """The same axes, centred on the point u."""
+        return Basis(self.to_target(u), self.forward, self.inverse)
+
     def to_target(self, u: Array) -> Array:
         return self.centre + self.forward(u)
 

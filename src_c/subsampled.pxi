@@ -4,18 +4,12 @@
 cdef extern from "remainders.h" nogil:
     enum:
         SGMC_ROWS
+        SGMC_BATCHES_EACH
     double sgmc_glm_surrogate(const sgmc_glm *glm, void *scratch, const real *x, real *spare)
     void sgmc_glm_set_move(const sgmc_glm *glm, void *scratch, const real *start, const real *end)
-    void sgmc_glm_changes(const sgmc_glm *glm, void *scratch, const int64_t *rows, int64_t n,
-                          real *change)
-
-    ctypedef struct sgmc_blocks:
-        uint32_t word[4][64]
-
-    void sgmc_draw_blocks(sgmc_blocks *blocks, int64_t n, uint64_t key, uint32_t stream,
-                          uint32_t chain, uint64_t block, bint across)
-    double sgmc_uniform(uint32_t word)
-    double sgmc_log64(double)
+    double sgmc_drawn_log_ratio(const sgmc_glm *glm, void *scratch, const sgmc_batches *batches,
+                                sgmc_row_window *window, uint64_t key, uint32_t chain,
+                                int64_t iteration, double expected, double *rows_read)
 
 
 cdef enum:   # a row of coefficients
@@ -27,45 +21,12 @@ cdef enum:   # a row of coefficients
 
 cdef enum:
     ROWS_READ = BLOWN_UP
-    BATCHES_EACH = 1 << 19
 
 
 cdef double bound_of_end(double square, double product, double length) noexcept nogil:
     cdef double cosine = min(1, fabs(product) / (sqrt(square) * length + 1e-300))
     cdef double q = sqrt(2 + cosine * cosine / 4) - cosine / 2, cube = (2 + cosine * q) / 3
     return square * cube * sqrt(cube) / q
-
-
-cdef double drawn_log_ratio(Tile *tile, double expected, double *rows_read) noexcept nogil:
-    """What the rows of a Poisson process add to the log of the acceptance ratio."""
-    cdef sgmc_blocks blocks
-    cdef double[SGMC_ROWS] gap
-    cdef real[SGMC_ROWS] change
-    cdef double bound, rate, clipped, product, total = 0, left = expected
-    cdef int64_t i, n = SGMC_ROWS, index = tile.iteration * BATCHES_EACH
-    while n == SGMC_ROWS:
-        draw_rows(tile, index)
-        sgmc_draw_blocks(&blocks, SGMC_ROWS, tile.run.key, SGMC_STREAM_NOISE, tile.chain,
-                         index * SGMC_ROWS, False)
-        for i in range(SGMC_ROWS):
-            gap[i] = -sgmc_log64(sgmc_uniform(blocks.word[0][i]))
-        n = 0
-        while n < SGMC_ROWS and gap[n] < left:
-            left -= gap[n]
-            n += 1
-        sgmc_glm_changes(<sgmc_glm *>tile.run.target.data, tile.request.scratch, tile.request.rows,
-                         n, change)
-        product = 1
-        for i in range(n):
-            bound = expected / (tile.request.row_scale[i] * SGMC_ROWS)
-            clipped = max(-bound, min(bound, change[i]))
-            rate = bound + min(0, clipped)
-            if sgmc_uniform(blocks.word[1][i]) * bound < rate:
-                product *= 1 - clipped / rate
-        total += log(product)
-        rows_read[0] += n
-        index += 1
-    return total
 
 
 cdef void subsampled(Tile *tile, const Chunk *chunk) noexcept nogil:
@@ -99,7 +60,7 @@ cdef void subsampled(Tile *tile, const Chunk *chunk) noexcept nogil:
             travel / 6 + bound_of_end(before, across, sqrt(travel))
             + bound_of_end(after, across + travel, sqrt(travel))
         )
-        reads_all = not expected < min(glm.X.n_rows / 3.0, BATCHES_EACH * SGMC_ROWS / 2.0)
+        reads_all = not expected < min(glm.X.n_rows / 3.0, SGMC_BATCHES_EACH * SGMC_ROWS / 2.0)
         if tile.run.stop:
             tile.status = STOPPED
             return
@@ -118,7 +79,10 @@ cdef void subsampled(Tile *tile, const Chunk *chunk) noexcept nogil:
         else:
             sgmc_glm_set_move(glm, tile.request.scratch, start, tile.mapped)
             log_ratio = proposed_surrogate - surrogate
-            log_ratio += drawn_log_ratio(tile, expected, tally + ROWS_READ)
+            log_ratio += sgmc_drawn_log_ratio(
+                glm, tile.request.scratch, &tile.run.batches, tile.row_window, tile.run.key,
+                tile.chain, iteration, expected, tally + ROWS_READ
+            )
 
         probability = acceptance(-log_ratio - row[PULL] * (after - before), 1)
         sgmc_fill_uniforms(&uniform, tile.run.key, SGMC_STREAM_ACCEPT, tile.chain, 1, iteration)

@@ -248,8 +248,11 @@ def test_chains_go_on_from_their_own_starts(chains):
 def test_a_regression_started_far_from_its_mode(family, rows):
     model = sgmc.GLM(*regression(family, rows), family)
     near, far = (sgmc.sample(model, init=init, draws=2500, seed=0) for init in (None, 1.0))
-    # Chains that accept the same independent proposal are one from then on.
-    assert np.array_equal(near.draws, far.draws) == (far.settings["sampler"] == "SubsampledMH")
+    # Chains that accept the same independent proposal are one from then on. HMC's draw together
+    # too, and whether their last bits then agree is chance.
+    subsampled = (family, rows) == ("logistic", 60_000)
+    assert (far.settings["sampler"] == "SubsampledMH") == subsampled
+    assert np.array_equal(near.draws, far.draws) or not subsampled
     assert_correct(far, near.mean(), near.sd())
 
 

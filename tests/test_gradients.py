@@ -12,7 +12,7 @@ from sgmc.backends import BACKENDS
 from sgmc.linear import Basis
 from sgmc.plan import Plan
 from sgmc.plan.dynamics import Langevin
-from sgmc.tuning.curvature import expand_regression
+from sgmc.tuning.regression import expand_regression
 
 COV = np.array([[2, 0.5, 0.1], [0.5, 1, -0.3], [0.1, -0.3, 0.5]])
 PRIORS = [

@@ -1,18 +1,15 @@
-"""A target's shape around a point: exact for regressions, and by differences for the rest."""
+"""A target's shape around a point, by differences, and the basis that whitens it."""
 
 from collections.abc import Callable, Iterable
-from itertools import combinations_with_replacement
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..device import beside, to_host
-from ..linear import Basis, LinearMap
+from ..linear import Basis
 from ..minibatch import Expansion
 from ..targets.base import BaseTarget
-from ..targets.data.design import Rows, is_sparse
 from ..targets.own.model import Model
-from ..targets.regression.glm import GLM, weighted
+from ..targets.regression.glm import GLM
 from ..validation import Array
 
 # Above this dimension nothing of size dim x dim is formed.
@@ -45,91 +42,6 @@ def first_order(target: BaseTarget, centre: Array) -> Expansion | None:
     if isinstance(target, GLM):
         return Expansion(centre, (target._gradient(x) - target._expand_prior(x)[1])[0])
     return Expansion(centre, target._data_gradient(x)[0]) if isinstance(target, Model) else None
-
-
-def expand_regression(model: GLM, basis: Basis, mapper: Mapper, concave: bool = False) -> Local:
-    """One pass over the data, at the basis's centre.
-
-    `concave` swaps each term's curvature for one of the right sign, to step by far from the mode.
-    """
-    x, family = basis.centre[None], model._family
-    forward, inverse = basis.forward(np.eye(model.dim)), basis.inverse(np.eye(model.dim))
-    # Forming X'WX squares the condition number. Where that would lose a direction, such as the
-    # one only the prior pins down between duplicate columns, the rows are whitened first.
-    rotate = (np.linalg.norm(forward, axis=0) * np.linalg.norm(inverse, axis=1)).max() > 1e4
-    spans = predictor_spans(model)
-
-    def sum_block(block: Rows, _: int) -> tuple[float, Array, Array]:
-        X, y, offset, weights = block
-        X = X.astype(float, copy=False)
-        eta = model._predictors(X, offset, x)
-        scores = weighted(family.scores(y, eta), weights)
-        bend = -weighted(family.curvature(y, eta), weights)[:, :, 0]
-        if concave and model._scale_prior:
-            bend = np.abs(bend) * beside(X, np.eye(2))[:, :, None]
-            bend[1, 1] += np.abs(scores[1, 0])
-        designs = predictor_designs(model, X)
-        if rotate:
-            turn = beside(X, forward)
-            designs = [D @ turn[:, span].T for D, span in zip(designs, spans, strict=True)]
-        total = np.zeros((model.dim, model.dim))
-        for a, b in combinations_with_replacement(range(len(spans)), 2):
-            gram = to_host(_gram(designs[a], bend[a, b], designs[b]))
-            first, second = (slice(None), slice(None)) if rotate else (spans[a], spans[b])
-            total[first, second] += gram
-            if a != b:
-                total[second, first] += gram.T
-        value = float(weighted(family.log_likelihood(y, eta), weights).sum())
-        return value, model._gather(X, scores)[0], total
-
-    value, gradient, precision = model._rows.fold(sum_block, len(spans) ** 2, mapper)
-    if not rotate:
-        precision = forward @ precision @ forward.T
-    hessian = LinearMap(model.dim, None, inverse, -precision @ inverse.T)
-    expansion = Expansion(basis.centre, gradient, hessian)
-
-    prior_value, prior_gradient, curvature = (part[0] for part in model._expand_prior(x, True))
-    precision = precision + (forward * (np.abs(curvature) if concave else -curvature)) @ forward.T
-    if model._prior.root is not None:
-        coupled = forward[:, : model._n_coefficients] @ model._prior.root.T
-        precision += coupled @ coupled.T
-    return Local(value + prior_value, gradient + prior_gradient, precision, expansion)
-
-
-def predictor_spans(model: GLM) -> list[slice]:
-    """The parameters behind each of a family's predictors."""
-    width = model._rows.X.shape[1]
-    return [slice(start, start + width) for start in range(0, model.dim, width)]
-
-
-def predictor_designs(model: GLM, X: Any) -> list[Any]:
-    ones = [beside(X, np.ones((X.shape[0], 1)))] if model._scale_prior else []
-    return [X] * model._family.predictors + ones
-
-
-def _gram(left: Any, weights: Array, right: Any) -> Array:
-    if left is right and not is_sparse(left) and weights.min() >= 0:
-        # NumPy spots a product with the transpose, and does half the work.
-        rooted = left * np.sqrt(weights)[:, None]
-        return rooted.T @ rooted
-    product = left.T @ (right * weights[:, None])
-    return product.toarray() if is_sparse(product) else product
-
-
-def diagonal_precision(model: GLM, x: Array) -> Array:
-    """The size of each parameter's own curvature."""
-    total = np.abs(model._expand_prior(x[None], True)[2][0])
-    if model._prior.root is not None:
-        total[: model._n_coefficients] += (model._prior.root**2).sum(axis=0)
-    spans = predictor_spans(model)
-
-    def sum_block(block: Rows, _: int) -> Array:
-        X, y, offset, weights = block
-        bend = weighted(model._family.curvature(y, model._predictors(X, offset, x[None])), weights)
-        designs = enumerate(predictor_designs(model, X))
-        return np.concatenate([to_host(np.abs(bend[k, k, 0]) @ (D * D)) for k, D in designs])
-
-    return total + model._rows.fold(sum_block, len(spans) ** 2)
 
 
 def expand_by_differences(target: BaseTarget, basis: Basis, width: float = 1e-3) -> Local:

@@ -3,24 +3,23 @@
 import numpy as np
 
 from ..chunked import fold
-from ..device import to_host
+from ..device import beside, to_host
 from ..targets.base import BaseTarget
 from ..targets.data.design import Rows
 from ..targets.data.long_columns import BLOCK_ROWS
 from ..targets.regression.glm import GLM, weighted
 from ..validation import Array
-from .curvature import Mapper
-from .importance import predictor_variances
-from .mode import Fit
+from .curvature import Fit, Mapper
+from .regression import predictor_variances
+from .search import COMPARABLE
 
-# A second mode matters if its log density is within this of the first, and is hidden if a valley
-# this deep lies between them.
-COMPARABLE = 5.0
+# A second mode is hidden if a valley this deep lies between it and the first.
 VALLEY = 3.0
 MOST_SUSPECTS = 16
 
 
-def hazards(model: BaseTarget, fit: Fit | None, dtype: type, mapper: Mapper) -> list[str]:
+def hazards(model: BaseTarget, fit: Fit | None, dtype: type | None, mapper: Mapper) -> list[str]:
+    """`dtype` is None if it was chosen, and so is known to be fine enough."""
     if not isinstance(model, GLM):
         return []
     found = []
@@ -40,7 +39,7 @@ def hazards(model: BaseTarget, fit: Fit | None, dtype: type, mapper: Mapper) -> 
     return found
 
 
-def too_coarse(model: BaseTarget, fit: Fit | None, dtype: type) -> bool:
+def too_coarse(model: BaseTarget, fit: Fit | None, dtype: type | None) -> bool:
     """Whether rounding would move a parameter by 0.01 sd, or the log density by 0.1."""
     if dtype is not np.float32 or fit is None or not isinstance(model, GLM):
         return False
@@ -63,13 +62,18 @@ def _other_mode(model: GLM, fit: Fit, mapper: Mapper) -> list[str]:
     So for the outliers whose predictors are least pinned down, try the point that fits them.
     """
     basis, sigma = fit.basis, np.exp(fit.basis.centre[-1])
+    variances = predictor_variances(model, basis)
 
     def suspects(block: Rows, first: int) -> list[tuple[float, int, float]]:
         X, y, offset, _ = block
         residual = to_host(y - model._predictors(X, offset, basis.centre[None])[0, 0])
-        variance = to_host(predictor_variances(model, basis, X)[0])
-        at = np.flatnonzero((np.abs(residual) > 4 * sigma) & (variance > 0.1 * sigma**2))
-        return [(variance[i], first + int(i), residual[i]) for i in at]
+        outliers = np.flatnonzero(np.abs(residual) > 4 * sigma)
+        if not len(outliers):
+            return []
+        variance = to_host(variances(X[beside(X, outliers)])[0])
+        loose = variance > 0.1 * sigma**2
+        at = outliers[loose]
+        return list(zip(variance[loose], (first + at).tolist(), residual[at], strict=True))
 
     found = model._rows.fold(suspects, model.dim * basis.forward.is_dense, mapper)
     for _, row, residual in sorted(found, reverse=True)[:MOST_SUSPECTS]:

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..device import beside, to_host
-from ..linear import Basis
+from ..device import to_host
 from ..minibatch import Batches, Minibatch, alias_table
 from ..targets.base import BaseTarget
 from ..targets.data.design import block_rows
@@ -15,8 +14,8 @@ from ..targets.own.model import Model
 from ..targets.own.posterior import NUDGE
 from ..targets.regression.glm import GLM, weighted
 from ..validation import Array
-from .curvature import DENSE_LIMIT, Mapper, predictor_designs, predictor_spans
-from .mode import Fit
+from .curvature import DENSE_LIMIT, Fit, Mapper
+from .regression import predictor_variances
 from .row_weights import weigh_rows
 
 # Enough that a row's own direction is seldom missed by all.
@@ -92,35 +91,28 @@ def _weigh_regression(model: GLM, fit: Fit, order: int, mapper: Mapper) -> tuple
     For a logistic row and order 2 that is close to curvature times leverage to the power 1.5, but
     it stays right for a row that is flat at the mode, and for every family.
     """
-    family, spans, basis = model._family, predictor_spans(model), fit.basis
+    family, basis = model._family, fit.basis
+    variances = predictor_variances(model, basis)
 
     def size_block(block: list[Any]) -> Array:
         X, y, offset, weights = block
+        X = X.astype(float, copy=False)
+        spread = np.sqrt(variances(X))
+        if model._scale_prior:
+            spread = np.stack([spread[0], np.full_like(spread[0], basis.sds[-1])])
         eta = model._predictors(X, offset, basis.centre[None])[:, 0]
-        spread = np.sqrt(predictor_variances(model, basis, X))
-        scores, curvature = family.scores(y, eta), family.curvature(y, eta)
+        _, scores, curvature = family.terms(y, eta)
         total = np.zeros_like(y, float)
-        for k in range(len(spans)):
+        for k in range(len(eta)):
             for move in (2 * spread[k], -2 * spread[k]):
                 moved = eta.copy()
                 moved[k] += move
-                left = family.scores(y, moved) - (order > 0) * scores
-                left -= (order > 1) * curvature[:, k] * move
-                total += ((left * spread) ** 2).sum(axis=0)
+                left = family.quick_scores(y, moved)
+                if order:
+                    left -= scores + curvature[:, k] * move if order > 1 else scores
+                left *= spread
+                total += np.einsum("ij,ij->j", left, left)
         return to_host(weighted(np.sqrt(total), weights))
 
-    per_row = len(spans) ** 2 + model.dim * basis.forward.is_dense
-    return weigh_rows(size_block, model._rows, block_rows(model._rows.X, per_row), mapper)
-
-
-def predictor_variances(model: GLM, basis: Basis, X: Any) -> Array:
-    """Shaped (predictors, rows). Above the dense limit, correlations are left out."""
-    variances = []
-    for design, span in zip(predictor_designs(model, X), predictor_spans(model), strict=True):
-        if basis.forward.is_dense:
-            assert basis.forward.right is not None
-            whitened = design @ beside(design, basis.forward.right[:, span].T)
-            variances.append(np.einsum("ij,ij->i", whitened, whitened))
-        else:
-            variances.append((design * design) @ beside(design, basis.sds[span] ** 2))
-    return np.stack(variances)
+    size = block_rows(model._rows.X, family.predictors**2 + model.dim * basis.forward.is_dense)
+    return weigh_rows(size_block, model._rows, size, mapper)

@@ -14,9 +14,10 @@ from ..plan import Plan
 from ..plan.dynamics import Dynamics, Langevin
 from ..running import driver
 from ..running.draws import Draws
+from ..targets.regression.glm import GLM
 from ..validation import Array
-from .curvature import DENSE_LIMIT, expand_by_differences, probe_scales, whitening
-from .mode import Fit
+from .curvature import DENSE_LIMIT, Fit, expand_by_differences, probe_scales, whitening
+from .regression import falls
 from .stated import limit_in
 
 
@@ -52,11 +53,12 @@ class Pilot:
     def scatter(self, spread: float) -> None:
         """Start the chains apart, wherever the density allows, so that R-hat means something."""
         target = self.backend.target
-        moved = self.position + self.basis.forward(
-            spread * self.rng.normal(size=self.position.shape)
-        )
+        moves = self.basis.forward(spread * self.rng.normal(size=self.position.shape))
+        moved = self.position + moves
         sound = np.isfinite(target._gradient(moved)).all(axis=1) if not self.fit else True
-        if target._has_log_density:
+        if self.fit and isinstance(target, GLM):
+            sound = falls(target, self.fit.basis, moves, self.backend.map) < 10 + self.dim
+        elif target._has_log_density:
             fall = target._log_density(self.position) - target._log_density(moved)
             sound = sound & (fall < 10 + self.dim)
         self.position = np.where(np.reshape(sound, (-1, 1)), moved, self.position)

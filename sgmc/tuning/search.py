@@ -169,7 +169,7 @@ def _climb(model: Model, x: Array) -> Basis | None:
         x = basis.to_target(u)
         # A score that jumps, as in a quantile regression, keeps the slope from vanishing.
         if u @ u < 100 if slope < 0.01 else u @ u < 0.01 and slope < 1:
-            return Basis(x, basis.forward, basis.inverse)
+            return basis.moved(u)
     return None
 
 
@@ -196,7 +196,7 @@ def _settle(model: Model, basis: Basis, tolerance: float) -> Fit | None:
         if slope @ slope < (tolerance if expansion.hessian else 1) and change < 1:
             return Fit(refined, expansion)
         u, _ = ascend(model, refined, tolerance / 10, 30)
-        basis = Basis(refined.to_target(u), refined.forward, refined.inverse)
+        basis = refined.moved(u)
     return None
 
 

@@ -12,17 +12,19 @@ from ..minibatch import Batches, Minibatch, alias_table
 from ..plan.dynamics import Friction, Subsampled
 from ..plan.subsampling import BATCH, THIRD_DERIVATIVE
 from ..samplers import SubsampledMH
-from ..targets.data.design import blocks
+from ..targets.data.design import Rows
 from ..targets.regression.glm import GLM, weighted
 from ..validation import Array
 from .curvature import DENSE_LIMIT
-from .importance import predictor_variances
 from .pilot import Pilot, mixing
+from .regression import predictor_variances
 from .tuned import Tuned
 
 STEPS = 0.7 ** np.arange(12)
 # Above this acceptance at a step of 1, the Laplace approximation is close.
 CLOSE = 0.8
+# A trial this brief measures the acceptance to about 0.015, so it settles a case this clear.
+BRIEF, PLAINLY_CLOSE = 250, 0.86
 # The automatic mode pays up to this many times what SGHMC could cost at best, for exact draws.
 PREMIUM = 4
 # SGHMC's steps to an effective draw, on a whitened Gaussian.
@@ -83,11 +85,21 @@ def tune_if_cheap(pilot: Pilot, key: int) -> Tuned | None:
     model = pilot.backend.target
     if obstacle(pilot.backend):
         return None
-    bounds, allowed = row_bounds(pilot), PREMIUM * SGHMC_STEPS * (model._least_batch() + model.dim)
+    assert model.n_rows
+    allowed = PREMIUM * SGHMC_STEPS * (model._least_batch() + model.dim)
     # A step reads about dim^1.5 rows for each unit of the bounds' sum.
-    if bounds.max() > LARGEST_BOUND or bounds.sum() * model.dim**1.5 > allowed:
+    largest_sum = allowed / model.dim**1.5
+    # The typical row often settles it, which saves a pass.
+    some = np.sort(row_bounds(pilot, model.n_rows // 500 + 1))
+    if some[: -len(some) // 20].sum() / len(some) * model.n_rows > 1.2 * largest_sum:
         return None
-    trial = _try(pilot, _proposal(1.0, _use_bounds(pilot, bounds), model.dim, close=True))
+    bounds = row_bounds(pilot)
+    if bounds.max() > LARGEST_BOUND or bounds.sum() > largest_sum:
+        return None
+    proposal = _proposal(1.0, _use_bounds(pilot, bounds), model.dim, close=True)
+    trial = _try(pilot, proposal, BRIEF)
+    if not (trial.acceptance > PLAINLY_CLOSE and trial.cost < 0.8 * allowed):
+        trial = _try(pilot, proposal)
     return _tuned(pilot, trial, key) if trial.acceptance > CLOSE and trial.cost < allowed else None
 
 
@@ -99,17 +111,19 @@ def ease_in(pilot: Pilot, start: Array) -> Array:
     return pilot.basis.to_target(u * reach / np.maximum(reach, distance))
 
 
-def row_bounds(pilot: Pilot) -> Array:
+def row_bounds(pilot: Pilot, every: int = 1) -> Array:
     """c_i, from the sd of each row's predictor under the Laplace approximation."""
-    model, basis = pilot.backend.target, pilot.basis
+    model = pilot.backend.target
     assert isinstance(model, GLM)
+    variances = predictor_variances(model, pilot.basis)
+    rows = model._rows if every == 1 else model._rows.take(np.arange(0, model.n_rows, every))
 
-    def bound_block(rows: slice) -> Array:
-        X, _, _, weights = model._rows.take(rows)
-        variance = predictor_variances(model, basis, X)[0]
-        return weighted(THIRD_DERIVATIVE[model.family] * variance * np.sqrt(variance), weights)
+    def bound_block(block: Rows, _: int) -> list[Array]:
+        variance = variances(block.X)[0]
+        bounds = THIRD_DERIVATIVE[model.family] * variance * np.sqrt(variance)
+        return [weighted(bounds, block.weights)]
 
-    return np.concatenate(list(pilot.backend.map(bound_block, blocks(model._rows.X, model.dim))))
+    return np.concatenate(rows.fold(bound_block, model.dim, pilot.backend.map))
 
 
 def _use_bounds(pilot: Pilot, bounds: Array) -> float:
@@ -127,9 +141,9 @@ def _proposal(step: float, total: float, dim: int, close: bool) -> Subsampled:
     return replace(dynamics, walking=0.15 if close else 0.5, walk=2.4 * min(step, dim**-0.5))
 
 
-def _try(pilot: Pilot, dynamics: Subsampled) -> Trial:
+def _try(pilot: Pilot, dynamics: Subsampled, most: int = 1000) -> Trial:
     work = pilot.backend.work(pilot.plan(dynamics))
-    run = pilot.run(dynamics, int(np.clip(2e7 / work, 100, 1000)), warmup=20)
+    run = pilot.run(dynamics, int(np.clip(2e7 / work, 100, most)), warmup=20)
     _, accepted, rows = run.tallies.mean(axis=0)
     rate = max(1e-3, mixing(pilot.basis.from_target(run.draws.values)))
     # The walk's own acceptance, of a quarter or more, says nothing of the approximation.

@@ -11,6 +11,7 @@ from sgmc.backends.cuda import CudaBackend
 from sgmc.backends.cuda.data import DeviceCsr
 from sgmc.device import on_device
 from sgmc.tuning import curvature, hazards, importance, mode
+from sgmc.tuning.regression import diagonal_precision, expand_regression
 
 
 def both_models(gpu, family="logistic", dtype="float64"):
@@ -92,8 +93,8 @@ def test_the_tuners_passes_run_on_the_device(gpu, monkeypatch, family, sparse):
             fit.basis.sds,
             model._log_density(x[None]),
             model._gradient(x[None] + 0.1),
-            curvature.expand_regression(model, skewed, map, concave=True).precision,
-            curvature.diagonal_precision(model, x),
+            expand_regression(model, skewed, map, concave=True).precision,
+            diagonal_precision(model, x),
             importance.prepare_batches(model, weighted, fit, map).alias["scale"][:, 0],
         ]
 

@@ -12,6 +12,7 @@ from ...validation import Array, listing
 from .matrices import check_matrix, chunked_columns, chunked_matrix, float_type
 from .tables import (
     check_aligned,
+    has_mask,
     named_columns,
     read_column,
 )
@@ -92,13 +93,13 @@ def read_design(
     if large:
         return chunked_matrix(large, label), None
     try:
-        array = X if np.ma.isMA(X) else np.asarray(X)
+        array = X if has_mask(X) else np.asarray(X)
     except ValueError:
         raise ValueError(f"The rows of {label} differ in length.") from None
     array = array[:, None] if array.ndim == 1 else array
     if array.ndim != 2:
         raise ValueError(f"{label} must have rows and columns, but has shape {array.shape}.")
-    if array.dtype.kind in "biuf" and not np.ma.is_masked(array):
+    if array.dtype.kind in "biuf" and not (has_mask(array) and np.ma.is_masked(array)):
         return np.require(np.asarray(array), float_type([array.dtype]), ["C", "A"]), None
     return _assemble({f"Column {j} of {label}": column for j, column in enumerate(array.T)}), None
 

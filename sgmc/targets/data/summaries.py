@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ... import native
 from ...chunked import fold
-from ...device import beside, to_host
+from ...device import beside, on_device, to_host
 from ...validation import Array
 from .design import block_rows, is_sparse
 from .tables import DROP_OR_FILL, flagged, missing_rows_error
@@ -37,18 +38,14 @@ class Columns(NamedTuple):
     @classmethod
     def _of_dense(cls, X: Any, weights: Any) -> "Columns":
         def of_block(parts: list[Any], _: int) -> tuple[Any, ...]:
-            block = parts[0].T.astype(float, order="C")
-            given = np.ones(block.shape[1]) if parts[1] is None else parts[1]
-            counts = beside(block, given)
+            block, counts = parts
             # Sums about one of the rows keep their digits when a column lies far from zero.
-            origin = block[:, int(given.argmax())].copy()
-            seen = block if given.all() else np.where(counts > 0, block, origin[:, None])
-            low, high = seen.min(axis=1), seen.max(axis=1)
-            block -= origin[:, None]
-            total = np.einsum("ij,j->i", block, counts)
-            block *= block
-            squares = np.einsum("ij,j->i", block, counts)
-            return given.sum(), *map(to_host, (origin, low, high, total, squares))
+            origin = to_host(block[0 if counts is None else int(counts.argmax())]).astype(float)
+            count = block.shape[0] if counts is None else float(counts.sum())
+            if on_device(block):
+                return count, origin, *_sums_on_device(block, counts, origin)
+            sums = native.kernels(block.dtype.type).column_sums(block, counts, origin)
+            return count, origin, *sums
 
         def merge(earlier: tuple[Any, ...], later: tuple[Any, ...]) -> tuple[Any, ...]:
             kept, added = (earlier, later) if earlier[0] else (later, earlier)
@@ -86,6 +83,11 @@ class Columns(NamedTuple):
         constant = np.flatnonzero((self.low == self.high) & (self.low != 0))
         return int(constant[0]) if len(constant) else None
 
+    def largest_shift(self, moves: Array) -> Array:
+        """For each move of the coefficients, a bound on how far it takes any row's predictor."""
+        reach = np.maximum(self.high - self.mean, self.mean - self.low)
+        return np.abs(moves @ self.mean) + np.abs(moves) @ reach
+
     def typical_change(self) -> Array:
         """The gap of a column with two values, else its sd; with no intercept, its size."""
         # Only a column of two values reaches this bound on the variance (Bhatia and Davis).
@@ -100,3 +102,15 @@ def _not_finite(column: int, parts: list[Any], first: int) -> tuple[int, list[in
     X = parts[0]
     values = X[:, [column]].toarray()[:, 0] if is_sparse(X) else to_host(X[:, column])
     return flagged(~np.isfinite(values), first)
+
+
+def _sums_on_device(X: Any, weights: Any, origin: Array) -> list[Array]:
+    """As the compiled column_sums."""
+    block, origin = X.T.astype(float, order="C"), beside(X, origin[:, None])
+    counts = beside(X, np.ones(X.shape[0]) if weights is None else weights)
+    seen = block if weights is None else np.where(counts > 0, block, origin)
+    low, high = seen.min(axis=1), seen.max(axis=1)
+    block -= origin
+    total = np.einsum("ij,j->i", block, counts)
+    block *= block
+    return [to_host(part) for part in (low, high, total, np.einsum("ij,j->i", block, counts))]

@@ -8,7 +8,8 @@ import math
 
 import numpy as np
 
-from ...device import beside, special
+from ... import native
+from ...device import beside, on_device, special
 from ...validation import Array
 
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
@@ -32,6 +33,19 @@ class Family:
     def curvature(self, y: Array, eta: Array) -> Array:
         """Second derivatives, with two leading axes of predictors."""
         raise NotImplementedError
+
+    def terms(self, y: Array, eta: Array) -> tuple[Array, Array, Array]:
+        """All three of those at one point, for the tuner's passes. The log likelihood may lack
+        its constants."""
+        if on_device(eta):
+            return self.log_likelihood(y, eta), self.scores(y, eta), self.curvature(y, eta)
+        return native.kernels().row_terms(self, y, eta, False)
+
+    def quick_scores(self, y: Array, eta: Array) -> Array:
+        """The scores alone, as `terms` gives them."""
+        if on_device(eta):
+            return self.scores(y, eta)
+        return native.kernels().row_terms(self, y, eta, True)[1]
 
     def mean(self, eta: Array) -> Array:
         """The expected response. For classes, their probabilities on a last axis."""
@@ -196,10 +210,16 @@ class Softmax(Family):
         return (self._is_class(y, eta) - np.exp(self._log_probabilities(eta)))[1:]
 
     def curvature(self, y: Array, eta: Array) -> Array:
-        p = np.exp(self._log_probabilities(eta)[1:])
+        return self.terms(y, eta)[2]
+
+    def terms(self, y: Array, eta: Array) -> tuple[Array, Array, Array]:
+        is_class, log_p = self._is_class(y, eta), self._log_probabilities(eta)
+        p = np.exp(log_p[1:])
         curvature = p[:, None] * p
         curvature[np.diag_indices(len(p))] -= p
-        return curvature
+        return np.where(is_class, log_p, 0).sum(axis=0), is_class[1:] - p, curvature
+
+    quick_scores = scores
 
     def mean(self, eta: Array) -> Array:
         return np.moveaxis(np.exp(self._log_probabilities(eta)), 0, -1)
@@ -209,7 +229,9 @@ class Softmax(Family):
         return (log_p + rng.gumbel(size=log_p.shape)).argmax(axis=0)
 
     def _log_probabilities(self, eta: Array) -> Array:
-        return special(eta).log_softmax(np.concatenate([np.zeros_like(eta[:1]), eta]), axis=0)
+        logits = np.concatenate([np.zeros_like(eta[:1]), eta])
+        logits -= logits.max(axis=0)
+        return logits - np.log(np.exp(logits).sum(axis=0))
 
     def _is_class(self, y: Array, eta: Array) -> Array:
         return beside(eta, np.arange(len(eta) + 1)).reshape(-1, *[1] * (eta.ndim - 1)) == y
