@@ -24,6 +24,8 @@ class _Checked:
             blank = name in ("step_size", "friction", "n_steps", "mass", "preconditioner")
             if value is not None or not blank:
                 object.__setattr__(self, name, _checked(name, value))
+        if np.ndim(vars(self).get("friction")):
+            _check_friction_array(self)
         if vars(self).get("preconditioner") and (
             vars(self).get("mass") is not None or vars(self).get("noise_variance")
         ):
@@ -36,6 +38,8 @@ def _checked(name: str, value: Any) -> Any:
     match name:
         case "step_size" | "temperature":
             return check_schedule(name, value)
+        case "friction" if np.ndim(value):
+            return finite_array(name, value, above_zero=np.ndim(value) < 2)
         case "friction" | "noise_variance":
             return positive(name, value, or_zero=True)
         case "n_steps":
@@ -49,6 +53,15 @@ def _checked(name: str, value: Any) -> Any:
         case "preconditioner" if not isinstance(value, RMSprop):
             raise TypeError(f"preconditioner must be sgmc.RMSprop() or None, not {value!r}.")
     return value
+
+
+def _check_friction_array(sampler: Any) -> None:
+    friction, mass = sampler.friction, sampler.mass
+    if not isinstance(sampler, SGHMC) or friction.shape != np.shape(mass):
+        raise ValueError("friction must be a number, or for SGHMC an array shaped as the mass.")
+    rate = friction.flat[0] / mass.flat[0]
+    if mass.ndim > 1 and not (rate > 0 and np.allclose(friction, rate * mass, 1e-6, 0)):
+        raise ValueError("A matrix of friction must be a positive multiple of the mass.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,14 +121,16 @@ class SGHMC(_Checked):
 
     With `n_steps`, each draw redraws p from N(0, m T) and takes that many steps. BAOAB's first kick
     is then h g/2, because its kick joins the half kicks of two steps. With None, each step is a
-    draw and p is kept. `mass` is a number, a vector or a matrix.
+    draw and p is kept. `mass` is a number, a vector or a matrix. `friction` is a number, a vector
+    like the mass, or a multiple of a matrix mass. A chosen one is a multiple of the mass, which
+    damps all directions alike.
 
     Gradient noise beyond V widens the variance by about h (noise variance - V) / 2CT. With exact
     gradients and p kept, BAOAB has no bias on a Gaussian. Otherwise the bias is of order h^2.
     """
 
     step_size: Schedule | None = None
-    friction: float | None = None
+    friction: Any = None
     n_steps: int | None = None
     mass: Any = None
     noise_variance: float = 0.0
@@ -236,6 +251,11 @@ class ReplicaExchange:
     probability min(1, exp((1/T - 1/T') (log p(x') - log p(x)))), on all the data. That adds no
     bias to that of `sampler`, and gives the modes their right weights. The temperatures multiply
     the sampler's own, and by default rise from 1 to 300.
+
+    Heat seldom finds a mode that is much narrower than the rest. So where the step size is chosen,
+    tuning also searches for modes, from `init` among other places, and the first replica jumps
+    between them under a Metropolis test. settings["modes"] counts them. With a step size there are
+    no jumps, and the checks warn of a mode that lacks its weight. No search finds every mode.
     """
 
     sampler: Single | None = None

@@ -180,6 +180,20 @@ def test_blanks_are_chosen_on_raw_scales(sampler, minibatch):
     assert "step_size" in trace.settings["chosen"]
 
 
+@pytest.mark.parametrize("dense", [False, True])
+@pytest.mark.parametrize("step_size", [None, 0.3])
+def test_a_chosen_friction_damps_a_mass_of_many_scales(dense, step_size):
+    sds = np.array([1e-3, 1, 1e3])
+    target = sgmc.Gaussian(0.0, COV * np.outer(sds, sds))
+    mass = np.linalg.inv(target.cov) if dense else 1 / np.diag(target.cov)
+    trace = sgmc.sample(target, sgmc.SGHMC(step_size, mass=mass), chains=32, draws=500, **QUIET)
+    assert_moments(trace.draws / sds, 0, COV)
+    # Undamped, each chain keeps the energy that it began with.
+    assert ((trace.draws / sds) ** 2).mean(axis=1).std(axis=0).max() < 0.4
+    again = sgmc.SGHMC(0.3, trace.settings["friction"], mass=mass)
+    assert_moments(sgmc.sample(target, again, chains=32, **QUIET).draws / sds, 0, COV)
+
+
 def test_ubu_at_a_temperature_with_known_noise():
     target = sgmc.Gaussian([1, 2, 3], COV, gradient_noise=3.0)
     sampler = sgmc.SGHMC(0.03, 1.0, noise_variance=9.0, integrator="ubu", temperature=0.5)
@@ -194,6 +208,9 @@ def test_ubu_at_a_temperature_with_known_noise():
         (lambda: sgmc.SGLD(preconditioner="adam"), "RMSprop"),
         (lambda: sgmc.SGHMC(mass=2, preconditioner=sgmc.RMSprop()), "no mass"),
         (lambda: sgmc.SGNHT(0.1, -1), "friction"),
+        (lambda: sgmc.SGHMC(0.1, [1, 2]), "shaped as the mass"),
+        (lambda: sgmc.SGNHT(0.1, [1, 2], mass=[1, 2]), "must be a number"),
+        (lambda: sgmc.SGHMC(0.1, np.eye(3), mass=COV), "multiple of the mass"),
         (lambda: sgmc.SubsampledMH(2), "at most 1"),
         (lambda: sgmc.Minibatch(5, recentre=10), "control_variate=1"),
         (lambda: sgmc.sample(sgmc.Gaussian(np.zeros(2000), 1), sgmc.SGFS()), "diagonal=True"),

@@ -40,6 +40,13 @@ def mass_basis(mass: Any, dim: int) -> tuple[Basis | None, Any]:
     return Basis(np.zeros(dim), *maps), singular_values**2
 
 
+def damping_rate(sampler: Any, inverse_mass: Any) -> Any:
+    """The friction over the mass, along each axis of the mass's basis."""
+    if np.ndim(sampler.friction) == 2:
+        return sampler.friction.flat[0] / sampler.mass.flat[0]
+    return sampler.friction * inverse_mass
+
+
 def dynamics_of(sampler: Single, inverse_mass: Any = 1.0, jitter: str | None = None) -> Dynamics:
     h, T, rmsprop = sampler.step_size, sampler.temperature, getattr(sampler, "preconditioner", None)
     assert h is not None
@@ -51,14 +58,14 @@ def dynamics_of(sampler: Single, inverse_mass: Any = 1.0, jitter: str | None = N
                 n_steps or 1,
                 refresh=n_steps is not None,
                 rmsprop=rmsprop,
-                friction=sampler.friction * inverse_mass,
+                friction=damping_rate(sampler, inverse_mass),
                 noise_variance=sampler.noise_variance * inverse_mass,
                 integrator=sampler.integrator,
             )
         case SGNHT(friction=friction):
             return Friction(h, T, memory=friction, friction=friction, thermostat=True)
         case AMAGOLD(n_steps=n_steps):
-            rate = sampler.friction * inverse_mass
+            rate = damping_rate(sampler, inverse_mass)
             tested = Friction(h, T, n_steps or 1, True, True, jitter)
             return replace(tested, friction=rate, integrator="amagold")
         case HMC(n_steps=n_steps):

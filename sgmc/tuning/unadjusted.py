@@ -18,7 +18,7 @@ from ..validation import Array
 from .bias import assess
 from .hmc import PATH
 from .pilot import Pilot, RunawayError, largest_variance
-from .stated import dynamics_of
+from .stated import damping_rate, dynamics_of
 
 # The share by which gradient noise may widen a variance.
 NOISE_BUDGET = 0.02
@@ -148,7 +148,9 @@ class UnadjustedTuner:
         stated = getattr(sampler, "friction", None)
         thermostat = self.scheme == "thermostat"
         inverse_mass = 1.0 if thermostat else self.inverse_mass
-        friction = 1 / shape.width if stated is None else stated * np.min(inverse_mass)
+        friction = 1 / shape.width
+        if stated is not None:
+            friction = np.min(damping_rate(sampler, inverse_mass))
         damping = 1 if langevin else max(friction, 0.01 / shape.width)
 
         if sampler.step_size is not None:
@@ -170,7 +172,8 @@ class UnadjustedTuner:
         span = 2 * shape.width**2 if langevin else 2.5 * max(shape.width, damping * shape.width**2)
         jitter = None
         if isinstance(sampler, SGHMC | SGNHT) and stated is None:
-            sampler = replace(sampler, friction=friction / np.mean(inverse_mass))
+            mass = 1.0 if thermostat or sampler.mass is None else sampler.mass
+            sampler = replace(sampler, friction=friction * mass)
         elif isinstance(sampler, HMC) and sampler.n_steps is None:
             n_steps = min(MOST_STEPS_A_DRAW, math.ceil(PATH * shape.width / h))
             sampler, jitter = replace(sampler, n_steps=n_steps), "n_steps"
