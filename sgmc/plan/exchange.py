@@ -15,6 +15,7 @@ from .. import streams
 from ..streams import Stream
 from ..validation import Array
 from . import metropolis
+from .jumps import Modes
 from .plan import Chunk, Outcome, Plan, State, Status
 
 Advance = Callable[[Any, Plan, State, Chunk, Array, Array], Outcome]
@@ -35,6 +36,8 @@ def with_exchange(advance: Advance) -> Advance:
             try:
                 if first % every == 0:
                     ladder.swap(first // every)
+                if plan.modes and first % (every * len(plan.rungs)) == 0:
+                    ladder.jump(first // every)
             except BaseException as error:
                 return Outcome(first, 0, Status.FAILED, error)
             piece, kept = chunk.part(first, end)
@@ -63,6 +66,7 @@ class Ladder:
         self.key, self.chains = plan.key, chunk.first_chain + np.arange(len(state.position))
         T = np.array([[rung.dynamics.temperature] for rung in plan.rungs])
         self.gaps, self.heat = 1 / T[:-1] - 1 / T[1:], np.sqrt(T[1:] / T[:-1])[..., None]
+        self.coldest, self.modes = T[0, 0], Modes(plan.modes) if plan.modes else None
 
     def swap(self, turn: int) -> None:
         """Even and odd pairs take turns, so a replica that moves goes on the same way."""
@@ -81,6 +85,18 @@ class Ladder:
             heated = array[cold] * heat
             np.copyto(array[cold], array[hot] / heat, where=swapped[..., None])
             np.copyto(array[hot], heated, where=swapped[..., None])
+
+    def jump(self, turn: int) -> None:
+        """The coldest replica's. It takes the turn's last block, which no pair does."""
+        u, basis, count = self.state.position[0], self.basis, len(self.replicas)
+        assert basis and self.modes
+        words = streams.words(self.key, Stream.SWAP, self.chains, (turn + 1) * count - 1)
+        moved, accepted = self.modes.jump(
+            basis.to_target(u[:, None].astype(float))[:, 0],
+            lambda x: self.target._log_density(x) / self.coldest,
+            (words[:, :2] + 0.5) / 2**32,
+        )
+        u[accepted] = basis.from_target(moved[accepted, None])[:, 0]
 
     def write_to(self, state: State) -> None:
         for whole, own in zip(_plain(state), self.state, strict=True):

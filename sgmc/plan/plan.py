@@ -21,6 +21,7 @@ class Plan:
 
     A chain has diverged once a coordinate passes its `limit`, in the coordinates of `basis`. With
     `hotter` dynamics, each chain has a replica for each, and they swap as exchange.py states.
+    The coldest then also jumps between any `modes`.
     """
 
     dynamics: Dynamics
@@ -30,6 +31,7 @@ class Plan:
     basis: Basis | None = None
     hotter: tuple[Dynamics, ...] = ()
     swap_every: int = 1
+    modes: tuple[Basis, ...] = ()
 
     @cached_property
     def rungs(self) -> tuple["Plan", ...]:

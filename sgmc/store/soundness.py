@@ -34,10 +34,11 @@ def check_course(course: Course, checkpoint: Checkpoint, dim: int, rows: int | N
     for rung in plan.rungs:
         _check_dynamics(rung, dim, settings["dtype"])
         _require("a replica", len(rung.memory) == len(plan.memory))
-    if plan.basis is not None:
-        _require("the basis", np.shape(plan.basis.centre) == (dim,))
-        _check_map(plan.basis.forward, dim)
-        _check_map(plan.basis.inverse, dim)
+    _require("the modes", plan.basis or not plan.modes)
+    for basis in filter(None, (plan.basis, *plan.modes)):
+        _require("the basis", np.shape(basis.centre) == (dim,))
+        _check_map(basis.forward, dim)
+        _check_map(basis.inverse, dim)
     if plan.batches is not None:
         _check_batches(plan.batches, dim, rows)
     model = State.at(plan, np.zeros((1, dim)), np.dtype(settings["dtype"]).type)

@@ -5,15 +5,20 @@ from dataclasses import replace
 
 import numpy as np
 
+from .. import streams
 from ..samplers import ByGradient, ReplicaExchange
+from ..validation import Array
 from .choosing import tune
 from .pilot import Pilot, RunawayError
+from .refusals import is_exact
+from .scouting import scout
 from .stated import mass_basis
 from .tuned import Tuned
 
 # It flattens the valley between two Gaussian modes that are 100 sds apart.
 HOTTEST = 300.0
 MOST_REPLICAS = 64
+MOST_SEEDS = 32
 
 
 def temperatures_for(exchange: ReplicaExchange, dim: int) -> tuple[float, ...]:
@@ -38,7 +43,7 @@ def copied_ladder(tuned: Tuned, exchange: ReplicaExchange | None) -> Tuned:
 
 
 def tuned_ladder(
-    pilot: Pilot, first: Tuned, sampler: ByGradient, exchange: ReplicaExchange
+    pilot: Pilot, first: Tuned, sampler: ByGradient, exchange: ReplicaExchange, starts: Array
 ) -> Tuned:
     """Tune each replica in the basis of `first`, which is fitted to where the chains began."""
     base, key, temperatures = pilot.temperature, first.plan.key, [1.0]
@@ -50,7 +55,7 @@ def tuned_ladder(
         assert tuned
         return tuned
 
-    hotter = []
+    hotter, seeds = [], [starts[:MOST_SEEDS], pilot.position[:4]]
     for temperature in temperatures_for(exchange, pilot.dim)[1:]:
         position = pilot.position
         try:
@@ -64,12 +69,25 @@ def tuned_ladder(
             pilot.position = position
             break
         temperatures.append(temperature)
+        seeds.append(pilot.position[:1])
     # Cooling leaves the pilot's chains in several modes, all of which the coldest step must suit.
     for dynamics in reversed(hotter):
         pilot.run(dynamics, 1, 50)
+    seeds.append(pilot.position)
+    hottest, target = base * temperatures[-1], pilot.backend.target
+    modes = scout(target, np.vstack(seeds), base, hottest, np.inf, streams.derive(key, 2**31)).bases
+    if len(modes) > 1:
+        # With the narrowest and the widest among them.
+        places = np.linspace(0, len(modes) - 1, len(pilot.position)).round().astype(int)
+        pilot.position = np.array([modes[k].centre for k in places])
+    else:
+        modes = ()
     cold = tune_at(1)
+    if modes and not is_exact(sampler):
+        # No test would stop a longer step from throwing a replica out of a narrow mode.
+        hotter = [replace(cold.plan.dynamics, temperature=each.temperature) for each in hotter]
     every = exchange.swap_every or first.stride
-    plan = replace(cold.plan, hotter=tuple(hotter), swap_every=every)
+    plan = replace(cold.plan, hotter=tuple(hotter), swap_every=every, modes=modes)
     # It takes a few turns a replica for a new state to come down the ladder.
     stride = every * len(temperatures)
     return cold._replace(plan=plan, stride=stride, temperatures=tuple(temperatures))

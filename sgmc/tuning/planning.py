@@ -114,7 +114,8 @@ def _piloted(
     fit = fit_for_tuning(target, backend.map, minibatch, init)
     if request.dtype is None and too_coarse(target, fit, backend.dtype):
         backend.dtype = np.float64
-    warnings = hazards(target, fit, backend.dtype, backend.map) if request.check else []
+    stated = backend.dtype if request.dtype else None
+    warnings = hazards(target, fit, stated, backend.map) if request.check else []
     warnings += fit.warnings if fit and request.check else ()
     # Schedules and temperature 0 are tuned for as temperature 1.
     T = 1.0 if sampler is None or callable(sampler.temperature) else sampler.temperature or 1.0
@@ -131,7 +132,7 @@ def _piloted(
         frame = Basis.scaled(np.zeros(target.dim), np.ones(target.dim))
     tuned = choose(pilot, sampler, minibatch, (frame, inverse_mass) if frame else None, key)
     if exchange and isinstance(sampler, ByGradient) and sampler.step_size is None:
-        tuned = ladder.tuned_ladder(pilot, tuned, sampler, exchange)
+        tuned = ladder.tuned_ladder(pilot, tuned, sampler, exchange, np.unique(start, axis=0))
     else:
         tuned = ladder.copied_ladder(tuned, exchange)
     tuned = tuned._replace(warnings=(*warnings, *tuned.warnings))

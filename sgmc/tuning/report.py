@@ -30,6 +30,7 @@ def report(request: Request, tuned: Tuned) -> dict[str, Any]:
     if isinstance(asked, ReplicaExchange):
         settings.update(sampler="ReplicaExchange", replicas=name)
         settings.update(temperatures=tuned.temperatures, swap_every=plan.swap_every)
+        settings.update(modes=len(plan.modes) or None)
         stated.update(vars(asked), sampler=asked, replicas=asked.sampler)
         asked = asked.sampler
     stated.update(vars(asked) if asked else {})

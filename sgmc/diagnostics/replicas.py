@@ -1,0 +1,49 @@
+"""Whether replica exchange has given each mode about its weight."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .. import streams
+from ..plan.jumps import Modes
+from ..tuning.scouting import scout
+
+if TYPE_CHECKING:
+    from ..results.trace import Trace
+
+# The weights are rough, so only a mode this heavy counts, and only if it is short by this factor.
+LEAST_WEIGHT = 0.1
+SHORTFALL = 3
+
+
+def missed_mode(trace: "Trace") -> str | None:
+    """R-hat and the effective sample size cannot see a mode that the draws all but miss."""
+    origin, plan = trace._origin, trace._origin.plan
+    if not plan.hotter:
+        return None
+    x = trace._spaced(4000).reshape(-1, origin.target.dim)
+    T = float(trace.stats["temperature"][0])
+    hottest = T * trace.settings["temperatures"][-1]
+    # Tuning has searched already, unless the step size was given.
+    gradients = origin.iterations * plan.dynamics.n_steps * len(plan.rungs)
+    points = 0 if "step_size" in trace.settings["chosen"] else 10 * gradients
+    with origin._opened() as backend:
+        # A narrow mode is a high one, so a single draw from it is likely among the highest.
+        highest = x[np.argsort(-backend.target._log_density(x))[:2]]
+        seeds = np.vstack([*(mode.centre for mode in plan.modes), highest, x[:: -(-len(x) // 4)]])
+        found = scout(backend.target, seeds, T, hottest, points, streams.derive(plan.key, 0))
+    if len(found.bases) < 2:
+        return None
+    shares = np.bincount(Modes(found.bases).owners(x)[0], minlength=len(found.bases)) / len(x)
+    short = (found.weights > LEAST_WEIGHT) & (SHORTFALL * shares < found.weights)
+    if not short.any():
+        return None
+    k = int((short * found.weights).argmax())
+    centre, bounds = found.bases[k].centre, origin.target._bounds
+    centre = bounds.constrain(centre) if bounds else centre
+    place = np.array2string(centre, 999, 3, suppress_small=True, separator=", ", threshold=10)
+    return (
+        f"The mode at {place} holds about {found.weights[k]:.0%} of the mass, but {shares[k]:.1%} "
+        "of the draws. Hot replicas seldom carry down a mode that is narrow or far away. Leave "
+        "step_size as None and give one chain this mode as its init: the chains then jump to it."
+    )
