@@ -24,7 +24,7 @@ class _Checked:
             blank = name in ("step_size", "friction", "n_steps", "mass", "preconditioner")
             if value is not None or not blank:
                 object.__setattr__(self, name, _checked(name, value))
-        if np.ndim(vars(self).get("friction")):
+        if isinstance(vars(self).get("friction"), np.ndarray):
             _check_friction_array(self)
         if vars(self).get("preconditioner") and (
             vars(self).get("mass") is not None or vars(self).get("noise_variance")

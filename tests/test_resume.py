@@ -218,3 +218,15 @@ def test_a_gradient_with_noise_of_its_own_can_be_resumed(tmp_path):
     target = sgmc.Target(lambda x: rng.normal() - x, dim=1)
     sgmc.sample(target, sgmc.SGLD(0.01), draws=5, check=False, store=tmp_path)
     assert sgmc.resume(tmp_path, target, draws=5).draws.shape == (4, 10, 1)
+
+
+def test_a_renamed_vocabulary_is_refused(tmp_path):
+    counts = np.random.default_rng(0).poisson(2, (12, 4))
+    model, renamed = (sgmc.LDA(counts, 2, vocabulary=list(words)) for words in ("abcd", "abdc"))
+    options = {"draws": 3, "warmup": 0, "chains": 1, "seed": 0, "check": False}
+    in_memory = sgmc.sample(model, sgmc.SGLD(0.01), **options)
+    sgmc.sample(model, sgmc.SGLD(0.01), store=tmp_path, **options)
+    for way, run in [(sgmc.load, tmp_path), (sgmc.resume, tmp_path), (sgmc.resume, in_memory)]:
+        with pytest.raises(ValueError, match="vocabulary has other words"):
+            way(run, renamed)
+    assert sgmc.load(tmp_path, sgmc.LDA(counts, 2)).draws.shape[1] == 3

@@ -15,8 +15,10 @@ from ..device import to_host
 from ..plan import Checkpoint
 from ..targets.base import BaseTarget
 from ..targets.data.design import is_sparse
+from ..targets.topics.lda import LDA
 from ..tuning.request import Course
 from ..validation import Array
+from .files import checksum
 
 # The outline, the digests and the probe's rows are part of the stored format.
 PROBED_ROWS = 64
@@ -29,7 +31,15 @@ def outline(target: BaseTarget) -> dict[str, Any]:
         "rows": target.n_rows,
         "gradient_noise": target._gradient_noise,
         "has_log_density": target._has_log_density,
+        "vocabulary": _vocabulary(target),
     }
+
+
+def _vocabulary(target: BaseTarget) -> int | None:
+    """A digest of an LDA's words, which the names of its parameters do not show."""
+    if not isinstance(target, LDA) or isinstance(target.vocabulary, range):
+        return None
+    return checksum(list(map(str, target.vocabulary)))
 
 
 def digests(target: BaseTarget, stop: threading.Event | None = None) -> list[str]:
@@ -124,7 +134,11 @@ def check_same(target: BaseTarget, own: BaseTarget, course: Course, at: Checkpoi
 
 def check_outline(target: BaseTarget, known: dict[str, Any], same_names: bool) -> None:
     labels = {"dim": "number of parameters", "rows": "number of rows of data"}
-    for name, value in outline(target).items():
+    now = outline(target)
+    # Words may be given later to columns that had none, or left out.
+    if len({now.pop("vocabulary"), known.get("vocabulary")} - {None}) > 1:
+        raise _different("its vocabulary has other words, or another order")
+    for name, value in now.items():
         if value != known[name]:
             raise _different(f"its {labels.get(name, name)} is {value}, not {known[name]}")
     if not same_names:
