@@ -241,6 +241,8 @@ def test_dotted_names_and_common_functions():
         ("dates as text", "y ~ day"),
         ("no predictors", "y ~ 0"),
         ("as dates or durations", "y ~ I(when - when.min())"),
+        ("as dates or durations", "y ~ 0 + I(when - when.min())"),
+        ("as dates or durations", "y ~ scale(when)"),
     ],
 )
 def test_the_habits_of_other_formula_languages_are_explained(message, formula):

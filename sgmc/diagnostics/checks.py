@@ -10,6 +10,7 @@ from ..targets.own.model import Model
 from ..tuning.batch_means import batch_means
 from ..validation import Array, listing
 from .convergence import effective_size, rhat
+from .replicas import missed_mode
 
 if TYPE_CHECKING:
     from ..results.trace import Trace
@@ -24,7 +25,7 @@ def diagnose(trace: "Trace") -> list[str]:
     if frozen := stuck(trace):
         return [frozen]
     mixing = _mixing(trace)
-    problems = [mixing, trajectories(trace), _swaps(trace)]
+    problems = [mixing, trajectories(trace), _swaps(trace), missed_mode(trace)]
     exact = trace.settings["exact"]
     if not exact:
         problems.append(_forbidden(trace))

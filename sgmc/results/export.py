@@ -4,8 +4,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..targets.network.mlp import MLP
 from ..targets.own.model import Model
 from ..targets.parameters import split
+from ..targets.regression.glm import GLM
 from ..validation import Array, optional, require_memory
 from .parts import BY_DRAW
 
@@ -50,9 +52,12 @@ def _parameters(trace: "Trace") -> Any:
 def _by_row(trace: "Trace", log_likelihood: bool, predictive: bool, seed: Any) -> dict[str, Array]:
     """Groups shaped (chains * draws, rows), and the observed responses."""
     model, draws = trace._origin.target, trace.draws[..., 0].size
+    trace._need_target("Giving values for each row")
+    if not isinstance(model, GLM | MLP | Model):
+        raise TypeError("Only a GLM, an MLP or a Model has values for each row of its data.")
     require_memory(
-        8.0 * draws * (model.n_rows or 0) * (bool(log_likelihood) + bool(predictive)),
-        f"Values for {model.n_rows or 0:,} rows under each of {draws:,} draws",
+        8.0 * draws * model.n_rows * (bool(log_likelihood) + bool(predictive)),
+        f"Values for {model.n_rows:,} rows under each of {draws:,} draws",
         "Thin the trace first, as in trace[:, ::10].to_arviz(...).",
     )
     if isinstance(model, Model):

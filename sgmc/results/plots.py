@@ -171,4 +171,5 @@ def _histogram(axis: Any, trace: "Trace", values: Array, label: str | None = Non
     axis.hist(values.ravel(), bins, weights=weights, density=True, alpha=0.75, label=label)
     axis.set_yticks([])
     axis.spines["left"].set_visible(False)
-    axis.locator_params(axis="x", nbins=4, min_n_ticks=1 if counts else 3, integer=counts)
+    inches = axis.bbox.width / axis.figure.dpi
+    axis.locator_params(axis="x", nbins=round(1 + inches), integer=counts)

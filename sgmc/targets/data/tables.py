@@ -176,7 +176,9 @@ def read_column(label: str, data: Any, *, dates: bool = False) -> Column:
     if values.dtype.kind == "c":
         raise TypeError(f"{label} holds {values.dtype} values. Convert them to real numbers.")
     if values.dtype.kind in "mM":
-        column = Column(label, values, missing | np.isnat(values))
+        column = Column(
+            label, values.astype(f"{values.dtype.kind}8[us]"), missing | np.isnat(values)
+        )
         return column if dates else column.undated()
     # HDF5 gives text as bytes, which are boxed if their lengths vary.
     if values.dtype.kind in "SO" and order is None and bytes in map(type, values[:1].tolist()):

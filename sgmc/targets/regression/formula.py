@@ -217,6 +217,8 @@ class Encoding:
                 raise ValueError(
                     f"Cannot apply {self.text!r} to this table. {error} {text.remedy_for(error)}"
                 ) from error
+        if matrix.dtype.kind in "mM":
+            raise ValueError(f"Cannot apply {self.text!r} to this table. {text.UNDATE}")
         return matrix
 
 

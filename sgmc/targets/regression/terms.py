@@ -19,6 +19,7 @@ INSTEAD = {
     "ifelse": "Write np.where.",
     **dict.fromkeys(("ns", "s"), "Write bs(x, df=4) for a spline."),
 }
+UNDATE = "Terms cannot stay as dates or durations: take .dt.year or .dt.days, say."
 QUOTED = r"`[^`]*`|'[^']*'|\"[^\"]*\""
 
 
@@ -86,10 +87,7 @@ def remedy_for(error: Exception) -> str:
         "'xor'": "Write ** for a power.",
         "'Series' object is not callable": "A column hides a function of its name. Rename it.",
         "`extrapolation`": "For example, fit with bs(x, df=4, extrapolation='extend').",
-        **dict.fromkeys(
-            ("DateTime64DType", "TimeDelta64DType"),
-            "Terms cannot stay as dates or durations: take .dt.year or .dt.days, say.",
-        ),
+        **dict.fromkeys(("Time64DType", "Delta64DType", "M8[", "m8["), UNDATE),
         "null values": "Each term needs a value in every row; the log of a negative has none.",
     }
     return next((hint for sign, hint in hints.items() if sign in str(error)), "")
