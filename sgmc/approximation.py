@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from .errors import warn
-from .targets.base import BaseTarget, check_target
+from .targets.base import BaseTarget
+from .targets.own.foreign import check_target
 from .targets.own.model import Model
 from .targets.priors import Kind
 from .targets.regression.glm import GLM

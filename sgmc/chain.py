@@ -15,7 +15,7 @@ from .runner import conclude, make_trace
 from .running import driver
 from .running.draws import Draws
 from .samplers import Sampler
-from .targets.base import check_target
+from .targets.own.foreign import check_target
 from .tuning.planning import tune
 from .tuning.request import Request, check_init
 from .validation import Array, whole

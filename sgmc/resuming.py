@@ -10,7 +10,8 @@ from .results.trace import Trace
 from .runner import Runner
 from .running.draws import Draws
 from .samplers import Sampler
-from .targets.base import BaseTarget, check_target
+from .targets.base import BaseTarget
+from .targets.own.foreign import check_target
 from .tuning.request import Request
 from .validation import whole_or_none
 

@@ -9,7 +9,8 @@ from .results.trace import Trace
 from .runner import Runner
 from .running.draws import Draws, check_size
 from .samplers import Sampler
-from .targets.base import BaseTarget, check_target
+from .targets.base import BaseTarget
+from .targets.own.foreign import check_target
 from .tuning.planning import tune
 from .tuning.request import Request
 

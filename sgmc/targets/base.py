@@ -149,16 +149,3 @@ def check_names(names: Sequence[Any] | None, dim: int) -> tuple[str, ...]:
     if repeated := [name for name, count in Counter(checked).items() if count > 1]:
         raise ValueError(f"Names must be distinct, but {listing(repeated)} is repeated.")
     return checked
-
-
-def check_target(target: Any) -> BaseTarget:
-    if type(target).__name__ == "PyCapsule":
-        from .own.foreign import CTarget
-
-        return CTarget(target)
-    if not isinstance(target, BaseTarget):
-        raise TypeError(
-            f"target must be a sgmc target such as GLM, not a {type(target).__name__}. Wrap your "
-            "own functions in sgmc.Target(gradient, log_density, dim=...), or in sgmc.Model."
-        )
-    return target

@@ -45,16 +45,8 @@ DAMPING = 0.1, 0.005
 # No sound window loses this many nats a row.
 SETBACK = 0.3
 DRAW_WORK = 3e6
-
-
-def suits(target: object, sampler: Sampler | None) -> bool:
-    """Whether this tuner knows the sampler's blanks. Others are tuned as on any target."""
-    if not isinstance(target, MLP) or sampler is None:
-        return isinstance(target, MLP)
-    stated = ("step_size", "mass", "noise_variance", "preconditioner")
-    return type(sampler) in (SGHMC, SGLD) and not any(
-        np.any(getattr(sampler, name, None)) for name in stated
-    )
+# A sampler that sets any of these is left to a pilot run.
+NOT_TUNED_AROUND = "step_size", "mass", "noise_variance", "preconditioner"
 
 
 def tune_network(
@@ -64,14 +56,25 @@ def tune_network(
     init: Array | None,
     chains: int,
     key: int,
-) -> Tuned:
+) -> Tuned | None:
+    """None for a sampler whose blanks this does not know, which is tuned as on any target."""
     model, asked = backend.target, sampler or SGHMC()
-    assert isinstance(model, MLP) and isinstance(asked, SGHMC | SGLD)
+    assert isinstance(model, MLP)
+    stated = Minibatch(minibatch) if isinstance(minibatch, int) else minibatch
+    if stated and (stated.control_variate or stated.scheme == "weighted"):
+        raise ValueError(
+            "Control variates and weighted rows need a centre that the chain stays near, and a "
+            "network has none. Give minibatch as a size alone."
+        )
+    given = (getattr(asked, name, None) for name in NOT_TUNED_AROUND)
+    if type(asked) not in (SGHMC, SGLD) or any(map(np.any, given)):
+        return None
+    assert isinstance(asked, SGHMC | SGLD)
     # Schedules and temperature 0 are tuned for as temperature 1.
     T = 1.0 if callable(asked.temperature) else asked.temperature or 1.0
     start = model._layers.start(np.random.default_rng(streams.derive(key, 1)), chains)
     start = start if init is None else np.broadcast_to(init, start.shape)
-    trainer = Trainer(backend, model, _batches(model, minibatch), start, T, key)
+    trainer = Trainer(backend, model, _batches(model, stated), start, T, key)
     damping = trainer.train()
 
     # The step and the friction are those of the largest layer, whose coordinates are not scaled.
@@ -97,14 +100,13 @@ def tune_network(
     return Tuned(plan, chosen, trainer.position, stride, warmup=5)
 
 
-def _batches(model: MLP, minibatch: Minibatch | int | None) -> Batches | None:
-    if minibatch is None:
+def _batches(model: MLP, stated: Minibatch | None) -> Batches | None:
+    if stated is None:
         if model.n_rows <= FEW_ROWS:
             return None
         # A whole number of batches an epoch lets their noise cancel.
         size = np.clip(2 * model.n_rows**0.5, 128, 512)
-        minibatch = int(np.ceil(model.n_rows / np.ceil(model.n_rows / size)))
-    stated = Minibatch(minibatch) if isinstance(minibatch, int) else minibatch
+        stated = Minibatch(int(np.ceil(model.n_rows / np.ceil(model.n_rows / size))))
     return Batches(stated.size, stated.scheme, model.n_rows)
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -25,28 +24,17 @@ from .choosing import choose
 from .hazards import hazards, too_coarse
 from .importance import prepare_batches
 from .mode import find_mode, fit_for_tuning
-from .network import suits, tune_network
+from .network import tune_network
 from .pilot import Pilot
 from .refusals import check_exchange, check_together, plain_scheme
 from .report import report
 from .request import Course, Request
 from .stated import dynamics_of, is_complete, limit_in, mass_basis
-from .topics import plan_topics
+from .topics import tune_topics
 from .tuned import Tuned
 
-
-def _network(backend: Any, sampler: Any, minibatch: Any, *rest: Any) -> Tuned | None:
-    if isinstance(minibatch, Minibatch):
-        backend.target._check_minibatch(minibatch)
-    suited = suits(backend.target, sampler)
-    return tune_network(backend, sampler, minibatch, *rest) if suited else None
-
-
 # Targets that have no single mode to tune at. A tuner that returns None leaves the work to a pilot.
-OWN_TUNERS: dict[type, Callable[..., Tuned | None]] = {
-    LDA: lambda backend, *rest: plan_topics(backend, backend.target, *rest),
-    MLP: _network,
-}
+OWN_TUNERS: dict[type, Callable[..., Tuned | None]] = {LDA: tune_topics, MLP: tune_network}
 
 
 @np.errstate(all="ignore")

@@ -13,7 +13,7 @@ from ..minibatch import Batches, Minibatch
 from ..plan import Plan
 from ..plan.dynamics import Langevin
 from ..samplers import SGLD, Sampler
-from ..schedules import evaluate
+from ..schedules import value_at
 from ..targets.topics.lda import LDA
 from ..targets.topics.topic_search import Search
 from ..validation import Array
@@ -27,15 +27,16 @@ LARGEST_STEP = 0.05
 CHEAP_WORK = 1e9
 
 
-def plan_topics(
+def tune_topics(
     backend: Backend,
-    model: LDA,
     sampler: Sampler | None,
     minibatch: Minibatch | int | None,
     init: Array | None,
     chains: int,
     key: int,
 ) -> Tuned:
+    model = backend.target
+    assert isinstance(model, LDA)
     if not isinstance(backend, CpuBackend):
         raise ValueError("An LDA's Gibbs step is compiled for the CPU only. Use backend='cpu'.")
     sampler = sampler or SGLD()
@@ -51,7 +52,7 @@ def plan_topics(
     per_pass = model.n_rows / size
     step = RENEWAL / per_pass / (1 if not batches or batches.scheme == "shuffle" else 4)
     h = sampler.step_size or min(LARGEST_STEP, step)
-    first = float(evaluate("step_size", h, 0, 1)[0])
+    first = value_at("step_size", h)
     if first > 1:
         raise ValueError(
             f"step_size is {first:g}, but for an LDA it is the share of the weights that a step "

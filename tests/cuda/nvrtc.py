@@ -3,11 +3,23 @@
 import re
 from typing import NamedTuple
 
+import numpy as np
 from cupy.cuda import nvrtc
 
 from sgmc.backends.cuda import source
+from sgmc.backends.cuda.source import LOOPS, TARGETS, Variant
 
 ARCHITECTURES = ("sm_80", "sm_90")
+
+
+def variants():
+    """Every kernel that needs no code of a caller's."""
+    found = []
+    for dtype in (np.float32, np.float64):
+        found += [Variant("resident", dtype, loop, target) for target in TARGETS for loop in LOOPS]
+        found += [Variant("staged", dtype, loop) for loop in LOOPS]
+        found += [Variant("gradients", dtype), Variant("gradient_noise", dtype)]
+    return found
 
 
 class Usage(NamedTuple):
@@ -48,7 +60,7 @@ def print_table():
     print("| Kernel | Loop | float32 sm_80 | float32 sm_90 | float64 sm_80 | float64 sm_90 |")
     print("|---|---|---|---|---|---|")
     cells = {}
-    for variant in source.variants():
+    for variant in variants():
         for architecture in ARCHITECTURES:
             usage = compile_for(variant.source(), architecture)
             cell = f"{usage.registers}" + f" ({usage.spilled})" * bool(usage.spilled)

@@ -2,14 +2,14 @@
 
 import numpy as np
 import pytest
-from nvrtc import ARCHITECTURES, compile_for, has_a_thread_a_chain
+from nvrtc import ARCHITECTURES, compile_for, has_a_thread_a_chain, variants
 
-from sgmc.backends.cuda import launch, signature, source
+from sgmc.backends.cuda import launch, signature
 
 
 def cases():
     """The quick tests take each variant once, and each kernel to both architectures."""
-    for variant in source.variants():
+    for variant in variants():
         for place, architecture in enumerate(ARCHITECTURES):
             marks = [] if place == (variant.dtype is np.float32) else [pytest.mark.slow]
             yield pytest.param(variant, architecture, marks=marks, id=f"{variant}-{architecture}")

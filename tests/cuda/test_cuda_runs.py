@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 from cuda_cases import SAMPLERS, assert_matches_cpu, covariance, regression, samplers, short_run
 from emulator import Traffic
+from nvrtc import variants
 
 import sgmc
 from sgmc.backends import BACKENDS
-from sgmc.backends.cuda import layout, source
+from sgmc.backends.cuda import layout
 from sgmc.linear import Basis
 from sgmc.minibatch import Batches
 from sgmc.native import sources
@@ -187,4 +188,4 @@ def test_the_list_of_variants_is_whole():
     """Or one could go uncompiled."""
     files = {path.stem for path in sources.folder("cuda").glob("*.cu")}
     # That one exists only around a caller's code, and test_cuda_written.py compiles it.
-    assert {variant.kernel for variant in source.variants()} == files - {"points"}
+    assert {variant.kernel for variant in variants()} == files - {"points"}

@@ -59,12 +59,3 @@ class Variant(NamedTuple):
         # The code comes last, where a caller's own macros can do no harm.
         header = f'#include "{WRITTEN[self.target.kind][2]}"\n'
         return defined + joined(header + kernel) + self.target.code
-
-
-def variants() -> list[Variant]:
-    found = []
-    for dtype in (np.float32, np.float64):
-        found += [Variant("resident", dtype, loop, target) for target in TARGETS for loop in LOOPS]
-        found += [Variant("staged", dtype, loop) for loop in LOOPS]
-        found += [Variant("gradients", dtype), Variant("gradient_noise", dtype)]
-    return found

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...chunked import fold
 from ...device import beside, on_device, to_host
-from ...minibatch import Expansion, Minibatch
+from ...minibatch import Expansion
 from ...validation import Array, listing, one_of, positive, require_memory, whole
 from ..base import BaseTarget, check_names
 from ..bounds import Bounds
@@ -111,13 +111,6 @@ class MLP(BaseTarget):
         twin = copy(self)
         twin._rows, twin.n_rows = Rows(*arrays), arrays[0].shape[0]
         return twin
-
-    def _check_minibatch(self, minibatch: Minibatch) -> None:
-        if minibatch.control_variate or minibatch.scheme == "weighted":
-            raise ValueError(
-                "Control variates and weighted rows need a centre that the chain stays near, and a "
-                "network has none. Give minibatch as a size alone."
-            )
 
     def _freed(self, draws: Array) -> Array:
         """Take draws to free coordinates in place, and so in their own precision."""

@@ -61,3 +61,15 @@ class CTarget(BaseTarget):
         check_finite(self, start)
         if thorough and self._has_log_density:
             compare_with_differences(self, start[0])
+
+
+def check_target(target: Any) -> BaseTarget:
+    """Whatever a caller gives as a target, which may be a capsule."""
+    if type(target).__name__ == "PyCapsule":
+        return CTarget(target)
+    if not isinstance(target, BaseTarget):
+        raise TypeError(
+            f"target must be a sgmc target such as GLM, not a {type(target).__name__}. Wrap your "
+            "own functions in sgmc.Target(gradient, log_density, dim=...), or in sgmc.Model."
+        )
+    return target
