@@ -12,7 +12,9 @@ from harness import duration, on_one_core, print_table, timed
 import sgmc
 
 WANTED_ESS = 1000
-TARGET_RATIO = 100
+TARGET_RATIO = 300
+# One checks the data, one finds the gradient and Hessian at the mode, and one bounds each row.
+NEEDED_PASSES = 3
 NUTS_WARMUP, NUTS_DRAWS = 300, 1000
 # Batch and step, around the cheapest that can be right: a rare carrier's 29 rows make the noise.
 BLACKJAX_GRID = [(1024, 0.03), (4096, 0.05), (4096, 0.1)]
@@ -52,6 +54,21 @@ def run_sgmc(X: np.ndarray, y: np.ndarray) -> list[Result]:
         assess("sgmc, first call", *first, pro_rata=False),
         assess("sgmc, later call", *median, pro_rata=False),
     ]
+
+
+def measure_floor(X: np.ndarray, y: np.ndarray) -> tuple[float, float]:
+    """The seconds that the passes need, and those of the rows which the kept draws read.
+
+    Rows come at the speed of X @ v. The two quadratic passes take the longer of that and their
+    arithmetic, at the rate of a large matrix product.
+    """
+    (n, dim), square = X.shape, np.ones((1000, 1000))
+    read = min(timed(np.dot, X, X[0])[0] for _ in range(5))
+    each_operation = min(timed(np.dot, square, square)[0] for _ in range(3)) / (2 * 1000**3)
+    passes = read + (NEEDED_PASSES - 1) * max(read, n * dim * (dim + 1) * each_operation)
+    trace = sgmc.sample(model_of(X, y), seed=0)
+    steps = trace.draws[..., 0].size * trace.settings["steps_per_draw"]
+    return passes, steps * trace.stats["rows"].mean() * read / n
 
 
 def run_laplace(X: np.ndarray, y: np.ndarray) -> list[Result]:
@@ -104,6 +121,7 @@ def main() -> None:
     X, y = flights.load()
     ours = on_one_core(run_sgmc, X, y)
     results = ours + on_one_core(run_laplace, X, y)
+    passes, rows = on_one_core(measure_floor, X, y)
     for peer in peers:
         print(f"Timing {peer}." if find_spec(peer) else f"{peer} is not installed.", flush=True)
         if find_spec(peer):
@@ -113,6 +131,13 @@ def main() -> None:
     header += ["Worst mean error, sds", "Sd ratios", "Right"]
     print_table("flights, {:,} x {}".format(*X.shape), header, [cells(r) for r in results])
     print(f"\nThe peers' times to ESS {WANTED_ESS:,} are scaled pro rata. sgmc's are never cut.")
+    floor = passes + rows
+    print(
+        f"Floor: {duration(floor)}, of which {NEEDED_PASSES} passes take {duration(passes)} and "
+        f"the drawn rows {duration(rows)}."
+    )
+    for result in ours:
+        print(f"{result.method}: {result.seconds / floor:.1f}x the floor")
     for nuts in (result for result in results if "NUTS" in result.method):
         for result in ours:
             ratio = nuts.to_wanted / result.to_wanted

@@ -13,7 +13,8 @@ import numpy as np
 from .. import streams
 from ..minibatch import Batches, Expansion
 from ..streams import Stream
-from ..targets.regression.glm import GLM, weighted
+from ..targets.regression.density import weighted
+from ..targets.regression.glm import GLM
 from ..validation import Array
 from .plan import Plan
 

@@ -3,7 +3,7 @@
 As a `scale_prior`, a prior is cut to the positive half line.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any
 
@@ -82,21 +82,22 @@ class Density:
 
 class Prior:
     _kind = Kind.FLAT
+    _loc: Any = 0.0
+    _scale: Any = np.inf
+    _df: Any = 1.0
+    _arguments = ""
 
-    def _parts(self) -> tuple[Any, Any, Any]:
-        """loc, scale and df."""
-        return 0.0, np.inf, 1.0
+    def _show(self, **arguments: Array) -> None:
+        self._arguments = ", ".join(f"{name}={_brief(value)}" for name, value in arguments.items())
 
     def _density(self, name: str, columns: int, repeats: int = 1) -> Density:
         """For `repeats` sets of `columns` coefficients. Parameters may cover one set or all."""
-        loc, scale, df = (_spread(name, part, columns, repeats) for part in self._parts())
+        parts = self._loc, self._scale, self._df
+        loc, scale, df = (_spread(name, part, columns, repeats) for part in parts)
         return Density(self._kind, loc, 1 / scale, df, repr(self))
 
     def __repr__(self) -> str:
-        shown = (
-            f"{name}={_brief(value)}" for name, value in vars(self).items() if value is not None
-        )
-        return f"{type(self).__name__}({', '.join(shown)})"
+        return f"{type(self).__name__}({self._arguments})"
 
 
 class Flat(Prior):
@@ -107,55 +108,50 @@ class Normal(Prior):
     """Independent normals of standard deviation `sd`, or a joint one of covariance `cov`."""
 
     _kind = Kind.NORMAL
+    _root: Array | None = None
 
     def __init__(self, mean: Any = 0.0, sd: Any = None, *, cov: Any = None) -> None:
         if (sd is None) == (cov is None):
             raise ValueError("Normal needs either sd or cov, as in Normal(0, 2.5).")
-        self.mean = finite_array("mean", mean)
+        self._loc = finite_array("mean", mean)
         if np.ndim(sd) > 1:
             raise ValueError("sd must be a number or a vector. Give a matrix as cov=.")
-        self.sd = None if sd is None else finite_array("sd", sd, above_zero=True)
-        self.cov = None if cov is None else finite_array("cov", cov, above_zero=np.ndim(cov) < 2)
-        if self.cov is not None and self.cov.ndim > 1:
-            inverse_root("cov", self.cov)
-
-    def _parts(self) -> tuple[Any, Any, Any]:
-        if self.cov is None:
-            return self.mean, self.sd, 1.0
-        return self.mean, np.sqrt(self.cov) if self.cov.ndim < 2 else np.inf, 1.0
+        if cov is None:
+            self._scale = finite_array("sd", sd, above_zero=True)
+            self._show(mean=self._loc, sd=self._scale)
+            return
+        cov = finite_array("cov", cov, above_zero=np.ndim(cov) < 2)
+        if cov.ndim < 2:
+            self._scale = np.sqrt(cov)
+        else:
+            self._root = inverse_root("cov", cov)
+        self._show(mean=self._loc, cov=cov)
 
     def _density(self, name: str, columns: int, repeats: int = 1) -> Density:
         density = super()._density(name, columns, repeats)
-        if self.cov is None or self.cov.ndim < 2:
+        if self._root is None:
             return density
-        _spread(name, np.diag(self.cov), columns, repeats, exact=True)
-        root = np.kron(np.eye(columns * repeats // len(self.cov)), inverse_root("cov", self.cov))
-        return Density(
-            Kind.FLAT, density.loc, density.inverse_scale, density.df, density.text, root
-        )
+        _spread(name, np.diag(self._root), columns, repeats, exact=True)
+        root = np.kron(np.eye(columns * repeats // len(self._root)), self._root)
+        return replace(density, kind=Kind.FLAT, root=root)
 
 
-class StudentT(Prior):
+class _LocationScale(Prior):
+    def __init__(self, loc: Any = 0.0, scale: Any = 1.0) -> None:
+        self._loc = finite_array("loc", loc)
+        self._scale = finite_array("scale", scale, above_zero=True)
+        self._show(loc=self._loc, scale=self._scale)
+
+
+class StudentT(_LocationScale):
     """Independent Student-t priors."""
 
     _kind = Kind.STUDENT_T
 
     def __init__(self, df: Any, loc: Any = 0.0, scale: Any = 1.0) -> None:
-        self.df = finite_array("df", df, above_zero=True)
-        self.loc = finite_array("loc", loc)
-        self.scale = finite_array("scale", scale, above_zero=True)
-
-    def _parts(self) -> tuple[Any, Any, Any]:
-        return self.loc, self.scale, self.df
-
-
-class _LocationScale(Prior):
-    def __init__(self, loc: Any = 0.0, scale: Any = 1.0) -> None:
-        self.loc = finite_array("loc", loc)
-        self.scale = finite_array("scale", scale, above_zero=True)
-
-    def _parts(self) -> tuple[Any, Any, Any]:
-        return self.loc, self.scale, 1.0
+        self._df = finite_array("df", df, above_zero=True)
+        super().__init__(loc, scale)
+        self._show(df=self._df, loc=self._loc, scale=self._scale)
 
 
 class Cauchy(_LocationScale):

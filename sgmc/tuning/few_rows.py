@@ -7,7 +7,8 @@ import numpy as np
 from ..chunked import fold
 from ..targets.data.design import Rows, block_rows
 from ..targets.data.long_columns import BLOCK_ROWS
-from ..targets.regression.glm import GLM, weighted
+from ..targets.regression.density import weighted
+from ..targets.regression.glm import GLM
 from ..validation import Array
 
 # Enough for a Hessian that is right to about a sixth.

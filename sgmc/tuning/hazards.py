@@ -7,7 +7,8 @@ from ..device import beside, to_host
 from ..targets.base import BaseTarget
 from ..targets.data.design import Rows
 from ..targets.data.long_columns import BLOCK_ROWS
-from ..targets.regression.glm import GLM, weighted
+from ..targets.regression.density import weighted
+from ..targets.regression.glm import GLM
 from ..validation import Array
 from .curvature import Fit, Mapper
 from .regression import predictor_variances

@@ -12,7 +12,8 @@ from ..targets.data.design import block_rows
 from ..targets.own import records
 from ..targets.own.model import Model
 from ..targets.own.posterior import NUDGE
-from ..targets.regression.glm import GLM, weighted
+from ..targets.regression.density import weighted
+from ..targets.regression.glm import GLM
 from ..validation import Array
 from .curvature import DENSE_LIMIT, Fit, Mapper
 from .regression import predictor_variances

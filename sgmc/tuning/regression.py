@@ -14,7 +14,8 @@ from ..linear import Basis, LinearMap
 from ..minibatch import Expansion
 from ..targets.data.design import Rows
 from ..targets.data.products import gram, squared_norms
-from ..targets.regression.glm import GLM, weighted
+from ..targets.regression.density import weighted
+from ..targets.regression.glm import GLM
 from ..validation import Array
 from .curvature import Local, Mapper
 

@@ -45,7 +45,7 @@ def _search(model: GLM, mapper: Mapper, tolerance: float) -> Fit | None:
     # A few rows may mislead in any way. They only give a start, and no verdict rests on it.
     with suppress(UnpinnedError):
         few = None if model._on_device else few_rows(model)
-        rough = few and _newton(few, basis, mapper, EXACT if model._prior.is_flat else 1.0)
+        rough = few and _newton(few, basis, mapper, EXACT if model._prior.is_flat else model.dim)
         near = rough and _approach(model, rough.basis, mapper, tolerance)
         if near and (fit := _newton(model, near, mapper, tolerance)):
             return fit

@@ -13,7 +13,8 @@ from ..plan.dynamics import Friction, Subsampled
 from ..plan.subsampling import BATCH, THIRD_DERIVATIVE
 from ..samplers import SubsampledMH
 from ..targets.data.design import Rows
-from ..targets.regression.glm import GLM, weighted
+from ..targets.regression.density import weighted
+from ..targets.regression.glm import GLM
 from ..validation import Array
 from .curvature import DENSE_LIMIT
 from .pilot import Pilot, mixing

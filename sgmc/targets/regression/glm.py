@@ -1,29 +1,26 @@
 """Generalised linear models."""
 
-from collections.abc import Callable, Sequence
-from copy import copy
-from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from ...chunked import is_large
 from ...device import beside, on_device, to_host
 from ...errors import warn
-from ...minibatch import Expansion
-from ...validation import Array, listing, one_of, positive
-from ..base import BaseTarget, check_names
+from ...validation import listing, one_of, positive
+from ..base import check_names
 from ..bounds import Bounds
 from ..data.design import Rows, read_design
 from ..data.long_columns import LongColumn, check_weights, read_beside, read_numbers
 from ..data.summaries import Columns
 from ..data.tables import Column, check_aligned, named_columns, read_column
-from ..priors import Density, Prior
+from ..priors import Prior
 from . import default_priors, families, response
+from .density import Regression
 from .formula import Encoding
 
 
-class GLM(BaseTarget):
+class GLM(Regression):
     """A regression's posterior. The parameters are the coefficients, then any scale parameter.
 
     X
@@ -44,7 +41,6 @@ class GLM(BaseTarget):
         A term added to each row's linear predictor, and a factor on its log likelihood.
     """
 
-    n_rows: int
     _encoding: Encoding | None = None
     _dropped = 0
 
@@ -134,7 +130,6 @@ class GLM(BaseTarget):
 
         kind = families.FAMILIES[family]
         self.classes = response.find_classes(y, family, kind.response)
-        self._family: families.Family
         if kind is families.Softmax:
             self._family = families.Softmax(len(self.classes or ()))
             if offset is not None:
@@ -172,107 +167,12 @@ class GLM(BaseTarget):
             )
         else:
             self._prior = prior._density("prior", len(self._labels), family.predictors)
-        self._scale_prior: Density | None = None
+        self._scale_prior = None
         if family.scale_name:
             scale_prior = scale_prior or default_priors.scale_prior(self._unit)
             self._scale_prior = scale_prior._density("scale_prior", 1)
         elif scale_prior is not None:
             raise ValueError(f"The {self.family} family has no scale parameter for a scale_prior.")
-
-    def _row_arrays(self) -> Rows:
-        return self._rows
-
-    def _with_rows(self, arrays: Sequence[Any]) -> Self:
-        twin = copy(self)
-        twin._rows, twin.n_rows = Rows(*arrays), arrays[0].shape[0]
-        return twin
-
-    def _predictors(self, X: Any, offset: Array | None, x: Array) -> Array:
-        """A family's eta, shaped (predictors, points, rows)."""
-        x = beside(X, x)
-        beta = x[:, : self._n_coefficients].reshape(-1, X.shape[1]).astype(float)
-        eta = (beta @ X.T).reshape(len(x), -1, X.shape[0]).swapaxes(0, 1)
-        if offset is not None:
-            eta += offset
-        if self._scale_prior:
-            eta = np.stack([eta[0], np.broadcast_to(x[:, -1:], eta[0].shape)])
-        return eta
-
-    def _gather(self, X: Any, scores: Array) -> Array:
-        """The gradient at each point, from scores shaped as `_predictors` gives."""
-        linear = scores[: self._family.predictors].swapaxes(0, 1)
-        gradient = to_host(linear.reshape(-1, X.shape[0]) @ X).reshape(len(linear), -1)
-        return np.c_[gradient, to_host(scores[-1].sum(axis=1))] if self._scale_prior else gradient
-
-    def _expand_prior(self, x: Array, rounded: bool = False) -> tuple[Array, Array, Array]:
-        """As Density.expand, for all the parameters."""
-        value, gradient, curvature = self._prior.expand(x[:, : self._n_coefficients], rounded)
-        if self._scale_prior:
-            scale = np.exp(x[:, -1:])
-            own, slope, bend = self._scale_prior.expand(scale, rounded)
-            value = value + own + x[:, -1]
-            gradient = np.c_[gradient, slope * scale + 1]
-            curvature = np.c_[curvature, bend * scale**2 + slope * scale]
-        return value, gradient, curvature
-
-    def _log_density(self, x: Array, rounded: bool = False) -> Array:
-        def of_block(block: Rows, _: int) -> Array:
-            X, y, offset, weights = block
-            terms = self._family.log_likelihood(y, self._predictors(X, offset, x))
-            return to_host(weighted(terms, weights).sum(axis=1))
-
-        total = self._rows.fold(of_block, len(x) * self._family.predictors)
-        return total + self._expand_prior(x, rounded)[0]
-
-    def _gradient(self, x: Array, rounded: bool = False) -> Array:
-        def of_block(block: Rows, _: int) -> Array:
-            X, y, offset, weights = block
-            scores = self._family.scores(y, self._predictors(X, offset, x))
-            return self._gather(X, weighted(scores, weights))
-
-        total = self._rows.fold(of_block, len(x) * self._family.predictors)
-        return total + self._expand_prior(x, rounded)[1]
-
-    def _batch_gradient(
-        self, x: Array, rows: Array, scale: Array, expansion: Expansion | None
-    ) -> Array:
-        total = self._expand_prior(x)[1]
-        for chain, point in enumerate(x):
-            X, y, offset, weights = self._rows.take(rows[chain])
-            eta = self._predictors(X, offset, point[None])
-            scores = self._family.scores(y, eta)
-            if expansion:
-                anchor = self._predictors(X, offset, expansion.centre[None])
-                scores = scores - self._family.scores(y, anchor)
-                total[chain] += expansion.gradient
-                if expansion.hessian:
-                    scores -= (self._family.curvature(y, anchor) * (eta - anchor)).sum(axis=1)
-                    total[chain] += expansion.hessian(point - expansion.centre)
-            total[chain] += self._gather(X, weighted(scores * scale[chain], weights))[0]
-        return total
-
-    def _compiled(self, kernels: Any, dtype: type) -> Callable[[Expansion | None], Any]:
-        data: list[Any] = [
-            part if part is None else part.astype(dtype, copy=False) for part in self._rows
-        ]
-        return partial(kernels.GLM, *data, self._family, self._prior, self._scale_prior)
-
-    def _start(self) -> Array:
-        start = np.zeros(self.dim)
-        if self._family.response == "real":
-            start[-1] = np.log(np.hypot(self._level, self._unit))
-        return start
-
-    def _limit(self) -> Array:
-        """Where a column would add a million units to the linear predictor, against its prior."""
-        size = np.hypot(self._level, self._unit) / self._columns.typical_change()
-        limit = np.maximum(1e6 * np.tile(size, self._family.predictors), self._prior.reach())
-        return np.append(limit, [300.0] * (self.dim - len(limit)))
-
-    def _work(self, batch: int | None) -> float:
-        X = self._rows.X
-        width = 2 * X.nnz / self.n_rows if hasattr(X, "nnz") else X.shape[1] / 2
-        return self.dim + (batch or self.n_rows) * self._family.predictors * (5 + width)
 
     def _describe(self) -> list[str]:
         name = f"student_t (df {self._family.df:g})" if self._family.df else self.family
@@ -289,7 +189,3 @@ class GLM(BaseTarget):
         if self._scale_prior:
             lines.append(f"Prior on {self.names[-1]}: {self._scale_prior.text}, positive half")
         return lines
-
-
-def weighted(terms: Array, weights: Array | None) -> Array:
-    return terms if weights is None else terms * weights
