@@ -59,9 +59,8 @@ def test_compiled_terms_match_the_formulas(name):
 def test_a_well_fitted_logistic_row_keeps_its_digits():
     family = sgmc.GLM(*regression("logistic"))._family
     _, scores, curvature = family.terms(np.array([1.0, 0]), np.array([[50.0, -50]]))
-    np.testing.assert_allclose(
-        [scores[0], curvature[0, 0]], np.exp(-50) * np.array([[1, -1], [-1, -1]])
-    )
+    np.testing.assert_allclose(scores[0] / np.exp(-50), [1, -1])
+    np.testing.assert_allclose(curvature[0, 0], -np.exp(-50))
 
 
 def awkward(case):

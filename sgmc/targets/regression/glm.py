@@ -2,22 +2,19 @@
 
 from typing import Any
 
-import numpy as np
-
-from ...chunked import is_large
 from ...device import beside, on_device, to_host
-from ...errors import warn
 from ...validation import listing, one_of, positive
 from ..base import check_names
 from ..bounds import Bounds
 from ..data.design import Rows, read_design
 from ..data.long_columns import LongColumn, check_weights, read_beside, read_numbers
 from ..data.summaries import Columns
-from ..data.tables import Column, check_aligned, named_columns, read_column
+from ..data.tables import Column, check_aligned
 from ..priors import Prior
 from . import default_priors, families, response
 from .density import Regression
 from .formula import Encoding
+from .tabulated import tabulate
 
 
 class GLM(Regression):
@@ -42,7 +39,7 @@ class GLM(Regression):
     """
 
     _encoding: Encoding | None = None
-    _dropped = 0
+    _source = ""  # which rows of a table, and which formula
 
     def __init__(
         self,
@@ -80,36 +77,16 @@ class GLM(Regression):
 
         `offset` may also be a column's name or an expression, such as "log(exposure)", which
         predictions then take from their own table. `weights` may be a column's name.
-        `missing="drop"` leaves out rows that lack a value the formula uses.
+        `missing="drop"` leaves out rows that lack a value the formula uses. For counts of
+        trials, the response is "cbind(successes, failures)", under "logistic" or "probit".
 
         A formula is Python code, which formulaic runs. Take none from an untrusted source.
         """
-        one_of("missing", missing, ("raise", "drop"))
-        if is_large(*(named_columns(table) or {}).values()):
-            warn(
-                "A formula loads its columns, and builds the design in memory. To leave the data "
-                "where it is, give the encoded columns to GLM(X, y)."
-            )
-        encoding = Encoding(formula, table, offset if isinstance(offset, str) else None)
-        keep = encoding.complete_rows(table)
-        if isinstance(weights, str):
-            weights = encoding.column(table, weights)
-        given = {"offset": None if isinstance(offset, str) else offset, "weights": weights}
-        check_aligned(len(keep), table=table, **given)
-        extras = {name: read_column(name, v) for name, v in given.items() if v is not None}
-        if missing == "drop":
-            keep = keep & ~np.any([column.missing for column in extras.values()], axis=0)
-        else:
-            keep[:] = True
-        if not keep.any():
-            raise ValueError("The table has no complete rows.")
-        numbers = {name: column.select(keep).numbers() for name, column in extras.items()}
-        matrix, names = encoding.fit(table, keep)
-        offset = encoding.offset(table, keep) if isinstance(offset, str) else numbers.get("offset")
+        data = tabulate(formula, table, family, offset, weights, missing)
         model = cls.__new__(cls)
-        model._encoding, model._dropped = encoding, int((~keep).sum())
-        matrix, column = read_design(matrix, "the design")[0], encoding.response(table, keep)
-        model._read(matrix, names, column, family, df, offset, numbers.get("weights"))
+        model._encoding, model._source = data.encoding, data.source
+        matrix = read_design(data.X, "the design")[0]
+        model._read(matrix, data.names, data.y, family, df, data.offset, data.weights)
         model._set_priors(prior, scale_prior)
         return model
 
@@ -176,11 +153,8 @@ class GLM(Regression):
 
     def _describe(self) -> list[str]:
         name = f"student_t (df {self._family.df:g})" if self._family.df else self.family
-        lines = [f"Model: {name} regression on {self.n_rows:,} rows"]
-        if self._dropped:
-            lines[0] += f" ({self._dropped:,} incomplete rows dropped)"
-        if self._encoding:
-            lines[0] += f", {self._encoding.text}"
+        source = self._source or f"{self.n_rows:,} rows"
+        lines = [f"Model: {name} regression on {source}"]
         if self.classes and self._family.response == "binary":
             lines.append(f"Event: {self.classes[1]!r}, against {self.classes[0]!r}")
         elif self.classes:
