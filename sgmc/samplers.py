@@ -247,6 +247,9 @@ Single = ByGradient | SubsampledMH
 class ReplicaExchange:
     """Gives each chain a replica at each of `temperatures`, and keeps the draws of the first.
 
+    This is parallel tempering (Geyer, 1991), in which even and odd pairs take turns to swap (Okabe,
+    Kawata, Okamoto and Mikami, 2001).
+
     Hot replicas cross between modes. Every `swap_every` iterations, neighbours swap places with
     probability min(1, exp((1/T - 1/T') (log p(x') - log p(x)))), on all the data. That adds no
     bias to that of `sampler`, and gives the modes their right weights. The temperatures multiply

@@ -69,6 +69,11 @@ def check_schedule(name: str, schedule: Any) -> Schedule:
     return positive(name, schedule, or_zero=name == "temperature")
 
 
+def is_foreign(schedule: Schedule) -> bool:
+    """Whether it is the caller's own function, as a subclass of a schedule may be."""
+    return callable(schedule) and type(schedule) not in (PolynomialDecay, Cyclical)
+
+
 def value_at(name: str, schedule: Schedule, t: int = 0) -> float:
     return float(evaluate(name, schedule, t, t + 1)[0])
 
@@ -77,7 +82,7 @@ def evaluate(name: str, schedule: Schedule, first: int, end: int) -> Array:
     """The values for iterations `first` to `end`. A constant gives a single value."""
     if not callable(schedule):
         return np.array([schedule])
-    if isinstance(schedule, PolynomialDecay | Cyclical):
+    if not is_foreign(schedule):
         return schedule(np.arange(first, end))
     values = [schedule(t) for t in range(first, end)]
     or_zero = name == "temperature"

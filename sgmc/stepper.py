@@ -168,8 +168,7 @@ class _Coefficients:
     def rows(self, first: int, key: int, dtype: type) -> Array:
         dynamics, scale = self.dynamics, self.root_inverse_mass
         # The caller's own schedule may read the state of their loop, so it is never asked ahead.
-        own = [s for s in (dynamics.step_size, dynamics.temperature) if callable(s)]
-        ahead = all(type(s).__module__ == schedules.__name__ for s in own)
+        ahead = not any(map(schedules.is_foreign, (dynamics.step_size, dynamics.temperature)))
         end = first + (max(1, 1024 // dynamics.width) if ahead else 1)
         one = dynamics.rows(key, first, end, np.float64)
         rows = np.repeat(one[:, None], 2, axis=1)

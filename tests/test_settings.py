@@ -91,3 +91,13 @@ def test_limits_themselves_are_allowed():
     assert over.settings["minibatch"].size == 80
     whole, plain = (sgmc.sample(MODEL, STEP, minibatch=size, **options) for size in (50, None))
     np.testing.assert_allclose(whole.draws, plain.draws)
+
+
+def test_a_subclass_of_a_schedule_is_asked_one_iteration_at_a_time():
+    class Halved(sgmc.PolynomialDecay):
+        def __call__(self, t):
+            return self.a if t < 2 else self.a / 2
+
+    sampler = sgmc.SGLD(Halved(0.02, 1, 0))
+    trace = sgmc.sample(sgmc.DoubleWell(), sampler, draws=3, warmup=0, seed=0, check=False)
+    assert trace.stats["step_size"].tolist() == [0.02, 0.02, 0.01]

@@ -104,7 +104,6 @@ def _piloted(
         backend.dtype = np.float64
     stated = backend.dtype if request.dtype else None
     warnings = hazards(target, fit, stated, backend.map) if request.check else []
-    warnings += fit.warnings if fit and request.check else ()
     # Schedules and temperature 0 are tuned for as temperature 1.
     T = 1.0 if sampler is None or callable(sampler.temperature) else sampler.temperature or 1.0
     size = np.clip(chains, 4, 16)
@@ -123,6 +122,8 @@ def _piloted(
         tuned = ladder.tuned_ladder(pilot, tuned, sampler, exchange, np.unique(start, axis=0))
     else:
         tuned = ladder.copied_ladder(tuned, exchange)
+    # A fit warns of other modes, which jumps have then joined.
+    warnings += fit.warnings if fit and request.check and not tuned.plan.modes else ()
     tuned = tuned._replace(warnings=(*warnings, *tuned.warnings))
 
     dynamics = tuned.plan.dynamics
