@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .diagnostics.checks import ESS_A_CHAIN
 from .minibatch import Minibatch
 from .results.prediction import Predictor, entropy_of
 from .results.trace import Trace
@@ -13,19 +14,22 @@ from .runner import Runner
 from .running.draws import Draws
 from .samplers import Sampler
 from .targets.base import BaseTarget
+from .targets.regression.glm import GLM
 from .tuning.planning import tune
 from .tuning.request import Request
 from .validation import Array
 
-# The most draws that a chain keeps, for the checks.
+# The most draws that a chain keeps for the checks. A network's look at few, and they are large.
 KEPT = 40
+KEPT_OF_REGRESSION = 1000
 
 
 class Averages(NamedTuple):
     """`mean` is as Trace.predict gives it, and `sd` is its posterior sd, both from every draw.
 
-    `entropy` is that of the mean, or None where there are no classes. `trace` holds up to 40
-    evenly spaced draws a chain, with the run's settings and warnings.
+    `entropy` is that of the mean, or None where there are no classes. `trace` holds evenly
+    spaced draws (up to 40 a chain for a network, and 1,000 for a regression), with the run's
+    settings and warnings.
     """
 
     mean: Array
@@ -84,7 +88,10 @@ class Folding(Draws):
     def __init__(self, predictor: Predictor, chains: int, capacity: int, dtype: type) -> None:
         model = predictor.model
         size = int(np.clip(2**21 // (chains * model.dim), 1, capacity))
-        self.predictor, self.every = predictor, -(-capacity // KEPT)
+        most = KEPT
+        if isinstance(model, GLM):
+            most = int(np.clip(2**22 // (chains * model.dim), 2 * ESS_A_CHAIN, KEPT_OF_REGRESSION))
+        self.predictor, self.every = predictor, -(-capacity // most)
         self.buffer = Draws(chains, size, model.dim, dtype, model._converter())
         self.kept = Draws(chains, capacity // self.every, model.dim, dtype)
         self.capacity, self.count = capacity, 0

@@ -1,7 +1,7 @@
 """The Python side of the C interface, which include/sgmc.h describes."""
 
+import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from .validation import Array, require_memory, whole
 
 def get_include() -> str:
     """The folder that holds sgmc.h, for a compiler's include path."""
-    return str(Path(__file__).parent / "include")
+    return os.path.join(os.path.dirname(__file__), "include")
 
 
 def _c_api(version: int, real_bytes: int) -> Any:

@@ -1,8 +1,8 @@
 """Carrying out a course: backend -> draws -> trace -> checks."""
 
+import os
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,7 +76,7 @@ def assemble(
     values: Array,
     scheduled: Callable[[str], Array],
     checkpoint: Checkpoint | None,
-    folder: Path | None,
+    folder: os.PathLike[str] | None,
 ) -> Trace:
     settings = dict(course.settings)
     stats = {name: scheduled(name) for name in ("step_size", "temperature")}

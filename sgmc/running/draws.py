@@ -1,8 +1,8 @@
 """Draws in memory, and the reading in blocks of draws that may be on disk."""
 
 import mmap
+import os
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 import numpy as np
 
@@ -20,7 +20,7 @@ class Draws:
     """
 
     earlier = 0
-    folder: Path | None = None
+    folder: os.PathLike[str] | None = None
 
     def __init__(
         self,

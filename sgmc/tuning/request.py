@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -105,7 +104,7 @@ class Bookmark(NamedTuple):
     course: Course
     checkpoint: Checkpoint | None
     shape: tuple[int, ...]  # of the draws
-    folder: Path | None
+    folder: os.PathLike[str] | None
 
 
 def _check_dtype(dtype: Any) -> str:

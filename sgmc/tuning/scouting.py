@@ -72,7 +72,7 @@ def scout(
     return Found(tuple(bases[k] for k in kept), weights[kept] / weights[kept].sum())
 
 
-def _oddest(target: BaseTarget, basis: Basis, radii: Array, rng: np.random.Generator) -> Array:
+def _oddest(target: BaseTarget, basis: Basis, radii: Array, rng: "np.random.Generator") -> Array:
     """Of random points in the shells between `radii`, those that most outdo their shell."""
     u = rng.standard_normal((len(radii) - 1, SHELL, target.dim))
     lengths = rng.uniform(radii[:-1, None], radii[1:, None], u.shape[:2])
@@ -103,7 +103,7 @@ def _climb(target: BaseTarget, x: Array) -> Basis | None:
 
 
 def _log_mass(
-    target: BaseTarget, modes: Modes, k: int, T: float, rng: np.random.Generator
+    target: BaseTarget, modes: Modes, k: int, T: float, rng: "np.random.Generator"
 ) -> float:
     """Of a mode's region, up to a shared constant, by importance sampling."""
     u = rng.standard_normal((256, target.dim))
