@@ -11,6 +11,7 @@ from support import assert_mean
 
 import sgmc
 from sgmc.plan.plan import Keeping
+from sgmc.tuning.scouting import scout
 
 GRID = np.array(list(itertools.product(range(-4, 5, 2), repeat=2)))
 UNEQUAL = sgmc.GaussianMixture([[-4, 0], [4, 2]], [0.25, 0.06], [0.3, 0.7])
@@ -89,6 +90,48 @@ def test_replica_exchange_needs_no_tuning():
     assert (trace["x0"] > 0).mean() == pytest.approx(0.7, abs=0.03)
     assert trace.settings["exact"]
     assert {"temperatures", "replicas", "step_size"} <= set(trace.settings["chosen"])
+
+
+def narrow(dim):
+    """Equal masses. Heat leaves the narrow mode almost none."""
+    means = np.outer([-3, 3], np.eye(dim)[0])
+    return sgmc.GaussianMixture(means, [1, 0.01])
+
+
+def test_a_narrow_mode_is_found_from_the_density_alone():
+    mixture = narrow(3)
+    target = sgmc.Target(mixture.gradient, mixture.log_density, dim=3, vectorized=True)
+    with np.errstate(all="ignore"):
+        found = scout(target, mixture.means[:1], 1.0, 300.0, 1e5, 0)
+    np.testing.assert_allclose(
+        [mode.centre for mode in found.bases], mixture.means[::-1], atol=0.05
+    )
+    np.testing.assert_allclose(found.weights, 0.5, atol=0.02)
+
+
+@pytest.mark.parametrize(("replicas", "T"), [(sgmc.HMC, 1.0), (sgmc.HMC, 0.8), (sgmc.SGHMC, 1.0)])
+def test_jumps_give_a_narrow_mode_its_weight(replicas, T):
+    sampler = sgmc.ReplicaExchange(replicas(temperature=T), [1, 2, 4])
+    trace = sgmc.sample(narrow(3), sampler, chains=32, draws=100, seed=0, check=False)
+    right, odds = trace.draws[..., :1] > 2, 0.1 ** (3 - 3 / T)
+    assert trace.settings["modes"] == 2
+    assert_mean(right, odds / (1 + odds))
+    squares = (trace.draws - np.where(right, *narrow(3).means[::-1])) ** 2
+    assert_mean(squares / np.where(right, 0.01, 1), T, slack=0.01)
+
+
+def test_jumps_are_stored_and_do_not_depend_on_the_chunks(tmp_path):
+    sampler, target = sgmc.ReplicaExchange(temperatures=[1, 3]), narrow(1)
+    options = {"warmup": 3, "seed": 0, "check": False}
+    whole = sgmc.sample(target, sampler, draws=20, **options)
+    sgmc.sample(target, sampler, draws=7, store=tmp_path / "run", **options)
+    assert np.array_equal(sgmc.resume(tmp_path / "run", target, draws=13).draws, whole.draws)
+
+
+def test_a_stated_ladder_that_misses_a_mode_is_reported():
+    sampler = sgmc.ReplicaExchange(sgmc.HMC(0.5, 3), [1, 2])
+    with pytest.warns(sgmc.SamplingWarning, match=r"mode at \[ ?3\..* about 50% of the mass"):
+        sgmc.sample(narrow(5), sampler, init=[-3, 0, 0, 0, 0], draws=300, seed=0)
 
 
 def test_a_ladder_with_a_gap_is_reported():
