@@ -33,7 +33,9 @@ class CpuBackend(Backend):
             return runner.advance(plan.dynamics, chunk, rows, state, draws, *span, target.max_lanes)
 
         work = each * chains
-        shares = min(self.threads, chains) if work * (chunk.end - chunk.first) > SHARED_WORK else 1
+        # Starting the threads costs many times more than waking them.
+        least = SHARED_WORK * (1 if "pool" in vars(self) else 10)
+        shares = min(self.threads, chains) if work * (chunk.end - chunk.first) > least else 1
         with inner_threads(self.target, target, self.threads // shares):
             if self.target._calls_python or (shares == 1 and work < LONG_WORK):
                 iteration, chain, status = advance((0, chains))
