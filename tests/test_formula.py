@@ -248,3 +248,15 @@ def test_dotted_names_and_common_functions():
 def test_the_habits_of_other_formula_languages_are_explained(message, formula):
     with pytest.raises(ValueError, match=message):
         design(formula, TABLE.assign(when=WHEN, day=["2020-01-31", "2020-02-29"] * 40))
+
+
+def test_the_response_and_the_offset_remember_the_fit_too():
+    trace = fit("scale(x) ~ group", family="gaussian", offset="center(month)")
+    whole = trace.log_predictive_density(TABLE)
+    np.testing.assert_allclose(trace.log_predictive_density(TABLE[:3]), whole[:3])
+    with pytest.raises(ValueError, match=r"no column 'month'\. It has"):
+        trace.predict(TABLE.drop(columns="month"))
+    trace = fit("I(x - x.mean()) ~ group", family="gaussian")
+    assert trace.predict(TABLE[:3]).shape == (3,)
+    with pytest.raises(ValueError, match="other rows"):
+        trace.log_predictive_density(TABLE[:3])

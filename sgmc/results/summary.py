@@ -1,6 +1,5 @@
 """The table of estimates, for a terminal and for a notebook."""
 
-import html
 import textwrap
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -68,6 +67,8 @@ class Summary:
         return "\n\n".join(part for part in (head, "\n".join(table), foot) if part)
 
     def _repr_html_(self) -> str:
+        import html
+
         head, *body = ([html.escape(cell) for cell in row] for row in self._cells())
         rows = ["<th>" + "</th><th>".join(head) + "</th>"]
         rows += [f"<th>{name}</th><td>" + "</td><td>".join(rest) + "</td>" for name, *rest in body]

@@ -1,6 +1,5 @@
 """The result of a run."""
 
-import difflib
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Self, overload
 
@@ -62,6 +61,8 @@ class Trace:
         if self._shapes and key in self._shapes:
             return parameters.split(self._shapes, self.draws)[key]
         if key not in self.names:
+            import difflib
+
             known = list(self._shapes or self.names)
             near = [name for name in known if key in name] or difflib.get_close_matches(key, known)
             hint = f"Did you mean {listing(near)}?" if near else f"There are {listing(known)}."

@@ -4,7 +4,6 @@ import datetime
 import numbers
 import sys
 from collections.abc import Mapping, Sequence
-from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -201,6 +200,8 @@ def _read_objects(values: Array, missing: Array) -> tuple[Array, Array]:
     kinds = set(map(type, values[~missing]))
     if kinds <= {str}:
         return values, missing
+    from decimal import Decimal
+
     absent = getattr(sys.modules.get("pandas"), "NA", None)
     missing = missing | np.array([v is None or v is absent or v != v for v in values], bool)
     present = values[~missing]

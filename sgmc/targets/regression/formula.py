@@ -26,7 +26,8 @@ class Encoding:
                 f"formula must be text such as 'y ~ x', not a {type(formula).__name__}. The table "
                 "comes second."
             )
-        self.text, self._spec, names = formula, None, _columns(table)
+        self.text, self._names = formula, list(_columns(table))
+        names = self._names
         self._response, self._predictors = text.parse_model(formula, names)
         self._offset = offset and text.parse(
             f"0 + `{offset}`" if offset in names else f"0 + I({offset})", names
@@ -36,11 +37,12 @@ class Encoding:
         # The columns that new rows need.
         self.inputs = sorted(_read_by(self._predictors, names) | _read_by(self._offset, names))
         self._levels: dict[str, list[Any]] = {}
-        self._by_row = True
+        # formulaic's record of each set of terms, or None if it cannot be applied to new rows.
+        self._specs: dict[str, Any] = {}
 
     @staticmethod
     def column(table: Any, name: str) -> Any:
-        available = _columns(table)
+        available = table if isinstance(table, dict) and name in table else _columns(table)
         if name not in available:
             method = "." in name and name.partition(".")[0] in available
             hint = (
@@ -56,7 +58,7 @@ class Encoding:
         complete = np.ones(_length(table), bool)
         for terms in (self._response, self._predictors, self._offset):
             for name, column in self._read_all(terms, table).items():
-                if not text.allows_missing(terms, name):
+                if column.missing.any() and not text.allows_missing(terms, name):
                     complete &= ~column.missing
         return complete
 
@@ -64,8 +66,13 @@ class Encoding:
         for name, column in self._read(self._response, table, keep).items():
             if text.is_bare(self._outcome, name) or text.is_declared(self._outcome, name):
                 return column.undated()
-        label = f"The response {self._outcome}"
-        return read_column(label, self._values(self._response, table, keep))
+        values = self._values(self._response, table, keep)
+        if values.shape[1] != 1:
+            raise ValueError(
+                f"The response {self._outcome} must give one number in each row. Labels must be a "
+                "column of the table as they stand."
+            )
+        return read_column(f"The response {self._outcome}", values)
 
     def trials(self, table: Any, keep: Array | None = None) -> Array:
         """Each row's successes and failures, shaped (rows, 2)."""
@@ -93,31 +100,39 @@ class Encoding:
         columns, n_rows = self._read(self._predictors, table, keep), int(keep.sum())
         levels = sum(self._find_levels(name, column) for name, column in columns.items())
         output = "sparse" if levels > MANY_LEVELS else "numpy"
-        matrix = self._evaluate(self._predictors, columns, n_rows, output=output)
-        self._spec, design = matrix.model_spec, matrix.__wrapped__
-        if not design.shape[1]:
-            raise ValueError(f"The formula {self.text!r} has no predictors, and no intercept.")
+        matrix = self._learn(self._predictors, columns, n_rows, output)
+        design = matrix.__wrapped__
         for factor, (_, state) in matrix.model_spec.encoder_state.items():
             plain = (text.is_bare(factor, n) or text.is_declared(factor, n) for n in self._levels)
             if "categories" in state and not any(plain):
                 declared = factor.startswith("C(")
                 check_levels(factor, factor, list(state["categories"]), n_rows, declared)
-        self._by_row = self._encodes_by_row(columns, design)
         # C(x > 0) might have had as many levels as x has values.
         narrow = output == "sparse" and design.shape[1] < MANY_LEVELS / 10
         return design.toarray() if narrow else design, list(matrix.model_spec.column_names)
 
     def apply(self, table: Any) -> Any:
         """The design of new rows."""
-        if not self._by_row:
+        spec, columns = self._spec(self._predictors), self._read(self._predictors, table, None)
+        self._check_seen(spec, columns)
+        return self._evaluate(spec, columns, _length(table)).__wrapped__
+
+    def _learn(self, terms: Any, columns: dict[str, Column], n_rows: int, output: str) -> Any:
+        matrix = self._evaluate(terms, columns, n_rows, output=output)
+        if not matrix.shape[1]:
+            raise ValueError(f"The formula {self.text!r} has no predictors, and no intercept.")
+        by_row = self._encodes_by_row(matrix.model_spec, columns, matrix.__wrapped__)
+        self._specs[str(terms)] = matrix.model_spec if by_row else None
+        return matrix
+
+    def _spec(self, terms: Any) -> Any:
+        if (spec := self._specs[str(terms)]) is None:
             raise ValueError(
-                f"In {self.text!r}, a row's terms depend on the other rows of the table, so new "
-                "rows cannot be encoded like the fitted ones. Use scale(x) or center(x), which "
+                f"In '{terms}', a row's terms depend on the other rows of the table, so new rows "
+                "cannot be encoded like the fitted ones. Use scale(x) or center(x), which "
                 "remember the fit, or compute the column beforehand."
             )
-        columns = self._read(self._predictors, table, None)
-        self._check_seen(columns)
-        return self._evaluate(self._spec, columns, _length(table)).__wrapped__
+        return spec
 
     def _find_levels(self, name: str, column: Column) -> int:
         """Fix the levels of a column of categories. Returns the most that its terms may have."""
@@ -140,20 +155,22 @@ class Encoding:
         computed = is_factor or any(use.startswith("C(") for use in uses)
         return len(set(column.values)) if computed else 0
 
-    def _encodes_by_row(self, columns: dict[str, Column], design: Any) -> bool:
+    def _encodes_by_row(self, spec: Any, columns: dict[str, Column], design: Any) -> bool:
         """Whether a few rows come out alone as they did in the table. x - x.mean() does not."""
         gaps = [column.missing.argmax() for column in columns.values() if column.missing.any()]
         rows = np.unique([*np.linspace(0, design.shape[0] - 1, 5)[1:], *gaps]).astype(int)
         few = {name: column.select(rows) for name, column in columns.items()}
         try:
-            gap = abs(self._evaluate(self._spec, few, len(rows)).__wrapped__ - design[rows])
-        except ValueError:
+            alone = self._evaluate(spec, few, len(rows)).__wrapped__
+            with np.errstate(invalid="ignore"):
+                gap = abs(1.0 * alone - design[rows])
+        except (ValueError, TypeError):
             return False
         return not (gap > 1e-9 * abs(design[rows])).sum() or gap.max() < 1e-12
 
     def _read_all(self, terms: Any, table: Any) -> dict[str, Column]:
         available = _columns(table)
-        used = {name: self.column(available, name) for name in sorted(_read_by(terms, available))}
+        used = {name: self.column(available, name) for name in sorted(_read_by(terms, self._names))}
         read = {n: read_column(f"Column {n!r}", data, dates=True) for n, data in used.items()}
         check_aligned(_length(available), **used)
         return read
@@ -164,12 +181,11 @@ class Encoding:
         if keep is not None:
             columns = {name: column.select(keep) for name, column in columns.items()}
         for name, column in columns.items():
-            if not text.allows_missing(terms, name):
+            if column.missing.any() and not text.allows_missing(terms, name):
                 column.complete(DROP_OR_FILL if keep is None else DROP)
         return columns
 
-    def _check_seen(self, columns: dict[str, Column]) -> None:
-        assert self._spec is not None
+    def _check_seen(self, spec: Any, columns: dict[str, Column]) -> None:
         for name, column in columns.items():
             if name in self._levels:
                 known = set(self._levels[name])
@@ -178,21 +194,23 @@ class Encoding:
                         f"Column {name!r} has the category {listing(unseen)}, which the fit never "
                         f"saw. It knows {listing(self._levels[name])}."
                     )
-            elif name in self._spec.encoder_state:
+            elif name in spec.encoder_state:
                 column.undated().numbers()
 
     def _values(self, terms: Any, table: Any, keep: Array | None) -> Array:
-        n_rows = _length(table) if keep is None else keep.sum()
         columns = self._read(terms, table, keep)
-        return self._evaluate(terms, columns, n_rows, output="numpy").__wrapped__
+        if keep is None:
+            return self._evaluate(self._spec(terms), columns, _length(table)).__wrapped__
+        return self._learn(terms, columns, keep.sum(), "numpy").__wrapped__
 
     def _series(self, terms: Any, name: str, column: Column) -> Any:
         pandas, values = optional("pandas", "formula"), column.values
         if name in self._levels and (column.order is not None or not column.is_numeric):
             return pandas.Categorical(values, self._levels[name])
         # Whole numbers would overflow in a formula's arithmetic, and bools would add as "or".
-        uses = " ".join(text.expressions(getattr(terms, "formula", terms), name))
-        logical = values.dtype == bool and not re.search(r"[-+*/]|fillna", uses)
+        logical = values.dtype == bool and not re.search(
+            r"[-+*/]|fillna", " ".join(text.expressions(getattr(terms, "formula", terms), name))
+        )
         if column.is_numeric and not logical and name not in self._levels:
             values = values.astype(float)
         series = pandas.Series(values, dtype=object if values.dtype == object else None)
@@ -236,7 +254,7 @@ def _length(table: Any) -> int:
     return len(next(iter(_columns(table).values())))
 
 
-def _read_by(terms: Any, available: dict[str, Any]) -> set[str]:
+def _read_by(terms: Any, available: list[str]) -> set[str]:
     names = set()
     for factor in text.factors(terms or ()):
         if factor.eval_method.value == "lookup":

@@ -121,6 +121,8 @@ def allows_missing(terms: Any, name: str) -> bool:
 
 def mentions(code: str, name: str) -> bool:
     """Whether a piece of Python in a formula reads the column, bare, in backticks or through Q."""
+    if name not in code:
+        return False
     quoted = re.escape(name)
     if re.search(rf"`{quoted}`|Q\(['\"]{quoted}['\"]\)", code):
         return True
