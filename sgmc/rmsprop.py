@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .validation import Array, one_of, positive, share
+from .validation import Array, flag, positive, share
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class RMSprop:
     def __post_init__(self) -> None:
         object.__setattr__(self, "decay", share("decay", self.decay))
         object.__setattr__(self, "epsilon", positive("epsilon", self.epsilon))
-        one_of("freeze", self.freeze, (True, False))
+        object.__setattr__(self, "freeze", flag("freeze", self.freeze))
 
     def _rate(self, warming_up: bool) -> float:
         """The weight of a new gradient in v."""

@@ -15,7 +15,7 @@ import numpy as np
 
 from .rmsprop import RMSprop
 from .schedules import Schedule, check_schedule
-from .validation import finite_array, one_of, positive, whole
+from .validation import finite_array, flag, one_of, positive, whole
 
 
 class _Checked:
@@ -49,7 +49,7 @@ def _checked(name: str, value: Any) -> Any:
         case "integrator":
             one_of(name, value, ("baoab", "euler", "ubu"))
         case "metropolis" | "diagonal":
-            one_of(name, value, (True, False))
+            return flag(name, value)
         case "preconditioner" if not isinstance(value, RMSprop):
             raise TypeError(f"preconditioner must be sgmc.RMSprop() or None, not {value!r}.")
     return value

@@ -64,7 +64,7 @@ class Cyclical:
 def check_schedule(name: str, schedule: Any) -> Schedule:
     if name == "temperature" and isinstance(schedule, Cyclical):
         raise ValueError("Cyclical is a schedule for step_size, not for temperature.")
-    if callable(schedule):
+    if callable(schedule) and not isinstance(schedule, type):
         return schedule
     return positive(name, schedule, or_zero=name == "temperature")
 
@@ -83,7 +83,7 @@ def evaluate(name: str, schedule: Schedule, first: int, end: int) -> Array:
     if not callable(schedule):
         return np.array([schedule])
     if not is_foreign(schedule):
-        return schedule(np.arange(first, end))
+        return np.asarray(schedule(np.arange(first, end)))  # type: ignore[arg-type]
     values = [schedule(t) for t in range(first, end)]
     or_zero = name == "temperature"
     if all(isinstance(value, float) for value in values):

@@ -48,6 +48,12 @@ def share(name: str, value: Any) -> float:
     return float(value)
 
 
+def flag(name: str, value: Any) -> bool:
+    """Any text would count as True."""
+    one_of(name, value.item() if isinstance(value, np.bool_) else value, (True, False))
+    return bool(value)
+
+
 def one_of(name: str, value: Any, options: Collection[Any]) -> None:
     if not isinstance(value, str | numbers.Integral) or value not in options:
         raise ValueError(f"{name} must be one of {listing(options)}, not {value!r}.")

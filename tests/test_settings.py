@@ -101,3 +101,11 @@ def test_a_subclass_of_a_schedule_is_asked_one_iteration_at_a_time():
     sampler = sgmc.SGLD(Halved(0.02, 1, 0))
     trace = sgmc.sample(sgmc.DoubleWell(), sampler, draws=3, warmup=0, seed=0, check=False)
     assert trace.stats["step_size"].tolist() == [0.02, 0.02, 0.01]
+
+
+def test_slips_in_the_kind_of_a_setting():
+    assert sgmc.HMC(metropolis=np.False_).metropolis is False
+    with pytest.raises(TypeError, match="step_size must be a number"):
+        sgmc.SGLD(sgmc.PolynomialDecay)
+    with pytest.raises(TypeError, match="init must be"):
+        sgmc.sample(sgmc.Gaussian([0, 0], 1), init=[[1, 2], [3]])

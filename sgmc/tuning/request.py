@@ -13,7 +13,7 @@ from ..minibatch import Minibatch, check_minibatch
 from ..plan import Checkpoint, Plan
 from ..samplers import Sampler
 from ..targets.base import BaseTarget
-from ..validation import Array, one_of, whole, whole_or_none
+from ..validation import Array, finite_array, one_of, whole, whole_or_none
 
 
 class Request(NamedTuple):
@@ -117,8 +117,8 @@ def _check_dtype(dtype: Any) -> str:
 def check_init(target: BaseTarget, init: Any, chains: int, name: str = "init") -> Array | None:
     if init is None:
         return None
-    init = target._joined(init, name)
-    shape = np.shape(init)
+    init = finite_array(name, target._joined(init, name))
+    shape = init.shape
     if not shape:
         init = np.full(target.dim, init)
     elif target.dim == 1 and shape == (chains,):
