@@ -46,28 +46,32 @@ def _search(model: GLM, mapper: Mapper, tolerance: float) -> Fit | None:
     with suppress(UnpinnedError):
         few = None if model._on_device else few_rows(model)
         rough = few and _newton(few, basis, mapper, EXACT if model._prior.is_flat else model.dim)
-        near = rough and _approach(model, rough.basis, mapper, tolerance)
-        if near and (fit := _newton(model, near, mapper, tolerance)):
-            return fit
+        if few and rough:
+            near = _approach(model, rough.basis, 2 * model.dim / few.n_rows, mapper, tolerance)
+            if fit := _newton(model, near, mapper, tolerance):
+                return fit
     return _newton(model, basis, mapper, tolerance)
 
 
-def _approach(model: GLM, basis: Basis, mapper: Mapper, tolerance: float) -> Basis:
-    """Newton steps that keep the basis's Hessian, for as long as they converge quickly."""
+def _approach(model: GLM, basis: Basis, shrink: float, mapper: Mapper, tolerance: float) -> Basis:
+    """Newton steps that keep the basis's Hessian, for as long as they converge quickly.
+
+    `shrink` is a first guess at the share of the squared distance that each leaves.
+    """
     value, gradient = slope_at(model, basis.centre, mapper)
     step = basis.pull(gradient)
     for _ in range(12):
-        moved, last_distance = basis.moved(step), step @ step
+        moved, distance = basis.moved(step), step @ step
+        # The directions that converge slowest take over, so each gain is smaller than the last.
+        if 3 * shrink * distance < tolerance:
+            return moved
         higher, gradient = slope_at(model, moved.centre, mapper)
         if not higher > value:
             break
         basis, value, step = moved, higher, moved.pull(gradient)
-        shrink = step @ step / last_distance
+        shrink = step @ step / distance
         if not shrink < 0.25:
             break
-        # The directions that converge slowest take over, so the next gain will be smaller.
-        if 3 * shrink * (step @ step) < tolerance:
-            return basis.moved(step)
     return basis
 
 
