@@ -76,6 +76,11 @@ def has_mask(data: Any) -> bool:
 
 def _distinct(values: Array) -> list[Any]:
     """As np.unique, which is slower and imports numpy.ma."""
+    if len(values):
+        # Two labels are the usual case, and need no sort.
+        low, high = values.min(), values.max()
+        if ((values == low) | (values == high)).all():
+            values = np.array([low, high])
     values = np.sort(values)
     return [*values[:1].tolist(), *values[1:][values[1:] != values[:-1]].tolist()]
 

@@ -48,15 +48,16 @@ def encode(column: Column | LongColumn, kind: str, classes: list[Any] | None) ->
             column.fold(lambda block: len(encode(block, kind, classes)))
         return column.converted(partial(encode, kind=kind, classes=classes))
     if classes is not None:
-        codes = np.full(len(column.complete().values), -1.0)
+        # Sums of small integers are several times quicker than assigning through masks.
+        codes = np.full(len(column.complete().values), -1, np.min_scalar_type(-len(classes) - 1))
         for code, label in enumerate(classes):
-            codes[column.values == label] = code
+            codes += (column.values == label) * codes.dtype.type(code + 1)
         for row in np.flatnonzero(codes < 0)[:1]:
             raise ValueError(
                 f"Row {row} of {column.label} has the label {listing([column.values[row]])}, but "
                 f"the model knows only {listing(classes)}."
             )
-        return codes
+        return codes.astype(float)
     y = np.ascontiguousarray(column.numbers(), float)
     if kind == "count":
         for row in np.flatnonzero((y < 0) | (y % 1 != 0))[:1]:
