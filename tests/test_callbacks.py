@@ -125,3 +125,10 @@ def test_bounds_of_every_kind(with_gradient):
     )
     with pytest.raises(ValueError, match="x1 = 2, which must lie strictly between 0 and 1"):
         sgmc.sample(target, init=[1, 2, 0])
+
+
+@pytest.mark.parametrize("bounds", [(-1e6, None), (None, 1e4), (-5, 1e6)])
+def test_a_distant_bound_does_not_set_the_start(bounds):
+    target = sgmc.Target(lambda x: 1 - x, dim=1, vectorized=True, bounds=[bounds])
+    chain = sgmc.Chain(target, sgmc.SGLD(1e-14), warmup=0, seed=0)
+    np.testing.assert_allclose(chain.position, 0, atol=1e-6)

@@ -114,7 +114,7 @@ class BaseTarget:
 
     def _start(self) -> Array:
         """Where chains begin if the caller does not say."""
-        return np.zeros(self.dim)
+        return self._bounds.start() if self._bounds else np.zeros(self.dim)
 
     def _check_start(self, start: Array, thorough: bool) -> None:
         """Raise or warn if sampling from these points would go wrong."""

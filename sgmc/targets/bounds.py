@@ -49,6 +49,13 @@ class Bounds:
         u[..., self.two] = np.log(inner - self.low[self.two]) - np.log(self.high[self.two] - inner)
         return u
 
+    def start(self) -> Array:
+        """In free coordinates. A distant bound says nothing of where the mass is, so a parameter
+        starts at 0 if that is well inside, and otherwise 1 from its bound or midway between two."""
+        roomy = (self.low < -1) & (self.high > 1)
+        plain = self.constrain(np.zeros(len(roomy)))
+        return np.where(roomy, self.unconstrain(np.where(roomy, 0, plain)), 0)
+
     def check_inside(self, name: str, x: Array) -> None:
         for *at, j in np.argwhere((x <= self.low) | (x >= self.high))[:1]:
             raise ValueError(
