@@ -132,3 +132,23 @@ def test_a_distant_bound_does_not_set_the_start(bounds):
     target = sgmc.Target(lambda x: 1 - x, dim=1, vectorized=True, bounds=[bounds])
     chain = sgmc.Chain(target, sgmc.SGLD(1e-14), warmup=0, seed=0)
     np.testing.assert_allclose(chain.position, 0, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"bounds": 5}, "pair for each of the 2"),
+        ({"bounds": (0, None)}, "pair for each of the 2"),
+        ({"bounds": [("low", 1), (0, 1, 2)]}, "pair for each of the 2"),
+        ({"names": {"a", "b"}}, "in order"),
+        ({"gradient": lambda x: (x @ x, x)}, "in one array"),
+    ],
+)
+def test_misread_arguments_are_named(options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        sgmc.Target(**{"gradient": np.negative, "dim": 2, **options}).gradient([0, 0])
+
+
+def test_bounds_may_be_any_iterable_with_gaps():
+    target = sgmc.Target(np.negative, dim=2, bounds=iter([None, (0, 1)]))
+    np.testing.assert_allclose(target.gradient([-5, 0.5]), [5, -0.5])

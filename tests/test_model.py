@@ -278,3 +278,12 @@ def test_the_compiled_estimate_follows_numpy_with_any_prior_bounds_and_layout(mi
     ours, plain = (short_run(model, backend=b, **options).draws for b in ("cpu", "numpy"))
     assert np.ptp(plain, axis=1).min() > 1e-3
     np.testing.assert_allclose(ours, plain, atol=1e-4 if form == "float32" else 1e-9)
+
+
+def test_sparse_rows_may_give_a_sparse_gradient():
+    def gradient(beta, X, y):
+        return X.multiply((y - 1 / (1 + np.exp(-(X @ beta))))[:, None])
+
+    model = logistic(gradient, data=(scipy.sparse.csr_array(X), y))
+    ours, dense = (short_run(each, minibatch=9).draws for each in (model, logistic()))
+    np.testing.assert_allclose(ours, dense, atol=1e-12)

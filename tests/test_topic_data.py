@@ -150,3 +150,9 @@ def test_any_corpus_gives_probabilities(counts, topics):
         assert probabilities.min() > 0
         np.testing.assert_allclose(probabilities.sum(axis=-1), 1, rtol=1e-5)
     assert 0.999 < trace.perplexity(counts) < np.inf
+
+
+@pytest.mark.parametrize("text", [[["a", "b"], ["c"]], [["a"], ["b"]], pd.Series(["a b", "c"])])
+def test_uncounted_words_are_refused(text):
+    with pytest.raises(TypeError, match="CountVectorizer"):
+        sgmc.LDA(text, 2)

@@ -1,15 +1,16 @@
 """JAX functions, compiled, and run in float64 whatever JAX's own setting."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from ..device import on_device, to_host
 from ..errors import warn
-from ..targets.own.convention import Convention, Function, check_functions, shape_message
+from ..targets.own.convention import Convention, Function, check_functions
 from ..targets.own.likelihood import Likelihood
 from ..targets.own.records import Batch, widened
+from ..targets.own.results import shape_message
 from ..validation import Array, optional
 
 jax = optional("jax", "jax")
@@ -105,7 +106,7 @@ def _checked(name: str, result: Any, lead: tuple[int, ...]) -> Any:
 class JaxLikelihood(Likelihood):
     """`function` takes a point and a list of arrays. JAX cannot write, so none is copied."""
 
-    forms_scores = False
+    forms_scores, shares_calls = False, True
 
     def __init__(self, function: Function, convention: Convention) -> None:
         def values(x: Any, *batch: Any) -> Any:
@@ -122,9 +123,15 @@ class JaxLikelihood(Likelihood):
         def total(x: Any, weights: Any, *batch: Any) -> Any:
             return weights @ values(x, *batch)
 
-        self._values, self._scores, self._gradient = map(
-            compiled, (values, scores, jax.grad(total))
-        )
+        def gradients(*stacked: Any) -> Any:
+            """Loops, and not vmap, so that no chain's rounding depends on how many there are."""
+
+            def of_batch(own: Any) -> Any:
+                return jax.lax.map(lambda x: jax.grad(total)(x, *own[1:]), own[0])
+
+            return jax.lax.map(of_batch, stacked)
+
+        self._values, self._scores, self._gradients = map(compiled, (values, scores, gradients))
         faults = _index_faults("log_likelihood", values)
         self.index_faults = lambda x, batch: faults(x, *map(widened, batch))
 
@@ -135,4 +142,8 @@ class JaxLikelihood(Likelihood):
         return self._scores(x, *(widened(part, copy=False) for part in batch))
 
     def gradient(self, x: Array, batch: Batch, weights: Array) -> Array:
-        return self._gradient(x, weights, *(widened(part, copy=False) for part in batch))
+        return self.gradients(x[None, None], [batch], weights[None])[0, 0]
+
+    def gradients(self, x: Array, batches: Iterable[Batch], weights: Array) -> Array:
+        stacked = (widened(np.stack(parts), copy=False) for parts in zip(*batches, strict=True))
+        return np.array(self._gradients(x, weights, *stacked))

@@ -10,9 +10,10 @@ import numpy as np
 
 from ..device import on_device
 from ..errors import warn
-from ..targets.own.convention import Convention, Function, check_functions, shape_message
+from ..targets.own.convention import Convention, Function, check_functions
 from ..targets.own.likelihood import Likelihood
 from ..targets.own.records import Batch, widened
+from ..targets.own.results import shape_message
 from ..validation import Array, one_of, optional
 
 torch = optional("torch", "torch")
@@ -196,7 +197,7 @@ class TorchLikelihood(Likelihood):
             return _array(torch.func.vmap(score)(*tensors))
         except RuntimeError:
             # vmap cannot follow masks, branches on the data, or recurrent layers.
-            return self.convention.differences(lambda near: self.values(near, batch), x)
+            return super().scores(x, batch)
 
 
 def _array(tensor: Any) -> Array:

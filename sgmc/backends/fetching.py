@@ -5,7 +5,6 @@ pieces: the distinct rows of a piece's gradients are read in order into a small 
 and the ordinary loops run on that, with those rows renumbered, while a thread reads the next piece.
 """
 
-import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -186,6 +185,8 @@ class FetchingBackend(CpuBackend):
             return own
         if array.ndim > 1 or any(a.ndim > 1 and a.in_place() is None for a in self._chunked):
             return array
+        import tempfile
+
         with tempfile.TemporaryFile() as file:
             for rows in array.spans():
                 file.write(array[rows].astype(dtype).data)

@@ -113,6 +113,8 @@ def lower(
         rule = FUNCTIONS.get(type(node)) or STRUCTURE.get(type(node))
         if getattr(node, "is_number", False) and (rule is None or not node.has(sympy.Piecewise)):
             return _number(name, node)
+        if isinstance(node, sympy.IndexedBase):
+            raise ValueError(f"{name} uses all of {node}. Index it, as in {node}[0] or a Sum.")
         if rule is None:
             raise ValueError(
                 f"{name} uses {type(node).__name__}, which sgmc cannot compile. It knows "

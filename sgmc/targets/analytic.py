@@ -58,7 +58,7 @@ class Gaussian(BaseTarget):
             self._precision = LinearMap(self.dim, right=root.T @ root)
 
     def _log_density(self, x: Array) -> Array:
-        return ((x - self.mean) * self._gradient(x)).sum(axis=1) / 2
+        return ((x - self.mean) * self._gradient(x)).sum(axis=1, dtype=float) / 2
 
     def _gradient(self, x: Array) -> Array:
         return self._precision(self.mean - x)

@@ -5,7 +5,7 @@ replaced by its log or logit and the density includes the Jacobian.
 """
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -143,6 +143,8 @@ class BaseTarget:
 def check_names(names: Sequence[Any] | None, dim: int) -> tuple[str, ...]:
     if names is None:
         return ("x",) if dim == 1 else tuple(f"x{j}" for j in range(dim))
+    if isinstance(names, set | frozenset) or not isinstance(names, Iterable):
+        raise TypeError(f"names must list a name for each coordinate in order, not {names!r:.200}.")
     checked = (names,) if isinstance(names, str) else tuple(map(str, names))
     if len(checked) != dim:
         raise ValueError(f"names has {len(checked)} entries for {dim} coordinates.")

@@ -12,19 +12,22 @@ from .parameters import Shapes, check_keys
 class Bounds:
     """x = edge +- exp(u) beside one bound, and a scaled logistic of u between two."""
 
-    def __init__(self, bounds: Sequence[Any], names: Sequence[str]) -> None:
-        if isinstance(bounds, Mapping):
-            bounds = by_coordinate(bounds, dict.fromkeys(names, ()))
-        if len(bounds) != len(names) or any(np.shape(pair) != (2,) for pair in bounds):
+    def __init__(self, bounds: Any, names: Sequence[str]) -> None:
+        try:
+            pairs = [(None, None) if pair is None else pair for pair in bounds]
+            low, high = zip(*pairs, strict=True)
+            self.low = np.array([-np.inf if side is None else float(side) for side in low])
+            self.high = np.array([np.inf if side is None else float(side) for side in high])
+        except (TypeError, ValueError):
+            pairs = []
+        if len(pairs) != len(names):
             raise ValueError(
                 f"bounds must hold a (low, high) pair for each of the {len(names)} coordinates, "
-                "or a dict of pairs by name, with None for an open side."
+                "as in [(0, None)] * dim, or be a dict of pairs by name. None is an open side."
             )
         self.names = names
-        self.low = np.array([-np.inf if low is None else low for low, _ in bounds], float)
-        self.high = np.array([np.inf if high is None else high for _, high in bounds], float)
         for j in np.flatnonzero(~(self.low < self.high)).tolist():
-            raise ValueError(f"The bounds of {names[j]} must have low < high, not {bounds[j]}.")
+            raise ValueError(f"The bounds of {names[j]} must have low < high, not {pairs[j]}.")
         below, above = np.isfinite(self.low), np.isfinite(self.high)
         self.one, self.two = np.flatnonzero(below ^ above), np.flatnonzero(below & above)
         self.edge = np.where(below, self.low, self.high)[self.one]
@@ -109,7 +112,7 @@ def by_coordinate(bounds: Mapping[str, Any], shapes: Shapes) -> list[tuple[Any, 
     return pairs
 
 
-def read_bounds(bounds: Any, names: Sequence[str], shapes: Shapes | None) -> Bounds | None:
-    if shapes and isinstance(bounds, Mapping):
-        bounds = by_coordinate(bounds, shapes)
+def read_bounds(bounds: Any, names: Sequence[str], shapes: Shapes | None = None) -> Bounds | None:
+    if isinstance(bounds, Mapping):
+        bounds = by_coordinate(bounds, shapes or dict.fromkeys(names, ()))
     return None if bounds is None else Bounds(bounds, names)

@@ -9,12 +9,12 @@ import numpy as np
 from ...device import on_device, to_device
 from ...plan import Plan
 from ...targets.own.callback import Function, Target
-from ...targets.own.convention import device_result
 from ...targets.own.model import Model
+from ...targets.own.results import real_numbers
 
 
 def _call(name: str, function: Function, x: Any) -> Any:
-    return device_result(name, function(x))
+    return real_numbers(name, function(x), device=True)
 
 
 def _call_from_host(name: str, function: Function, x: Any) -> Any:

@@ -71,19 +71,13 @@ class Estimator:
             g, density = estimate_model(self.target, self.plan, x, index, with_density, series)
         elif isinstance(self.target, DeviceMLP):
             g, density = self.target.estimate(self.plan, x, index, with_density, series)
-        elif isinstance(self.target, Gaussian):
-            gap = self.target.mean - x
-            g = self.target._precision(gap)
-            density = (gap * g).sum(axis=1, dtype=float) / -2 if with_density else None
         else:
             density = self.target._log_density(x) if with_density else None
             g = self.target._gradient(x)
         g = to_device(g, self.dtype)
         if self.target._gradient_noise:
-            variant, layout = (
-                Variant("gradient_noise", self.dtype),
-                self.planner.elementwise(len(x)),
-            )
+            variant = Variant("gradient_noise", self.dtype)
+            layout = self.planner.elementwise(len(x))
             launch(variant, layout, request={**request, "gradient": g}, model=self.model)
         return g, to_device(density, np.float64)
 

@@ -23,10 +23,8 @@ class Staged:
         self.estimator, self.whole = estimator, whole
         self.layout, self.dynamics = layout, plan.dynamics
         self.recentre = plan.batches and plan.batches.recentre
-        self.variant, self.run = (
-            Variant("staged", dtype, plan.dynamics.loop),
-            arguments.run(plan, dtype),
-        )
+        self.variant = Variant("staged", dtype, plan.dynamics.loop)
+        self.run = arguments.run(plan, dtype)
         self.random = bool(plan.batches or estimator.target._gradient_noise)
         self.momentum = self.saved = self.ledger = None
         if plan.dynamics.loop == "leapfrog":

@@ -1,14 +1,16 @@
 """Targets given as the caller's own functions."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ...validation import Array, whole
 from ..base import BaseTarget, check_names
-from ..bounds import Bounds
+from ..bounds import read_bounds
 from .low_level import LowLevel, is_low_level
+from .results import differences, real_numbers, shape_message
 from .start_checks import check_finite, compare_with_differences
 
 Function = Callable[[Array], Any]
@@ -28,10 +30,13 @@ class Target(BaseTarget):
         int (int64_t dim, double *x, double *out, void *user_data)
 
     and write the gradient, or the one log density, to `out`. They return 1, or 0 to end the run
-    with an error. See also `from_sympy` and `from_cuda`.
+    with an error. See also `from_jax`, `from_torch`, `from_sympy` and `from_cuda`.
 
     `bounds` holds a (low, high) pair for each coordinate, or a dict of pairs by name, with None for
-    an open side. The functions and the draws stay in the caller's units.
+    an open side. The functions and the draws stay in the caller's units. `names` gives each
+    coordinate a name, for trace[name] and the summary. For example, a standard normal:
+
+        target = sgmc.Target(lambda x: -x, lambda x: -(x @ x) / 2, dim=3)
     """
 
     def __init__(
@@ -53,7 +58,7 @@ class Target(BaseTarget):
             isinstance(function, LowLevel | None) for function in (gradient, log_density)
         )
         self.names = check_names(names, self.dim)
-        self._bounds = None if bounds is None else Bounds(bounds, self.names)
+        self._bounds = read_bounds(bounds, self.names)
         self._has_log_density = log_density is not None
         self._given: dict[str, Any] = {"gradient": gradient, "log_density": log_density}
 
@@ -138,13 +143,11 @@ class Target(BaseTarget):
     def _conform(self, name: str, result: Any, count: int) -> Array:
         """A function's result for `count` points as an array, or an error with both shapes."""
         shape = (count,) * self._vectorized + (self.dim,) * (name == "gradient")
-        array = np.asarray(result)
-        if array.dtype.kind not in "fiu":
-            raise TypeError(f"{name} must return real numbers, but returned {result!r}.")
+        array = real_numbers(name, result)
         spare_axis = self.dim == 1 and (*shape, 1) == array.shape
         missing_axis = name == "gradient" and shape == (*array.shape, 1)
         if array.shape != shape and not (spare_axis or missing_axis):
-            raise ValueError(f"{name} returned shape {array.shape}, where {shape} was expected.")
+            raise ValueError(shape_message(name, array.shape, (), shape))
         return array.astype(float).reshape(shape)
 
     def _ask(self, name: str, function: Function, x: Array) -> Array:
@@ -161,15 +164,7 @@ class Target(BaseTarget):
         return self._bounds.pull(u, gradient)
 
     def _differences(self, x: Array) -> Array:
-        gradient = np.empty_like(x, float)
-        for j in range(self.dim):
-            step = np.zeros_like(x, float)
-            step[..., j] = 1e-6 * (1e-2 + np.abs(x[..., j]))
-            up, down = (
-                self._ask("log_density", self._call_log_density, x + s) for s in (step, -step)
-            )
-            gradient[..., j] = (up - down) / (2 * step[..., j])
-        return gradient
+        return differences(partial(self._ask, "log_density", self._call_log_density), x)
 
     def _at_points(self, name: str, function: Function, x: Array) -> Array:
         if self._vectorized:

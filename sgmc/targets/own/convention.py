@@ -7,13 +7,12 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
-import numpy as np
-
-from ...device import as_cupy, on_device, to_device
+from ...device import to_device
 from ...validation import Array
 from ..bounds import Bounds
 from ..parameters import Shapes, check_keys, spans
 from .records import Batch, Keys
+from .results import real_numbers, shape_message
 
 Function = Callable[..., Any]
 
@@ -58,10 +57,7 @@ class Convention:
 
     def numbers(self, name: str, result: Any, lead: tuple[int, ...], shape: tuple[int, ...]) -> Any:
         """A result shaped lead + shape, as lead + (size,). An axis of one may be added or lost."""
-        array = device_result(name, result) if self.device else np.asarray(result)
-        size = math.prod(shape)
-        if array.dtype.kind not in "fiu":
-            raise TypeError(f"{name} must return real numbers, but returned {result!r:.200}.")
+        array, size = real_numbers(name, result, self.device), math.prod(shape)
         if array.shape != lead + shape and not (size == 1 and array.shape in (lead, (*lead, 1))):
             raise ValueError(shape_message(name, array.shape, lead, shape))
         return array.reshape(*lead, size)
@@ -82,39 +78,6 @@ class Convention:
             for key, at, shape in self.places
             if not (type(result[key]) in (int, float) and result[key] == 0)
         ]
-
-    def differences(self, function: Callable[[Array], Any], x: Array) -> Array:
-        """Central differences within the bounds, with the coordinates along the last axis."""
-        steps = 1e-6 * (1e-2 + np.abs(x))
-        if self.bounds:
-            steps = np.minimum(steps, 1e-4 * np.minimum(x - self.bounds.low, self.bounds.high - x))
-        slopes = []
-        for j, step in enumerate(steps):
-            up, down = x.copy(), x.copy()
-            up[j], down[j] = x[j] + step, x[j] - step
-            slopes.append((function(up) - function(down)) / (up[j] - down[j]))
-        return np.stack(slopes, axis=-1)
-
-
-def device_result(name: str, result: Any) -> Any:
-    """What a caller's function returned under backend="cuda", as a CuPy array."""
-    if not on_device(result):
-        raise TypeError(
-            f"With backend='cuda', {name} is given CuPy arrays and must return an array on the "
-            f"GPU (CuPy, PyTorch, JAX or any other with DLPack), not a {type(result).__name__}. "
-            "Use backend='cpu' for functions that run on the host."
-        )
-    return as_cupy(result)
-
-
-def shape_message(name: str, got: Any, lead: tuple[int, ...], shape: tuple[int, ...]) -> str:
-    message = f"{name} returned shape {tuple(got)}, where {lead + shape} was expected"
-    if not lead:
-        return f"{message}."
-    hint = "Give each row's own result along the first axis: sgmc adds them up, and applies N/n."
-    if tuple(got[:2]) == lead * 2:
-        hint = "A column shaped (n, 1) has probably met one shaped (n,). Flatten it in data."
-    return f"{message} for a batch of {lead[0]:,} rows. {hint}"
 
 
 def _with_dict(function: Function, keys: tuple[Any, ...], point: Any, arrays: Batch) -> Any:

@@ -11,6 +11,7 @@ from ...device import to_device, to_host
 from ...validation import Array
 from .convention import Convention, Function
 from .records import Batch, widened
+from .results import differences
 
 
 class Likelihood:
@@ -20,6 +21,8 @@ class Likelihood:
     has_values = True
     # The caller's own function for `scores`, which the compiled loops then call themselves.
     row_gradients: Function | None = None
+    # Whether a call costs so much that all chains should share one, to `gradients`.
+    shares_calls = False
     # Whether `gradient` holds every row's score at once, which limits the rows of a block.
     forms_scores = True
     # Whether a mistake of the caller's could make the gradient disagree with the values.
@@ -32,12 +35,20 @@ class Likelihood:
         raise NotImplementedError
 
     def scores(self, x: Array, batch: Batch) -> Array:
-        """Each row's gradient, shaped (rows, dim)."""
-        raise NotImplementedError
+        """Each row's gradient, shaped (rows, dim). By differences, where there is no better."""
+        return differences(lambda near: self.values(near, batch), x, self.convention.bounds)
 
     def gradient(self, x: Array, batch: Batch, weights: Array) -> Array:
         """The weighted sum of the scores, which is all that a step needs."""
         return weights @ self.scores(x, batch)
+
+    def gradients(self, x: Array, batches: Iterable[Batch], weights: Array) -> Array:
+        """The same at points shaped (batches, points, dim), each with its batch and its weights."""
+        out = np.full(x.shape, np.nan)
+        for points, batch, factors, sums in zip(x, batches, weights, out, strict=True):
+            for i in finite_points(points):
+                sums[i] = self.gradient(points[i], batch, factors)
+        return out
 
     def for_device(self) -> "Likelihood":
         """The same for batches of CuPy arrays."""
@@ -68,7 +79,7 @@ class Functions(Likelihood):
 
     def scores(self, x: Array, batch: Batch) -> Array:
         if self.row_gradients is None:
-            return self.convention.differences(lambda near: self.values(near, batch), x)
+            return super().scores(x, batch)
         scores = np.zeros((batch[0].shape[0], len(x)))
         for at, part in self._parts(x, batch):
             scores[:, at] = to_host(part)

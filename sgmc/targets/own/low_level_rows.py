@@ -34,7 +34,7 @@ class CompiledRows(Likelihood):
 
     def scores(self, x: Array, batch: Batch) -> Array:
         if not self.needs_check:
-            return self.convention.differences(lambda near: self.values(near, batch), x)
+            return super().scores(x, batch)
         return self._each(self._gradient, x, batch)
 
     def for_device(self) -> NoReturn:

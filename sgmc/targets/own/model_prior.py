@@ -14,6 +14,7 @@ from ..parameters import check_keys, spans
 from ..priors import Density, Prior
 from .convention import Convention, Function
 from .likelihood import finite_points
+from .results import differences
 
 
 class ModelPrior(BaseTarget):
@@ -119,7 +120,7 @@ class ModelPrior(BaseTarget):
 
     def _add_own_gradient(self, x: Array, total: Array) -> None:
         if self.prior_gradient is None:
-            total += self.convention.differences(self._own_value, x)
+            total += differences(self._own_value, x, self._bounds)
             return
         result = self.prior_gradient(self.convention.point(x))
         for at, part in self.convention.gradients("prior_gradient", result, ()):

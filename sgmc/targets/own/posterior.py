@@ -70,10 +70,7 @@ class Posterior(BaseTarget):
 
     def _plain_data_gradient(self, x: Array) -> Array:
         def block(batch: Batch) -> Array:
-            totals, ones = np.full(x.shape, np.nan), np.ones(batch[0].shape[0])
-            for i in finite_points(x):
-                totals[i] = self._likelihood.gradient(x[i], batch, ones)
-            return totals
+            return self._likelihood.gradients(x[None], [batch], np.ones((1, batch[0].shape[0])))[0]
 
         return self._fold(block)
 
@@ -94,22 +91,18 @@ class Posterior(BaseTarget):
             if expansion.hessian:
                 points, factors = [*points, points[1] + NUDGE * gap], [1, 1 / NUDGE - 1, -1 / NUDGE]
                 total += expansion.hessian(gap)
-        free = np.array(points)
-        x, sums = self._plain(free), np.full(free.shape, np.nan)
-        for chain in finite_points(x[0]):
-            batch = records.take(self._data, rows[chain])
-            for k in range(len(points)):
-                sums[k, chain] = self._likelihood.gradient(x[k, chain], batch, scale[chain])
+        free, batches = np.stack(points, axis=1), (records.take(self._data, own) for own in rows)
+        sums = self._likelihood.gradients(self._plain(free), batches, scale)
         if self._bounds:
             sums *= self._bounds.slope(free)
-        return total + np.dot(factors, sums.reshape(len(points), -1)).reshape(u.shape)
+        return total + (np.array(factors)[:, None] * sums).sum(axis=1)
 
     def _compiled(self, kernels: Any, dtype: type) -> Callable[[Expansion | None], Any]:
         def twin(expansion: Expansion | None) -> Any:
             estimate = partial(self._batch_gradient, expansion=expansion)
             whole = self._gradient, estimate, self._log_density, self.dim
             # The caller's functions and a control variate's differences need float64 points.
-            if dtype is not np.float64:
+            if dtype is not np.float64 or self._likelihood.shares_calls:
                 return kernels.RowCallback(*whole)
             rows = self._likelihood, self._data, self.n_rows <= self._block_rows(), records.cut
             return kernels.DirectRows(whole, *rows, self._prior, self._bounds, expansion, NUDGE)

@@ -1,8 +1,7 @@
 """Reading word counts, from one matrix or from a stream of them."""
 
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,6 +49,8 @@ def read_corpus(
     """
     if not _is_stream(data):
         return _read_matrix(data, label, width, names)
+    import tempfile
+
     sizes, lengths = [np.zeros(1, np.int64)], []
     with ExitStack() as stack:
         files = [stack.enter_context(tempfile.TemporaryFile()) for _ in range(2)]
@@ -97,7 +98,9 @@ def _is_stream(data: Any) -> bool:
 def _read_matrix(data: Any, label: str, width: int | None, names: Sequence[str] | None) -> Corpus:
     from scipy import sparse
 
-    if not is_sparse(data) and named_columns(data) is None:
+    if hasattr(data, "to_numpy") and len(data.shape) == 1:
+        _as_array(data, label)  # a series of texts gets its own message
+    elif not is_sparse(data) and named_columns(data) is None:
         data = data if np.ma.isMA(data) else _as_array(data, label)
     if getattr(data, "ndim", 2) == 1:
         data = data.reshape(1, -1) if is_sparse(data) else np.asanyarray(data)[None]
@@ -128,14 +131,18 @@ def _read_matrix(data: Any, label: str, width: int | None, names: Sequence[str] 
 
 
 def _as_array(data: Any, label: str) -> Array:
-    first = data[0] if isinstance(data, list | tuple) and data else data
+    _refuse_pairs(data[0] if isinstance(data, list | tuple) and data else data, label)
+    array, first = None, data
+    with suppress(ValueError):
+        array = np.array(data) if is_large(data) else np.asarray(data)
+        first = array.flat[0] if array.size else None
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
     if isinstance(first, str):
         raise TypeError(f"{label} holds text. Count its words first, as with CountVectorizer.")
-    _refuse_pairs(first, label)
-    try:
-        return np.array(data) if is_large(data) else np.asarray(data)
-    except ValueError:
-        raise ValueError(f"The rows of {label} differ in length. Give a column a word.") from None
+    if array is None:
+        raise ValueError(f"The rows of {label} differ in length. Give a column a word.")
+    return array
 
 
 def _refuse_pairs(document: Any, label: str) -> None:

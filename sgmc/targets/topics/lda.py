@@ -103,7 +103,7 @@ class LDA(BaseTarget):
     gradient = log_density
 
     def _free_points(self, x: Any, name: str = "x") -> tuple[Array, tuple[int, ...]]:
-        points = finite_array(name, x["topics"] if isinstance(x, Mapping) else x)
+        points = finite_array(name, self._joined(x, name))
         topics = points.reshape(-1, self.topics, self._corpus.width)
         totals = topics.sum(axis=-1, keepdims=True)
         if (topics < 0).any() or not totals.all():
