@@ -54,8 +54,8 @@ def graph():
                 found[module].add(next(option for option in options if option in paths))
     for module, built in CONSTRUCTORS.items():
         found[tuple(module.split("."))] -= {tuple(name.split(".")) for name in built}
-    # All that a module takes from the top of the package is the version.
-    return {module: used - {("__init__",)} for module, used in found.items() if module[0] in DEPTH}
+    # A module takes only the version from the top, and a compiled module counts as its package.
+    return {m: used - {("__init__",), m} for m, used in found.items() if m[0] in DEPTH}
 
 
 def test_imports_go_one_way():

@@ -34,7 +34,10 @@ def missed_mode(trace: "Trace") -> str | None:
         found = scout(backend.target, seeds, T, hottest, points, streams.derive(plan.key, 0))
     if len(found.bases) < 2:
         return None
-    shares = np.bincount(Modes(found.bases).owners(x)[0], minlength=len(found.bases)) / len(x)
+    # The weights leave out whatever lies far from the modes that were found, so the shares do too.
+    owners, u = Modes(found.bases).owners(x)
+    owners = owners[np.linalg.norm(u, axis=1) < T**0.5 * (x.shape[1] ** 0.5 + 3)]
+    shares = np.bincount(owners, minlength=len(found.bases)) / max(1, len(owners))
     short = (found.weights > LEAST_WEIGHT) & (SHORTFALL * shares < found.weights)
     if not short.any():
         return None
