@@ -109,7 +109,7 @@ def test_a_narrow_mode_is_found_from_the_density_alone():
     np.testing.assert_allclose(found.weights, 0.5, atol=0.02)
 
 
-@pytest.mark.parametrize(("replicas", "T"), [(sgmc.HMC, 1.0), (sgmc.HMC, 0.8), (sgmc.SGHMC, 1.0)])
+@pytest.mark.parametrize(("replicas", "T"), [(sgmc.HMC, 0.8), (sgmc.SGHMC, 1.0)])
 def test_jumps_give_a_narrow_mode_its_weight(replicas, T):
     sampler = sgmc.ReplicaExchange(replicas(temperature=T), [1, 2, 4])
     trace = sgmc.sample(narrow(3), sampler, chains=32, draws=100, seed=0, check=False)

@@ -22,6 +22,8 @@ MOST_DIM = 100
 # In the units of Backend.work.
 MOST_WORK = 1e10
 ROUNDS = 8
+# The search goes on while it knows only one mode, since the caller expects more.
+MOST_ROUNDS = 24
 SHELL = 64  # points
 CLIMBS_A_ROUND = 2
 # A mode with less than this share of the heaviest one's mass is left out.
@@ -56,10 +58,12 @@ def scout(
 
     climb_from(np.vstack([target.means, seeds]) if isinstance(target, GaussianMixture) else seeds)
     # A basin is ever harder to hit as the dimension grows, until no number of points will do.
-    points = min(points, 1e4 * 3.0**dim, 8e6 / dim, MOST_WORK / target._work(None))
-    for _ in range(ROUNDS if bases else 0):
+    each = min(points, 1e4 * 3.0**dim, 8e6 / dim, MOST_WORK / target._work(None)) / ROUNDS
+    for done in range(MOST_ROUNDS if bases else 0):
+        if done >= ROUNDS and (len(bases) > 1 or done * each >= points):
+            break
         about = rng.permutation(len(bases))[:4]
-        if shells := int(points / (ROUNDS * len(about) * SHELL)):
+        if shells := int(each / (len(about) * SHELL)):
             radii = np.geomspace((T * dim) ** 0.5, hottest**0.5 * (dim**0.5 + 2), shells + 1)
             for k in about:
                 climb_from(_oddest(target, bases[k], radii, rng))
