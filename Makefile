@@ -3,10 +3,12 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --no-compile
 NATIVE = $(shell find src_c sgmc/include -type f) sgmc/__init__.pxd setup.py
+PLATFORM_CHECKS = $(addprefix check-,install lowest old-cpu aarch64 sanitizers clang)
 # Installs leave byte-compiling to the first import, so that has to be allowed to keep its work.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-all lint compile examples bench bench-numpy bench-posterior gpu-check clean
+.PHONY: check-platforms $(PLATFORM_CHECKS)
 
 demo: compile $(VENV)/installed
 	$(BIN)/python examples/demo.py
@@ -40,8 +42,17 @@ bench-posterior: compile $(VENV)/with-bench
 gpu-check:
 	PYTHON=$(PYTHON) tests/cuda/check_hardware.sh
 
+check-platforms: $(PLATFORM_CHECKS)
+
+# Each script says what it checks, and what it needs.
+check-install:
+	tests/platforms/install.sh $(PYTHONS)
+
+$(filter-out check-install,$(PLATFORM_CHECKS)): check-%: compile $(VENV)/with-test
+	PYTHON=$(BIN)/python tests/platforms/$(subst -,_,$*).sh
+
 clean:
-	rm -rf $(VENV) build figures *.egg-info sgmc/native/*.so
+	rm -rf $(VENV) build dist wheelhouse figures *.egg-info sgmc/native/*.so
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import sys
 from pathlib import Path
 
 import numpy
@@ -10,11 +11,17 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.command.build_py import build_py
 
+if sys.platform == "win32":
+    sys.exit("sgmc needs GCC or Clang and a POSIX system. On Windows, install it under WSL.")
+
 # -ffast-math would change the floating-point mode of the whole process, so only the two flags
 # that vectorising needs are set. src_c/include/real.h says why contraction is off.
 FLAGS = ["-O3", "-g0", "-fno-wrapv", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off"]
+# These come after the flags above, as CFLAGS does not, so that they can undo them.
+FLAGS += os.environ.get("SGMC_CFLAGS", "").split()
 INSTRUCTION_SETS = {"baseline": []}
-if platform.machine().lower() in ("x86_64", "amd64"):
+# A cross build names the other machine in this variable.
+if os.environ.get("_PYTHON_HOST_PLATFORM", platform.machine()).endswith(("x86_64", "amd64")):
     INSTRUCTION_SETS["avx2"] = ["-mavx2", "-mfma"]
 DTYPES = {"float64": [], "float32": ["-DSGMC_FLOAT32"]}
 HEADER_FOLDERS = ["sgmc/include", "src_c/include", "src_c/cpu", "src_c/targets"]

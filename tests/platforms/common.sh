@@ -1,0 +1,40 @@
+# Sourced by each check. A check works in a scratch folder, so that Python cannot import the checkout.
+set -euo pipefail
+root=$(cd "$(dirname "$0")/../.." && pwd)
+here=$root/tests/platforms
+python=$("${PYTHON:-python3}" -c "import sys; print(sys.executable)")
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+cd "$scratch"
+unset PYTHONPATH PYTHONDONTWRITEBYTECODE SGMC_ISA SGMC_PREBUILT
+
+need() {
+    for program; do
+        command -v "$program" >/dev/null || { echo "This check needs $program." >&2; exit 2; }
+    done
+}
+
+# Compiles the checkout into $scratch/lib, and makes Python import sgmc from there.
+build() {
+    (cd "$root" && "$python" setup.py --quiet build --build-base "$scratch" --build-lib "$scratch/lib")
+    export PYTHONPATH=$scratch/lib
+}
+
+pytest=(-m pytest -q -m "not slow" -p no:cacheprovider)
+# These reach every loop and built-in target in short runs.
+core_tests=(
+    "$root"/tests/test_{backends,gradients,streams,minibatch,old_runs}.py
+    "$root"/tests/test_exact_samplers.py::test_the_compiled_test_is_the_stated_one
+    "$root"/tests/test_topics.py::test_gibbs_step_matches_enumeration
+    "$root"/tests/test_networks.py::test_{gradients_of_any_network,a_large_gradient_is_shared_out_without_changing_its_bits}
+)
+# Less the longest, and those that start a process, which would not be emulated.
+emulated_tests=(
+    "${core_tests[@]}"
+    -k "not (awkward_sizes or million or body_and_tails or environment_chooses or import_loads)"
+)
+compiled_tests=(
+    "${core_tests[@]}"
+    "$root"/tests/test_{stepper,chain,callbacks,low_level,c_interface}.py
+    "$root"/tests/test_{model,networks,topics,chunked,symbolic}.py
+)
