@@ -17,6 +17,7 @@ from sgmc.tuning.newton import EXACT, NEAR
 from sgmc.tuning.regression import falls
 
 ROWS = 20_000
+AWKWARD = ["rare outcome", "rare reference", "weights", "sorted", "outliers", "flat", "sparse"]
 
 
 @pytest.mark.usefixtures("isa")
@@ -78,6 +79,8 @@ def awkward(case):
         options["weights"] = (rng.random(ROWS) < 0.7) * rng.lognormal(0, 1.5, ROWS)
     elif case == "sorted":
         X, y = X[np.argsort(y)] * [1, 1e-6, 1e6, 1] + [0, 0, 1e10, 0], np.sort(y)
+    elif case == "outliers":
+        y, options["family"] = y + 1e4 * np.roll(few, 1), "gaussian"
     elif case == "flat":
         options["prior"] = sgmc.Flat()
     elif case == "sparse":
@@ -86,7 +89,17 @@ def awkward(case):
 
 
 @pytest.mark.parametrize(
-    "case", [*FAMILIES, "rare outcome", "rare reference", "weights", "sorted", "flat", "sparse"]
+    "case",
+    [
+        *FAMILIES,
+        "rare outcome",
+        "rare reference",
+        "weights",
+        "sorted",
+        "outliers",
+        "flat",
+        "sparse",
+    ],
 )
 def test_a_few_rows_lead_to_the_same_mode(case, monkeypatch):
     model, expand, rows_read = awkward(case), regression_mode.expand_regression, []

@@ -1,10 +1,12 @@
 """A small regression whose posterior is much like a large one's, on which to begin the search."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..chunked import fold
+from ..device import on_device
 from ..targets.data.design import Rows, block_rows
 from ..targets.data.long_columns import BLOCK_ROWS
 from ..targets.regression.density import weighted
@@ -20,11 +22,12 @@ GOLDEN = (5**0.5 - 1) / 2
 def few_rows(model: GLM) -> GLM | None:
     """Each row that is kept has the inverse of its chance as a weight. None if too many would be.
 
-    The few rows that decide a rare column, or a rare outcome, are given a better chance.
+    The few rows that decide a rare column, or a rare outcome, are given a better chance. On a GPU
+    whole passes are quick, so none are picked.
     """
     rows, columns = model._rows, model._columns
     size = max(ROWS_A_PARAMETER * model.dim, min(max(4096, model.n_rows / 20), 2**19 / model.dim))
-    if model.n_rows < 4 * size:
+    if model.n_rows < 4 * size or on_device(rows.X):
         return None
     share, each = size / model.n_rows, min(200, size / len(columns.mean))
     # How many rows at a column's far end would make up its variance. For a dummy, it is its count.
@@ -33,19 +36,18 @@ def few_rows(model: GLM) -> GLM | None:
     count = np.maximum(1, model.n_rows * (columns.sd / far) ** 2)
     rare = (columns.sd > 0) & (count * share < each / 2)
     pull = rare * np.minimum(1, each / count) / far
-    factors, has_classes = _outcome_factors(model), bool(model.classes)
+    shares = _outcome_shares(model)
 
     def of_block(block: list[Any], first: int) -> list[tuple[Array, Array]]:
-        X, y, weights = block
-        factor = factors[y.astype(int)] if has_classes else factors[0] + factors[1] * y
-        chance = size * weighted(factor, weights)
+        X, y, offset, weights = block
+        chance = size * weighted(shares(y, offset), weights)
         if X is not None:
             chance += np.abs(X @ pull - columns.mean @ pull)
         places = GOLDEN * np.arange(first, first + len(y), dtype=float)
         kept = np.flatnonzero(places - np.floor(places) < chance)
         return [(first + kept, np.minimum(1, chance[kept]))]
 
-    arrays = rows.X if rare.any() else None, rows.y, rows.weights
+    arrays = rows.X if rare.any() else None, *rows[1:]
     parts = fold(of_block, arrays, block_rows(rows.X))
     kept, chances = map(np.concatenate, zip(*parts, strict=True))
     if not 0 < len(kept) < min(4 * size, model.n_rows / 2):
@@ -54,18 +56,27 @@ def few_rows(model: GLM) -> GLM | None:
     return model._with_rows(Rows(X, y, offset, weighted(1 / chances, weights)))
 
 
-def _outcome_factors(model: GLM) -> Array:
-    """For each class, or as a line in y, factors whose weighted sum over the rows is 1."""
-    classes = len(model.classes or ())
+def _outcome_shares(model: GLM) -> Callable[[Array, Array | None], Array]:
+    """From y and the offset to shares, whose weighted sum over all the rows is 1.
+
+    Each class gets as much as any other. Of a numeric response, half goes evenly, and half to
+    what makes up the curvature: large counts, or the squares that decide sigma.
+    """
+    classes, level, unit = len(model.classes or ()), model._level, model._unit
+    is_real = model._family.response == "real"
+
+    def size_of(y: Array, offset: Array | None) -> Array:
+        return ((y - level - (0 if offset is None else offset)) / unit) ** 2 if is_real else y
 
     def totals(block: list[Any], _: int) -> Array:
-        y, weights = block
+        y, offset, weights = block
         if classes:
             return np.bincount(y.astype(int), weights, classes)
-        return np.array([len(y) if weights is None else weights.sum(), weighted(y, weights).sum()])
+        count = len(y) if weights is None else weights.sum()
+        return np.array([count, weighted(size_of(y, offset), weights).sum()])
 
-    found = fold(totals, [model._rows.y, model._rows.weights], BLOCK_ROWS)
-    if model._family.response == "real":
-        return np.array([1 / found[0], 0])
-    # Every class gets an equal share. Counts, whose curvature grows with them, get half.
-    return np.where(found > 0, 1 / np.where(found > 0, len(found) * found, 1), 0)
+    found = fold(totals, model._rows[1:], BLOCK_ROWS)
+    each = 1 / np.where(found > 0, np.count_nonzero(found) * found, np.inf)
+    if classes:
+        return lambda y, _: each[y.astype(int)]
+    return lambda y, offset: each[0] + each[1] * size_of(y, offset)

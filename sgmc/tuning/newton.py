@@ -29,12 +29,18 @@ def newton(
     value_at: Callable[[Array], float],
     tolerance: float,
     units: Array | None = None,
+    lowest: Array | float = -np.inf,
 ) -> Fit | None:
-    """From the basis's centre. Given the natural `units` of a regression that has no prior, it
-    raises UnpinnedError if the data leave a direction free."""
+    """From the basis's centre. None if there is no mode, or a coordinate passes its `lowest`.
+
+    Given the natural `units` of a regression that has no prior, it raises UnpinnedError if the data
+    leave a direction free.
+    """
     local, was_singular, last_distance = expand(basis), False, np.inf
     for _ in range(200):
         if not (np.isfinite(local.precision).all() and np.isfinite(local.value)):
+            return None
+        if (basis.centre < lowest).any():
             return None
         factor, eigenvalues = whitening(local.precision)
         basis = basis.refined(basis.centre, factor)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..device import beside
+from ..device import beside, on_device
 from ..linear import Basis, LinearMap
 from ..minibatch import Expansion
 from ..targets.data.design import Rows
@@ -22,7 +22,7 @@ from .curvature import Local, Mapper
 
 def slope_at(model: GLM, x: Array, mapper: Mapper) -> tuple[float, Array]:
     """The log density and its gradient."""
-    if model._on_device:
+    if on_device(model._rows.X):
         # For sparse rows, the backend has put kernels behind these.
         return model._log_density(x[None], True)[0], model._gradient(x[None], True)[0]
     value, gradient = _fold(model, x, mapper)

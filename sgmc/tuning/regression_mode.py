@@ -18,9 +18,6 @@ def regression_mode(model: GLM, mapper: Mapper, tolerance: float) -> Fit | None:
     flat = model._prior.is_flat
     try:
         fit = _search(model, mapper, EXACT if flat else tolerance)
-        if fit and model._family.response == "real":
-            # The data may be fitted to rounding error, with sigma run off to zero.
-            fit = fit if fit.basis.centre[-1] >= np.log(model._unit) - 28 else None
         if flat and fit is None:
             raise UnpinnedError(np.ones(model.dim), "the likelihood has no maximum")
     except UnpinnedError as free:
@@ -44,7 +41,7 @@ def _search(model: GLM, mapper: Mapper, tolerance: float) -> Fit | None:
     basis = Basis.scaled(start, _units(model))
     # A few rows may mislead in any way. They only give a start, and no verdict rests on it.
     with suppress(UnpinnedError):
-        few = None if model._on_device else few_rows(model)
+        few = few_rows(model)
         rough = few and _newton(few, basis, mapper, EXACT if model._prior.is_flat else model.dim)
         if few and rough:
             near = _approach(model, rough.basis, 2 * model.dim / few.n_rows, mapper, tolerance)
@@ -83,8 +80,19 @@ def _newton(model: GLM, basis: Basis, mapper: Mapper, tolerance: float) -> Fit |
             return local._replace(precision=safe.precision)
         return local
 
+    def value_at(x: Array) -> float:
+        return slope_at(model, x, mapper)[0]
+
     units = _units(model) if model._prior.is_flat else None
-    return newton(basis, expand, lambda x: slope_at(model, x, mapper)[0], tolerance, units)
+    return newton(basis, expand, value_at, tolerance, units, _lowest(model))
+
+
+def _lowest(model: GLM) -> Array:
+    """Below this the data are fitted to rounding error, and sigma has run off to zero."""
+    lowest = np.full(model.dim, -np.inf)
+    if model._family.response == "real":
+        lowest[-1] = np.log(model._unit) - 28
+    return lowest
 
 
 def _units(model: GLM) -> Array:
@@ -114,6 +122,8 @@ def _quasi_newton(model: GLM, x: Array, mapper: Mapper) -> Fit | None:
         if np.abs(found.x).max() < 0.1:
             break
         x = x + scale * found.x
+        if (x < _lowest(model)).any():
+            return None
     else:
         return None
 

@@ -102,6 +102,14 @@ def test_the_tuners_passes_run_on_the_device(gpu, monkeypatch, family, sparse):
         np.testing.assert_allclose(ours, theirs, rtol=1e-6, atol=1e-9 * np.abs(theirs).max())
 
 
+def test_a_long_regression_finds_the_same_mode_on_the_device(gpu):
+    here = regression("poisson", 20_000, 3, False)
+    ours, theirs = (
+        mode.find_mode(m, map).basis for m in (CudaBackend(here, np.float64, 1).target, here)
+    )
+    assert np.abs(theirs.from_target(ours.centre)).max() < 0.3
+
+
 def test_a_wide_sparse_mode_takes_few_passes_that_expand_the_rows(gpu, monkeypatch):
     here = regression("poisson", 40, curvature.DENSE_LIMIT + 1, True, prior=sgmc.Laplace(0, 0.3))
     there = CudaBackend(here, np.float64, 1).target
