@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.sparse
 import torch
 from model_cases import LINEAR, linear, logistic, short_run
 from support import regression
@@ -52,6 +53,19 @@ def test_a_model(library):
     np.testing.assert_allclose(ours._scores(u, ours._data), linear()._scores(u, ours._data))
     batch = u[None], np.arange(200)[None], np.linspace(1, 2, 200)[None], None
     np.testing.assert_allclose(ours._batch_gradient(*batch), linear()._batch_gradient(*batch))
+
+
+@each_library
+def test_sparse_rows_arrive_dense_and_chains_keep_their_own_batches(library):
+    X, y = regression("gaussian")
+    data, options = (scipy.sparse.csr_array(X), y), {"dim": 3, "prior": sgmc.Normal(0, 1)}
+    ours = build(sgmc.Model, library, lambda b, X, y: -((y - X @ b) ** 2) / 2, data=data, **options)
+    theirs = sgmc.Model(lambda b, X, y: X * (y - X @ b)[:, None], data=(X, y), **options)
+    assert_same_run(ours, theirs, minibatch=9)
+
+
+def test_a_float32_run_still_gives_jax_float64():
+    short_run(sgmc.Target.from_jax(lambda x: -(x @ x), dim=2), dtype="float32")  # with no warning
 
 
 @each_library

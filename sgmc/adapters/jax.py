@@ -9,7 +9,7 @@ from ..device import on_device, to_host
 from ..errors import warn
 from ..targets.own.convention import Convention, Function, check_functions
 from ..targets.own.likelihood import Likelihood
-from ..targets.own.records import Batch, widened
+from ..targets.own.records import Batch, dense, widened
 from ..targets.own.results import shape_message
 from ..validation import Array, optional
 
@@ -20,7 +20,7 @@ def _density(name: str, function: Function, named: Callable[[Any], Any]) -> tupl
     """The gradient and the value at one flat point, both still to be `compiled`."""
 
     def value(x: Any) -> Any:
-        return _checked(name, function(named(x)), ())
+        return _checked(name, function(named(x.astype(float))), ())
 
     return jax.grad(value), value
 
@@ -103,6 +103,10 @@ def _checked(name: str, result: Any, lead: tuple[int, ...]) -> Any:
     return result.reshape(lead).astype(float)
 
 
+def _arrays(batch: Batch) -> list[Any]:
+    return [widened(dense(part), copy=False) for part in batch]
+
+
 class JaxLikelihood(Likelihood):
     """`function` takes a point and a list of arrays. JAX cannot write, so none is copied."""
 
@@ -133,17 +137,17 @@ class JaxLikelihood(Likelihood):
 
         self._values, self._scores, self._gradients = map(compiled, (values, scores, gradients))
         faults = _index_faults("log_likelihood", values)
-        self.index_faults = lambda x, batch: faults(x, *map(widened, batch))
+        self.index_faults = lambda x, batch: faults(x, *_arrays(batch))
 
     def values(self, x: Array, batch: Batch) -> Array:
-        return self._values(x, *(widened(part, copy=False) for part in batch))
+        return self._values(x, *_arrays(batch))
 
     def scores(self, x: Array, batch: Batch) -> Array:
-        return self._scores(x, *(widened(part, copy=False) for part in batch))
+        return self._scores(x, *_arrays(batch))
 
     def gradient(self, x: Array, batch: Batch, weights: Array) -> Array:
         return self.gradients(x[None, None], [batch], weights[None])[0, 0]
 
     def gradients(self, x: Array, batches: Iterable[Batch], weights: Array) -> Array:
-        stacked = (widened(np.stack(parts), copy=False) for parts in zip(*batches, strict=True))
+        stacked = map(np.stack, zip(*map(_arrays, batches), strict=True))
         return np.array(self._gradients(x, weights, *stacked))

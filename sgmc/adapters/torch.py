@@ -12,7 +12,7 @@ from ..device import on_device
 from ..errors import warn
 from ..targets.own.convention import Convention, Function, check_functions
 from ..targets.own.likelihood import Likelihood
-from ..targets.own.records import Batch, widened
+from ..targets.own.records import Batch, dense, widened
 from ..targets.own.results import shape_message
 from ..validation import Array, one_of, optional
 
@@ -170,7 +170,7 @@ class TorchLikelihood(Likelihood):
         self.needs_check = dtype == torch.float64
 
     def _tensors(self, x: Array, batch: Batch) -> list[Any]:
-        tensors = [_tensor(widened(part), self.dtype) for part in batch]
+        tensors = [_tensor(widened(dense(part)), self.dtype) for part in batch]
         return [torch.tensor(x, dtype=self.dtype, device=tensors[0].device), *tensors]
 
     def _values(self, x: Any, *batch: Any) -> Any:

@@ -9,7 +9,6 @@ import numpy as np
 from ..chunked import fold
 from ..device import to_host
 from ..targets.bounds import Bounds
-from ..targets.data.design import is_sparse
 from ..targets.own import records
 from ..targets.own.likelihood import Likelihood
 from ..targets.own.records import Batch
@@ -38,7 +37,7 @@ class RowFormula(Likelihood):
     def table(self, batch: Batch) -> Array:
         if self.picks is None:
             return np.ascontiguousarray(batch[0], float)
-        arrays = [part.toarray() if is_sparse(part) else to_host(part) for part in batch]
+        arrays = [to_host(records.dense(part)) for part in batch]
         columns = [arrays[k].reshape(len(arrays[k]), -1)[:, j] for k, j in self.picks]
         table = np.stack(columns, axis=1, dtype=float)
         return np.c_[table, *(lookup(table) for lookup in self.lookups)] if self.lookups else table

@@ -1,4 +1,4 @@
-"""Targets with known answers. `gradient_noise` is the sd of normal noise added to each gradient."""
+"""Targets with known answers."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +11,11 @@ from .base import BaseTarget, check_names
 
 
 class DoubleWell(BaseTarget):
-    """The density exp(-U) with U = x^4 - 2 x^2, which has modes at -1 and 1."""
+    """The density exp(-U) with U = x^4 - 2 x^2, which has modes at -1 and 1.
+
+    `gradient_noise` is the sd of normal noise that is added to each gradient a sampler takes, as a
+    minibatch would add it. The one coordinate is named "x".
+    """
 
     dim = 1
     names = ("x",)
@@ -34,7 +38,11 @@ class DoubleWell(BaseTarget):
 
 
 class Gaussian(BaseTarget):
-    """A normal density. `cov` is a matrix, a vector of variances, or one variance for all."""
+    """A normal density. `cov` is a matrix, a vector of variances, or one variance for all.
+
+    `mean` is a vector, or one number for all. `gradient_noise` is the sd of normal noise that is
+    added to each gradient a sampler takes. The coordinates are named "x0", "x1" and so on, or "x".
+    """
 
     def __init__(self, mean: Any, cov: Any, gradient_noise: float = 0.0) -> None:
         self._gradient_noise = positive("gradient_noise", gradient_noise, or_zero=True)

@@ -20,6 +20,10 @@ class GaussianMixture(BaseTarget):
         each, shaped (components, dim, dim).
     weights
         In any units. By default they are equal.
+    gradient_noise
+        The sd of normal noise that is added to each gradient a sampler takes.
+
+    Most samplers stay in one mode. Try ReplicaExchange(), or a Cyclical step size.
     """
 
     def __init__(

@@ -30,8 +30,8 @@ class Usage(NamedTuple):
 
 
 def compile_for(text, architecture):
-    # CuPy adds -ftz=true to every build.
-    options = [*source.OPTIONS, "-ftz=true", f"-arch={architecture}", "--ptxas-options=-v"]
+    added_by_cupy = "-ftz=true", "--device-as-default-execution-space"
+    options = [*source.OPTIONS, *added_by_cupy, f"-arch={architecture}", "--ptxas-options=-v"]
     program = nvrtc.createProgram(text, "kernel.cu", [], [])
     try:
         try:

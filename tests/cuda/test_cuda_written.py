@@ -112,6 +112,15 @@ def test_a_compile_error_shows_the_log(emulator, monkeypatch, source, message):
         sgmc.sample(from_source(source), backend="cuda")
 
 
+def test_too_much_local_memory_is_explained(emulator, monkeypatch):
+    def refuse(*arguments, **options):
+        raise emulator.cuda.driver.CUDADriverError(2)
+
+    monkeypatch.setattr(emulator, "RawKernel", lambda *arguments, **options: refuse)
+    with pytest.raises(MemoryError, match=r"5,000 parameters.*CuPy functions"):
+        sgmc.sample(from_source(dim=5000), backend="cuda")
+
+
 def test_an_expression(gpu):
     density = a - 3 * softplus(a) - loggamma(s) + sp.sin(a * s)
     assert_matches_cpu(sgmc.Target.from_sympy(density, [a, s], bounds={s: (0, 9)}), HMC, "float32")

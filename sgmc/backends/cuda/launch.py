@@ -8,11 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...device import cupy
+from ...targets.own.written import Written
 from .signature import pack
 from .source import OPTIONS, Variant
 
 # What a block may have without opting in, less the kernels' own static share.
 SHARED_BYTES = 47 * 1024
+# The driver's "invalid value" and "out of memory", for more local memory than it can give a thread.
+NO_ROOM = 1, 2
 
 
 class Layout(NamedTuple):
@@ -43,7 +46,18 @@ def launch(variant: Variant, layout: Layout, **arguments: Any) -> None:
         "workspace": workspace,
     }
     records = pack(variant, arguments)
-    _compiled(cupy(), variant)((layout.blocks,), (layout.threads,), records, shared_mem=shared)
+    kernel = _compiled(cupy(), variant)
+    try:
+        kernel((layout.blocks,), (layout.threads,), records, shared_mem=shared)
+    except cupy().cuda.driver.CUDADriverError as error:
+        if not (isinstance(variant.target, Written) and error.status in NO_ROOM):
+            raise
+        raise MemoryError(
+            f"The GPU could not start a kernel for {layout.dim:,} parameters ({error}). With CUDA "
+            "source or an expression, each thread holds up to 56 bytes a parameter, and the driver "
+            "reserves that for every thread that the GPU can run. Give vectorized CuPy functions "
+            "instead, or use backend='cpu'."
+        ) from error
 
 
 def launch_gradients(

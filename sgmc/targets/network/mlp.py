@@ -47,6 +47,11 @@ class MLP(BaseTarget):
         A layer with n inputs has normal weights and biases of sd prior_scale / sqrt(n + 1). Give a
         number, or one a layer. By default each layer's is learned, and its log has a standard
         normal prior. The draws hold the weights in units of that sd.
+
+    `sample(model)` trains the chains and chooses the sampler. Use the trace through `predict`,
+    `entropy` and `log_predictive_density`, or keep no draws at all with `average_predictions`.
+    The parameters are "w1", shaped (inputs, units), "b1", "w2" and so on, then any "log_scale1"
+    and so on. `task` says which kind of model this is.
     """
 
     n_rows: int

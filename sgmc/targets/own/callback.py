@@ -78,7 +78,7 @@ class Target(BaseTarget):
         declared positive or negative is bounded by zero, unless `bounds` says otherwise.
 
         The cpu backend needs a C compiler, "cuda" compiles for the GPU, and "numpy" needs neither.
-        sgmc.symbolic has softplus, logsumexp and loggamma.
+        Import sgmc.symbolic for softplus, logsumexp and loggamma.
         """
         from ...symbolic.target import ExpressionTarget
 
@@ -100,7 +100,7 @@ class Target(BaseTarget):
 
         `real` is double or float, as the run's dtype is. One thread calls them for each chain.
         They write to `out` and return 1, or 0 to end the run with an error. `data` is an array of
-        numbers, which they see flattened in C order.
+        numbers, which they see flattened in C order. `bounds` and `names` are as for Target.
         """
         from ...backends.cuda.device_functions import DeviceFunctions
 
@@ -110,7 +110,10 @@ class Target(BaseTarget):
     def from_jax(
         cls, log_density: Any, *, dim: int, bounds: Any = None, names: Sequence[str] | None = None
     ) -> "Target":
-        """From a JAX function of one point. It is differentiated, compiled and run in float64."""
+        """From a JAX function of one point, shaped (dim,), that gives its log density.
+
+        It is differentiated, compiled and run in float64. `bounds` and `names` are as for Target.
+        """
         from ...adapters import jax
 
         functions = jax.target_functions(log_density)
@@ -126,7 +129,11 @@ class Target(BaseTarget):
         names: Sequence[str] | None = None,
         dtype: Any = "float64",
     ) -> "Target":
-        """From a PyTorch function of one point. `dtype` is that of the tensor it is given."""
+        """From a PyTorch function of one point, shaped (dim,), that gives its log density.
+
+        It is differentiated, and given tensors of `dtype`, "float64" or "float32". `bounds` and
+        `names` are as for Target.
+        """
         from ...adapters import torch
 
         return cls(*torch.target_functions(log_density, dtype), dim=dim, bounds=bounds, names=names)

@@ -8,11 +8,10 @@ import numpy as np
 from ... import native
 from ...device import to_host
 from ...validation import Array
-from ..data.design import is_sparse
 from .convention import Convention
 from .likelihood import Likelihood
 from .low_level import LowLevel, is_low_level
-from .records import Batch
+from .records import Batch, dense
 
 
 class CompiledRows(Likelihood):
@@ -41,7 +40,7 @@ class CompiledRows(Likelihood):
         raise TypeError("A LowLevelCallable runs only on the host. Use backend='cpu'.")
 
     def _each(self, function: LowLevel, x: Array, batch: Batch) -> Array:
-        parts = [part.toarray() if is_sparse(part) else to_host(part) for part in batch]
+        parts = [to_host(dense(part)) for part in batch]
         table = np.hstack([part.reshape(len(part), -1) for part in parts], dtype=float)
         if function.name not in self._checked:
             function(x, table[0])

@@ -95,7 +95,7 @@ class Model(Posterior):
         """From a JAX function that gives each row's log likelihood. It is run in float64.
 
         The other arguments are those of Model, but for the two gradients. `log_prior` is a JAX
-        function too.
+        function too. A sparse matrix in `data` arrives as dense rows.
         """
         from ...adapters import jax
 

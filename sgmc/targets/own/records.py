@@ -69,7 +69,9 @@ def _read(label: str, part: Any, large: bool) -> Any:
         try:
             part = np.asarray(part)
         except ValueError:
-            raise ValueError(f"The rows of {label} differ in length.") from None
+            raise ValueError(
+                f"The rows of {label} differ in length. Give several arrays as a tuple, (X, y)."
+            ) from None
     if not part.shape:
         raise ValueError(
             f"{label} is a single {type(part.item()).__name__}, but must be an array with a row "
@@ -132,6 +134,10 @@ def _take(array: Any, rows: slice | Array) -> Any:
 def cut(array: Any, rows: Array) -> Any:
     """Some rows, as a copy that a caller's function may have."""
     return widened(_take(array, rows), copy=False)
+
+
+def dense(array: Any) -> Any:
+    return array.toarray() if is_sparse(array) else array
 
 
 def widened(array: Any, copy: bool = True) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from ...device import as_cupy, on_device
 from ...validation import Array
 from ..bounds import Bounds
-from ..data.design import is_sparse
+from .records import dense
 
 
 def real_numbers(name: str, result: Any, device: bool = False) -> Any:
@@ -21,13 +21,8 @@ def real_numbers(name: str, result: Any, device: bool = False) -> Any:
             "Use backend='cpu' for functions that run on the host."
         )
     array = None
-    if device:
-        array = as_cupy(result)
-    elif is_sparse(result):
-        array = result.toarray()
-    else:
-        with suppress(ValueError):  # parts of unequal shapes, such as a value and its gradient
-            array = np.asarray(result)
+    with suppress(ValueError):  # parts of unequal shapes, such as a value and its gradient
+        array = as_cupy(result) if device else np.asarray(dense(result))
     if array is None or array.dtype.kind not in "fiu":
         raise TypeError(
             f"{name} must return real numbers in one array, but returned {result!r:.200}."

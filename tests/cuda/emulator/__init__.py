@@ -29,6 +29,13 @@ def generator(seed):
     )
 
 
+class DriverError(RuntimeError):
+    """CuPy's own asks the driver for its message."""
+
+    def __init__(self, status):
+        self.status = status
+
+
 class Emulator:
     """`edit` changes the source before it is compiled. `capacity` is the device's memory."""
 
@@ -44,6 +51,7 @@ class Emulator:
         self.cuda = SimpleNamespace(
             Device=lambda: SimpleNamespace(attributes=attributes),
             compiler=cupy.cuda.compiler,
+            driver=SimpleNamespace(CUDADriverError=DriverError),
             memory=cupy.cuda.memory,
             runtime=SimpleNamespace(
                 CUDARuntimeError=cupy.cuda.runtime.CUDARuntimeError,
