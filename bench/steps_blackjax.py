@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from blackjax.sgmcmc import diffusions, gradients
-from workloads import DoubleWell, Logistic, Run
+from workloads import DoubleWell, Hmc, Logistic, Run
 
 jax.config.update("jax_enable_x64", True)
 Pair = tuple[jax.Array, jax.Array]
@@ -75,3 +75,25 @@ def logistic(work: Logistic) -> Run:
     chain = jax.jit(partial(sgld_chain, blackjax.sgld(gradient)), static_argnums=(1, 2, 3))
     data = jnp.asarray(work.X), jnp.asarray(work.y)
     return lambda draws: np.asarray(chain(data, work.batch, work.step_size, draws))[None]
+
+
+def hmc(work: Hmc) -> Run:
+    precision = work.precision
+
+    def log_density(x: jax.Array) -> jax.Array:
+        if precision is None:
+            return jnp.sum(x * x * (2 - x * x))
+        return -x @ (precision * x if precision.ndim == 1 else precision @ x) / 2
+
+    sampler = blackjax.hmc(log_density, work.step_size, jnp.ones(work.dim), work.n_steps)
+
+    def draw(state: blackjax.mcmc.hmc.HMCState, key: jax.Array) -> Pair:
+        state, _ = sampler.step(key, state)
+        return state, state.position
+
+    @jax.jit
+    @jax.vmap
+    def chains(keys: jax.Array) -> jax.Array:
+        return jax.lax.scan(draw, sampler.init(jnp.zeros(work.dim)), keys)[1]
+
+    return lambda draws: np.asarray(chains(jax.random.split(jax.random.key(0), (work.chains, draws))))

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from workloads import DoubleWell, Logistic, Run
+import numpy as np
+from workloads import DoubleWell, Hmc, Logistic, Run
 
 import sgmc
 
@@ -25,6 +26,15 @@ def logistic(work: Logistic, dtype: str = "float64") -> Run:
     return run_of(model, sgmc.SGLD(work.step_size), chains=1, minibatch=batches, dtype=dtype)
 
 
+def hmc(work: Hmc, dtype: str = "float64") -> Run:
+    if work.covariance is None:
+        target = sgmc.DoubleWell()
+    else:
+        target = sgmc.Gaussian(np.zeros(work.dim), work.covariance)
+    sampler = sgmc.HMC(step_size=work.step_size, n_steps=work.n_steps)
+    return run_of(target, sampler, chains=work.chains, dtype=dtype)
+
+
 def run_of(target: Any, sampler: Any, **options: Any) -> Run:
-    options.update(init=0, warmup=0, seed=0, threads=1, check=False, progress=False)
+    options = dict(init=0, warmup=0, seed=0, threads=1, check=False, progress=False) | options
     return lambda draws: sgmc.sample(target, sampler, draws=draws, **options).draws

@@ -1,7 +1,7 @@
 """The work that every contender does.
 
-A contender is a module with two functions, `double_well(work)` and `logistic(work)`. Each returns
-a `Run`, which starts at zero and gives that many draws as an array of (chains, draws, dim).
+A contender is a module with the functions `double_well(work)`, `logistic(work)` and `hmc(work)`.
+Each returns a `Run`, which starts at zero and gives that many draws as (chains, draws, dim).
 """
 
 from collections.abc import Callable
@@ -45,6 +45,41 @@ class Logistic:
     def step_size(self) -> float:
         """Well inside the stable range, since the posterior's precision is under N/4."""
         return 0.1 / len(self.X)
+
+
+@dataclass(frozen=True, eq=False)
+class Hmc:
+    """HMC with a Metropolis test, on a Gaussian with this covariance or else on the double well."""
+
+    chains: int
+    covariance: np.ndarray | None = None
+    step_size: float = 0.1
+    n_steps: int = 50
+
+    @property
+    def dim(self) -> int:
+        return 1 if self.covariance is None else len(self.covariance)
+
+    @property
+    def precision(self) -> np.ndarray | None:
+        """A vector if the matrix is diagonal, so that no contender multiplies by zeros."""
+        if self.covariance is None:
+            return None
+        matrix = np.linalg.inv(self.covariance)
+        return matrix.diagonal().copy() if np.count_nonzero(matrix) == self.dim else matrix
+
+    @property
+    def steps_per_draw(self) -> int:
+        return self.chains * self.n_steps
+
+
+def covariance(dim: int, dense: bool) -> np.ndarray:
+    """Sds from 1 to 3, along random axes if it is dense."""
+    matrix = np.diag(np.linspace(1, 3, dim) ** 2)
+    if not dense:
+        return matrix
+    axes = np.linalg.qr(np.random.default_rng(0).standard_normal((dim, dim))).Q
+    return axes @ matrix @ axes.T
 
 
 def logistic_data(rows: int, columns: int) -> tuple[np.ndarray, np.ndarray]:

@@ -51,7 +51,7 @@ class Minibatch:
                 raise ValueError("recentre moves a control variate, and needs control_variate=1.")
 
     @property
-    def needs_mode(self) -> bool:
+    def _needs_mode(self) -> bool:
         return self.scheme == "weighted" or (self.control_variate > 0 and not self.recentre)
 
 

@@ -30,11 +30,11 @@ cdef class Holder:
     cdef const real *reals(self, values) except? NULL:
         return <const real *>self.hold(values, REAL)
 
-    cdef sgmc_linear linear(self, linear_map):
+    cdef sgmc_linear linear(self, linear_map, bint symmetric=False):
         cdef sgmc_linear out
         memset(&out, 0, sizeof(out))
         if linear_map is not None:
-            out.dim = linear_map.dim
+            out.dim, out.symmetric = linear_map.dim, symmetric
             out.rank = 0 if linear_map.right is None else len(linear_map.right)
             out.diagonal = self.reals(linear_map.diagonal)
             out.left = self.reals(linear_map.left)

@@ -19,6 +19,9 @@ cdef extern from "batches.h" nogil:
     ctypedef struct sgmc_row_window:
         pass
 
+    const int64_t *sgmc_find_batch(const sgmc_batches *batches, sgmc_row_window *window,
+                                   uint64_t key, uint32_t chain, int64_t index, int64_t *rows,
+                                   real *scale)
     void sgmc_fill_batch(const sgmc_batches *batches, sgmc_row_window *window, uint64_t key,
                          uint32_t chain, int64_t index, int64_t *rows, real *scale)
 

@@ -1,7 +1,5 @@
-# The friction loop. A step is one gradient and a few linear moves, which integrators.py lists:
-#
-#     x += xp p + xg g + xz z
-#     p  = pp p + pg g + pz z
+# The friction loop. A step is one gradient and a few of the linear moves that trajectory.h states.
+# sgmc/plan/integrators.py lists them for each integrator.
 
 cdef enum:   # a row of coefficients
     REDRAWN_SD
@@ -11,25 +9,12 @@ cdef enum:   # a row of coefficients
     MOVES
 
 
-cdef enum:   # each move in it
-    XP
-    XG
-    XZ
-    PP
-    PG
-    PZ
-    MOVE_LENGTH
-
-
 cdef inline void friction_update(int64_t n, output x, output p, source g, normals z, source move,
                                  int64_t width, int64_t stride) noexcept nogil:
     """`stride` is 1 for a coefficient an element, and 0 for one shared by all."""
     cdef int64_t i
-    cdef const real *c
     for i in range(n):
-        c = move + i * stride
-        x[i] = fma(c[XG * width], g[i], fma(c[XP * width], p[i], fma(c[XZ * width], z[i], x[i])))
-        p[i] = fma(c[PG * width], g[i], fma(c[PP * width], p[i], c[PZ * width] * z[i]))
+        sgmc_move(x + i, p + i, g[i], z[i], move + i * stride, width)
 
 
 cdef inline void friction_move(Tile *tile, const float *z, const real *move,
@@ -70,7 +55,7 @@ cdef void adjust_thermostats(Tile *tile, const real *row, real kick) noexcept no
 cdef void thermostat_move(Tile *tile, const float *z, const real *row) noexcept nogil:
     """BAOAB, damped by each lane's own friction."""
     cdef int64_t i, j, lane, lanes = tile.lanes
-    cdef real kicked, h = row[STEP_SIZE], sd = row[MOVES + PZ]
+    cdef real kicked, h = row[STEP_SIZE], sd = row[MOVES + SGMC_PZ]
     cdef real *damping = <real *>tile.per_lane
     adjust_thermostats(tile, row, h)
     for lane in range(lanes):
@@ -108,7 +93,7 @@ cdef bint general_step(Tile *tile, const Chunk *chunk, const real *row,
         if number == chunk.kicked and not step_gradient(tile, chunk, row, index):
             return False
         z = sgmc_take(&tile.noise, index * chunk.moves + number, tile.dim)
-        move = row + (MOVES + number * MOVE_LENGTH) * width
+        move = row + (MOVES + number * SGMC_MOVE_LENGTH) * width
         works = chunk.metropolis and number == chunk.kicked
         if works:
             add_work(tile, tile.error, row[STEP_SIZE * width] / 2)
@@ -123,31 +108,20 @@ cdef bint general_step(Tile *tile, const Chunk *chunk, const real *row,
     return True
 
 
-cdef extern from *:
-    ctypedef void apart "__attribute__((noinline)) void"
-
-
-cdef apart scalar_steps(Tile *tile, const real *move, int64_t index, int64_t end) noexcept nogil:
-    """The rest of a lone scalar chain's trajectory, with its state held in registers.
-
-    Inlined, it would compete for them with the whole loop, and x would pass through memory.
-    """
-    cdef const sgmc_target *target = &tile.run.target
-    cdef real g, x = tile.x[0], p = tile.p[0]
-    cdef const float *z
-    cdef const float *noise = NULL
-    cdef int64_t i, ready
+cdef bint follow_moves(Tile *tile, const real *move, int64_t index, int64_t end) noexcept nogil:
+    """Leave steps `index` to `end` to the target, a window of noise at a time."""
+    cdef sgmc_trajectory t = sgmc_trajectory(tile.lanes, 0, tile.x, tile.p, 0, move, NULL, NULL)
     while index < end and not tile.run.stop:
-        z = sgmc_take(&tile.noise, index, 1)
-        ready = min(end, tile.noise.end)
-        if target.noisy:
-            noise = sgmc_take(&tile.gradient_noise, index, 1)
-            ready = min(ready, tile.gradient_noise.end)
-        for i in range(ready - index):
-            g = target.scalar_gradient(target.data, x, noise[i] if noise else 0)
-            friction_update(1, &x, &p, &g, z + i, move, 1, 0)
-        index = ready
-    tile.x[0], tile.p[0] = x, p
+        t.z = t.noise = sgmc_take(&tile.noise, index, tile.dim)
+        t.steps = sgmc_ready(&tile.noise, index, end, tile.dim)
+        if tile.run.target.noisy:
+            t.noise = sgmc_take(&tile.gradient_noise, index, tile.dim)
+            t.steps = sgmc_ready(&tile.gradient_noise, index, index + t.steps, tile.dim)
+        tile.run.follow(tile.run.target.data, &t)
+        index += t.steps
+    if index < end:
+        tile.status = STOPPED
+    return index == end
 
 
 cdef void friction(Tile *tile, const Chunk *chunk) noexcept nogil:
@@ -155,7 +129,7 @@ cdef void friction(Tile *tile, const Chunk *chunk) noexcept nogil:
     cdef const real *row
     cdef const float *z
     cdef bint general = chunk.moves > 1 or chunk.thermostat or chunk.scaled
-    cdef bint scalar = n_steps > 1 and is_scalar(tile)
+    cdef bint follows = n_steps > 1 and width == 1 and can_follow(tile)
     for iteration in range(chunk.first, chunk.end):
         row = begin_iteration(tile, chunk, iteration)
         end = (iteration + 1) * n_steps
@@ -176,8 +150,9 @@ cdef void friction(Tile *tile, const Chunk *chunk) noexcept nogil:
             if not step_gradient(tile, chunk, row, index):
                 return
             friction_move(tile, z, row + MOVES * width, width)
-            if scalar:
-                scalar_steps(tile, row + MOVES, index + 1, end)
+            if follows:
+                if not follow_moves(tile, row + MOVES, index + 1, end):
+                    return
                 break
         if chunk.metropolis:
             if not evaluate_whole(tile, end, tile.proposed):

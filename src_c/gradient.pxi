@@ -1,11 +1,16 @@
 # A tile's gradient estimate: its rows, its basis, a moving control variate, and RMSprop's scale.
 
-cdef void draw_rows(Tile *tile, int64_t index) noexcept nogil:
-    cdef int64_t lane, size = tile.request.batch
+cdef inline void draw_rows(Tile *tile, int64_t index) noexcept nogil:
+    cdef const Run *run = tile.run
+    cdef real *scale = <real *>tile.request.row_scale
+    cdef int64_t lane, size = run.batches.size
+    if tile.lanes == 1:
+        tile.request.rows = sgmc_find_batch(&run.batches, tile.row_window, run.key, tile.chain,
+                                            index, tile.rows, scale)
+        return
     for lane in range(tile.lanes):
-        sgmc_fill_batch(&tile.run.batches, tile.row_window, tile.run.key, tile.chain + lane, index,
-                        <int64_t *>tile.request.rows + lane * size,
-                        <real *>tile.request.row_scale + lane * size)
+        sgmc_fill_batch(&run.batches, tile.row_window + lane, run.key, tile.chain + lane, index,
+                        tile.rows + lane * size, scale + lane * size)
 
 
 cdef inline bint evaluate(Tile *tile) noexcept nogil:

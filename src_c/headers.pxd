@@ -1,6 +1,6 @@
 # The C headers, as Cython sees them. `real` is float or double, as the build's flags say.
 
-from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 
 from sgmc cimport *
 
@@ -19,6 +19,9 @@ cdef extern from "linear.h" nogil:
     ctypedef real *output "sgmc_output"
     ctypedef const real *source "sgmc_input"
     ctypedef const float *normals "sgmc_normals"
+    const int64_t SGMC_WIDTH
+    int64_t sgmc_whole_vectors(int64_t n)
+    bint sgmc_all_within(int64_t n, const real *x, const real *limit)
     int64_t sgmc_round_up(int64_t n, int64_t unit)
 
     ctypedef struct sgmc_linear:
@@ -26,9 +29,36 @@ cdef extern from "linear.h" nogil:
         const real *diagonal
         const real *left
         const real *right
+        bint symmetric
 
     void sgmc_add_linear(const sgmc_linear *map, real *out, const real *x, int64_t lanes,
                          real *scratch)
+
+
+cdef extern from "trajectory.h" nogil:
+    enum:
+        SGMC_PZ
+        SGMC_MOVE_LENGTH
+
+    ctypedef struct sgmc_trajectory:
+        int64_t lanes, steps
+        real *x
+        real *p
+        real h_squared
+        const real *move
+        const float *z
+        const float *noise
+
+    ctypedef struct sgmc_separable:
+        real (*slope)(void *data, int64_t j, real x, float noise) noexcept nogil
+        real (*factors)(void *data, int64_t j, real x, real *a) noexcept nogil
+        void *data
+
+    ctypedef void (*sgmc_follower)(void *data, const sgmc_trajectory *trajectory) noexcept
+    void sgmc_move(real *x, real *p, real g, real z, const real *c, int64_t width)
+    void sgmc_leap(real *x, real *v, real a, real b)
+    void sgmc_follow(sgmc_separable target, int64_t dim, sgmc_trajectory trajectory)
+    void sgmc_follow_one(sgmc_separable target, sgmc_trajectory trajectory)
 
 
 cdef extern from "noise.h" nogil:
@@ -47,14 +77,20 @@ cdef extern from "noise.h" nogil:
         uint64_t key
         uint32_t stream, chain
 
+    ctypedef struct sgmc_uniform_window:
+        pass
+
     double sgmc_exp64(double)
     sgmc_block sgmc_philox(uint64_t key, uint32_t chain, uint32_t stream, uint64_t block)
     void sgmc_fill_normals(float *out, uint64_t key, uint32_t stream, uint32_t chain,
                            int64_t lanes, uint64_t first, int64_t count)
     void sgmc_fill_uniforms(double *out, uint64_t key, uint32_t stream, uint32_t chain,
                             int64_t lanes, uint64_t block)
+    double sgmc_take_uniform(sgmc_uniform_window *window, uint64_t key, uint32_t stream,
+                             uint32_t chain, int64_t block)
     int64_t sgmc_window_blocks(int64_t dim, int64_t lanes)
     const float *sgmc_take(sgmc_window *window, int64_t index, int64_t dim)
+    int64_t sgmc_ready(const sgmc_window *window, int64_t index, int64_t end, int64_t dim)
 
 
 cdef extern from "glm.h" nogil:
@@ -80,6 +116,7 @@ cdef extern from "glm.h" nogil:
     ctypedef struct sgmc_glm:
         sgmc_design X
         const real *y
+        const uint8_t *small_y
         const real *offset
         const real *weights
         int32_t family, has_scale
@@ -88,5 +125,7 @@ cdef extern from "glm.h" nogil:
         sgmc_prior prior, scale_prior
         sgmc_expansion expansion
 
+    bint sgmc_is_large(const sgmc_design *X)
+    bint sgmc_to_bytes(uint8_t *to, const real *values, int64_t n)
     int64_t sgmc_glm_scratch_bytes(const sgmc_glm *glm)
-    int sgmc_glm_evaluate(void *data, const sgmc_request *request) noexcept
+    sgmc_evaluate sgmc_glm_kernel(const sgmc_glm *glm)

@@ -56,6 +56,6 @@ cdef void langevin(Tile *tile, const Chunk *chunk) noexcept nogil:
             # A constant length removes the vector prologue, which would double a scalar's cost.
             langevin_update(1, tile.x, tile.g, z, row[0], row[1])
         else:
-            langevin_update(tile.size, tile.x, tile.g, z, row[0], row[1])
+            langevin_update(sgmc_whole_vectors(tile.size), tile.x, tile.g, z, row[0], row[1])
         if not end_iteration(tile, chunk):
             return

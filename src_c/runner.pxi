@@ -80,6 +80,8 @@ cdef class Runner(Holder):
     def __init__(self, Target target, plan):
         self.held.append(target)
         self.run.target = target.c
+        if plan.basis is None:
+            self.run.follow = target.follow
         self.run.key = plan.key
         self.run.limit = self.reals(plan.limit)
         self.run.memory = len(plan.memory)

@@ -1,5 +1,6 @@
 # What the loops share: a tile of chains, and the recording of its draws.
-# Coordinate j of lane l stands at [j * lanes + l].
+# Coordinate j of lane l stands at [j * lanes + l]. Each array has room for 16 values more,
+# so that a loop can run over whole vectors.
 
 cdef extern from *:
     ctypedef int flag "volatile int"
@@ -15,6 +16,7 @@ cdef enum:   # as sgmc.plan.Status
 
 ctypedef struct Run:
     sgmc_target target
+    sgmc_follower follow      # NULL if each gradient needs a call
     uint64_t key
     sgmc_batches batches      # size 0: all the data
     const real *centre        # the target sees centre + forward(x); NULL: it sees x
@@ -44,7 +46,9 @@ ctypedef struct Tile:
     double *error             # and the rest of its change in energy
     double *per_lane          # two spare arrays
     sgmc_window noise, gradient_noise, momentum_noise
-    sgmc_row_window *row_window
+    sgmc_uniform_window uniforms
+    sgmc_row_window *row_window   # one a lane
+    int64_t *rows
     sgmc_request request
     int64_t next_kept, kept
     int64_t iteration, failed_lane
@@ -91,14 +95,14 @@ cdef void open_window(sgmc_window *window, const Tile *tile, int stream,
     window.lanes = tile.lanes
     window.blocks = sgmc_window_blocks(tile.dim, tile.lanes)
     window.key, window.stream, window.chain = tile.run.key, stream, tile.chain
-    window.values = <float *>carve(cursor, 4 * window.blocks * tile.lanes * sizeof(float))
+    window.values = <float *>carve(cursor, (4 * window.blocks * tile.lanes + 8) * sizeof(float))
 
 
 cdef int64_t lay_out(Tile *tile, const Run *run, int64_t chain, int64_t lanes,
                      char *space) noexcept nogil:
     """Point a tile's arrays into `space`, and return the bytes that they take."""
     cdef char *cursor = space
-    cdef int64_t vector = run.target.dim * lanes * sizeof(real)
+    cdef int64_t vector = (run.target.dim * lanes + 16) * sizeof(real)
     cdef int64_t batch = run.batches.size * lanes + 3
     tile.run, tile.chain, tile.lanes, tile.dim = run, chain, lanes, run.target.dim
     tile.size = tile.dim * lanes
@@ -120,9 +124,12 @@ cdef int64_t lay_out(Tile *tile, const Run *run, int64_t chain, int64_t lanes,
         tile.request.gradient = <real *>carve(&cursor, vector)
     tile.request.lanes, tile.request.x, tile.request.batch = lanes, tile.mapped, run.batches.size
     tile.request.key, tile.request.chain = run.key, chain
-    tile.request.rows = <int64_t *>carve(&cursor, batch * sizeof(int64_t))
+    tile.rows = <int64_t *>carve(&cursor, batch * sizeof(int64_t))
+    tile.request.rows = tile.rows
     tile.request.row_scale = <real *>carve(&cursor, batch * sizeof(real))
-    tile.row_window = <sgmc_row_window *>carve(&cursor, sizeof(sgmc_row_window))
+    tile.row_window = <sgmc_row_window *>carve(
+        &cursor, lanes * sizeof(sgmc_row_window) if run.batches.size else 0
+    )
     tile.request.scratch = carve(&cursor, run.target.scratch_bytes)
     open_window(&tile.noise, tile, SGMC_STREAM_NOISE, &cursor)
     open_window(&tile.gradient_noise, tile, SGMC_STREAM_GRADIENT_NOISE, &cursor)
@@ -137,6 +144,8 @@ cdef void *open_tile(Tile *tile, const Run *run, int64_t chain, int64_t lanes) n
     cdef void *space = calloc(lay_out(tile, run, chain, lanes, NULL) + 64, 1)
     if space:
         lay_out(tile, run, chain, lanes, <char *>sgmc_round_up(<int64_t>space, 64))
+        for i in range(tile.size, sgmc_whole_vectors(tile.size)):
+            tile.limit[i] = INFINITY
         for i in range(run.batches.size * lanes):
             (<real *>tile.request.row_scale)[i] = <double>run.batches.n_rows / run.batches.size
     return space
@@ -180,9 +189,9 @@ cdef void map_position(Tile *tile) noexcept nogil:
     sgmc_add_linear(&tile.run.forward, tile.mapped, tile.x, tile.lanes, tile.inner)
 
 
-cdef inline bint is_scalar(const Tile *tile) noexcept nogil:
-    """Whether the tile is one number, whose gradient the target can give by value."""
-    return tile.size == 1 and tile.run.target.scalar_gradient and not tile.run.centre
+cdef inline bint can_follow(const Tile *tile) noexcept nogil:
+    """Whether the target can take steps by itself. Another extension's can, for one chain."""
+    return tile.run.follow != NULL and (tile.size == 1 or tile.run.follow != follow_supplied)
 
 
 cdef inline const real *begin_iteration(Tile *tile, const Chunk *chunk,
@@ -192,23 +201,19 @@ cdef inline const real *begin_iteration(Tile *tile, const Chunk *chunk,
     return chunk.rows + (iteration - chunk.first) * chunk.row_stride
 
 
-cdef inline bint within(int64_t n, source x, source limit) noexcept nogil:
-    cdef int64_t i, inside = 0
-    for i in range(n):
-        inside += magnitude(x[i]) <= limit[i]
-    return inside == n
+cdef inline bint within(const Tile *tile, int64_t i) noexcept nogil:
+    return magnitude(tile.x[i]) <= tile.limit[i]
 
 
 cdef inline bint end_iteration(Tile *tile, const Chunk *chunk) noexcept nogil:
     """Check for divergence, and keep the draw if it is due. False means that the loop must end."""
     cdef int64_t lane, j, lanes = tile.lanes, dim = tile.dim
     cdef real *to
-    if not (within(1, tile.x, tile.limit) if tile.size == 1
-            else within(tile.size, tile.x, tile.limit)):
+    if not (within(tile, 0) if tile.size == 1 else sgmc_all_within(tile.size, tile.x, tile.limit)):
         tile.status = DIVERGED
         for lane in range(lanes - 1, -1, -1):
             for j in range(dim):
-                if not within(1, tile.x + j * lanes + lane, tile.limit + j * lanes + lane):
+                if not within(tile, j * lanes + lane):
                     tile.failed_lane = lane
         return False
     if tile.iteration != tile.next_kept:
@@ -235,4 +240,8 @@ cdef inline void scale_noise(int64_t n, output p, normals z, real sd) noexcept n
 
 
 cdef inline void redraw_momentum(Tile *tile, real sd) noexcept nogil:
-    scale_noise(tile.size, tile.p, sgmc_take(&tile.momentum_noise, tile.iteration, tile.dim), sd)
+    cdef const float *z = sgmc_take(&tile.momentum_noise, tile.iteration, tile.dim)
+    if tile.size == 1:
+        scale_noise(1, tile.p, z, sd)
+    else:
+        scale_noise(tile.size, tile.p, z, sd)

@@ -28,7 +28,7 @@ def prepare_batches(
 ) -> Batches:
     assert model.n_rows
     batches = Batches(minibatch.size, minibatch.scheme, model.n_rows, recentre=minibatch.recentre)
-    if not minibatch.needs_mode:
+    if not minibatch._needs_mode:
         return batches
     if fit is None or fit.expansion is None:
         raise ValueError(

@@ -152,7 +152,7 @@ def _stated_batches(backend: Backend, minibatch: Minibatch | None, check: bool) 
     model = backend.target
     # Looking for the mode is also what shows whether a flat prior leaves a posterior.
     flat = isinstance(model, GLM) and model._prior.is_flat
-    search = (minibatch and minibatch.needs_mode) or (check and flat)
+    search = (minibatch and minibatch._needs_mode) or (check and flat)
     with one_blas_thread() if search else nullcontext():
         fit = find_mode(model, backend.map) if search else None
         return prepare_batches(model, minibatch, fit, backend.map) if minibatch else None

@@ -7,40 +7,71 @@
 #include "noise.h"
 #include "rows.h"
 
+#define SGMC_AHEAD 256
+
+/* The batches of one chain's gradients [first, end). Drawn alone, a small batch would be bound by
+ * latency. */
+typedef struct {
+    int64_t rows[SGMC_AHEAD + 4];
+    int64_t first, end;
+    uint32_t chain;
+} sgmc_row_window;
+
 /* Places first to first + count of the order that `key` names. */
 static void sgmc_fill_permuted(const sgmc_batches *shared, sgmc_block key, int64_t first,
                                int64_t count, int64_t *__restrict rows)
 {
     const sgmc_batches batches = *shared;
-    uint32_t down[SGMC_BLOCKS], across[SGMC_BLOCKS];
-    for (int64_t done = 0; done < count; done += SGMC_BLOCKS) {
-        const int64_t n = sgmc_min(count - done, SGMC_BLOCKS), padded = sgmc_round_up(n, 8) & -8;
+    uint32_t down[SGMC_AHEAD], across[SGMC_AHEAD], place[SGMC_AHEAD];
+    for (int64_t done = 0; done < count; done += SGMC_AHEAD, rows += SGMC_AHEAD) {
+        int64_t n = sgmc_min(count - done, SGMC_AHEAD);
         uint32_t d = (uint32_t)((first + done) / batches.width);
         uint32_t a = (uint32_t)((first + done) % batches.width);
         /* The grid is at least 8 wide, so 8 cells in a row wrap once at most. */
-        for (int64_t i = 0; i < padded; i += 8) {
+        for (int64_t i = 0; i < n; i += 8) {
             for (uint32_t r = 0; r < 8; r++) {
                 down[i + r] = d + (a + r >= batches.width);
                 across[i + r] = a + r >= batches.width ? a + r - batches.width : a + r;
+                place[i + r] = (uint32_t)i + r;
             }
             if ((a += 8) >= batches.width) a -= batches.width, d++;
         }
-        for (int round = 0; round < SGMC_FEISTEL_ROUNDS; round += 2) {
-            for (int64_t i = 0; i < padded; i++)
-                down[i] = sgmc_feistel(down[i], batches.height, across[i], key, round);
-            for (int64_t i = 0; i < padded; i++)
-                across[i] = sgmc_feistel(across[i], batches.width, down[i], key, round + 1);
-        }
-        for (int64_t i = 0; i < n; i++) {
-            int64_t cell = (int64_t)down[i] * batches.width + across[i];
-            if (cell >= batches.n_rows) cell = sgmc_permute(&batches, key, cell);
-            rows[done + i] = sgmc_rotate(cell, key, batches.n_rows);
+        /* Cells that land beyond the last row go through the network again, together. */
+        for (int64_t beyond = 0; n; n = beyond, beyond = 0) {
+            const int64_t padded = sgmc_round_up(n, 8) & -8;
+            for (int round = 0; round < SGMC_FEISTEL_ROUNDS; round += 2) {
+                for (int64_t i = 0; i < padded; i++)
+                    down[i] = sgmc_feistel(down[i], batches.height, across[i], key, round);
+                for (int64_t i = 0; i < padded; i++)
+                    across[i] = sgmc_feistel(across[i], batches.width, down[i], key, round + 1);
+            }
+            for (int64_t i = 0; i < n; i++) {
+                const int64_t cell = (int64_t)down[i] * batches.width + across[i];
+                if (__builtin_expect(cell < batches.n_rows, 1)) {
+                    rows[place[i]] = sgmc_rotate(cell, key, batches.n_rows);
+                } else {
+                    down[beyond] = down[i], across[beyond] = across[i];
+                    place[beyond++] = place[i];
+                }
+            }
         }
     }
 }
 
-static void sgmc_fill_independent(const sgmc_batches *batches, uint64_t key, uint32_t chain,
-                                  int64_t index, int64_t *__restrict rows, sgmc_output scale)
+/* Places first to first + count of one epoch's order after another. */
+static void sgmc_fill_epochs(const sgmc_batches *batches, uint64_t key, uint32_t chain,
+                             int64_t first, int64_t count, int64_t *rows)
+{
+    int64_t epoch = first / batches->n_rows, place = first % batches->n_rows;
+    for (int64_t done = 0, n; done < count; done += n, epoch++, place = 0) {
+        n = sgmc_min(count - done, batches->n_rows - place);
+        sgmc_block order = sgmc_philox(key, chain, SGMC_STREAM_ROWS, epoch);
+        sgmc_fill_permuted(batches, order, place, n, rows + done);
+    }
+}
+
+SGMC_APART void sgmc_fill_independent(const sgmc_batches *batches, uint64_t key, uint32_t chain,
+                                      int64_t index, int64_t *__restrict rows, sgmc_output scale)
 {
     const int64_t size = batches->size, pairs = (size + 1) / 2;
     const int64_t n_rows = batches->heavy ? batches->n_heavy + 1 : batches->n_rows;
@@ -66,8 +97,8 @@ static void sgmc_fill_independent(const sgmc_batches *batches, uint64_t key, uin
 }
 
 /* Turn slots into rows. The last slot stands for all the rows that are not heavy, evenly. */
-static void sgmc_name_slots(const sgmc_batches *batches, uint64_t key, uint32_t chain,
-                            int64_t index, int64_t *rows, sgmc_real *scale)
+SGMC_APART void sgmc_name_slots(const sgmc_batches *batches, uint64_t key, uint32_t chain,
+                                int64_t index, int64_t *rows, sgmc_real *scale)
 {
     const int64_t light = batches->n_rows - batches->n_heavy;
     for (int64_t i = 0; i < batches->size; i++) {
@@ -88,13 +119,6 @@ static void sgmc_name_slots(const sgmc_batches *batches, uint64_t key, uint32_t 
     }
 }
 
-/* Blocks of a chain's row stream, drawn ahead: one small batch's would be bound by latency. */
-typedef struct {
-    sgmc_blocks blocks;
-    int64_t first, end;
-    uint32_t chain;
-} sgmc_row_window;
-
 SGMC_INLINE void sgmc_scale_four(int64_t *rows, const uint32_t *words, uint32_t n_rows)
 {
 #ifdef __AVX2__
@@ -106,55 +130,79 @@ SGMC_INLINE void sgmc_scale_four(int64_t *rows, const uint32_t *words, uint32_t 
 #endif
 }
 
-/* Word q of the batch's block b makes the row at place q * blocks + b. */
-static void sgmc_fill_from_few(const sgmc_batches *batches, sgmc_row_window *window, uint64_t key,
-                               uint32_t chain, int64_t index, int64_t *__restrict rows)
+/* Word q of a batch's block b makes the row at place q * blocks + b. What a batch writes beyond
+ * its size, the next one replaces. */
+static void sgmc_fill_from_few(const sgmc_batches *batches, uint64_t key, uint32_t chain,
+                               int64_t index, int64_t count, int64_t *__restrict rows)
 {
-    const int64_t quarter = (batches->size + 3) / 4;
+    const int64_t size = batches->size, quarter = (size + 3) / 4;
     const uint32_t n_rows = (uint32_t)batches->n_rows;
-    for (int64_t done = 0, count; done < quarter; done += count) {
-        const int64_t block = index * quarter + done;
-        if (block < window->first || block >= window->end || chain != window->chain) {
-            window->first = block, window->end = block + SGMC_BLOCKS, window->chain = chain;
-            sgmc_draw_blocks(&window->blocks, SGMC_BLOCKS, key, SGMC_STREAM_ROWS, chain, block, 0);
-        }
-        count = sgmc_min(quarter - done, window->end - block);
-        for (int q = 0; q < 4; q++) {
-            const uint32_t *words = window->blocks.word[q] + (block - window->first);
-            int64_t *to = rows + q * quarter + done, b = 0;
-            for (; b + 4 <= count; b += 4) sgmc_scale_four(to + b, words + b, n_rows);
-            for (; b < count; b++) to[b] = (uint64_t)words[b] * n_rows >> 32;
+    sgmc_blocks blocks;
+    for (int64_t done = 0; done < quarter; done += SGMC_BLOCKS) {
+        const int64_t n = sgmc_min(quarter - done, SGMC_BLOCKS);
+        sgmc_draw_blocks(&blocks, count * n, key, SGMC_STREAM_ROWS, chain, index * quarter + done, 0);
+        for (int64_t k = 0, b = 0; k < count; k++) {
+            int64_t *to = rows + k * size + done;
+            for (; b + 4 <= (k + 1) * n; b += 4, to += 4)
+                for (int q = 0; q < 4; q++) sgmc_scale_four(to + q * quarter, blocks.word[q] + b, n_rows);
+            for (; b < (k + 1) * n; b++, to++)
+                for (int q = 0; q < 4; q++) to[q * quarter] = (uint64_t)blocks.word[q][b] * n_rows >> 32;
         }
     }
 }
 
-/* The rows of a chain's gradient number `index`. Only weighted rows write `scale`; for the others
- * it is always n_rows / size. Both arrays need room for three values beyond the batch. */
-static void sgmc_fill_batch(const sgmc_batches *batches, sgmc_row_window *window, uint64_t key,
-                            uint32_t chain, int64_t index, int64_t *rows, sgmc_real *scale)
+SGMC_INLINE int sgmc_is_few(const sgmc_batches *batches)
 {
-    int64_t size = batches->size, n_rows = batches->n_rows;
+    return batches->scheme == SGMC_REPLACEMENT && batches->n_rows <= SGMC_FEW_ROWS;
+}
+
+SGMC_APART const int64_t *sgmc_draw_batch(const sgmc_batches *batches, sgmc_row_window *window,
+                                          uint64_t key, uint32_t chain, int64_t index, int64_t *rows,
+                                          sgmc_real *scale)
+{
+    const int64_t size = batches->size;
     if (batches->given_rows) {
         int64_t at = (chain - batches->given_chain) * batches->given_count;
         at = (at + index - batches->given_first) * size;
-        memcpy(rows, batches->given_rows + at, size * sizeof *rows);
         memcpy(scale, batches->given_scale + at, size * sizeof *scale);
-    } else if (batches->scheme == SGMC_SUBSET) {
+        return batches->given_rows + at;
+    }
+    if (batches->scheme == SGMC_SUBSET) {
         sgmc_fill_permuted(batches, sgmc_philox(key, chain, SGMC_STREAM_ROWS, index), 0, size, rows);
-    } else if (batches->scheme == SGMC_SHUFFLE) {
-        int64_t epoch = index * size / n_rows, first = index * size % n_rows;
-        for (int64_t done = 0; done < size; epoch++, first = 0) {
-            int64_t count = sgmc_min(size - done, n_rows - first);
-            sgmc_block order = sgmc_philox(key, chain, SGMC_STREAM_ROWS, epoch);
-            sgmc_fill_permuted(batches, order, first, count, rows + done);
-            done += count;
+    } else if (batches->scheme == SGMC_SHUFFLE || sgmc_is_few(batches)) {
+        int64_t count = 1;
+        if (2 * size <= SGMC_AHEAD) {
+            count = SGMC_AHEAD / sgmc_round_up(size, 4), rows = window->rows;
+            window->first = index, window->end = index + count, window->chain = chain;
         }
-    } else if (batches->scheme == SGMC_REPLACEMENT && n_rows <= SGMC_FEW_ROWS) {
-        sgmc_fill_from_few(batches, window, key, chain, index, rows);
+        if (sgmc_is_few(batches))
+            sgmc_fill_from_few(batches, key, chain, index, count, rows);
+        else
+            sgmc_fill_epochs(batches, key, chain, index * size, count * size, rows);
     } else {
         sgmc_fill_independent(batches, key, chain, index, rows, scale);
         if (batches->heavy) sgmc_name_slots(batches, key, chain, index, rows, scale);
     }
+    return rows;
+}
+
+/* The rows of a chain's gradient number `index`, in `rows` or elsewhere. Only weighted rows write
+ * `scale`; for the others it is always n_rows / size. Both need room for three values more. */
+SGMC_INLINE const int64_t *sgmc_find_batch(const sgmc_batches *batches, sgmc_row_window *window,
+                                           uint64_t key, uint32_t chain, int64_t index, int64_t *rows,
+                                           sgmc_real *scale)
+{
+    if (index >= window->first && index < window->end && chain == window->chain)
+        return window->rows + (index - window->first) * batches->size;
+    return sgmc_draw_batch(batches, window, key, chain, index, rows, scale);
+}
+
+/* The same, always in `rows`. */
+static void sgmc_fill_batch(const sgmc_batches *batches, sgmc_row_window *window, uint64_t key,
+                            uint32_t chain, int64_t index, int64_t *rows, sgmc_real *scale)
+{
+    const int64_t *found = sgmc_find_batch(batches, window, key, chain, index, rows, scale);
+    if (found != rows) memcpy(rows, found, batches->size * sizeof *rows);
 }
 
 #endif

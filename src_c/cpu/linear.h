@@ -9,6 +9,7 @@
 typedef struct {
     int64_t dim, rank;
     const sgmc_real *diagonal, *left, *right;
+    int symmetric;
 } sgmc_linear;
 
 /* out[j] += sum over k of weight[k * step] * matrix[k][j], for `vectors` registers of j. */
@@ -56,6 +57,38 @@ SGMC_INLINE void sgmc_add_product(sgmc_real *out, const sgmc_real *x, const sgmc
             sgmc_combine(out + j * lanes, x, rows, lanes, matrix + j, columns);
 }
 
+/* out += x @ matrix, from its lower half: a matrix that outgrows the cache is bound by reading.
+ * Four rows at a time serve their own sums, and those of the columns left of the diagonal. */
+static void sgmc_add_symmetric(sgmc_output out, sgmc_input x, sgmc_input matrix, int64_t dim)
+{
+    const int64_t square = SGMC_WIDTH > 4 ? SGMC_WIDTH : 4;
+    for (int64_t i = 0; i < dim; i += 4) {
+        const int64_t edge = i / square * square;
+        const sgmc_real *row[4];
+        sgmc_vector weight[4], sum[4] = {0};
+        for (int r = 0; r < 4; r++) {
+            row[r] = matrix + sgmc_min(i + r, dim - 1) * dim;
+            weight[r] = sgmc_splat(i + r < dim ? x[i + r] : 0);
+        }
+        for (int64_t j = 0; j < edge; j += SGMC_WIDTH) {
+            sgmc_vector across = sgmc_load(x + j), mirrored = sgmc_load(out + j);
+            for (int r = 0; r < 4; r++) {
+                sgmc_vector entries = sgmc_load(row[r] + j);
+                sum[r] = sgmc_vector_fma(entries, across, sum[r]);
+                mirrored = sgmc_vector_fma(entries, weight[r], mirrored);
+            }
+            sgmc_store(out + j, mirrored);
+        }
+        for (int64_t j = edge; j < sgmc_min(edge + square, dim); j += SGMC_WIDTH)
+            for (int r = 0; r < 4; r++)
+                sum[r] = sgmc_vector_fma(sgmc_load_first(row[r] + j, dim - j),
+                                         sgmc_load_first(x + j, dim - j), sum[r]);
+        sgmc_real own[4];
+        sgmc_sum_four(own, sum);
+        for (int r = 0; r < sgmc_min(4, dim - i); r++) out[i + r] += own[r];
+    }
+}
+
 /* out += map(x). `scratch` holds rank * lanes reals. */
 static void sgmc_add_linear(const sgmc_linear *map, sgmc_output out, sgmc_input x, int64_t lanes,
                             sgmc_output scratch)
@@ -72,7 +105,9 @@ static void sgmc_add_linear(const sgmc_linear *map, sgmc_output out, sgmc_input 
         memset(scratch, 0, map->rank * lanes * sizeof(sgmc_real));
         sgmc_add_product(scratch, x, map->left, dim, map->rank, lanes);
     }
-    if (map->right)
+    if (map->right && !map->left && map->symmetric && lanes == 1 && dim * dim * sizeof *x > 1 << 15)
+        sgmc_add_symmetric(out, x, map->right, dim);
+    else if (map->right)
         sgmc_add_product(out, map->left ? scratch : x, map->right, map->rank, dim, lanes);
 }
 

@@ -62,13 +62,29 @@ SGMC_INLINE void sgmc_draw_blocks(sgmc_blocks *blocks, int64_t n, uint64_t key, 
 }
 #endif
 
-/* Write normal q of block i to out[q * stride + i]. */
-SGMC_INLINE void sgmc_to_normals(const sgmc_blocks *blocks, int64_t n, float *out, int64_t stride)
+/* Philox needs every register. Inlined, it would lose some to its caller's constants. */
+SGMC_APART void sgmc_draw_along(sgmc_blocks *blocks, int64_t n, uint64_t key, uint32_t stream,
+                                uint32_t chain, uint64_t first_block)
 {
+    sgmc_draw_blocks(blocks, n, key, stream, chain, first_block, 0);
+}
+
+SGMC_APART void sgmc_draw_across(sgmc_blocks *blocks, int64_t n, uint64_t key, uint32_t stream,
+                                 uint32_t first_chain, uint64_t block)
+{
+    sgmc_draw_blocks(blocks, n, key, stream, first_chain, block, 1);
+}
+
+/* Write normal q of block i to out[q * stride + i], for n a multiple of 8. */
+SGMC_APART void sgmc_to_normals(const sgmc_blocks *blocks, int64_t n, float *out, int64_t stride)
+{
+    n &= -8;
     for (int q = 0; q < 4; q += 2) {
         float *__restrict first = out + q * stride, *__restrict second = first + stride;
+        /* In one loop, the chain of dependent operations is too long for the processor to overlap. */
+        for (int64_t i = 0; i < n; i++) first[i] = sgmc_radius_squared(blocks->word[q][i]);
         for (int64_t i = 0; i < n; i++)
-            sgmc_normal_pair(blocks->word[q][i], blocks->word[q + 1][i], first + i, second + i);
+            sgmc_on_circle(first[i], blocks->word[q][i], blocks->word[q + 1][i], first + i, second + i);
     }
 }
 
@@ -92,7 +108,7 @@ SGMC_INLINE void sgmc_fill_lane(float *__restrict out, int64_t stride, uint64_t 
     float z[4 * SGMC_BLOCKS];
     for (int64_t done = 0; done < count; done += SGMC_BLOCKS) {
         int64_t n = sgmc_min(count - done, SGMC_BLOCKS);
-        sgmc_draw_blocks(&blocks, n, key, stream, chain, first + done, 0);
+        sgmc_draw_along(&blocks, n, key, stream, chain, first + done);
         sgmc_to_normals(&blocks, sgmc_round_up(n, 8), z, SGMC_BLOCKS);
         for (int64_t b = 0; b < n; b += 4) {
             sgmc_quad quads[4];
@@ -121,8 +137,8 @@ static void sgmc_fill_normals(float *__restrict out, uint64_t key, uint32_t stre
     const int64_t whole = lanes & -8;
     for (int64_t lane = 0; lane < whole; lane += SGMC_BLOCKS)
         for (int64_t b = 0, n = sgmc_min(whole - lane, SGMC_BLOCKS); b < count; b++) {
-            sgmc_draw_blocks(&blocks, n, key, stream, chain + (uint32_t)lane, first + b, 1);
-            sgmc_to_normals(&blocks, n & -8, out + 4 * b * lanes + lane, lanes);
+            sgmc_draw_across(&blocks, n, key, stream, chain + (uint32_t)lane, first + b);
+            sgmc_to_normals(&blocks, n, out + 4 * b * lanes + lane, lanes);
         }
     for (int64_t lane = whole; lane < lanes; lane++)
         sgmc_fill_lane(out + lane, lanes, key, stream, chain + (uint32_t)lane, first, count);
@@ -135,9 +151,32 @@ static void sgmc_fill_uniforms(double *out, uint64_t key, uint32_t stream, uint3
     sgmc_blocks blocks;
     for (int64_t lane = 0; lane < lanes; lane += SGMC_BLOCKS) {
         int64_t n = sgmc_min(lanes - lane, SGMC_BLOCKS);
-        sgmc_draw_blocks(&blocks, n, key, stream, chain + (uint32_t)lane, block, 1);
+        sgmc_draw_across(&blocks, n, key, stream, chain + (uint32_t)lane, block);
         for (int64_t i = 0; i < n; i++) out[lane + i] = sgmc_uniform(blocks.word[0][i]);
     }
+}
+
+/* The same for a lone chain, from blocks [first, end) drawn ahead. */
+typedef struct {
+    uint32_t words[SGMC_BLOCKS];
+    int64_t first, end;
+} sgmc_uniform_window;
+
+SGMC_APART void sgmc_move_uniforms(sgmc_uniform_window *window, uint64_t key, uint32_t stream,
+                                   uint32_t chain, int64_t block)
+{
+    sgmc_blocks blocks;
+    sgmc_draw_along(&blocks, SGMC_BLOCKS, key, stream, chain, block);
+    memcpy(window->words, blocks.word[0], sizeof window->words);
+    window->first = block, window->end = block + SGMC_BLOCKS;
+}
+
+SGMC_INLINE double sgmc_take_uniform(sgmc_uniform_window *window, uint64_t key, uint32_t stream,
+                                     uint32_t chain, int64_t block)
+{
+    if (block < window->first || block >= window->end)
+        sgmc_move_uniforms(window, key, stream, chain, block);
+    return sgmc_uniform(window->words[block - window->first]);
 }
 
 /* A window on one stream of a tile, filled ahead so that small targets get full vectors. */
@@ -167,6 +206,12 @@ SGMC_INLINE const float *sgmc_take(sgmc_window *window, int64_t index, int64_t d
                           window->lanes, start / 4, window->blocks);
     }
     return window->values + (start - window->first) * window->lanes;
+}
+
+/* How many indices in a row the window holds, from the one just taken up to `end`. */
+SGMC_INLINE int64_t sgmc_ready(const sgmc_window *window, int64_t index, int64_t end, int64_t dim)
+{
+    return (end * dim <= window->end ? end : window->end / dim) - index;
 }
 
 #endif

@@ -11,6 +11,9 @@
 #define SGMC_VECTOR_BYTES 16
 #endif
 
+/* For a function that would crowd its caller's common path. */
+#define SGMC_APART static __attribute__((noinline))
+
 #define SGMC_WIDTH ((int64_t)(SGMC_VECTOR_BYTES / sizeof(sgmc_real)))
 
 typedef sgmc_real sgmc_vector __attribute__((vector_size(SGMC_VECTOR_BYTES)));
@@ -21,6 +24,8 @@ typedef const sgmc_real *__restrict sgmc_input;
 typedef const float *__restrict sgmc_normals;
 
 SGMC_INLINE int64_t sgmc_round_up(int64_t n, int64_t unit) { return (n + unit - 1) / unit * unit; }
+/* A length for which the compiler leaves out a loop's scalar tail. */
+SGMC_INLINE int64_t sgmc_whole_vectors(int64_t n) { return (n + 7) & -8; }
 SGMC_INLINE int64_t sgmc_min(int64_t a, int64_t b) { return a < b ? a : b; }
 
 SGMC_INLINE sgmc_vector sgmc_load(const sgmc_real *from)
@@ -33,6 +38,21 @@ SGMC_INLINE sgmc_vector sgmc_load(const sgmc_real *from)
 SGMC_INLINE void sgmc_store(sgmc_real *to, sgmc_vector v) { memcpy(to, &v, sizeof v); }
 
 SGMC_INLINE sgmc_vector sgmc_splat(sgmc_real x) { return x - (sgmc_vector){0}; }
+
+/* Whether |x| <= limit, in n values and the rest of their last vector. */
+SGMC_INLINE int sgmc_all_within(int64_t n, const sgmc_real *x, const sgmc_real *limit)
+{
+    typedef int64_t mask __attribute__((vector_size(SGMC_VECTOR_BYTES)));
+    const mask sign = (mask)sgmc_splat(-0.0);
+    mask outside = {0};
+    for (int64_t i = 0; i < n; i += SGMC_WIDTH)
+        outside |= ~(mask)((sgmc_vector)((mask)sgmc_load(x + i) & ~sign) <= sgmc_load(limit + i));
+#ifdef __AVX2__
+    return !_mm256_movemask_epi8((__m256i)outside);
+#else
+    return !(outside[0] | outside[1]);
+#endif
+}
 
 /* sgmc_load_first reads at most n values, touches nothing beyond them, and pads with zeros.
  * sgmc_sum_four writes the sums of four vectors. */

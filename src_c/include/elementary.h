@@ -51,12 +51,23 @@ SGMC_INLINE double sgmc_exp64(double x)
     return series * sgmc_float64(sgmc_bits64(shifted) << 52);
 }
 
+/* GCC makes six operations of a clamp to limits that it knows, and two if they are hidden. */
+#ifdef __CUDACC_RTC__
+#define SGMC_HIDDEN static __device__ const
+#else
+#define SGMC_HIDDEN __attribute__((weak, visibility("hidden"))) const
+#endif
+SGMC_HIDDEN float sgmc_logit_range32[] = {-80, 80};
+SGMC_HIDDEN double sgmc_logit_range64[] = {-690, 690};
+
 /* 1 / (1 + exp(-x)). With exp(r) as the Pade ratio (even + odd)/(even - odd), one division serves
  * both, and the polynomials are half as long. */
 SGMC_INLINE float sgmc_sigmoid32(float x)
 {
     const float magic = 12582912.f + 127;
-    x = copysignf(fabsf(x) > 80 ? 80 : fabsf(x), x);
+    const float low = sgmc_logit_range32[0], high = sgmc_logit_range32[1];
+    x = x > high ? high : x;
+    x = x < low ? low : x;
     float shifted = sgmc_fma32(x, -1.44269504f, magic);
     float r = sgmc_fma32(shifted - magic, 0.693147181f, x), square = r * r;
     float even = sgmc_fma32(square, 12, 120), odd = r * (square + 60);
@@ -66,7 +77,9 @@ SGMC_INLINE float sgmc_sigmoid32(float x)
 SGMC_INLINE double sgmc_sigmoid64(double x)
 {
     const double magic = 6755399441055744. + 1023;
-    x = copysign(fabs(x) > 690 ? 690 : fabs(x), x);
+    const double low = sgmc_logit_range64[0], high = sgmc_logit_range64[1];
+    x = x > high ? high : x;
+    x = x < low ? low : x;
     double shifted = sgmc_fma64(x, -1.4426950408889634, magic);
     double r = sgmc_fma64(shifted - magic, 0.6931471805599453, x), square = r * r;
     double even = sgmc_fma64(sgmc_fma64(square, 30, 3360), square, 30240);

@@ -6,15 +6,22 @@
 
 #include "special.h"
 
-enum {
-    SGMC_LOGISTIC,
-    SGMC_PROBIT,
-    SGMC_POISSON,
-    SGMC_GAUSSIAN,
-    SGMC_NEGATIVE_BINOMIAL,
-    SGMC_STUDENT_T,
-    SGMC_SOFTMAX
-};
+/* Every family with one linear predictor, in the order of their codes. */
+#define SGMC_EACH_FAMILY(DO) \
+    DO(SGMC_LOGISTIC)        \
+    DO(SGMC_PROBIT)          \
+    DO(SGMC_POISSON)         \
+    DO(SGMC_GAUSSIAN)        \
+    DO(SGMC_NEGATIVE_BINOMIAL) \
+    DO(SGMC_STUDENT_T)
+
+#define SGMC_LISTED(family) family,
+enum { SGMC_EACH_FAMILY(SGMC_LISTED) SGMC_SOFTMAX };
+
+SGMC_INLINE int sgmc_has_scale(int family)
+{
+    return family == SGMC_GAUSSIAN || family == SGMC_NEGATIVE_BINOMIAL || family == SGMC_STUDENT_T;
+}
 
 typedef struct {
     sgmc_real value, eta, s, eta_eta, eta_s, s_s;

@@ -43,19 +43,30 @@ SGMC_INLINE sgmc_block sgmc_philox(uint64_t key, uint32_t chain, uint32_t stream
 /* Uniform on (0, 1). */
 SGMC_INLINE double sgmc_uniform(uint32_t word) { return (word + .5) * (1. / 4294967296.); }
 
-/* Box-Muller at float32 precision. The smallest uniform is 2^-32, so normals end at 6.66 sd.
- * The angle covers half a turn, where the series are short; a spare bit mirrors it. */
-SGMC_INLINE void sgmc_normal_pair(uint32_t radial, uint32_t angular, float *first, float *second)
+/* Box-Muller at float32 precision. The smallest uniform is 2^-32, so normals end at 6.66 sd. */
+SGMC_INLINE float sgmc_radius_squared(uint32_t radial)
+{
+    float u = sgmc_fma32((float)(int32_t)(radial >> 1), 1.f / 2147483648.f, 1.f / 4294967296.f);
+    return -2 * sgmc_log32(u);
+}
+
+/* The angle covers half a turn, where the series are short; the radius's spare bit mirrors it. */
+SGMC_INLINE void sgmc_on_circle(float radius_squared, uint32_t radial, uint32_t angular,
+                                float *first, float *second)
 {
     const float sine[] = {-1.f / 39916800, 1.f / 362880, -1.f / 5040, 1.f / 120, -1.f / 6, 1};
     const float cosine[] = {1.f / 479001600, -1.f / 3628800, 1.f / 40320, -1.f / 720,
                             1.f / 24,        -.5f,           1};
-    float u = sgmc_fma32((float)(int32_t)(radial >> 1), 1.f / 2147483648.f, 1.f / 4294967296.f);
-    float radius = sqrtf(-2 * sgmc_log32(u));
+    float radius = sqrtf(radius_squared);
     float angle = (float)(int32_t)angular * (3.14159265f / 4294967296.f), square = angle * angle;
     float mirrored = sgmc_float32(sgmc_bits32(radius) ^ (radial << 31));
     *first = mirrored * sgmc_horner32(square, cosine, 7);
     *second = radius * angle * sgmc_horner32(square, sine, 6);
+}
+
+SGMC_INLINE void sgmc_normal_pair(uint32_t radial, uint32_t angular, float *first, float *second)
+{
+    sgmc_on_circle(sgmc_radius_squared(radial), radial, angular, first, second);
 }
 
 #endif

@@ -1,11 +1,7 @@
 /* The CPU's loops around generated functions, which come before this file with SGMC_DIM and, for
  * a model with data, SGMC_COLUMNS and the SGMC_ORDER of its control variate. */
 
-#ifdef __clang__
-#define SGMC_INDEPENDENT _Pragma("clang loop vectorize(assume_safety) unroll(disable)")
-#else
-#define SGMC_INDEPENDENT _Pragma("GCC ivdep") _Pragma("GCC unroll 1")
-#endif
+#include "trajectory.h"
 
 #ifndef SGMC_COLUMNS
 
@@ -22,11 +18,16 @@ void sweep_lanes(int64_t lanes, const sgmc_real *restrict x, sgmc_real *restrict
 }
 
 #if SGMC_DIM == 1
-sgmc_real scalar_gradient(void *data, sgmc_real x, float noise)
+static inline sgmc_real sgmc_only_slope(void *data, int64_t j, sgmc_real x, float noise)
 {
     sgmc_real g;
     sgmc_slopes(&x, &g, 1);
     return g;
+}
+
+void follow(void *data, const sgmc_trajectory *trajectory)
+{
+    sgmc_follow((sgmc_separable){sgmc_only_slope}, 1, *trajectory);
 }
 #endif
 

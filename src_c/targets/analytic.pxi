@@ -20,22 +20,35 @@ cdef inline void well_slopes(int64_t n, source x, output g, normals z, real sd) 
             g[i] = well_slope(x[i], sd * z[i])
 
 
-cdef real scalar_well(void *data, real x, float noise) noexcept nogil:
+cdef inline real noisy_well_slope(void *data, int64_t j, real x, float noise) noexcept nogil:
     return well_slope(x, (<real *>data)[0] * noise)
 
 
-cdef int double_well(void *data, const sgmc_request *request) noexcept nogil:
+cdef inline real well_factors(void *data, int64_t j, real x, real *a) noexcept nogil:
+    a[0] = 4 * a[0] * x
+    return fma(-x, x, 1)
+
+
+cdef void follow_well(void *data, const sgmc_trajectory *trajectory) noexcept nogil:
+    cdef real sd = (<real *>data)[0]
+    sgmc_follow(sgmc_separable(noisy_well_slope, well_factors, &sd), 1, trajectory[0])
+
+
+cdef inline void well_lanes(const sgmc_request *request, int64_t lanes, real sd) noexcept nogil:
     cdef int64_t lane
     cdef double square
-    cdef real sd = (<real *>data)[0]
-    if request.lanes == 1:
-        well_slopes(1, request.x, request.gradient, request.noise, sd)
-    else:
-        well_slopes(request.lanes, request.x, request.gradient, request.noise, sd)
+    well_slopes(lanes, request.x, request.gradient, request.noise, sd)
     if request.log_density:
-        for lane in range(request.lanes):
+        for lane in range(lanes):
             square = <double>request.x[lane] * request.x[lane]
             request.log_density[lane] = square * (2 - square)
+
+
+cdef int double_well(void *data, const sgmc_request *request) noexcept nogil:
+    if request.lanes == 1:
+        well_lanes(request, 1, (<real *>data)[0])
+    else:
+        well_lanes(request, request.lanes, (<real *>data)[0])
     return 1
 
 
@@ -66,6 +79,23 @@ cdef int gaussian(void *data, const sgmc_request *request) noexcept nogil:
     return 1
 
 
+cdef inline real normal_factors(void *data, int64_t j, real x, real *a) noexcept nogil:
+    a[0] *= (<Normal *>data).precision.diagonal[j]
+    return (<Normal *>data).mean[j] - x
+
+
+cdef inline real normal_slope(void *data, int64_t j, real x, float noise) noexcept nogil:
+    cdef real precision = 1
+    cdef real gap = normal_factors(data, j, x, &precision)
+    return fma(precision, gap, (<Normal *>data).noise * noise)
+
+
+cdef void follow_normal(void *data, const sgmc_trajectory *trajectory) noexcept nogil:
+    cdef Normal normal = (<Normal *>data)[0]
+    sgmc_follow(sgmc_separable(normal_slope, normal_factors, &normal), normal.precision.dim,
+                trajectory[0])
+
+
 cdef class DoubleWell(Target):
     cdef real noise
 
@@ -76,7 +106,7 @@ cdef class DoubleWell(Target):
         self.c.max_lanes = 64
         self.c.data = &self.noise
         self.c.evaluate = double_well
-        self.c.scalar_gradient = scalar_well
+        self.follow = follow_well
 
 
 cdef class Gaussian(Target):
@@ -85,10 +115,12 @@ cdef class Gaussian(Target):
     def __init__(self, mean, precision, real noise):
         self.normal.noise = noise
         self.normal.mean = self.reals(mean)
-        self.normal.precision = self.linear(precision)
+        self.normal.precision = self.linear(precision, True)
         self.c.dim = len(mean)
         self.c.noisy = noise != 0
         self.c.max_lanes = 64 if self.c.dim <= 16 else 1
         self.c.scratch_bytes = self.c.dim * self.c.max_lanes * sizeof(real)
         self.c.data = &self.normal
         self.c.evaluate = gaussian
+        if precision.right is None:
+            self.follow = follow_normal

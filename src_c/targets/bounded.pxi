@@ -59,7 +59,6 @@ cdef class Bounded(Target):
                                 + 3 * inner.c.dim * inner.c.max_lanes * sizeof(real))
         self.c.data = &self.fence
         self.c.evaluate = within_bounds
-        self.c.scalar_gradient = NULL
 
     @property
     def error(self):

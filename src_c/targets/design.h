@@ -27,12 +27,21 @@ SGMC_INLINE void sgmc_prefetch_row(const sgmc_design *X, int64_t row)
     __builtin_prefetch(start + bytes - 1);
 }
 
-/* Rows drawn at random from a large matrix arrive no faster than memory can queue them. A burst
- * of prefetches would fill the queue and stall, so the products below each fetch four `coming`
- * rows, if given, bit by bit as they work. */
-SGMC_INLINE void sgmc_prefetch_four(const sgmc_design *X, const int64_t *coming, int64_t column)
+SGMC_INLINE int64_t sgmc_row_bytes(const sgmc_design *X)
 {
-    for (int r = 0; r < 4; r++) __builtin_prefetch(X->values + coming[r] * X->columns + column);
+    return X->indptr ? 64 : X->columns * (int64_t)sizeof(sgmc_real);
+}
+
+/* Whether rows drawn at random will miss the core's own caches. */
+SGMC_INLINE int sgmc_is_large(const sgmc_design *X) { return X->n_rows * sgmc_row_bytes(X) > 1 << 19; }
+
+/* Rows drawn at random from a large matrix arrive no faster than memory can queue them, and a
+ * burst of prefetches would fill the queue and stall. So the products below fetch the `coming`
+ * rows, if given, as they work: the first half of each row in one, and the rest in the other.
+ * Going down eight rows at once is a third faster than along one, or down four. */
+SGMC_INLINE void sgmc_prefetch_eight(const sgmc_design *X, const int64_t *coming, int64_t column)
+{
+    for (int r = 0; r < 8; r++) __builtin_prefetch(X->values + coming[r] * X->columns + column);
 }
 
 /* eta[i] = X[rows[i]] . beta for i < n, a multiple of 8. beta is padded with zeros to a whole
@@ -59,12 +68,10 @@ SGMC_INLINE void sgmc_predict(const sgmc_design *X, const int64_t *rows, int64_t
             sum[r] = sgmc_load_first(row[r] + last, columns - last) * sgmc_load(beta + last);
         }
         for (int64_t j = 0; j < last; j += SGMC_WIDTH) {
-            if (coming && j % SGMC_LINE == 0) sgmc_prefetch_four(X, coming + i, j);
+            if (coming && j % (2 * SGMC_LINE) == 0) sgmc_prefetch_eight(X, coming + i, j / 2);
             for (int r = 0; r < 8; r++)
                 sum[r] = sgmc_vector_fma(sgmc_load(row[r] + j), sgmc_load(beta + j), sum[r]);
         }
-        if (coming) sgmc_prefetch_four(X, coming + i, last);
-        if (coming) sgmc_prefetch_four(X, coming + i, columns - 1);
         sgmc_sum_four(eta + i, sum);
         sgmc_sum_four(eta + i + 4, sum + 4);
     }
@@ -82,6 +89,7 @@ SGMC_INLINE void sgmc_accumulate(const sgmc_design *X, const int64_t *rows, int6
     }
     const int64_t columns = X->columns, last = (columns - 1) / SGMC_WIDTH * SGMC_WIDTH;
     const sgmc_real *values = X->values;
+    const int64_t half = sgmc_round_up(last, 2 * SGMC_LINE) / 2;
     sgmc_vector tail[4] = {sgmc_load(out + last)};
     for (int64_t i = 0; i < n; i += 8) {
         const sgmc_real *row[8];
@@ -93,15 +101,40 @@ SGMC_INLINE void sgmc_accumulate(const sgmc_design *X, const int64_t *rows, int6
                                           weight[r], tail[r & 3]);
         }
         for (int64_t j = 0; j < last; j += SGMC_WIDTH) {
-            if (coming && j % SGMC_LINE == 0) sgmc_prefetch_four(X, coming + i + 4, j);
+            if (coming && j % (2 * SGMC_LINE) == 0 && half + j / 2 < columns)
+                sgmc_prefetch_eight(X, coming + i, half + j / 2);
             sgmc_vector sum = sgmc_load(out + j);
             for (int r = 0; r < 8; r++) sum = sgmc_vector_fma(sgmc_load(row[r] + j), weight[r], sum);
             sgmc_store(out + j, sum);
         }
-        if (coming) sgmc_prefetch_four(X, coming + i + 4, last);
-        if (coming) sgmc_prefetch_four(X, coming + i + 4, columns - 1);
+        if (coming) sgmc_prefetch_eight(X, coming + i, columns - 1);
     }
     sgmc_store(out + last, (tail[0] + tail[1]) + (tail[2] + tail[3]));
+}
+
+/* The same two products, for rows that each fit a register and are `kept` between the two. */
+SGMC_INLINE void sgmc_predict_four(const sgmc_vector *kept, sgmc_vector beta, sgmc_real *eta)
+{
+    sgmc_sum_four(eta, (sgmc_vector[]){kept[0] * beta, kept[1] * beta, kept[2] * beta, kept[3] * beta});
+}
+
+SGMC_INLINE void sgmc_keep_four(const sgmc_design *X, const int64_t *rows, sgmc_vector beta,
+                                sgmc_vector *kept, sgmc_real *eta)
+{
+    sgmc_vector row[4];
+    for (int r = 0; r < 4; r++) row[r] = sgmc_load_first(X->values + rows[r] * X->columns, X->columns);
+    for (int r = 0; r < 4; r++) kept[r] = row[r];
+    sgmc_predict_four(row, beta, eta);
+}
+
+SGMC_INLINE sgmc_vector sgmc_accumulate_kept(const sgmc_vector *kept, int64_t n, sgmc_input score,
+                                             sgmc_vector start)
+{
+    sgmc_vector sum[4] = {start};
+    for (int64_t i = 0; i < n; i += 4)
+        for (int r = 0; r < 4; r++)
+            sum[r] = sgmc_vector_fma(kept[i + r], sgmc_splat(score[i + r]), sum[r]);
+    return (sum[0] + sum[1]) + (sum[2] + sum[3]);
 }
 
 #endif

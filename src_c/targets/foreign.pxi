@@ -23,8 +23,14 @@ cdef int supplied_evaluate(void *data, const sgmc_request *request) noexcept nog
     return 0
 
 
-cdef real supplied_scalar(void *data, real x, float noise) noexcept nogil:
-    return (<CTarget>data).given.scalar_gradient((<CTarget>data).given.data, x, noise)
+cdef inline real supplied_slope(void *data, int64_t j, real x, float noise) noexcept nogil:
+    cdef const sgmc_target *given = <sgmc_target *>data
+    return given.scalar_gradient(given.data, x, noise if given.noisy else 0)
+
+
+cdef void follow_supplied(void *data, const sgmc_trajectory *trajectory) noexcept nogil:
+    cdef sgmc_target given = (<CTarget>data).given
+    sgmc_follow_one(sgmc_separable(supplied_slope, NULL, &given), trajectory[0])
 
 
 cdef sgmc_target read_target(const sgmc_target *target) except *:
@@ -67,9 +73,8 @@ cdef class CTarget(Target):
         self.c = self.given
         self.c.data, self.c.evaluate = <void *>self, supplied_evaluate
         self.c.max_lanes = min(self.given.max_lanes, 64)
-        self.c.scalar_gradient = NULL
         if self.given.scalar_gradient and self.given.dim == 1 and not self.given.n_rows:
-            self.c.scalar_gradient = supplied_scalar
+            self.follow = follow_supplied
 
     def at_points(self, points, bint with_density, rows=None, row_scale=None):
         """The gradients and log densities, with no noise. Each point may have its own rows."""

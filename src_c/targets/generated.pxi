@@ -3,7 +3,6 @@
 ctypedef void (*LaneSweep)(int64_t lanes, const real *x, real *g, double *value) noexcept nogil
 ctypedef void (*RowSweep)(const real *table, int64_t count, const int64_t *rows, const real *scale,
                           const real *x, const real *centre, real *g, double *value) noexcept nogil
-ctypedef real (*ScalarGradient)(void *data, real x, float noise) noexcept nogil
 
 
 ctypedef struct Table:
@@ -47,7 +46,7 @@ cdef class Expression(Target):
         self.c.data = function_in(self, library, "sweep_lanes")
         self.c.evaluate = sweep_tile
         if dim == 1:
-            self.c.scalar_gradient = <ScalarGradient>function_in(self, library, "scalar_gradient")
+            self.follow = <sgmc_follower>function_in(self, library, "follow")
 
 
 cdef class RowExpression(Target):
@@ -59,7 +58,7 @@ cdef class RowExpression(Target):
         if expansion is not None:
             self.table.centre = self.reals(expansion.centre)
             self.table.gradient = self.reals(expansion.gradient)
-            self.table.hessian = self.linear(expansion.hessian)
+            self.table.hessian = self.linear(expansion.hessian, True)
         self.c.dim = dim
         self.c.scratch_bytes = 2 * dim * sizeof(real)
         self.c.data = &self.table

@@ -3,129 +3,110 @@
 #ifndef SGMC_GLM_H
 #define SGMC_GLM_H
 
-#include "design.h"
-#include "linear.h"
-#include "priors.h"
-#include "scores.h"
-#include "sgmc.h"
+#include "regression.h"
 
-/* Independent priors on (x - loc) * inverse_scale, times exp(-(x - loc) coupling (x - loc) / 2). */
+/* One gradient in the making. All that takes it is inlined, so what is known of it stays known. */
 typedef struct {
-    int32_t kind;
-    const sgmc_real *loc, *inverse_scale, *df;
-    sgmc_linear coupling;
-} sgmc_prior;
-
-/* The full-data log likelihood's expansion about a centre. The rows' own terms are worked out
- * again from the centre at each use, which costs less than the cache miss of looking them up. */
-typedef struct {
-    int32_t order;
-    const sgmc_real *centre, *gradient;
-    sgmc_linear hessian;
-} sgmc_expansion;
-
-typedef struct {
+    const sgmc_glm *glm;
+    sgmc_glm_work *w;
     sgmc_design X;
-    const sgmc_real *y, *offset, *weights;   /* the last two may be NULL */
-    int32_t family, has_scale;
-    int64_t predictors;
-    sgmc_real df;
-    sgmc_prior prior, scale_prior;
-    sgmc_expansion expansion;
-} sgmc_glm;
+    int64_t predictors, padded;
+    int large;
+    /* Narrow data is dense, with one predictor and rows that fit a register. These then take the
+     * place of the workspace's beta, move and partial. */
+    int narrow;
+    sgmc_vector beta, move, partial;
+} sgmc_pass;
 
-/* `beta`, `move`, `partial` and `total` hold one padded row of coefficients a predictor. */
-typedef struct {
-    sgmc_scores scores;
-    sgmc_real ones[SGMC_ROWS];
-    int64_t padded;
-    sgmc_real *beta, *move, *partial, *difference, *product, *inner;
-    double *total;
-} sgmc_glm_work;
-
-/* The sizes that steer the loops, passed by value so that known ones stay known. */
-typedef struct {
-    sgmc_design X;
-    int64_t predictors, padded, has_scale;
-} sgmc_glm_layout;
-
-SGMC_INLINE int64_t sgmc_glm_scratch_bytes(const sgmc_glm *glm)
+/* Look up the responses and weights of n rows, and for narrow ones their linear predictors. */
+SGMC_INLINE void sgmc_glm_gather(sgmc_pass *pass, const int64_t *rows, const sgmc_real *row_scale,
+                                 int64_t n, int64_t padded)
 {
-    int64_t row = sgmc_round_up(glm->X.columns + 1, 8);
-    return sgmc_round_up(sizeof(sgmc_glm_work), 64)
-        + glm->predictors * (7 * row + 3 * SGMC_ROWS) * sizeof(double);
-}
-
-static sgmc_glm_work *sgmc_glm_workspace(const sgmc_glm *glm, void *scratch)
-{
-    sgmc_glm_work *w = scratch;
-    if (w->padded) return w;
-    w->padded = sgmc_round_up(glm->X.columns + glm->has_scale, SGMC_WIDTH);
-    int64_t size = glm->predictors * w->padded, block = glm->predictors * SGMC_ROWS;
-    w->total = (double *)((char *)scratch + sgmc_round_up(sizeof *w, 64));
-    w->beta = (sgmc_real *)(w->total + size);
-    w->move = w->beta + size;
-    w->partial = w->move + size;
-    w->difference = w->partial + size;
-    w->product = w->difference + size;
-    w->inner = w->product + size;
-    w->scores.eta = w->inner + size;
-    w->scores.move = w->scores.eta + block;
-    w->scores.score = w->scores.move + block;
-    w->scores.predictors = glm->predictors;
-    for (int i = 0; i < SGMC_ROWS; i++) w->ones[i] = 1;
-    return w;
+    const sgmc_glm *glm = pass->glm;
+    sgmc_scores *b = &pass->w->scores;
+    const sgmc_real *y = glm->y;
+    const uint8_t *small_y = pass->large ? glm->small_y : NULL;
+    sgmc_real *eta = b->eta;
+    for (int64_t i = 0; i < padded; i += 8) {
+        int64_t row[8];
+        sgmc_vector responses;
+        for (int r = 0; r < 8; r++) row[r] = rows[i + r];
+        for (int r = 0; r < 8 && pass->narrow; r += 4)
+            sgmc_keep_four(&pass->X, row + r, pass->beta, pass->w->kept + i + r, eta + i + r);
+        for (int at = 0; at < 8; at += SGMC_WIDTH) {
+            for (int r = 0; r < SGMC_WIDTH; r++)
+                responses[r] = small_y ? small_y[row[at + r]] : y[row[at + r]];
+            sgmc_store(b->y + i + at, responses);
+        }
+    }
+    b->weight = row_scale;
+    if (n == padded && !glm->weights) return;
+    sgmc_real *weight = pass->w->weight;
+    for (int64_t i = 0; i < padded; i += SGMC_WIDTH)
+        sgmc_store(weight + i, sgmc_load_first(row_scale + i, n - i));
+    for (int64_t i = 0; i < n && glm->weights; i++) weight[i] *= glm->weights[rows[i]];
+    b->weight = weight;
 }
 
 /* Add the terms of n rows, which `rows` pads to a multiple of 8 with rows that count for nothing. */
-SGMC_INLINE void sgmc_glm_block(const sgmc_glm *glm, const sgmc_glm_layout layout, sgmc_glm_work *w,
-                                const int64_t *rows, const sgmc_real *row_scale, int64_t n,
-                                const int64_t *coming)
+SGMC_INLINE void sgmc_glm_block(sgmc_pass *pass, const int64_t *rows, const sgmc_real *row_scale,
+                                int64_t n, const int64_t *coming)
 {
+    const sgmc_glm *glm = pass->glm;
+    sgmc_glm_work *w = pass->w;
     sgmc_scores *b = &w->scores;
-    const int64_t padded = b->n = sgmc_round_up(n, 8);
-    sgmc_input y = glm->y;
-    for (int64_t i = 0; i < padded; i += SGMC_WIDTH) {
-        sgmc_vector responses;
-        for (int r = 0; r < SGMC_WIDTH; r++) responses[r] = y[rows[i + r]];
-        sgmc_store(b->y + i, responses);
-        sgmc_store(b->weight + i, n == SGMC_ROWS ? sgmc_load(row_scale + i)
-                                                 : sgmc_load_first(row_scale + i, n - i));
-    }
-    if (glm->weights)
-        for (int64_t i = 0; i < n; i++) b->weight[i] *= glm->weights[rows[i]];
-    for (int64_t k = 0; k < layout.predictors; k++) {
-        int64_t at = k * layout.padded;
-        sgmc_predict(&layout.X, rows, padded, w->beta + at, b->eta + k * SGMC_ROWS, k ? NULL : coming);
-        if (b->order)
-            sgmc_predict(&layout.X, rows, padded, w->move + at, b->move + k * SGMC_ROWS, NULL);
+    const int64_t padded = b->n = sgmc_whole_vectors(n), wide = pass->narrow ? 0 : pass->predictors;
+    sgmc_glm_gather(pass, rows, row_scale, n, padded);
+    for (int64_t i = 0; i < padded && pass->narrow && b->order; i += 4)
+        sgmc_predict_four(w->kept + i, pass->move, b->move + i);
+    for (int64_t k = 0, at = 0; k < wide; k++, at += pass->padded) {
+        sgmc_predict(&pass->X, rows, padded, w->beta + at, b->eta + k * SGMC_ROWS, k ? NULL : coming);
+        if (b->order) sgmc_predict(&pass->X, rows, padded, w->move + at, b->move + k * SGMC_ROWS, NULL);
     }
     if (glm->offset)
         for (int64_t i = 0; i < padded; i++) b->eta[i] += glm->offset[rows[i]];
-    sgmc_score(glm->family, b);
-    for (int64_t k = 0; k < layout.predictors; k++)
-        sgmc_accumulate(&layout.X, rows, padded, b->score + k * SGMC_ROWS, w->partial + k * layout.padded,
+    sgmc_scorers[glm->family](b);
+    if (pass->narrow) pass->partial = sgmc_accumulate_kept(w->kept, padded, b->score, pass->partial);
+    for (int64_t k = 0, at = 0; k < wide; k++, at += pass->padded)
+        sgmc_accumulate(&pass->X, rows, padded, b->score + k * SGMC_ROWS, w->partial + at,
                         k ? NULL : coming);
 }
 
-/* Move the partial sums into float64, before float32 ones grow too long to be exact. */
-SGMC_INLINE void sgmc_glm_flush(sgmc_glm_work *w, int64_t size)
+/* Move the partial sums into float64, before float32 ones grow too long to be exact. The `last`
+ * time, move the totals back. */
+SGMC_INLINE void sgmc_glm_flush(sgmc_pass *pass, int last)
 {
-    for (int64_t j = 0; j < size; j++) {
-        w->total[j] += w->partial[j];
-        w->partial[j] = 0;
+    sgmc_glm_work *w = pass->w;
+    if (pass->narrow) sgmc_store(w->partial, pass->partial);
+    for (int64_t j = 0; j < pass->predictors * pass->padded; j++) {
+        const double total = w->total[j] + w->partial[j];
+        w->total[j] = last ? 0 : total;
+        w->partial[j] = last ? (sgmc_real)total : 0;
+    }
+    if (pass->narrow) pass->partial = sgmc_load(w->partial);
+}
+
+/* Start fetching what a batch's rows `from` to `end` need: all of it, or all but X. */
+SGMC_INLINE void sgmc_glm_prefetch(const sgmc_glm *glm, const sgmc_design *X, const int64_t *rows,
+                                   int64_t from, int64_t end, int with_X)
+{
+    for (int64_t i = from; i < end; i++) {
+        __builtin_prefetch(glm->small_y ? (const void *)(glm->small_y + rows[i]) : glm->y + rows[i]);
+        if (glm->weights) __builtin_prefetch(glm->weights + rows[i]);
+        if (glm->offset) __builtin_prefetch(glm->offset + rows[i]);
+        if (with_X) sgmc_prefetch_row(X, rows[i]);
     }
 }
 
-SGMC_INLINE void sgmc_glm_sum_rows(const sgmc_glm *glm, const sgmc_glm_layout layout,
-                                   sgmc_glm_work *w, const sgmc_request *request)
+SGMC_INLINE void sgmc_glm_sum_rows(sgmc_pass *pass, const sgmc_request *request)
 {
-    const int64_t count = request->batch ? request->batch : layout.X.n_rows;
-    const int64_t row_bytes = layout.X.indptr ? 64 : layout.X.columns * sizeof(sgmc_real);
-    const int64_t block = row_bytes > 256 ? 8 : SGMC_ROWS, size = layout.predictors * layout.padded;
-    const int prefetch = request->batch && layout.X.n_rows * row_bytes > 1 << 19;
-    const int64_t flush_every = sgmc_round_up(1024 + size, SGMC_ROWS), lead = sgmc_round_up(16, block);
-    for (int64_t start = 0, flushed = 0, fetched = 0; start < count; start += block) {
+    const int64_t count = request->batch ? request->batch : pass->X.n_rows;
+    const int64_t bytes = pass->narrow ? 0 : sgmc_row_bytes(&pass->X);
+    const int64_t block = bytes > 1024 ? 8 : bytes > 256 ? 16 : SGMC_ROWS;
+    const int prefetch = pass->large && request->batch, spread = !pass->X.indptr && !pass->narrow;
+    int64_t flushed = 0;
+    if (prefetch) sgmc_glm_prefetch(pass->glm, &pass->X, request->rows, 0, sgmc_min(block, count), 1);
+    for (int64_t start = 0; start < count; start += block) {
         int64_t n = sgmc_min(count - start, block), own[SGMC_ROWS];
         const int64_t *rows = own, *coming = NULL;
         if (!request->batch)
@@ -135,42 +116,53 @@ SGMC_INLINE void sgmc_glm_sum_rows(const sgmc_glm *glm, const sgmc_glm_layout la
         else
             rows = request->rows + start;
         if (prefetch) {
-            int64_t end = sgmc_min(start + lead + block, count);
-            if (!layout.X.indptr && end == start + lead + block) coming = request->rows + start + lead;
-            for (; fetched < end; fetched++) {
-                __builtin_prefetch(glm->y + request->rows[fetched]);
-                if (!coming || fetched < start + lead)
-                    sgmc_prefetch_row(&layout.X, request->rows[fetched]);
-            }
+            const int64_t next = start + block, end = sgmc_min(next + block, count);
+            if (spread && end == next + block) coming = request->rows + next;
+            sgmc_glm_prefetch(pass->glm, &pass->X, request->rows, next, end, !coming);
         }
-        const sgmc_real *row_scale = request->batch ? request->row_scale + start : w->ones;
-        sgmc_glm_block(glm, layout, w, rows, row_scale, n, coming);
-        if (start - flushed >= flush_every) {
-            sgmc_glm_flush(w, size);
+        const sgmc_real *row_scale = request->batch ? request->row_scale + start : pass->w->ones;
+        /* A known length unrolls the loops. */
+        if (pass->narrow && n == SGMC_ROWS)
+            sgmc_glm_block(pass, rows, row_scale, SGMC_ROWS, NULL);
+        else
+            sgmc_glm_block(pass, rows, row_scale, n, coming);
+        if (start - flushed >= 1024 + pass->predictors * pass->padded) {
+            sgmc_glm_flush(pass, 0);
             flushed = start;
         }
     }
+    if (flushed) sgmc_glm_flush(pass, 1);
 }
 
-/* Add the prior's gradient at n coordinates. Returns its log density, if wanted. */
-SGMC_INLINE double sgmc_add_prior(const sgmc_prior *prior, sgmc_glm_work *w, sgmc_input x,
-                                  int64_t n, sgmc_output gradient)
+/* Set the gradient in the coefficients, but for the prior's coupling. Whole vectors are read and
+ * written, since a vector load would wait for single values. What is read beyond a predictor's
+ * coefficients meets only zeros. */
+SGMC_INLINE void sgmc_glm_coefficients(sgmc_pass *pass, const sgmc_request *request,
+                                       const sgmc_real *base)
 {
-    double value = 0;
-    const int kind = prior->kind;
-    sgmc_input loc = prior->loc, inverse = prior->inverse_scale, df = prior->df;
-    for (int64_t j = 0; j < n; j++)
-        gradient[j] += inverse[j] * sgmc_prior_slope(kind, (x[j] - loc[j]) * inverse[j], df[j]);
-    if (w->scores.wants_value)
-        for (int64_t j = 0; j < n; j++)
-            value += sgmc_prior_value(kind, ((double)x[j] - loc[j]) * inverse[j], df[j]);
-    if (!prior->coupling.right) return value;
-    for (int64_t j = 0; j < n; j++) w->difference[j] = x[j] - loc[j], w->product[j] = 0;
-    sgmc_add_linear(&prior->coupling, w->product, w->difference, 1, w->inner);
-    for (int64_t j = 0; j < n; j++) gradient[j] -= w->product[j];
-    if (w->scores.wants_value)
-        for (int64_t j = 0; j < n; j++) value -= .5 * w->product[j] * w->difference[j];
-    return value;
+    sgmc_glm_work *w = pass->w;
+    const sgmc_real *x = request->x;
+    const int64_t columns = pass->X.columns;
+    if (pass->narrow) {
+        pass->beta = sgmc_load(base);
+        pass->move = sgmc_load(x) - pass->beta;
+        /* The prior goes first, so that the next step does not wait for it. */
+        pass->partial = sgmc_vector_of_slopes(&pass->glm->prior, x, 0);
+        sgmc_glm_sum_rows(pass, request);
+        sgmc_store(request->gradient, pass->partial);
+        return;
+    }
+    for (int64_t k = 0, at = 0; k < pass->predictors; k++)
+        for (int64_t j = k * columns; j < k * columns + pass->padded; j += SGMC_WIDTH, at += SGMC_WIDTH) {
+            sgmc_store(w->beta + at, sgmc_load(base + j));
+            sgmc_store(w->move + at, sgmc_load(x + j) - sgmc_load(base + j));
+            sgmc_store(w->partial + at, (sgmc_vector){0});
+        }
+    sgmc_glm_sum_rows(pass, request);
+    for (int64_t k = 0; k < pass->predictors; k++)
+        for (int64_t j = 0; j < columns; j += SGMC_WIDTH)
+            sgmc_store(request->gradient + k * columns + j, sgmc_load(w->partial + k * pass->padded + j));
+    sgmc_add_slopes(&pass->glm->prior, x, pass->predictors * columns, request->gradient);
 }
 
 SGMC_INLINE double sgmc_drain(double *sums)
@@ -180,47 +172,24 @@ SGMC_INLINE double sgmc_drain(double *sums)
     return total;
 }
 
-SGMC_INLINE void sgmc_glm_gradient(const sgmc_glm *glm, const sgmc_glm_layout layout,
-                                   sgmc_glm_work *w, const sgmc_request *request)
+/* What only some gradients have: a coupled prior, a scale, a control variate or a log density. */
+SGMC_APART void sgmc_glm_finish(const sgmc_glm *glm, sgmc_glm_work *w, const sgmc_request *request)
 {
     const sgmc_expansion *expansion = &glm->expansion;
     sgmc_scores *b = &w->scores;
     const sgmc_real *x = request->x;
     sgmc_real *gradient = request->gradient;
-    const int64_t columns = layout.X.columns, n_beta = layout.predictors * columns;
-
-    b->order = request->batch ? expansion->order : 0;
-    b->wants_value = request->log_density != NULL;
-    const sgmc_real *base = b->order ? expansion->centre : x;
-    for (int64_t k = 0; k < layout.predictors; k++)
-        for (int64_t j = 0; j < layout.padded; j += SGMC_WIDTH) {
-            sgmc_vector beta = sgmc_load_first(base + k * columns + j, columns - j);
-            sgmc_vector position = sgmc_load_first(x + k * columns + j, columns - j);
-            sgmc_store(w->beta + k * layout.padded + j, beta);
-            sgmc_store(w->move + k * layout.padded + j, position - beta);
-        }
-    if (layout.has_scale) {
-        b->shape = sgmc_shape_at(x[n_beta], glm->df);
-        b->centre_shape = sgmc_shape_at(base[n_beta], glm->df);
-    }
-
-    sgmc_glm_sum_rows(glm, layout, w, request);
-
-    for (int64_t k = 0; k < layout.predictors; k++)
-        for (int64_t j = 0, at = k * layout.padded; j < columns; j++)
-            gradient[k * columns + j] = (sgmc_real)(w->total[at + j] + w->partial[at + j]);
-    memset(w->total, 0, layout.predictors * layout.padded * sizeof(double));
-    memset(w->partial, 0, layout.predictors * layout.padded * sizeof(sgmc_real));
-    double value = sgmc_add_prior(&glm->prior, w, x, n_beta, gradient);
-    if (layout.has_scale) {
+    const int64_t n_beta = glm->predictors * glm->X.columns;
+    double value = sgmc_finish_prior(&glm->prior, w, x, n_beta, gradient);
+    if (glm->has_scale) {
         /* The prior is on exp(s), so the chain rule and the Jacobian apply. */
         sgmc_real scale = (sgmc_real)(1 / b->shape.inverse), slope = 0;
         value += sgmc_add_prior(&glm->scale_prior, w, &scale, 1, &slope) + x[n_beta];
         gradient[n_beta] = (sgmc_real)(sgmc_drain(b->scale_score) + slope * scale + 1);
     }
     if (b->order) {
-        for (int64_t j = 0; j < n_beta + layout.has_scale; j++) {
-            w->difference[j] = x[j] - base[j];
+        for (int64_t j = 0; j < n_beta + glm->has_scale; j++) {
+            w->difference[j] = x[j] - expansion->centre[j];
             gradient[j] += expansion->gradient[j];
         }
         sgmc_add_linear(&expansion->hessian, gradient, w->difference, 1, w->inner);
@@ -228,21 +197,50 @@ SGMC_INLINE void sgmc_glm_gradient(const sgmc_glm *glm, const sgmc_glm_layout la
     if (b->wants_value) *request->log_density = value + sgmc_drain(b->value);
 }
 
-static int sgmc_glm_evaluate(void *data, const sgmc_request *request)
+SGMC_INLINE int sgmc_glm_evaluate(const sgmc_glm *glm, const sgmc_request *request, int narrow,
+                                  int large)
 {
-    const sgmc_glm *glm = data;
-    const sgmc_design X = glm->X;
     sgmc_glm_work *w = sgmc_glm_workspace(glm, request->scratch);
-    /* Where a row fits one register, loop overheads would be a third of the work. Stating that
-     * case apart lets the compiler remove them. */
-    if (X.columns > 0 && X.columns <= SGMC_WIDTH && !X.indptr && glm->predictors == 1) {
-        sgmc_glm_layout narrow = {{X.n_rows, X.columns, X.values}, 1, SGMC_WIDTH, glm->has_scale};
-        sgmc_glm_gradient(glm, narrow, w, request);
-    } else {
-        sgmc_glm_layout any = {X, glm->predictors, w->padded, glm->has_scale};
-        sgmc_glm_gradient(glm, any, w, request);
+    sgmc_pass pass = {glm, w, glm->X, glm->predictors, w->padded, large, narrow};
+    if (narrow) pass.X.indptr = NULL, pass.predictors = 1, pass.padded = SGMC_WIDTH;
+    sgmc_scores *b = &w->scores;
+    const int order = b->order = request->batch ? glm->expansion.order : 0;
+    const sgmc_real *base = order ? glm->expansion.centre : request->x;
+    b->wants_value = request->log_density != NULL;
+    if (glm->has_scale) {
+        b->shape = sgmc_shape_at(request->x[pass.predictors * pass.X.columns], glm->df);
+        b->centre_shape = sgmc_shape_at(base[pass.predictors * pass.X.columns], glm->df);
     }
+    sgmc_glm_coefficients(&pass, request, base);
+    if (order || glm->has_scale || b->wants_value || glm->prior.coupling.right)
+        sgmc_glm_finish(glm, w, request);
     return 1;
+}
+
+/* On narrow data, loop overheads would be half of the work. Stating those cases apart lets the
+ * compiler remove them. */
+static int sgmc_glm_small_narrow(void *glm, const sgmc_request *request)
+{
+    return sgmc_glm_evaluate(glm, request, 1, 0);
+}
+
+static int sgmc_glm_large_narrow(void *glm, const sgmc_request *request)
+{
+    return sgmc_glm_evaluate(glm, request, 1, 1);
+}
+
+static int sgmc_glm_any(void *glm, const sgmc_request *request)
+{
+    return sgmc_glm_evaluate(glm, request, 0, sgmc_is_large(&((sgmc_glm *)glm)->X));
+}
+
+/* The request's x and gradient must have room for a vector beyond their ends, as a tile's do. */
+static sgmc_evaluate sgmc_glm_kernel(const sgmc_glm *glm)
+{
+    const sgmc_design *X = &glm->X;
+    if (X->indptr || glm->predictors > 1 || X->columns < 1 || X->columns > SGMC_WIDTH)
+        return sgmc_glm_any;
+    return sgmc_is_large(X) ? sgmc_glm_large_narrow : sgmc_glm_small_narrow;
 }
 
 #endif

@@ -144,7 +144,7 @@ SGMC_INLINE void sgmc_terms_of(const int family, int64_t n, sgmc_input y, sgmc_i
                                sgmc_output by_s, sgmc_output value, sgmc_output eta_eta,
                                sgmc_output eta_s, sgmc_output s_s)
 {
-    const int has_scale = family >= SGMC_GAUSSIAN;
+    const int has_scale = sgmc_has_scale(family);
     for (int64_t i = 0; i < n; i++) {
         const sgmc_terms t = sgmc_row_term(family, y[i], eta[i], shape);
         by_eta[i] = t.eta;
@@ -163,7 +163,7 @@ SGMC_INLINE void sgmc_terms_of(const int family, int64_t n, sgmc_input y, sgmc_i
         else                                                                                    \
             sgmc_terms_of(family, n, y, eta, shape, 1, scores, scores + n, NULL, NULL, NULL,    \
                           NULL);                                                                \
-        break
+        break;
 
 /* Shaped as in families.py, but for the curvature below the diagonal. With no `value`, only the
  * scores are written. */
@@ -173,12 +173,7 @@ static void sgmc_row_terms(int family, int64_t n, sgmc_input y, sgmc_input eta, 
 {
     const sgmc_shape shape = sgmc_shape_at(s, df);
     switch (family) {
-        SGMC_TERMS_CASE(SGMC_LOGISTIC);
-        SGMC_TERMS_CASE(SGMC_PROBIT);
-        SGMC_TERMS_CASE(SGMC_POISSON);
-        SGMC_TERMS_CASE(SGMC_GAUSSIAN);
-        SGMC_TERMS_CASE(SGMC_NEGATIVE_BINOMIAL);
-        SGMC_TERMS_CASE(SGMC_STUDENT_T);
+        SGMC_EACH_FAMILY(SGMC_TERMS_CASE)
     }
 }
 

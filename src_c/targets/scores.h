@@ -9,8 +9,9 @@
 
 /* The arrays behind the pointers have SGMC_ROWS values for each linear predictor. */
 typedef struct {
-    sgmc_real y[SGMC_ROWS], weight[SGMC_ROWS];
+    sgmc_real y[SGMC_ROWS];
     double value[SGMC_ROWS], scale_score[SGMC_ROWS];   /* running sums over the blocks */
+    const sgmc_real *weight;
     sgmc_real *eta;     /* with a control variate: at its centre */
     sgmc_real *move;    /* with a control variate: from its centre to the position */
     sgmc_real *score;
@@ -21,9 +22,9 @@ typedef struct {
 } sgmc_scores;
 
 SGMC_INLINE void sgmc_score_rows(const int family, sgmc_scores *__restrict b, sgmc_input eta,
-                                 sgmc_input move, sgmc_output score)
+                                 sgmc_input move, sgmc_input weight, sgmc_output score)
 {
-    const int has_scale = family >= SGMC_GAUSSIAN;
+    const int has_scale = sgmc_has_scale(family);
     const sgmc_shape shape = b->shape, centre = b->centre_shape;
     const int64_t n = b->n & -8;
     if (b->order) {
@@ -32,19 +33,19 @@ SGMC_INLINE void sgmc_score_rows(const int family, sgmc_scores *__restrict b, sg
             sgmc_terms t = sgmc_less_taylor(sgmc_family(family, b->y[i], eta[i] + move[i], shape),
                                             sgmc_family(family, b->y[i], eta[i], centre),
                                             second * move[i], second * (shape.s - centre.s));
-            score[i] = b->weight[i] * t.eta;
-            if (has_scale) b->scale_score[i] += b->weight[i] * t.s;
+            score[i] = weight[i] * t.eta;
+            if (has_scale) b->scale_score[i] += weight[i] * t.s;
         }
         return;
     }
     for (int64_t i = 0; i < n; i++) {
         sgmc_terms t = sgmc_family(family, b->y[i], eta[i], shape);
-        score[i] = b->weight[i] * t.eta;
-        if (has_scale) b->scale_score[i] += b->weight[i] * t.s;
+        score[i] = weight[i] * t.eta;
+        if (has_scale) b->scale_score[i] += weight[i] * t.s;
     }
     if (b->wants_value)
         for (int64_t i = 0; i < n; i++)
-            b->value[i] += b->weight[i] * sgmc_family(family, b->y[i], eta[i], shape).value;
+            b->value[i] += weight[i] * sgmc_family(family, b->y[i], eta[i], shape).value;
 }
 
 /* Replace the logits of classes 1 and up by their probabilities. Class 0 has logit 0. */
@@ -64,7 +65,7 @@ static void sgmc_softmax(sgmc_output logits, int64_t classes, int64_t n, sgmc_ou
 }
 
 static void sgmc_score_softmax(sgmc_scores *__restrict b, sgmc_output eta, sgmc_input move,
-                               sgmc_output score)
+                               sgmc_input weight, sgmc_output score)
 {
     const int64_t n = b->n, end = b->predictors * SGMC_ROWS;
     if (b->order) {
@@ -78,7 +79,7 @@ static void sgmc_score_softmax(sgmc_scores *__restrict b, sgmc_output eta, sgmc_
         for (int64_t k = 0; k < end; k += SGMC_ROWS)
             for (int64_t i = 0; i < n; i++) {
                 sgmc_real expanded = eta[k + i] * (1 + second * (move[k + i] - mean_move[i]));
-                score[k + i] = b->weight[i] * (expanded - score[k + i]);
+                score[k + i] = weight[i] * (expanded - score[k + i]);
             }
         return;
     }
@@ -88,31 +89,28 @@ static void sgmc_score_softmax(sgmc_scores *__restrict b, sgmc_output eta, sgmc_
     for (int64_t k = 0; k < end; k += SGMC_ROWS) {
         sgmc_real label = (sgmc_real)(k / SGMC_ROWS + 1);
         for (int64_t i = 0; i < n; i++)
-            score[k + i] = b->weight[i] * ((b->y[i] == label ? 1 : 0) - score[k + i]);
+            score[k + i] = weight[i] * ((b->y[i] == label ? 1 : 0) - score[k + i]);
     }
     if (b->wants_value)
         for (int64_t i = 0; i < n; i++) {
             int64_t label = (int64_t)b->y[i];
             sgmc_real logit = label ? eta[(label - 1) * SGMC_ROWS + i] : 0;
-            b->value[i] += b->weight[i] * (logit - log_total[i]);
+            b->value[i] += weight[i] * (logit - log_total[i]);
         }
 }
 
-/* Each case compiles to a loop of its own, with the family's formulas inlined. */
-#define SGMC_SCORE_CASE(family) \
-    case family: sgmc_score_rows(family, b, b->eta, b->move, b->score); break
-
-static void sgmc_score(int family, sgmc_scores *b)
-{
-    switch (family) {
-        SGMC_SCORE_CASE(SGMC_LOGISTIC);
-        SGMC_SCORE_CASE(SGMC_PROBIT);
-        SGMC_SCORE_CASE(SGMC_POISSON);
-        SGMC_SCORE_CASE(SGMC_GAUSSIAN);
-        SGMC_SCORE_CASE(SGMC_NEGATIVE_BINOMIAL);
-        SGMC_SCORE_CASE(SGMC_STUDENT_T);
-    default: sgmc_score_softmax(b, b->eta, b->move, b->score);
+/* Each family gets loops of its own, with its formulas inlined. */
+#define SGMC_SCORER(family)                                         \
+    static void sgmc_score_##family(sgmc_scores *b)                 \
+    {                                                               \
+        sgmc_score_rows(family, b, b->eta, b->move, b->weight, b->score);      \
     }
-}
+#define SGMC_SCORER_NAME(family) sgmc_score_##family,
+
+SGMC_EACH_FAMILY(SGMC_SCORER)
+
+static void sgmc_score_classes(sgmc_scores *b) { sgmc_score_softmax(b, b->eta, b->move, b->weight, b->score); }
+
+static void (*const sgmc_scorers[])(sgmc_scores *) = {SGMC_EACH_FAMILY(SGMC_SCORER_NAME) sgmc_score_classes};
 
 #endif

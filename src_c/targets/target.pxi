@@ -2,6 +2,7 @@ cdef class Target(Holder):
     """Owns an sgmc_target."""
 
     cdef sgmc_target c
+    cdef sgmc_follower follow    # NULL unless it can run the loops of trajectory.h
     cdef readonly object error   # what made `evaluate` fail
 
     def __cinit__(self):

@@ -1,0 +1,117 @@
+/* Many steps in one call, for a target in which each coordinate's gradient depends on it alone.
+ * Such a gradient costs less than calling it, so the target compiles these loops around its own. */
+#ifndef SGMC_TRAJECTORY_H
+#define SGMC_TRAJECTORY_H
+
+#include "real.h"
+
+/* Goes before a loop whose iterations do not depend on each other. */
+#ifdef __clang__
+#define SGMC_INDEPENDENT _Pragma("clang loop vectorize(assume_safety) unroll(disable)")
+#else
+#define SGMC_INDEPENDENT _Pragma("GCC ivdep") _Pragma("GCC unroll 1")
+#endif
+
+/* A move of the friction loop:  x += xp p + xg g + xz z,  p = pp p + pg g + pz z. */
+enum { SGMC_XP, SGMC_XG, SGMC_XZ, SGMC_PP, SGMC_PG, SGMC_PZ, SGMC_MOVE_LENGTH };
+
+/* The coefficients stand `width` apart. */
+SGMC_INLINE void sgmc_move(sgmc_real *x, sgmc_real *p, sgmc_real g, sgmc_real z, const sgmc_real *c,
+                           int64_t width)
+{
+    const sgmc_real drifted = sgmc_fma(c[SGMC_XP * width], *p, sgmc_fma(c[SGMC_XZ * width], z, *x));
+    const sgmc_real damped = sgmc_fma(c[SGMC_PP * width], *p, c[SGMC_PZ * width] * z);
+    *x = sgmc_fma(c[SGMC_XG * width], g, drifted);
+    *p = sgmc_fma(c[SGMC_PG * width], g, damped);
+}
+
+/* A leapfrog kick of a b = h^2 g, and a drift. It works on v = h p, so x need not wait for v. */
+SGMC_INLINE void sgmc_leap(sgmc_real *x, sgmc_real *v, sgmc_real a, sgmc_real b)
+{
+    *x = sgmc_fma(a, b, *x + *v);
+    *v = sgmc_fma(a, b, *v);
+}
+
+/* Each step takes a gradient, and then makes `move`, or with none a leap. */
+typedef struct {
+    int64_t lanes, steps;
+    sgmc_real *x, *p;
+    sgmc_real h_squared;
+    const sgmc_real *move;
+    const float *z, *noise;   /* with `move`: a tile of normals a step, for it and for the gradient */
+} sgmc_trajectory;
+
+typedef void (*sgmc_follower)(void *data, const sgmc_trajectory *trajectory);
+
+/* The gradient in coordinate j. */
+typedef sgmc_real (*sgmc_slope)(void *data, int64_t j, sgmc_real x, float noise);
+/* With no noise, h^2 times the gradient is *a times the result. *a comes in as h^2. A target that
+ * takes one of its factors into *a shortens the chain of dependent operations. */
+typedef sgmc_real (*sgmc_factors)(void *data, int64_t j, sgmc_real x, sgmc_real *a);
+
+typedef struct {
+    sgmc_slope slope;
+    sgmc_factors factors;   /* may be NULL */
+    void *data;
+} sgmc_separable;
+
+SGMC_INLINE void sgmc_leaps(const sgmc_separable target, int64_t j, sgmc_real *x, sgmc_real *v,
+                            sgmc_real h_squared, const int64_t steps)
+{
+    sgmc_real at = *x, velocity = *v;
+    for (int64_t step = 0; step < steps; step++) {
+        sgmc_real a = h_squared, b = target.factors ? target.factors(target.data, j, at, &a)
+                                                    : target.slope(target.data, j, at, 0);
+        sgmc_leap(&at, &velocity, a, b);
+    }
+    *x = at, *v = velocity;
+}
+
+/* n elements of a tile of `size`, from `first` on. The i-th is in coordinate j + i * along. */
+SGMC_INLINE void sgmc_follow_span(const sgmc_separable target, const sgmc_trajectory t,
+                                  sgmc_real *x, sgmc_real *p, int64_t first, int64_t n,
+                                  int64_t size, int64_t j, const int along)
+{
+    if (t.move) {
+        sgmc_real move[SGMC_MOVE_LENGTH];
+        memcpy(move, t.move, sizeof move);
+        for (int64_t at = first; at < t.steps * size; at += size) {
+            SGMC_INDEPENDENT
+            for (int64_t i = 0; i < n; i++) {
+                sgmc_real g = target.slope(target.data, j + i * along, x[i], t.noise[at + i]);
+                sgmc_move(x + i, p + i, g, t.z[at + i], move, 1);
+            }
+        }
+        return;
+    }
+    /* One step a pass would be bound by its stores. */
+    for (int64_t pair = 0; pair < t.steps / 2; pair++) {
+        SGMC_INDEPENDENT
+        for (int64_t i = 0; i < n; i++) sgmc_leaps(target, j + i * along, x + i, p + i, t.h_squared, 2);
+    }
+    if (t.steps % 2) {
+        SGMC_INDEPENDENT
+        for (int64_t i = 0; i < n; i++) sgmc_leaps(target, j + i * along, x + i, p + i, t.h_squared, 1);
+    }
+}
+
+/* A lone scalar chain is bound by latency, so it is held in registers. */
+SGMC_INLINE void sgmc_follow_one(const sgmc_separable target, const sgmc_trajectory t)
+{
+    sgmc_real x = *t.x, p = *t.p;
+    sgmc_follow_span(target, t, &x, &p, 0, 1, 1, 0, 0);
+    *t.x = x, *t.p = p;
+}
+
+SGMC_INLINE void sgmc_follow(const sgmc_separable target, int64_t dim, const sgmc_trajectory t)
+{
+    if (dim * t.lanes == 1)
+        sgmc_follow_one(target, t);
+    else if (t.lanes == 1)
+        sgmc_follow_span(target, t, t.x, t.p, 0, dim, dim, 0, 1);
+    else
+        for (int64_t j = 0, at = 0; j < dim; j++, at += t.lanes)
+            sgmc_follow_span(target, t, t.x + at, t.p + at, at, t.lanes, dim * t.lanes, j, 0);
+}
+
+#endif
