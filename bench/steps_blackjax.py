@@ -96,4 +96,6 @@ def hmc(work: Hmc) -> Run:
     def chains(keys: jax.Array) -> jax.Array:
         return jax.lax.scan(draw, sampler.init(jnp.zeros(work.dim)), keys)[1]
 
-    return lambda draws: np.asarray(chains(jax.random.split(jax.random.key(0), (work.chains, draws))))
+    return lambda draws: np.asarray(
+        chains(jax.random.split(jax.random.key(0), (work.chains, draws)))
+    )

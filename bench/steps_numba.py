@@ -107,7 +107,12 @@ def well_hmc(chains: int, h: float, n_steps: int) -> Callable[..., Array]:
 
     @compiled
     def fill(rng: np.random.Generator, kept: Array) -> Array:
-        start, x, p, allowed = np.zeros(chains), np.empty(chains), np.empty(chains), np.empty(chains)
+        start, x, p, allowed = (
+            np.zeros(chains),
+            np.empty(chains),
+            np.empty(chains),
+            np.empty(chains),
+        )
         for draw in range(len(kept)):
             for c in range(chains):
                 at, drawn = start[c], rng.standard_normal()
