@@ -74,7 +74,8 @@ class ExpressionModel(HasCode, Model):
 
     def _library(self, order: int, dtype: type) -> Any:
         sizes = {"SGMC_DIM": self.dim, "SGMC_COLUMNS": len(self._likelihood.formula.columns)}
-        return compiler.load(self._code(order), dtype, SGMC_ORDER=order, **sizes)
+        sizes |= {"SGMC_ORDER": order, "SGMC_CHOSEN": len(self._likelihood.lookups)}
+        return compiler.load(self._code(order), dtype, **sizes)
 
     def _compiled(self, kernels: Any, dtype: type) -> Callable[[Expansion | None], Any]:
         table, library = self._likelihood.whole_table(self._data, dtype), cache(self._library)
@@ -118,7 +119,7 @@ class ExpressionModel(HasCode, Model):
         return self._likelihood.whole_table(self._data, dtype), None
 
     def _work(self, batch: int | None) -> float:
-        row = 1 + self._likelihood.formula.work
+        row = 1 + self._likelihood.formula.work + 3 * len(self._likelihood.lookups)
         return 20 + 5 * self.dim + (batch * (10 + 2 * row) if batch else self.n_rows * row)
 
 
