@@ -163,7 +163,8 @@ def test_averages_during_the_run_are_those_of_all_the_draws(task, kind):
     np.testing.assert_allclose(averages.mean, trace.predict(X[:5]), atol=1e-6)
     variance = np.tensordot(weights, (each - averages.mean) ** 2, 1)
     np.testing.assert_allclose(averages.sd**2, variance, rtol=1e-4)
-    np.testing.assert_array_equal(averages.trace.draws, trace.draws[:, 27::28])
+    every = 2 if isinstance(model, sgmc.GLM) else 28
+    np.testing.assert_array_equal(averages.trace.draws, trace.draws[:, every - 1 :: every])
     assert (averages.entropy is None) == (task == "regression")
 
 

@@ -105,7 +105,7 @@ class Chains:
 
     def leapfrog(self, row: Array) -> None:
         h, momentum_sd, temperature, length = row[:, 0]
-        start, index = self.state.position, self.iteration * (self.dynamics.n_steps + 1)
+        start, index = self.state.position, self.iteration * self.dynamics.gradients
         start_g, before = self.carried or (self.gradient(start, index), self.log_density(start))
         start_p = momentum_sd * self.normals(Stream.MOMENTUM, self.iteration)
         x, p, g = start, start_p, start_g

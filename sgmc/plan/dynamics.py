@@ -41,6 +41,11 @@ class Dynamics:
         """1, or the dimension if the coefficients differ between coordinates."""
         return 1
 
+    @property
+    def gradients(self) -> int:
+        """How many gradient numbers an iteration takes from the random streams."""
+        return self.n_steps + (self.loop == "leapfrog")
+
     def remembered(self, dim: int) -> int:
         """How many numbers a chain adapts as it goes."""
         return dim if self.rmsprop else 0
