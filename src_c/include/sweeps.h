@@ -1,5 +1,6 @@
 /* The CPU's loops around generated functions, which come before this file with SGMC_DIM and, for
- * a model with data, SGMC_COLUMNS and the SGMC_ORDER of its control variate. */
+ * a model with data, SGMC_COLUMNS, the SGMC_ORDER of its control variate, and SGMC_CHOSEN: how many
+ * of the last columns hold the number of a coordinate, as for alpha[group]. */
 
 #include "trajectory.h"
 
@@ -85,6 +86,24 @@ SGMC_INLINE void sgmc_gather(sgmc_real *block, sgmc_real *weights, const sgmc_re
     }
 }
 
+/* Indexing would stop the vector loop. So a block gets the chosen values of x and of the centre as
+ * further columns, and their slopes go to further sums, which are then added where they belong. */
+SGMC_INLINE void sgmc_fetch_chosen(sgmc_real *block, const sgmc_real *x, int which)
+{
+    const sgmc_real *at = block + (SGMC_COLUMNS - SGMC_CHOSEN) * SGMC_BLOCK;
+    sgmc_real *to = block + (SGMC_COLUMNS + which * SGMC_CHOSEN) * SGMC_BLOCK;
+    for (int i = 0; i < SGMC_CHOSEN * SGMC_BLOCK; i += 4)
+        sgmc_put(to + i, (sgmc_four){x[(int)at[i]], x[(int)at[i + 1]], x[(int)at[i + 2]], x[(int)at[i + 3]]});
+}
+
+SGMC_INLINE void sgmc_return_chosen(const sgmc_real *block, double *sums)
+{
+    const sgmc_real *at = block + (SGMC_COLUMNS - SGMC_CHOSEN) * SGMC_BLOCK;
+    double *slopes = sums + SGMC_DIM * SGMC_BLOCK;
+    for (int i = 0; i < SGMC_CHOSEN * SGMC_BLOCK; i++) sums[(int)at[i] * SGMC_BLOCK + i % SGMC_BLOCK] += slopes[i];
+    memset(slopes, 0, SGMC_CHOSEN * SGMC_BLOCK * sizeof(double));
+}
+
 SGMC_INLINE double sgmc_block_total(double *sum)
 {
     for (int i = 0; i < 4; i++) sum[i] = (sum[i] + sum[i + 4]) + (sum[i + 8] + sum[i + 12]);
@@ -98,8 +117,8 @@ void sum_rows(const sgmc_real *restrict table, int64_t count, const int64_t *row
               const sgmc_real *scale, const sgmc_real *restrict x,
               const sgmc_real *restrict centre, double *restrict g, double *value)
 {
-    _Alignas(64) double sums[SGMC_DIM * SGMC_BLOCK] = {0}, values[SGMC_BLOCK] = {0};
-    _Alignas(64) sgmc_real block[SGMC_COLUMNS * SGMC_BLOCK], weights[SGMC_BLOCK];
+    _Alignas(64) double sums[(SGMC_DIM + SGMC_CHOSEN) * SGMC_BLOCK] = {0}, values[SGMC_BLOCK] = {0};
+    _Alignas(64) sgmc_real block[(SGMC_COLUMNS + 2 * SGMC_CHOSEN) * SGMC_BLOCK], weights[SGMC_BLOCK];
     for (int64_t first = 0; first < count; first += SGMC_BLOCK) {
         const int64_t end = rows ? first + 2 * SGMC_BLOCK : 0;
         for (int64_t i = first ? first + SGMC_BLOCK : 0; i < end && i < count; i++) {
@@ -113,10 +132,13 @@ void sum_rows(const sgmc_real *restrict table, int64_t count, const int64_t *row
             sgmc_gather(block, weights, table + first * SGMC_COLUMNS, 0, 0, 0, SGMC_BLOCK);
         else
             sgmc_gather(block, weights, table, rows, scale, first, count);
+        sgmc_fetch_chosen(block, x, 0);
+        if (SGMC_ORDER && centre) sgmc_fetch_chosen(block, centre, 1);
         if (g) {
             SGMC_INDEPENDENT
             for (int i = 0; i < SGMC_BLOCK; i++)
                 sgmc_add_row(x, centre, block + i, weights[i], sums + i, SGMC_BLOCK);
+            sgmc_return_chosen(block, sums);
         }
         if (!value) continue;
         SGMC_INDEPENDENT
