@@ -6,7 +6,9 @@
 #include "real.h"
 
 /* Goes before a loop whose iterations do not depend on each other. */
-#ifdef __clang__
+#ifdef __CUDACC_RTC__
+#define SGMC_INDEPENDENT
+#elif defined(__clang__)
 #define SGMC_INDEPENDENT _Pragma("clang loop vectorize(assume_safety) unroll(disable)")
 #else
 #define SGMC_INDEPENDENT _Pragma("GCC ivdep") _Pragma("GCC unroll 1")
