@@ -30,13 +30,21 @@ cdef class Holder:
     cdef const real *reals(self, values) except? NULL:
         return <const real *>self.hold(values, REAL)
 
-    cdef sgmc_linear linear(self, linear_map, bint symmetric=False):
+    cdef sgmc_linear linear(self, linear_map):
         cdef sgmc_linear out
         memset(&out, 0, sizeof(out))
         if linear_map is not None:
-            out.dim, out.symmetric = linear_map.dim, symmetric
+            out.dim = linear_map.dim
             out.rank = 0 if linear_map.right is None else len(linear_map.right)
             out.diagonal = self.reals(linear_map.diagonal)
             out.left = self.reals(linear_map.left)
             out.right = self.reals(linear_map.right)
+        return out
+
+    cdef sgmc_linear symmetric(self, linear_map):
+        cdef sgmc_linear out = self.linear(linear_map)
+        if out.right and not out.left and out.dim * out.dim * sizeof(real) > 2**15:
+            space = np.empty(sgmc_packed_size(out.dim) * sizeof(real) + 64, np.uint8)
+            out.packed = <void *>sgmc_round_up(<int64_t>self.hold(space, cnp.NPY_UINT8), 64)
+            sgmc_pack_symmetric(<real *>out.packed, out.right, out.dim)
         return out

@@ -29,8 +29,10 @@ cdef extern from "linear.h" nogil:
         const real *diagonal
         const real *left
         const real *right
-        bint symmetric
+        const void *packed
 
+    int64_t sgmc_packed_size(int64_t dim)
+    void sgmc_pack_symmetric(real *packed, const real *matrix, int64_t dim)
     void sgmc_add_linear(const sgmc_linear *map, real *out, const real *x, int64_t lanes,
                          real *scratch)
 

@@ -9,7 +9,7 @@
 typedef struct {
     int64_t dim, rank;
     const sgmc_real *diagonal, *left, *right;
-    int symmetric;
+    const sgmc_vector *packed;   /* may be NULL: a symmetric `right`, from sgmc_pack_symmetric */
 } sgmc_linear;
 
 /* out[j] += sum over k of weight[k * step] * matrix[k][j], for `vectors` registers of j. */
@@ -57,32 +57,42 @@ SGMC_INLINE void sgmc_add_product(sgmc_real *out, const sgmc_real *x, const sgmc
             sgmc_combine(out + j * lanes, x, rows, lanes, matrix + j, columns);
 }
 
-/* out += x @ matrix, from its lower half: a matrix that outgrows the cache is bound by reading.
- * Four rows at a time serve their own sums, and those of the columns left of the diagonal. */
-static void sgmc_add_symmetric(sgmc_output out, sgmc_input x, sgmc_input matrix, int64_t dim)
+/* A matrix that outgrows the cache is bound by reading it, so half of a symmetric one is packed in
+ * the order of use: four rows at a time, up to the end of their square on the diagonal. */
+#define SGMC_SQUARE (SGMC_WIDTH > 4 ? SGMC_WIDTH : 4)
+
+SGMC_INLINE int64_t sgmc_packed_size(int64_t dim)
 {
-    const int64_t square = SGMC_WIDTH > 4 ? SGMC_WIDTH : 4;
+    const int64_t side = sgmc_round_up(dim, SGMC_SQUARE);
+    return side * (side + SGMC_SQUARE) / 2;
+}
+
+static void sgmc_pack_symmetric(sgmc_output packed, sgmc_input matrix, int64_t dim)
+{
+    for (int64_t i = 0; i < dim; i += 4)
+        for (int64_t j = 0; j < sgmc_round_up(i + 1, SGMC_SQUARE); j += SGMC_WIDTH)
+            for (int r = 0; r < 4; r++, packed += SGMC_WIDTH)
+                sgmc_store(packed, sgmc_load_first(matrix + (i + r) % dim * dim + j, i + r < dim ? dim - j : 0));
+}
+
+/* out += x @ matrix. An entry left of the square serves its own row, and its mirror image's. */
+static void sgmc_add_symmetric(sgmc_output out, sgmc_input x, const sgmc_vector *packed, int64_t dim)
+{
     for (int64_t i = 0; i < dim; i += 4) {
-        const int64_t edge = i / square * square;
-        const sgmc_real *row[4];
+        const int64_t edge = i / SGMC_SQUARE * SGMC_SQUARE;
         sgmc_vector weight[4], sum[4] = {0};
-        for (int r = 0; r < 4; r++) {
-            row[r] = matrix + sgmc_min(i + r, dim - 1) * dim;
-            weight[r] = sgmc_splat(i + r < dim ? x[i + r] : 0);
-        }
-        for (int64_t j = 0; j < edge; j += SGMC_WIDTH) {
+        for (int r = 0; r < 4; r++) weight[r] = sgmc_splat(i + r < dim ? x[i + r] : 0);
+        for (int64_t j = 0; j < edge; j += SGMC_WIDTH, packed += 4) {
             sgmc_vector across = sgmc_load(x + j), mirrored = sgmc_load(out + j);
             for (int r = 0; r < 4; r++) {
-                sgmc_vector entries = sgmc_load(row[r] + j);
-                sum[r] = sgmc_vector_fma(entries, across, sum[r]);
-                mirrored = sgmc_vector_fma(entries, weight[r], mirrored);
+                sum[r] = sgmc_vector_fma(packed[r], across, sum[r]);
+                mirrored = sgmc_vector_fma(packed[r], weight[r], mirrored);
             }
             sgmc_store(out + j, mirrored);
         }
-        for (int64_t j = edge; j < sgmc_min(edge + square, dim); j += SGMC_WIDTH)
+        for (int64_t j = edge; j < edge + SGMC_SQUARE; j += SGMC_WIDTH, packed += 4)
             for (int r = 0; r < 4; r++)
-                sum[r] = sgmc_vector_fma(sgmc_load_first(row[r] + j, dim - j),
-                                         sgmc_load_first(x + j, dim - j), sum[r]);
+                sum[r] = sgmc_vector_fma(packed[r], sgmc_load_first(x + j, dim - j), sum[r]);
         sgmc_real own[4];
         sgmc_sum_four(own, sum);
         for (int r = 0; r < sgmc_min(4, dim - i); r++) out[i + r] += own[r];
@@ -105,8 +115,8 @@ static void sgmc_add_linear(const sgmc_linear *map, sgmc_output out, sgmc_input 
         memset(scratch, 0, map->rank * lanes * sizeof(sgmc_real));
         sgmc_add_product(scratch, x, map->left, dim, map->rank, lanes);
     }
-    if (map->right && !map->left && map->symmetric && lanes == 1 && dim * dim * sizeof *x > 1 << 15)
-        sgmc_add_symmetric(out, x, map->right, dim);
+    if (map->packed && lanes == 1)
+        sgmc_add_symmetric(out, x, map->packed, dim);
     else if (map->right)
         sgmc_add_product(out, map->left ? scratch : x, map->right, map->rank, dim, lanes);
 }

@@ -7,7 +7,7 @@ ctypedef struct Normal:
 
 
 cdef inline real well_slope(real x, real noise) noexcept nogil:
-    return fma(4 * x, fma(-x, x, 1), noise)
+    return fma(<real>4 * x, fma(-x, x, 1), noise)
 
 
 cdef inline void well_slopes(int64_t n, source x, output g, normals z, real sd) noexcept nogil:
@@ -25,7 +25,7 @@ cdef inline real noisy_well_slope(void *data, int64_t j, real x, float noise) no
 
 
 cdef inline real well_factors(void *data, int64_t j, real x, real *a) noexcept nogil:
-    a[0] = 4 * a[0] * x
+    a[0] = <real>4 * a[0] * x
     return fma(-x, x, 1)
 
 
@@ -115,7 +115,7 @@ cdef class Gaussian(Target):
     def __init__(self, mean, precision, real noise):
         self.normal.noise = noise
         self.normal.mean = self.reals(mean)
-        self.normal.precision = self.linear(precision, True)
+        self.normal.precision = self.symmetric(precision)
         self.c.dim = len(mean)
         self.c.noisy = noise != 0
         self.c.max_lanes = 64 if self.c.dim <= 16 else 1

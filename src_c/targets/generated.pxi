@@ -58,7 +58,7 @@ cdef class RowExpression(Target):
         if expansion is not None:
             self.table.centre = self.reals(expansion.centre)
             self.table.gradient = self.reals(expansion.gradient)
-            self.table.hessian = self.linear(expansion.hessian, True)
+            self.table.hessian = self.symmetric(expansion.hessian)
         self.c.dim = dim
         self.c.scratch_bytes = 2 * dim * sizeof(real)
         self.c.data = &self.table

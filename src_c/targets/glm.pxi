@@ -27,7 +27,7 @@ cdef class GLM(Target):
             self.glm.expansion.order = expansion.order
             self.glm.expansion.centre = self.padded(expansion.centre)
             self.glm.expansion.gradient = self.reals(expansion.gradient)
-            self.glm.expansion.hessian = self.linear(expansion.hessian, True)
+            self.glm.expansion.hessian = self.symmetric(expansion.hessian)
         self.c.dim = self.glm.predictors * self.glm.X.columns + self.glm.has_scale
         self.c.scratch_bytes = sgmc_glm_scratch_bytes(&self.glm)
         self.c.data = &self.glm
@@ -49,5 +49,5 @@ cdef class GLM(Target):
         out.loc = self.padded(density.loc)
         out.inverse_scale = self.padded(density.inverse_scale)
         out.df = self.padded(density.df, 1)
-        out.coupling = self.linear(density.coupling, True)
+        out.coupling = self.symmetric(density.coupling)
         return out
