@@ -1,7 +1,7 @@
 """The time of one step through `sgmc.sample`, against NumPy, Numba and BlackJAX, on one core."""
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -10,34 +10,39 @@ from typing import NamedTuple
 import matplotlib.pyplot as plt
 import numpy as np
 from harness import duration, on_one_core, print_table, save_figure, timed
-from workloads import DoubleWell, Logistic, Run, logistic_data
+from workloads import DoubleWell, Hmc, Logistic, Run, covariance, logistic_data
 
 PEERS = {"numpy": "NumPy", "numba": "Numba", "blackjax": "BlackJAX"}
 FIRST_DRAWS = 10
+# The target, rows, columns and batch of each.
+REGRESSIONS = [(3, 1000, 3, 32), (2.5, 581_012, 54, 512), (1.5, 100_000, 500, 256)]
 
 
 class Case(NamedTuple):
-    """A double well has no `shape`. `target` is the wanted speed over the fastest peer's."""
+    """`target` is the wanted speed over the fastest peer's. `function` is each contender's."""
 
+    label: str
     target: float
-    chains: int = 1
-    shape: tuple[int, int] | None = None
-    batch: int = 0
-
-    @property
-    def label(self) -> str:
-        if self.shape:
-            return "Logistic SGLD, {:,} x {}, batch {}".format(*self.shape, self.batch)
-        return f"Double-well SGHMC, {self.chains:,} chain{'s' * (self.chains > 1)}"
+    function: str
+    work: Callable[[], DoubleWell | Logistic | Hmc]
 
 
-CASES = [
-    Case(target=1),
-    Case(target=3, chains=1024),
-    Case(target=2, shape=(1000, 3), batch=32),
-    Case(target=1.5, shape=(581_012, 54), batch=512),
-    Case(target=1, shape=(100_000, 500), batch=256),
-]
+def regression(rows: int, columns: int, batch: int) -> Logistic:
+    return Logistic(*logistic_data(rows, columns), batch)
+
+
+def cases(most_rows: int) -> Iterator[Case]:
+    yield Case("Double-well SGHMC, 1 chain", 1.5, "double_well", partial(DoubleWell, 1))
+    yield Case("Double-well SGHMC, 1,024 chains", 5, "double_well", partial(DoubleWell, 1024))
+    for target, rows, columns, batch in REGRESSIONS:
+        rows = min(rows, most_rows)
+        label = f"Logistic SGLD, {rows:,} x {columns}, batch {batch}"
+        yield Case(label, target, "logistic", partial(regression, rows, columns, batch))
+    yield Case("Double-well HMC, 1 chain", 1, "hmc", partial(Hmc, 1))
+    yield Case("Double-well HMC, 1,024 chains", 3, "hmc", partial(Hmc, 1024))
+    for kind in ("diagonal", "dense"):
+        work = partial(Hmc, 1, covariance(100, dense=kind == "dense"))
+        yield Case(f"HMC, 100-d Gaussian, {kind}", 1, "hmc", work)
 
 
 class Timing(NamedTuple):
@@ -46,13 +51,13 @@ class Timing(NamedTuple):
 
 
 def measure(case: Case, peers: list[str], seconds: float, repeats: int) -> dict[str, Timing]:
-    if case.shape:
-        work, function = Logistic(*logistic_data(*case.shape), case.batch), "logistic"
-    else:
-        work, function = DoubleWell(case.chains), "double_well"
-    ours = getattr(import_module("steps_sgmc"), function)
-    builders = {"sgmc": ours, "sgmc float32": partial(ours, dtype="float32")}
-    builders |= {PEERS[peer]: getattr(import_module(f"steps_{peer}"), function) for peer in peers}
+    work = case.work()
+    modules = {"sgmc": "sgmc", **{PEERS[peer]: peer for peer in peers}, "Floor": "floor"}
+    builders = {
+        name: getattr(import_module(f"steps_{module}"), case.function)
+        for name, module in modules.items()
+    }
+    builders["sgmc float32"] = partial(builders["sgmc"], dtype="float32")
 
     first_calls, runs = {}, {}
     for name, build in builders.items():
@@ -85,40 +90,46 @@ def draws_lasting(run: Run, seconds: float) -> int:
 
 
 def report(results: dict[Case, dict[str, Timing]], peers: list[str]) -> None:
-    names = list(next(iter(results.values())))
-    steady, first = [], []
+    names = ["sgmc", "sgmc float32", *peers]
+    steady, floors, first = [], [], []
     for case, timings in results.items():
-        fastest = min((PEERS[peer] for peer in peers), key=lambda name: timings[name].step)
-        ratio = timings[fastest].step / timings["sgmc"].step
+        step = {name: timing.step for name, timing in timings.items()}
+        fastest = min(peers, key=step.get)
+        ratio = step[fastest] / step["sgmc"]
         verdict = f"{case.target:g}x, {'met' if ratio >= case.target else 'MISSED'}"
-        steps = [duration(timings[name].step) for name in names]
-        steady.append([case.label, *steps, f"{ratio:.2f}x {fastest}", verdict])
+        times = [duration(step[name]) for name in names]
+        steady.append([case.label, *times, f"{ratio:.2f}x {fastest}", verdict])
+        distances = (f"{step[name] / step['Floor']:.2f}x" for name in ("sgmc", fastest))
+        floors.append([case.label, duration(step["Floor"]), *distances])
         first.append([case.label, *(duration(timings[name].first_call) for name in names)])
     header = ["Work", *names]
     print_table("Time per step and chain", [*header, "Against fastest peer", "Target"], steady)
+    print_table("Time over the floor", ["Work", "Floor", "sgmc", "Fastest peer"], floors)
     print_table(f"First call: set-up, compilation and {FIRST_DRAWS} draws", header, first)
 
 
-def plot(results: dict[Case, dict[str, Timing]]) -> None:
-    figure, axes = plt.subplots(len(results), figsize=(8, 9), sharex=True, layout="constrained")
-    for axis, (case, timings) in zip(axes, results.items(), strict=True):
-        speeds = [timings["sgmc"].step / timing.step for timing in timings.values()]
-        colours = ["C0" if name.startswith("sgmc") else "0.65" for name in timings]
-        bars = axis.barh(list(timings), speeds, color=colours)
-        axis.bar_label(bars, [duration(timing.step) for timing in timings.values()], padding=3)
-        axis.set_title(case.label, loc="left")
-        axis.margins(x=0.1)
-        axis.invert_yaxis()
-        axis.spines[["top", "right"]].set_visible(False)
-    axes[-1].set_xlabel("speed relative to sgmc in float64; labels give the time per step")
-    save_figure(figure, "steps.png")
+def plot(results: dict[Case, dict[str, Timing]], peers: list[str]) -> None:
+    figure, axis = plt.subplots(figsize=(8, 3.9), layout="constrained")
+    labels = [f"{case.label} ({duration(row['sgmc'].step)})" for case, row in results.items()]
+    styles = {"sgmc": "oC0", "Numba": "sC1", "BlackJAX": "^C2", "NumPy": "DC7", "Floor": "|k"}
+    for name in (name for name in styles if name in ("sgmc", *peers, "Floor")):
+        times = [row[name].step / row["sgmc"].step for row in results.values()]
+        axis.semilogx(times, labels, styles[name], label=name, zorder=3 if name == "sgmc" else 2)
+    axis.xaxis.set_major_formatter("{x:g}x")
+    axis.set_xlabel("time of a step, relative to sgmc (one core, float64)")
+    axis.invert_yaxis()
+    axis.grid(color="0.92")
+    axis.tick_params(axis="y", length=0)
+    axis.spines[["top", "right", "left"]].set_visible(False)
+    figure.legend(loc="outside upper right", ncols=len(styles), frameon=False)
+    save_figure(figure, "speed.png")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
     parser.add_argument("--seconds", type=float, default=0.3, help="the length of one timed run")
-    parser.add_argument("--repeats", type=int, default=5, help="timed runs; the best one counts")
+    parser.add_argument("--repeats", type=int, default=9, help="timed runs; the best one counts")
     parser.add_argument("--most-rows", type=int, default=10**6, help="shrinks the data sets")
     options = parser.parse_args()
 
@@ -127,13 +138,12 @@ def main() -> None:
         print(f"{PEERS[peer]} is not installed.")
     peers = peers or ["numpy"]
     results = {}
-    for case in CASES:
-        if case.shape:
-            case = case._replace(shape=(min(case.shape[0], options.most_rows), case.shape[1]))
+    for case in cases(options.most_rows):
         print(f"Timing: {case.label}", flush=True)
         results[case] = on_one_core(measure, case, peers, options.seconds, options.repeats)
-    report(results, peers)
-    plot(results)
+    names = [PEERS[peer] for peer in peers]
+    report(results, names)
+    plot(results, names)
 
 
 if __name__ == "__main__":

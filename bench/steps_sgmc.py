@@ -20,19 +20,20 @@ def double_well(work: DoubleWell, dtype: str = "float64", **options: Any) -> Run
     return run_of(target, sampler, chains=work.chains, dtype=dtype, **options)
 
 
-def logistic(work: Logistic, dtype: str = "float64") -> Run:
+def logistic(work: Logistic, dtype: str = "float64", **options: Any) -> Run:
     model = sgmc.GLM(work.X.astype(dtype, copy=False), work.y, prior=sgmc.Normal(0, 1))
     batches = sgmc.Minibatch(work.batch, "replacement")
-    return run_of(model, sgmc.SGLD(work.step_size), chains=1, minibatch=batches, dtype=dtype)
+    options = {"chains": 1} | options
+    return run_of(model, sgmc.SGLD(work.step_size), minibatch=batches, dtype=dtype, **options)
 
 
-def hmc(work: Hmc, dtype: str = "float64") -> Run:
+def hmc(work: Hmc, dtype: str = "float64", **options: Any) -> Run:
     if work.covariance is None:
         target = sgmc.DoubleWell()
     else:
         target = sgmc.Gaussian(np.zeros(work.dim), work.covariance)
     sampler = sgmc.HMC(step_size=work.step_size, n_steps=work.n_steps)
-    return run_of(target, sampler, chains=work.chains, dtype=dtype)
+    return run_of(target, sampler, chains=work.chains, dtype=dtype, **options)
 
 
 def run_of(target: Any, sampler: Any, **options: Any) -> Run:

@@ -52,6 +52,23 @@ def test_contenders_sample_the_double_well(workloads, contender):
     assert np.mean(abs(x) < 0.5) == pytest.approx(0.2194, abs=0.01)
 
 
+def test_contenders_sample_the_double_well_by_hmc(workloads, contender):
+    # So long a step rejects often, and is biased if the test is wrong.
+    draws = contender.hmc(workloads.Hmc(chains=512, step_size=0.3, n_steps=5))(300)
+    assert draws.shape == (512, 300, 1)
+    squares = np.mean(draws[:, 50:] ** 2, axis=(1, 2))
+    assert squares.mean() == pytest.approx(0.8327, abs=4 * squares.std() / np.sqrt(512))
+
+
+@pytest.mark.parametrize("dense", [False, True])
+def test_contenders_sample_the_gaussian_by_hmc(workloads, contender, dense):
+    cov = workloads.covariance(3, dense)
+    x = contender.hmc(workloads.Hmc(1, cov, step_size=1.2, n_steps=3))(10_000)[0]
+    white = x @ np.linalg.cholesky(np.linalg.inv(cov))
+    products = (white[:, :, None] * white[:, None]).reshape(50, -1, 3, 3).mean(axis=1)
+    assert np.all(abs(products.mean(axis=0) - np.eye(3)) < 4.5 * products.std(axis=0) / np.sqrt(50))
+
+
 def test_contenders_sample_the_regression(workloads, contender):
     work = workloads.Logistic(*workloads.logistic_data(1000, 3), batch=32)
     draws = contender.logistic(work)(100_000)
@@ -71,12 +88,15 @@ def test_steps_prints_its_tables_and_saves_its_plot(tmp_path):
     tiny = ["--seconds", "0.001", "--repeats", "1", "--most-rows", "1000"]
     header, *rows = tables("steps.py", tmp_path, "--peers", "numpy", *tiny)
     assert header[1:4] == ["sgmc", "sgmc float32", "NumPy"]
-    assert [row[-1].split("x")[0] for row in rows[:5]] == ["1", "3", "2", "1.5", "1"]
-    for _, ours, _, peer, ratio, _ in rows[:5]:
-        printed = float(ratio.removesuffix("x NumPy"))
-        assert printed == pytest.approx(seconds(peer) / seconds(ours), rel=0.02, abs=0.01)
-    assert [row[0] for row in rows[6:]] == [row[0] for row in rows[:5]]
-    assert (tmp_path / "figures" / "steps.png").read_bytes().startswith(b"\x89PNG")
+    steps, floors, first_calls = rows[:9], rows[10:19], rows[20:]
+    targets = ["1.5", "5", "3", "2.5", "1.5", "1", "3", "1", "1"]
+    assert [row[-1].split("x")[0] for row in steps] == targets
+    for (_, ours, _, peer, ratio, _), (_, floor, distance, _) in zip(steps, floors, strict=True):
+        printed = float(ratio.removesuffix("x NumPy")), float(distance.removesuffix("x"))
+        exact = seconds(peer) / seconds(ours), seconds(ours) / seconds(floor)
+        assert printed == pytest.approx(exact, rel=0.02, abs=0.01)
+    assert [row[0] for row in first_calls] == [row[0] for row in steps]
+    assert (tmp_path / "figures" / "speed.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_scaling_reports_the_chosen_sampler_and_the_size_of_the_data(tmp_path):
