@@ -88,19 +88,7 @@ def awkward(case):
     return sgmc.GLM(X, y, **options)
 
 
-@pytest.mark.parametrize(
-    "case",
-    [
-        *FAMILIES,
-        "rare outcome",
-        "rare reference",
-        "weights",
-        "sorted",
-        "outliers",
-        "flat",
-        "sparse",
-    ],
-)
+@pytest.mark.parametrize("case", [*FAMILIES, *AWKWARD])
 def test_a_few_rows_lead_to_the_same_mode(case, monkeypatch):
     model, expand, rows_read = awkward(case), regression_mode.expand_regression, []
 
