@@ -15,6 +15,8 @@ from ..validation import Array
 
 # Enough for a Hessian that is right to about a sixth.
 ROWS_A_PARAMETER = 40
+# On fewer rows a pass costs no more than the algebra of a step.
+FEWEST = 2**14
 # Its multiples modulo 1 are spread evenly, in step with no period that the rows may have.
 GOLDEN = (5**0.5 - 1) / 2
 
@@ -26,8 +28,8 @@ def few_rows(model: GLM) -> GLM | None:
     whole passes are quick, so none are picked.
     """
     rows, columns = model._rows, model._columns
-    size = max(ROWS_A_PARAMETER * model.dim, min(max(4096, model.n_rows / 20), 2**19 / model.dim))
-    if model.n_rows < 4 * size or on_device(rows.X):
+    size = max(ROWS_A_PARAMETER * model.dim, min(model.n_rows / 25, 2**19 / model.dim))
+    if model.n_rows < max(4 * size, FEWEST) or on_device(rows.X):
         return None
     share, each = size / model.n_rows, min(200, size / len(columns.mean))
     # How many rows at a column's far end would make up its variance. For a dummy, it is its count.
