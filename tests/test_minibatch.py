@@ -91,8 +91,9 @@ def test_a_permutation_of_ten_billion_rows_needs_no_table():
 
 @pytest.mark.parametrize("order", [0, 1, 2])
 @pytest.mark.parametrize("scheme", SCHEMES)
-def test_estimates_are_unbiased_when_the_batch_does_not_divide_the_rows(scheme, order):
-    model = sgmc.GLM(*regression("student_t", 103), "student_t", weights=np.arange(103) / 50)
+@pytest.mark.parametrize("family", ["student_t", "negative_binomial"])
+def test_estimates_are_unbiased_when_the_batch_does_not_divide_the_rows(family, scheme, order):
+    model = sgmc.GLM(*regression(family, 103), family, weights=np.arange(103) / 50)
     fit = find_mode(model, map)
     batches = prepare_batches(model, sgmc.Minibatch(10, scheme, order), fit, map)
     x = fit.basis.to_target(np.full((1, 4), 1.5))

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 import scipy.sparse
+import scipy.special
 from hypothesis import given
 from hypothesis import strategies as st
-from support import FAMILIES, regression
+from support import FAMILIES, assert_correct, regression
 
 import sgmc
 from sgmc.targets.data.products import NARROW, gram, squared_norms
@@ -14,7 +15,7 @@ from sgmc.tuning import regression_mode
 from sgmc.tuning.few_rows import few_rows
 from sgmc.tuning.mode import find_mode
 from sgmc.tuning.newton import EXACT, NEAR
-from sgmc.tuning.regression import falls
+from sgmc.tuning.regression import falls, slope_at
 
 ROWS = 20_000
 AWKWARD = ["rare outcome", "rare reference", "weights", "sorted", "outliers", "flat", "sparse"]
@@ -136,3 +137,18 @@ def test_a_fall_from_the_mode_is_never_understated(family, spread):
     exact = model._log_density(basis.centre[None]) - model._log_density(basis.centre + moves)
     ratio = falls(model, basis, moves, map) / exact
     assert np.all((ratio > 1 - 1e-6) & (ratio < (4 if spread < 1 else 1 + 1e-6)))
+
+
+def test_counts_close_to_poisson_are_sampled_on_minibatches():
+    """The dispersion's log has a long tail, over which an expansion in that log is of no use."""
+    X, y = regression("poisson", 40_000, 2)
+    model = sgmc.GLM(X, y, "negative_binomial")
+    trace, fit = sgmc.sample(model, seed=0), sgmc.laplace(model)
+    assert trace.settings["minibatch"].size < 200 and not trace.warnings
+    # The coefficients are Gaussian, and all but independent of the dispersion.
+    logs = np.log(fit.mode[-1]) + np.linspace(-8, 3, 45)
+    heights = np.array([slope_at(model, np.append(fit.mode[:-1], s), map)[0] for s in logs])
+    mass = scipy.special.softmax(heights)
+    mean = mass @ np.exp(logs)
+    sd = (mass @ (np.exp(logs) - mean) ** 2) ** 0.5
+    assert_correct(trace, np.append(fit.mode[:-1], mean), np.append(fit.sd[:-1], sd))

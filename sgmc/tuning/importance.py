@@ -1,6 +1,7 @@
 """Making a Minibatch ready for a target: its control variate, and its rows' probabilities."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -105,15 +106,21 @@ def _weigh_regression(model: GLM, fit: Fit, order: int, mapper: Mapper) -> tuple
         _, scores, curvature = family.terms(y, eta)
         total = np.zeros_like(y, float)
         for k in range(len(eta)):
-            for move in (2 * spread[k], -2 * spread[k]):
-                moved = eta.copy()
-                moved[k] += move
-                left = family.quick_scores(y, moved)
+            bend = partial(_bend_along, curvature, k)
+            for side in (2, -2):
+                move = np.zeros_like(eta)
+                move[k] = side * spread[k]
+                left = family.quick_scores(y, eta + move)
                 if order:
-                    left -= scores + curvature[:, k] * move if order > 1 else scores
+                    left -= family.taylor(scores, bend, move) if order > 1 else scores
                 left *= spread
                 total += np.einsum("ij,ij->j", left, left)
         return to_host(weighted(np.sqrt(total), weights))
 
     size = block_rows(model._rows.X, family.predictors**2 + model.dim * basis.forward.is_dense)
     return weigh_rows(size_block, model._rows, size, mapper)
+
+
+def _bend_along(curvature: Array, k: int, move: Array) -> Array:
+    """Each row's curvature times a move that is in predictor k alone."""
+    return curvature[:, k] * move[k]

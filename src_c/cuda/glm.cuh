@@ -66,16 +66,28 @@ struct Glm {
         }
         if (team.part == 0) {
             add_prior(x, g, wanted, value);
-            if (scores.order) {
-                team.each([&](int j) { g[j] += expansion.gradient[j]; });
-                team.add_linear(expansion.hessian, g, move);
-            }
+            if (scores.order) add_expansion(g);
         }
         if (wanted) density = team.sum(value);
         __syncthreads();   // the totals may be cleared
     }
 
 private:
+    /* As sgmc_add_expansion. One thread owns the scale's place in `g` and `move`. */
+    SGMC_METHOD void add_expansion(real *g)
+    {
+        const Expansion &expansion = model.expansion;
+        const bool owns_scale = has_scale() && n_beta % blockDim.x == threadIdx.x;
+        const sgmc_scale_move s =
+            sgmc_scale_move_of(scores.family, scores.order, scores.shape, scores.centre_shape);
+        real rest = 0;
+        team.each(n_beta, [&](int j) { g[j] += expansion.gradient[j]; });
+        if (owns_scale) move[n_beta] = s.move, rest = g[n_beta], g[n_beta] = 0;
+        team.add_linear(expansion.hessian, g, move);
+        if (owns_scale)
+            g[n_beta] = rest + sgmc_expanded_scale_score(s, expansion.gradient[n_beta], g[n_beta]);
+    }
+
     SGMC_METHOD void sum_rows(const real *beta, int64_t index, double *total)
     {
         const Batches &batches = model.batches;

@@ -21,7 +21,7 @@ struct Scores {
         sgmc_terms t = terms(family, y, *eta + shift, shape);
         if (order)
             t = sgmc_less_taylor(t, terms(family, y, *eta, centre_shape), second * shift,
-                                 second * (shape.s - centre_shape.s));
+                                 sgmc_scale_move_of(family, order, shape, centre_shape));
         *score = weight * t.eta;
         scale_score += weight * t.s;
         value += weight * t.value;

@@ -118,11 +118,32 @@ SGMC_INLINE sgmc_terms sgmc_family(int family, sgmc_real y, sgmc_real eta, sgmc_
     }
 }
 
-/* Take from the scores in `t` their Taylor expansion about `anchor`, a move of (eta, s) away. */
-SGMC_INLINE sgmc_terms sgmc_less_taylor(sgmc_terms t, sgmc_terms anchor, sgmc_real eta, sgmc_real s)
+/* A move in s, as a control variate's expansion takes it; see `taylor` in families.py. */
+typedef struct {
+    sgmc_real move, growth;
+} sgmc_scale_move;
+
+SGMC_INLINE sgmc_scale_move sgmc_scale_move_of(int family, int order, sgmc_shape shape,
+                                               sgmc_shape centre)
 {
-    t.eta -= anchor.eta + anchor.eta_eta * eta + anchor.eta_s * s;
-    t.s -= anchor.s + anchor.eta_s * eta + anchor.s_s * s;
+    sgmc_scale_move s = {order == 2 ? shape.s - centre.s : 0, 0};
+    if (family == SGMC_NEGATIVE_BINOMIAL && order == 2)
+        s.move = s.growth = (sgmc_real)(centre.inverse / shape.inverse - 1);
+    return s;
+}
+
+/* The expansion's score in s, from that at the centre and the Hessian's product with the move. */
+SGMC_INLINE sgmc_real sgmc_expanded_scale_score(sgmc_scale_move s, sgmc_real slope, sgmc_real bend)
+{
+    return s.growth ? (1 + s.growth) * ((1 - s.growth) * slope + bend) : slope + bend;
+}
+
+/* Take from the scores in `t` their Taylor expansion about `anchor`, a move of (eta, s) away. */
+SGMC_INLINE sgmc_terms sgmc_less_taylor(sgmc_terms t, sgmc_terms anchor, sgmc_real eta,
+                                        sgmc_scale_move s)
+{
+    t.eta -= anchor.eta + anchor.eta_eta * eta + anchor.eta_s * s.move;
+    t.s -= sgmc_expanded_scale_score(s, anchor.s, anchor.eta_s * eta + anchor.s_s * s.move);
     return t;
 }
 

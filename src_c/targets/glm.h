@@ -165,6 +165,29 @@ SGMC_INLINE void sgmc_glm_coefficients(sgmc_pass *pass, const sgmc_request *requ
     sgmc_add_slopes(&pass->glm->prior, x, pass->predictors * columns, request->gradient);
 }
 
+/* Add the gradient of the full-data expansion at x. */
+SGMC_INLINE void sgmc_add_expansion(const sgmc_glm *glm, sgmc_glm_work *w, const sgmc_real *x,
+                                    sgmc_real *gradient)
+{
+    const sgmc_expansion *expansion = &glm->expansion;
+    const sgmc_scores *b = &w->scores;
+    const int64_t n_beta = glm->predictors * glm->X.columns;
+    for (int64_t j = 0; j < n_beta; j++) {
+        w->difference[j] = x[j] - expansion->centre[j];
+        gradient[j] += expansion->gradient[j];
+    }
+    sgmc_scale_move s = {0, 0};
+    sgmc_real rest = 0;
+    if (glm->has_scale) {
+        s = sgmc_scale_move_of(glm->family, b->order, b->shape, b->centre_shape);
+        w->difference[n_beta] = s.move, rest = gradient[n_beta], gradient[n_beta] = 0;
+    }
+    sgmc_add_linear(&expansion->hessian, gradient, w->difference, 1, w->inner);
+    if (glm->has_scale)
+        gradient[n_beta] =
+            rest + sgmc_expanded_scale_score(s, expansion->gradient[n_beta], gradient[n_beta]);
+}
+
 SGMC_INLINE double sgmc_drain(double *sums)
 {
     double total = 0;
@@ -175,7 +198,6 @@ SGMC_INLINE double sgmc_drain(double *sums)
 /* What only some gradients have: a coupled prior, a scale, a control variate or a log density. */
 SGMC_APART void sgmc_glm_finish(const sgmc_glm *glm, sgmc_glm_work *w, const sgmc_request *request)
 {
-    const sgmc_expansion *expansion = &glm->expansion;
     sgmc_scores *b = &w->scores;
     const sgmc_real *x = request->x;
     sgmc_real *gradient = request->gradient;
@@ -187,13 +209,7 @@ SGMC_APART void sgmc_glm_finish(const sgmc_glm *glm, sgmc_glm_work *w, const sgm
         value += sgmc_add_prior(&glm->scale_prior, w, &scale, 1, &slope) + x[n_beta];
         gradient[n_beta] = (sgmc_real)(sgmc_drain(b->scale_score) + slope * scale + 1);
     }
-    if (b->order) {
-        for (int64_t j = 0; j < n_beta + glm->has_scale; j++) {
-            w->difference[j] = x[j] - expansion->centre[j];
-            gradient[j] += expansion->gradient[j];
-        }
-        sgmc_add_linear(&expansion->hessian, gradient, w->difference, 1, w->inner);
-    }
+    if (b->order) sgmc_add_expansion(glm, w, x, gradient);
     if (b->wants_value) *request->log_density = value + sgmc_drain(b->value);
 }
 

@@ -29,10 +29,11 @@ SGMC_INLINE void sgmc_score_rows(const int family, sgmc_scores *__restrict b, sg
     const int64_t n = b->n & -8;
     if (b->order) {
         const sgmc_real second = b->order == 2;
+        const sgmc_scale_move scale_move = sgmc_scale_move_of(family, b->order, shape, centre);
         for (int64_t i = 0; i < n; i++) {
             sgmc_terms t = sgmc_less_taylor(sgmc_family(family, b->y[i], eta[i] + move[i], shape),
                                             sgmc_family(family, b->y[i], eta[i], centre),
-                                            second * move[i], second * (shape.s - centre.s));
+                                            second * move[i], scale_move);
             score[i] = weight[i] * t.eta;
             if (has_scale) b->scale_score[i] += weight[i] * t.s;
         }

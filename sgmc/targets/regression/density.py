@@ -88,18 +88,20 @@ class Regression(BaseTarget):
     def _batch_gradient(
         self, x: Array, rows: Array, scale: Array, expansion: Expansion | None
     ) -> Array:
-        total = self._expand_prior(x)[1]
+        total, family = self._expand_prior(x)[1], self._family
         for chain, point in enumerate(x):
             X, y, offset, weights = self._rows.take(rows[chain])
             eta = self._predictors(X, offset, point[None])
-            scores = self._family.scores(y, eta)
+            scores = family.scores(y, eta)
             if expansion:
                 anchor = self._predictors(X, offset, expansion.centre[None])
-                scores = scores - self._family.scores(y, anchor)
-                total[chain] += expansion.gradient
+                expanded, whole = family.scores(y, anchor), expansion.gradient
                 if expansion.hessian:
-                    scores -= (self._family.curvature(y, anchor) * (eta - anchor)).sum(axis=1)
-                    total[chain] += expansion.hessian(point - expansion.centre)
+                    bend = partial(np.einsum, "ij...,j...->i...", family.curvature(y, anchor))
+                    expanded = family.taylor(expanded, bend, eta - anchor)
+                    whole = family.taylor(whole, expansion.hessian, point - expansion.centre)
+                scores = scores - expanded
+                total[chain] += whole
             total[chain] += self._gather(X, weighted(scores * scale[chain], weights))[0]
         return total
 

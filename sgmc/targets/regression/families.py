@@ -5,6 +5,7 @@ parameter if there is one.
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -46,6 +47,11 @@ class Family:
         if on_device(eta):
             return self.scores(y, eta)
         return native.kernels().row_terms(self, y, eta, True)[1]
+
+    def taylor(self, slope: Array, bend: Callable[[Array], Array], move: Array) -> Array:
+        """The gradient of a second-order expansion, a move from its centre. `bend` multiplies by
+        the Hessian there. The leading axis may be of predictors or of parameters."""
+        return slope + bend(move)
 
     def mean(self, eta: Array) -> Array:
         """The expected response. For classes, their probabilities on a last axis."""
@@ -155,6 +161,13 @@ class NegativeBinomial(Poisson):
         bend = -(y + size) * p * (1 - p)
         trigamma = special(eta).zeta(2, y + size) - special(eta).zeta(2, size)
         return _symmetric(bend, bend + size * p, bend + 2 * size * p + pull + size**2 * trigamma)
+
+    def taylor(self, slope: Array, bend: Callable[[Array], Array], move: Array) -> Array:
+        """In the dispersion itself. For counts close to Poisson its log is barely pinned down,
+        and the likelihood is far from quadratic in that."""
+        growth = np.expm1(move[-1:])
+        plain = slope + bend(np.concatenate([move[:-1], growth]))
+        return np.concatenate([plain[:-1], (1 + growth) * (plain[-1:] - growth * slope[-1:])])
 
     def _parts(self, y: Array, eta: Array) -> tuple[Array, Array, Array]:
         size, logit = np.exp(-eta[1]), eta[0] + eta[1]
