@@ -40,7 +40,9 @@ class CpuBackend(Backend):
             if self.target._calls_python or (shares == 1 and work < LONG_WORK):
                 iteration, chain, status = advance((0, chains))
             else:
-                spans = pairwise(chains * share // shares for share in range(shares + 1))
+                # With several spans to a thread, a core that is busy elsewhere takes fewer.
+                count = shares * max(1, min(8, chains // (shares * target.max_lanes)))
+                spans = pairwise(chains * span // count for span in range(count + 1))
                 futures = []
                 try:
                     for span in spans:
@@ -64,7 +66,7 @@ class CpuBackend(Backend):
             if target.error:
                 raise target.error
 
-        spread = map if self.target._calls_python else self.map
+        spread = map if self.target._calls_python or len(points) <= size else self.map
         with inner_threads(self.target, target):
             list(spread(evaluate, range(0, len(points), size)))
         return out

@@ -144,9 +144,11 @@ static void sgmc_fill_from_few(const sgmc_batches *batches, uint64_t key, uint32
         for (int64_t k = 0, b = 0; k < count; k++) {
             int64_t *to = rows + k * size + done;
             for (; b + 4 <= (k + 1) * n; b += 4, to += 4)
-                for (int q = 0; q < 4; q++) sgmc_scale_four(to + q * quarter, blocks.word[q] + b, n_rows);
+                for (int q = 0; q < 4; q++)
+                    sgmc_scale_four(to + q * quarter, blocks.word[q] + b, n_rows);
             for (; b < (k + 1) * n; b++, to++)
-                for (int q = 0; q < 4; q++) to[q * quarter] = (uint64_t)blocks.word[q][b] * n_rows >> 32;
+                for (int q = 0; q < 4; q++)
+                    to[q * quarter] = (uint64_t)blocks.word[q][b] * n_rows >> 32;
         }
     }
 }

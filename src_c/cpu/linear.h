@@ -71,8 +71,10 @@ static void sgmc_pack_symmetric(sgmc_output packed, sgmc_input matrix, int64_t d
 {
     for (int64_t i = 0; i < dim; i += 4)
         for (int64_t j = 0; j < sgmc_round_up(i + 1, SGMC_SQUARE); j += SGMC_WIDTH)
-            for (int r = 0; r < 4; r++, packed += SGMC_WIDTH)
-                sgmc_store(packed, sgmc_load_first(matrix + (i + r) % dim * dim + j, i + r < dim ? dim - j : 0));
+            for (int r = 0; r < 4; r++, packed += SGMC_WIDTH) {
+                const int64_t row = sgmc_min(i + r, dim - 1), left = i + r < dim ? dim - j : 0;
+                sgmc_store(packed, sgmc_load_first(matrix + row * dim + j, left));
+            }
 }
 
 /* out += x @ matrix. An entry left of the square serves its own row, and its mirror image's. */

@@ -7,13 +7,9 @@
 #include "special.h"
 
 /* Every family with one linear predictor, in the order of their codes. */
-#define SGMC_EACH_FAMILY(DO) \
-    DO(SGMC_LOGISTIC)        \
-    DO(SGMC_PROBIT)          \
-    DO(SGMC_POISSON)         \
-    DO(SGMC_GAUSSIAN)        \
-    DO(SGMC_NEGATIVE_BINOMIAL) \
-    DO(SGMC_STUDENT_T)
+#define SGMC_EACH_FAMILY(DO)                                                \
+    DO(SGMC_LOGISTIC) DO(SGMC_PROBIT) DO(SGMC_POISSON) DO(SGMC_GAUSSIAN)    \
+    DO(SGMC_NEGATIVE_BINOMIAL) DO(SGMC_STUDENT_T)
 
 #define SGMC_LISTED(family) family,
 enum { SGMC_EACH_FAMILY(SGMC_LISTED) SGMC_SOFTMAX };

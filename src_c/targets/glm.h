@@ -152,16 +152,17 @@ SGMC_INLINE void sgmc_glm_coefficients(sgmc_pass *pass, const sgmc_request *requ
         sgmc_store(request->gradient, pass->partial);
         return;
     }
-    for (int64_t k = 0, at = 0; k < pass->predictors; k++)
-        for (int64_t j = k * columns; j < k * columns + pass->padded; j += SGMC_WIDTH, at += SGMC_WIDTH) {
-            sgmc_store(w->beta + at, sgmc_load(base + j));
-            sgmc_store(w->move + at, sgmc_load(x + j) - sgmc_load(base + j));
-            sgmc_store(w->partial + at, (sgmc_vector){0});
+    for (int64_t k = 0; k < pass->predictors; k++)
+        for (int64_t j = 0; j < pass->padded; j += SGMC_WIDTH) {
+            const int64_t from = k * columns + j, to = k * pass->padded + j;
+            sgmc_store(w->beta + to, sgmc_load(base + from));
+            sgmc_store(w->move + to, sgmc_load(x + from) - sgmc_load(base + from));
+            sgmc_store(w->partial + to, (sgmc_vector){0});
         }
     sgmc_glm_sum_rows(pass, request);
-    for (int64_t k = 0; k < pass->predictors; k++)
+    for (int64_t k = 0, at = 0; k < pass->predictors; k++, at += pass->padded)
         for (int64_t j = 0; j < columns; j += SGMC_WIDTH)
-            sgmc_store(request->gradient + k * columns + j, sgmc_load(w->partial + k * pass->padded + j));
+            sgmc_store(request->gradient + k * columns + j, sgmc_load(w->partial + at + j));
     sgmc_add_slopes(&pass->glm->prior, x, pass->predictors * columns, request->gradient);
 }
 

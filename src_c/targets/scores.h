@@ -101,17 +101,22 @@ static void sgmc_score_softmax(sgmc_scores *__restrict b, sgmc_output eta, sgmc_
 }
 
 /* Each family gets loops of its own, with its formulas inlined. */
-#define SGMC_SCORER(family)                                         \
-    static void sgmc_score_##family(sgmc_scores *b)                 \
-    {                                                               \
-        sgmc_score_rows(family, b, b->eta, b->move, b->weight, b->score);      \
+#define SGMC_SCORER(family)                                               \
+    static void sgmc_score_##family(sgmc_scores *b)                       \
+    {                                                                     \
+        sgmc_score_rows(family, b, b->eta, b->move, b->weight, b->score); \
     }
 #define SGMC_SCORER_NAME(family) sgmc_score_##family,
 
 SGMC_EACH_FAMILY(SGMC_SCORER)
 
-static void sgmc_score_classes(sgmc_scores *b) { sgmc_score_softmax(b, b->eta, b->move, b->weight, b->score); }
+static void sgmc_score_classes(sgmc_scores *b)
+{
+    sgmc_score_softmax(b, b->eta, b->move, b->weight, b->score);
+}
 
-static void (*const sgmc_scorers[])(sgmc_scores *) = {SGMC_EACH_FAMILY(SGMC_SCORER_NAME) sgmc_score_classes};
+static void (*const sgmc_scorers[])(sgmc_scores *) = {
+    SGMC_EACH_FAMILY(SGMC_SCORER_NAME) sgmc_score_classes
+};
 
 #endif
