@@ -24,7 +24,7 @@ from .base import Backend
 from .cpu import CpuBackend
 from .numpy import NumpyBackend
 
-# The loops known to number their gradients as `_piece_at` does.
+# The loops known to number their gradients as Dynamics.gradients says.
 LOOPS = ("langevin", "friction", "leapfrog")
 # What a drawn row takes besides its data: its number, its factor, and the sorting of the numbers.
 BOOKKEEPING_BYTES = 56
@@ -122,8 +122,9 @@ class FetchingBackend(CpuBackend):
             self._drop_piece()
             if not span or iteration != span.stop or iteration >= self._end:
                 end = self._end if iteration < self._end else 2**62
-                each = plan.dynamics.n_steps + (plan.dynamics.loop == "leapfrog")
-                self._coming = self._pieces(plan, chains, range(iteration, end), each)
+                self._coming = self._pieces(
+                    plan, chains, range(iteration, end), plan.dynamics.gradients
+                )
                 self._run, self._end = (plan, chains), end
             assert self._coming
             piece = next(self._coming)

@@ -49,7 +49,7 @@ def failure(model: Struct, plan: Plan, outcome: Outcome) -> Outcome:
     if not (found := _first_failure(model)):
         return outcome
     model["failure"][...] = NO_TROUBLE
-    iteration = found[0] // (plan.dynamics.n_steps + (plan.dynamics.loop == "leapfrog"))
+    iteration = found[0] // plan.dynamics.gradients
     if iteration > outcome.iteration:
         return outcome
     return Outcome(iteration, found[1], Status.FAILED, RuntimeError(FAILED.format(found[1])))
