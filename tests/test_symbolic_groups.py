@@ -5,6 +5,8 @@ import pickle
 import numpy as np
 import pytest
 import sympy as sp
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from model_cases import short_run
 from support import assert_correct
 
@@ -66,6 +68,15 @@ def test_entries_may_be_listed_in_any_order_and_count_from_one():
     a = sp.IndexedBase("a")
     model = sgmc.Model.from_sympy(a[g] * y, [a[2], a[1]], data={g: [1, 2, 2], y: [1, 10, 100]})
     assert model.gradient([0, 0]).tolist() == [110, 1]
+
+
+@settings(max_examples=10, deadline=None, derandomize=True)
+@given(st.permutations(range(-2, 3)), st.lists(st.integers(-2, 2), min_size=1, max_size=20))
+def test_each_row_reaches_the_entry_that_it_names(order, groups):
+    a = sp.IndexedBase("a")
+    options = {"data": {g: groups}, "bounds": [(-1, 1)] * 5}
+    model = sgmc.Model.from_sympy(a[g], [a[k] for k in order], **options)
+    np.testing.assert_allclose(model.gradient(np.zeros(5)), [groups.count(k) for k in order])
 
 
 def test_a_target_takes_a_whole_array():

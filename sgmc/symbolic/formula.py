@@ -58,7 +58,7 @@ class Formula:
         """sgmc_slopes and sgmc_value, with the Jacobian."""
         (expression, limits), tape = self._free(bounds, range(len(self.x))), Tape()
         expression += sympy.Add(*(op.log_jacobian(*at) for at in limits))
-        inputs = _places(self.x, "x[{} * stride]", range(len(self.x)))
+        inputs = _places(self.x, "x[{} * stride]")
         head = "void sgmc_slopes(const sgmc_real *x, sgmc_real *g, int64_t stride)"
         ending = " ".join(f"g[{j} * stride] = {{}};" for j in range(len(self.x)))
         slopes = tape.gradient(tape.record(expression), self.x)
@@ -66,18 +66,27 @@ class Formula:
             tape, "sgmc_value(const sgmc_real *x, int64_t stride)", inputs, expression
         )
 
-    def row_code(self, bounds: Bounds | None, order: int, places: list[int], chosen: int) -> str:
+    def row_code(
+        self, bounds: Bounds | None, order: int, places: list[int], chosen: int, dim: int
+    ) -> str:
         """sgmc_add_row, less the Taylor expansion of some order, and sgmc_row_value.
 
-        `places` are the coordinates of x. The row's last columns give those of the last `chosen`,
-        whose places here say only which bounds they have.
+        `places` are the coordinates of x, among `dim`. The row's last columns give those of the
+        last `chosen`, whose places here say only which bounds they have.
         """
         expression, tape = self._free(bounds, places)[0], Tape()
-        centre, columns = numbered("m", len(self.x)), range(len(self.columns))
-        given = [f"(int64_t)row[{k} * stride]" for k in columns[len(columns) - chosen :]]
-        at = [*places[: len(places) - chosen], *given]
-        inputs = _places(self.x, "x[{}]", at) | _places(centre, "centre[{}]", at)
-        inputs |= _places(self.columns, "row[{} * stride]", columns)
+        centre, width = numbered("m", len(self.x)), len(self.columns)
+        texts = [(f"x[{j}]", f"centre[{j}]", str(j)) for j in places[: len(places) - chosen]]
+        for k in range(chosen):
+            # A lone row has stride 1. For a block of them, sweeps.h does the indexing.
+            at = f"(int)row[{width - chosen + k}]"
+            lone = f"x[{at}]", f"centre[{at}]", at
+            block = *(f"row[{width + k + more} * stride]" for more in (0, chosen)), dim + k
+            x_k, m_k, j = (f"(stride == 1 ? {a} : {b})" for a, b in zip(lone, block, strict=True))
+            texts.append((x_k, m_k, j))
+        inputs = _places(self.columns, "row[{} * stride]")
+        for x, m, (x_text, m_text, _) in zip(self.x, centre, texts, strict=True):
+            inputs |= {x: x_text, m: m_text}
         slopes = tape.gradient(tape.record(expression), self.x)
         if order:
             moved = dict(zip(self.x, centre, strict=True))
@@ -85,7 +94,7 @@ class Formula:
             if order == 2:
                 parts += [tape.along(parts[0], {m: tape.record(x - m) for x, m in moved.items()})]
             slopes = [tape.record(s - sum(rest)) for s, *rest in zip(slopes, *parts, strict=True)]
-        ending = " ".join(f"sums[{j} * stride] += weight * {{}};" for j in at)
+        ending = " ".join(f"sums[{j} * stride] += weight * {{}};" for *_, j in texts)
         head = "sgmc_row_value(const sgmc_real *x, const sgmc_real *row, int64_t stride)"
         return c_function(tape, ADD_ROW, inputs, ending, slopes) + _value_code(
             tape, head, inputs, expression
@@ -100,8 +109,8 @@ class Formula:
         return self.expression.xreplace({at[0]: op.bounded(*at) for at in limits}), limits
 
 
-def _places(symbols: Sequence[Any], place: str, at: Sequence[Any]) -> dict[Any, str]:
-    return dict(zip(symbols, map(place.format, at), strict=True))
+def _places(symbols: Sequence[Any], place: str) -> dict[Any, str]:
+    return {symbol: place.format(j) for j, symbol in enumerate(symbols)}
 
 
 def _value_code(tape: Tape, head: str, inputs: Mapping[Any, str], expression: Any) -> str:

@@ -69,7 +69,8 @@ class ExpressionModel(HasCode, Model):
 
     def _code(self, order: int) -> str:
         if order not in self._codes:
-            self._codes[order] = self._prior_code + self._likelihood.code(self._bounds, order)
+            row_code = self._likelihood.code(self._bounds, order, self.dim)
+            self._codes[order] = self._prior_code + row_code
         return self._codes[order]
 
     def _library(self, order: int, dtype: type) -> Any:

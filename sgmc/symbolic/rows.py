@@ -30,9 +30,9 @@ class RowFormula(Likelihood):
     lookups: list[Lookup]
     picks: list[tuple[int, int]] | None
 
-    def code(self, bounds: Bounds | None, order: int) -> str:
+    def code(self, bounds: Bounds | None, order: int, dim: int) -> str:
         places = self.fixed + [lookup.choices[0] for lookup in self.lookups]
-        return self.formula.row_code(bounds, order, places, len(self.lookups))
+        return self.formula.row_code(bounds, order, places, len(self.lookups), dim)
 
     def table(self, batch: Batch) -> Array:
         if self.picks is None:
