@@ -5,6 +5,7 @@
 #pragma once
 
 #include "teams.cuh"
+#include "trajectory.h"
 
 enum Need { NOTHING, GRADIENT, GRADIENT_AND_DENSITY };
 
@@ -130,8 +131,7 @@ struct Langevin {
  * that moves before its first gradient opens with a stage of its own, and a Metropolis test closes
  * with one. */
 struct Friction {
-    enum { XP, XG, XZ, PP, PG, PZ, MOVE_LENGTH };
-    enum { REDRAWN_SD, FIRST_KICK, STEP, TEMPERATURE, MOVES, COEFFICIENTS = MOVES + MOVE_LENGTH };
+    enum { REDRAWN_SD, FIRST_KICK, STEP, TEMPERATURE, MOVES, COEFFICIENTS = MOVES + SGMC_MOVE_LENGTH };
     typedef Row<COEFFICIENTS> Coefficients;
     static constexpr bool KEEPS_MOMENTUM = true, TESTS = false;
 
@@ -170,14 +170,16 @@ struct Friction {
     {
         const real share = opens && run.refresh ? row[FIRST_KICK] : 1;
         c.team.each([&](int j) {
-            auto at = [&](int name) {
-                const int place = MOVES + k * MOVE_LENGTH + name;
-                return Team::SCALAR ? row[place] : Team::STAGED ? row.read(place, j) : row.at(place, j);
-            };
             const real z = c.noise.at(index * c.team.dim + j), s = c.scale(run, j, kicked);
             const real g = kicked ? s * share * c.g[j] : 0, p = c.p[j];
-            c.x[j] = sgmc_fma(s * at(XG), g, sgmc_fma(s * at(XP), p, sgmc_fma(s * at(XZ), z, c.x[j])));
-            c.p[j] = sgmc_fma(at(PG), g, sgmc_fma(at(PP), p, at(PZ) * z));
+            real own[SGMC_MOVE_LENGTH];
+            SGMC_UNROLL
+            for (int name = 0; name < SGMC_MOVE_LENGTH; name++) {
+                const int place = MOVES + k * SGMC_MOVE_LENGTH + name;
+                own[name] = Team::SCALAR ? row[place] : Team::STAGED ? row.read(place, j) : row.at(place, j);
+                if (name < SGMC_PP) own[name] *= s;
+            }
+            sgmc_move(&c.x[j], &c.p[j], g, z, own, 1);
             if (Team::STAGED && run.metropolis) c.kinetic += .5 * row[STEP] * g * ((double)p + c.p[j]);
         });
     }
@@ -198,7 +200,7 @@ struct Friction {
         const real damping = (real)sgmc_exp64(-h * friction < 50 ? -h * friction : 50);
         c.team.each([&](int j) {
             const real kicked = c.p[j], z = c.noise.at(index * c.team.dim + j);
-            c.p[j] = sgmc_fma(damping, kicked, row[MOVES + PZ] * z);
+            c.p[j] = sgmc_fma(damping, kicked, row[MOVES + SGMC_PZ] * z);
             c.x[j] = sgmc_fma(h / 2, kicked + c.p[j], c.x[j]);
         });
         adjust();
@@ -207,7 +209,8 @@ struct Friction {
 };
 
 /* Stages 0 to LENGTH - 1 kick and drift, and stage LENGTH closes the trajectory. The Metropolis
- * test is one more, since blocks that share a chain can pool their energy only between launches. */
+ * test is one more, since blocks that share a chain can pool their energy only between launches.
+ * Here p holds h times the momentum, as sgmc_leap wants. */
 struct Leapfrog {
     enum { STEP, MOMENTUM_SD, TEMPERATURE, LENGTH, COEFFICIENTS };
     typedef Row<COEFFICIENTS> Coefficients;
@@ -236,25 +239,27 @@ struct Leapfrog {
                             int64_t iteration, int stage)
     {
         const int length = (int)row[LENGTH];
-        const real h = row[STEP];
-        if (stage == 0) c.redraw_momentum(iteration, row[MOMENTUM_SD]);
+        const real h_squared = row[STEP] * row[STEP];
+        if (stage == 0) c.redraw_momentum(iteration, row[STEP] * row[MOMENTUM_SD]);
         if (stage == 0 && run.metropolis) {
             c.begin_test(true);
-            c.team.each([&](int j) { c.kinetic -= .5 * c.p[j] * c.p[j]; });
+            add_kinetic(c, 0, -.5 / h_squared);
         }
         if (stage < length) {
-            const real kick = stage ? h : h / 2;
-            c.team.each([&](int j) {
-                c.p[j] = sgmc_fma(kick, c.g[j], c.p[j]);
-                c.x[j] = sgmc_fma(h, c.p[j], c.x[j]);
-            });
+            const real kick = stage ? h_squared : h_squared / 2;
+            c.team.each([&](int j) { sgmc_leap(&c.x[j], &c.p[j], kick, c.g[j]); });
         } else if (stage > length) {
             c.test(run, row[TEMPERATURE], iteration);
         } else if (run.metropolis) {
-            c.team.each([&](int j) {
-                const double p = sgmc_fma(h / 2, c.g[j], c.p[j]);
-                c.kinetic += .5 * p * p;
-            });
+            add_kinetic(c, h_squared / 2, .5 / h_squared);
         }
+    }
+
+    template <class Team> SGMC_INLINE void add_kinetic(Chain<Team> &c, real kick, double factor)
+    {
+        c.team.each([&](int j) {
+            const double v = sgmc_fma(kick, c.g[j], c.p[j]);
+            c.kinetic += factor * v * v;
+        });
     }
 };
