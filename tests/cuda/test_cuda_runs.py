@@ -100,7 +100,8 @@ def test_divergence_is_reported_as_on_the_cpu(gpu, kernels, target):
 
 
 def test_trajectories_that_blow_up_are_rejected_and_counted(gpu):
-    trace = assert_matches_cpu(sgmc.DoubleWell(), sgmc.HMC(0.6, 3), draws=50, init=1.0)
+    # Many short chains, since at this step a long one magnifies rounding until paths part.
+    trace = assert_matches_cpu(sgmc.DoubleWell(), sgmc.HMC(0.6, 3), draws=3, chains=50, init=1.0)
     assert trace.stats["blown_up"].any() and np.isfinite(trace.draws).all()
 
 
