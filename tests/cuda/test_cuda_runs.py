@@ -99,9 +99,12 @@ def test_divergence_is_reported_as_on_the_cpu(gpu, kernels, target):
     np.testing.assert_allclose(cuda.trace.draws, cpu.trace.draws, rtol=1e-3, atol=1e-5)
 
 
-def test_trajectories_that_blow_up_are_rejected_and_counted(gpu):
-    # Many short chains, since at this step a long one magnifies rounding until paths part.
-    trace = assert_matches_cpu(sgmc.DoubleWell(), sgmc.HMC(0.6, 3), draws=3, chains=50, init=1.0)
+@pytest.mark.parametrize(("mass", "chains", "draws"), [([1.0], 3, 50), (None, 50, 3)])
+def test_trajectories_that_blow_up_are_rejected_and_counted(gpu, mass, chains, draws):
+    """With no mass the CPU's double well takes its own steps, which round differently. At this
+    step size a long chain would magnify that."""
+    sampler = sgmc.HMC(0.6, 3, mass)
+    trace = assert_matches_cpu(sgmc.DoubleWell(), sampler, draws=draws, chains=chains, init=1.0)
     assert trace.stats["blown_up"].any() and np.isfinite(trace.draws).all()
 
 

@@ -19,7 +19,7 @@ def find_classes(column: Column | LongColumn, family: str, kind: str) -> list[An
     if isinstance(column, LongColumn) and len(labels) > MOST_LEVELS:
         raise ValueError(
             f"{column.label} has over {MOST_LEVELS:,} labels, so it does not look like classes. "
-            "Choose another family."
+            "Choose another family or task."
         )
     if len(labels) < 2 or (kind == "binary" and len(labels) > 2):
         shares = kind == "binary" and column.is_numeric and len(labels) > 2
@@ -32,7 +32,7 @@ def find_classes(column: Column | LongColumn, family: str, kind: str) -> list[An
     if len(labels) > max(20, len(column.values) / 2):
         raise ValueError(
             f"{column.label} has {len(labels):,} labels in {len(column.values):,} rows, so it "
-            "does not look like classes. Choose another family."
+            "does not look like classes. Choose another family or task."
         )
     if pair := near_duplicates(labels):
         raise ValueError(
