@@ -176,6 +176,29 @@ def test_plots_go_on_the_callers_axes():
     plt.close(figure)
 
 
+@pytest.mark.parametrize(
+    "formula, family, name, shown",
+    [
+        ("hits ~ x * C(group)", "poisson", "group", ["C(group)[T.b]", "C(group)[T.c]"]),
+        ("hits ~ C(I(n > 3), Sum)", "poisson", "I(n > 3)", ["C(I(n > 3), Sum)[S.False]"]),
+        ("hits ~ x * group", "poisson", "group", ["group[T.b]", "group[T.c]"]),
+        ("group ~ x * C(n > 3)", "softmax", "n > 3", ["b:C(n > 3)[T.True]", "c:C(n > 3)[T.True]"]),
+        ("group ~ n * x", "softmax", "x", ["b:x", "c:x"]),
+    ],
+)
+def test_a_term_is_plotted_by_its_own_name(formula, family, name, shown):
+    model = sgmc.GLM.from_formula(formula, TABLE, family)
+    trace = sgmc.sample(model, sgmc.SGLD(1e-4), draws=10, seed=0, check=False)
+    figure = trace.plot_marginals(name)
+    assert [axis.get_xlabel() for axis in figure.axes] == shown
+    plt.close(figure)
+
+
+def test_a_target_with_no_predictions_names_the_way_to_make_them():
+    with pytest.raises(TypeError, match=r"a GLM or an MLP.*trace\.mean\(function\)"):
+        DECAYING.predict()
+
+
 def test_a_noisy_sampler_with_no_threshold_still_plots_its_schedule():
     figure = sgmc.sample(LINE, sgmc.SGNHT(0.1), draws=20, seed=0, check=False).plot_schedule()
     assert [axis.get_ylabel() for axis in figure.axes] == ["step size"]

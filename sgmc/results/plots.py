@@ -1,5 +1,6 @@
 """Plots of a trace. Each returns its matplotlib Figure, and draws on `ax` if that is given."""
 
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -124,7 +125,7 @@ def _chosen(trace: "Trace", names: Names, most: int) -> tuple[list[str], str]:
     trace._need_draws()
     groups = []
     for name in [names] if isinstance(names, str) else [] if names is None else names:
-        own = [n for n in trace.names if n.startswith(f"{name}[") and "]:" not in n]
+        own = _coordinates(str(name), trace.names)
         if name in trace.names or not own:
             trace[str(name)]  # refuse an unknown name before a figure is opened
             own = [str(name)]
@@ -132,6 +133,16 @@ def _chosen(trace: "Trace", names: Names, most: int) -> tuple[list[str], str]:
     groups = groups or [list(trace.names)]
     chosen, total = [name for group in groups for name in group[:most]], sum(map(len, groups))
     return chosen, f"{len(chosen)} of {total:,} parameters" * (len(chosen) < total)
+
+
+def _coordinates(name: str, names: Sequence[str]) -> list[str]:
+    """Those of a shaped parameter or a factor, or else its coefficients in softmax's classes."""
+    plain = re.escape(name)
+    term = rf"({plain}|C\({plain}(, .*)?\))(\[.*\])?"
+    for pattern in (term, f"[^:]*:{term}"):
+        if found := [n for n in names if re.fullmatch(pattern, n, re.DOTALL) and "]:" not in n]:
+            return found
+    return []
 
 
 def _axes(

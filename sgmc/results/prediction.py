@@ -43,7 +43,8 @@ class Predictor:
     ) -> None:
         if not isinstance(model, GLM | MLP):
             raise TypeError(
-                f"Predictions need a regression or a network, not a {type(model).__name__}."
+                "Predictions need a GLM or an MLP. For any other target, compute them from the "
+                "draws, as trace.mean(function) does."
             )
         self.model, self.family, self.rows = model, model._family, NewRows(model, new, offset)
         self.draws, self.weights = draws, weights
