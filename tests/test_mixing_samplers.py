@@ -221,6 +221,14 @@ def test_bad_settings(make, message):
         make()
 
 
+def test_a_covariance_too_large_is_refused_before_any_tuning():
+    calls = []
+    target = sgmc.Target(lambda x: calls.append(1) or -x, dim=2000)
+    with pytest.raises(ValueError, match="diagonal=True"):
+        sgmc.sample(target, sgmc.SGFS(), chains=1, seed=0)
+    assert len(calls) < 5
+
+
 def test_tuning_survives_a_step_that_throws_a_chain_down_a_gentle_slope():
     """Eight schools, from the gradient alone. The answers are posteriordb's."""
     y, sd = np.array([[28, 8, -3, 7, -1, 1, 18, 12], [15, 10, 16, 11, 9, 11, 10, 18]])

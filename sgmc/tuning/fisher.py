@@ -11,7 +11,6 @@ from ..samplers import SGFS
 from ..schedules import value_at
 from ..validation import Array
 from .bias import assess
-from .curvature import DENSE_LIMIT
 from .pilot import Pilot, RunawayError
 from .unadjusted import MOST_STEPS_A_DRAW, Choice, first_draws
 
@@ -25,11 +24,6 @@ MOST_ROUNDS = 20
 
 def tune_fisher(pilot: Pilot, sampler: SGFS) -> Choice:
     dim, T, stated = pilot.dim, pilot.temperature, sampler.step_size
-    if dim > DENSE_LIMIT and not sampler.diagonal:
-        raise ValueError(
-            f"SGFS forms a {dim:,} x {dim:,} covariance, and is offered up to {DENSE_LIMIT:,} "
-            "parameters. Use SGFS(diagonal=True)."
-        )
     draws: Array | None = first_draws(pilot)[0]
     h = STEP
     if stated is not None:

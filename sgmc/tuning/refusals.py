@@ -3,6 +3,7 @@
 from ..minibatch import Minibatch
 from ..samplers import AMAGOLD, HMC, MALA, SGFS, SGNHT, Single
 from ..targets.base import BaseTarget
+from .curvature import DENSE_LIMIT
 
 
 def is_exact(sampler: Single | None) -> bool:
@@ -24,7 +25,7 @@ def check_exchange(target: BaseTarget, minibatch: Minibatch | int | None) -> Non
 def check_together(
     target: BaseTarget, sampler: Single | None, minibatch: Minibatch | int | None
 ) -> None:
-    name = type(sampler).__name__
+    name, dim = type(sampler).__name__, target.dim
     if is_exact(sampler):
         _need_log_density(name, target)
     if minibatch and is_exact(sampler) and not isinstance(sampler, AMAGOLD):
@@ -32,6 +33,11 @@ def check_together(
             f"The Metropolis test of {name} needs the exact log density, which a minibatch does "
             "not give. Use AMAGOLD, which tests a trajectory of minibatch gradients on all the "
             "data, or leave out minibatch."
+        )
+    if isinstance(sampler, SGFS) and dim > DENSE_LIMIT and not sampler.diagonal:
+        raise ValueError(
+            f"SGFS forms a {dim:,} x {dim:,} covariance, and is offered up to {DENSE_LIMIT:,} "
+            "parameters. Use SGFS(diagonal=True)."
         )
     if not isinstance(sampler, AMAGOLD | SGFS):
         return
