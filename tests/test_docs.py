@@ -71,9 +71,9 @@ def test_links_lead_to_a_file_and_one_heading(page):
 def test_the_files_and_make_targets_that_a_page_names_exist(page):
     named = re.findall(r"[` ]((?:sgmc|src_c|tests|bench|examples)/[\w./]*[\w/])[` ]", PAGES[page])
     assert [name for name in named if not (ROOT / name).exists()] == []
-    rules = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text("utf-8"), re.MULTILINE)
     commands = "\n".join(blocks(page, "sh") + re.findall(r"`(make .*?)`", PAGES[page]))
-    assert set(re.findall(r"^make ([\w-]+)", commands, re.MULTILINE)) <= set(rules)
+    if targets := re.findall(r"^make ([\w-]+)", commands, re.MULTILINE):
+        subprocess.run(["make", "--dry-run", *targets], cwd=ROOT, check=True)
 
 
 def test_the_readme_lists_every_page():
