@@ -128,6 +128,8 @@ def test_a_mode_that_no_chain_can_reach_is_reported(with_density):
 
 def test_modes_that_chains_can_share_are_not_summarised_by_one():
     assert fit_for_tuning(tied_means(1000), map, 10, None) is None
+    # A control variate still needs a centre.
+    assert fit_for_tuning(tied_means(1000), map, sgmc.Minibatch(10, control_variate=1), None)
 
 
 @pytest.mark.parametrize("fault", ["separated", "duplicated", "no events"])

@@ -32,7 +32,8 @@ def fit_for_tuning(
             check_proper(target, starts)
             return None
         fit, shared = search(target, starts, NEAR)
-        return None if shared and not getattr(minibatch, "needs_mode", False) else fit
+        needs_mode = isinstance(minibatch, Minibatch) and minibatch._needs_mode
+        return None if shared and not needs_mode else fit
     return find_mode(target, mapper) if isinstance(target, GLM) else None
 
 
