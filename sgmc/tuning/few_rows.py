@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ..chunked import fold
-from ..device import on_device
-from ..targets.data.design import Rows, block_rows
+from ..device import beside, on_device, to_host
+from ..targets.data.design import Rows, block_rows, is_sparse
 from ..targets.data.long_columns import BLOCK_ROWS
 from ..targets.regression.density import weighted
 from ..targets.regression.glm import GLM
@@ -56,6 +56,36 @@ def few_rows(model: GLM) -> GLM | None:
         return None
     X, y, offset, weights = rows.take(kept)
     return model._with_rows(Rows(X, y, offset, weighted(1 / chances, weights)))
+
+
+def central_rows(model: GLM) -> GLM | None:
+    """An even sample, less the rows that lie far out in a column. None unless such rows make up
+    nearly all of some column's variance, as a code like 9999 for a missing value does."""
+    n_rows, size = model.n_rows, max(1000, ROWS_A_PARAMETER * model.dim // 4)
+    places = n_rows * (GOLDEN * np.arange(size) % 1) if n_rows > size else np.arange(n_rows)
+    some = _fetch(model._rows, np.unique(places.astype(int)))
+    X = some.X.toarray() if is_sparse(some.X) else some.X
+    gaps = np.abs(X - np.median(X, axis=0))
+    usual = np.quantile(gaps, 0.9, axis=0)
+    stretched = (usual > 0) & (model._columns.sd > 3 * usual)
+    if not stretched.any():
+        return None
+    central = (gaps <= 5 * usual)[:, stretched].all(axis=1)
+    weights = weighted(central * (n_rows / len(X)), some.weights)
+    return model._with_rows(some._replace(weights=weights))
+
+
+def _fetch(rows: Rows, places: Array) -> Rows:
+    """To the host. Sparse rows on a GPU can be read only in blocks."""
+    if not on_device(rows.X):
+        return rows.take(places)
+
+    def of_block(block: Rows, first: int) -> list[Rows]:
+        inside = places[(places >= first) & (places < first + len(block.y))]
+        return [block.take(beside(block.X, inside - first))]
+
+    parts = zip(*rows.fold(of_block), strict=True)
+    return Rows(*(None if p[0] is None else to_host(np.concatenate(p)) for p in parts))  # type: ignore[arg-type]
 
 
 def _outcome_shares(model: GLM) -> Callable[[Array, Array | None], Array]:
