@@ -23,7 +23,7 @@ build() {
 pytest=(-m pytest -q -m "not slow" -p no:cacheprovider)
 # These reach every loop and built-in target in short runs.
 core_tests=(
-    "$root"/tests/test_{backends,gradients,streams,minibatch,old_runs}.py
+    "$root"/tests/test_{backends,fast_paths,gradients,streams,minibatch,old_runs}.py
     "$root"/tests/test_exact_samplers.py::test_the_compiled_test_is_the_stated_one
     "$root"/tests/test_topics.py::test_gibbs_step_matches_enumeration
     "$root"/tests/test_networks.py::test_{gradients_of_any_network,a_large_gradient_is_shared_out_without_changing_its_bits}
@@ -36,5 +36,5 @@ emulated_tests=(
 compiled_tests=(
     "${core_tests[@]}"
     "$root"/tests/test_{stepper,chain,callbacks,low_level,c_interface}.py
-    "$root"/tests/test_{model,networks,topics,chunked,symbolic}.py
+    "$root"/tests/test_{set_up,model,networks,topics,chunked,symbolic}.py
 )
