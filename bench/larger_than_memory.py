@@ -135,7 +135,7 @@ def measure(kind, folder, options):
         f"{found['passes']} + {found['fetches']}",
         f"{found['disk'] / size:.1f} x {duration(plain)}",
         duration(found["seconds"]),
-        "cached" if options.cached else f"{found['seconds'] / reading:.1f}x",
+        f"{found['seconds'] / reading:.1f}x" if reading and not options.cached else "cached",
     ]
 
 
