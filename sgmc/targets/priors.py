@@ -32,6 +32,7 @@ class Density:
     df: Array
     text: str
     root: Array | None = None
+    is_default: bool = False
 
     @property
     def coupling(self) -> LinearMap | None:

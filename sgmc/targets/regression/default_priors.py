@@ -76,7 +76,7 @@ def coefficient_prior(
         parts.append(f"Normal(0, sd) with sd {', '.join(sds[:8])}{', ...' * (len(sds) > 8)}")
     loc, inverse_scale = np.tile(loc, repeats), np.tile(inverse_scale, repeats)
     text = "; ".join(parts) + " (the default)"
-    return Density(Kind.NORMAL, loc, inverse_scale, np.ones_like(loc), text, root)
+    return Density(Kind.NORMAL, loc, inverse_scale, np.ones_like(loc), text, root, is_default=True)
 
 
 def scale_prior(unit: float) -> StudentT:
