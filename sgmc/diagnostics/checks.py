@@ -9,6 +9,7 @@ from ..targets.own.callback import Target
 from ..targets.own.model import Model
 from ..tuning.batch_means import batch_means
 from ..validation import Array, listing
+from . import prior
 from .convergence import effective_size, rhat
 from .replicas import missed_mode
 
@@ -32,7 +33,7 @@ def diagnose(trace: "Trace") -> list[str]:
     # Chains too short to compare can still be tested together, Metropolis test or not.
     if (not exact or trace.draws.shape[1] < FEWEST_TO_COMPARE) and trace._can_check_bias():
         problems.append(_bias(trace, mixing is None and trace.draws.shape[1] >= FEWEST_TO_COMPARE))
-    return [problem for problem in problems if problem]
+    return [problem for problem in problems if problem] + prior.findings(trace)
 
 
 def stuck(trace: "Trace") -> str | None:

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..diagnostics import prior
 from ..diagnostics.convergence import effective_size, error_of_mean, rhat
 from ..minibatch import Minibatch
 from ..validation import Array, listing, optional
@@ -86,7 +85,7 @@ def summarise(trace: "Trace", interval: float) -> Summary:
         return Summary((), {"mean": np.empty(0), "sd": np.empty(0)}, [*header, hint], warnings)
     mean, sd = trace.mean(), trace.sd()
     columns = estimates(trace.draws, trace.weights, mean, sd, interval)
-    return Summary(trace.names, columns, header + prior.influence(model, mean, sd), warnings)
+    return Summary(trace.names, columns, header, warnings)
 
 
 def estimates(
