@@ -3,12 +3,13 @@
 import importlib
 import math
 import numbers
-import os
 from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from . import memory
 
 Array = NDArray[Any]
 
@@ -92,12 +93,18 @@ def listing(values: Iterable[Any], most: int = 8) -> str:
 
 def require_memory(size: float, what: str, remedy: str) -> None:
     """Refuse at once. The system would grant the request, and kill the process much later."""
-    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if size > 0.9 * total:
+    if size > 1e6 and size > (spare := 0.9 * memory.allowance()):
         raise ValueError(
-            f"{what} would take {size / 1e9:,.1f} GB, and this machine has {total / 1e9:,.1f} GB "
-            f"of memory. {remedy}"
+            f"{what} would take {_bytes(size)}, and this process can spare {_bytes(spare)} of "
+            f"memory. {remedy}"
         )
+
+
+def _bytes(size: float) -> str:
+    if size < 1e8:
+        return f"{size / 1e6:.0f} MB"
+    # A product of whole numbers can be beyond the range of a float.
+    return f"{size / 1e9:,.1f} GB" if size < 1e24 else "more than 1e15 GB"
 
 
 def optional(module: str, extra: str) -> Any:

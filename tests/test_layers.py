@@ -10,7 +10,7 @@ import sgmc
 ROOT = Path(sgmc.__file__).parent
 # A module may import from its own line and from those above it.
 LAYERS = [
-    "validation errors native streams linear blas chunked device",
+    "memory validation errors native streams linear blas chunked device",
     "schedules rmsprop samplers minibatch",
     "targets adapters symbolic",
     "plan",

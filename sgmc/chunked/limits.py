@@ -2,6 +2,7 @@
 
 import resource
 
+from ..memory import soft_limit
 from .sources import MB
 
 
@@ -22,13 +23,8 @@ def affordable_piece() -> int:
 
 
 def _limit() -> int:
-    return min(_addresses(), _soft(resource.RLIMIT_DATA))
+    return min(_addresses(), soft_limit(resource.RLIMIT_DATA))
 
 
 def _addresses() -> int:
-    return _soft(resource.RLIMIT_AS)
-
-
-def _soft(kind: int) -> int:
-    limit = resource.getrlimit(kind)[0]
-    return 2**62 if limit == resource.RLIM_INFINITY else limit
+    return soft_limit(resource.RLIMIT_AS)

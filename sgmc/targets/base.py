@@ -37,6 +37,8 @@ class BaseTarget:
     _title: str = ""
     # Which of a trace's "summary" and "mean" would mislead if a stored run were opened without it.
     _special: tuple[str, ...] = ()
+    # Findings about the model's data, which begin a trace's warnings.
+    _warnings: tuple[str, ...] = ()
 
     def log_density(self, x: Any) -> Any:
         """The log density, up to a constant, at a point or at each of an array of points.
