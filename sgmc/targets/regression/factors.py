@@ -3,7 +3,6 @@
 import re
 from typing import Any
 
-from ...errors import warn
 from ...validation import listing
 
 NUMBER_AS_TEXT = re.compile(r"[-+(\s$€£¥]*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[\s%$€£¥)]*")
@@ -12,8 +11,8 @@ DATE_AS_TEXT = re.compile(r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/]\d\d?[-/]\d\d(\d\d
 MANY_LEVELS = 1000
 
 
-def check_levels(label: str, name: str, levels: list[Any], rows: int, declared: bool) -> None:
-    """`declared`: the caller has said that these are categories, by C() or by the column's type."""
+def check_levels(label: str, name: str, levels: list[Any], rows: int, declared: bool) -> list[str]:
+    """Returns any warnings. `declared`: C() or the column's type says that these are categories."""
     wrapped = f"C({name})" if name.isidentifier() or label == name else f"C(`{name}`)"
     numeric = [] if declared else [v for v in levels if NUMBER_AS_TEXT.fullmatch(str(v))]
     if 2 * len(numeric) > len(levels):
@@ -34,10 +33,11 @@ def check_levels(label: str, name: str, levels: list[Any], rows: int, declared: 
             + (f", or write {wrapped} if that is meant." if 2 * len(levels) <= rows else ".")
         )
     if pair := near_duplicates(levels):
-        warn(
+        return [
             f"{label} has the levels {listing(pair)}, which differ only in case or spaces, and "
             "each gets a coefficient. Clean the column if they are the same."
-        )
+        ]
+    return []
 
 
 def near_duplicates(labels: list[Any]) -> tuple[str, str] | None:

@@ -10,6 +10,7 @@ from ...validation import Array, listing, optional
 from ..data.tables import DROP_OR_FILL, Column, check_aligned, named_columns, read_column
 from . import terms as text
 from .factors import MANY_LEVELS, check_levels
+from .term_columns import TermColumns, cells_of, two_valued
 
 DROP = "Fill them in, or pass missing='drop' to leave those rows out."
 
@@ -36,6 +37,7 @@ class Encoding:
         self.has_trials = self._outcome.startswith("cbind(")
         # The columns that new rows need.
         self.inputs = sorted(_read_by(self._predictors, names) | _read_by(self._offset, names))
+        self.warnings: list[str] = []
         self._levels: dict[str, list[Any]] = {}
         # formulaic's record of each set of terms, or None if it cannot be applied to new rows.
         self._specs: dict[str, Any] = {}
@@ -95,21 +97,30 @@ class Encoding:
         offset = read_column("The offset", self._values(self._offset, table, keep))
         return offset.complete(f"The log of 0 is one such. {DROP_OR_FILL}").numbers()
 
-    def fit(self, table: Any, keep: Array) -> tuple[Any, list[str]]:
-        """The design and its columns' names."""
+    def fit(self, table: Any, keep: Array) -> tuple[Any, list[str], list[TermColumns]]:
+        """The design, its columns' names, and its terms."""
         columns, n_rows = self._read(self._predictors, table, keep), int(keep.sum())
         levels = sum(self._find_levels(name, column) for name, column in columns.items())
+        factors: dict[str, Any] = {}
         output = "sparse" if levels > MANY_LEVELS else "numpy"
-        matrix = self._learn(self._predictors, columns, n_rows, output)
+        matrix = self._learn(self._predictors, columns, n_rows, output, factors)
         design = matrix.__wrapped__
         for factor, (_, state) in matrix.model_spec.encoder_state.items():
             plain = (text.is_bare(factor, n) or text.is_declared(factor, n) for n in self._levels)
             if "categories" in state and not any(plain):
                 declared = factor.startswith("C(")
-                check_levels(factor, factor, list(state["categories"]), n_rows, declared)
+                self.warnings += check_levels(
+                    factor, factor, list(state["categories"]), n_rows, declared
+                )
         # C(x > 0) might have had as many levels as x has values.
         narrow = output == "sparse" and design.shape[1] < MANY_LEVELS / 10
-        return design.toarray() if narrow else design, list(matrix.model_spec.column_names)
+        codes = {expr: _codes(factor, n_rows) for expr, factor in factors.items()}
+        terms, start = [], 0
+        for term, _, names in matrix.model_spec.structure:
+            cells = cells_of((codes[factor.expr] for factor in term.factors), n_rows)
+            terms.append(TermColumns(slice(start, start + len(names)), cells))
+            start += len(names)
+        return design.toarray() if narrow else design, list(matrix.model_spec.column_names), terms
 
     def apply(self, table: Any) -> Any:
         """The design of new rows."""
@@ -117,8 +128,10 @@ class Encoding:
         self._check_seen(spec, columns)
         return self._evaluate(spec, columns, _length(table)).__wrapped__
 
-    def _learn(self, terms: Any, columns: dict[str, Column], n_rows: int, output: str) -> Any:
-        matrix = self._evaluate(terms, columns, n_rows, output=output)
+    def _learn(
+        self, terms: Any, columns: dict[str, Column], n_rows: int, output: str, factors: Any = None
+    ) -> Any:
+        matrix = self._evaluate(terms, columns, n_rows, factors, output=output)
         if not matrix.shape[1]:
             raise ValueError(f"The formula {self.text!r} has no predictors, and no intercept.")
         by_row = self._encodes_by_row(matrix.model_spec, columns, matrix.__wrapped__)
@@ -150,7 +163,9 @@ class Encoding:
         if declared or (is_factor and bare):
             levels = self._levels[name] = column.levels()
             declared = declared or column.order is not None
-            check_levels(f"Column {name!r}", name, levels, len(column.values), declared)
+            self.warnings += check_levels(
+                f"Column {name!r}", name, levels, len(column.values), declared
+            )
             return len(levels)
         computed = is_factor or any(use.startswith("C(") for use in uses)
         return len(set(column.values)) if computed else 0
@@ -216,16 +231,23 @@ class Encoding:
         series = pandas.Series(values, dtype=object if values.dtype == object else None)
         return series.mask(column.missing) if column.missing.any() else series
 
-    def _evaluate(self, terms: Any, columns: dict[str, Column], n_rows: int, **options: Any) -> Any:
+    def _evaluate(
+        self,
+        terms: Any,
+        columns: dict[str, Column],
+        n_rows: int,
+        factors: Any = None,
+        **options: Any,
+    ) -> Any:
         pandas, errors = optional("pandas", "formula"), optional("formulaic.errors", "formula")
         series = {name: self._series(terms, name, column) for name, column in columns.items()}
         frame = pandas.DataFrame(series, index=range(n_rows))
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("error", errors.DataMismatchWarning)
             try:
-                matrix = terms.get_model_matrix(
-                    frame, context=text.functions(), na_action="raise", **options
-                )
+                materializers = optional("formulaic.materializers", "formula")
+                builder = materializers.PandasMaterializer(frame, context=text.functions())
+                matrix = builder.get_model_matrix(terms, na_action="raise", **options)
             except errors.DataMismatchWarning as warning:
                 unseen = str(warning).partition(". They")[0]
                 raise ValueError(
@@ -235,9 +257,23 @@ class Encoding:
                 raise ValueError(
                     f"Cannot apply {self.text!r} to this table. {error} {text.remedy_for(error)}"
                 ) from error
+        if factors is not None:
+            factors.update(builder.factor_cache)
         if matrix.dtype.kind in "mM":
             raise ValueError(f"Cannot apply {self.text!r} to this table. {text.UNDATE}")
         return matrix
+
+
+def _codes(factor: Any, n_rows: int) -> Array | None:
+    values, kind = factor.values.__wrapped__, factor.metadata.kind.value
+    if kind == "constant":
+        return np.zeros(n_rows, np.intp)
+    if kind == "categorical":
+        pandas = optional("pandas", "formula")
+        return pandas.Series(values).factorize(sort=True)[0]
+    if isinstance(values, dict):
+        values = np.column_stack(list(values.values()))
+    return two_valued(np.asarray(values))
 
 
 def _columns(table: Any) -> dict[str, Any]:

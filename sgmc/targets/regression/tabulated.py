@@ -9,6 +9,7 @@ from ...errors import warn
 from ...validation import Array, one_of
 from ..data.tables import Column, as_table, check_aligned, named_columns, read_column
 from .formula import DROP, Encoding
+from .term_columns import TermColumns
 
 
 class Tabulated(NamedTuple):
@@ -21,6 +22,8 @@ class Tabulated(NamedTuple):
     y: Column
     offset: Array | None
     weights: Array | None
+    terms: list[TermColumns]
+    warnings: tuple[str, ...]
 
 
 def tabulate(
@@ -28,8 +31,9 @@ def tabulate(
 ) -> Tabulated:
     one_of("missing", missing, ("raise", "drop"))
     table = as_table(table)
+    findings = []
     if is_large(*(named_columns(table) or {}).values()):
-        warn(
+        findings.append(
             "A formula loads its columns, and builds the design in memory. To leave the data "
             "where it is, give the encoded columns to GLM(X, y)."
         )
@@ -49,13 +53,18 @@ def tabulate(
     numbers = {
         name: column.select(keep).complete(DROP).numbers() for name, column in extras.items()
     }
-    X, names = encoding.fit(table, keep)
+    X, names, terms = encoding.fit(table, keep)
+    warnings = (*findings, *encoding.warnings)
+    for message in warnings:
+        warn(message)
     offset = encoding.offset(table, keep) if expression else numbers.get("offset")
     rows, dropped = f"{keep.sum():,} rows", int((~keep).sum())
     rest = f" ({dropped:,} incomplete rows dropped)" * bool(dropped) + f", {formula}"
     if not encoding.has_trials:
         y = encoding.response(table, keep)
-        return Tabulated(encoding, rows + rest, X, names, y, offset, numbers.get("weights"))
+        return Tabulated(
+            encoding, rows + rest, X, names, y, offset, numbers.get("weights"), terms, warnings
+        )
 
     # Each row stands twice: first for its successes and then for its failures, weighted by them.
     counts = encoding.trials(table, keep)
@@ -63,4 +72,7 @@ def tabulate(
     y = read_column("y", np.repeat(["success", "failure"], len(counts)))
     source = f"{counts.sum():,.0f} trials in {rows}{rest}"
     offset = None if offset is None else offset[twice]
-    return Tabulated(encoding, source, X[twice], names, y, offset, counts.T.ravel())
+    terms = [TermColumns(at, None if cells is None else cells[twice]) for at, cells in terms]
+    return Tabulated(
+        encoding, source, X[twice], names, y, offset, counts.T.ravel(), terms, warnings
+    )
