@@ -3,7 +3,7 @@
 
 cimport numpy as cnp
 from libc.math cimport INFINITY, NAN, fabs, isfinite, log, sqrt, sqrtf
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
 

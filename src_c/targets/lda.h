@@ -170,6 +170,16 @@ SGMC_INLINE int sgmc_last_positive(const sgmc_eight *values)
 }
 #endif
 
+/* The topic on which a mark falls. `rest` is the mark less the weights of the lanes before each.
+ * First a lane, then a group within it. Counting needs no branch that could be missed. */
+SGMC_INLINE int32_t sgmc_find_topic(const sgmc_eight *running, const sgmc_eight *rest, int64_t K)
+{
+    sgmc_eight_ints groups_passed = {0};
+    for (int64_t g = 0; g < (K + 7) / 8 - 1; g++) groups_passed -= running[g] < *rest;
+    const int lane = sgmc_last_positive(rest), group = groups_passed[lane];
+    return (int32_t)sgmc_min(8 * group + lane, K - 1);
+}
+
 /* Draw an unseated token's topic in proportion to (prior + seated) * chance. With a `credit`, also
  * add those probabilities to `expected`, which is less noisy than counting the draws. */
 SGMC_INLINE void sgmc_draw_topic(const sgmc_slot *slot, sgmc_token *token, int64_t K, float prior,
@@ -187,12 +197,8 @@ SGMC_INLINE void sgmc_draw_topic(const sgmc_slot *slot, sgmc_token *token, int64
         for (int64_t g = 0; g < groups; g++)
             expected[g] += (seated[g] + prior) * chances[g] * scale;
     }
-    /* First a lane, then a group within it. Counting needs no branch that could be missed. */
     const sgmc_eight rest = token->uniform * total - before;
-    sgmc_eight_ints groups_passed = {0};
-    for (int64_t g = 0; g < groups - 1; g++) groups_passed -= running[g] < rest;
-    const int lane = sgmc_last_positive(&rest), group = groups_passed[lane];
-    token->topic = (int32_t)sgmc_min(8 * group + lane, K - 1);
+    token->topic = sgmc_find_topic(running, &rest, K);
 }
 
 /* Fill `expected` and `seated` for the documents in the first n slots. */
