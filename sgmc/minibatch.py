@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from . import native, streams
-from .linear import LinearMap
+from .linear import Basis, LinearMap
 from .streams import Stream
 from .validation import Array, one_of, whole
 
@@ -69,11 +69,26 @@ class Expansion:
 
 
 @dataclass(frozen=True, eq=False)
+class Weighting:
+    """All that decides the rows' probabilities, besides the data.
+
+    A row's size is the noise that a control variate of this `order` leaves of it, measured in
+    `basis`. An `order` of None stands for the bounds of SubsampledMH. The `most_heavy` rows
+    of the largest sizes, which may be all of them, get probabilities of their own.
+    """
+
+    basis: Basis
+    order: int | None
+    most_heavy: int
+
+
+@dataclass(frozen=True, eq=False)
 class Batches:
     """A Minibatch made ready for one data set.
 
     `alias` has a slot for each row, or else for each of the sorted `heavy` rows and then one that
-    stands for all the other rows, evenly.
+    stands for all the other rows, evenly. Both tell which rows are unusual, so a stored or pickled
+    run keeps only the `weighting` from which they are made.
     """
 
     size: int
@@ -83,6 +98,11 @@ class Batches:
     expansion: Expansion | None = None
     recentre: int | None = None
     heavy: Array | None = None
+    weighting: Weighting | None = None
+
+    @property
+    def lacks_table(self) -> bool:
+        return self.scheme == "weighted" and self.alias is None
 
     @property
     def code(self) -> int:

@@ -13,11 +13,14 @@ from .diagnostics.gradients import Origin
 from .errors import warn
 from .plan import Checkpoint
 from .results.kinds import trace_class
+from .results.pickling import identity_of
 from .results.trace import Trace
 from .running import driver
 from .running.draws import Draws
 from .running.progress import Progress
 from .targets.base import BaseTarget
+from .tuning.mode import SMALL_WORK
+from .tuning.rebuilding import with_table
 from .tuning.request import Bookmark, Course
 from .validation import Array
 
@@ -57,12 +60,17 @@ class Runner(NamedTuple):
     def go_on(self, target: BaseTarget, course: Course, start: Checkpoint, draws: Draws) -> Trace:
         """For a run that was tuned earlier."""
         with course.engine(target) as engine:
+            course = course._replace(plan=with_table(course.plan, engine))
             run = self.drive(target, engine, course, start, draws)
         return self.finish(target, course, run)
 
     def finish(self, target: BaseTarget, course: Course, run: driver.Run) -> Trace:
         checkpoint, fault = run.draws.finish(run.checkpoint)
         trace = make_trace(target, course, run.draws, checkpoint)
+        is_cheap = target._calls_python and target._work(None) <= SMALL_WORK
+        if is_cheap and self.check and not (run.error or run.draws.folder):
+            # The caller's functions may read variables that are changed before the run is resumed.
+            identity_of(trace)
         return conclude(trace, fault or run.error, self.check, run.draws.record)
 
 
@@ -93,7 +101,7 @@ def assemble(
         course.thin,
     )
     trace = trace_class(target)(values, stats, settings, origin)
-    trace.warnings += course.warnings
+    trace.warnings += (*target._warnings, *course.warnings)
     trace._bookmark = Bookmark(course, checkpoint, values.shape, folder)
     return trace
 
@@ -120,7 +128,9 @@ def conclude(
             if record:
                 record(findings)
         for message in trace.warnings:
-            warn(message)
+            # The model issued its own when it was made.
+            if message not in trace._origin.target._warnings:
+                warn(message)
     except BaseException as raised:
         vars(raised)["trace"] = trace
         raise

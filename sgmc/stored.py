@@ -1,6 +1,7 @@
 """Beginning, continuing and opening a stored run. It is imported on first use."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,18 +10,29 @@ from . import __version__
 from .results.trace import Trace
 from .runner import Runner, assemble
 from .samplers import Sampler
-from .store import functions
+from .store import functions, version1
 from .store.draws import StoredDraws
-from .store.files import read_path
+from .store.files import read_path, require_room
 from .store.saved import Saved
 from .store.writer import Writer
 from .targets.base import BaseTarget
 from .tuning.planning import tune
+from .tuning.rebuilding import with_table
 from .tuning.request import Course, Request
+
+FORMER_PRIOR = (
+    "This run was made under the default prior of an earlier sgmc, and this model has the present "
+    "default, so its draws would be of another posterior. The run's own draws are still there: "
+    "old = sgmc.load(path, model) summarises them and predicts. To go on, start a new run where it "
+    "stopped, with sgmc.sample(model, init=old.draws[:, -1]), or give the model the earlier prior "
+    "as prior=sgmc.Normal(mean, cov=cov), as the manual's page on storage explains."
+)
 
 
 def begin(store: Any, target: BaseTarget, request: Request, runner: Runner) -> Trace:
-    with Writer.create(read_path("store", store), target, request, __version__) as writer:
+    folder = read_path("store", store)
+    require_room(folder, request.chains, request.draws, target.dim, request.precision(target))
+    with Writer.create(folder, target, request, __version__) as writer:
         return _tune_and_run(writer, target, request, runner)
 
 
@@ -37,19 +49,29 @@ def resume(
     folder = source._bookmark.folder if known else read_path("trace_or_path", source)
     writer, saved = Writer.reopen(folder)
     with writer:
-        if known and known.seed != saved.request.seed:
-            raise ValueError(f"The run at {folder} is no longer the one that this trace came from.")
+        if known:
+            saved.check_seed(known.seed)
         runner = runner_for(saved.request)
-        functions.restore(saved, sampler, known.sampler if known else None)
-        saved.check_target(target)
-        if saved.course and (start := saved.checkpoint):
-            course = saved.course.lengthened(saved.count, more, threads)
+        wanted = more or saved.planned - saved.count
+        dtype = saved.values.dtype if saved.course else saved.request.precision(target)
+        require_room(folder, saved.request.chains, wanted, saved.absent.dim, dtype)
+        if saved.own_target(target) is not target:
+            raise ValueError(FORMER_PRIOR)
+        own = known.sampler if known else None
+        request = functions.restored_request(saved.request, sampler, own)
+        if not (saved.course and (start := saved.checkpoint)):
+            request = request._replace(draws=wanted, threads=threads or request.threads)
+            return _tune_and_run(writer, target, request, runner)
+        course = functions.restored_course(saved.course, request, saved.scheduled)
+        course = course.lengthened(saved.count, more, threads)
+        with course.engine(target) as engine:
+            if saved.is_version_1:
+                course = course._replace(plan=version1.with_weighting(course.plan, engine))
+                writer.migrate(target, course, start)
+            course = course._replace(plan=with_table(course.plan, engine))
             draws = StoredDraws(writer, course, start, target._converter())
-            return runner.go_on(target, course, start, draws)
-        request = saved.request._replace(
-            draws=more or saved.planned, threads=threads or saved.request.threads
-        )
-        return _tune_and_run(writer, target, request, runner)
+            run = runner.drive(target, engine, course, start, draws)
+        return runner.finish(target, course, run)
 
 
 def _tune_and_run(writer: Writer, target: BaseTarget, request: Request, runner: Runner) -> Trace:
@@ -64,16 +86,14 @@ def _tune_and_run(writer: Writer, target: BaseTarget, request: Request, runner: 
 
 def load(path: Any, target: BaseTarget | None, verify: bool) -> Trace:
     saved = Saved(read_path("path", path), verify)
-    if target is None:
-        target = saved.absent
-    else:
-        saved.check_target(target)
+    target = saved.absent if target is None else saved.own_target(target)
     if saved.course:
         parts = saved.course, saved.values, saved.scheduled
     else:
         empty = np.empty((saved.request.chains, 0, target.dim), saved.request.dtype)
         parts = _untuned(saved.request), empty, lambda name: np.empty(0)
     trace = assemble(target, *parts, saved.checkpoint, saved.folder)
+    trace._origin = replace(trace._origin, known=saved.portable_identity)
     if saved.count < saved.planned:
         trace.warnings.append(
             f"This run has made {saved.count:,} of {saved.planned:,} draws, which are unchecked. "

@@ -9,6 +9,7 @@ import threading
 import time
 import tracemalloc
 from contextlib import contextmanager
+from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -26,7 +27,7 @@ from sgmc.store import draws as stored
 
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
-    """A run with a basis, an alias table, a control variate and a schedule."""
+    """A run with a basis, weighted rows, a control variate and a schedule."""
     folder = tmp_path_factory.mktemp("original")
     sampler = sgmc.SGHMC(sgmc.PolynomialDecay(0.02, 10, 0.1), 5.0, mass=[1, 2, 3])
     options = {"minibatch": sgmc.Minibatch(16, "weighted", 2), "seed": 0, "check": False}
@@ -213,6 +214,66 @@ def files_limited_to(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
+def test_a_run_larger_than_its_disk(run, tmp_path):
+    never = sgmc.Target(lambda x: pytest.fail("Tuning began."), dim=3000)
+    with pytest.raises(ValueError, match=r"would take 96,000\.0 GB.*GB free.*thin"):
+        sgmc.sample(never, draws=10**9, store=tmp_path / "new" / "run")
+    assert os.listdir(tmp_path) == ["run"]
+    before = contents(run)
+    with pytest.raises(ValueError, match=r"would take 96,000\.0 GB"):
+        sgmc.resume(run, logistic(), draws=10**12)
+    assert contents(run) == before
+
+
+@pytest.mark.parametrize("more", [None, 3, 50])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_hard_linked_copy_goes_on_alone(order, more, tmp_path):
+    sample("SGLD", draws=10, store=tmp_path / "a")
+    folders = [
+        tmp_path / "a",
+        shutil.copytree(tmp_path / "a", tmp_path / "b", copy_function=os.link),
+    ]
+    backup = shutil.copytree(tmp_path / "a", tmp_path / "c", copy_function=os.link)
+    before, (first, second) = contents(backup), folders[::order]
+    resume("SGLD", first, draws=20)
+    resume("SGLD", second, draws=more)
+    assert_same(sgmc.load(first), sample("SGLD", draws=30))
+    assert_same(sgmc.load(second), sample("SGLD", draws=10 + (more or 0)))
+    assert contents(backup) == before
+
+
+def test_a_hard_linked_copy_of_a_running_run(tmp_path):
+    live, copy, options = tmp_path / "live", tmp_path / "copy", {"seed": 0, "check": False}
+    still = sgmc.SGLD(0.1, lambda t: 1.0)
+
+    def meddling(t):
+        if t > 40 and not copy.exists():
+            shutil.copytree(live, copy, copy_function=os.link)
+            sgmc.resume(copy, target, draws=5, sampler=still)
+            with pytest.raises(BlockingIOError, match="Another writer"):
+                sgmc.resume(live, target, sampler=still)
+        return 1.0
+
+    target = sgmc.Gaussian(0.0, 1.0)
+    whole = sgmc.sample(target, still, draws=100, warmup=0, **options).draws
+    sgmc.sample(target, still, draws=20, warmup=0, store=live, **options)
+    with pytest.MonkeyPatch.context() as patch:
+        # A commit would remove the state's file while it is being linked.
+        patch.setattr(stored.StoredDraws, "_commit_soon", lambda self: None)
+        sgmc.resume(live, target, draws=80, sampler=sgmc.SGLD(0.1, meddling))
+    assert np.array_equal(sgmc.load(live).draws, whole)
+    assert np.array_equal(sgmc.load(copy).draws, whole[:, :25])
+
+
+def test_symbolic_links(run, tmp_path):
+    before, linked = contents(run), shutil.copytree(run, tmp_path / "b", copy_function=os.symlink)
+    refused(linked, ValueError, "symbolic link.*cp -rL")
+    assert contents(run) == before
+    (tmp_path / "whole").symlink_to(run)
+    sgmc.resume(tmp_path / "whole", logistic(), draws=5)
+    assert committed(run) == 105
+
+
 def test_a_file_that_can_grow_no_more(tmp_path):
     with pytest.raises(OSError, match=r"disk is full.*resume") as caught, files_limited_to(2**22):
         sample("SGHMC", draws=10**5, store=tmp_path)
@@ -286,7 +347,7 @@ def rewrite(run, keys, value):
 @pytest.mark.parametrize(
     ("keys", "value", "message"),
     [
-        (["version"], 2, "version 2, which is newer.*Upgrade"),
+        (["version"], 3, "version 3, which is newer.*Upgrade"),
         (["plan", "dynamics", "@"], "os.system", "newer version"),
         (["plan", "later_field"], 1, "newer version"),
         (["format"], "other", "not the manifest"),
@@ -297,7 +358,9 @@ def rewrite(run, keys, value):
         (["request", "chains"], 5, "damaged.*position"),
         (["settings", "dtype"], "float32", "damaged"),
         (["plan", "batches", "n_rows"], 10**6, "damaged.*minibatch"),
-        (["plan", "batches", "alias"], None, "damaged.*alias"),
+        (["plan", "batches", "weighting"], None, "damaged.*weighting"),
+        (["plan", "batches", "weighting", "order"], None, "damaged.*weighting"),
+        (["plan", "batches", "weighting", "basis", "forward", "dim"], 9, "damaged.*linear map"),
         (["plan", "basis", "forward", "dim"], 300, "damaged.*linear map"),
         (["plan", "limit"], [1.0], "damaged"),
     ],
@@ -307,7 +370,9 @@ def test_a_manifest_that_cannot_be_used(keys, value, message, run):
     refused(run, ValueError, message)
 
 
-def test_an_alias_table_that_points_outside_the_data(run):
+def test_an_alias_table_that_points_outside_the_data(tmp_path):
+    run = shutil.copytree(Path(__file__).parent / "runs" / "1" / "friction", tmp_path / "run")
+    (run / "lock").touch()
     name = files.read_manifest(run)["plan"]["batches"]["alias"]["file"]
     table = np.load(run / name)
     table["other"][3] = 500

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,9 +13,14 @@ from ..backends import Backend, Opener
 from ..chunked import Chunked
 from ..minibatch import Batches
 from ..plan import Plan
+from ..targets.absent import Absent
 from ..targets.base import BaseTarget
 from ..tuning.curvature import first_order
+from ..tuning.rebuilding import with_table
 from ..validation import Array
+
+if TYPE_CHECKING:
+    from ..store.identity import Identity
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,13 +28,24 @@ class Origin:
     """What made a trace."""
 
     target: BaseTarget
-    plan: Plan
+    kept_plan: Plan  # which has no table of weighted rows if the run was stored or pickled
     backend: Opener
     dtype: type
     threads: int
     iterations: int  # of all chains together
     warmup: int  # iterations
     thin: int  # iterations
+    # What tells the target from others, if that has been recorded.
+    known: "Identity | None" = None
+
+    @cached_property
+    def plan(self) -> Plan:
+        """With any table of weighted rows, where there is a target to make it from."""
+        batches = self.kept_plan.batches
+        if isinstance(self.target, Absent) or not (batches and batches.lacks_table):
+            return self.kept_plan
+        with self._opened() as backend:
+            return with_table(self.kept_plan, backend)
 
     def estimates(self, x: Array, plan: Plan, first_index: int = 0) -> Array:
         """At free points of any leading shape, in the plan's basis, on the diagnostics' own key."""

@@ -1,6 +1,7 @@
 """The result of a run."""
 
 from collections.abc import Callable, Iterable
+from copy import deepcopy
 from typing import TYPE_CHECKING, Any, Self, overload
 
 import numpy as np
@@ -18,6 +19,11 @@ from .summary import Summary, summarise
 
 if TYPE_CHECKING:
     from ..tuning.request import Bookmark
+
+GIVE_TARGET = (
+    "Build the same target again, and give it with sgmc.load(path, target), or for a pickled trace "
+    "with sgmc.load(trace, target)."
+)
 
 
 class Trace:
@@ -39,6 +45,9 @@ class Trace:
         Metropolis test removed all bias.
     warnings
         What the checks found wrong.
+
+    A pickle of a trace holds no row of the data and none of your code. It still predicts new rows.
+    For what needs the data, give the target again with sgmc.load(trace, target).
     """
 
     _bookmark: "Bookmark"
@@ -76,6 +85,19 @@ class Trace:
         chains, draws, _ = self.draws.shape
         sampler = self.settings["sampler"]
         return f"<Trace: {chains:,} x {draws:,} {sampler} draws of {listing(self.names)}>"
+
+    def __copy__(self) -> Self:
+        """Unlike a pickle, a copy keeps the target."""
+        twin = type(self).__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """The target is shared, since no trace changes it, and it may be code or a file."""
+        twin = memo[id(self)] = self.__copy__()
+        public = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        vars(twin).update(deepcopy(public, memo))
+        return twin
 
     @property
     def weights(self) -> Array:
@@ -279,14 +301,17 @@ class Trace:
     def _need_target(self, what: str) -> None:
         if isinstance(self._origin.target, Absent):
             raise ValueError(
-                f"{what} needs the target, which a stored run does not hold. Build the same target "
-                "again, and open the run with sgmc.load(path, target)."
+                f"{what} needs the target, which no stored or pickled run holds. {GIVE_TARGET}"
             )
 
     def _predictor(self, new: Any, offset: Any) -> Predictor:
-        self._need_target("Prediction")
+        model = self._origin.target
+        if isinstance(model, Absent) and model.predictor and new is not None:
+            model = model.predictor
+        else:
+            self._need_target("Predicting the fitted rows" if new is None else "Prediction")
         weights = np.tile(self.weights / len(self.draws), len(self.draws))
-        return Predictor(self._origin.target, self.draws, weights, new, offset)
+        return Predictor(model, self.draws, weights, new, offset)
 
     def _can_check_bias(self) -> bool:
         return self.draws[..., 0].size >= 100 and self.stats["temperature"].min() > 0

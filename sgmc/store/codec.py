@@ -26,6 +26,7 @@ CLASSES: dict[str, type] = {
     "linear_map": linear.LinearMap,
     "batches": minibatch.Batches,
     "expansion": minibatch.Expansion,
+    "weighting": minibatch.Weighting,
     "Minibatch": minibatch.Minibatch,
     "PolynomialDecay": schedules.PolynomialDecay,
     "Cyclical": schedules.Cyclical,
@@ -54,7 +55,7 @@ class Unstored:
     def refusal(self, name: str) -> ValueError:
         return ValueError(
             f"This run's {name} is your own function, {self.__name__}, and code is never stored. "
-            "To go on, give the same sampler again: resume(path, target, sampler=sampler)."
+            "To go on, give the same sampler again: resume(run, target, sampler=sampler)."
         )
 
 
@@ -102,6 +103,13 @@ def decode(value: Any, read: Callable[[str], Array]) -> Any:
     if extra := sorted(parts.keys() - _fields(CLASSES[tag])):
         raise Unknown(f"{extra[0]!r} in {tag!r}")
     return CLASSES[tag](**parts)
+
+
+def files_named(value: Any) -> set[str]:
+    """The files of the arrays in something encoded."""
+    if isinstance(value, dict):
+        return {value["file"]} if value.get(TAG) == "array" else files_named(list(value.values()))
+    return set().union(*map(files_named, value)) if isinstance(value, list) else set()
 
 
 def _fields(kind: Any) -> list[str]:

@@ -113,6 +113,7 @@ class StoredDraws(Draws):
         self.folder = self._writer.folder
         try:
             for name in self._layout:
+                files.unshare(self.folder / name)
                 file = files.open_to_write(self.folder / name, new=False)
                 self._files[name] = self._writer.resources.enter_context(file)
                 self._cut(name, self._written)

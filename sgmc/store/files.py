@@ -5,21 +5,25 @@ import io
 import json
 import os
 import re
+import shutil
 import zlib
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 from weakref import WeakSet
 
 import numpy as np
 from numpy.lib import format as npy
+from numpy.typing import DTypeLike
 
 from ..chunked.limits import affordable_threads
 from ..validation import Array
 
-FORMAT, VERSION = "sgmc-run", 1
+FORMAT, VERSION = "sgmc-run", 2
 MANIFEST, NEXT_MANIFEST, LOCK = "manifest.json", "manifest.next", "lock"
+NEXT_COPY = "copy.next"
 NAMES, DRAWS, SCHEDULE = "names.json", "draws.npy", "schedule.npy"
 # All that a manifest may name, so nothing outside the folder is ever opened.
 LISTED = re.compile(r"names\.json|(draws|schedule|array-[0-9]+|state-[0-9]+)\.npy")
@@ -55,6 +59,26 @@ def open_to_write(path: Path, new: bool) -> IO[bytes]:
     if new:
         path.unlink(missing_ok=True)
     return open(os.open(path, flags, 0o666), "r+b", buffering=0)
+
+
+def is_shared(path: Path) -> bool:
+    """Whether a write to it would show under another name too, as it does after `cp -al`."""
+    return path.is_symlink() or (path.exists() and path.stat().st_nlink > 1)
+
+
+def unshare(path: Path) -> None:
+    """Replace a shared file by a copy, in one step, so that this folder may write to it."""
+    if not is_shared(path):
+        return
+    copy = path.with_name(NEXT_COPY)
+    copy.unlink(missing_ok=True)
+    try:
+        shutil.copy(path, copy)
+        sync([copy])
+        os.replace(copy, path)
+    finally:
+        copy.unlink(missing_ok=True)
+    sync([path.parent])
 
 
 def write_all(file: IO[bytes], data: Any, at: int) -> int:
@@ -145,14 +169,19 @@ def read_manifest(folder: Path) -> dict[str, Any]:
             f"The run at {folder} has format version {version}, which is newer than the version "
             f"{VERSION} that this sgmc reads. Upgrade sgmc to open it."
         )
-    if content.pop("crc32", None) != checksum(content) or version != VERSION:
+    if content.pop("crc32", None) != checksum(content) or version not in (1, VERSION):
         raise damaged(folder, f"{MANIFEST} has been altered, and does not match its checksum")
     return content
 
 
 def check_file(folder: Path, name: str, extent: Extent, thorough: bool = True) -> None:
-    if not LISTED.fullmatch(name) or (folder / name).is_symlink():
+    if not LISTED.fullmatch(name):
         raise damaged(folder, f"{MANIFEST} lists {name!r}, which is not a file of the run")
+    if (folder / name).is_symlink():
+        raise Damage(
+            f"{name} in the run at {folder} is a symbolic link, and sgmc opens nothing outside a "
+            "run's folder. Link to the whole folder, or copy the files themselves, as cp -rL does."
+        )
     with open(folder / name, "rb") as file:
         if (size := os.fstat(file.fileno()).st_size) < extent.end:
             raise damaged(folder, f"{name} is truncated, to {size:,} of {extent.end:,} bytes")
@@ -187,6 +216,18 @@ def map_rows(path: Path, extent: Extent, shape: tuple[int, ...], dtype: Any) -> 
     return np.memmap(path, dtype, "r", extent.start, shape) if size else np.empty(shape, dtype)
 
 
+def require_room(folder: Path, chains: int, draws: int, dim: int, dtype: DTypeLike) -> None:
+    """Refuse at once a run that would fill the disk, which need not hold the folder yet."""
+    size = chains * draws * dim * np.dtype(dtype).itemsize
+    free = shutil.disk_usage(next(p for p in (folder, *folder.parents) if p.exists())).free
+    if size > free:
+        raise ValueError(
+            f"{chains:,} chains of {draws:,} more draws in {dim:,} dimensions would take "
+            f"{size / 1e9:,.1f} GB, and the disk of {folder} has {free / 1e9:,.1f} GB free. Ask "
+            "for fewer draws, with a larger thin to cover as many iterations, or use a larger disk."
+        )
+
+
 def damaged(folder: Path, fault: str) -> Damage:
     return Damage(
         f"The run at {folder} is damaged: {fault}. Restore it from a copy, or sample again. "
@@ -195,22 +236,33 @@ def damaged(folder: Path, fault: str) -> Damage:
 
 
 class Lock:
-    """Keeps out other writers. The system frees it if the process dies."""
+    """Keeps out other writers. The system frees it if the process dies.
+
+    The folder itself is locked, since no hard link can share it with a copy. So is a file in it,
+    since a network file system shows only that lock to other machines.
+    """
 
     def __init__(self, folder: Path) -> None:
-        self.file = open_to_write(folder / LOCK, new=False)
+        self._opened = ExitStack()
         _held.add(self)
         try:
-            fcntl.flock(self.file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            descriptor = os.open(folder, os.O_RDONLY)
+            self._opened.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            file = open_to_write(folder / LOCK, new=is_shared(folder / LOCK))
+            fcntl.flock(self._opened.enter_context(file), fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             self.release()
             raise BlockingIOError(
                 f"Another writer holds the lock on the run at {folder}. Wait for it to end, or "
                 "look at its draws so far with sgmc.load."
             ) from None
+        except BaseException:
+            self.release()
+            raise
 
     def release(self) -> None:
-        self.file.close()
+        self._opened.close()
 
 
 def _release_inherited() -> None:

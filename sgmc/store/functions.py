@@ -1,30 +1,30 @@
-"""Schedules that are the caller's own functions, which a stored run must be given again."""
+"""Schedules that are the caller's own functions, which a stored or pickled run lacks."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ..samplers import ReplicaExchange, Sampler
+from ..tuning.request import Course, Request
 from ..validation import Array
 from .codec import Unstored
-from .saved import Saved
 
 SCHEDULED = ("step_size", "temperature")
 
 
-def restore(saved: Saved, given: Sampler | None, own: Sampler | None) -> None:
-    """Put them back into `saved`, from the sampler given, or else from the trace's own."""
-    asked = saved.request.sampler
-    stored = _inner(asked)
-    names = [name for name in SCHEDULED if isinstance(getattr(stored, name, None), Unstored)]
-    if not (stored and names):
+def restored_request(request: Request, given: Sampler | None, own: Sampler | None) -> Request:
+    """With its functions put back, from the sampler given, or else from the trace's own."""
+    asked = request.sampler
+    stored, names = _inner(asked), _lacking(request)
+    if not names:
         if given is not None:
             raise ValueError(
-                "A run goes on with the sampler that it began with, and this one is stored whole. "
+                "A run goes on with the sampler that it began with, and this one is kept whole. "
                 "Leave out sampler."
             )
-        return
+        return request
     functions: dict[str, Any] = {name: getattr(_inner(given or own), name, None) for name in names}
     for name, function in functions.items():
         if not callable(function) or isinstance(function, Unstored):
@@ -32,17 +32,27 @@ def restore(saved: Saved, given: Sampler | None, own: Sampler | None) -> None:
     sampler = replace(stored, **functions)
     if isinstance(asked, ReplicaExchange):
         sampler = replace(asked, sampler=sampler)
-    saved.request = saved.request._replace(sampler=sampler)
-    if course := saved.course:
-        cold, *hotter = (replace(rung.dynamics, **functions) for rung in course.plan.rungs)
-        plan = replace(course.plan, dynamics=cold, hotter=tuple(hotter))
-        settings = course.settings | functions
-        saved.course = course._replace(request=saved.request, plan=plan, settings=settings)
-        keeping = plan.keeping(course.warmup, course.thin)
-        for draw in np.linspace(0, saved.count - 1, min(20, saved.count)).astype(int).tolist():
-            t = keeping.iteration(draw)
-            for name, now in zip(SCHEDULED, plan.dynamics.schedules(t, t + 1), strict=True):
-                _compare(name, t, now, saved.scheduled(name)[draw])
+    return request._replace(sampler=sampler)
+
+
+def restored_course(course: Course, request: Request, scheduled: Callable[[str], Array]) -> Course:
+    """With the functions of a restored request, which must give the draws' `scheduled` values."""
+    functions = {name: getattr(_inner(request.sampler), name) for name in _lacking(course.request)}
+    if not functions:
+        return course
+    cold, *hotter = (replace(rung.dynamics, **functions) for rung in course.plan.rungs)
+    plan = replace(course.plan, dynamics=cold, hotter=tuple(hotter))
+    keeping, count = plan.keeping(course.warmup, course.thin), len(scheduled("step_size"))
+    for draw in np.linspace(0, count - 1, min(20, count)).astype(int).tolist():
+        t = keeping.iteration(draw)
+        for name, now in zip(SCHEDULED, plan.dynamics.schedules(t, t + 1), strict=True):
+            _compare(name, t, now, scheduled(name)[draw])
+    return course._replace(request=request, plan=plan, settings=course.settings | functions)
+
+
+def _lacking(request: Request) -> list[str]:
+    sampler = _inner(request.sampler)
+    return [name for name in SCHEDULED if isinstance(getattr(sampler, name, None), Unstored)]
 
 
 def _inner(sampler: Sampler | None) -> Any:

@@ -1,30 +1,55 @@
-"""Tells whether a target is the one that a run was made on."""
+"""Tells whether a target is the one that a run was made on, from a record that shows no row."""
 
+import hashlib
 import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import suppress
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
-from ..backends import BACKENDS
 from ..chunked import fold
 from ..device import to_host
 from ..plan import Checkpoint
 from ..targets.base import BaseTarget
 from ..targets.data.design import is_sparse
+from ..targets.network.mlp import MLP
+from ..targets.regression.glm import GLM
 from ..targets.topics.lda import LDA
 from ..tuning.request import Course
 from ..validation import Array
+from . import probes
 from .files import checksum
 
-# The outline, the digests and the probe's rows are part of the stored format.
-PROBED_ROWS = 64
+
+class Identity(TypedDict):
+    """Its keys, and how each is worked out, are part of the stored format.
+
+    A stored run gets its `digest` and `probe` when tuning ends. One from version 1 of the format
+    has no `bounds`, `likelihood` or `probe`.
+    """
+
+    dim: int
+    rows: int | None
+    gradient_noise: float
+    has_log_density: bool
+    vocabulary: int | None
+    likelihood: NotRequired[str | None]
+    bounds: NotRequired[Array | None]
+    digest: NotRequired[str]
+    probe: NotRequired[probes.Probe | None]
 
 
-def outline(target: BaseTarget) -> dict[str, Any]:
+class OtherTarget(ValueError):
+    def __str__(self) -> str:
+        return (
+            f"This is not the target that the run was made on: {self.args[0]}. Give the same model "
+            "on the same data, or start a new run with sample."
+        )
+
+
+def outline(target: BaseTarget) -> Identity:
     """What can be compared at once."""
     return {
         "dim": target.dim,
@@ -32,7 +57,13 @@ def outline(target: BaseTarget) -> dict[str, Any]:
         "gradient_noise": target._gradient_noise,
         "has_log_density": target._has_log_density,
         "vocabulary": _vocabulary(target),
+        "likelihood": _likelihood(target),
+        "bounds": _bounds(target),
     }
+
+
+def identify(target: BaseTarget, course: Course, at: Checkpoint) -> Identity:
+    return {**outline(target), "digest": digest(target), "probe": probes.take(target, course, at)}
 
 
 def _vocabulary(target: BaseTarget) -> int | None:
@@ -42,8 +73,27 @@ def _vocabulary(target: BaseTarget) -> int | None:
     return checksum(list(map(str, target.vocabulary)))
 
 
-def digests(target: BaseTarget, stop: threading.Event | None = None) -> list[str]:
-    """One for each array of data, whatever holds it and however that is cut into blocks."""
+def _likelihood(target: BaseTarget) -> str | None:
+    """The settings that, with the data, decide a built-in likelihood."""
+    if isinstance(target, GLM):
+        return f"{target.family} (df {df!r})" if (df := target._family.df) else target.family
+    if isinstance(target, MLP):
+        gains = ", ".join(f"{gain:.12g}" for gain in target._layers.gains)
+        return f"{target._layers.activation} {target.task} (prior sds {gains})"
+    return None
+
+
+def _bounds(target: BaseTarget) -> Array | None:
+    """A row for each bounded coordinate: its place, its low and its high."""
+    if not target._bounds:
+        return None
+    table = np.c_[np.arange(target.dim), target._bounds.low, target._bounds.high]
+    bounded = np.isfinite(table[:, 1:]).any(axis=1)
+    return table[bounded] if bounded.any() else None
+
+
+def digest(target: BaseTarget, stop: threading.Event | None = None) -> str:
+    """Of all the data, whatever holds it and however that is cut into blocks."""
 
     def until_stopped(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
         for item in items:
@@ -51,13 +101,18 @@ def digests(target: BaseTarget, stop: threading.Event | None = None) -> list[str
                 raise CancelledError
             yield function(item)
 
-    found = []
+    sums = []
     for data in target._row_arrays():
         for array in (data.data, data.indices, data.indptr) if is_sparse(data) else (data,):
             if array is not None and array.size:
                 size = max(1, 2**18 * array.shape[0] // array.size)
-                found.append(f"{fold(_digest, [array], size, until_stopped) % 2**64:016x}")
-    return found
+                sums.append(f"{fold(_digest, [array], size, until_stopped) % 2**64:016x}")
+    return sealed(sums)
+
+
+def sealed(sums: Iterable[str]) -> str:
+    """Each array's sum is hidden, since two runs' sums would give away a row that only one has."""
+    return hashlib.sha256(" ".join(sums).encode()).hexdigest()
 
 
 def _digest(blocks: list[Any], first: int) -> int:
@@ -80,83 +135,53 @@ def _mixed(z: Array) -> Array:
     return z ^ (z >> 31)
 
 
-def probe(target: BaseTarget, course: Course, at: Checkpoint) -> dict[str, Any] | None:
-    """Gradients at and near a chain. They show a change of prior, family or function.
-
-    None if the target has none to give, or gives others each time.
-    """
-    basis, backend = course.plan.basis, course.request.backend
-    point = at.state.position.reshape(-1, target.dim)[0].astype(float)
-    point = basis.to_target(point) if basis else point
-    # The start is often zero, where a prior's scale and much else leave no mark.
-    nudge = 0.01 + 0.005 * np.cos(np.arange(len(point)))
-    points = np.stack([point, point + nudge * np.where(point == 0, 1, point)])
-    found: dict[str, Any] = {
-        "points": points,
-        "on_rows": bool(target.n_rows) and not target._on_device,
-    }
-    with suppress(NotImplementedError):
-        found["gradients"] = _gradients(target, backend, found)
-        if not (target._calls_python and _differs(target, backend, found)):
-            return found
-    return None
+def check(target: BaseTarget, known: Identity, names: Iterable[str], backend: str) -> None:
+    """Raise OtherTarget if it differs in anything that is known."""
+    _check_outline(target, known)
+    if tuple(target.names) != tuple(names):
+        raise OtherTarget("its parameters have other names, or another order")
+    if "bounds" in known:
+        _check_bounds(target, known["bounds"])
+    if "digest" in known and digest(target) != known["digest"]:
+        raise OtherTarget("its data is different, in values, order of rows or float type")
+    if (now := _likelihood(target)) != known.get("likelihood", now):
+        raise OtherTarget(f"its gradient is that of {now}, not of {known['likelihood']}")
+    if (probe := known.get("probe")) and (change := probes.change(target, backend, probe)):
+        raise OtherTarget(change)
 
 
-def _gradients(target: BaseTarget, backend: str, probed: dict[str, Any]) -> Array:
-    # A GPU run's functions take only arrays on the GPU, which its backend sees to.
-    kind = BACKENDS[backend if target._calls_python else "numpy"]
-    with np.errstate(all="ignore"):
-        if target._on_device:
-            return target._gradient(probed["points"].copy())
-        with kind(target, target._dtype, 1) as engine:
-            if not probed["on_rows"]:
-                return engine.target._gradient(probed["points"].copy())
-            assert target.n_rows
-            rows = np.tile(np.arange(PROBED_ROWS) * target.n_rows // PROBED_ROWS, (2, 1))
-            scale = np.ones(rows.shape)
-            return engine.target._batch_gradient(probed["points"].copy(), rows, scale, None)
-
-
-def _differs(target: BaseTarget, backend: str, probed: dict[str, Any]) -> bool:
-    then, now = probed["gradients"], _gradients(target, backend, probed)
-    # Another machine rounds otherwise, and the caller's functions may work in float32.
-    size = np.abs(np.nan_to_num(then, posinf=0, neginf=0)).max(axis=0)
-    slack = (1e-6 if target._calls_python else 1e-10) * size
-    with np.errstate(all="ignore"):
-        return not np.isclose(now, then, 0, slack, equal_nan=True).all()
-
-
-def check_same(target: BaseTarget, own: BaseTarget, course: Course, at: Checkpoint) -> None:
-    """For a run in memory, whose `own` target is still at hand."""
-    check_outline(target, outline(own), tuple(target.names) == tuple(own.names))
-    check_density(target, course.request.backend, digests(own), probe(own, course, at))
-
-
-def check_outline(target: BaseTarget, known: dict[str, Any], same_names: bool) -> None:
-    labels = {"dim": "number of parameters", "rows": "number of rows of data"}
-    now = outline(target)
+def _check_outline(target: BaseTarget, known: Identity) -> None:
     # Words may be given later to columns that had none, or left out.
-    if len({now.pop("vocabulary"), known.get("vocabulary")} - {None}) > 1:
-        raise _different("its vocabulary has other words, or another order")
-    for name, value in now.items():
-        if value != known[name]:
-            raise _different(f"its {labels.get(name, name)} is {value}, not {known[name]}")
-    if not same_names:
-        raise _different("its parameters have other names, or another order")
+    if len({_vocabulary(target), known.get("vocabulary")} - {None}) > 1:
+        raise OtherTarget("its vocabulary has other words, or another order")
+    for label, now, then in (
+        ("number of parameters", target.dim, known["dim"]),
+        ("number of rows of data", target.n_rows, known["rows"]),
+        ("gradient_noise", target._gradient_noise, known["gradient_noise"]),
+        ("has_log_density", target._has_log_density, known["has_log_density"]),
+    ):
+        if now != then:
+            raise OtherTarget(f"its {label} is {now}, not {then}")
 
 
-def check_density(
-    target: BaseTarget, backend: str, data: Iterable[str], probed: dict[str, Any] | None
-) -> None:
-    if digests(target) != list(data):
-        raise _different("its data is different, in values, order of rows or float type")
-    comparable = probed and not (probed["on_rows"] and target._on_device)
-    if probed and comparable and _differs(target, backend, probed):
-        raise _different("its gradient is different, so its prior, likelihood or data has changed")
+def _check_bounds(target: BaseTarget, known: Array | None) -> None:
+    def by_place(table: Array | None) -> dict[int, tuple[float, float]]:
+        return {} if table is None else {int(j): (low, high) for j, low, high in table.tolist()}
+
+    now, then, free = by_place(_bounds(target)), by_place(known), (-np.inf, np.inf)
+    for j, name in enumerate(target.names) if now != then else ():
+        if now.get(j) != then.get(j):
+            sides = f"{now.get(j, free)}, not {then.get(j, free)}"
+            raise OtherTarget(f"the bounds of {name} are {sides}")
 
 
-def _different(how: str) -> ValueError:
-    return ValueError(
-        f"This is not the target that the run was made on: {how}. Give the same model on the same "
-        "data, or start a new run with sample."
-    )
+def check_draws(target: BaseTarget, course: Course, draws: Array) -> None:
+    """A Metropolis test never moves to where the log density is -inf, so a target that rules out
+    draws that it made has a narrower support. A probe's few points can miss that."""
+    if isinstance(target, GLM | MLP | LDA) or not (course.settings["exact"] and draws.size):
+        return
+    count = int(np.clip(5e6 / target._work(None), 1, 250))
+    x = np.array(draws[:4, -count:], float).reshape(-1, target.dim)
+    u = target._bounds.unconstrain(x) if target._bounds else x
+    if np.isneginf(probes.log_densities(target, course.request.backend, u)).any():
+        raise OtherTarget("its log density is -inf or NaN at some of the run's draws")

@@ -4,20 +4,27 @@ import json
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
 from ..plan import Checkpoint, State
 from ..targets.absent import Absent
 from ..targets.base import BaseTarget
+from ..targets.regression.glm import GLM
 from ..tuning.request import Course, Request
 from ..validation import Array
-from . import codec, files, identity, soundness
+from . import codec, files, identity, soundness, version1
+from .far_bounds import FormerCoordinates
 from .files import DRAWS, NAMES, SCHEDULE, Extent, Extents, damaged
+from .identity import Identity
 
 
 class Saved:
-    """`course` and `checkpoint` are None until tuning has ended."""
+    """`course` and `checkpoint` are None until tuning has ended.
+
+    `content` is the manifest, in the terms of the present version of the format.
+    """
 
     request: Request
     course: Course | None = None
@@ -46,6 +53,8 @@ class Saved:
 
     def _read(self, verify: bool) -> None:
         folder, manifest = self.folder, self.manifest
+        self.is_version_1 = manifest["version"] == 1
+        self.content = manifest = version1.migrated(manifest) if self.is_version_1 else manifest
         self.extents: Extents = {name: Extent(**e) for name, e in manifest["files"].items()}
 
         @cache
@@ -61,7 +70,7 @@ class Saved:
         self.findings: tuple[str, ...] | None = content["findings"]
         files.check_file(folder, NAMES, self.extents[NAMES])
         names, known = json.loads((folder / NAMES).read_bytes()), self.known
-        self.absent = Absent(names, known["shapes"], known["description"], known["special"])
+        self.absent = Absent(tuple(names), known)
         soundness.check_request(self.request, self.known["dim"])
         if not (type(self.count) is type(self.planned) is int and 0 <= self.count <= self.planned):
             raise ValueError("the counts of draws do not fit")
@@ -89,11 +98,47 @@ class Saved:
             files.check_file(folder, name, self.extents[name], verify)
         self.values, self.scheduled = map_draws(folder, self.extents, self.course, self.count)
 
-    def check_target(self, target: BaseTarget) -> None:
-        identity.check_outline(target, self.known, tuple(target.names) == self.absent.names)
-        if self.course:
-            data, probed = self.known["digests"], self.known["probe"]
-            identity.check_density(target, self.request.backend, data, probed)
+    @property
+    def portable_identity(self) -> Identity | None:
+        """For a trace to carry. None if checking a target takes more, which is in the folder."""
+        if self.is_version_1 or self.known.get("former_prior"):
+            return None
+        keys = self.known.keys() & Identity.__annotations__.keys()
+        return cast(Identity, {name: self.known[name] for name in keys})
+
+    def check_seed(self, seed: int) -> None:
+        if seed != self.request.seed:
+            raise ValueError(
+                f"The run at {self.folder} is no longer the one that this trace came from."
+            )
+
+    def own_target(self, target: BaseTarget) -> BaseTarget:
+        """The one that the run was made on, or else an error. It is the one given, unless that has
+        the default prior and the run has the default of version 1.
+
+        The run is put into the target's coordinates, so ask only once.
+        """
+        former = self.known.get("former_prior")
+        if self.course and former and isinstance(target, GLM) and target._prior.is_default:
+            target = version1.under_former_prior(target, former)
+        backend = self.request.backend
+        identity.check(target, self.known, self.absent.names, backend)
+        if self.course and self.checkpoint:
+            if self.is_version_1:
+                if probe := self.known["row_probe"]:
+                    version1.check_gradients(target, backend, probe)
+                version1.check_bounds(target, self.course, self.checkpoint, self.values)
+            identity.check_draws(target, self.course, self.values)
+        if self.is_version_1 and (coordinates := version1.former_coordinates(target)):
+            self._move_from(coordinates)
+        return target
+
+    def _move_from(self, former: FormerCoordinates) -> None:
+        if self.course and self.checkpoint:
+            plan, self.checkpoint = former.run(self.course.plan, self.checkpoint)
+            self.course = self.course._replace(plan=plan)
+        elif self.request.init is not None:
+            self.request = self.request._replace(init=former.points(self.request.init))
 
 
 def layout(course: Course) -> dict[str, tuple[tuple[int, ...], str]]:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..backends import BACKENDS
-from ..linear import LinearMap
+from ..linear import Basis, LinearMap
 from ..minibatch import ALIAS_SLOT, SCHEMES, Batches
 from ..plan import Checkpoint, Plan, State
 from ..plan.dynamics import Dynamics, Friction, Subsampled
@@ -35,7 +35,13 @@ def check_course(course: Course, checkpoint: Checkpoint, dim: int, rows: int | N
         _check_dynamics(rung, dim, settings["dtype"])
         _require("a replica", len(rung.memory) == len(plan.memory))
     _require("the modes", plan.basis or not plan.modes)
-    for basis in filter(None, (plan.basis, *plan.modes)):
+    bases = [plan.basis, *plan.modes]
+    if plan.batches and (weighting := plan.batches.weighting):
+        orders = (None,) if isinstance(plan.dynamics, Subsampled) else (0, 1, 2)
+        _require("the weighting", weighting.order in orders and isinstance(weighting.basis, Basis))
+        _counts("the weighting", weighting.most_heavy)
+        bases.append(weighting.basis)
+    for basis in filter(None, bases):
         _require("the basis", np.shape(basis.centre) == (dim,))
         _check_map(basis.forward, dim)
         _check_map(basis.inverse, dim)
@@ -57,7 +63,7 @@ def _check_dynamics(plan: Plan, dim: int, dtype: str) -> None:
     if isinstance(dynamics, Friction):
         _require("the integrator", dynamics.integrator in INTEGRATORS)
     if isinstance(dynamics, Subsampled):
-        tested = batches and batches.alias is not None and batches.size == BATCH
+        tested = batches and batches.scheme == "weighted" and batches.size == BATCH
         expanded = batches and batches.expansion and batches.expansion.hessian
         _require("the subsampled test", tested and expanded and plan.basis and dtype == "float64")
 
@@ -77,7 +83,9 @@ def _check_batches(batches: Batches, dim: int, rows: int | None) -> None:
     most = batches.n_rows if batches.scheme in ("shuffle", "subset") else 2**31
     _require("the minibatch", batches.size <= most)
     alias, slots = batches.alias, batches.n_rows
-    _require("the alias table", (alias is not None) == (batches.scheme == "weighted"))
+    # Only a run that was begun in version 1 of the format may hold the table itself.
+    sources = (alias is not None) + (batches.weighting is not None)
+    _require("the weighting", sources == (batches.scheme == "weighted"))
     if (heavy := batches.heavy) is not None:
         _require("the heavy rows", alias is not None and heavy.ndim == 1 and heavy.dtype == "i8")
         gaps = np.diff(heavy, prepend=-1, append=slots)

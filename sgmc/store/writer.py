@@ -6,17 +6,20 @@ import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from itertools import chain, count
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from ..plan import Checkpoint
+from ..targets.absent import describe
 from ..targets.base import BaseTarget
+from ..tuning.rebuilding import without_table
 from ..tuning.request import Course, Request
 from ..validation import Array
-from . import codec, files, identity
-from .files import DRAWS, LOCK, MANIFEST, NAMES, NEXT_MANIFEST, Extents
+from . import codec, files, identity, probes
+from .files import DRAWS, LOCK, MANIFEST, NAMES, NEXT_MANIFEST, SCHEDULE, Extents
 from .saved import Saved
 
 
@@ -37,7 +40,7 @@ class Writer:
         self.thread, self._stop = ThreadPoolExecutor(1, "sgmc-commit"), threading.Event()
         self._unwritten: dict[str, Array] = {}
         self._synced: Extents = {}
-        self._digests: Future[list[str]] | None = None
+        self._digest: Future[str] | None = None
         self._tuned = False
         self.resources = ExitStack()  # closed before the lock is freed
 
@@ -81,16 +84,14 @@ class Writer:
         except BaseException:
             writer.close()
             raise
-        writer.content = {name: v for name, v in saved.manifest.items() if name != "files"}
+        kept = saved.content.keys() - {"files", "version"}
+        writer.content = {name: v for name, v in saved.content.items() if name in kept}
         writer.extents, writer._synced = dict(saved.extents), saved.extents
         return writer, saved
 
     def _describe(self, target: BaseTarget, request: Request, version: str) -> None:
         names = json.dumps(list(target.names)).encode()
         self.extents = {NAMES: files.write_file(self.folder / NAMES, [names])}
-        known = identity.outline(target)
-        known.update(description=target._describe(), shapes=list((target._shapes or {}).items()))
-        known["special"] = list(target._special)
         self.content = {
             "written_by": f"sgmc {version}",
             "draws": 0,
@@ -98,30 +99,37 @@ class Writer:
             "iteration": 0,
             "state": None,
             "findings": None,
-            "target": self._encode(known),
+            "target": self._outlined(target),
             "request": self._encode(request),
             "plan": None,
         }
 
+    def _outlined(self, target: BaseTarget) -> dict[str, Any]:
+        return self._encode({**identity.outline(target), **describe(target)})
+
     def _encode(self, value: Any) -> Any:
         def keep(array: Array) -> str:
             known = (name for name, other in self._unwritten.items() if other is array)
-            number = sum(name.startswith("array-") for name in self.extents | self._unwritten)
-            self._unwritten[name := next(known, f"array-{number}.npy")] = array
+            taken = self.extents.keys() | self._unwritten.keys()
+            free = (name for name in map("array-{}.npy".format, count()) if name not in taken)
+            self._unwritten[name := next(chain(known, free))] = array
             return name
 
         return codec.encode(value, keep)
 
     def read_data(self, target: BaseTarget) -> None:
-        """Begin the pass over the data for its digests, which can run beside tuning."""
-        self._digests = self.thread.submit(identity.digests, target, self._stop)
+        """Begin the pass over the data for its digest, which can run beside tuning."""
+        self._digest = self.thread.submit(identity.digest, target, self._stop)
 
     def settle(self, target: BaseTarget, course: Course, start: Checkpoint) -> None:
-        """Add what tuning chose to the next commit."""
-        probed = identity.probe(target, course, start)
-        self.content["target"]["probe"] = self._encode(probed)
+        """Add what tuning chose to the next commit.
+
+        The target is described again. A run that was killed while tuning has no draws to splice,
+        and may begin afresh on another prior.
+        """
+        self.content["target"] = self._outlined(target)
+        self._add_probe_and_plan(target, course, start)
         self.content.update(
-            plan=self._encode(course.plan),
             settings=self._encode(course.settings),
             warmup_iterations=course.warmup,
             thin_iterations=course.thin,
@@ -129,24 +137,41 @@ class Writer:
         )
         self._tuned = True
 
+    def migrate(self, target: BaseTarget, course: Course, at: Checkpoint) -> None:
+        """Add to the next commit what a run of version 1 lacks, and drop what tells of its rows."""
+        known = {name: v for name, v in self.content["target"].items() if name != "row_probe"}
+        words = {"vocabulary": known.get("vocabulary")}  # the target may have left them out
+        self.content["target"] = known | self._encode(identity.outline(target)) | words
+        self._add_probe_and_plan(target, course, at)
+        # Its coordinates may have changed, and its file must last until the commit.
+        self.content["state"] = self._encode(_records(at))["file"]
+
+    def _add_probe_and_plan(self, target: BaseTarget, course: Course, at: Checkpoint) -> None:
+        self.content["target"]["probe"] = self._encode(probes.take(target, course, at))
+        plan = course.plan
+        can_rebuild = plan.batches and plan.batches.weighting
+        self.content["plan"] = self._encode(without_table(plan) if can_rebuild else plan)
+
     def commit(self, checkpoint: Checkpoint | None = None, **changes: Any) -> None:
-        if self._digests:
-            self.content["target"]["digests"] = self._digests.result()
+        if self._digest:
+            self.content["target"]["digest"] = self._digest.result()
         for name in list(self._unwritten):
             self.extents[name] = files.write_array(self.folder / name, self._unwritten[name])
             del self._unwritten[name]
-        state = self.content["state"]
-        if checkpoint and state != (name := f"state-{checkpoint.iteration}.npy"):
+        kept = self.content["iteration"] if self.content["state"] else None
+        if checkpoint and checkpoint.iteration != kept:
+            name = f"state-{checkpoint.iteration}.npy"
             self.extents[name] = files.write_array(self.folder / name, _records(checkpoint))
-            self.extents.pop(state, None)
             changes.update(state=name, iteration=checkpoint.iteration)
         self.content.update(changes)
+        used = {NAMES, DRAWS, SCHEDULE, self.content["state"], *codec.files_named(self.content)}
+        self.extents = {name: extent for name, extent in self.extents.items() if name in used}
         files.write_manifest(self.folder, self.content, self.extents, self._synced)
         self._synced = dict(self.extents)
         if checkpoint:
-            # The new manifest must be on the disk before the old state goes.
+            # The new manifest must be on the disk before the files that it has dropped go.
             files.sync([self.folder])
-            for path in self.folder.glob("state-*.npy"):
+            for path in self.folder.glob("*-*.npy"):
                 if files.LISTED.fullmatch(path.name) and path.name not in self.extents:
                     path.unlink()
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..device import to_host
-from ..minibatch import Batches, Minibatch, alias_table
+from ..linear import Basis
+from ..minibatch import Batches, Minibatch, Weighting, alias_table
 from ..targets.base import BaseTarget
 from ..targets.data.design import block_rows
 from ..targets.own import records
@@ -18,7 +19,7 @@ from ..targets.regression.glm import GLM
 from ..validation import Array
 from .curvature import DENSE_LIMIT, Fit, Mapper
 from .regression import predictor_variances
-from .row_weights import weigh_rows
+from .row_weights import most_heavy, weigh_rows
 
 # Enough that a row's own direction is seldom missed by all.
 DIRECTIONS = 8
@@ -52,22 +53,31 @@ def prepare_batches(
         expansion = fit.expansion if order == 2 else replace(fit.expansion, hessian=None)
         batches = replace(batches, expansion=expansion)
     if minibatch.scheme == "weighted":
-        probabilities, heavy = row_probabilities(model, fit, order, mapper)
-        batches = replace(batches, alias=alias_table(probabilities), heavy=heavy)
+        weighting = Weighting(fit.basis, order, most_heavy(model._row_arrays()))
+        batches = weigh_by_noise(model, replace(batches, weighting=weighting), mapper)
     return batches
 
 
-def row_probabilities(model: BaseTarget, fit: Fit, order: int, mapper: Mapper) -> tuple[Array, Any]:
-    """In proportion to the whitened size of what the control variate leaves of each row's score."""
+def weigh_by_noise(model: BaseTarget, batches: Batches, mapper: Mapper) -> Batches:
+    """Add the table that the batches' `weighting` describes. It draws each row in proportion to the
+    whitened size of what the control variate leaves of its score."""
+    assert batches.weighting and batches.weighting.order is not None
+    basis, order, most = (
+        batches.weighting.basis,
+        batches.weighting.order,
+        batches.weighting.most_heavy,
+    )
     if isinstance(model, Model):
-        return _weigh_model(model, fit, order)
-    assert isinstance(model, GLM)
-    return _weigh_regression(model, fit, order, mapper)
+        probabilities, heavy = _weigh_model(model, basis, order, most)
+    else:
+        assert isinstance(model, GLM)
+        probabilities, heavy = _weigh_regression(model, basis, order, most, mapper)
+    return replace(batches, alias=alias_table(probabilities), heavy=heavy)
 
 
-def _weigh_model(model: Model, fit: Fit, order: int) -> tuple[Array, Any]:
+def _weigh_model(model: Model, basis: Basis, order: int, most: int) -> tuple[Array, Array | None]:
     """Measured either side of the mode along a few directions, which are the same for all rows."""
-    basis, centre = fit.basis, fit.basis.centre
+    centre = basis.centre
     count = min(model.dim, DIRECTIONS)
     axes = np.linalg.qr(np.random.default_rng(0).standard_normal((model.dim, count)))[0].T
     gaps = basis.forward(2 * (model.dim / count) ** 0.5 * axes)
@@ -84,16 +94,19 @@ def _weigh_model(model: Model, fit: Fit, order: int) -> tuple[Array, Any]:
                 total += np.einsum("ij,ij->i", left, left)
         return np.sqrt(total)
 
-    return weigh_rows(size_block, model._data, records.block_rows(model._data, model.dim))
+    size = records.block_rows(model._data, model.dim)
+    return weigh_rows(size_block, model._data, size, most=most)
 
 
-def _weigh_regression(model: GLM, fit: Fit, order: int, mapper: Mapper) -> tuple[Array, Any]:
+def _weigh_regression(
+    model: GLM, basis: Basis, order: int, most: int, mapper: Mapper
+) -> tuple[Array, Array | None]:
     """Measured two posterior sds either side of the mode, in each predictor.
 
     For a logistic row and order 2 that is close to curvature times leverage to the power 1.5, but
     it stays right for a row that is flat at the mode, and for every family.
     """
-    family, basis = model._family, fit.basis
+    family = model._family
     variances = predictor_variances(model, basis)
 
     def size_block(block: list[Any]) -> Array:
@@ -118,7 +131,7 @@ def _weigh_regression(model: GLM, fit: Fit, order: int, mapper: Mapper) -> tuple
         return to_host(weighted(np.sqrt(total), weights))
 
     size = block_rows(model._rows.X, family.predictors**2 + model.dim * basis.forward.is_dense)
-    return weigh_rows(size_block, model._rows, size, mapper)
+    return weigh_rows(size_block, model._rows, size, mapper, most)
 
 
 def _bend_along(curvature: Array, k: int, move: Array) -> Array:

@@ -8,7 +8,8 @@ import numpy as np
 
 from ..backends import Backend
 from ..chunked import Chunked
-from ..minibatch import Batches, Minibatch, alias_table
+from ..linear import Basis
+from ..minibatch import Batches, Minibatch, Weighting, alias_table
 from ..plan.dynamics import Friction, Subsampled
 from ..plan.subsampling import BATCH, THIRD_DERIVATIVE
 from ..samplers import SubsampledMH
@@ -66,7 +67,7 @@ def check(backend: Backend, minibatch: Minibatch | int | None) -> None:
 def tune(pilot: Pilot, sampler: SubsampledMH, key: int) -> Tuned:
     if not pilot.fit:
         raise ValueError("SubsampledMH needs the posterior's mode, and none was found. Use HMC().")
-    total = _use_bounds(pilot, row_bounds(pilot))
+    total = _use_bounds(pilot, row_bounds(pilot.backend, pilot.basis))
     if sampler.step_size is not None:
         dynamics = Subsampled(sampler.step_size, 1.0, metropolis=True, total_bound=total)
         return Tuned(pilot.plan(dynamics, key), sampler, pilot.position)
@@ -91,10 +92,10 @@ def tune_if_cheap(pilot: Pilot, key: int) -> Tuned | None:
     # A step reads about dim^1.5 rows for each unit of the bounds' sum.
     largest_sum = allowed / model.dim**1.5
     # The typical row often settles it, which saves a pass.
-    some = np.sort(row_bounds(pilot, model.n_rows // 500 + 1))
+    some = np.sort(row_bounds(pilot.backend, pilot.basis, model.n_rows // 500 + 1))
     if some[: -len(some) // 20].sum() / len(some) * model.n_rows > 1.2 * largest_sum:
         return None
-    bounds = row_bounds(pilot)
+    bounds = row_bounds(pilot.backend, pilot.basis)
     if bounds.max() > LARGEST_BOUND or bounds.sum() > largest_sum:
         return None
     proposal = _proposal(1.0, _use_bounds(pilot, bounds), model.dim, close=True)
@@ -112,11 +113,11 @@ def ease_in(pilot: Pilot, start: Array) -> Array:
     return pilot.basis.to_target(u * reach / np.maximum(reach, distance))
 
 
-def row_bounds(pilot: Pilot, every: int = 1) -> Array:
+def row_bounds(backend: Backend, basis: Basis, every: int = 1) -> Array:
     """c_i, from the sd of each row's predictor under the Laplace approximation."""
-    model = pilot.backend.target
+    model = backend.target
     assert isinstance(model, GLM)
-    variances = predictor_variances(model, pilot.basis)
+    variances = predictor_variances(model, basis)
     rows = model._rows if every == 1 else model._rows.take(np.arange(0, model.n_rows, every))
 
     def bound_block(block: Rows, _: int) -> list[Array]:
@@ -124,16 +125,24 @@ def row_bounds(pilot: Pilot, every: int = 1) -> Array:
         bounds = THIRD_DERIVATIVE[model.family] * variance * np.sqrt(variance)
         return [weighted(bounds, block.weights)]
 
-    return np.concatenate(rows.fold(bound_block, model.dim, pilot.backend.map))
+    return np.concatenate(rows.fold(bound_block, model.dim, backend.map))
+
+
+def bound_table(bounds: Array) -> tuple[Array, float]:
+    """The alias table that draws rows in proportion to `bounds`, which it spoils, and their sum."""
+    bounds += 1e-9 * bounds.mean() + 1e-300  # the table needs a probability above 0
+    total = float(bounds.sum())
+    return alias_table(np.divide(bounds, total, out=bounds)), total
 
 
 def _use_bounds(pilot: Pilot, bounds: Array) -> float:
     """Have the pilot draw rows in proportion to their bounds. Returns their sum."""
     assert pilot.fit
-    bounds += 1e-9 * bounds.mean() + 1e-300  # the table needs a probability above 0
-    total = float(bounds.sum())
-    alias = alias_table(np.divide(bounds, total, out=bounds))
-    pilot.batches = Batches(BATCH, "weighted", len(bounds), alias, pilot.fit.expansion)
+    alias, total = bound_table(bounds)
+    weighting = Weighting(pilot.basis, None, len(bounds))
+    pilot.batches = Batches(
+        BATCH, "weighted", len(bounds), alias, pilot.fit.expansion, weighting=weighting
+    )
     return total
 
 
