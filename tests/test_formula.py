@@ -166,7 +166,7 @@ def test_arithmetic_on_whole_numbers_and_bools_is_ordinary_arithmetic():
 
 def test_terms_that_depend_on_other_rows_cannot_predict():
     with pytest.raises(ValueError, match=r"other rows.*scale\(x\)"):
-        fit("y ~ I(x - x.mean())").predict(TABLE[:3])
+        fit("y ~ x.rank()").predict(TABLE[:3])
     trace = fit("y ~ scale(x) + poly(month, 2) + bs(`size (m2)`, df=4)")
     np.testing.assert_allclose(trace.predict(TABLE[:3]), trace.predict(TABLE)[:3])
 
@@ -215,8 +215,8 @@ def test_a_formula_may_fill_in_its_own_gaps():
     assert np.array_equal(X[:, [1, 2, 5]], np.c_[TABLE.month.mask(gaps, 7), gaps, gaps])
     with pytest.raises(ValueError, match="'x' has 5 missing"):
         design("y ~ x + x.isna()", table)
-    with pytest.raises(ValueError, match="other rows"):
-        fit("y ~ x.fillna(x.mean())", table).predict(table)
+    trace = fit("y ~ x.fillna(x.mean())", table)
+    np.testing.assert_allclose(trace.predict(table[3:7]), trace.predict()[3:7])
 
 
 def test_dotted_names_and_common_functions():
@@ -256,7 +256,7 @@ def test_the_response_and_the_offset_remember_the_fit_too():
     np.testing.assert_allclose(trace.log_predictive_density(TABLE[:3]), whole[:3])
     with pytest.raises(ValueError, match=r"no column 'month'\. It has"):
         trace.predict(TABLE.drop(columns="month"))
-    trace = fit("I(x - x.mean()) ~ group", family="gaussian")
+    trace = fit("x.rank() ~ group", family="gaussian")
     assert trace.predict(TABLE[:3]).shape == (3,)
     with pytest.raises(ValueError, match="other rows"):
         trace.log_predictive_density(TABLE[:3])

@@ -17,9 +17,10 @@ def test_each_term_has_its_columns_and_its_cells():
     edges = [0, *(term.columns.stop for term in data.terms)]
     assert [term.columns.start for term in data.terms] == edges[:-1]
     assert edges[-1] == len(data.names)
-    counts = [None if cells is None else cells.max() + 1 for _, cells in data.terms]
+    counts = [None if cells is None else cells.max() + 1 for _, cells, _ in data.terms]
     assert counts == [1, None, 3, 2, None, 12, None, 4]
-    for columns, cells in data.terms:
+    assert [term.discrete for term in data.terms[1:]] == [0, 1, 1, 0, 1, 1, 1]
+    for columns, cells, _ in data.terms:
         if cells is not None:
             first = np.unique(cells, return_index=True)[1]
             assert np.array_equal(data.X[:, columns], data.X[first[cells], columns])

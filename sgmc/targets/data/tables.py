@@ -3,7 +3,7 @@
 import datetime
 import numbers
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,12 +12,15 @@ from ...device import to_host
 from ...validation import Array, listing
 
 DROP_OR_FILL = "Drop or fill those rows first."
+# From here on, a float cannot hold every integer.
+LONG = 2**53
 
 
 class Column(NamedTuple):
     """`values` are numbers, bools, dates or else objects. `order` is a categorical's levels.
 
-    If this is one block of a longer column, `first` is the number of its first row.
+    If this is one block of a longer column, `first` is the number of its first row. `exact` has
+    the numbers in their own type where `values` cannot: integers with gaps, or of over 64 bits.
     """
 
     label: str
@@ -25,6 +28,8 @@ class Column(NamedTuple):
     missing: Array
     order: list[Any] | None = None
     first: int = 0
+    ordered: bool = False
+    exact: Array | None = None
 
     @property
     def is_numeric(self) -> bool:
@@ -42,7 +47,10 @@ class Column(NamedTuple):
 
     def select(self, keep: Array) -> "Column":
         label = self.label if keep.all() else f"{self.label} (less the dropped rows)"
-        return Column(label, self.values[keep], self.missing[keep], self.order)
+        exact = None if self.exact is None else self.exact[keep]
+        return self._replace(
+            label=label, values=self.values[keep], missing=self.missing[keep], exact=exact
+        )
 
     def numbers(self) -> Array:
         if not self.complete().is_numeric:
@@ -117,7 +125,7 @@ def _narwhals(data: Any) -> Any:
 def named_columns(table: Any) -> dict[str, Any] | None:
     """The columns of a frame, a mapping or a record array. None for anything else."""
     if isinstance(table, Mapping):
-        return {str(name): column for name, column in table.items()}
+        return _by_name(table.items())
     if isinstance(table, np.ndarray) and table.dtype.names:
         return {name: table[name] for name in table.dtype.names}
     frame = _narwhals(table)
@@ -125,7 +133,16 @@ def named_columns(table: Any) -> dict[str, Any] | None:
         return None
     if not hasattr(frame, "columns"):
         return {str(frame.name or "x"): table}
-    return {str(name): frame.get_column(name).to_native() for name in frame.columns}
+    return _by_name((name, frame.get_column(name).to_native()) for name in frame.columns)
+
+
+def _by_name(columns: Iterable[tuple[object, Any]]) -> dict[str, Any]:
+    named = {}
+    for name, column in columns:
+        if str(name) in named:
+            raise ValueError(f"The table has two columns named {str(name)!r}. Rename one.")
+        named[str(name)] = column
+    return named
 
 
 def as_table(data: Any, needed: Sequence[str] = ()) -> Any:
@@ -157,22 +174,29 @@ def _is_single(value: Any) -> bool:
 def read_column(label: str, data: Any, *, dates: bool = False) -> Column:
     """With `dates`, those and durations are let through, as on the clock of their own time zone."""
     data = to_host(data)
-    series, order = _narwhals(data), None
+    series, order, exact = _narwhals(data), None, None
     if series is not None and hasattr(series, "columns") and len(series.columns) == 1:
         series = series.get_column(series.columns[0])
     if series is None or hasattr(series, "columns"):
         has_text = isinstance(data, list | tuple) and any(isinstance(v, str) for v in data)
         values = np.asarray(data, object if has_text else None)
+        if isinstance(data, list | tuple) and values.dtype.kind == "f" and _has_long(values):
+            values = np.asarray(data, object)
         missing = np.ma.getmaskarray(data) if has_mask(data) else np.zeros(values.shape, bool)
     else:
         if getattr(series.dtype, "time_zone", None):
             series = series.dt.replace_time_zone(None)
         values, missing = series.to_numpy(), series.is_null().to_numpy()
+        if series.dtype.is_integer() and values.dtype.kind == "f":
+            exact = series.fill_null(0).to_numpy()
         data = series.to_native()
     # A polars Categorical has no order of its own; its Enum, like any pandas categorical, does.
     categories = getattr(getattr(data, "dtype", None), "categories", None)
     if hasattr(categories, "to_list"):
         order = categories.to_list()  # type: ignore[union-attr]
+        if values.dtype.kind == "f" and order and type(order[0]) is int:
+            exact = np.asarray(data.fillna(order[0]))
+    ordered = order is not None and getattr(data.dtype, "ordered", True)
     if values.ndim == 2 and values.shape[1] == 1:
         values, missing = values[:, 0], missing[:, 0]
     if values.ndim != 1:
@@ -188,34 +212,44 @@ def read_column(label: str, data: Any, *, dates: bool = False) -> Column:
     if values.dtype.kind in "SO" and order is None and bytes in map(type, values[:1].tolist()):
         values = np.array([_decoded(value) for value in values.tolist()], object)
     if values.dtype.kind not in "biuf":
-        values, missing = _read_objects(values.astype(object), missing)
+        values, missing, exact = _read_objects(values.astype(object), missing)
     if dates and values.dtype == object and order is None:
         values = _unboxed_dates(values, missing)
     if values.dtype.kind == "f":
         missing = missing | ~np.isfinite(values)
-    return Column(label, values, missing, order)
+    return Column(label, values, missing, order, ordered=ordered, exact=exact)
+
+
+def _has_long(values: Array) -> bool:
+    return bool((np.isfinite(values) & (abs(values) >= LONG)).any())
 
 
 def _decoded(value: Any) -> Any:
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
 
 
-def _read_objects(values: Array, missing: Array) -> tuple[Array, Array]:
+def _read_objects(values: Array, missing: Array) -> tuple[Array, Array, Array | None]:
     """Find what is missing, and turn a column of nothing but boxed numbers into a plain one."""
     kinds = set(map(type, values[~missing]))
     if kinds <= {str}:
-        return values, missing
+        return values, missing, None
     from decimal import Decimal
 
     absent = getattr(sys.modules.get("pandas"), "NA", None)
     missing = missing | np.array([v is None or v is absent or v != v for v in values], bool)
     present = values[~missing]
     if not all(isinstance(v, numbers.Real | Decimal | np.bool_) for v in present):
-        return values, missing
+        return values, missing, None
     plain = np.array([float(v) if isinstance(v, Decimal) else v for v in present])
     filled = np.zeros(len(values), float if plain.dtype == object else plain.dtype)
     filled[~missing] = plain
-    return filled, missing
+    if filled.dtype.kind == "f" and _has_long(filled):
+        whole = (isinstance(v, numbers.Integral | Decimal) and v == int(v) for v in present)
+        if np.isfinite(filled).all() and all(whole):
+            exact = np.zeros(len(values), object)
+            exact[~missing] = [int(v) for v in present]
+            return filled, missing, exact
+    return filled, missing, None
 
 
 def _unboxed_dates(values: Array, missing: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from ...validation import listing
 from ..data.long_columns import MOST_LEVELS, LongColumn
 from ..data.tables import Column
-from .factors import near_duplicates
+from .factors import blanks, describe_lookalikes, lookalikes
 
 
 def find_classes(column: Column | LongColumn, family: str, kind: str) -> list[Any] | None:
@@ -34,10 +34,15 @@ def find_classes(column: Column | LongColumn, family: str, kind: str) -> list[An
             f"{column.label} has {len(labels):,} labels in {len(column.values):,} rows, so it "
             "does not look like classes. Choose another family or task."
         )
-    if pair := near_duplicates(labels):
+    if blank := blanks(labels):
         raise ValueError(
-            f"{column.label} has the labels {listing(pair)}, which differ only in case or spaces. "
-            "Make them the same, or clearly distinct."
+            f"{column.label} has the blank label {listing(blank)}. If it marks a missing value, "
+            "leave those rows out; otherwise give it a name."
+        )
+    if pair := lookalikes(labels):
+        raise ValueError(
+            f"{column.label} has the labels {describe_lookalikes(pair)}. Make them the same, or "
+            "clearly distinct."
         )
     return labels
 

@@ -1,14 +1,16 @@
 """From a formula and a table to the arrays of a regression."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...chunked import is_large
+from ...device import to_host
 from ...errors import warn
 from ...validation import Array, one_of
 from ..data.tables import Column, as_table, check_aligned, named_columns, read_column
-from .formula import DROP, Encoding
+from .formula.encoding import DROP, Encoding, columns_of
 from .term_columns import TermColumns
 
 
@@ -38,7 +40,7 @@ def tabulate(
             "where it is, give the encoded columns to GLM(X, y)."
         )
     expression, offset = (offset, None) if isinstance(offset, str) else (None, offset)
-    encoding = Encoding(formula, table, expression)
+    encoding = Encoding(formula, table, expression, _columns_given(table, offset, weights))
     if encoding.has_trials and (family not in ("logistic", "probit") or weights is not None):
         raise ValueError("cbind(successes, failures) is for logistic or probit, with no weights.")
     weights = encoding.column(table, weights) if isinstance(weights, str) else weights
@@ -53,8 +55,8 @@ def tabulate(
     numbers = {
         name: column.select(keep).complete(DROP).numbers() for name, column in extras.items()
     }
-    X, names, terms = encoding.fit(table, keep)
-    warnings = (*findings, *encoding.warnings)
+    X, names, terms, on_levels = encoding.fit(table, keep)
+    warnings = (*findings, *on_levels)
     for message in warnings:
         warn(message)
     offset = encoding.offset(table, keep) if expression else numbers.get("offset")
@@ -72,7 +74,25 @@ def tabulate(
     y = read_column("y", np.repeat(["success", "failure"], len(counts)))
     source = f"{counts.sum():,.0f} trials in {rows}{rest}"
     offset = None if offset is None else offset[twice]
-    terms = [TermColumns(at, None if cells is None else cells[twice]) for at, cells in terms]
+    terms = [t if t.cells is None else t._replace(cells=t.cells[twice]) for t in terms]
     return Tabulated(
         encoding, source, X[twice], names, y, offset, counts.T.ravel(), terms, warnings
     )
+
+
+def _columns_given(table: Any, *arguments: Any) -> Iterator[str]:
+    """The table's columns that are the offset or the weights, by name or by their values."""
+    for argument in arguments:
+        if isinstance(argument, str):
+            yield argument
+        elif argument is not None:
+            columns = columns_of(table).items()
+            yield from (name for name, column in columns if _same_numbers(column, argument))
+
+
+def _same_numbers(*both: Any) -> bool:
+    try:
+        a, b = (np.asarray(to_host(data), float).ravel() for data in both)
+    except (TypeError, ValueError):
+        return False
+    return np.array_equal(a, b, equal_nan=True)

@@ -11,11 +11,13 @@ from ...validation import Array
 class TermColumns(NamedTuple):
     """`cells` numbers, in each row, the combinations of the term's factors that occur.
 
-    It is None unless each factor is categorical, or is one column with at most two values.
+    It is None unless each factor is categorical, or is one column with at most two values. The
+    term is `discrete` if any of its factors is such.
     """
 
     columns: slice
     cells: Array | None
+    discrete: bool
 
 
 def two_valued(values: Array) -> Array | None:

@@ -1,0 +1,5 @@
+"""Formulas. formulaic expands and codes the terms; this package computes their factors."""
+
+from .encoding import Encoding
+
+__all__ = ["Encoding"]

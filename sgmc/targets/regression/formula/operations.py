@@ -1,0 +1,164 @@
+"""The operations in a factor's syntax tree: what each needs, and which work row by row.
+
+Only those listed here are trusted on new rows. An operator goes by its class in `ast`, and a
+method or attribute by its name after a dot.
+"""
+
+import ast
+import copy
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from .column_types import View
+from .functions import NAMESPACE, STATEFUL, Data, State
+from .syntax import column_of, columns_in
+
+
+def _named(prefix: str, names: str) -> set[str]:
+    return {prefix + name for name in names.split()}
+
+
+# Where the last digits of a long integer can decide the whole result.
+NEEDS_DIGITS = (
+    _named("", "Add Sub Mod FloorDiv pd.Categorical")
+    | _named(".", "add radd sub rsub subtract mod rmod floordiv rfloordiv diff astype")
+    | _named("np.", "add subtract mod remainder fmod floor_divide")
+)
+ARITHMETIC = (NEEDS_DIGITS - {"pd.Categorical", ".astype"}) | (
+    _named("", "Mult Div Pow USub UAdd LShift pow")
+    | _named(".", "mul rmul multiply div rdiv divide truediv rtruediv pow rpow")
+    | _named("np.", "multiply power square negative")
+)
+LOGIC = _named("", "BitAnd BitOr BitXor Invert RShift") | _named(
+    "np.", "logical_and logical_or logical_xor logical_not bitwise_and bitwise_or invert gcd lcm"
+)
+EQUALITY = _named("", "Eq NotEq .eq .ne np.equal np.not_equal")
+ORDERING = _named("", "Lt LtE Gt GtE .lt .le .gt .ge .between") | _named(
+    "np.", "less less_equal greater greater_equal"
+)
+# Their result is one of their operands' values, so it keeps the operands' type.
+SELECTING = _named(".", "fillna where mask shift") | _named("np.", "where")
+EXTREMES = _named("", "min max .min .max .clip .cummin .cummax .rank np.minimum np.maximum")
+# They look values up, or hand them to other code.
+NEEDS_TYPE = _named("", "for [] .isin .map .apply np.isin pd.to_datetime pd.to_timedelta")
+
+# Row by row, if each operand is a column or a single value. So is any NumPy ufunc.
+ELEMENTWISE = (ARITHMETIC | LOGIC | EQUALITY | ORDERING | SELECTING) - {".diff", ".shift"} | (
+    _named("", "abs round exp10 cbind List Tuple")
+    | _named(".", "abs round clip isna isnull notna notnull combine_first str.cat str.repeat")
+    | _named("np.", "clip round around fix nan_to_num isclose sinc real i0")
+    | _named("pd.", "isna isnull notna notnull")
+)
+# Row by row in their first operand, if the others are the same for every row.
+MAPPING = {*STATEFUL} | (
+    _named("", "for hashed list")
+    | _named(".", "astype isin map apply replace values array to_numpy tolist to_list copy codes")
+    | _named("np.", "isin digitize interp vander array asarray float64 float32 int64 int32")
+    | _named("pd.", "Series Categorical DatetimeIndex to_numeric to_timedelta")
+)
+MAPPING_SECOND = _named("np.", "polyval searchsorted")
+# Row by row across a list of columns.
+COMBINING = _named("", "sum np.c_[]") | _named(
+    "np.", "select column_stack sum mean min max maximum.reduce minimum.reduce"
+)
+ACCESSORS = ("str", "dt", "cat")
+NOT_BY_ROW = _named(".str.", "cat repeat get_dummies extractall")
+KEYWORDS_NOT_BY_ROW = {None, "method", "limit", "by_row", "index", "ambiguous", "out"}
+# They give a few numbers that describe a whole column.
+QUANTILES = _named("", ".quantile np.quantile np.percentile np.nanquantile np.nanpercentile")
+
+
+class Operation(NamedTuple):
+    """`keywords` name the last operands. `shell` is the node, with operand i replaced by _i."""
+
+    name: str
+    operands: list[ast.expr]
+    keywords: list[str | None]
+    shell: ast.expr
+
+    @property
+    def is_ufunc(self) -> bool:
+        owner, _, member = self.name.rpartition(".")
+        found = getattr(np, member, None) if owner == "np" else NAMESPACE.get(self.name)
+        return isinstance(found, np.ufunc) and found.signature is None
+
+    def view(self, wanted: View) -> View:
+        """How it must see its operands, for its result to be seen as `wanted`."""
+        if self.name.startswith(".cat."):
+            return View.CATEGORICAL
+        if self.name in ORDERING:
+            return View.ORDERED
+        if self.name in SELECTING | EXTREMES:
+            return wanted
+        converts = self.name == ".astype" and ast.unparse(self.operands[-1]) != "'category'"
+        if converts or self.name in LOGIC | EQUALITY | NEEDS_TYPE:
+            return View.EXACT
+        return min(wanted, View.EXACT)
+
+    def function(self, state: State) -> Callable[[list[Data]], Data]:
+        extras = {"_function": STATEFUL.get(self.name), "_state": state}
+        return lambda data: run(self.shell, extras | {f"_{i}": v for i, v in enumerate(data)})
+
+
+def run(tree: ast.expr, names: dict[str, Data]) -> Data:
+    code = compile(ast.fix_missing_locations(ast.Expression(tree)), "<formula>", "eval")
+    return eval(code, NAMESPACE | names)
+
+
+def operation_at(node: ast.expr) -> Operation:
+    operands: list[ast.expr] = []
+    keywords: list[str | None] = []
+
+    def slot(child: ast.expr) -> ast.expr:
+        if isinstance(child, ast.Starred):
+            keywords.append(None)
+            return ast.Starred(slot(child.value), ast.Load())
+        operands.append(child)
+        return ast.Name(f"_{len(operands) - 1}", ast.Load())
+
+    def member(child: ast.expr) -> tuple[ast.expr, str]:
+        """What is called or indexed: a function, or a member of an operand."""
+        if not columns_in(child):
+            return child, ast.unparse(child)
+        if not isinstance(child, ast.Attribute):
+            return slot(child), ""
+        accessed = isinstance(child.value, ast.Attribute) and child.value.attr in ACCESSORS
+        owner, path = member(child.value) if accessed else (slot(child.value), "")
+        return ast.Attribute(owner, child.attr, ast.Load()), f"{path}.{child.attr}"
+
+    shell: ast.expr
+    match node:
+        case ast.Call(function, arguments, named):
+            function, name = member(function)
+            arguments = [slot(argument) for argument in arguments]
+            named = [ast.keyword(keyword.arg, slot(keyword.value)) for keyword in named]
+            keywords += [keyword.arg for keyword in named]
+            if name in STATEFUL:
+                function = ast.Name("_function", ast.Load())
+                named.append(ast.keyword("_state", ast.Name("_state", ast.Load())))
+            shell = ast.Call(function, arguments, named)
+        case ast.Attribute():
+            shell, name = member(node)
+        case ast.Subscript(owner, index):
+            owner, name = member(owner)
+            shell, name = ast.Subscript(owner, slot(index), ast.Load()), f"{name}[]"
+        case ast.BinOp(left, operator, right):
+            shell, name = ast.BinOp(slot(left), operator, slot(right)), type(operator).__name__
+        case ast.UnaryOp(sign, operand):
+            shell, name = ast.UnaryOp(sign, slot(operand)), type(sign).__name__
+        case ast.Compare(left, [test], [right]):
+            shell, name = ast.Compare(slot(left), [test], [slot(right)]), type(test).__name__
+        case ast.List(items) | ast.Tuple(items):
+            shell = type(node)([slot(item) for item in items], ast.Load())
+            name = type(node).__name__
+        case ast.ListComp(item, [ast.comprehension(target, source, [])]) if not columns_in(item):
+            loop = ast.comprehension(target, slot(source), [], 0)
+            shell, name = ast.ListComp(item, [loop]), "for"
+        case _:
+            shell, name = copy.deepcopy(node), "?"
+            for inner in ast.walk(shell):
+                if isinstance(inner, ast.Name) and column_of(inner) is not None:
+                    inner.id = ast.unparse(slot(copy.copy(inner)))
+    return Operation(name, operands, keywords, shell)
