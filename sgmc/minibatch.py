@@ -74,12 +74,16 @@ class Weighting:
 
     A row's size is the noise that a control variate of this `order` leaves of it, measured in
     `basis`. An `order` of None stands for the bounds of SubsampledMH. The `most_heavy` rows
-    of the largest sizes, which may be all of them, get probabilities of their own.
+    of the largest sizes, which may be all of them, get probabilities of their own. With
+    `walled`, a regression's loose predictors are measured only as far out as they can go.
+
+    Stored runs make their tables from this, so any change to the rule needs a field here.
     """
 
     basis: Basis
     order: int | None
     most_heavy: int
+    walled: bool = False
 
 
 @dataclass(frozen=True, eq=False)

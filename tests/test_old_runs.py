@@ -8,13 +8,17 @@ import json
 import pickle
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import sgmc
+from sgmc.minibatch import Weighting
 from sgmc.store import codec, files
+from sgmc.tuning.mode import find_mode
+from sgmc.tuning.rebuilding import with_table
 
 RUNS = Path(__file__).parent / "runs"
 # Exact in binary, and free of any generator, so that their digest is the same everywhere.
@@ -115,16 +119,17 @@ def test_they_use_every_private_class():
 
 @pytest.mark.parametrize("name", ["friction", "subsampled"])
 def test_resuming_drops_a_table_that_can_be_made_again(name, tmp_path):
-    """The table is written here as version 1 did, so that it has this machine's rounding."""
-    run, (target, sampler, minibatch) = copied("1", name, tmp_path), made()[name]
-    content = files.read_manifest(run)
-    fresh = sgmc.sample(target, sampler, draws=1, minibatch=minibatch, **OPTIONS)._origin.plan
-    table = content["plan"]["batches"]["alias"]["file"]
-    arrays = {table: fresh.batches.alias}
-    if name == "subsampled":
-        arrays[content["plan"]["basis"]["forward"]["right"]["file"]] = fresh.basis.forward.right
-    for file, array in arrays.items():
-        content["files"][file] = files.write_array(run / file, array)._asdict()
+    """The table is written again here, so that it has this machine's rounding."""
+    run, target = copied("1", name, tmp_path), regression()
+    content, course = files.read_manifest(run), sgmc.load(run)._bookmark.course
+    plan, order = course.plan, None if name == "subsampled" else 2
+    basis = plan.basis if order is None else find_mode(target, map).basis
+    batches = replace(plan.batches, alias=None, weighting=Weighting(basis, order, 24))
+    with course.engine(target) as engine:
+        table = with_table(replace(plan, batches=batches), engine).batches.alias
+    file = content["plan"]["batches"]["alias"]["file"]
+    assert np.allclose(table["scale"][:, 0], np.load(run / file)["scale"][:, 0], rtol=1e-3)
+    content["files"][file] = files.write_array(run / file, table)._asdict()
     (run / "manifest.json").write_text(json.dumps(content | {"crc32": files.checksum(content)}))
     sgmc.resume(run, target)
     assert not [path for path in run.glob("array-*") if np.load(path).shape[:1] == (24,)]

@@ -142,12 +142,18 @@ def check(target: BaseTarget, known: Identity, names: Iterable[str], backend: st
         raise OtherTarget("its parameters have other names, or another order")
     if "bounds" in known:
         _check_bounds(target, known["bounds"])
-    if "digest" in known and digest(target) != known["digest"]:
+    if "digest" in known and not _has_digest(target, known["digest"]):
         raise OtherTarget("its data is different, in values, order of rows or float type")
     if (now := _likelihood(target)) != known.get("likelihood", now):
         raise OtherTarget(f"its gradient is that of {now}, not of {known['likelihood']}")
     if (probe := known.get("probe")) and (change := probes.change(target, backend, probe)):
         raise OtherTarget(change)
+
+
+def _has_digest(target: BaseTarget, known: str) -> bool:
+    """A model may have joined its columns here, and have left them apart where memory was short."""
+    given = getattr(target, "_rows_as_given", ())
+    return digest(target) == known or bool(given and digest(target._with_rows(given)) == known)
 
 
 def _check_outline(target: BaseTarget, known: Identity) -> None:

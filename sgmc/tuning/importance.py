@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from ..device import to_host
-from ..linear import Basis
 from ..minibatch import Batches, Minibatch, Weighting, alias_table
 from ..targets.base import BaseTarget
 from ..targets.data.design import block_rows
@@ -53,7 +52,7 @@ def prepare_batches(
         expansion = fit.expansion if order == 2 else replace(fit.expansion, hessian=None)
         batches = replace(batches, expansion=expansion)
     if minibatch.scheme == "weighted":
-        weighting = Weighting(fit.basis, order, most_heavy(model._row_arrays()))
+        weighting = Weighting(fit.basis, order, most_heavy(model._row_arrays()), walled=True)
         batches = weigh_by_noise(model, replace(batches, weighting=weighting), mapper)
     return batches
 
@@ -61,23 +60,18 @@ def prepare_batches(
 def weigh_by_noise(model: BaseTarget, batches: Batches, mapper: Mapper) -> Batches:
     """Add the table that the batches' `weighting` describes. It draws each row in proportion to the
     whitened size of what the control variate leaves of its score."""
-    assert batches.weighting and batches.weighting.order is not None
-    basis, order, most = (
-        batches.weighting.basis,
-        batches.weighting.order,
-        batches.weighting.most_heavy,
-    )
+    assert batches.weighting
     if isinstance(model, Model):
-        probabilities, heavy = _weigh_model(model, basis, order, most)
+        probabilities, heavy = _weigh_model(model, batches.weighting)
     else:
         assert isinstance(model, GLM)
-        probabilities, heavy = _weigh_regression(model, basis, order, most, mapper)
+        probabilities, heavy = _weigh_regression(model, batches.weighting, mapper)
     return replace(batches, alias=alias_table(probabilities), heavy=heavy)
 
 
-def _weigh_model(model: Model, basis: Basis, order: int, most: int) -> tuple[Array, Array | None]:
+def _weigh_model(model: Model, weighting: Weighting) -> tuple[Array, Array | None]:
     """Measured either side of the mode along a few directions, which are the same for all rows."""
-    centre = basis.centre
+    basis, centre, order = weighting.basis, weighting.basis.centre, weighting.order or 0
     count = min(model.dim, DIRECTIONS)
     axes = np.linalg.qr(np.random.default_rng(0).standard_normal((model.dim, count)))[0].T
     gaps = basis.forward(2 * (model.dim / count) ** 0.5 * axes)
@@ -95,18 +89,18 @@ def _weigh_model(model: Model, basis: Basis, order: int, most: int) -> tuple[Arr
         return np.sqrt(total)
 
     size = records.block_rows(model._data, model.dim)
-    return weigh_rows(size_block, model._data, size, most=most)
+    return weigh_rows(size_block, model._data, size, most=weighting.most_heavy)
 
 
 def _weigh_regression(
-    model: GLM, basis: Basis, order: int, most: int, mapper: Mapper
+    model: GLM, weighting: Weighting, mapper: Mapper
 ) -> tuple[Array, Array | None]:
     """Measured two posterior sds either side of the mode, in each predictor.
 
     For a logistic row and order 2 that is close to curvature times leverage to the power 1.5, but
     it stays right for a row that is flat at the mode, and for every family.
     """
-    family = model._family
+    family, basis, order = model._family, weighting.basis, weighting.order or 0
     variances = predictor_variances(model, basis)
 
     def size_block(block: list[Any]) -> Array:
@@ -120,9 +114,13 @@ def _weigh_regression(
         total = np.zeros_like(y, float)
         for k in range(len(eta)):
             bend = partial(_bend_along, curvature, k)
-            for side in (2, -2):
+            reach = 2 * spread[k]
+            if weighting.walled and family.response != "real" and k < family.predictors:
+                # A loose predictor meets an exponential wall first. This is how far it then goes.
+                reach = np.log1p(reach + reach * reach / 2)
+            for side in (1, -1):
                 move = np.zeros_like(eta)
-                move[k] = side * spread[k]
+                move[k] = side * reach
                 left = family.quick_scores(y, eta + move)
                 if order:
                     left -= family.taylor(scores, bend, move) if order > 1 else scores
@@ -131,7 +129,7 @@ def _weigh_regression(
         return to_host(weighted(np.sqrt(total), weights))
 
     size = block_rows(model._rows.X, family.predictors**2 + model.dim * basis.forward.is_dense)
-    return weigh_rows(size_block, model._rows, size, mapper, most)
+    return weigh_rows(size_block, model._rows, size, mapper, weighting.most_heavy)
 
 
 def _bend_along(curvature: Array, k: int, move: Array) -> Array:
