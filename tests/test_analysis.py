@@ -211,15 +211,3 @@ def test_the_threshold_follows_rmsprop():
     trace = sgmc.sample(target, sampler, draws=200, warmup=6000, seed=0, check=False)
     # s^2 is 1/100, so alpha is h 100 / 2. It is estimated from 4,000 squared normals.
     assert trace.sampling_threshold().alpha[0] == pytest.approx(0.5, rel=4 * (2 / 4000) ** 0.5)
-
-
-def test_the_summary_says_where_the_default_prior_matters():
-    table = pd.concat([TABLE] * 5).assign(year=lambda t: 2000 + t.x)
-
-    def text(predictors, **options):
-        model = sgmc.GLM.from_formula(f"cbind(hits, n - hits) ~ {predictors}", table, **options)
-        return str(short(model, 200).summary())
-
-    assert "prior matters for 'group[T.b]'" in text("group * year")
-    assert "prior matters" not in text("group * center(year)")
-    assert "prior matters" not in text("group * x", prior=sgmc.Normal(0, 0.1))

@@ -24,7 +24,11 @@ class Kind(IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class Density:
-    """A prior at its full length: independent terms, times exp(-|root (x - loc)|^2 / 2)."""
+    """A prior at its full length: independent terms, times exp(-|root (x - loc)|^2 / 2).
+
+    A row of `root` whose sign is -1 takes its square away. `sds` are those of a normal prior that
+    has a root.
+    """
 
     kind: Kind
     loc: Array
@@ -32,11 +36,16 @@ class Density:
     df: Array
     text: str
     root: Array | None = None
+    signs: Array | float = 1.0
+    sds: Array | None = None
     is_default: bool = False
 
     @property
     def coupling(self) -> LinearMap | None:
-        return None if self.root is None else LinearMap(len(self.loc), None, self.root.T, self.root)
+        """The part of the precision that the root gives."""
+        if self.root is None:
+            return None
+        return LinearMap(len(self.loc), None, self.root.T * self.signs, self.root)
 
     @property
     def is_flat(self) -> bool:
@@ -61,7 +70,9 @@ class Density:
         value, gradient = terms[0].sum(axis=-1), terms[1] * self.inverse_scale
         if self.root is not None:
             coupled = (x - self.loc) @ self.root.T
-            value, gradient = value - (coupled**2).sum(axis=-1) / 2, gradient - coupled @ self.root
+            signed = coupled * self.signs
+            value = value - (signed * coupled).sum(axis=-1) / 2
+            gradient = gradient - signed @ self.root
         return value, gradient, terms[2] * self.inverse_scale**2
 
     def gradient(self, x: Array) -> Array:
@@ -76,8 +87,7 @@ class Density:
     def reach(self) -> Array:
         """Sizes that this prior all but rules out; zero where it is flat."""
         scale = 1 / np.where(self.inverse_scale > 0, self.inverse_scale, np.inf)
-        if self.root is not None and len(self.root) == len(self.loc):
-            scale = np.linalg.norm(np.linalg.pinv(self.root), axis=1)
+        scale = scale if self.sds is None else self.sds
         return np.abs(self.loc) + scale * (1e9 if self.kind == Kind.STUDENT_T else 1e3)
 
 
@@ -125,16 +135,16 @@ class Normal(Prior):
         if cov.ndim < 2:
             self._scale = np.sqrt(cov)
         else:
-            self._root = inverse_root("cov", cov)
+            self._root, self._sds = inverse_root("cov", cov), np.sqrt(np.diag(cov))
         self._show(mean=self._loc, cov=cov)
 
     def _density(self, name: str, columns: int, repeats: int = 1) -> Density:
         density = super()._density(name, columns, repeats)
         if self._root is None:
             return density
-        _spread(name, np.diag(self._root), columns, repeats, exact=True)
+        sds = _spread(name, self._sds, columns, repeats, exact=True)
         root = np.kron(np.eye(columns * repeats // len(self._root)), self._root)
-        return replace(density, kind=Kind.FLAT, root=root)
+        return replace(density, kind=Kind.FLAT, root=root, sds=sds)
 
 
 class _LocationScale(Prior):

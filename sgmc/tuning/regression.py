@@ -35,6 +35,17 @@ def expand_regression(model: GLM, basis: Basis, mapper: Mapper, concave: bool = 
 
     `concave` swaps each term's curvature for one of the right sign, to step by far from the mode.
     """
+    likelihood = expand_likelihood(model, basis, mapper, concave)
+    prior = expand_prior(model, basis, concave)
+    return Local(
+        likelihood.value + prior.value,
+        likelihood.gradient + prior.gradient,
+        likelihood.precision + prior.precision,
+        likelihood.expansion,
+    )
+
+
+def expand_likelihood(model: GLM, basis: Basis, mapper: Mapper, concave: bool) -> Local:
     x, spans = basis.centre, _coefficient_spans(model)
     forward, inverse = basis.forward(np.eye(model.dim)), basis.inverse(np.eye(model.dim))
     turn, rest = None, forward.copy()
@@ -60,26 +71,40 @@ def expand_regression(model: GLM, basis: Basis, mapper: Mapper, concave: bool = 
     value, gradient, precision = _fold(model, x, mapper, precision_of)
     precision = rest @ precision @ rest.T
     expansion = Expansion(x, gradient, LinearMap(model.dim, None, inverse, -precision @ inverse.T))
+    return Local(value, gradient, precision, expansion)
 
-    prior_value, prior_gradient, bend = (part[0] for part in model._expand_prior(x[None], True))
-    precision = precision + (forward * (np.abs(bend) if concave else -bend)) @ forward.T
+
+def expand_prior(model: GLM, basis: Basis, concave: bool) -> Local:
+    forward = basis.forward(np.eye(model.dim))
+    value, gradient, bend = (part[0] for part in model._expand_prior(basis.centre[None], True))
+    precision = (forward * (np.abs(bend) if concave else -bend)) @ forward.T
     if model._prior.root is not None:
         coupled = forward[:, : model._n_coefficients] @ model._prior.root.T
-        precision += coupled @ coupled.T
-    return Local(value + prior_value, gradient + prior_gradient, precision, expansion)
+        precision += (coupled * model._prior.signs) @ coupled.T
+    return Local(value, gradient, precision)
 
 
 def diagonal_precision(model: GLM, x: Array) -> Array:
     """The size of each parameter's own curvature."""
+    return diagonal_of_prior(model, x) + diagonal_of_likelihood(model, x)[1]
+
+
+def diagonal_of_likelihood(model: GLM, x: Array) -> tuple[Array, Array]:
+    """The gradient, and the size of each parameter's own curvature."""
 
     def diagonal_of(X: Any, _: Array, bend: Array) -> Array:
         own = np.stack([np.abs(bend[k, k]) for k in range(len(bend))])
         return model._gather(X * X, own[:, None])[0]
 
+    _, gradient, precision = _fold(model, x, map, diagonal_of)
+    return gradient, precision
+
+
+def diagonal_of_prior(model: GLM, x: Array) -> Array:
     total = np.abs(model._expand_prior(x[None], True)[2][0])
     if model._prior.root is not None:
-        total[: model._n_coefficients] += (model._prior.root**2).sum(axis=0)
-    return total + _fold(model, x, map, diagonal_of)[2]
+        total[: model._n_coefficients] += (model._prior.root.T**2 * model._prior.signs).sum(axis=1)
+    return total
 
 
 def falls(model: GLM, basis: Basis, moves: Array, mapper: Mapper) -> Array:

@@ -15,12 +15,13 @@ from .tables import DROP_OR_FILL, flagged, missing_rows_error
 
 
 class Columns(NamedTuple):
-    """Summaries of each column of a design."""
+    """Summaries of each column of a design, over rows whose weights add up to `total`."""
 
     low: Array
     high: Array
     mean: Array
     sd: Array
+    total: float
 
     @classmethod
     def of(cls, X: Any, label: str, names: Sequence[str] | None, weights: Any = None) -> "Columns":
@@ -60,7 +61,7 @@ class Columns(NamedTuple):
         sums = fold(of_block, [X, weights], block_rows(X), combine=merge)
         count, origin, low, high, total, squares = sums
         shift, square = total / count, squares / count
-        return cls(low, high, origin + shift, np.sqrt(np.maximum(square - shift**2, 0)))
+        return cls(low, high, origin + shift, np.sqrt(np.maximum(square - shift**2, 0)), count)
 
     @classmethod
     def _of_sparse(cls, X: Any, weights: Any) -> "Columns":
@@ -71,11 +72,12 @@ class Columns(NamedTuple):
         low, high = np.where(full, np.inf, 0), np.where(full, -np.inf, 0)
         np.minimum.at(low, columns, values)
         np.maximum.at(high, columns, values)
-        counts = counts / weights.sum()
-        mean = np.bincount(X.indices, counts * X.data, width)
+        total = float(weights.sum())
+        mean, counts = np.bincount(X.indices, counts * X.data, width) / total, counts / total
         zeros = np.where(full, 0, 1 - np.bincount(X.indices, counts, width))
         squares = np.bincount(X.indices, counts * (X.data - mean[X.indices]) ** 2, width)
-        return cls(low, high, mean, np.sqrt(squares + np.maximum(zeros, 0) * mean**2))
+        sd = np.sqrt(squares + np.maximum(zeros, 0) * mean**2)
+        return cls(low, high, mean, sd, total)
 
     @property
     def intercept(self) -> int | None:
@@ -88,11 +90,15 @@ class Columns(NamedTuple):
         reach = np.maximum(self.high - self.mean, self.mean - self.low)
         return np.abs(moves @ self.mean) + np.abs(moves) @ reach
 
+    @property
+    def two_valued(self) -> Array:
+        # Only a column of two values reaches this bound on the variance (Bhatia and Davis).
+        bound = (self.high - self.mean) * (self.mean - self.low)
+        return (self.low < self.high) & (self.sd**2 >= (1 - 1e-6) * bound)
+
     def typical_change(self) -> Array:
         """The gap of a column with two values, else its sd; with no intercept, its size."""
-        # Only a column of two values reaches this bound on the variance (Bhatia and Davis).
-        two_values = self.sd**2 >= (1 - 1e-6) * (self.high - self.mean) * (self.mean - self.low)
-        change = np.where(two_values, self.high - self.low, self.sd)
+        change = np.where(self.two_valued, self.high - self.low, self.sd)
         if self.intercept is None:
             change = np.maximum(change, np.hypot(self.mean, self.sd))
         return np.where(self.low < self.high, change, np.where(self.low != 0, abs(self.low), 1))

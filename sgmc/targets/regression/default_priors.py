@@ -1,7 +1,4 @@
-"""Weakly informative priors that follow the data's units.
-
-Changing a column's unit or origin changes only the coefficients that it should, and no prediction.
-"""
+"""The level and unit of a response, which the default priors follow, and the prior on a scale."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,8 +8,7 @@ import numpy as np
 from ...chunked import fold
 from ...validation import Array
 from ..data.long_columns import BLOCK_ROWS
-from ..data.summaries import Columns
-from ..priors import Density, Kind, StudentT
+from ..priors import StudentT
 from .families import Family
 
 SD = 2.5
@@ -50,33 +46,6 @@ def _means(function: Callable[..., tuple[Array, ...]], columns: tuple[Any, ...])
 
     count, *totals = fold(sums, columns, BLOCK_ROWS).tolist()
     return [count, *(total / count for total in totals)]
-
-
-def coefficient_prior(
-    columns: Columns, names: list[str], repeats: int, level: float, unit: float
-) -> Density:
-    """Normal, with an sd of 2.5 units for a typical change in each column.
-
-    With an intercept, its prior is on the linear predictor at the columns' means.
-    """
-    intercept = columns.intercept
-    if intercept is None:
-        # The other columns must then carry the response's level too.
-        unit = float(np.hypot(level, unit))
-    inverse_scale = columns.typical_change() / (SD * unit)
-    loc, root = np.zeros(len(names)), None
-    sds = [f"{1 / value:.3g} for {name}" for name, value in zip(names, inverse_scale, strict=True)]
-    parts = []
-    if intercept is not None:
-        loc[intercept], inverse_scale[intercept] = level / columns.mean[intercept], 0
-        root = np.kron(np.eye(repeats), columns.mean / (SD * unit))
-        parts.append(f"Normal({level:.3g}, {SD * unit:.3g}) for an average row's linear predictor")
-        del sds[intercept]
-    if sds:
-        parts.append(f"Normal(0, sd) with sd {', '.join(sds[:8])}{', ...' * (len(sds) > 8)}")
-    loc, inverse_scale = np.tile(loc, repeats), np.tile(inverse_scale, repeats)
-    text = "; ".join(parts) + " (the default)"
-    return Density(Kind.NORMAL, loc, inverse_scale, np.ones_like(loc), text, root, is_default=True)
 
 
 def scale_prior(unit: float) -> StudentT:

@@ -15,6 +15,8 @@ from . import default_priors, families, response
 from .density import Regression
 from .formula import Encoding
 from .tabulated import tabulate
+from .term_columns import TermColumns
+from .weak_prior import weak_prior
 
 
 class GLM(Regression):
@@ -85,9 +87,10 @@ class GLM(Regression):
         data = tabulate(formula, table, family, offset, weights, missing)
         model = cls.__new__(cls)
         model._encoding, model._source = data.encoding, data.source
+        model._warnings = data.warnings
         matrix = read_design(data.X, "the design")[0]
         model._read(matrix, data.names, data.y, family, df, data.offset, data.weights)
-        model._set_priors(prior, scale_prior)
+        model._set_priors(prior, scale_prior, data.terms)
         return model
 
     def _read(
@@ -130,7 +133,9 @@ class GLM(Regression):
             self._bounds = Bounds([(None, None)] * self._n_coefficients + [(0, None)], parameters)
         self.dim, self.names = len(parameters), tuple(parameters)
 
-    def _set_priors(self, prior: Prior | None, scale_prior: Prior | None) -> None:
+    def _set_priors(
+        self, prior: Prior | None, scale_prior: Prior | None, terms: list[TermColumns] | None = None
+    ) -> None:
         for name, given in (("prior", prior), ("scale_prior", scale_prior)):
             if given is not None and not isinstance(given, Prior):
                 raise TypeError(f"{name} must be a prior such as sgmc.Normal(0, 1), not {given!r}.")
@@ -139,8 +144,8 @@ class GLM(Regression):
             family, *map(to_host, self._rows[1:])
         )
         if prior is None:
-            self._prior = default_priors.coefficient_prior(
-                self._columns, self._labels, family.predictors, self._level, self._unit
+            self._prior = weak_prior(
+                self._rows, self._columns, terms, family, self._level, self._unit
             )
         else:
             self._prior = prior._density("prior", len(self._labels), family.predictors)
@@ -159,6 +164,9 @@ class GLM(Regression):
             lines.append(f"Event: {self.classes[1]!r}, against {self.classes[0]!r}")
         elif self.classes:
             lines.append(f"Classes: {listing(self.classes)}; the first is the reference")
+        if self._rows.weights is not None and not (self._encoding and self._encoding.has_trials):
+            total = self._columns.total
+            lines.append(f"Weights: they count as repeated rows, and sum to {total:,.10g}")
         lines.append(f"Prior: {self._prior.text}")
         if self._scale_prior:
             lines.append(f"Prior on {self.names[-1]}: {self._scale_prior.text}, positive half")
