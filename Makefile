@@ -7,7 +7,7 @@ PLATFORM_CHECKS = $(addprefix check-,install lowest old-cpu aarch64 sanitizers c
 # Installs leave byte-compiling to the first import, so that has to be allowed to keep its work.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all lint compile examples bench bench-numpy bench-posterior gpu-check clean
+.PHONY: demo test test-slow test-all lint compile examples bench bench-numpy bench-posterior gpu-check clean
 .PHONY: check-platforms $(PLATFORM_CHECKS)
 
 demo: compile $(VENV)/installed
@@ -16,8 +16,10 @@ demo: compile $(VENV)/installed
 test: compile $(VENV)/with-test
 	$(BIN)/python -m pytest -n auto -m "not slow"
 
-test-all: compile $(VENV)/with-test
-	$(BIN)/python -m pytest -n auto
+test-slow: compile $(VENV)/with-test
+	$(BIN)/python -m pytest -n auto -m slow
+
+test-all: test test-slow
 
 lint: $(VENV)/with-lint
 	$(BIN)/ruff check .
