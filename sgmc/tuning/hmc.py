@@ -23,6 +23,8 @@ LONGEST_CHEAP_STEP = 0.4
 # sign and its size. Longer paths would flatter the means at the cost of the sds.
 PATH = 0.75 * math.pi
 MOST_STEPS = 1024
+# The step times the root of a wall's stiffness. Longer steps blow up when a fast chain meets it.
+WALL_STEP = 2.0
 
 
 class HmcTuner:
@@ -69,7 +71,11 @@ class HmcTuner:
             self._settle_step()
         chosen = self._current()
         step_size, temperature = sampler.step_size or self.step, sampler.temperature
-        return replace(chosen, step_size=step_size, temperature=temperature), 1
+        steady = sampler.step_size is None and not callable(temperature)
+        stride = 1
+        if steady and pilot.walls.found:
+            stride = math.ceil(pilot.thinning(self._run(100)[0]))
+        return replace(chosen, step_size=step_size, temperature=temperature), stride
 
     def _current(self) -> HMC | AMAGOLD:
         sampler, mass, T = self.sampler, self.sampler.mass, self.pilot.temperature
@@ -102,13 +108,15 @@ class HmcTuner:
         """Stochastic approximation whose gain falls each time the error changes sign."""
         draws: list[Array] = []
         steps, turns, last = [], 0, 0.0
+        wall = self.pilot.walls.stiffness(self.pilot.basis)
+        longest = min(self.longest, WALL_STEP / wall**0.5) if wall else self.longest
         while len(draws) * 5 < iterations or (turns == 0 and len(draws) < 40):
             values, acceptance, _ = self._run(5)
             error = acceptance - wanted
             turns, last = turns + (error * last < 0), error
             self.step *= math.exp(2 * error / (1 + turns) ** 0.6)
-            if self.step > self.longest:
-                self.step, turns = self.longest, turns + 1
+            if self.step > longest:
+                self.step, turns = longest, turns + 1
             draws.append(values)
             steps.append(math.log(self.step))
         if turns > 2:

@@ -1,6 +1,7 @@
 """Short trial runs, and the basis learned from them."""
 
 from dataclasses import replace
+from functools import cached_property
 from itertools import count
 
 import numpy as np
@@ -19,6 +20,9 @@ from ..validation import Array
 from .curvature import DENSE_LIMIT, Fit, expand_by_differences, probe_scales, whitening
 from .regression import falls
 from .stated import limit_in
+from .walls import NO_WALLS, Walls, find_walls
+
+MOST_THINNING = 10
 
 
 class RunawayError(ValueError):
@@ -49,6 +53,13 @@ class Pilot:
                 if eigenvalues[0] > 1e-12:
                     return basis.refined(x, factor)
         return basis
+
+    @cached_property
+    def walls(self) -> Walls:
+        target = self.backend.target
+        if not (self.fit and isinstance(target, GLM)):
+            return NO_WALLS
+        return find_walls(target, self.fit.basis, self.temperature, self.backend.map)
 
     def scatter(self, spread: float) -> None:
         """Start the chains apart, wherever the density allows, so that R-hat means something."""
@@ -128,6 +139,16 @@ class Pilot:
             sizes = np.linalg.svd(factor, compute_uv=False)
         self.basis = self.basis.refined(x.mean(axis=0), factor)
         return float(np.abs(np.log(sizes)).max())
+
+    def thinning(self, draws: Array) -> float:
+        """How much further apart than these the draws must be, on a posterior with walls.
+
+        Opposite a wall lies a long tail, which decides the sd. So the squares must mix too.
+        """
+        u = self.basis.from_target(draws)
+        rate = min(mixing(u), mixing((u - u.mean(axis=(0, 1))) ** 2))
+        # Long stays in a heavy tail are too rare to show in that rate.
+        return min(1.2 / max(rate, 1e-3) * (2.5 if self.walls.heavy_tails else 1), MOST_THINNING)
 
     @property
     def window(self) -> int:

@@ -31,6 +31,9 @@ STEPS = {
     "leapfrog": 0.28,
     "langevin": 0.04,
 }
+# The share of a wall's stiffness that sets the step. Most collisions are slower than the one that
+# it was measured for, which BAOAB then still survives.
+WALL_SHARE = 0.25
 MOST_STEPS_A_DRAW = 1000
 ROUNDS = 7
 # No sound chain moves this many of its widest sds between two draws.
@@ -82,7 +85,7 @@ class UnadjustedTuner:
         choice = self._choose(shape, first=True)
         if self.sampler.step_size is not None:
             return choice._replace(stride=1, verified=True)
-        for _ in range(ROUNDS):
+        for attempt in range(ROUNDS):
             steps = choice.stride * choice.dynamics.n_steps
             rows = pilot.batches.size if pilot.batches else pilot.backend.target.n_rows or 0
             if steps * rows > budget:
@@ -104,13 +107,16 @@ class UnadjustedTuner:
             u = pilot.basis.from_target(draws)
             if assess(u, gradients / pilot.temperature, slack=0.02).biased:
                 self.caution *= 0.6
-            else:
+            # Beside a wall, the Laplace approximation misled the first choice, which only explores.
+            elif attempt or not pilot.walls.found:
                 tried, shape = pilot.batches, self._measure(draws, gradients=gradients)
                 wanted = self._choose(shape)
                 batch_holds = not tried or (pilot.batches and pilot.batches.size < 2 * tried.size)
                 if batch_holds and _step(wanted) > 0.7 * _step(choice):
                     pilot.batches = tried
                     span = wanted.stride * _step(wanted)
+                    if pilot.walls.found:
+                        span = max(span, choice.stride * _step(choice) * pilot.thinning(draws))
                     return choice._replace(stride=self._stride(span / _step(choice)), verified=True)
             if not fixed:
                 pilot.adapt_basis(draws, gradients)
@@ -137,6 +143,8 @@ class UnadjustedTuner:
         g = g * scale
         # The fourth moment answers to a rare steep wall, which the variance averages away.
         stiffness = max(largest_variance(g), math.sqrt((g**4).mean(axis=0).max() / 3))
+        scaled = pilot.basis.refined(pilot.basis.centre, scale) if self.rmsprop else pilot.basis
+        stiffness = max(stiffness, T * WALL_SHARE * pilot.walls.stiffness(scaled))
         u = pilot.basis.from_target(draws) / scale
         width = math.sqrt(largest_variance(u - u.mean(axis=0)) / T)
         return Shape(width, stiffness / T, min(noise / T, 1e30), min(mean_noise / T, 1e30))
