@@ -118,6 +118,7 @@ def test_what_is_set_is_obeyed(sampler, monkeypatch):
     ("sampler", "options", "message"),
     [
         (sgmc.SGHMC(0.003, 0.6), {"minibatch": 2, "warmup": 1000, "thin": 20}, "too hot"),
+        (sgmc.SGHMC(0.01, 2.0, noise_variance=380), {"warmup": 1000, "thin": 20}, "too cold"),
         (sgmc.SGHMC(1e-4, 1.0), {"warmup": 0}, "have not|worse than a constant"),
         (sgmc.SGHMC(0.003, 30.0), {"warmup": 0, "thin": 40}, "have not converged"),
         (sgmc.SGHMC(0.01, 1.0), {"draws": 2}, "too few"),
@@ -249,3 +250,15 @@ def test_bad_requests_are_refused():
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def test_chains_that_disagree_on_sigma_are_reported():
+    model = sgmc.MLP(*data(rows=200), 4, activation="tanh", prior_scale=1)
+    init = np.tile(short_run(model, draws=1, warmup=3000, chains=1).draws[0], (2, 1))
+    init[1, -1] *= 1.1
+    with pytest.warns(sgmc.SamplingWarning):
+        trace = sgmc.sample(model, sgmc.SGLD(1e-7), draws=50, warmup=0, chains=2, init=init, seed=0)
+    summary = trace.summary()
+    for name, ratio in zip(summary.names, summary["r_hat"], strict=True):
+        assert (f"{ratio:.2f} for {name}" in " ".join(trace.warnings)) == (ratio > 1.1)
+    assert summary["r_hat"][-1] > 1.5

@@ -1,5 +1,7 @@
 """Far starts, default batches and the remedies that warnings name, across the samplers."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -59,3 +61,31 @@ def test_replica_exchange_is_not_told_to_use_replica_exchange():
     text = warned(sgmc.GaussianMixture([-20, 20], 1), ladder, chains=2, init=[[-20], [20]])
     assert "hotter temperatures" in text
     assert "ReplicaExchange can join" not in text
+
+
+def frictionless(step):
+    return sgmc.HMC(step, 50, metropolis=False)
+
+
+@pytest.mark.parametrize(
+    ("target", "sampler", "step", "thin"),
+    [
+        (sgmc.DoubleWell(2.0), frictionless, 0.1, 1),
+        (sgmc.DoubleWell(2.0), lambda step: sgmc.SGHMC(step, 0.1), 0.1, 30),
+        (sgmc.DoubleWell(4.0), sgmc.SGLD, 0.05, 10),
+        (sgmc.Gaussian(0.0, 1.0), sgmc.SGLD, 1.9, 2),
+        (sgmc.Gaussian(0.0, 1.0), lambda step: sgmc.SGHMC(step, 0.1, integrator="euler"), 1.8, 7),
+    ],
+)
+def test_the_advised_step_removes_the_bias_and_is_not_far_too_small(target, sampler, step, thin):
+    text = warned(target, sampler(step), draws=10_000, thin=thin)
+    assert "only if the density is Gaussian" in text
+    divisor = int(re.search(r"divide step_size by (\d+)", text)[1])
+    options = {"draws": 10_000, "thin": thin * divisor}
+    assert not sgmc.sample(target, sampler(step / divisor), seed=0, **options).warnings
+    assert "biased" in warned(target, sampler(2.5 * step / divisor), **options)
+
+
+def test_noisy_trajectories_are_advised_by_their_second_order():
+    text = warned(sgmc.DoubleWell(2.0), frictionless(0.1), draws=10_000)
+    assert re.search(r"too hot.*divide step_size by [56],", text)

@@ -1,17 +1,18 @@
 """The checks that run after sampling. Each returns what is wrong, with its remedy."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..schedules import Cyclical
 from ..targets.own.callback import Target
 from ..targets.own.model import Model
 from ..tuning.batch_means import batch_means
 from ..validation import Array, listing
 from . import prior
+from .bias_warning import bias_warning
 from .convergence import effective_size, rhat
 from .replicas import missed_mode
+from .tails import heavy_tails
 
 if TYPE_CHECKING:
     from ..results.trace import Trace
@@ -25,8 +26,8 @@ FEWEST_TO_COMPARE = 8
 def diagnose(trace: "Trace") -> list[str]:
     if frozen := stuck(trace):
         return [frozen]
-    mixing = _mixing(trace)
-    problems = [mixing, trajectories(trace), _swaps(trace), missed_mode(trace)]
+    mixing, tails = _precision(trace)
+    problems = [mixing, tails, trajectories(trace), _swaps(trace), missed_mode(trace)]
     exact = trace.settings["exact"]
     if not exact:
         problems.append(_forbidden(trace))
@@ -93,15 +94,24 @@ def too_few(draws: int) -> str:
     return f"{draws} draws are too few to trust or to check. Ask for more draws."
 
 
-def _mixing(trace: "Trace") -> str | None:
+def _precision(trace: "Trace") -> tuple[str | None, str | None]:
+    """What is wrong with the mixing, and with the tails, judged from one sample of the draws."""
     chains, draws, dim = trace.draws.shape
     wanted = ESS_A_CHAIN * min(chains, 4)
     if chains * draws < wanted:
-        return too_few(chains * draws)
+        return too_few(chains * draws), None
     if draws < FEWEST_TO_COMPARE:
-        return None
+        return None, None
     columns = np.linspace(0, dim - 1, min(dim, 1000)).round().astype(int)
-    x = trace._spaced(int(max(2000, min(16_000, 2e6 / len(columns)))), most_chains=16)[..., columns]
+    x = trace._spaced(int(max(2000, min(16_000, 2e6 / len(columns)))), most_chains=16)
+    bounds = trace._origin.target._bounds
+    reported = bounds.constrain(x) if bounds else x
+    mixing = _mixing(trace, x[..., columns], columns, wanted)
+    return mixing, heavy_tails(trace, reported[..., columns], columns)
+
+
+def _mixing(trace: "Trace", x: Array, columns: Array, wanted: int) -> str | None:
+    chains = len(trace.draws)
     suspects = _suspects(x)
     if not len(suspects):
         return None
@@ -154,49 +164,6 @@ def _bias(trace: "Trace", converged: bool) -> str | None:
     report = trace.check_bias()
     if not report.biased:
         return None
-    factor, name = report.variance_factor, trace.names[report.coordinate]
-    if factor < 1 and not converged and trace.draws.shape[1] >= FEWEST_TO_COMPARE:
+    if report.variance_factor < 1 and not converged and trace.draws.shape[1] >= FEWEST_TO_COMPARE:
         return None  # too narrow is just what chains that have not yet spread out look like
-    if abs(factor - 1) > 3 * report.variance_error and abs(factor - 1) > 0.1:
-        finding = f"their variance is about {max(factor, 0):.3g} times what it should be"
-    elif np.isfinite(factor):
-        finding = f"their mean is about {abs(report.mean_shift):.2g} sd from where it should be"
-    else:
-        finding = "the gradient is not finite at some of them"
-    finding = f"in a direction mostly along {name}, {finding}"
-    remedy = _ways_to_unbias(trace.settings, factor)
-    if converged:
-        return f"The draws are biased: {finding}. Remedies: {remedy}."
-    return (
-        f"The draws are biased, or still far from converged: {finding}. If a longer run shows the "
-        f"same: {remedy}."
-    )
-
-
-def _ways_to_unbias(settings: dict[str, Any], factor: float) -> str:
-    """Causes that no smaller step removes come first."""
-    sampler, remedies = settings.get("replicas", settings["sampler"]), []
-    if settings.get("diagonal"):
-        remedies.append("use diagonal=False")
-    if not getattr(settings["preconditioner"], "freeze", True):
-        remedies.append("use RMSprop(freeze=True)")
-    if sampler == "SGNHT":
-        remedies.append(
-            "raise warmup, or give an init near the mode, so that the thermostat has settled"
-        )
-        if getattr(settings["minibatch"], "scheme", None) == "shuffle":
-            remedies.append("use scheme='subset', as a thermostat cools shuffled batches too much")
-    cycles = isinstance(settings["step_size"], Cyclical)
-    if cycles and factor < 1:
-        remedies.append("lengthen period or lower exploration, which cools the chains")
-    # A smaller step only slows the recovery of chains that were cooled.
-    if not (factor < 1 and (cycles or sampler == "SGNHT")):
-        remedies.append(f"divide step_size by {np.clip(20 * (factor - 1), 3, 100):.0f}")
-    if settings["minibatch"]:
-        remedies.append("use a larger minibatch or a control variate")
-    if factor < 1 and settings.get("noise_variance"):
-        remedies.append("lower noise_variance")
-    elif sampler == "SGHMC":
-        remedies.append("raise friction")
-    last = "use HMC(), which is exact" if "step_size" in settings["chosen"] else "set no step_size"
-    return f"{'; '.join(remedies)}; or {last}"
+    return bias_warning(trace, report, converged)

@@ -22,6 +22,11 @@ def error_of_mean(x: Array) -> Array:
     return _statistic("mcse", x)
 
 
+def error_of_sd(z: Array, weights: Array) -> float:
+    """As a share of the sd, for draws of mean 0 and sd 1 under the weights."""
+    return float(error_of_mean((z * z - 1) * weights * len(weights)) / 2)
+
+
 def _statistic(name: str, x: Array, **options: Any) -> Array:
     # This import takes longer than most runs, and a run that is plainly fine does without.
     from arviz_stats.base import array_stats

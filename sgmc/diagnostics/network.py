@@ -17,13 +17,15 @@ from ..running.draws import Draws
 from ..targets.network.mlp import MLP
 from ..validation import Array
 from .checks import too_few
+from .convergence import rhat
 
 if TYPE_CHECKING:
     from ..results.trace import Trace
 
 ROWS, MOST_DRAWS = 256, 4000
 FEWEST_DRAWS = 20
-LARGEST_RHAT = 1.2
+# Of the predictions' median, and of any row of the summary.
+LARGEST_RHAT, LARGEST_ROW_RHAT = 1.2, 1.1
 # In nats a row. Less makes no difference to predictions that anyone would notice.
 DRIFT, MONTE_CARLO_LOSS = 0.1, 0.005
 # Over that asked for: of all the weights, and of any one layer.
@@ -58,6 +60,14 @@ class Review:
         )
         # The log of each learned scale, and then any sigma.
         self.scales = trace.draws[:chains, :, model._layers.n_weights :][:, self.places]
+
+    @cached_property
+    def series(self) -> dict[str, Array]:
+        """The rows of the summary, which mean the same whatever the weights' order and signs."""
+        series = {"log_likelihood": self.fit.mean(axis=2)}
+        if self.model._layers.regression:
+            return series | {"rms_error": self.error, "sigma": self.scales[..., -1]}
+        return series | {"error_rate": self.error}
 
     @cached_property
     def rhat(self) -> float:
@@ -131,16 +141,23 @@ class Review:
 
     def problems(self) -> list[str]:
         chains, draws, _ = self.trace.draws.shape
+        problems = [self._heat(), self._cold()]
         if chains * draws < FEWEST_DRAWS:
-            mixing = too_few(chains * draws)
+            problems.append(too_few(chains * draws))
+        elif draws < 4:
+            problems.append(self._unlearned())
         else:
-            mixing = self._unlearned() or (draws >= 4 and (self._drift() or self._mixing())) or ""
-        return [problem for problem in (self._heat(), mixing) if problem]
+            problems += [self._unlearned() or self._drift() or self._mixing(), self._disagreement()]
+        return [problem for problem in problems if problem]
+
+    @cached_property
+    def _sizes(self) -> Array:
+        return np.array([span.stop - span.start for span in self.model._layers.spans])
 
     def _heat(self) -> str | None:
         if self.temperatures is None:
             return None
-        sizes = np.array([span.stop - span.start for span in self.model._layers.spans])
+        sizes = self._sizes
         # The mean of a few squared normals is often well above 1.
         chance = 4 * np.sqrt(1 / (2 * sizes * len(self.trace.draws)))
         sure = self.temperatures / (1 + chance)
@@ -153,6 +170,34 @@ class Review:
         return (
             f"The chains are too hot: layer {layer + 1} runs at {self.temperatures[layer]:.3g} "
             f"times the temperature asked for, so intervals are too wide. {remedy}."
+        )
+
+    def _cold(self) -> str | None:
+        # Cycles cool the chains on purpose.
+        if self.temperatures is None or callable(self.trace.settings["step_size"]):
+            return None
+        mean = np.average(self.temperatures, weights=self._sizes)
+        chance = 4 * np.sqrt(1 / (2 * self._sizes.sum() * len(self.trace.draws)))
+        if mean + chance > 1 / HOTTEST:
+            return None
+        remedy = (
+            "Lower noise_variance" if self.trace.settings.get("noise_variance") else "Raise warmup"
+        )
+        return (
+            f"The chains are too cold: the weights run at {mean:.2g} times the temperature asked "
+            f"for, so intervals are too narrow. {remedy}, or set no step_size."
+        )
+
+    def _disagreement(self) -> str | None:
+        ratios = {name: float(rhat(x.astype(float))) for name, x in self.series.items()}
+        high = [f"{r:.2f} for {name}" for name, r in ratios.items() if r > LARGEST_ROW_RHAT]
+        if not high:
+            return None
+        return (
+            f"The chains have not converged on one fit: R-hat is {', '.join(high)}. Such estimates "
+            "depend on where each chain settled, and are no posterior's. Raise warmup, to "
+            f"{5 * self._length():,} or more. If that does not help, the chains have found "
+            "different solutions, and their predictions are those of an ensemble."
         )
 
     def _unlearned(self) -> str | None:

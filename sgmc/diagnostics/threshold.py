@@ -49,10 +49,7 @@ def sampling_threshold(trace: "Trace", wanted: float) -> Threshold:
         raise ValueError(
             f"The sampling threshold applies to SGLD and SGHMC, not to {_sampler(trace)}."
         )
-    late = trace._spaced(4000, first=trace.draws.shape[1] // 2).reshape(-1, origin.target.dim)
-    late = np.resize(late, (min(4000, max(400, 4 * 10**6 // late.shape[1])), late.shape[1]))
-    noise = origin.estimates(late, origin.plan) - origin.estimates(late, origin.plan, len(late))
-    noise *= _rmsprop_scale(trace)
+    noise = gradient_noise(trace)
     with np.errstate(all="ignore"):
         # Langevin dynamics is the case of unit friction.
         noise /= np.sqrt(
@@ -70,6 +67,15 @@ def sampling_threshold(trace: "Trace", wanted: float) -> Threshold:
     # Effective draws grow with the sum of the steps, so a decaying step yields ever fewer.
     owed = trace.stats["step_size"][began:].sum() * origin.thin * (wanted / ess - 1)
     return Threshold(alpha, began, ess, _steps_to_cover(trace, owed))
+
+
+def gradient_noise(trace: "Trace", points: int = 4000) -> Array:
+    """Differences of two gradient estimates at each of the later draws, as the update sees them."""
+    origin, dim = trace._origin, trace.draws.shape[2]
+    late = trace._spaced(points, first=trace.draws.shape[1] // 2).reshape(-1, dim)
+    late = np.resize(late, (min(points, max(400, 4 * 10**6 // dim)), dim))
+    noise = origin.estimates(late, origin.plan) - origin.estimates(late, origin.plan, len(late))
+    return noise * _rmsprop_scale(trace)
 
 
 def _rmsprop_scale(trace: "Trace") -> Array | float:

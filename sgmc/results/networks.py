@@ -21,11 +21,7 @@ class NetworkTrace(Trace):
         `rms_error` and `sigma`. The columns are as for any trace.
         """
         review = self._review
-        series = {"log_likelihood": review.fit.mean(axis=2)}
-        if review.model._layers.regression:
-            series |= {"rms_error": review.error, "sigma": review.scales[..., -1]}
-        else:
-            series["error_rate"] = review.error
+        series = review.series
         x = np.stack(list(series.values()), axis=2)
         even = np.full(x.shape[1], 1 / x.shape[1])
         columns = estimates(x, even, x.mean(axis=(0, 1)), x.std(axis=(0, 1)), interval)

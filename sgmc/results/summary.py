@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..diagnostics.convergence import effective_size, error_of_mean, rhat
+from ..diagnostics.convergence import effective_size, error_of_mean, error_of_sd, rhat
 from ..minibatch import Minibatch
 from ..validation import Array, listing, optional
 from .prediction import tails
@@ -14,7 +14,7 @@ from .prediction import tails
 if TYPE_CHECKING:
     from .trace import Trace
 
-FORMATS = {"mcse": ".2g", "ess_bulk": ".0f", "ess_tail": ".0f", "r_hat": ".3f"}
+FORMATS = {"mcse": ".2g", "mcse_sd": ".2g", "ess_bulk": ".0f", "ess_tail": ".0f", "r_hat": ".3f"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,10 +99,13 @@ def estimates(
         ends = np.quantile(x.ravel(), shares, weights=spread, method="inverted_cdf")
         with np.errstate(all="ignore"):
             # arviz-stats takes a series of tiny range for a constant, whatever its units.
-            unit = x.std() or 1.0
+            unit = sd[j] or 1.0
             z = (x - mean[j]) / unit
-            error = unit * error_of_mean(z * weights * len(weights))
-        rows.append([*ends, error, effective_size(z, "bulk"), effective_size(z, "tail"), rhat(z)])
+            errors = (
+                sd[j] * error_of_mean(z * weights * len(weights)),
+                sd[j] * error_of_sd(z, weights),
+            )
+        rows.append([*ends, *errors, effective_size(z, "bulk"), effective_size(z, "tail"), rhat(z)])
     labels = [f"{100 * tail:.4g}%" for tail in shares] + list(FORMATS)
     return {"mean": mean, "sd": sd, **dict(zip(labels, np.array(rows).T, strict=True))}
 
