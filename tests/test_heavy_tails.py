@@ -5,7 +5,6 @@ import sys
 
 import numpy as np
 import pytest
-from arviz_stats.base import array_stats
 
 import sgmc
 
@@ -36,8 +35,6 @@ def test_the_error_of_an_sd_is_that_of_an_autoregression():
     summary, squared = trace.summary(), (1 - h) ** 2
     expected = np.sqrt((1 + squared) / (1 - squared) / (2 * n))
     assert summary["mcse_sd"] / summary["sd"] == pytest.approx(expected, rel=0.1)
-    theirs = array_stats.mcse(trace.draws, chain_axis=0, draw_axis=1, method="sd")
-    assert summary["mcse_sd"] == pytest.approx(theirs, rel=1e-3)
 
 
 @pytest.mark.parametrize("target", [student(1), student(2), student(3), lognormal(1.5)])

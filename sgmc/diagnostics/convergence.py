@@ -23,7 +23,10 @@ def error_of_mean(x: Array) -> Array:
 
 
 def error_of_sd(z: Array, weights: Array) -> float:
-    """As a share of the sd, for draws of mean 0 and sd 1 under the weights."""
+    """As a share of the sd, for draws of mean 0 and sd 1 under the weights.
+
+    arviz-stats' own method="sd" takes no weights, and uses the ESS of the values, not the squares.
+    """
     return float(error_of_mean((z * z - 1) * weights * len(weights)) / 2)
 
 

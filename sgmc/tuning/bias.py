@@ -1,8 +1,8 @@
 """The bias check: two identities that true draws obey, and that R-hat knows nothing of.
 
 Under the density at temperature T, E g = 0 and Cov(x, g) = -T I, for any unbiased gradient
-estimate g. For a Gaussian, -Cov(x, g)/T along a direction is the factor by which the variance is
-off, and the mean of g is the shift of the mean.
+estimate g. Along a direction, -Cov(x, g)/T is the draws' temperature over that asked for. Only for
+a Gaussian is it the factor by which the variance is off, and the mean of g the mean's shift.
 """
 
 import math
@@ -25,7 +25,8 @@ class BiasReport:
     """`variance_factor` should be 1, and `mean_shift`, in posterior sds, 0.
 
     Each is from the direction with the strongest evidence against that, and comes with its Monte
-    Carlo error. `coordinate` is the parameter most involved in the worse of the two.
+    Carlo error. `coordinate` is the parameter most involved in the worse of the two. They are the
+    errors of the variance and the mean only if the density is Gaussian.
     """
 
     biased: bool
