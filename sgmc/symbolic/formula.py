@@ -104,7 +104,7 @@ class Formula:
         """The expression in free coordinates, and (symbol, low, high) for each bounded one."""
         limits = []
         for symbol, j in zip(self.x, places, strict=True):
-            if bounds and (j in bounds.one or j in bounds.two):
+            if bounds and bounds.is_bounded(j):
                 limits.append((symbol, bounds.low[j], bounds.high[j]))
         return self.expression.xreplace({at[0]: op.bounded(*at) for at in limits}), limits
 

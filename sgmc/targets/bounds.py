@@ -1,16 +1,25 @@
 """The change of variables between bounded parameters and the free ones that samplers move."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ..validation import Array
 from .parameters import Shapes, check_keys
+from .transforms import CappedLog, Log, Logit, NearlyLinear, Transform
+
+# A log or a logit of the distance from bounds beyond this would lose the digits of a value near 0.
+FAR = 1000.0
+# So would a logit, for a value near one bound, if the other were this many times as large.
+WIDE = 2.0**24
+
+Holder = TypeVar("Holder")
 
 
 class Bounds:
-    """x = edge +- exp(u) beside one bound, and a scaled logistic of u between two."""
+    """Each bounded coordinate has the transform that keeps its precision. See transforms.py."""
 
     def __init__(self, bounds: Any, names: Sequence[str]) -> None:
         try:
@@ -29,35 +38,55 @@ class Bounds:
         for j in np.flatnonzero(~(self.low < self.high)).tolist():
             raise ValueError(f"The bounds of {names[j]} must have low < high, not {pairs[j]}.")
         below, above = np.isfinite(self.low), np.isfinite(self.high)
-        self.one, self.two = np.flatnonzero(below ^ above), np.flatnonzero(below & above)
-        self.edge = np.where(below, self.low, self.high)[self.one]
-        self.sign = np.where(below, 1.0, -1.0)[self.one]
-        self.width = (self.high - self.low)[self.two]
         self.least = np.where(below, np.nextafter(self.low, np.inf), -np.inf)
         self.most = np.where(above, np.nextafter(self.high, -np.inf), np.inf)
+        far, wide = _far_and_wide(self.low, self.high)
+        # The coordinates that move as a log, and as a logit.
+        self.one, self.two = (np.flatnonzero(sides & ~far) for sides in (below ^ above, below & above))
+        self.has_far_side = bool((far | wide).any())
+        kinds = [
+            (Log, (below ^ above) & ~far),
+            (Logit, below & above & ~far & ~wide),
+            (CappedLog, wide),
+            (NearlyLinear, far),
+        ]
+        self.parts: list[tuple[Array, Transform]] = [
+            (at, kind(self.low[at], self.high[at]))
+            for kind, chosen in kinds
+            if len(at := np.flatnonzero(chosen))
+        ]
+
+    def is_bounded(self, j: int) -> bool:
+        return bool(np.isfinite(self.low[j]) or np.isfinite(self.high[j]))
 
     def constrain(self, u: Array) -> Array:
         x = u.astype(float)
-        if len(self.one):
-            x[..., self.one] = self.edge + self.sign * np.exp(x[..., self.one])
-        if len(self.two):
-            x[..., self.two] = self.low[self.two] + self.width / (1 + np.exp(-x[..., self.two]))
+        for at, transform in self.parts:
+            x[..., at] = transform.constrain(x[..., at])
         # Far out, rounding would reach the bound itself, where a function may well raise.
         return np.minimum(np.maximum(x, self.least), self.most)
 
     def unconstrain(self, x: Array) -> Array:
         u = np.clip(x, self.least, self.most)
-        u[..., self.one] = np.log(self.sign * (u[..., self.one] - self.edge))
-        inner = u[..., self.two]
-        u[..., self.two] = np.log(inner - self.low[self.two]) - np.log(self.high[self.two] - inner)
+        for at, transform in self.parts:
+            u[..., at] = transform.unconstrain(u[..., at])
         return u
 
     def start(self) -> Array:
         """In free coordinates. A distant bound says nothing of where the mass is, so a parameter
-        starts at 0 if that is well inside, and otherwise 1 from its bound or midway between two."""
-        roomy = (self.low < -1) & (self.high > 1)
-        plain = self.constrain(np.zeros(len(roomy)))
-        return np.where(roomy, self.unconstrain(np.where(roomy, 0, plain)), 0)
+        starts at 0 if that is well inside, midway between bounds of like size, and otherwise 1
+        from the bound that is nearer to 0."""
+        start = np.zeros(len(self.low))
+        for at, transform in self.parts:
+            low, high = self.low[at], self.high[at]
+            roomy, chosen = (low < -1) & (high > 1), np.zeros(len(at))
+            if isinstance(transform, Logit):
+                near, far = np.sort(np.abs([low, high]), axis=0)
+                lopsided = (far > FAR) & (far / 100 > near)
+                chosen = np.where(lopsided, -np.sign(low + high) * np.log(high - low), 0)
+            inside = np.clip(transform.constrain(chosen), self.least[at], self.most[at])
+            start[at] = np.where(roomy, transform.unconstrain(np.where(roomy, 0, inside)), chosen)
+        return start
 
     def check_inside(self, name: str, x: Array) -> None:
         for *at, j in np.argwhere((x <= self.low) | (x >= self.high))[:1]:
@@ -69,10 +98,8 @@ class Bounds:
     def slope(self, u: Array) -> Array:
         """dx/du."""
         slope = np.ones_like(u, float)
-        if len(self.one):
-            slope[..., self.one] = self.sign * np.exp(u[..., self.one])
-        if len(self.two):
-            slope[..., self.two] = self.width / (2 + 2 * np.cosh(u[..., self.two]))
+        for at, transform in self.parts:
+            slope[..., at] = transform.slope(u[..., at])
         return slope
 
     def pull(self, u: Array, gradient: Array) -> Array:
@@ -81,18 +108,43 @@ class Bounds:
 
     def log_jacobian(self, u: Array) -> Array:
         """The log of |dx/du|, less a constant."""
-        total = u[..., self.one].sum(-1)
-        if len(self.two):
-            inner = np.abs(u[..., self.two])
-            total = total - (inner + 2 * np.log1p(np.exp(-inner))).sum(-1)
+        total = np.zeros_like(u[..., 0])
+        for at, transform in self.parts:
+            total = total + transform.log_jacobian(u[..., at]).sum(-1)
         return total
 
     def log_jacobian_gradient(self, u: Array) -> Array:
         gradient = np.zeros_like(u, float)
-        gradient[..., self.one] = 1
-        if len(self.two):
-            gradient[..., self.two] = -np.tanh(u[..., self.two] / 2)
+        for at, transform in self.parts:
+            gradient[..., at] = transform.log_jacobian_gradient(u[..., at])
         return gradient
+
+    def moved(self, move: Callable[[Array], Array]) -> "Bounds":
+        """A copy whose arrays have been moved, as to a GPU."""
+        twin = _with_arrays_moved(self, move)
+        twin.parts = [(move(at), _with_arrays_moved(part, move)) for at, part in self.parts]
+        return twin
+
+
+def _with_arrays_moved(holder: Holder, move: Callable[[Array], Array]) -> Holder:
+    twin = copy(holder)
+    for name, value in vars(holder).items():
+        if isinstance(value, np.ndarray):
+            setattr(twin, name, move(value))
+    return twin
+
+
+@np.errstate(over="ignore")
+def _far_and_wide(low: Array, high: Array) -> tuple[Array, Array]:
+    """Which coordinates have only far bounds, and which have a near one and a far one.
+
+    The tests are made in float32, as in bounds.h, so that every dtype picks the same transform.
+    """
+    below, above = np.isfinite(low), np.isfinite(high)
+    low, high = low.astype(np.float32), high.astype(np.float32)
+    far = (below | above) & (low < -FAR) & (high > FAR)
+    nearer, further = np.minimum(abs(low), abs(high)), np.maximum(abs(low), abs(high))
+    return far, below & above & ~far & (further / WIDE > np.maximum(nearer, 1))
 
 
 def by_coordinate(bounds: Mapping[str, Any], shapes: Shapes) -> list[tuple[Any, Any]]:

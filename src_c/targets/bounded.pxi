@@ -5,6 +5,9 @@ cdef extern from "bounds.h" nogil:
         real x, slope, pull, log_jacobian
 
     sgmc_bounded sgmc_constrain(real u, real low, real high)
+    sgmc_bounded sgmc_constrain_near(real u, real low, real high)
+    bint sgmc_is_far(real low, real high)
+    bint sgmc_is_wide(real low, real high)
 
 
 ctypedef struct Fence:
@@ -17,8 +20,14 @@ cdef inline void constrain_lanes(int64_t lanes, source u, real low, real high, o
                                  output slope, output pull) noexcept nogil:
     cdef int64_t lane
     cdef sgmc_bounded b
+    if sgmc_is_far(low, high) or sgmc_is_wide(low, high):
+        for lane in range(lanes):
+            b = sgmc_constrain(u[lane], low, high)
+            x[lane], slope[lane], pull[lane] = b.x, b.slope, b.pull
+        return
+    # Ordinary bounds have a loop of their own, which is short enough to vectorise.
     for lane in range(lanes):
-        b = sgmc_constrain(u[lane], low, high)
+        b = sgmc_constrain_near(u[lane], low, high)
         x[lane], slope[lane], pull[lane] = b.x, b.slope, b.pull
 
 

@@ -1,6 +1,5 @@
 """A caller's own functions, which under this backend take and return arrays on the device."""
 
-from copy import copy
 from functools import partial
 from typing import Any
 
@@ -43,10 +42,7 @@ class DeviceTarget(Target):
     def __init__(self, target: Target) -> None:
         super().__init__(**_arguments(target, _call))
         if self._bounds:
-            self._bounds = copy(self._bounds)
-            for name, value in vars(self._bounds).items():
-                if isinstance(value, np.ndarray):
-                    setattr(self._bounds, name, to_device(value))
+            self._bounds = self._bounds.moved(to_device)
 
     def _conform(self, name: str, result: Any, count: int) -> Any:
         shape = (count,) * self._vectorized + (self.dim,) * (name == "gradient")
