@@ -1,5 +1,6 @@
 """`Stepper`: single steps on the caller's own arrays, for their own training loop."""
 
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -65,7 +66,9 @@ class Stepper:
     def _finish(self, x: Any, gradient: Any, status: int) -> None:
         """Everything but a sound step on NumPy arrays."""
         if status == Status.FAILED:
-            labels, xs, gradients = _paired(x, gradient, self._layout)
+            labels, given, gradients = _paired(x, gradient, self._layout)
+            xs = [_view("x", at, each) for at, each in zip(labels, given, strict=True)]
+            gradients = [_view("gradient", *each) for each in zip(labels, gradients, strict=True)]
             if not self._steps:
                 _check(labels, xs, gradients, None)
                 self._bind(self._coefficients.layout(x, xs), 0)
@@ -73,6 +76,7 @@ class Stepper:
             if status == Status.FAILED:
                 _check(labels, xs, gradients, self._layout)
                 raise RuntimeError("The arrays changed while the step was checking them.")
+            _tell_autograd(given)
         if status == Status.DIVERGED:
             dynamics = self._coefficients.dynamics
             iteration = (self.steps - 1) // dynamics.n_steps
@@ -182,10 +186,8 @@ class _Coefficients:
         return rows.astype(dtype)
 
 
-def _paired(
-    x: Any, gradient: Any, fixed: _Layout | None
-) -> tuple[list[str], list[Array], list[Array]]:
-    """Each array's subscript, as messages show it, and NumPy views of the caller's memory."""
+def _paired(x: Any, gradient: Any, fixed: _Layout | None) -> tuple[list[str], list[Any], list[Any]]:
+    """Each array's subscript, as messages show it, and the caller's arrays in that order."""
     x, gradient = (list(each) if isinstance(each, Iterator) else each for each in (x, gradient))
     if isinstance(x, Mapping):
         if not isinstance(gradient, Mapping) or x.keys() != gradient.keys():
@@ -204,12 +206,22 @@ def _paired(
         labels = [f"[{k}]" for k in range(len(x))]
     else:
         labels, x, gradient = [""], [x], [gradient]
-    xs = [_view("x", label, each) for label, each in zip(labels, x, strict=True)]
-    gradients = [_view("gradient", at, each) for at, each in zip(labels, gradient, strict=True)]
-    return labels, xs, gradients
+    return labels, list(x), list(gradient)
+
+
+def _is_torch(value: object) -> bool:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
+def _tell_autograd(changed: list[Any]) -> None:
+    """As PyTorch's own steps do, so that a backward pass through the earlier values raises."""
+    for tensor in filter(_is_torch, changed):
+        if not tensor.is_inference():
+            sys.modules["torch"].autograd.graph.increment_version(tensor)
 
 
 def _view(name: str, label: str, value: Any) -> Array:
+    """The caller's own memory, as a NumPy array."""
     if isinstance(value, np.ndarray):
         return value
     if name == "gradient" and isinstance(value, np.generic):
@@ -218,8 +230,9 @@ def _view(name: str, label: str, value: Any) -> Array:
         kind = "None" if value is None else f"a {type(value).__name__}"
         raise TypeError(f"{name}{label} must be a NumPy array or a CPU tensor, but is {kind}.")
     try:
-        return np.from_dlpack(value.detach() if getattr(value, "requires_grad", False) else value)
-    except (BufferError, RuntimeError) as error:
+        # DLPack gives a read-only view with NumPy before 2.2.5, or PyTorch before 2.9.
+        return value.detach().numpy() if _is_torch(value) else np.from_dlpack(value)
+    except (BufferError, RuntimeError, TypeError) as error:
         raise TypeError(
             f"{name}{label} must be a dense float32 or float64 tensor on the CPU: {error}"
         ) from error

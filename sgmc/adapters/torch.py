@@ -1,9 +1,7 @@
-"""PyTorch functions and modules. Tensors share the memory of the copies that sgmc hands over."""
+"""PyTorch functions. Tensors share the memory of the copies that sgmc hands over."""
 
 from collections.abc import Callable
-from copy import deepcopy
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +13,7 @@ from ..targets.own.likelihood import Likelihood
 from ..targets.own.records import Batch, dense, widened
 from ..targets.own.results import shape_message
 from ..validation import Array, one_of, optional
+from .torch_module import refuse_training_norms
 
 torch = optional("torch", "torch")
 
@@ -32,6 +31,7 @@ def read_dtype(dtype: Any) -> Any:
 def target_functions(log_density: Function, dtype: Any) -> tuple[Function, Function]:
     """The gradient and the value."""
     check_functions(log_density=log_density)
+    refuse_training_norms(log_density)
     density = _Density("log_density", log_density, None, read_dtype(dtype))
     return density.gradient, density.value
 
@@ -40,6 +40,7 @@ def prior_functions(
     log_prior: Function, convention: Convention, dtype: Any
 ) -> tuple[Function, Function]:
     """The value and the gradient, at one flat point."""
+    refuse_training_norms(log_prior)
     density = _Density("log_prior", log_prior, convention.named, dtype)
     return density.value, density.gradient
 
@@ -106,57 +107,6 @@ def _backward(function: Function, x: Any, weights: Any) -> Any:
             "sgmc moves only its own copy."
         )
     return gradient
-
-
-def find_network(log_likelihood: Any, module: Any, dtype: Any) -> "Network | None":
-    if not isinstance(log_likelihood, torch.nn.Module):
-        return None if module is None else Network(module, log_likelihood, dtype)
-    if module is not None:
-        raise TypeError("With module=net, log_likelihood must be a function f(net, ...).")
-    return Network(log_likelihood, None, dtype)
-
-
-class Network(torch.nn.Module):  # type: ignore[name-defined]
-    """A private copy of the caller's module, whose result is each row's log likelihood."""
-
-    def __init__(self, module: Any, function: Function | None, dtype: Any) -> None:
-        super().__init__()
-        if not isinstance(module, torch.nn.Module):
-            raise TypeError(f"module must be a torch.nn.Module, not a {type(module).__name__}.")
-        self.inner = deepcopy(module).to("cpu", dtype).eval()
-        self.function, self.device = function or _call, torch.device("cpu")
-        self.start = {
-            name: value.numpy(force=True)
-            for name, value in self.inner.named_parameters()
-            if value.requires_grad
-        }
-        if not self.start:
-            raise ValueError("The module has no parameter with requires_grad=True to sample.")
-
-    def shapes(self, *given: Any) -> dict[str, Any]:
-        if any(option is not None for option in given):
-            raise ValueError(
-                "A module has its own parameters. Leave out dim, parameters and names."
-            )
-        return {name: value.shape for name, value in self.start.items()}
-
-    def forward(self, function: Function, batch: Batch) -> Any:
-        return function(self.inner, batch)
-
-    def on_batch(self, convention: Convention) -> Function:
-        """As Convention.on_batch, with the point in place of the module's parameters."""
-        return partial(self.at_point, convention.on_batch(self.function))
-
-    def at_point(self, function: Function, point: dict[str, Any], batch: Batch) -> Any:
-        if batch[0].device != self.device:
-            self.device = batch[0].device
-            self.to(self.device)
-        swapped = {f"inner.{name}": value for name, value in point.items()}
-        return torch.func.functional_call(self, swapped, (function, batch))
-
-
-def _call(module: Any, *batch: Any) -> Any:
-    return module(*batch)
 
 
 class TorchLikelihood(Likelihood):

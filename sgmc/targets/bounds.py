@@ -42,7 +42,9 @@ class Bounds:
         self.most = np.where(above, np.nextafter(self.high, -np.inf), np.inf)
         far, wide = _far_and_wide(self.low, self.high)
         # The coordinates that move as a log, and as a logit.
-        self.one, self.two = (np.flatnonzero(sides & ~far) for sides in (below ^ above, below & above))
+        self.one, self.two = (
+            np.flatnonzero(sides & ~far) for sides in (below ^ above, below & above)
+        )
         self.has_far_side = bool((far | wide).any())
         kinds = [
             (Log, (below ^ above) & ~far),

@@ -126,20 +126,22 @@ class Model(Posterior):
 
         With `module=net`, it is called as f(net, X, y), and the module's parameters are sampled, by
         name, from their present values. A module whose forward(X, y) gives the log likelihoods may
-        be passed as the function. sgmc works on a copy, in eval mode.
+        be passed as the function. sgmc works on a copy, in eval mode, so a BatchNorm must have
+        been trained.
 
         Tensors are float64, or float32 with dtype="float32". The other arguments are those of
         Model, but for the two gradients. `log_prior` is a PyTorch function too.
         """
-        from ...adapters import torch
+        from ...adapters import torch, torch_module
 
         check_functions(log_likelihood=log_likelihood, log_prior=log_prior)
         model, dtype = cls.__new__(cls), torch.read_dtype(dtype)
-        if network := torch.find_network(log_likelihood, module, dtype):
+        if network := torch_module.find_network(log_likelihood, module, dtype):
             parameters = network.shapes(dim, parameters, names)
         convention = model._read(data, dim, parameters, bounds, names)
         if network:
             model._initial = model._free_points(network.start, "The module")[0][0]
+            model._warnings += network.warnings
         function = network.on_batch(convention) if network else convention.on_batch(log_likelihood)
         value, slope = (
             torch.prior_functions(log_prior, convention, dtype) if log_prior else (None, None)
