@@ -39,6 +39,12 @@ def in_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture
+def by_rows(monkeypatch):
+    monkeypatch.setattr(sgmc.chunked.array, "SMALL_BYTES", 0)
+
+
+@pytest.mark.usefixtures("by_rows")
 @pytest.mark.parametrize("form", ["variable", "bytes", "boxed bytes"])
 def test_text_labels_as_files_give_them(form):
     if form == "variable":
@@ -51,6 +57,7 @@ def test_text_labels_as_files_give_them(form):
         assert np.allclose(model.gradient(AT), sgmc.GLM(X, Y).gradient(AT))
 
 
+@pytest.mark.usefixtures("by_rows")
 @pytest.mark.parametrize("kind", ["map", "hdf5", "zarr"])
 def test_a_file_is_recognised_when_opened_again_by_name(kind):
     model = sgmc.GLM(on_file(kind, X), Y)
@@ -65,6 +72,7 @@ def test_a_file_is_recognised_when_opened_again_by_name(kind):
     assert other.shape == X.shape
 
 
+@pytest.mark.usefixtures("by_rows")
 def test_a_closed_hdf5_file():
     model = sgmc.GLM(data := on_file("hdf5", X), Y)
     data.file.close()

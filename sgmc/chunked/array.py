@@ -7,11 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from .. import memory
 from ..validation import Array
 from .sources import MB, Resident, Source, source_of
 
-# No more than this is one block, which is simply loaded.
-SMALL_BYTES = 4 * MB
+# Data is used in memory if that takes no more than this, nor more than this share of the memory.
+SMALL_BYTES = 2**14 * MB
+SHARE_OF_MEMORY = 0.25
+# What a run in memory holds for each row besides its data: converted columns, and tables of rows.
+BYTES_A_ROW = 80
+# No more than this is one block, which reading by rows would fetch whole anyway.
+BLOCK_BYTES = 4 * MB
 
 
 class Chunked:
@@ -70,12 +76,26 @@ class Chunked:
 
 
 def is_large(*arrays: Any) -> bool:
-    """Whether the arrays together hold more than a block outside the process's own memory."""
+    """Whether arrays outside the process's own memory are to stay there, and be read by rows.
+
+    They are if they would not fit comfortably, or if they were put on a cluster.
+    """
     if any(isinstance(array, Chunked) for array in arrays):
         return True
     sources = [source for source in map(source_of, arrays) if source]
     outside = [s for s in sources if not isinstance(s, Resident) or s.mapping is not None]
-    return sum(source.shape[0] * source.row_bytes for source in outside) > SMALL_BYTES
+    held = sum(source.shape[0] * source.row_bytes for source in outside)
+    if held <= min(BLOCK_BYTES, SMALL_BYTES):
+        return False
+    if any(source.is_on_cluster() for source in outside):
+        return True
+    needed = sum(source.loaded_bytes() for source in outside) + BYTES_A_ROW * outside[0].shape[0]
+    return needed > min(SMALL_BYTES, SHARE_OF_MEMORY * memory.allowance())
+
+
+def load(data: Any) -> Any:
+    """A NumPy array for one that is held elsewhere. Maps and other things come back as they are."""
+    return data if isinstance(data, np.ndarray | Chunked) or not source_of(data) else wrap(data)[:]
 
 
 def wrap(data: Any) -> Any:

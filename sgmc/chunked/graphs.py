@@ -1,5 +1,6 @@
 """Running tasks of sgmc's own on the chunks of Dask arrays."""
 
+import inspect
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -10,6 +11,11 @@ from dask.base import get_scheduler
 from dask.highlevelgraph import HighLevelGraph
 
 from ..validation import Array
+
+
+def runs_on_cluster(array: Any) -> bool:
+    """Dask's own schedulers are functions, and a cluster's is a method of its client."""
+    return inspect.ismethod(get_scheduler(collections=[array]))
 
 
 def gather_on_workers(array: Any, rows: Array) -> list[Array]:

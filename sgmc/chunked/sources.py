@@ -41,6 +41,15 @@ class Source:
         """How much of `total` to gather at once. Each gathering may cost a pass."""
         return max(total // 32, min(total // 16, 16 * MB))
 
+    def loaded_bytes(self) -> int:
+        """Its size as floats. Only float32 stays narrow."""
+        columns = math.prod(self.shape[1:]) * len(self.dtype.names or [None])
+        width = 4 if self.dtype.kind == "f" and self.dtype.itemsize == 4 else 8
+        return self.shape[0] * max(self.row_bytes, columns * width)
+
+    def is_on_cluster(self) -> bool:
+        return False
+
     def read(self, start: int, stop: int) -> Array:
         parts = [
             self._span_at(first)[max(0, start - first) : stop - first]
@@ -189,6 +198,11 @@ class Spread(Source):
     @staticmethod
     def piece_bytes(total: int) -> int:
         return max(total // 32, 16 * MB)
+
+    def is_on_cluster(self) -> bool:
+        from .graphs import runs_on_cluster
+
+        return runs_on_cluster(self.array)
 
     def gather(self, rows: Array) -> Array:
         from .graphs import gather_on_workers

@@ -27,6 +27,8 @@ from .symbols import by_name, read_parameters
 
 # From this many rows, the passes that find the mode and make the checks repay compiling them.
 MANY_ROWS = 1000
+# What a pickle leaves out.
+LEFT_BEHIND = ("_passes", "_rows_as_given")
 
 
 class ExpressionModel(HasCode, Model):
@@ -43,6 +45,7 @@ class ExpressionModel(HasCode, Model):
         convention = self._read(parts, dim, shapes, parameters.bounds, names)
         for lookup in likelihood.lookups:
             lookup.check_bounds(self._bounds)
+        self._rows_as_given = self._data
         if not any(isinstance(part, Chunked) for part in self._data):
             self._data = (likelihood.whole_table(self._data, np.float64),)
             likelihood, self._on_device = replace(likelihood, picks=None), False
@@ -92,7 +95,7 @@ class ExpressionModel(HasCode, Model):
         return None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_passes"}
+        return {name: value for name, value in vars(self).items() if name not in LEFT_BEHIND}
 
     def _log_density(self, u: Array) -> Array:
         if not (passes := self._passes):

@@ -39,6 +39,9 @@ class BaseTarget:
     _special: tuple[str, ...] = ()
     # Findings about the model's data, which begin a trace's warnings.
     _warnings: tuple[str, ...] = ()
+    # If `_row_arrays` joins the caller's arrays when they fit in memory: those arrays, which are
+    # what a run recorded if they did not fit.
+    _rows_as_given: tuple[Array, ...] = ()
 
     def log_density(self, x: Any) -> Any:
         """The log density, up to a constant, at a point or at each of an array of points.

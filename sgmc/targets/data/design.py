@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...chunked import add, fold, is_large, wrap
+from ...chunked import add, fold, is_large, load, wrap
 from ...device import as_cupy, on_device, to_device
 from ...validation import Array, listing
 from .matrices import check_matrix, chunked_columns, chunked_matrix, float_type
@@ -65,7 +65,7 @@ def read_design(
     X: Any, label: str, wanted: Sequence[str] | None = None
 ) -> tuple[Any, list[str] | None]:
     """The matrix, and its column names if it has any. Data in the right form is not copied,
-    and a large array in a file or on a cluster is not read.
+    and an array in a file that is too large to load, or on a cluster, is not read.
 
     `wanted` picks and orders named columns.
     """
@@ -81,6 +81,7 @@ def read_design(
             matrix.sum_duplicates()
         return matrix, None
     large = wrap(X) if is_large(X) else None
+    X = X if large else load(X)
     columns = dict.fromkeys(large.dtype.names) if large and large.dtype.names else named_columns(X)
     if columns is not None:
         if absent := [name for name in wanted or () if name not in columns]:
@@ -110,7 +111,7 @@ def _read_device_design(array: Any, label: str) -> Any:
 
 
 def _assemble(columns: dict[str, Any]) -> Array:
-    values = {label: read_column(label, data).numbers() for label, data in columns.items()}
+    values = {label: read_column(label, load(data)).numbers() for label, data in columns.items()}
     n_rows = len(next(iter(values.values()), ()))
     check_aligned(n_rows, **columns)
     matrix: Array = np.empty((n_rows, len(values)), float_type([v.dtype for v in values.values()]))

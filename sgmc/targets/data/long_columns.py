@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...chunked import Chunked, add, fold, wrap
+from ...chunked import Chunked, add, fold, load, wrap
 from ...validation import Array
 from .tables import DROP_OR_FILL, Column, flagged, missing_rows_error, read_column
 
@@ -55,7 +55,7 @@ def read_beside(X: Any, label: str, data: Any) -> Column | LongColumn:
     values = wrap(data) if isinstance(X, Chunked) else None
     if isinstance(values, Chunked) and len(values):
         return LongColumn(label, values)
-    return read_column(label, data)
+    return read_column(label, load(data))
 
 
 def read_numbers(label: str, data: Any, X: Any = None) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...chunked import Chunked, fold, is_large, wrap
+from ...chunked import Chunked, fold, is_large, load, wrap
 from ...device import as_cupy, on_device, to_host
 from ...validation import Array
 from ..data.design import is_sparse, read_design
@@ -63,6 +63,7 @@ def _read(label: str, part: Any, large: bool) -> Any:
         return rows
     if is_large(part):
         raise TypeError(f"{label} must hold real numbers, but holds {part.dtype}.")
+    part = load(part)
     if hasattr(part, "to_numpy"):
         return read_column(label, part).numbers()
     if not np.ma.is_masked(part):
