@@ -128,6 +128,10 @@ class BaseTarget:
         """Sizes that no coordinate of a sound chain can reach."""
         return np.full(self.dim, 1e12)
 
+    def _reach(self) -> Array:
+        """How far out the density may prove to lie, where far bounds say so, and otherwise 0."""
+        return self._bounds.reach() if self._bounds else np.zeros(self.dim)
+
     def _work(self, batch: int | None) -> float:
         """Very roughly, the nanoseconds of one gradient."""
         return 5.0 * self.dim

@@ -90,6 +90,15 @@ class Bounds:
             start[at] = np.where(roomy, transform.unconstrain(np.where(roomy, 0, inside)), chosen)
         return start
 
+    def reach(self) -> Array:
+        """For coordinates that move in their own units, a size beyond which all is at a bound."""
+        reach = np.zeros(len(self.low))
+        for at, transform in self.parts:
+            if isinstance(transform, NearlyLinear):
+                # Beyond 1e150 no variance can be formed.
+                reach[at] = 1e3 * np.minimum(transform.unit, 1e147)
+        return reach
+
     def check_inside(self, name: str, x: Array) -> None:
         for *at, j in np.argwhere((x <= self.low) | (x >= self.high))[:1]:
             raise ValueError(

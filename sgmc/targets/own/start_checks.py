@@ -47,7 +47,7 @@ def compare_with_differences(target: BaseTarget, start: Array, labels: Labels = 
         for width in (1e-5, 1e-3, 1e-7, 1e-2, 1e-9):
             up, down = target._log_density(x + np.outer([width, -width], direction))
             slopes.append((up - down) / (2 * width))
-            rounding = 1e-15 * abs(up) / width if width > 1e-6 else 0
+            rounding = 1e-15 * (1 + abs(up)) / width if width > 1e-6 else 0
             if abs(slopes[-1] - claimed) <= 0.01 * abs(claimed) + rounding:
                 break
         else:
