@@ -38,7 +38,7 @@ class Parameters(NamedTuple):
         return dict(zip(self.symbols, numbered("x", len(self.symbols)), strict=True))
 
     def check_used(self, used: set[Any], bounds: Bounds | None, where: str) -> None:
-        boxed = set(np.flatnonzero(np.isfinite([bounds.low, bounds.high]).all(0))) if bounds else ()
+        boxed = set(np.flatnonzero(bounds.boxed())) if bounds else ()
         unused = [str(s) for j, s in enumerate(self.symbols) if s not in used and j not in boxed]
         if unused:
             raise ValueError(

@@ -61,6 +61,10 @@ class Bounds:
     def is_bounded(self, j: int) -> bool:
         return bool(np.isfinite(self.low[j]) or np.isfinite(self.high[j]))
 
+    def boxed(self) -> Array:
+        """Whether each coordinate has two bounds."""
+        return np.isfinite(self.low) & np.isfinite(self.high)
+
     def constrain(self, u: Array) -> Array:
         x = u.astype(float)
         for at, transform in self.parts:

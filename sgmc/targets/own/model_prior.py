@@ -40,8 +40,10 @@ class ModelPrior(BaseTarget):
         self._has_log_density = bool(log_prior or not prior_gradient)
         own, texts = bool(log_prior or prior_gradient), []
         self.terms: list[tuple[slice, Density]] = []
-        # The coordinates known to have no prior.
+        # The coordinates known to have no proper prior. Two bounds make a flat one proper.
         self.flat = np.full(self.dim, not own)
+        if self._bounds:
+            self.flat &= ~self._bounds.boxed()
         for label, name, at, given in self._assign(prior, own):
             if not isinstance(given, Prior):
                 raise TypeError(
