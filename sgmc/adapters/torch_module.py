@@ -117,7 +117,7 @@ def check_norms(module: torch.nn.Module) -> tuple[str, ...]:
     warnings = []
     for label, layer in _layers(module):
         mean, variance = getattr(layer, "running_mean", None), getattr(layer, "running_var", None)
-        if not (torch.is_tensor(mean) and torch.is_tensor(variance)):
+        if not (isinstance(mean, torch.Tensor) and isinstance(variance, torch.Tensor)):
             if isinstance(layer, torch.nn.modules.batchnorm._BatchNorm):
                 raise ValueError(
                     f"{label} keeps no running statistics, so a row's result would depend on its "

@@ -46,7 +46,7 @@ class Bounds:
             np.flatnonzero(sides & ~far) for sides in (below ^ above, below & above)
         )
         self.has_far_side = bool((far | wide).any())
-        kinds = [
+        kinds: list[tuple[Callable[[Array, Array], Transform], Array]] = [
             (Log, (below ^ above) & ~far),
             (Logit, below & above & ~far & ~wide),
             (CappedLog, wide),
