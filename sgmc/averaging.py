@@ -17,7 +17,7 @@ from .targets.base import BaseTarget
 from .targets.regression.glm import GLM
 from .tuning.planning import tune
 from .tuning.request import Request
-from .validation import Array
+from .validation import Array, require_memory
 
 # The most draws that a chain keeps for the checks. A network's look at few, and they are large.
 KEPT = 40
@@ -65,6 +65,12 @@ def average_predictions(
     runner = Runner(None, progress, check, time.monotonic())
     predictor = Predictor(target, np.empty(0), np.empty(0), new, offset)
     request = Request.checked(target, locals())
+    kept = request.chains * min(request.draws, _most_kept(target, request.chains))
+    require_memory(
+        kept * target.dim * np.dtype(request.precision(target)).itemsize,
+        f"The {kept:,} draws that the checks need, in {target.dim:,} dimensions,",
+        "Use fewer chains.",
+    )
     with request.engine(target) as engine:
         course, start = tune(engine, request)
         folding = Folding(predictor, request.chains, request.draws, engine.dtype)
@@ -79,6 +85,12 @@ def average_predictions(
     return Averages(mean, np.sqrt(np.maximum(variance, 0)), entropy, trace)
 
 
+def _most_kept(model: BaseTarget, chains: int) -> int:
+    if isinstance(model, GLM):
+        return int(np.clip(2**22 // (chains * model.dim), 2 * ESS_A_CHAIN, KEPT_OF_REGRESSION))
+    return KEPT
+
+
 class Folding(Draws):
     """Adds each draw's predictions to running sums, and passes a few draws on to `kept`.
 
@@ -88,10 +100,7 @@ class Folding(Draws):
     def __init__(self, predictor: Predictor, chains: int, capacity: int, dtype: type) -> None:
         model = predictor.model
         size = int(np.clip(2**21 // (chains * model.dim), 1, capacity))
-        most = KEPT
-        if isinstance(model, GLM):
-            most = int(np.clip(2**22 // (chains * model.dim), 2 * ESS_A_CHAIN, KEPT_OF_REGRESSION))
-        self.predictor, self.every = predictor, -(-capacity // most)
+        self.predictor, self.every = predictor, -(-capacity // _most_kept(model, chains))
         self.buffer = Draws(chains, size, model.dim, dtype, model._converter())
         self.kept = Draws(chains, capacity // self.every, model.dim, dtype)
         self.capacity, self.count = capacity, 0

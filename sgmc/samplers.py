@@ -9,13 +9,17 @@ none, sgmc also chooses a preconditioner, unless there is a mass.
 """
 
 from dataclasses import KW_ONLY, dataclass
+from operator import length_hint
 from typing import Any, ClassVar
 
 import numpy as np
 
 from .rmsprop import RMSprop
 from .schedules import Schedule, check_schedule
-from .validation import finite_array, flag, one_of, positive, whole
+from .validation import at_most, finite_array, flag, one_of, positive, whole
+
+MOST_STEPS = 10_000_000
+MOST_TEMPERATURES = 10_000
 
 
 class _Checked:
@@ -43,7 +47,9 @@ def _checked(name: str, value: Any) -> Any:
         case "friction" | "noise_variance":
             return positive(name, value, or_zero=True)
         case "n_steps":
-            return whole(name, value)
+            return at_most(
+                name, whole(name, value), MOST_STEPS, "Take fewer, with more draws or thin."
+            )
         case "mass":
             return finite_array(name, value, above_zero=finite_array(name, value).ndim < 2)[()]
         case "integrator":
@@ -275,6 +281,8 @@ class ReplicaExchange:
         if self.sampler and (callable(self.sampler.temperature) or not self.sampler.temperature):
             raise ValueError("ReplicaExchange needs a sampler of constant, positive temperature.")
         if self.temperatures is not None:
+            count = length_hint(self.temperatures)
+            at_most("The number of temperatures", count, MOST_TEMPERATURES, "Space them wider.")
             ladder = finite_array("temperatures", self.temperatures, above_zero=True)
             if ladder.ndim != 1 or len(ladder) < 2 or ladder[0] != 1 or np.diff(ladder).min() <= 0:
                 raise ValueError(

@@ -13,6 +13,7 @@ from .targets.base import BaseTarget
 from .targets.own.foreign import check_target
 from .tuning.planning import tune
 from .tuning.request import Request
+from .tuning.sizes import state_bytes
 
 
 def sample(
@@ -77,7 +78,7 @@ def sample(
 
         return stored.begin(store, target, request, runner)
     shape = request.chains, request.draws, target.dim
-    check_size(*shape, request.precision(target))
+    check_size(*shape, request.precision(target), besides=state_bytes(target, request))
     with request.engine(target) as engine:
         course, start = tune(engine, request)
         kept = Draws(*shape, engine.dtype, target._converter())

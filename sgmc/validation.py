@@ -43,6 +43,13 @@ def whole_or_none(name: str, value: Any, least: int = 1) -> int | None:
     return None if value is None else whole(name, value, least)
 
 
+def at_most(name: str, size: int, most: int, remedy: str) -> int:
+    if size > most:
+        shown = f"{size:,}" if size < 10**30 else "over 1e30"
+        raise ValueError(f"{name} is {shown}, and the limit is {most:,}. {remedy}")
+    return size
+
+
 def share(name: str, value: Any) -> float:
     if not 0 < number(name, value) < 1:
         raise ValueError(f"{name} must lie between 0 and 1, such as 0.9, not {value}.")
@@ -62,6 +69,9 @@ def one_of(name: str, value: Any, options: Collection[Any]) -> None:
 
 def finite_array(name: str, value: Any, *, above_zero: bool = False) -> Array:
     """A float64 copy."""
+    if isinstance(value, np.ndarray | range):
+        size = len(value) if isinstance(value, range) else value.size
+        require_memory(12 * size, f"A copy of the {size:,} values of {name}", "Give fewer.")
     try:
         array = np.asarray(value).astype(np.float64, casting="same_kind")
     except (TypeError, ValueError):
@@ -77,6 +87,9 @@ def inverse_root(name: str, matrix: Array) -> Array:
     """R with R.T @ R equal to the inverse of a symmetric positive definite matrix."""
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
         raise ValueError(f"{name} must be a square matrix, but has shape {matrix.shape}.")
+    require_memory(
+        40 * matrix.size, f"Factorising {name}, shaped {matrix.shape},", "Give a diagonal."
+    )
     scale = np.sqrt(np.abs(np.diag(matrix)))
     if np.any(np.abs(matrix - matrix.T) > 1e-6 * np.outer(scale, scale)):
         raise ValueError(f"{name} must be symmetric.")

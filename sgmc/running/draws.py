@@ -113,9 +113,10 @@ def gather(values: Array, chains: int, places: Array) -> Array:
     return np.concatenate([values[:chains, places[i:j]] for i, j in ranges], axis=1)
 
 
-def check_size(chains: int, capacity: int, dim: int, dtype: type) -> None:
+def check_size(chains: int, capacity: int, dim: int, dtype: type, besides: int = 0) -> None:
+    """`besides` is the bytes that the run has yet to take for other things."""
     require_memory(
-        chains * capacity * dim * np.dtype(dtype).itemsize,
+        chains * capacity * dim * np.dtype(dtype).itemsize + besides,
         f"{chains:,} chains of {capacity:,} draws in {dim:,} dimensions",
         "Ask for fewer draws, with a larger thin to cover as many iterations, or write them to "
         "disk with store=path.",

@@ -3,6 +3,7 @@
 Only numbers and structure get through, so no name of the caller's can reach generated code.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from functools import cache, reduce
 from typing import Any
@@ -14,7 +15,7 @@ from sympy.codegen import cfunctions
 from ..validation import listing
 from . import primitives as op
 from . import stable
-from .symbols import VARIABLES
+from .symbols import VARIABLES, check_terms
 
 
 def _piecewise(*pieces: Any) -> Any:
@@ -140,6 +141,9 @@ def _written_out(name: str, node: Any) -> Any:
             f"{name} has a {type(node).__name__} from {low} to {high}. Its limits must be whole "
             "numbers. For a sum over rows of data, use Model.from_sympy."
         )
+    lengths = [last - first + 1 for _, first, last in node.limits]
+    count = math.prod(int(length) for length in lengths if length.is_Integer)
+    check_terms(f"The number of terms in a {type(node).__name__} of {name}", count)
     term = node.func(node.function, *node.limits[:-1]) if node.limits[1:] else node.function
     join = sympy.Add if isinstance(node, sympy.Sum) else Mul
     return join(*(term.xreplace({index: sympy.Integer(k)}) for k in range(low, high + 1)))

@@ -1,5 +1,6 @@
 """The caller's parameters, as a list of SymPy symbols."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -10,10 +11,17 @@ from sympy.matrices.expressions.matexpr import MatrixElement
 from ..targets.base import check_names
 from ..targets.bounds import Bounds, by_coordinate
 from ..targets.parameters import Shapes, coordinate_names, read_shapes
-from ..validation import listing
+from ..validation import at_most, listing
 
 ENTRIES = sympy.Indexed, MatrixElement
 VARIABLES = sympy.Symbol, sympy.Idx, *ENTRIES
+# Each becomes a line of C.
+MOST_TERMS = 100_000
+
+
+def check_terms(name: str, count: int) -> None:
+    remedy = "Each is written out for the compiler. Use arrays, as with from_jax or from_torch."
+    at_most(name, count, MOST_TERMS, remedy)
 
 
 def numbered(letter: str, count: int) -> list[Any]:
@@ -51,6 +59,7 @@ def read_parameters(symbols: Any, bounds: Any) -> Parameters:
     heads = _listed(symbols)
     check_names(heads, len(heads))
     shapes = read_shapes({str(head): _shape(head) for head in heads})
+    check_terms("The number of parameters", sum(map(math.prod, shapes.values())))
     entries = [head[at] if at else head for head in heads for at in np.ndindex(shapes[str(head)])]
     if discrete := [str(symbol) for symbol in entries if symbol.is_integer]:
         raise ValueError(f"Parameters are continuous, but {listing(discrete)} is an integer.")
@@ -69,6 +78,9 @@ def _listed(symbols: Any) -> list[Any]:
         raise TypeError("symbols is a set, which has no order. Give a list or a tuple.")
     is_list = hasattr(symbols, "__len__") and not isinstance(symbols, str | sympy.MatrixSymbol)
     given = list(symbols) if is_list else [symbols]
+    for matrix in (each for each in given if isinstance(each, sympy.MatrixSymbol)):
+        if all(side.is_Integer for side in matrix.shape):
+            check_terms(f"The size of {matrix}", int(math.prod(matrix.shape)))
     heads = sympy.flatten(
         [
             list(each.as_explicit()) if isinstance(each, sympy.MatrixSymbol) else each

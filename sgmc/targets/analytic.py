@@ -1,6 +1,7 @@
 """Targets with known answers."""
 
 from collections.abc import Callable
+from operator import length_hint
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from ..linear import LinearMap
 from ..validation import Array, finite_array, inverse_root, positive
 from .base import BaseTarget, check_names
+from .parameters import check_dim
 
 
 class DoubleWell(BaseTarget):
@@ -46,6 +48,8 @@ class Gaussian(BaseTarget):
 
     def __init__(self, mean: Any, cov: Any, gradient_noise: float = 0.0) -> None:
         self._gradient_noise = positive("gradient_noise", gradient_noise, or_zero=True)
+        for given in (mean, cov):
+            check_dim(length_hint(given))
         mean, self.cov = finite_array("mean", mean), finite_array("cov", cov)
         self.dim = len(mean) if mean.ndim else len(np.atleast_1d(self.cov))
         if (

@@ -13,7 +13,7 @@ import numpy as np
 from ..minibatch import Expansion
 from ..validation import Array, finite_array, listing
 from .bounds import Bounds
-from .parameters import Shapes, join
+from .parameters import Shapes, check_dim, join
 
 
 class BaseTarget:
@@ -151,6 +151,7 @@ class BaseTarget:
 
 def check_names(names: Sequence[Any] | None, dim: int) -> tuple[str, ...]:
     if names is None:
+        check_dim(dim)
         return ("x",) if dim == 1 else tuple(f"x{j}" for j in range(dim))
     if isinstance(names, set | frozenset) or not isinstance(names, Iterable):
         raise TypeError(f"names must list a name for each coordinate in order, not {names!r:.200}.")

@@ -6,9 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from ..validation import Array, finite_array, listing, whole
+from ..validation import Array, at_most, finite_array, listing, require_memory, whole
 
 Shapes = dict[str, tuple[int, ...]]
+
+MOST_PARAMETERS = 500_000_000
+# A coordinate's name, and what it takes to check that no name is repeated.
+NAME_BYTES = 200
+
+
+def check_dim(dim: int) -> int:
+    remedy = "Check the sizes, or use fewer parameters."
+    at_most("The number of parameters", dim, MOST_PARAMETERS, remedy)
+    require_memory(NAME_BYTES * dim, f"A target of {dim:,} parameters", remedy)
+    return dim
 
 
 def read_shapes(parameters: Any) -> Shapes:
@@ -34,6 +45,7 @@ def spans(shapes: Shapes) -> dict[str, slice]:
 
 def coordinate_names(shapes: Shapes) -> list[str]:
     """Such as mu, theta[0] and W[1,2]."""
+    check_dim(sum(map(math.prod, shapes.values())))
     return [
         f"{name}[{','.join(map(str, at))}]" if at else name
         for name, shape in shapes.items()

@@ -14,6 +14,7 @@ from ..plan import Checkpoint, Plan
 from ..samplers import Sampler
 from ..targets.base import BaseTarget
 from ..validation import Array, finite_array, one_of, whole, whole_or_none
+from .sizes import check_sizes, check_threads
 
 
 class Request(NamedTuple):
@@ -48,13 +49,13 @@ class Request(NamedTuple):
             chosen += ("draws",) * (draws != 1000)
         chains = whole("chains", given["chains"])
         one_of("backend", given["backend"], BACKENDS)
-        return cls(
+        request = cls(
             sampler,
             whole("draws", draws),
             whole_or_none("warmup", given["warmup"], 0),
             whole("thin", given["thin"]),
             chains,
-            check_init(target, given["init"], chains),
+            None,
             check_minibatch(given["minibatch"], target.n_rows),
             streams.resolve_seed(given["seed"]),
             given["backend"],
@@ -63,6 +64,8 @@ class Request(NamedTuple):
             bool(given["check"]),
             chosen,
         )
+        check_sizes(target, request)
+        return request._replace(init=check_init(target, given["init"], chains))
 
     def precision(self, target: BaseTarget) -> type:
         """The dtype that tuning begins with."""
@@ -92,6 +95,7 @@ class Course(NamedTuple):
 
     def lengthened(self, made: int, more: int | None, threads: int | None) -> "Course":
         """For `more` draws after those `made`, or else for as many as were first asked for."""
+        check_threads(threads, self.request.chains)
         request = self.request._replace(threads=threads or self.request.threads)
         draws = self.settings["draws"] if more is None else made + more
         settings = {**self.settings, "draws": draws, "threads": request.threads or cores()}

@@ -9,6 +9,7 @@ import numpy as np
 from ...validation import Array, whole
 from ..base import BaseTarget, check_names
 from ..bounds import read_bounds
+from ..parameters import check_dim
 from .low_level import LowLevel, is_low_level
 from .results import differences, real_numbers, shape_message
 from .start_checks import check_finite, compare_with_differences
@@ -51,7 +52,7 @@ class Target(BaseTarget):
     ) -> None:
         if gradient is None and log_density is None:
             raise ValueError("Target needs a gradient, a log_density, or both.")
-        self.dim, self._vectorized = whole("dim", dim), bool(vectorized)
+        self.dim, self._vectorized = check_dim(whole("dim", dim)), bool(vectorized)
         gradient = self._accept("gradient", gradient, self.dim)
         log_density = self._accept("log_density", log_density, 1)
         self._calls_python = not all(

@@ -7,7 +7,7 @@ from ...device import on_device
 from ...validation import Array, whole
 from ..base import check_names
 from ..bounds import read_bounds
-from ..parameters import coordinate_names, read_shapes
+from ..parameters import check_dim, coordinate_names, read_shapes
 from . import records
 from .convention import Convention, Function, check_functions
 from .likelihood import Functions, Likelihood
@@ -188,7 +188,7 @@ class Model(Posterior):
         if parameters is not None:
             self._shapes = read_shapes(parameters)
             names = coordinate_names(self._shapes)
-        self.dim = len(names) if dim is None else whole("dim", dim)
+        self.dim = len(names) if dim is None else check_dim(whole("dim", dim))
         self.names = check_names(names, self.dim)
         self._bounds = read_bounds(bounds, self.names, self._shapes)
         self._data, keys = records.read_data(data)
