@@ -17,6 +17,7 @@ from .targets.base import BaseTarget
 from .targets.regression.glm import GLM
 from .tuning.planning import tune
 from .tuning.request import Request
+from .tuning.sizes import state_bytes
 from .validation import Array, require_memory
 
 # The most draws that a chain keeps for the checks. A network's look at few, and they are large.
@@ -66,8 +67,9 @@ def average_predictions(
     predictor = Predictor(target, np.empty(0), np.empty(0), new, offset)
     request = Request.checked(target, locals())
     kept = request.chains * min(request.draws, _most_kept(target, request.chains))
+    draw_bytes = target.dim * np.dtype(request.precision(target)).itemsize
     require_memory(
-        kept * target.dim * np.dtype(request.precision(target)).itemsize,
+        kept * draw_bytes + state_bytes(target, request),
         f"The {kept:,} draws that the checks need, in {target.dim:,} dimensions,",
         "Use fewer chains.",
     )

@@ -57,7 +57,7 @@ ABSURD = [
     ("100,000,000", lambda: sgmc.Chain(WELL, chains=10**8)),
     ("10,000,000,000 draws", lambda: sgmc.Chain(WELL, SGLD, warmup=0).advance(10**10)),
     ("40,000,000 chains", lambda: sgmc.average_predictions(GLM, X, chains=4 * 10**7)),
-    ("80,000 draws", lambda: sgmc.average_predictions(NETWORK, X, chains=2000)),
+    ("120,000 draws", lambda: sgmc.average_predictions(NETWORK, X, chains=3000)),
     ("thin is", lambda: sgmc.sample(WELL, SGLD, thin=10**20)),
     ("10,000,000,000", lambda: sgmc.sample(GLM, SGLD, minibatch=repeated(10**10))),
     ("90,000,000 rows", lambda: sgmc.sample(model(dim=3), SGLD, minibatch=repeated(9 * 10**7))),
