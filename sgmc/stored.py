@@ -110,5 +110,6 @@ def _untuned(request: Request) -> Course:
     sampler = request.sampler
     settings = {**request._asdict(), **(vars(sampler) if sampler else {})}
     settings["sampler"] = type(sampler).__name__ if sampler else None
+    settings["exact"] = False
     del settings["init"], settings["check"]
     return Course(request, None, 0, request.thin, settings, ())  # type: ignore[arg-type]

@@ -92,7 +92,9 @@ def test_after_ctrl_c_during_tuning(tmp_path):
     empty = sgmc.load(tmp_path)
     assert empty.draws.shape == (4, 0, 2)
     assert "0 of 20 draws" in empty.warnings[0]
-    assert "SGLD" in repr(empty)
+    assert "SGLD" in repr(pickle.loads(pickle.dumps(empty)))
+    with pytest.raises(ValueError, match="no draws"):
+        empty.summary()
     whole = sgmc.sample(target, sgmc.SGLD(), init=[1.0, 2.0], **options)
     assert_same(sgmc.resume(empty, target), whole)
 
