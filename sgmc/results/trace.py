@@ -128,8 +128,8 @@ class Trace:
         """A table of estimates, under a note of the model and the settings. Print it.
 
         The columns are "mean", "sd", the ends of the central `interval` ("5%" and "95%"), "mcse"
-        (the Monte Carlo error of the mean), "ess_bulk", "ess_tail" and "r_hat". Take one with
-        summary["sd"], or all with summary.to_pandas().
+        and "mcse_sd" (the Monte Carlo errors of the mean and the sd), "ess_bulk", "ess_tail" and
+        "r_hat". Take one with summary["sd"], or all with summary.to_pandas().
         """
         return summarise(self, share("interval", interval))
 
@@ -138,6 +138,7 @@ class Trace:
 
         The report has `biased`, a `variance_factor` that should be 1 and a `mean_shift`, in sds,
         that should be 0, with their Monte Carlo errors `variance_error` and `mean_error`.
+        Only on a Gaussian are the factor and the shift the errors of the variance and the mean.
         """
         self._need_target("check_bias")
         if not self._can_check_bias():
