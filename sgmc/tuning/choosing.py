@@ -100,8 +100,8 @@ def _first_batches(
         if sampler.step_size is not None or not fit or 3 * minibatch >= model.n_rows:
             return None
     if isinstance(minibatch, int) and fit and fit.expansion:
-        # In the flat tail opposite a wall, the second-order term is all noise, and has no bound.
-        order = 1 if pilot.walls.found else fit.expansion.order
+        # In a flat tail the second-order term is all noise, which grows the further a chain goes.
+        order = 1 if pilot.walls.heavy_tails else fit.expansion.order
         minibatch = Minibatch(minibatch, "weighted", order)
     elif isinstance(minibatch, int):
         minibatch = Minibatch(minibatch, plain_scheme(sampler))

@@ -83,7 +83,7 @@ def find_walls(model: GLM, basis: Basis, temperature: float, mapper: Mapper) -> 
     flatter, steeper = np.sort(both, axis=0)
     kept = (steeper > STEEP) | (flatter < FLAT)
     heavy_tails = model._prior.kind in (Kind.STUDENT_T, Kind.LAPLACE) or model.family == "student_t"
-    return Walls(coefficients[kept], (steeper / sds**2)[kept], heavy_tails)
+    return Walls(coefficients[kept], (steeper / sds**2)[kept], heavy_tails and kept.any())
 
 
 def _loose_coefficients(model: GLM, basis: Basis, unit: float) -> Array:
