@@ -32,13 +32,14 @@ def cpu_seconds(function):
 
 
 def dirichlet():
-    """With one topic the posterior is a Dirichlet. A reflected step is run beside sgmc's."""
+    """With one topic the posterior is a Dirichlet. A reflected step is run beside SGLD's."""
     totals, prior, random = np.array([0, 1, 5, 50, 944]), 0.05, np.random.default_rng(0)
     a = totals + prior
     mean = a / a.sum()
     sd = np.sqrt(mean * (1 - mean) / (a.sum() + 1))
     counts = random.multinomial(totals, np.full(100, 0.01)).T
-    trace = sgmc.sample(sgmc.LDA(counts, 1, word_prior=prior), draws=10_000, seed=0)
+    model = sgmc.LDA(counts, 1, word_prior=prior)
+    traces = [sgmc.sample(model, sampler, draws=10_000, seed=0) for sampler in (None, sgmc.SGLD())]
     # Its total weight wanders, so it is held at the same rate of renewal, 0.05 a step.
     w, kept = np.tile(mean, (400, 1)), []
     for _ in range(2000):
@@ -48,9 +49,11 @@ def dirichlet():
         )
         kept.append(w := w / w.sum(axis=1, keepdims=True))
     reflected = np.concatenate(kept[200:])
-    ratios = trace.mean() / mean, trace.sd() / sd, reflected.mean(0) / mean, reflected.std(0) / sd
+    moments = [*((t.mean(), t.sd()) for t in traces), (reflected.mean(0), reflected.std(0))]
+    ratios = [ratio for found in moments for ratio in (found[0] / mean, found[1] / sd)]
     rows = [[str(n), *(f"{r[j]:.2f}" for r in ratios)] for j, n in enumerate(totals)]
-    header = ["Word's count", "Mean", "Sd", "Mean, reflected", "Sd, reflected"]
+    header = ["Word's count", "Mean", "Sd", "Mean, SGLD", "Sd, SGLD"]
+    header += ["Mean, reflected", "Sd, reflected"]
     print_table("Ratios to the exact Dirichlet posterior", header, rows)
 
 

@@ -43,7 +43,7 @@ KINDS = {
     "by rows": (lambda n: glm(n, wrap), WEIGHTED),
     "Model": (model, WEIGHTED),
     "MLP": (lambda n: sgmc.MLP(*regression("softmax", n), hidden=3), {"sampler": sgmc.SGLD(1e-6)}),
-    "LDA": (lambda n: sgmc.LDA(np.random.default_rng(0).poisson(1, (n, 5)), 2), {}),
+    "LDA": (lambda n: sgmc.LDA(np.random.default_rng(0).poisson(1, (n, 5)), 2), {"minibatch": 100}),
 }
 
 

@@ -1,5 +1,6 @@
 """Word counts as people keep them give one answer, or an error that says why not."""
 
+import tracemalloc
 import weakref
 
 import numpy as np
@@ -13,6 +14,7 @@ from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer
 
 import sgmc
+from sgmc import memory
 
 COUNTS = np.random.default_rng(0).poisson(np.kron(np.eye(2), np.full((6, 3), 2.0)))
 WORDS = ["ant", "bee", "fly", "elm", "oak", "yew"]
@@ -156,3 +158,33 @@ def test_any_corpus_gives_probabilities(counts, topics):
 def test_uncounted_words_are_refused(text):
     with pytest.raises(TypeError, match="CountVectorizer"):
         sgmc.LDA(text, 2)
+
+
+def one_entry(documents, words):
+    return sparse.coo_array(([1], ([0], [0])), shape=(documents, words))
+
+
+@pytest.mark.parametrize(
+    ("message", "attempt"),
+    [
+        ("10,000,000, and the limit is 10,000", lambda: sgmc.LDA(COUNTS, 10**7)),
+        ("1,000,000,000 words would take 80.0 GB", lambda: sgmc.LDA(one_entry(5, 10**9), 2)),
+        ("10,000,000,000 columns", lambda: sgmc.LDA(one_entry(5, 10**10), 2)),
+        ("10,000,000,000 documents.* GB", lambda: sgmc.LDA(one_entry(10**10, 5), 2)),
+        ("100,000 documents.* GB", lambda: sgmc.LDA(np.broadcast_to(1, (10**5, 10**5)), 2)),
+        ("search for 10,000 topics.* GB", lambda: sgmc.sample(sgmc.LDA(COUNTS, 10_000), draws=10)),
+        (
+            "1,200,000,000 tokens in 4 chains.* GB",
+            lambda: sgmc.sample(sgmc.LDA(np.full((600, 2), 10**6), 2, topic_prior=1)),
+        ),
+    ],
+)
+def test_absurd_sizes_are_refused_before_their_memory_is_taken(message, attempt, monkeypatch):
+    monkeypatch.setattr(memory, "allowance", lambda: 4 * 10**9)
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match=message):
+            attempt()
+        assert tracemalloc.get_traced_memory()[1] < 10**7
+    finally:
+        tracemalloc.stop()

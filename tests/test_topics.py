@@ -37,10 +37,10 @@ def trace():
 
 
 @pytest.mark.parametrize("prior", [0.05, 1.0])
-def test_one_topic_has_the_dirichlet_posterior(prior):
+def test_sgld_on_one_topic_has_the_dirichlet_posterior(prior):
     totals = np.array([0, 0, 1, 3, 10, 46])
     counts = np.random.default_rng(0).multinomial(totals, np.full(20, 0.05)).T
-    trace = sgmc.sample(sgmc.LDA(counts, 1, word_prior=prior), draws=1500, seed=0)
+    trace = sgmc.sample(sgmc.LDA(counts, 1, word_prior=prior), sgmc.SGLD(), draws=1500, seed=0)
     a = totals + prior
     mean = a / a.sum()
     sd = np.sqrt(mean * (1 - mean) / (a.sum() + 1))
@@ -70,7 +70,8 @@ def test_gibbs_step_matches_enumeration(topics, isa, dtype):
     assert (abs(counts / repeats - exact) <= 4 * np.sqrt(exact / repeats)).all()
 
 
-def test_two_topics_match_exact_hmc():
+@pytest.mark.parametrize("sampler", [None, sgmc.SGLD()])
+def test_two_topics_match_exact_hmc(sampler):
     """With two topics a document's share is one number, which quadrature integrates out."""
     counts, _ = plant(np.array([[0.6, 0.3, 0.08, 0.02], [0.05, 0.1, 0.35, 0.5]]), 60, 8, 0.5)
     share = np.sin((np.arange(6) + 0.5) * np.pi / 12) ** 2  # exact for a Beta(1/2, 1/2) prior
@@ -106,7 +107,7 @@ def test_two_topics_match_exact_hmc():
     )
     exact = ordered(parts(hmc.draws)[1])
     model = sgmc.LDA(counts, 2, topic_prior=0.5, word_prior=1)
-    found = ordered(sgmc.sample(model, draws=300, seed=0).draws)
+    found = ordered(sgmc.sample(model, sampler, draws=300, seed=0).draws)
     # Either run has an effective size of about 300 or more.
     assert (abs(found.mean(axis=0) - exact.mean(axis=0)) < 0.3 * exact.std(axis=0)).all()
     np.testing.assert_allclose(found.std(axis=0), exact.std(axis=0), rtol=0.2)
@@ -149,6 +150,15 @@ def test_topics_are_matched_across_chains(trace):
     np.testing.assert_allclose(switched.mean(), trace.mean(), atol=0.01)
     assert switched.sd().max() < 0.02
     assert switched.summary()["agreement"].min() > 0.95
+
+
+def test_agreement_is_low_where_the_start_decides_the_topics():
+    """Three topics must join six equal groups of documents, and any way is as good as another."""
+    model = sgmc.LDA(5 * np.kron(np.eye(6), np.ones((10, 3))), 3, topic_prior=0.01)
+    runs = [sgmc.sample(model, draws=20, chains=2, warmup=0, seed=seed) for seed in range(3)]
+    assert min(run._fit.chains_agreement().min() for run in runs) > 0.9
+    assert min(run.summary()["agreement"].min() for run in runs) < 0.6
+    assert "another random start" in " ".join(str(runs[0].summary()).split())
 
 
 def test_bits_ignore_threads_and_length():
@@ -204,6 +214,12 @@ def test_summary_and_names(trace):
 def test_a_poor_run_warns(message, options):
     with pytest.warns(sgmc.SamplingWarning, match=message):
         sgmc.sample(MODEL, **{**STATED, "draws": 100, "chains": 2, **options})
+
+
+def test_too_few_passes_of_sgld_warn():
+    model = sgmc.LDA(np.tile(COUNTS, (20, 1)), 1)
+    with pytest.warns(sgmc.SamplingWarning, match="sds are unreliable.*leave the sampler out"):
+        sgmc.sample(model, sgmc.SGLD(), draws=100, warmup=0, chains=2, seed=0)
 
 
 def test_chains_in_different_modes_warn():

@@ -12,10 +12,12 @@ import numpy as np
 from .. import native
 from ..minibatch import Expansion
 from ..plan import Chunk, Outcome, Plan, State, Status
+from ..plan.dynamics import Gibbs
 from ..plan.exchange import with_exchange
 from ..validation import Array
 from .base import Backend
 from .blas import inner_threads
+from .gibbs import GibbsRunner
 
 # In the units of Backend.work. Less is not worth waking a thread for.
 SHARED_WORK = 2e5
@@ -75,8 +77,11 @@ class CpuBackend(Backend):
         """The compiled target, its runner, and the work of an iteration."""
         if plan not in self._prepared:
             target = self._compile(plan.batches.expansion if plan.batches else None)
-            runner = native.kernels(self.dtype).Runner
-            self._prepared[plan] = target, runner(target, plan), self.work(plan)
+            if isinstance(plan.dynamics, Gibbs):
+                runner = GibbsRunner(self.target, plan, self.dtype)
+            else:
+                runner = native.kernels(self.dtype).Runner(target, plan)
+            self._prepared[plan] = target, runner, self.work(plan)
         return self._prepared[plan]
 
     @cached_property

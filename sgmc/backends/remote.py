@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..plan import Chunk, Outcome, Plan, State, Status
+from ..plan.dynamics import Gibbs
 from ..targets.base import BaseTarget
 from ..validation import Array
 from .base import Backend
@@ -69,6 +70,7 @@ class RemoteBackend(Backend):
         self._options = {"pure": False} if self._is_dask else {}
         self._parcel: Any = None
         self._busy, self._round_trip = 1.0, np.inf
+        self._span, self._renewal = range(1), 1
 
     def work(self, plan: Plan) -> float:
         return self._local.work(plan)
@@ -76,10 +78,16 @@ class RemoteBackend(Backend):
     def growth(self, seconds: float) -> float:
         """Goes by the workers' own time, since a shorter chunk would travel no faster."""
         self._round_trip = min(self._round_trip, seconds - self._busy)
-        return max(TASK_SECONDS, min(5 * self._round_trip, 10 * TASK_SECONDS)) / self._busy
+        growth = max(TASK_SECONDS, min(5 * self._round_trip, 10 * TASK_SECONDS)) / self._busy
+        # A task that begins between two renewals must replay from the first of them.
+        length = len(self._span)
+        end = self._span.stop + max(1, int(growth * length))
+        end += -end % self._renewal
+        return (end - self._span.stop + 0.5) / length
 
     def advance(self, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array) -> Outcome:
-        chains = len(state.position)
+        chains, self._span = len(state.position), range(chunk.first, chunk.end)
+        self._renewal = plan.dynamics.renewal if isinstance(plan.dynamics, Gibbs) else 1
         shares = min(self._workers(), chains)
         spans = [slice(*ends) for ends in pairwise(chains * k // shares for k in range(shares + 1))]
         tasks = [

@@ -7,9 +7,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from ..plan.dynamics import Langevin
 from ..targets.topics.corpus import Corpus
 from ..targets.topics.lda import LDA
+from ..tuning.batch_means import BATCHES, mean_and_error
 from ..validation import Array, listing
+from .convergence import effective_size
 
 if TYPE_CHECKING:
     from ..results.topics import TopicTrace
@@ -18,6 +21,9 @@ SAMPLED_TOKENS = 30_000
 # Of the log likelihood a token. 0.02 is 2% of the perplexity.
 LARGEST_GAP = 0.02
 LEAST_AGREEMENT = 0.5
+# It leaves an sd with an error of 10%.
+LEAST_EFFECTIVE_SIZE = 50
+TOP_WORDS = 8
 
 
 class Fit(NamedTuple):
@@ -37,11 +43,19 @@ class Fit(NamedTuple):
         topics = np.maximum(means.mean(axis=0), least)
         return cls(orders, means, topics / topics.sum(axis=1, keepdims=True))
 
-    def agreement(self) -> Array:
+    def agreement(self, other: Array) -> Array:
+        """The probability that each topic keeps in every chain, and in a fit from another start.
+
+        Chains from one start agree whether or not the documents determine a topic.
+        """
+        shared = np.minimum(self.topics, other[match(self.topics, other)]).sum(axis=1)
+        return np.minimum(shared, self.chains_agreement())
+
+    def chains_agreement(self) -> Array:
         """The least, over the chains, of the probability that a topic shares with the others'."""
         count, total = len(self.chain_means), self.chain_means.sum(axis=0)
         if count == 1:
-            return np.full(len(total), np.nan)
+            return np.ones(len(total))
         shared = (np.minimum(own, (total - own) / (count - 1)) for own in self.chain_means)
         return np.min([part.sum(axis=1) for part in shared], axis=0)
 
@@ -62,6 +76,16 @@ def match(reference: Array, topics: Array) -> Array:
     from scipy.optimize import linear_sum_assignment
 
     return linear_sum_assignment(overlap, maximize=True)[1]
+
+
+def top_word_draws(trace: "TopicTrace") -> Array:
+    """Of each topic's likeliest words, over their means. Shaped (chains, draws, topics, words)."""
+    fit = trace._fit
+    top = np.argsort(-fit.topics, axis=1, kind="stable")[:, :TOP_WORDS]
+    places = fit.orders[..., None] * fit.topics.shape[1] + top
+    x = np.stack([chain[:, own] for chain, own in zip(trace.draws, places, strict=True)])
+    # arviz-stats takes a series of tiny range for a constant, whatever its units.
+    return x / np.take_along_axis(fit.topics, top, axis=1)
 
 
 def halves(corpus: Corpus, random: "np.random.Generator") -> tuple[Corpus, Corpus]:
@@ -89,11 +113,14 @@ def some_documents(model: LDA, tokens: int) -> Corpus:
 
 
 def diagnose(trace: "TopicTrace") -> list[str]:
-    problems = [_step(trace), _length(trace) or _fits(trace) or _agreement(trace)]
+    mixing = _length(trace) or _fits(trace) or _agreement(trace) or _effective_size(trace)
+    problems = [_step(trace), mixing]
     return [problem for problem in problems if problem]
 
 
 def _step(trace: "TopicTrace") -> str | None:
+    if not isinstance(trace._origin.plan.dynamics, Langevin):
+        return None
     h, batches = float(trace.weights @ trace.stats["step_size"]), trace._origin.plan.batches
     # The variance that the step and the batches add, as a share of the posterior's, if no word
     # repeats within a document. Within a shuffled pass, most of the batches' noise cancels.
@@ -111,7 +138,7 @@ def _step(trace: "TopicTrace") -> str | None:
 
 def _length(trace: "TopicTrace") -> str | None:
     chains, draws, _ = trace.draws.shape
-    # A weight forgets its past once the steps add up to 1.
+    # A chain cannot forget its past before the steps add up to 1.
     time = trace.stats["step_size"].sum() * trace._origin.thin
     if chains * draws >= 10 and time >= 0.2:
         return None
@@ -154,10 +181,28 @@ def _fits(trace: "TopicTrace") -> str | None:
 
 
 def _agreement(trace: "TopicTrace") -> str | None:
-    loose = np.flatnonzero(trace._fit.agreement() < LEAST_AGREEMENT)
+    loose = np.flatnonzero(trace._fit.chains_agreement() < LEAST_AGREEMENT)
     if not len(loose):
         return None
     return (
         f"The chains disagree on topic {listing(loose)}, so the average blurs different topics. "
         "The documents may not support so many: use fewer topics, or raise draws or thin."
+    )
+
+
+def _effective_size(trace: "TopicTrace") -> str | None:
+    """Whether the spacing that was chosen for the draws proved far too close."""
+    count = trace.draws[..., 0].size
+    if "step_size" not in trace.settings["chosen"] or count < 100:
+        return None
+    x, least = top_word_draws(trace), min(LEAST_EFFECTIVE_SIZE, count / 10)
+    # Batch means overstate a small size by up to their number, but spare most runs a slow import.
+    if np.median(x.var(axis=(0, 1)).ravel() - (least + BATCHES) * mean_and_error(x)[1] ** 2) >= 0:
+        return None
+    if not (size := np.median(effective_size(x, "bulk"))) < least:
+        return None
+    stated = ", or leave the sampler out" * ("sampler" not in trace.settings["chosen"])
+    return (
+        f"The topics change slowly, so their sds are unreliable: for a typical top word, the "
+        f"{count:,} draws are worth {size:.0f} independent ones. Raise thin{stated}."
     )

@@ -190,3 +190,24 @@ class Subsampled(Dynamics):
         walks = chance < self.walking
         keep, spread = np.where(walks, 1, np.sqrt(1 - h * h)), np.where(walks, self.walk, h)
         return [keep, spread, ~walks / 2, self.total_bound]
+
+
+@dataclass(frozen=True, eq=False)
+class Gibbs(Dynamics):
+    """Collapsed Gibbs sampling of an LDA (Griffiths and Steyvers, 2004).
+
+    An iteration draws the topic of each token of a batch anew, given those of all the other tokens
+    of the corpus. A draw is from the topics' Dirichlet posterior given the tokens' topics.
+    `step_size` is the share of the documents in a batch, and only weights the draws.
+
+    Every `renewal` iterations, the tokens are forgotten and seated afresh under a draw, by `sweeps`
+    over each document. That draw is the chain's position, from which all the rest can be replayed.
+    """
+
+    loop = "gibbs"
+
+    renewal: int = 1
+    sweeps: int = 1
+
+    def coefficients(self, h: Array, T: Array, chance: Array) -> list[Any]:
+        return []

@@ -5,13 +5,18 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..diagnostics.topics import SAMPLED_TOKENS, some_documents
+from ..diagnostics.convergence import effective_size
+from ..diagnostics.topics import SAMPLED_TOKENS, TOP_WORDS, some_documents, top_word_draws
 from .summary import Summary, describe
 
 if TYPE_CHECKING:
     from .topics import TopicTrace
 
-WORDS = 8
+STYLES = {"share": ".3f", "agreement": ".2f", "ess_bulk": ".0f"}
+KEY = (
+    "agreement: the share of a topic that is the same in every chain, and in a separate fit from "
+    "another random start. ess_bulk: the least among its top words."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -19,9 +24,11 @@ class TopicSummary(Summary):
     def _cells(self) -> list[list[str]]:
         words = ["top_words", *self["top_words"]]
         words = [text.ljust(max(map(len, words))) for text in words]
-        rows = zip(self.names, self["share"], self["agreement"], words[1:], strict=True)
-        body = [[name, f"{size:.3f}", f"{same:.2f}", text] for name, size, same, text in rows]
-        return [["", "share", "agreement", words[0]], *body]
+        numbers = (
+            [name, *(format(value, style) for value in self[name])]
+            for name, style in STYLES.items()
+        )
+        return [list(row) for row in zip(["", *self.names], *numbers, words, strict=True)]
 
 
 def summarise(trace: "TopicTrace") -> Summary:
@@ -29,8 +36,10 @@ def summarise(trace: "TopicTrace") -> Summary:
     sizes = trace._sizes(fit.topics, some_documents(model, 20 * SAMPLED_TOKENS), 0, 12).sum(axis=0)
     columns = {
         "share": sizes / sizes.sum(),
-        "agreement": fit.agreement(),
-        "top_words": np.array([" ".join(map(str, words)) for words in trace.top_words(WORDS)]),
+        "agreement": fit.agreement(model._second_mode),
+        "ess_bulk": effective_size(top_word_draws(trace), "bulk").min(axis=1),
+        "top_words": np.array([" ".join(map(str, words)) for words in trace.top_words(TOP_WORDS)]),
     }
     names = tuple(f"topic {k}" for k in range(model.topics))
-    return TopicSummary(names, columns, model._describe() + describe(trace), list(trace.warnings))
+    header = [*model._describe(), *describe(trace), KEY]
+    return TopicSummary(names, columns, header, list(trace.warnings))

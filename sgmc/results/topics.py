@@ -10,6 +10,7 @@ from .. import native, streams
 from ..diagnostics import topics as checks
 from ..targets.topics.corpus import Corpus, read_parts
 from ..targets.topics.lda import LDA
+from ..targets.topics.seating import dirichlet_weights
 from ..validation import Array, require_memory, whole
 from .prediction import Interval, check_options, tails
 from .summary import Summary
@@ -104,7 +105,7 @@ class TopicTrace(Trace):
         return super().mean(function)
 
     def summary(self, interval: float = 0.9) -> Summary:
-        """Each topic's share of the tokens, how well the chains agree on it, and its top words."""
+        """Each topic's share of the tokens, its stability, its draws' worth, and its top words."""
         return summarise(self)
 
     def _chains(self) -> Iterator[Array]:
@@ -174,9 +175,6 @@ class TopicTrace(Trace):
             topics = self.draws[chain, places[at]].reshape(model.topics, -1)
             weights = self._weights(topics[self._fit.orders[chain]])
             seated = kernel.assign(weights, np.arange(shape[1]), key ^ i, last=True)
-            # A gamma variate of small shape underflows, so its logarithm is drawn.
-            shapes = seated + model.topic_prior
-            logs = np.log(random.gamma(shapes + 1)) - random.exponential(1 / shapes)
-            gammas = np.exp(logs - logs.max(axis=1, keepdims=True))
+            gammas = dirichlet_weights(random, seated.T + model.topic_prior).T
             shares[i] = gammas / gammas.sum(axis=1, keepdims=True)
         return shares

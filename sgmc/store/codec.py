@@ -22,6 +22,7 @@ CLASSES: dict[str, type] = {
     "friction": dynamics.Friction,
     "leapfrog": dynamics.Leapfrog,
     "subsampled": dynamics.Subsampled,
+    "gibbs": dynamics.Gibbs,
     "basis": linear.Basis,
     "linear_map": linear.LinearMap,
     "batches": minibatch.Batches,

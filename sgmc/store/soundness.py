@@ -8,7 +8,7 @@ from ..backends import BACKENDS
 from ..linear import Basis, LinearMap
 from ..minibatch import ALIAS_SLOT, SCHEMES, Batches
 from ..plan import Checkpoint, Plan, State
-from ..plan.dynamics import Dynamics, Friction, Subsampled
+from ..plan.dynamics import Dynamics, Friction, Gibbs, Subsampled
 from ..plan.integrators import INTEGRATORS
 from ..plan.subsampling import BATCH
 from ..tuning.request import Course, Request
@@ -62,6 +62,8 @@ def _check_dynamics(plan: Plan, dim: int, dtype: str) -> None:
     _require("the coefficients", dynamics.width in ((1,) if any(adaptive) else (1, dim)))
     if isinstance(dynamics, Friction):
         _require("the integrator", dynamics.integrator in INTEGRATORS)
+    if isinstance(dynamics, Gibbs):
+        _counts("the renewal", dynamics.renewal, dynamics.sweeps)
     if isinstance(dynamics, Subsampled):
         tested = batches and batches.scheme == "weighted" and batches.size == BATCH
         expanded = batches and batches.expansion and batches.expansion.hessian

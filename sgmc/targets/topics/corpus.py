@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...chunked import is_large, wrap
-from ...validation import Array, listing
+from ...validation import Array, listing, require_memory
 from ..data.design import is_sparse, read_design
 from ..data.tables import named_columns
 
 # The Gibbs step counts a document's tokens in float32.
 LONGEST = 2**24
+# Words are numbered in 32 bits.
+WIDEST = 2**31 - 1
 
 
 class Corpus(NamedTuple):
@@ -104,6 +106,7 @@ def _read_matrix(data: Any, label: str, width: int | None, names: Sequence[str] 
         data = data if np.ma.isMA(data) else _as_array(data, label)
     if getattr(data, "ndim", 2) == 1:
         data = data.reshape(1, -1) if is_sparse(data) else np.asanyarray(data)[None]
+    _check_size(data, label)
     matrix, columns = read_design(data, label)
     matrix = sparse.csr_array(matrix)
     if columns and names and list(names) != columns:
@@ -128,6 +131,20 @@ def _read_matrix(data: Any, label: str, width: int | None, names: Sequence[str] 
         raise ValueError(f"Row {lengths.argmax()} of {label} has over {LONGEST:,} words. Split it.")
     words, counts = matrix.indices.astype(np.int32), values.astype(np.int32)
     return Corpus(matrix.indptr.astype(np.int64), words, counts, lengths, matrix.shape[1], columns)
+
+
+def _check_size(data: Any, label: str) -> None:
+    """A sparse or broadcast matrix may be far larger than the memory that it takes."""
+    if len(shape := getattr(data, "shape", ())) != 2:
+        return
+    documents, width = map(int, shape)
+    if width > WIDEST:
+        raise ValueError(f"{label} has {width:,} columns, and the limit is {WIDEST:,} words.")
+    require_memory(
+        32 * documents + (0 if is_sparse(data) else 4 * documents * width),
+        f"Reading the {documents:,} documents by {width:,} words of {label}",
+        "Leave out empty documents, and give a sparse matrix or a stream of smaller ones.",
+    )
 
 
 def _as_array(data: Any, label: str) -> Array:

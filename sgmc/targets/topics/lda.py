@@ -12,10 +12,10 @@ import numpy as np
 
 from ...blas import one_blas_thread
 from ...minibatch import Expansion
-from ...validation import Array, finite_array, positive, whole
+from ...validation import Array, finite_array, positive, require_memory, whole
 from ..base import BaseTarget, check_names
 from .corpus import Corpus, read_corpus
-from .topic_search import Search
+from .topic_search import Search, find_mode
 
 # What a weight of 0 or less is read as, so that no word is ever impossible.
 LEAST_WEIGHT = 1e-10
@@ -23,6 +23,7 @@ LEAST_WEIGHT = 1e-10
 SWEEPS = 6
 # What the draws of four chains may take in float32, unless the caller asks for a number.
 DRAW_BYTES = 2**29
+MOST_TOPICS = 10_000
 
 
 class LDA(BaseTarget):
@@ -32,7 +33,7 @@ class LDA(BaseTarget):
         Whole numbers shaped (documents, words): a SciPy sparse matrix, an array or a frame. Or
         an iterable of those, which must end. It is read once, here, into temporary files.
     topics
-        How many.
+        How many, up to 10,000.
     vocabulary
         The words in column order, a dict from word to column, or a fitted CountVectorizer. By
         default a frame's column names, or else the column numbers.
@@ -43,14 +44,18 @@ class LDA(BaseTarget):
     A draw is the (topics, words) matrix of word probabilities, flattened. The trace also has
     `topics()`, `top_words()`, `predict(counts)` for topic shares, and `perplexity(counts)`.
 
-    The sampler is stochastic gradient Riemannian Langevin dynamics (Patterson and Teh, 2013), on
-    weights w whose positive parts, normalised, are the probabilities:
+    The default sampler is collapsed Gibbs (Griffiths and Steyvers, 2004). A step draws the topics
+    of a batch's tokens anew, given those of all the others, so a batch adds no noise.
+
+    `SGLD` gives stochastic gradient Riemannian Langevin dynamics (Patterson and Teh, 2013), which
+    keeps nothing for each token. It moves weights w whose positive parts, normalised, are the
+    probabilities:
 
         w += h (word_prior + (N/n) c - max(w, 0)) + sqrt(2 h T max(w, 0)) z
 
     c is the batch's expected count of each word in each topic, from Gibbs sampling within each of
-    its n documents. SGLD(step_size=h) sets h, which is at most 1. The sds are too wide by about
-    h/4, and by the batch's noise once h N/n nears 1.
+    its n documents. The step size h is at most 1. The sds are too wide by about h/4, and by the
+    batch's noise once h N/n nears 1.
     """
 
     n_rows: int
@@ -68,6 +73,11 @@ class LDA(BaseTarget):
         word_prior: float = 0.05,
     ) -> None:
         self.topics = whole("topics", topics)
+        if self.topics > MOST_TOPICS:
+            raise ValueError(
+                f"topics is {self.topics:,}, and the limit is {MOST_TOPICS:,}. Use fewer: most "
+                "corpora support from ten to a few hundred."
+            )
         self._topic_prior = (
             None if topic_prior is None else _check_prior("topic_prior", topic_prior)
         )
@@ -77,6 +87,12 @@ class LDA(BaseTarget):
         self._tokens = int(corpus.lengths.sum())
         if not self._tokens:
             raise ValueError("counts holds no words: it has no documents, or only empty ones.")
+        # The least that any run holds: a few arrays of weights, and four documents' tokens.
+        require_memory(
+            40 * self.topics * corpus.width + 48 * int(corpus.lengths.max()),
+            f"{self.topics:,} topics over {corpus.width:,} words",
+            "Use fewer topics, or drop the rarest words.",
+        )
         self._words = words or corpus.names
         self.vocabulary: Sequence[Any] = self._words or range(corpus.width)
         self.n_rows, self.dim = len(corpus.lengths), self.topics * corpus.width
@@ -94,6 +110,11 @@ class LDA(BaseTarget):
         # Estimated topics are blurred, so fewer of them explain a document. On planted corpora the
         # fit is low by a factor of 1.2 to 2.4.
         return float(f"{1.5 * fitted:.2g}")
+
+    @cached_property
+    def _second_mode(self) -> Array:
+        """Topics that were found apart from any run, which show how much the start matters."""
+        return self._probabilities(find_mode(self, 1))
 
     def log_density(self, x: Any) -> Any:
         raise TypeError(

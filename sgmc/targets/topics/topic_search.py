@@ -9,12 +9,14 @@ to the topic that it first fell in, and make the shares look sparser than they a
 
 import math
 from collections import deque
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ... import native
-from ...validation import Array
+from ...blas import one_blas_thread
+from ...validation import Array, require_memory
 
 if TYPE_CHECKING:
     from .lda import LDA
@@ -29,6 +31,12 @@ LAST_ROUNDS, MOST_REPEATS, LEAST_DRIFT = 6, 25, 0.004
 SMOOTHING = 0.05
 
 
+def find_mode(model: "LDA", key: int) -> Array:
+    """The weights of a fit from a random start, flattened."""
+    with one_blas_thread():
+        return Search(model, key, model.topic_prior).settle(3).ravel()
+
+
 class Search:
     """Counts are shaped (words, topics). A `topic_prior` of None is fitted along with them."""
 
@@ -39,7 +47,14 @@ class Search:
         wanted = max(10_000, 1000 * model.topics) * len(self.documents) / model._tokens
         self.size = max(1, min(len(self.documents) // FOLDS, max(int(wanted), 5 * model.topics)))
         self.taken = 0
-        self.recent = deque([self._scattered(math.ceil(STAGES[0][1] * model.topics))], FOLDS - 1)
+        most = math.ceil(STAGES[0][1] * model.topics)
+        # For each topic: counts by word, tokens by document, and overlaps with the other topics.
+        require_memory(
+            40 * most * (model._corpus.width + FOLDS * self.size + most),
+            f"The search for {model.topics:,} topics over {model._corpus.width:,} words",
+            "Use fewer topics or words.",
+        )
+        self.recent = deque([self._scattered(most)], FOLDS - 1)
         if model.topics == 1:
             self._merge(1)
             return
@@ -62,7 +77,10 @@ class Search:
         """The weights after whole passes, which leave none of a batch's noise."""
         weights = self._weights()
         for _ in range(passes):
-            weights = self._assign(weights, np.sort(self.documents))[1] + self.model.word_prior
+            counts = np.zeros_like(weights)
+            for _ in self._seat(weights, np.sort(self.documents), counts):
+                pass
+            weights = counts + self.model.word_prior
         return weights
 
     def _scattered(self, topics: int) -> Array:
@@ -131,15 +149,19 @@ class Search:
 
     def _assign(self, weights: Array, rows: Array) -> tuple[Array, Array]:
         """Sampled tokens by document and topic, and expected ones by word and topic."""
-        model, counts = self.model, np.zeros_like(weights)
+        counts = np.zeros_like(weights)
+        return np.concatenate(list(self._seat(weights, rows, counts))), counts
+
+    def _seat(self, weights: Array, rows: Array, counts: Array) -> Iterator[Array]:
+        """The sampled tokens of some documents at a time. It adds the expected to `counts`."""
+        model = self.model
         kernel = model._kernel(
             native.kernels(np.float32), model._corpus, counts.shape[1], self.topic_prior
         )
         key = int(self.random.integers(2**63))
         # In pieces, so that Ctrl-C is heard.
-        pieces = np.array_split(rows, math.ceil(model._work(len(rows)) / 3e8))
-        seated = [kernel.assign(weights, at, key, counts, last=True) for at in pieces]
-        return np.concatenate(seated), counts
+        for piece in np.array_split(rows, math.ceil(model._work(len(rows)) / 3e8)):
+            yield kernel.assign(weights, piece, key, counts, last=True)
 
 
 def _fitted_prior(seated: Array, prior: float) -> float:
