@@ -72,7 +72,7 @@ def test_what_fits_follows_the_memory_and_the_size_as_floats(
     assert chunked.is_large(Watched(np.broadcast_to(np.zeros((), dtype), shape), 1000)) == large
 
 
-@pytest.mark.parametrize("make", [sgmc.GLM, logistic_model])
+@pytest.mark.parametrize("make", [sgmc.GLM, logistic_model, expression_model])
 def test_a_run_begun_by_rows_resumes_with_more_memory(hold, make, monkeypatch, tmp_path):
     X, y = regression("logistic", 200_000)
     held = hold(X, "memmap"), hold(y, "memmap")
