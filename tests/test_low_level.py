@@ -169,6 +169,15 @@ def test_a_forbidden_region_and_a_wrong_sign(c):
         sgmc.sample(sgmc.Target(c("wrong_sign"), c("density"), dim=2), STEP, seed=0)
 
 
+def test_far_bounds_change_nothing(c, dtype):
+    def draws(bounds):
+        target = sgmc.Target(c("gradient"), c("density"), dim=2, bounds=bounds)
+        return sgmc.sample(target, STEP, dtype=dtype, **SHORT).draws
+
+    far = draws([(-1e20, 1e300), (0, 1e20)])
+    np.testing.assert_allclose(far, draws([None, (0, None)]), atol=1e-4)
+
+
 def test_bounds_of_every_kind(c, dtype):
     bounds = [(0, None), (0, 1), (None, 3)]
     target = sgmc.Target(c("bounded_gradient"), c("bounded"), dim=3, bounds=bounds)

@@ -32,6 +32,10 @@ def test_bounds(gpu, vectorized):
     assert_matches_cpu(target, sgmc.HMC(0.4, 3))
 
 
+def test_far_bounds(gpu):
+    assert_matches_cpu(quartic(bounds=[(0, 1e20), (-1e20, 1e20), (None, 1e9)]), sgmc.HMC(0.4, 3))
+
+
 def test_differences_stand_in_for_a_gradient(gpu):
     ours = short_run(quartic(gradient=None), sgmc.HMC(0.4, 3), "cuda")
     np.testing.assert_allclose(

@@ -58,6 +58,11 @@ def test_source_with_bounds(gpu):
     assert_matches_cpu(from_source(bounds=bounds), HMC, reference=normal(bounds=bounds))
 
 
+def test_source_with_far_bounds(gpu, dtype):
+    bounds = [(0, 1e300), (-1e20, 1e20), (-1e9, None)]
+    assert_matches_cpu(from_source(bounds=bounds), HMC, dtype, reference=normal(bounds=bounds))
+
+
 def test_differences_on_a_long_vector(gpu):
     ours = short_run(from_source(DENSITY, 40), HMC, "cuda")
     np.testing.assert_allclose(ours.draws, short_run(normal(40), HMC, "cpu").draws, atol=1e-4)
