@@ -1,5 +1,6 @@
 """Spotting values that would become categories by mistake."""
 
+import html
 import re
 import unicodedata
 from collections.abc import Collection, Iterable
@@ -11,10 +12,12 @@ MANY_LEVELS = 1000
 # Up to this many, numbers with a unit may be the doses of a trial, and 0, 1, "2+" a grouped count.
 FEW_DOSES = 10
 FEW_COUNTS = 25
+# With more suffixes than this, 4D, 21A and the like may well be codes.
+FEW_UNITS = 3
 
 # These match labels in their plain form.
 CURRENCY = r"(?:[a-z]{0,2}[$¢-¥₠-₿]|usd|eur|gbp|chf|jpy|cny|inr|rs\.?|kr\.?)"
-NUMBER = rf"(?:[-+(=']|{CURRENCY})*[.,]?\d[\d.,'_]*(?:e[-+]?\d+)?(?:[-%)]|{CURRENCY})*"
+NUMBER = rf"(?:[-+(=']|{CURRENCY})*[.,]?\d[\d.,'_]*(?:e[-+]?\d+)?(?:[%)]|{CURRENCY})*"
 WITH_UNIT = re.compile(rf"({NUMBER})(?!(?:st|nd|rd|th)\D*$)([^\d.,+<>-][^\d+<>]{{0,15}}[23]?)")
 OPEN_ENDED = re.compile(
     r"[<>≤≥]=?\d+\D*|\d+\+\D*|\d+(?:-|to)\d+\D*"
@@ -25,6 +28,10 @@ MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 DATE = re.compile(
     r"(?:\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/]\d\d?[-/]\d\d(?:\d\d)?"
     rf"|\d\d?\W?{MONTH}\W?\d\d(?:\d\d)?|{MONTH}\W?\d\d?,?\d{{4}})(?:t?\d\d?:.*)?"
+)
+# Text inside a tag, a terminal's colours, Markdown's emphasis or quotation marks.
+WRAPPED = re.compile(
+    r"<\w+[^<>]*>(.+)</\w+>|\x1b\[[\d;]*m(.+)\x1b\[0?m|\*\*(\w.*)\*\*|['`](.+)['`]"
 )
 TYPOGRAPHY = {0x2212: "-"} | dict.fromkeys(range(0x2010, 0x2016), "-")
 TYPOGRAPHY |= dict.fromkeys([*range(0x2018, 0x2020), ord('"')], "'")
@@ -62,7 +69,7 @@ def check_levels(
 
 
 def _check_text(label: str, wrapped: str, counts: dict[object, int]) -> list[str]:
-    plain = {level: _plain(str(level)) for level in counts}
+    plain = {level: plain_form(str(level)) for level in counts}
     filled = {level: text for level, text in plain.items() if not GAP.fullmatch(text)}
     if filled and all(map(DATE.fullmatch, filled.values())):
         raise ValueError(
@@ -91,7 +98,7 @@ def _check_text(label: str, wrapped: str, counts: dict[object, int]) -> list[str
             f"{label} holds numbers with a unit, such as {listing(list(measures)[:3])}, and each "
             f"value gets a coefficient. Convert it {remedy}"
         )
-        if amounts > FEW_DOSES:
+        if amounts > FEW_DOSES and units <= FEW_UNITS:
             raise ValueError(message)
         return [message]
     return []
@@ -101,7 +108,7 @@ def is_capped_count(levels: Collection[object]) -> bool:
     """Whether they are like 0, 1, 2 and "3+": a few whole numbers, with the rest in groups."""
     if len(levels) > FEW_COUNTS or len(set(map(str, levels))) < len(levels):
         return False
-    texts = [_plain(str(level)) for level in levels]
+    texts = [plain_form(str(level)) for level in levels]
     fractions = any(re.search(r"\d[.,]\d", text) for text in texts)
     return not fractions and any(map(OPEN_ENDED.fullmatch, texts))
 
@@ -116,7 +123,7 @@ def lookalikes(labels: Collection[object]) -> tuple[str, str] | None:
     seen: dict[str, str] = {}
     for label in labels:
         if isinstance(label, str):
-            first = seen.setdefault(label if is_alphabet else _plain(label), label)
+            first = seen.setdefault(label if is_alphabet else plain_form(label), label)
             if first != label:
                 return first, label
     return None
@@ -137,8 +144,10 @@ def _visible(text: str) -> str:
     return "".join(c for c in normal if unicodedata.category(c) not in ("Zs", "Zl", "Cf", "Cc"))
 
 
-def _plain(text: str) -> str:
+def plain_form(text: str) -> str:
     """What is left of a label without the differences that typing and exporting bring."""
-    visible = _visible(text).casefold().translate(TYPOGRAPHY)
-    unquoted = visible[1:-1] if len(visible) > 2 and visible[0] == visible[-1] == "'" else visible
-    return unquoted.rstrip(".,;") or visible
+    text = html.unescape(text).translate(TYPOGRAPHY)
+    if wrapped := WRAPPED.fullmatch(text.strip()):
+        text = "".join(wrapped.groups(""))
+    visible = _visible(text).casefold()
+    return visible.rstrip(".,;") or visible

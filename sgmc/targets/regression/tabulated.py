@@ -51,7 +51,7 @@ def tabulate(
         keep &= ~column.missing
     keep |= missing == "raise"
     if not keep.any():
-        raise ValueError("The table has no complete rows.")
+        raise ValueError(f"The table has no {'complete rows' if len(keep) else 'rows'}.")
     numbers = {
         name: column.select(keep).complete(DROP).numbers() for name, column in extras.items()
     }

@@ -26,7 +26,7 @@ MOST_CROSSED_COLUMNS = 20_000
 # formulaic's time grows as the cube of the number of margins that a term has to supply.
 MOST_MARGINS = 2**8
 # formulaic tells factors apart by their text. This keeps a column named 1 from the intercept.
-MARK = "\0"
+MARK = "\ufdd0"  # a noncharacter
 
 
 class Fitted(NamedTuple):

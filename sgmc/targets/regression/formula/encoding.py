@@ -1,6 +1,7 @@
 """A formula with what it learnt from the fitted table, which is all that new rows need."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Collection, Iterable
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from ....validation import Array, listing, optional
 from ...data.tables import DROP_OR_FILL, Column, check_aligned, named_columns, read_column
+from ..factors import plain_form
 
 if TYPE_CHECKING:
     from .design import Fitted
@@ -51,13 +53,7 @@ class Encoding:
     def column(table: Table, name: str) -> object:
         available = table if isinstance(table, dict) and name in table else columns_of(table)
         if name not in available:
-            method = "." in name and name.partition(".")[0] in available
-            hint = (
-                f"To compute it, write I({name})."
-                if method
-                else f"It has {listing(available, 20)}."
-            )
-            raise ValueError(f"The table has no column {name!r}. {hint}")
+            raise ValueError(f"The table has no column {name!r}. {_instead_of(name, available)}")
         return available[name]
 
     def complete_rows(self, table: Table) -> Array:
@@ -156,6 +152,16 @@ def columns_of(table: Table) -> dict[str, Any]:
             f"columns. This is a {type(table).__name__}."
         )
     return columns
+
+
+def _instead_of(name: str, available: Collection[str]) -> str:
+    if "." in name and name.partition(".")[0] in available:
+        return f"To compute it, write I({name})."
+    if alike := [other for other in available if plain_form(other) == plain_form(name)]:
+        return f"It has {alike[0]!a}, which differs only in case, spaces or form. Rename it."
+    joined = any(name in re.split(r"[;,|\t]", other) for other in available)
+    hint = " Was its file read with the wrong separator?" if joined else ""
+    return f"It has {listing(available, 20)}.{hint}"
 
 
 def _length(table: Table) -> int:
