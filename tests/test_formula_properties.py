@@ -49,8 +49,9 @@ BY_TABLE = {
     "b": "g.duplicated(); k.isin(k[x > 3]); x == x.cummax()",
     "c": "g.shift().fillna('ash')",
 }
-FACTORS = """I({n}); I({n}); I({b}); I({c}); C({b}); C({c}, Sum); C(k); C(long); C(flag); x; k; flag; g;
-    risk; scale({n}); poly(x, 2); bs(x, df=4); cr(x, df=3); pd.cut(x, 3); pd.qcut(x, 2)"""
+FACTORS = """I({n}); I({n}); I({b}); I({c}); C({b}); C({c}, Sum); C(k); C(long); C(flag);
+    x; k; flag; g; risk; scale({n}); poly(x, 2); bs(x, df=4); cr(x, df=3); pd.cut(x, 3);
+    pd.qcut(x, 2)"""
 
 
 def column_values(rng):

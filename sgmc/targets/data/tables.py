@@ -4,6 +4,8 @@ import datetime
 import numbers
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +22,8 @@ class Column(NamedTuple):
     """`values` are numbers, bools, dates or else objects. `order` is a categorical's levels.
 
     If this is one block of a longer column, `first` is the number of its first row. `exact` has
-    the numbers in their own type where `values` cannot: integers with gaps, or of over 64 bits.
+    the numbers in their own type where `values` cannot: decimals, and integers with gaps or of over
+    64 bits.
     """
 
     label: str
@@ -213,6 +216,8 @@ def read_column(label: str, data: Any, *, dates: bool = False) -> Column:
         values = np.array([_decoded(value) for value in values.tolist()], object)
     if values.dtype.kind not in "biuf":
         values, missing, exact = _read_objects(values.astype(object), missing)
+        if order is not None and values.dtype.kind == "f":
+            order = [float(v) if isinstance(v, Decimal) else v for v in order]
     if dates and values.dtype == object and order is None:
         values = _unboxed_dates(values, missing)
     if values.dtype.kind == "f":
@@ -233,8 +238,6 @@ def _read_objects(values: Array, missing: Array) -> tuple[Array, Array, Array | 
     kinds = set(map(type, values[~missing]))
     if kinds <= {str}:
         return values, missing, None
-    from decimal import Decimal
-
     absent = getattr(sys.modules.get("pandas"), "NA", None)
     missing = missing | np.array([v is None or v is absent or v != v for v in values], bool)
     present = values[~missing]
@@ -243,12 +246,9 @@ def _read_objects(values: Array, missing: Array) -> tuple[Array, Array, Array | 
     plain = np.array([float(v) if isinstance(v, Decimal) else v for v in present])
     filled = np.zeros(len(values), float if plain.dtype == object else plain.dtype)
     filled[~missing] = plain
-    if filled.dtype.kind == "f" and _has_long(filled):
-        whole = (isinstance(v, numbers.Integral | Decimal) and v == int(v) for v in present)
-        if np.isfinite(filled).all() and all(whole):
-            exact = np.zeros(len(values), object)
-            exact[~missing] = [int(v) for v in present]
-            return filled, missing, exact
+    blurred = kinds & {Decimal, Fraction} or (_has_long(filled) and int in kinds)
+    if filled.dtype.kind == "f" and blurred:
+        return filled, missing, np.where(missing | ~np.isfinite(filled), 0, values)
     return filled, missing, None
 
 

@@ -4,14 +4,15 @@ NumPy adds bools as "or", takes their square root in float16, and lets integers 
 """
 
 from collections.abc import Callable
+from fractions import Fraction
 
 import numpy as np
 import pandas as pd
 
 from ...data.tables import read_column
-from .column_types import View, as_series, kind_of
+from .column_types import View, as_fractions, as_series, kind_of
 from .functions import STATEFUL, Data
-from .operations import ARITHMETIC, EQUALITY, EXTREMES, LOGIC, ORDERING, Operation
+from .operations import ARITHMETIC, EQUALITY, EXTREMES, LOGIC, ORDERING, SELECTING, Operation
 from .syntax import column_of
 
 
@@ -21,14 +22,23 @@ def compute(operation: Operation, function: Callable[[list[Data]], Data], data: 
         raise TypeError("^ is for True and False. Write ** for a power.")
     if name == "Invert" and kinds != {"b"}:
         raise TypeError("~ is for True and False. For numbers, write x == 0.")
+    if any(map(_has_fractions, data)):
+        keeps_them = name in ARITHMETIC | EQUALITY | ORDERING | SELECTING
+        data = [_beside_fractions(v) if keeps_them else _without_fractions(v) for v in data]
     if name in ARITHMETIC:
-        result = _arithmetic(operation, function, data)
+        try:
+            result = _arithmetic(operation, function, data)
+        except ZeroDivisionError:  # which floats answer with infinity
+            result = function([_unboxed(operand) for operand in data])
     elif name in LOGIC | EQUALITY | ORDERING | EXTREMES:
         result = function(data)
-    elif operation.is_ufunc or name in ("poly", "exp10", "np.vander"):
-        result = function([*map(_as_floats, data[:1]), *map(_unboxed, data[1:])])
+    elif operation.is_ufunc:
+        result = function([_widened(v) if kind_of(v) in "biu" else _unboxed(v) for v in data])
+    elif name in (*STATEFUL, "exp10", "np.vander") and not name.startswith("pd."):
+        first = data[0].astype(float) if kind_of(data[0]) in "biu" else _unboxed(data[0])
+        result = function([first, *data[1:]])
     else:
-        result = function([_unboxed(v) for v in data] if name in STATEFUL else data)
+        result = function(data)
     if name == "for":
         result = pd.Series(result)
     return result if name == ".astype" else _tidied(result)
@@ -69,14 +79,23 @@ def _boxed(data: Data) -> Data:
 
 
 def _unboxed(data: Data) -> Data:
-    """Python's integers as floats, since NumPy's functions have no loops for them."""
+    """Python's own numbers as floats, since NumPy's functions have no loops for them."""
     if kind_of(data) == "O" and np.ndim(data) == 1 and read_column("", data).is_numeric:
         return data.astype(float)
     return data
 
 
-def _as_floats(data: Data) -> Data:
-    return data.astype(float) if kind_of(data) == "b" and np.ndim(data) else _unboxed(data)
+def _has_fractions(data: Data) -> bool:
+    boxed = kind_of(data) == "O" and np.ndim(data) == 1
+    return boxed and Fraction in set(map(type, data))
+
+
+def _beside_fractions(data: Data) -> Data:
+    return as_fractions(data) if kind_of(data) in "fO" else data
+
+
+def _without_fractions(data: Data) -> Data:
+    return data.astype(float) if _has_fractions(data) else data
 
 
 def _tidied(result: Data) -> Data:

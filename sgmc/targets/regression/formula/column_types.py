@@ -4,7 +4,10 @@ Numbers are float64 wherever that gives the value on paper, since floats cannot 
 operation that could tell the difference asks for a closer `View`.
 """
 
-from enum import IntEnum
+import math
+from decimal import Decimal
+from enum import Enum, IntEnum
+from fractions import Fraction
 
 import numpy as np
 import pandas as pd
@@ -16,54 +19,87 @@ from .functions import Data
 
 class View(IntEnum):
     FLOAT = 0
-    EXACT = 1  # integers stay whole, and float32 stays float32
+    EXACT = 1  # integers stay whole, decimals are fractions, and float32 stays float32
     ORDERED = 2  # also, categories compare in their own order
     CATEGORICAL = 3  # also, a categorical is one even where its order changes nothing
 
 
-def type_of(column: Column) -> np.dtype:
+class Kind(Enum):
     """All that the fit records of a column."""
-    is_integer = column.exact is not None or column.values.dtype.kind in "iu"
-    return np.dtype(np.int64) if is_integer else column.values.dtype
+
+    BOOL = "bools"
+    INTEGER = "integers"
+    DECIMAL = "decimals"
+    FLOAT32 = "float32"
+    FLOAT = "floats"
+    TEXT = "text"
+    DATE = "dates"
+    DURATION = "durations"
 
 
-def conformed(column: Column, dtype: np.dtype) -> Column:
-    """A column of new rows, as the type that it had in the fit."""
+NOT_NUMBERS = {Kind.TEXT: "O", Kind.DATE: "M8[us]", Kind.DURATION: "m8[us]"}
+
+
+def column_kind(column: Column) -> Kind:
+    if column.exact is not None:
+        boxed = column.exact.dtype == object
+        whole = not boxed or all(isinstance(value, int) for value in column.exact)
+        return Kind.INTEGER if whole else Kind.DECIMAL
+    dtype = column.values.dtype
+    if dtype.kind == "f":
+        return Kind.FLOAT32 if dtype.itemsize == 4 else Kind.FLOAT
+    others = {"b": Kind.BOOL, "O": Kind.TEXT, "M": Kind.DATE, "m": Kind.DURATION}
+    return others.get(dtype.kind, Kind.INTEGER)
+
+
+def conformed(column: Column, kind: Kind) -> Column:
+    """A column of new rows, as the kind that it was in the fit."""
     label, values, missing = column[:3]
     if missing.all():
+        dtype = {Kind.BOOL: "?", Kind.INTEGER: "i8", **NOT_NUMBERS}.get(kind, "f8")
         return Column(label, np.zeros(len(values), dtype), missing)
-    if dtype.kind not in "bif":
-        if values.dtype.kind != dtype.kind:
-            held = {"O": "text", "M": "dates", "m": "durations"}[dtype.kind]
+    if kind in NOT_NUMBERS:
+        if column_kind(column) is not kind:
             raise TypeError(
-                f"{label} held {held} in the fit, but here holds {listing(values[~missing][:1])}. "
-                f"Convert it to {held}."
+                f"{label} held {kind.value} in the fit, but here holds "
+                f"{listing(values[~missing][:1])}. Convert it to {kind.value}."
             )
         return Column(label, values, missing)
-    if not column.undated().is_numeric:
-        column._replace(values=np.where(missing, 0, values), missing=missing & False).numbers()
-    values, exact = np.where(missing, False, values), column.exact
-    if dtype.kind == "f":
-        return Column(label, values.astype(float), missing, exact=values.astype(dtype))
-    if dtype.kind == "b" and ((values == 0) | (values == 1)).all():
+    values, exact = np.where(missing, False, column.undated().values), column.exact
+    Column(label, values, np.zeros_like(missing)).numbers()
+    if kind is Kind.BOOL and ((values == 0) | (values == 1)).all():
         return Column(label, values.astype(bool), missing)
-    if values.dtype.kind == "b":
+    if kind is Kind.FLOAT:
+        return Column(label, values.astype(float), missing)
+    if kind is Kind.FLOAT32:
+        return Column(label, values.astype(float), missing, exact=values.astype(np.float32))
+    given = column_kind(column)
+    if given is Kind.BOOL:
         values = values.astype(np.int64)
-    elif values.dtype.kind == "f" and exact is None:
-        if (values % 1 == 0).all() and not is_long(values):
-            values = values.astype(np.int64)
-        else:
-            exact = np.array([int(v) if v % 1 == 0 else v for v in values.tolist()], object)
+    if kind is Kind.DECIMAL:
+        exact = as_fractions(values if exact is None else exact)
+    elif given is not Kind.INTEGER and values.dtype.kind == "f":
+        if exact is None and is_long(values):
+            raise TypeError(
+                f"{label} held integers in the fit, but here holds floats so large that they may "
+                "have lost digits. Give it as integers; for one row, use table.iloc[[0]]."
+            )
+        if exact is None and (values % 1 == 0).all():
+            return Column(label, values.astype(np.int64), missing)
+        listed = (values if exact is None else exact).tolist()
+        exact = np.array([int(v) if v % 1 == 0 else float(v) for v in listed], object)
     return Column(label, values, missing, exact=exact)
 
 
 def as_series(column: Column, view: View) -> pd.Series:
     values = column.values
-    if view > View.FLOAT and column.exact is not None:
+    if view is View.FLOAT:
+        values = values.astype(float) if values.dtype.kind in "iuf" else values
+    elif column.exact is not None:
         values = column.exact
-    if values.dtype.kind in "iuf" and view is View.FLOAT:
-        values = values.astype(float)
-    elif values.dtype.kind in "iu":
+        if values.dtype == object and any(isinstance(value, Decimal) for value in values):
+            values = as_fractions(values)
+    if values.dtype.kind in "iu":
         values = values.astype(np.int64 if values.max(initial=0) < 2**63 else object)
     if column.missing.any() and values.dtype.kind in "bi":
         values = values.astype(object)
@@ -72,6 +108,17 @@ def as_series(column: Column, view: View) -> pd.Series:
     if view is View.CATEGORICAL or (view is View.ORDERED and _order_matters(column)):
         return series if column.order is None else _categorical(series, column)
     return series
+
+
+def _fraction(value: object) -> object:
+    if isinstance(value, Decimal | float | np.floating) and math.isfinite(value):
+        return Fraction(str(value))
+    return Fraction(value) if type(value) is int else value
+
+
+def as_fractions(data: Data) -> Data:
+    """Each number as it is written, so that 0.1 is one tenth."""
+    return np.frompyfunc(_fraction, 1, 1)(data)
 
 
 def _order_matters(column: Column) -> bool:

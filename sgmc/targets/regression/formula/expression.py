@@ -16,7 +16,7 @@ import pandas as pd
 from ...data.tables import Column, read_column
 from . import operations as known
 from .arithmetic import compute
-from .column_types import View, as_series, conformed, is_long, kind_of, recoded, type_of
+from .column_types import Kind, View, as_series, column_kind, conformed, is_long, kind_of, recoded
 from .functions import INSTEAD, STATEFUL, Data, State, check_size
 from .operations import Operation, operation_at, run
 from .syntax import Code, column_of, columns_in, gaps_handled
@@ -45,7 +45,7 @@ class Value(NamedTuple):
 class Record:
     """What the fit found. Nothing in it has an entry for each row."""
 
-    columns: dict[str, np.dtype] = field(default_factory=dict)
+    columns: dict[str, Kind] = field(default_factory=dict)
     ordered: set[str] = field(default_factory=set)
     summaries: dict[ast.expr, Data] = field(default_factory=dict)
     states: dict[ast.expr, State] = field(default_factory=dict)
@@ -65,7 +65,7 @@ class Expression:
 
     def fit(self, columns: dict[str, Column], n_rows: int, whole: set[str] | None = None) -> Data:
         """A Column, or a block of several. The columns in `whole` are never seen as floats."""
-        types = {name: type_of(columns[name]) for name in self.columns}
+        types = {name: column_kind(columns[name]) for name in self.columns}
         record = Record(types, {name for name in self.columns if columns[name].ordered})
         self._whole = self.columns & (whole or set())
         data, scope = self._compute(_Walk(record, columns, n_rows, self._whole, fitting=True))
@@ -80,9 +80,9 @@ class Expression:
                 "remember the fit, such as scale(x) or I(x - x.max())."
             )
         types = self._record.columns
-        if self.column is not None and types[self.column].kind == "O":
-            return columns[self.column]  # labels are matched to the fit's, whatever their type
-        columns = {name: conformed(columns[name], dtype) for name, dtype in types.items()}
+        if self.column is not None and types[self.column] in (Kind.TEXT, Kind.DECIMAL):
+            return columns[self.column]  # as labels or as floats, these need no conversion
+        columns = {name: conformed(columns[name], kind) for name, kind in types.items()}
         return self._compute(_Walk(self._record, columns, n_rows, self._whole, fitting=False)).data
 
     def _compute(self, walk: "_Walk") -> Value:
@@ -167,6 +167,9 @@ class _Walk:
         view = operation.view(wanted)
         if operation.name in known.EXTREMES and columns_in(node) & self.record.ordered:
             view = max(view, View.ORDERED)
+        kinds = {self.record.columns.get(name) for name in columns_in(node)}
+        if operation.name in known.ROUNDING and Kind.DECIMAL in kinds:
+            view = max(view, View.EXACT)
         operands = [self.value(operand, view) for operand in operation.operands]
         blurred = view is View.FLOAT and operation.name in known.NEEDS_DIGITS
         if blurred and any(is_long(operand.data) for operand in operands):
@@ -207,17 +210,19 @@ def _by_row(operation: Operation, operands: list[Value]) -> bool:
         return isinstance(first, list | tuple) and all(map(_is_single, singles))
     if any(isinstance(operation.operands[i], ast.List | ast.Tuple) for i in rows):
         return False
-    if name in known.ELEMENTWISE or operation.is_ufunc:
+    if operation.is_elementwise:
         alike = len({np.ndim(operands[i].data) for i in rows}) == 1
         return alike and all(map(_is_single, fixed))
     if name in known.MAPPING_SECOND:
         return rows == [1]
     if rows != [0]:
         return False
+    if isinstance(first, pd.DataFrame):
+        return name[1:] in ("astype", *first.columns) or (name == "[]" and _is_single(fixed[0]))
     if name == ".apply":
         return callable(fixed[0])  # a name would call a method of the whole column
-    if isinstance(first, pd.DataFrame):
-        return name[1:] in first.columns or (name == "[]" and _is_single(fixed[0]))
+    if name in (".transform", ".pipe"):
+        return isinstance(fixed[0], np.ufunc)
     if isinstance(first, pd.DatetimeIndex):
         return not fixed and hasattr(pd.Timestamp, name[1:])
     if name == "[]":

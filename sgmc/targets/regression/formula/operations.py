@@ -23,15 +23,19 @@ def _named(prefix: str, names: str) -> set[str]:
 # Where the last digits of a long integer can decide the whole result.
 NEEDS_DIGITS = (
     _named("", "Add Sub Mod FloorDiv pd.Categorical")
-    | _named(".", "add radd sub rsub subtract mod rmod floordiv rfloordiv diff astype")
+    | _named(".", "add radd sub rsub subtract mod rmod floordiv rfloordiv astype")
     | _named("np.", "add subtract mod remainder fmod floor_divide")
 )
+# Where the last bit of a decimal can do so.
+ROUNDING = _named("", "Mod FloorDiv .mod .floordiv") | _named(
+    "np.", "mod remainder floor_divide floor ceil trunc sign"
+)
 ARITHMETIC = (NEEDS_DIGITS - {"pd.Categorical", ".astype"}) | (
-    _named("", "Mult Div Pow USub UAdd LShift pow")
+    _named("", "Mult Div Pow USub UAdd pow")
     | _named(".", "mul rmul multiply div rdiv divide truediv rtruediv pow rpow")
     | _named("np.", "multiply power square negative")
 )
-LOGIC = _named("", "BitAnd BitOr BitXor Invert RShift") | _named(
+LOGIC = _named("", "BitAnd BitOr BitXor Invert LShift RShift") | _named(
     "np.", "logical_and logical_or logical_xor logical_not bitwise_and bitwise_or invert gcd lcm"
 )
 EQUALITY = _named("", "Eq NotEq .eq .ne np.equal np.not_equal")
@@ -45,16 +49,20 @@ EXTREMES = _named("", "min max .min .max .clip .cummin .cummax .rank np.minimum 
 NEEDS_TYPE = _named("", "for [] .isin .map .apply np.isin pd.to_datetime pd.to_timedelta")
 
 # Row by row, if each operand is a column or a single value. So is any NumPy ufunc.
-ELEMENTWISE = (ARITHMETIC | LOGIC | EQUALITY | ORDERING | SELECTING) - {".diff", ".shift"} | (
+ELEMENTWISE = (ARITHMETIC | LOGIC | EQUALITY | ORDERING | SELECTING) - {".shift"} | (
     _named("", "abs round exp10 cbind List Tuple")
-    | _named(".", "abs round clip isna isnull notna notnull combine_first str.cat str.repeat")
+    | _named(
+        ".", "abs round clip isna isnull notna notnull combine_first combine str.cat str.repeat"
+    )
     | _named("np.", "clip round around fix nan_to_num isclose sinc real i0")
+    | _named("np.", "zeros_like ones_like full_like")
     | _named("pd.", "isna isnull notna notnull")
 )
 # Row by row in their first operand, if the others are the same for every row.
 MAPPING = {*STATEFUL} | (
     _named("", "for hashed list")
     | _named(".", "astype isin map apply replace values array to_numpy tolist to_list copy codes")
+    | _named(".", "rename infer_objects convert_dtypes")
     | _named("np.", "isin digitize interp vander array asarray float64 float32 int64 int32")
     | _named("pd.", "Series Categorical DatetimeIndex to_numeric to_timedelta")
 )
@@ -77,6 +85,11 @@ class Operation(NamedTuple):
     operands: list[ast.expr]
     keywords: list[str | None]
     shell: ast.expr
+
+    @property
+    def is_elementwise(self) -> bool:
+        vectorised = self.name.startswith(("np.vectorize(", "np.char.", "np.strings."))
+        return self.name in ELEMENTWISE or vectorised or self.is_ufunc
 
     @property
     def is_ufunc(self) -> bool:
