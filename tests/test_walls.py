@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import optimize, sparse
+from scipy import optimize, sparse, special
 from support import FAMILIES, assert_correct, grid_moments, regression
 
 import sgmc
 from sgmc.tuning.mode import find_mode
 from sgmc.tuning.newton import EXACT
-from sgmc.tuning.walls import FALL, find_walls
+from sgmc.tuning.walls import FALL, find_model_walls, find_walls
 
 
 def with_a_rare_level(family, rows, size, events=0, prior=None, reference=False):
@@ -80,6 +80,33 @@ def test_the_loose_coefficient_is_found_in_other_families(family):
     model = sgmc.GLM(sparse.csr_array(np.c_[X, level]), y, family, sgmc.Normal(0, 7))
     names = [model.names[j] for j in walls_of(model)[0].coefficients]
     assert names == ["2:x3" if family == "softmax" else "x3"]
+
+
+def as_a_model(glm, prior):
+    def log_likelihood(beta, X, y):
+        return -np.logaddexp(0, (1 - 2 * y) * (X @ beta))
+
+    def gradient(beta, X, y):
+        return X * (y - special.expit(X @ beta))[:, None]
+
+    return sgmc.Model(gradient, log_likelihood, data=glm._rows[:2], dim=2, prior=prior)
+
+
+@pytest.mark.parametrize("events", [0, 30])
+def test_a_model_has_the_walls_of_its_regression(events):
+    prior = sgmc.Normal(0, 20)
+    glm = with_a_rare_level("logistic", 2000, 100, events, prior)[0]
+    walls, basis = walls_of(glm)
+    own = find_model_walls(as_a_model(glm, prior), basis, 1.0)
+    assert own.found == (events == 0)
+    assert own.stiffness(basis) == pytest.approx(walls.stiffness(basis), rel=0.05)
+
+
+@pytest.mark.slow
+def test_a_model_with_a_level_with_no_events():
+    prior = sgmc.Normal(0, 10)
+    glm, mean, sd = with_a_rare_level("logistic", 20_000, 300, prior=prior)
+    assert_correct(sgmc.sample(as_a_model(glm, prior), seed=0), mean, sd)
 
 
 @settings(derandomize=True, max_examples=20)

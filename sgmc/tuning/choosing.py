@@ -8,6 +8,7 @@ import numpy as np
 from ..linear import Basis
 from ..minibatch import Batches, Minibatch
 from ..samplers import AMAGOLD, HMC, MALA, SGFS, SGHMC, ByGradient, Single, SubsampledMH
+from ..targets.own.model import Model
 from . import subsampled
 from .fisher import tune_fisher
 from .hmc import HmcTuner
@@ -101,7 +102,9 @@ def _first_batches(
             return None
     if isinstance(minibatch, int) and fit and fit.expansion:
         # In a flat tail the second-order term is all noise, which grows the further a chain goes.
-        order = 1 if pilot.walls.heavy_tails else fit.expansion.order
+        # A Model's comes from differences, whose error also outweighs the weak pull of the prior.
+        unsafe = pilot.walls.heavy_tails or (pilot.walls.found and isinstance(model, Model))
+        order = 1 if unsafe else fit.expansion.order
         minibatch = Minibatch(minibatch, "weighted", order)
     elif isinstance(minibatch, int):
         minibatch = Minibatch(minibatch, plain_scheme(sampler))

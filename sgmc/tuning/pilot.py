@@ -15,12 +15,13 @@ from ..plan import Plan
 from ..plan.dynamics import Dynamics, Langevin
 from ..running import driver
 from ..running.draws import Draws
+from ..targets.own.model import Model
 from ..targets.regression.glm import GLM
 from ..validation import Array
 from .curvature import DENSE_LIMIT, Fit, expand_by_differences, probe_scales, whitening
 from .regression import falls
 from .stated import limit_in
-from .walls import NO_WALLS, Walls, find_walls
+from .walls import NO_WALLS, Walls, find_model_walls, find_walls
 
 MOST_THINNING = 10
 
@@ -57,9 +58,11 @@ class Pilot:
     @cached_property
     def walls(self) -> Walls:
         target = self.backend.target
-        if not (self.fit and isinstance(target, GLM)):
-            return NO_WALLS
-        return find_walls(target, self.fit.basis, self.temperature, self.backend.map)
+        if self.fit and isinstance(target, GLM):
+            return find_walls(target, self.fit.basis, self.temperature, self.backend.map)
+        if self.fit and isinstance(target, Model):
+            return find_model_walls(target, self.fit.basis, self.temperature)
+        return NO_WALLS
 
     def scatter(self, spread: float) -> None:
         """Start the chains apart, wherever the density allows, so that R-hat means something."""

@@ -6,6 +6,7 @@ collisions are too rare for a pilot run to rely on, so the walls are measured fr
 are flat tails, which lie opposite a wall, or on both sides of a level with a row or two.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from ..device import to_host
 from ..linear import Basis
 from ..targets.data.design import Rows
+from ..targets.own.model import Model
 from ..targets.priors import Kind
 from ..targets.regression.glm import GLM
 from ..validation import Array
@@ -24,7 +26,8 @@ FALL = 8.0
 STEEP, FLAT = 4.0, 0.15
 # A row is taken as quadratic if a posterior sd moves its linear predictor by less than this.
 LOOSE = 0.15
-MOST_LINES = 256
+# A Model's lines are dearer, as each point on them takes all the rows.
+MOST_LINES, MOST_MODEL_LINES = 256, 16
 # For each line, about this many rows are kept from each block, and as many by their leverage.
 SAMPLE = 100
 
@@ -63,8 +66,10 @@ class LooseRows(NamedTuple):
 
 
 def find_walls(model: GLM, basis: Basis, temperature: float, mapper: Mapper) -> Walls:
-    """Follow each loosely held coefficient both ways from the mode, with the others at their
-    conditional means. This takes one pass over the data, or none if no coefficient is loose."""
+    """Follow each loosely held coefficient both ways from the mode.
+
+    This takes one pass over the data, or none if no coefficient is loose.
+    """
     if model.family == "gaussian":
         return NO_WALLS
     # The change in a linear predictor over which a row's log likelihood changes its shape.
@@ -73,9 +78,7 @@ def find_walls(model: GLM, basis: Basis, temperature: float, mapper: Mapper) -> 
     if not len(coefficients):
         return NO_WALLS
     sds = basis.sds[coefficients]
-    axes = coefficients[:, None] == np.arange(model.dim)
-    moves = basis.forward(basis.pull(axes / sds[:, None]))
-    rows = _loose_rows(model, basis.centre, moves, unit, mapper)
+    rows = _loose_rows(model, basis.centre, _lines(basis, coefficients), unit, mapper)
     if not len(rows.line):
         return NO_WALLS
     sides = (rows._replace(shift=sign * rows.shift) for sign in (1, -1))
@@ -84,6 +87,46 @@ def find_walls(model: GLM, basis: Basis, temperature: float, mapper: Mapper) -> 
     kept = (steeper > STEEP) | (flatter < FLAT)
     heavy_tails = model._prior.kind in (Kind.STUDENT_T, Kind.LAPLACE) or model.family == "student_t"
     return Walls(coefficients[kept], (steeper / sds**2)[kept], heavy_tails and kept.any())
+
+
+def find_model_walls(model: Model, basis: Basis, temperature: float) -> Walls:
+    """The same for the caller's own likelihood, along the coordinates that the prior holds most."""
+    if not model._has_log_density:
+        return NO_WALLS
+    mode, fall = basis.centre, FALL * temperature
+    down, up = model._prior._gradient(mode + np.outer([-1, 1], basis.sds))
+    loosest = np.argsort(-np.abs(down - up) * basis.sds)[:MOST_MODEL_LINES]
+    coordinates = np.tile(loosest, 2)
+    moves = _lines(basis, coordinates) * np.repeat([[1], [-1]], len(loosest), axis=0)
+    values = model._log_density(np.vstack([mode, mode + (2 * fall) ** 0.5 * moves]))
+    suspect = ~(values[0] - values[1:] < 2 * fall)
+    if not suspect.any():
+        return NO_WALLS
+    coordinates, moves = coordinates[suspect], moves[suspect]
+
+    def falls(distance: Array) -> Array:
+        return values[0] - model._log_density(mode + distance[:, None] * moves)
+
+    points = mode + _distance(falls, len(moves), fall)[:, None] * moves
+    stiffness = (model._gradient(points) * moves).sum(axis=1) ** 2 / (2 * fall)
+    steep = stiffness > STEEP
+    return Walls(coordinates[steep], (stiffness / basis.sds[coordinates] ** 2)[steep])
+
+
+def _lines(basis: Basis, coordinates: Array) -> Array:
+    """Moves of one posterior sd in each coordinate, with the others at their conditional means."""
+    axes = coordinates[:, None] == np.arange(len(basis.centre))
+    return basis.forward(basis.pull(axes / basis.sds[coordinates, None]))
+
+
+def _distance(falls: Callable[[Array], Array], lines: int, fall: float) -> Array:
+    """How far each line goes before it has fallen that much, but no further than a Gaussian's."""
+    near, far = np.zeros(lines), np.full(lines, (2 * fall) ** 0.5)
+    for _ in range(15):
+        middle = (near + far) / 2
+        inside = falls(middle) < fall
+        near, far = np.where(inside, middle, near), np.where(inside, far, middle)
+    return near
 
 
 def _loose_coefficients(model: GLM, basis: Basis, unit: float) -> Array:
@@ -134,11 +177,6 @@ def _stiffness(model: GLM, rows: LooseRows, lines: int, fall: float) -> Array:
 
     # The prior and the other rows count as quadratic, and make up a curvature of 1 at the mode.
     rest = np.maximum(1 - total(rows.curvature), 0)
-    near, far = np.zeros(lines), np.full(lines, (2 * fall) ** 0.5)
-    peak, tangent = from_rows(near)
-    for _ in range(16):
-        middle = (near + far) / 2
-        value, gradient = from_rows(middle)
-        inside = peak + tangent * middle - value + rest * middle**2 / 2 < fall
-        near, far = np.where(inside, middle, near), np.where(inside, far, middle)
-    return (tangent - gradient + rest * middle) ** 2 / (2 * fall)
+    peak, tangent = from_rows(np.zeros(lines))
+    at = _distance(lambda t: peak + tangent * t - from_rows(t)[0] + rest * t * t / 2, lines, fall)
+    return (tangent - from_rows(at)[1] + rest * at) ** 2 / (2 * fall)
