@@ -75,7 +75,6 @@ def write(folder):
     if folder.name == "1":
         options = {"minibatch": sgmc.Minibatch(4, "weighted", 2), **OPTIONS}
         sgmc.sample(sgmc.GLM(X, Y), sgmc.SGHMC(), draws=60, store=folder / "default", **options)
-        options["minibatch"] = sgmc.Minibatch(4, "shuffle", 2)
         sgmc.sample(far_bounds(), sgmc.SGHMC(), draws=10, store=folder / "far", **options)
     for lock in folder.glob("*/lock"):
         lock.unlink()
@@ -213,6 +212,7 @@ def test_far_bounds_go_on_in_their_present_coordinates(tmp_path):
     sgmc.resume(run, far_bounds())
     trace, sd = sgmc.resume(run, far_bounds(), draws=1500), 24**-0.5
     assert np.array_equal(trace.draws[:, :10], sgmc.load(RUNS / "1" / "far").draws)
+    assert manifest(run)["plan"]["batches"]["alias"] is None
     # About four Monte Carlo errors of 3,000 draws.
     assert np.abs(trace.mean() - (X + 6).mean(axis=0)).max() < 0.1 * sd
     assert np.abs(trace.sd() / sd - 1).max() < 0.07

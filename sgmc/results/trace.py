@@ -164,6 +164,7 @@ class Trace:
         """
         self._need_target("stein_discrepancy")
         x = self._spaced(whole("points", points, 2))
+        stein.check_points(x.size // x.shape[-1])
         g = self._origin.gradients(x) / (self.stats["temperature"][-1] or 1)
         return stein.discrepancy(*(a.reshape(-1, x.shape[-1]) for a in bias.whiten(x, g)))
 

@@ -152,7 +152,7 @@ def check(target: BaseTarget, known: Identity, names: Iterable[str], backend: st
 
 def _has_digest(target: BaseTarget, known: str) -> bool:
     """A model may have joined its columns here, and have left them apart where memory was short."""
-    given = getattr(target, "_rows_as_given", ())
+    given = target._rows_as_given
     return digest(target) == known or bool(given and digest(target._with_rows(given)) == known)
 
 

@@ -76,7 +76,7 @@ def under_former_prior(model: GLM, text: str) -> GLM:
 def former_coordinates(target: BaseTarget) -> FormerCoordinates | None:
     """None if the target's free coordinates are what they were."""
     bounds = target._bounds
-    return FormerCoordinates(bounds) if bounds and getattr(bounds, "has_far_side", False) else None
+    return FormerCoordinates(bounds) if bounds and bounds.has_far_side else None
 
 
 def check_gradients(target: BaseTarget, backend: str, probe: RowProbe) -> None:
@@ -128,8 +128,14 @@ def with_weighting(plan: Plan, backend: Backend) -> Plan:
         return plan
     order = None if isinstance(plan.dynamics, Subsampled) else batches.described().control_variate
     most = batches.n_rows if batches.heavy is None else MOST_HEAVY
-    for basis in _likely_bases(plan, backend):
-        found = replace(plan, batches=replace(batches, weighting=Weighting(basis, order, most)))
+    plans = (
+        replace(plan, batches=replace(batches, weighting=Weighting(basis, order, most)))
+        for basis in _likely_bases(plan, backend)
+    )
+    if former_coordinates(backend.target):
+        # Its draws change in any case, so it takes a new table, from the mode if there is one.
+        return without_table(list(plans)[-1])
+    for found in plans:
         made = with_table(without_table(found), backend).batches
         assert made
         if all(map(_same, (made.alias, made.heavy), (batches.alias, batches.heavy))):
