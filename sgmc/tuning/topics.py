@@ -66,12 +66,6 @@ def tune_topics(
     if not isinstance(backend, CpuBackend):
         raise ValueError("An LDA's Gibbs step is compiled for the CPU only. Use backend='cpu'.")
     batches = None if minibatch is None else _stated_batches(model, minibatch)
-    # A chain's state with its copies, and the working arrays of its loop.
-    require_memory(
-        chains * model.dim * 8 * np.dtype(backend.dtype).itemsize,
-        f"{chains:,} chains of {model.topics:,} topics over {len(model.vocabulary):,} words",
-        "Use fewer chains, topics or words.",
-    )
     if sampler is None and model._tokens <= MOST_TOKENS:
         return _gibbs(model, backend.dtype, batches, init, chains, key)
     return _langevin(model, backend.dtype, sampler or SGLD(), batches, init, chains, key)
