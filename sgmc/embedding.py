@@ -101,6 +101,8 @@ def _lendable_engine(chain: Chain, dtype: type) -> CpuBackend:
         cause = "has bounds, or other draws that Python converts"
     elif chain._course.plan.hotter:
         cause = "exchanges replicas"
+    elif chain._course.plan.jumps:
+        cause = "jumps between modes"
     else:
         return engine
     raise ValueError(f"This Chain needs Python between steps, since it {cause}. Use its .advance.")

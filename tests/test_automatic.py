@@ -261,8 +261,8 @@ def test_a_second_mode_under_student_t_is_reported():
     X, y = np.c_[X, np.arange(300) < 2], y + 30 * X[:, 1]
     assert not sgmc.sample(sgmc.GLM(X, y, "student_t"), seed=0).warnings
     y[:2] += 20, -20
-    with pytest.warns(sgmc.SamplingWarning, match=r"another mode.*row [01].*x3"):
-        sgmc.sample(sgmc.GLM(X, y, "student_t"), seed=0)
+    with pytest.warns(sgmc.SamplingWarning, match=r"another mode.*x3"):
+        sgmc.laplace(sgmc.GLM(X, y, "student_t"))
 
 
 def test_an_exact_fit_is_reported():

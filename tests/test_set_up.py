@@ -39,7 +39,9 @@ def test_products_and_summaries_of_any_shape(rows, columns, tilt):
         for counts, plain in ((None, far), (1.0 * repeats, far.repeat(repeats, axis=0))):
             plain = plain.astype(float)
             expected = plain.min(axis=0), plain.max(axis=0), plain.mean(axis=0), plain.std(axis=0)
-            np.testing.assert_allclose(Columns.of(far, "X", None, counts), expected, 0, 1e-7)
+            found = Columns.of(far, "X", None, counts)
+            np.testing.assert_allclose(found[:4], expected, 0, 1e-7)
+            assert found.total == len(plain)
 
 
 @pytest.mark.usefixtures("isa")
@@ -127,7 +129,7 @@ def test_a_few_far_rows_do_not_trap_a_student_t_regression(form, count, code):
 def test_far_rows_are_fitted_where_that_has_more_mass_and_a_tie_is_reported():
     options = {"family": "student_t", "prior": sgmc.Normal(0, 10)}
     assert abs(sgmc.laplace(sgmc.GLM(*miscoded(2000, 20, 9999), **options)).mode[1]) < 1e-3
-    with pytest.warns(sgmc.SamplingWarning, match="another mode.*x1 fits a few rows"):
+    with pytest.warns(sgmc.SamplingWarning, match="another mode.*x1 fits some rows"):
         sgmc.laplace(sgmc.GLM(*miscoded(1000, 1, 9999), **options))
 
 

@@ -47,7 +47,7 @@ class Backend:
             rows = dynamics.total_bound * self.target.dim**1.5
             return 2 * mapping + min(whole, 3 * self.target._work(1 + int(rows)))
         if batches is None:
-            return dynamics.n_steps * (whole + mapping)
+            return dynamics.n_steps * (whole + mapping) + len(plan.jumps) * whole
         passes = dynamics.metropolis + 1 / (batches.recentre or np.inf)
         gradient = self.target._work(batches.size) * (2 if batches.recentre else 1)
         return dynamics.n_steps * (gradient + mapping) + passes * whole

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .. import streams
-from ..plan.jumps import Modes
-from ..tuning.scouting import scout
+from ..plan.jumps import Jump
+from ..tuning.scouting import ROUNDS, scout
 
 if TYPE_CHECKING:
     from ..results.trace import Trace
@@ -26,16 +26,17 @@ def missed_mode(trace: "Trace") -> str | None:
     hottest = T * trace.settings["temperatures"][-1]
     # Tuning has searched already, unless the step size was given.
     gradients = origin.iterations * plan.dynamics.n_steps * len(plan.rungs)
-    points = 0 if "step_size" in trace.settings["chosen"] else 10 * gradients
+    points = 0 if "step_size" in trace.settings["chosen"] else gradients
     with origin._opened() as backend:
         # A narrow mode is a high one, so a single draw from it is likely among the highest.
         highest = x[np.argsort(-backend.target._log_density(x))[:2]]
         seeds = np.vstack([*(mode.centre for mode in plan.modes), highest, x[:: -(-len(x) // 4)]])
-        found = scout(backend.target, seeds, T, hottest, points, streams.derive(plan.key, 0))
+        key = streams.derive(plan.key, 0)
+        found = scout(backend.target, seeds, T, hottest, points, key, patience=ROUNDS)
     if len(found.bases) < 2:
         return None
     # The weights leave out whatever lies far from the modes that were found, so the shares do too.
-    owners, u = Modes(found.bases).owners(x)
+    owners, u = Jump.between(found.bases).owners(x)
     owners = owners[np.linalg.norm(u, axis=1) < T**0.5 * (x.shape[1] ** 0.5 + 3)]
     shares = np.bincount(owners, minlength=len(found.bases)) / max(1, len(owners))
     short = (found.weights > LEAST_WEIGHT) & (SHORTFALL * shares < found.weights)

@@ -1,11 +1,11 @@
-"""Replica exchange, around any backend's way of advancing a plan.
+"""Replica exchange and jumps between modes, around any backend's way of advancing a plan.
 
-The state has a second axis of replicas, coldest first. A replica's fourth tally counts its swaps
-with the next hotter one.
+With replicas, the state has a second axis for them, coldest first. A replica's fourth tally counts
+its swaps with the next hotter one.
 """
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from itertools import pairwise
 from typing import Any
 
@@ -13,9 +13,10 @@ import numpy as np
 
 from .. import streams
 from ..streams import Stream
+from ..targets.base import BaseTarget
 from ..validation import Array
 from . import metropolis
-from .jumps import Modes
+from .jumps import Jump, try_jumps
 from .plan import Chunk, Outcome, Plan, State, Status
 
 Advance = Callable[[Any, Plan, State, Chunk, Array, Array], Outcome]
@@ -28,6 +29,9 @@ def with_exchange(advance: Advance) -> Advance:
     def exchanging(
         backend: Any, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array
     ) -> Outcome:
+        if plan.jumps:
+            plain = partial(advance, backend, plan, state)
+            return _advance_with_jumps(plain, backend.target, plan, state, chunk, rows, draws)
         if not plan.hotter:
             return advance(backend, plan, state, chunk, rows, draws)
         ladder, every = Ladder(backend, plan, state, chunk, rows), plan.swap_every
@@ -54,6 +58,30 @@ def with_exchange(advance: Advance) -> Advance:
     return exchanging
 
 
+def _advance_with_jumps(
+    advance: Callable[[Chunk, Array, Array], Outcome],
+    target: BaseTarget,
+    plan: Plan,
+    state: State,
+    chunk: Chunk,
+    rows: Array,
+    draws: Array,
+) -> Outcome:
+    assert plan.basis
+    chains = chunk.first_chain + np.arange(len(state.position))
+    jump = partial(try_jumps, state.position, plan.basis, target._log_density, plan.jumps)
+    for iteration in range(chunk.first, chunk.end):
+        try:
+            jump(plan.jump_keys, chains, iteration)
+        except BaseException as error:
+            return Outcome(iteration, 0, Status.FAILED, error)
+        piece, kept = chunk.part(iteration, iteration + 1)
+        outcome = advance(piece, chunk.rows_of(piece, rows), draws[:, kept])
+        if outcome.status != Status.FINISHED:
+            return outcome
+    return Outcome(chunk.end)
+
+
 class Ladder:
     """The replicas in the course of a chunk. Its arrays have their axis first."""
 
@@ -66,7 +94,7 @@ class Ladder:
         self.key, self.chains = plan.key, chunk.first_chain + np.arange(len(state.position))
         T = np.array([[rung.dynamics.temperature] for rung in plan.rungs])
         self.gaps, self.heat = 1 / T[:-1] - 1 / T[1:], np.sqrt(T[1:] / T[:-1])[..., None]
-        self.coldest, self.modes = T[0, 0], Modes(plan.modes) if plan.modes else None
+        self.coldest, self.jumps = T[0, 0], [Jump.between(plan.modes)] if plan.modes else []
 
     def swap(self, turn: int) -> None:
         """Even and odd pairs take turns, so a replica that moves goes on the same way."""
@@ -88,15 +116,13 @@ class Ladder:
 
     def jump(self, turn: int) -> None:
         """The coldest replica's. It takes the turn's last block, which no pair does."""
-        u, basis, count = self.state.position[0], self.basis, len(self.replicas)
-        assert basis and self.modes
-        words = streams.words(self.key, Stream.SWAP, self.chains, (turn + 1) * count - 1)
-        moved, accepted = self.modes.jump(
-            basis.to_target(u[:, None].astype(float))[:, 0],
-            lambda x: self.target._log_density(x) / self.coldest,
-            (words[:, :2] + 0.5) / 2**32,
-        )
-        u[accepted] = basis.from_target(moved[accepted, None])[:, 0]
+        assert self.basis
+
+        def tempered(x: Array) -> Array:
+            return self.target._log_density(x) / self.coldest
+
+        position, block = self.state.position[0], (turn + 1) * len(self.replicas) - 1
+        try_jumps(position, self.basis, tempered, self.jumps, [self.key], self.chains, block)
 
     def write_to(self, state: State) -> None:
         for whole, own in zip(_plain(state), self.state, strict=True):

@@ -13,6 +13,7 @@ from ..schedules import Cyclical
 from ..streams import derive
 from ..validation import Array
 from .dynamics import Dynamics
+from .jumps import Jump
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +22,8 @@ class Plan:
 
     A chain has diverged once a coordinate passes its `limit`, in the coordinates of `basis`. With
     `hotter` dynamics, each chain has a replica for each, and they swap as exchange.py states.
-    The coldest then also jumps between any `modes`.
+    The coldest then also jumps between any `modes`. A chain with no replicas tries each of its
+    `jumps` before every iteration.
     """
 
     dynamics: Dynamics
@@ -32,6 +34,7 @@ class Plan:
     hotter: tuple[Dynamics, ...] = ()
     swap_every: int = 1
     modes: tuple[Basis, ...] = ()
+    jumps: tuple[Jump, ...] = ()
 
     @cached_property
     def rungs(self) -> tuple["Plan", ...]:
@@ -39,6 +42,17 @@ class Plan:
         keys = [self.key, *(derive(self.key, 2**32 + k) for k in range(len(self.hotter)))]
         ladder = zip((self.dynamics, *self.hotter), keys, strict=True)
         return tuple(replace(self, dynamics=own, key=key, hotter=()) for own, key in ladder)
+
+    @cached_property
+    def jump_keys(self) -> tuple[int, ...]:
+        return tuple(derive(self.key, 2**33 + k) for k in range(len(self.jumps)))
+
+    @property
+    def mode_count(self) -> int | None:
+        """How many modes its jumps were made from. Blocks also combine these."""
+        if self.jumps:
+            return 1 + sum(len(jump.centres) - 1 for jump in self.jumps)
+        return len(self.modes) or None
 
     @cached_property
     def memory(self) -> Array:

@@ -8,7 +8,7 @@ from typing import Any, NoReturn, get_args
 import numpy as np
 
 from .. import linear, minibatch, rmsprop, samplers, schedules
-from ..plan import dynamics, plan
+from ..plan import dynamics, jumps, plan
 from ..tuning.request import Request
 from ..validation import Array
 
@@ -23,6 +23,7 @@ CLASSES: dict[str, type] = {
     "leapfrog": dynamics.Leapfrog,
     "subsampled": dynamics.Subsampled,
     "gibbs": dynamics.Gibbs,
+    "jump": jumps.Jump,
     "basis": linear.Basis,
     "linear_map": linear.LinearMap,
     "batches": minibatch.Batches,

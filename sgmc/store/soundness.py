@@ -10,6 +10,7 @@ from ..minibatch import ALIAS_SLOT, SCHEMES, Batches
 from ..plan import Checkpoint, Plan, State
 from ..plan.dynamics import Dynamics, Friction, Gibbs, Subsampled
 from ..plan.integrators import INTEGRATORS
+from ..plan.jumps import Jump
 from ..plan.subsampling import BATCH
 from ..tuning.request import Course, Request
 
@@ -34,7 +35,10 @@ def check_course(course: Course, checkpoint: Checkpoint, dim: int, rows: int | N
     for rung in plan.rungs:
         _check_dynamics(rung, dim, settings["dtype"])
         _require("a replica", len(rung.memory) == len(plan.memory))
-    _require("the modes", plan.basis or not plan.modes)
+    _require("the modes", plan.basis or not (plan.modes or plan.jumps))
+    _require("the jumps", not (plan.jumps and plan.hotter))
+    for jump in plan.jumps:
+        _require("a jump", isinstance(jump, Jump) and jump.fits(dim))
     bases = [plan.basis, *plan.modes]
     if plan.batches and (weighting := plan.batches.weighting):
         orders = (None,) if isinstance(plan.dynamics, Subsampled) else (0, 1, 2)

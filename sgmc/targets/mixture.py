@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..linear import Basis, matrix_power
 from ..validation import Array, finite_array, positive
 from .analytic import Gaussian
 from .base import BaseTarget
@@ -23,7 +24,8 @@ class GaussianMixture(BaseTarget):
     gradient_noise
         The sd of normal noise that is added to each gradient a sampler takes.
 
-    Most samplers stay in one mode. Try ReplicaExchange(), or a Cyclical step size.
+    `sample` jumps between the components if it chooses the sampler, and so does ReplicaExchange().
+    Other samplers stay in one mode, unless they have a Cyclical step size.
     """
 
     def __init__(
@@ -70,6 +72,18 @@ class GaussianMixture(BaseTarget):
     def _compiled(self, kernels: Any, dtype: type) -> Callable[[Any], Any]:
         parts = [component._compiled(kernels, dtype)(None) for component in self._components]
         return lambda _: kernels.GaussianMixture(parts, self._log_heights, self._gradient_noise)
+
+    def _component_bases(self) -> list[Basis]:
+        """The coordinates in which each component is standard normal."""
+        bases = []
+        for component in self._components:
+            sds = np.sqrt(component._variances)
+            basis = Basis.scaled(component.mean, sds)
+            if component.cov.ndim == 2:
+                correlation = component.cov / np.outer(sds, sds)
+                basis = basis.refined(component.mean, matrix_power(correlation, 0.5))
+            bases.append(basis)
+        return bases
 
     def _start(self) -> Array:
         return self.weights @ self.means

@@ -28,12 +28,26 @@ class Local(NamedTuple):
     expansion: Expansion | None = None
 
 
+class Rival(NamedTuple):
+    """Another mode, and the log of its mass over that of the main one."""
+
+    basis: Basis
+    log_odds: float
+
+
 class Fit(NamedTuple):
-    """The basis is centred on the mode. Only targets with data have an expansion."""
+    """The basis is centred on the mode. Only targets with data have an expansion.
+
+    `warnings` tell of other modes, which do not matter to a run that jumps between them. A
+    regression measures those as `rivals`, and a Model only places them, at `other_peaks`.
+    """
 
     basis: Basis
     expansion: Expansion | None
     warnings: tuple[str, ...] = ()
+    rivals: tuple[Rival, ...] = ()
+    all_rivals: bool = True
+    other_peaks: tuple[Array, ...] = ()
 
 
 def first_order(target: BaseTarget, centre: Array) -> Expansion | None:
@@ -56,7 +70,9 @@ def probe_scales(target: BaseTarget, x: Array) -> Array:
     if target.dim > DENSE_LIMIT:
         return np.ones(target.dim)
     slope, scale = np.abs(target._gradient(x[None])[0]), np.full(target.dim, 0.1)
-    for _ in range(12):
+    # Within far bounds a density may be as wide as they are.
+    widest = np.maximum(1e11, target._reach())
+    for _ in range(1 + round(np.log10(widest.max()))):
         moves = np.diag(scale)
         bend = (
             np.abs(np.diag(target._gradient(x + moves) - target._gradient(x - moves))) * scale / 2
@@ -64,7 +80,7 @@ def probe_scales(target: BaseTarget, x: Array) -> Array:
         factor = np.where(np.isfinite(bend), np.clip(bend**-0.25, 0.1, 10), 0.1)
         # On a straight slope, looking ever further would call the caller's function at wild points.
         factor = np.minimum(factor, np.maximum(1, 10 / (slope * scale)))
-        scale = scale * factor
+        scale = np.minimum(scale * factor, 10 * widest)
         if np.abs(np.log(factor)).max() < 0.2:
             break
     return scale

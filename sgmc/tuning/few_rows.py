@@ -1,13 +1,13 @@
 """A small regression whose posterior is much like a large one's, on which to begin the search."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from ..chunked import fold
-from ..device import beside, on_device, to_host
-from ..targets.data.design import Rows, block_rows, is_sparse
+from ..device import on_device
+from ..targets.data.design import Rows, block_rows
 from ..targets.data.long_columns import BLOCK_ROWS
 from ..targets.regression.density import weighted
 from ..targets.regression.glm import GLM
@@ -38,6 +38,8 @@ def few_rows(model: GLM) -> GLM | None:
     count = np.maximum(1, model.n_rows * (columns.sd / far) ** 2)
     rare = (columns.sd > 0) & (count * share < each / 2)
     pull = rare * np.minimum(1, each / count) / far
+    for dummies, members in _rare_references(model, each / 2 / share):
+        pull[dummies] -= min(1, each / members) / (columns.high - columns.low)[dummies]
     shares = _outcome_shares(model)
 
     def of_block(block: list[Any], first: int) -> list[tuple[Array, Array]]:
@@ -49,7 +51,7 @@ def few_rows(model: GLM) -> GLM | None:
         kept = np.flatnonzero(places - np.floor(places) < chance)
         return [(first + kept, np.minimum(1, chance[kept]))]
 
-    arrays = rows.X if rare.any() else None, *rows[1:]
+    arrays = rows.X if pull.any() else None, *rows[1:]
     parts = fold(of_block, arrays, block_rows(rows.X))
     kept, chances = map(np.concatenate, zip(*parts, strict=True))
     if not 0 < len(kept) < min(4 * size, model.n_rows / 2):
@@ -58,34 +60,24 @@ def few_rows(model: GLM) -> GLM | None:
     return model._with_rows(Rows(X, y, offset, weighted(1 / chances, weights)))
 
 
-def central_rows(model: GLM) -> GLM | None:
-    """An even sample, less the rows that lie far out in a column. None unless such rows make up
-    nearly all of some column's variance, as a code like 9999 for a missing value does."""
-    n_rows, size = model.n_rows, max(1000, ROWS_A_PARAMETER * model.dim // 4)
-    places = n_rows * (GOLDEN * np.arange(size) % 1) if n_rows > size else np.arange(n_rows)
-    some = _fetch(model._rows, np.unique(places.astype(int)))
-    X = some.X.toarray() if is_sparse(some.X) else some.X
-    gaps = np.abs(X - np.median(X, axis=0))
-    usual = np.quantile(gaps, 0.9, axis=0)
-    stretched = (usual > 0) & (model._columns.sd > 3 * usual)
-    if not stretched.any():
-        return None
-    central = (gaps <= 5 * usual)[:, stretched].all(axis=1)
-    weights = weighted(central * (n_rows / len(X)), some.weights)
-    return model._with_rows(some._replace(weights=weights))
-
-
-def _fetch(rows: Rows, places: Array) -> Rows:
-    """To the host. Sparse rows on a GPU can be read only in blocks."""
-    if not on_device(rows.X):
-        return rows.take(places)
-
-    def of_block(block: Rows, first: int) -> list[Rows]:
-        inside = places[(places >= first) & (places < first + len(block.y))]
-        return [block.take(beside(block.X, inside - first))]
-
-    parts = zip(*rows.fold(of_block), strict=True)
-    return Rows(*(None if p[0] is None else to_host(np.concatenate(p)) for p in parts))  # type: ignore[arg-type]
+def _rare_references(model: GLM, most: float) -> Iterator[tuple[slice, float]]:
+    """Runs of dummies that never overlap, and leave fewer than `most` rows to a reference level.
+    Each comes with the number of those rows."""
+    columns, dummy = model._columns, model._columns.two_valued
+    gaps = np.where(dummy, columns.high - columns.low, 1)
+    # Any other column takes up more than all the rows, so that no run includes it.
+    totals = np.r_[0, np.where(dummy, (columns.mean - columns.low) / gaps, 2).cumsum()]
+    ends = totals.searchsorted(totals[:-1] + 1 - 0.5 / model.n_rows) - 1
+    left = model.n_rows * (1 - (totals[ends] - totals[:-1]))
+    done = 0
+    for first in np.flatnonzero((left < most) & (ends > np.arange(len(ends)) + 1)):
+        run = slice(first, ends[first])
+        if first >= done:
+            weights = np.zeros(len(gaps))
+            weights[run] = 1 / gaps[run]
+            if (model._rows.X[:256] @ weights - columns.low @ weights).max() < 1.5:
+                done = run.stop
+                yield run, left[first]
 
 
 def _outcome_shares(model: GLM) -> Callable[[Array, Array | None], Array]:

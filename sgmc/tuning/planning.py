@@ -23,12 +23,14 @@ from . import ladder, subsampled
 from .choosing import choose
 from .hazards import hazards, too_coarse
 from .importance import prepare_batches
+from .joining import choose_and_join
 from .mode import find_mode, fit_for_tuning
 from .network import tune_network
 from .pilot import Pilot
 from .refusals import check_exchange, check_together, plain_scheme
 from .report import report
 from .request import Course, Request
+from .robust_modes import rescue
 from .stated import dynamics_of, is_complete, limit_in, mass_basis
 from .topics import tune_topics
 from .tuned import Tuned
@@ -103,13 +105,13 @@ def _piloted(
     if request.dtype is None and too_coarse(target, fit, backend.dtype):
         backend.dtype = np.float64
     stated = backend.dtype if request.dtype else None
-    warnings = hazards(target, fit, stated, backend.map) if request.check else []
+    warnings = hazards(target, fit, stated) if request.check else []
     # Schedules and temperature 0 are tuned for as temperature 1.
     T = 1.0 if sampler is None or callable(sampler.temperature) else sampler.temperature or 1.0
     size = np.clip(chains, 4, 16)
     spaced = np.arange(size) * chains // size
     trial = np.tile(fit.basis.centre, (size, 1)) if fit else start[spaced]
-    pilot = Pilot(backend, key, trial, limit, T, fit)
+    pilot = Pilot(backend, key, trial, limit + target._reach(), T, fit)
     if fit or init is None:
         pilot.scatter(0.5)
     frame = basis
@@ -117,13 +119,17 @@ def _piloted(
     known_noise = isinstance(sampler, SGHMC) and sampler.noise_variance
     if basis is None and (_is_textbook(sampler) or known_noise):
         frame = Basis.scaled(np.zeros(target.dim), np.ones(target.dim))
-    tuned = choose(pilot, sampler, minibatch, (frame, inverse_mass) if frame else None, key)
+    if sampler is None and minibatch is None:
+        tuned = choose_and_join(pilot, np.unique(start, axis=0), init is not None, key)
+    else:
+        tuned = choose(pilot, sampler, minibatch, (frame, inverse_mass) if frame else None, key)
     if exchange and isinstance(sampler, ByGradient) and sampler.step_size is None:
         tuned = ladder.tuned_ladder(pilot, tuned, sampler, exchange, np.unique(start, axis=0))
     else:
         tuned = ladder.copied_ladder(tuned, exchange)
     # A fit warns of other modes, which jumps have then joined.
-    warnings += fit.warnings if fit and request.check and not tuned.plan.modes else ()
+    if fit and request.check and not (tuned.plan.mode_count and fit.all_rivals):
+        warnings += fit.warnings
     tuned = tuned._replace(warnings=(*warnings, *tuned.warnings))
 
     dynamics = tuned.plan.dynamics
@@ -135,7 +141,10 @@ def _piloted(
         if isinstance(dynamics, Subsampled):
             start = subsampled.ease_in(pilot, start)
         else:
+            settled = pilot.position
             start = pilot.ease_in(dynamics, start, tuned.stride)
+            if fit and isinstance(target, GLM) and target.family == "student_t":
+                start = rescue(target, start, settled, T)
     else:
         # The inverse of `spaced`, so a chain goes on from the pilot chain that had its start.
         start = pilot.position[-(-np.arange(chains) * size // chains) % size]

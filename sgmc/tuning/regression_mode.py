@@ -8,10 +8,10 @@ from ..linear import Basis
 from ..targets.regression.glm import GLM
 from ..validation import Array, listing
 from .curvature import DENSE_LIMIT, Fit, Local, Mapper, first_order, stretched_basis, whitening
-from .few_rows import central_rows, few_rows
+from .few_rows import few_rows
 from .newton import EXACT, UnpinnedError, newton
 from .regression import diagonal_precision, expand_regression, slope_at
-from .search import COMPARABLE
+from .robust_modes import heaviest_mode
 
 
 def regression_mode(model: GLM, mapper: Mapper, tolerance: float) -> Fit | None:
@@ -37,40 +37,20 @@ def _search(model: GLM, mapper: Mapper, tolerance: float) -> Fit | None:
         start[intercept] = model._level / model._columns.mean[intercept]
         if model._family.response == "real":
             start[-1] = np.log(model._unit)
+
+    def climb(model: GLM, basis: Basis) -> Fit | None:
+        if model.dim > DENSE_LIMIT:
+            return _quasi_newton(model, basis.centre, mapper)
+        return _newton(model, basis, mapper, tolerance)
+
     if model.dim > DENSE_LIMIT:
-        return _quasi_newton(model, start, mapper)
-    basis = Basis.scaled(start, _units(model))
-    fit = _climb(model, basis, mapper, tolerance)
-    if fit and model.family == "student_t" and (central := central_rows(model)):
-        # Heavy tails give one mode that fits the far rows, and one that takes them for outliers.
-        with suppress(UnpinnedError):
-            rough = _newton(central, basis, mapper, tolerance)
-            if rough and (other := _newton(model, rough.basis, mapper, tolerance)):
-                return _heavier(model, fit, other, mapper)
+        fit = _quasi_newton(model, start, mapper)
+    else:
+        fit = _climb(model, Basis.scaled(start, _units(model)), mapper, tolerance)
+    # The other families' likelihoods have one mode.
+    if fit and model.family == "student_t":
+        return heaviest_mode(model, fit, climb, mapper)
     return fit
-
-
-def _heavier(model: GLM, first: Fit, second: Fit, mapper: Mapper) -> Fit:
-    """The mode with more mass, and a warning if the other has nearly as much."""
-    a, b = first.basis, second.basis
-    if max(np.linalg.norm(a.from_target(b.centre)), np.linalg.norm(b.from_target(a.centre))) < 3:
-        return first
-
-    def log_mass(basis: Basis) -> float:
-        volume = np.linalg.slogdet(basis.forward(np.eye(model.dim)))[1]
-        return float(slope_at(model, basis.centre, mapper)[0] + volume)
-
-    lead = log_mass(a) - log_mass(b)
-    best = first if lead > 0 else second
-    if abs(lead) > COMPARABLE:
-        return best
-    name = model.names[int((np.abs(a.centre - b.centre) / np.minimum(a.sds, b.sds)).argmax())]
-    message = (
-        f"The posterior has another mode, and the chains may not cross to it. In one, {name} fits "
-        "a few rows whose values lie far out, and in the other those rows are outliers. Check "
-        "them for errors, or transform the column."
-    )
-    return best._replace(warnings=(message,))
 
 
 def _climb(model: GLM, basis: Basis, mapper: Mapper, tolerance: float) -> Fit | None:

@@ -26,11 +26,12 @@ def report(request: Request, tuned: Tuned) -> dict[str, Any]:
         # Exploring at temperature 0 undoes what a Metropolis test would ensure.
         "exact": plan.dynamics.metropolis and not plan.keeping(0, 1).exploring,
     }
+    if asked is None or isinstance(asked, ReplicaExchange):
+        settings.update(modes=plan.mode_count)
     stated = {"sampler": asked, "minibatch": request.minibatch}
     if isinstance(asked, ReplicaExchange):
         settings.update(sampler="ReplicaExchange", replicas=name)
         settings.update(temperatures=tuned.temperatures, swap_every=plan.swap_every)
-        settings.update(modes=len(plan.modes) or None)
         stated.update(vars(asked), sampler=asked, replicas=asked.sampler)
         asked = asked.sampler
     stated.update(vars(asked) if asked else {})

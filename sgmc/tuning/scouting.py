@@ -1,79 +1,173 @@
-"""A search for the modes that replica exchange would miss.
+"""A search for the modes of any density, by climbing from points scattered about those it knows.
 
 Heat shrinks a narrow mode's share by the ratio of the volumes, so hot replicas seldom enter it, and
 more seldom carry it down. But one point anywhere in its basin is enough to climb to it from.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from ..linear import Basis
-from ..plan.jumps import Modes
+from ..plan.jumps import Jump
 from ..targets.base import BaseTarget
 from ..targets.mixture import GaussianMixture
 from ..targets.regression.glm import GLM
 from ..validation import Array
-from .curvature import expand_by_differences, probe_scales, whitening
-from .uphill import ascend
+from .curvature import DENSE_LIMIT, expand_by_differences, probe_scales, whitening
+from .uphill import ascend, ascend_together
 
-MOST_MODES = 32
+MOST_MODES = 256
 MOST_DIM = 100
 # In the units of Backend.work.
 MOST_WORK = 1e10
+# Once there are two modes, the search ends after this many rounds that add none.
 ROUNDS = 8
-# The search goes on while it knows only one mode, since the caller expects more.
-MOST_ROUNDS = 24
 SHELL = 64  # points
-CLIMBS_A_ROUND = 2
+ODDEST = 8  # starts a round
+FAR = 32  # starts a round
+FARTHEST = 1e4  # sds
+FAILURES_A_ROUND = 2
 # A mode with less than this share of the heaviest one's mass is left out.
 NEGLIGIBLE = 1e-3
 
 
 class Found(NamedTuple):
-    """Narrowest first. `weights` are estimates of the modes' shares of the mass."""
+    """Narrowest first. `weights` are estimates of the modes' shares of the mass.
 
-    bases: tuple[Basis, ...]
-    weights: Array
+    `slight` are the modes of negligible mass. `complete` is False if there were too many to list.
+    """
+
+    bases: tuple[Basis, ...] = ()
+    weights: Array = np.empty(0)
+    slight: tuple[Basis, ...] = ()
+    complete: bool = True
+
+
+def can_scout(target: BaseTarget) -> bool:
+    if isinstance(target, GaussianMixture):
+        return target.dim <= DENSE_LIMIT
+    affordable = target.dim <= MOST_DIM and 1e3 * target.dim * target._work(None) <= MOST_WORK
+    # A regression has one mode, or a search of its own.
+    return affordable and target._has_log_density and not isinstance(target, GLM)
 
 
 def scout(
-    target: BaseTarget, seeds: Array, T: float, hottest: float, points: float, key: int
+    target: BaseTarget,
+    seeds: Array,
+    T: float,
+    hottest: float,
+    points: float,
+    key: int,
+    patience: int = 3 * ROUNDS,
 ) -> Found:
-    """Climb from `seeds`, and from the oddest of up to `points` points about the modes so far.
+    """Climb from `seeds`, and then in rounds from points about each mode found so far.
 
-    Those spread as a replica's would, at temperatures from `T` to `hottest`.
+    A round looks at `points` points, which spread as a replica's would at temperatures from `T`
+    to `hottest`. While it knows only one mode, the search gives up after `patience` rounds.
     """
-    dim, rng = target.dim, np.random.default_rng(key)
-    bases: list[Basis] = []
-    if isinstance(target, GLM) or dim > MOST_DIM or 1e4 * dim * target._work(None) > 10 * MOST_WORK:
-        return Found((), np.empty(0))
-
-    def climb_from(starts: Array) -> None:
-        for x in starts:
-            known = any(_distance(basis, x) < 0.5 for basis in bases)
-            peak = None if known or len(bases) == MOST_MODES else _climb(target, x)
-            if peak and all(_are_apart(peak, basis) for basis in bases):
-                bases.append(peak)
-
-    climb_from(np.vstack([target.means, seeds]) if isinstance(target, GaussianMixture) else seeds)
+    if not can_scout(target):
+        return Found()
+    rng = np.random.default_rng(key)
+    if isinstance(target, GaussianMixture):
+        return _weighed(target, target._component_bases(), T, rng)
+    dim, guarded = target.dim, Guarded(target)
     # A basin is ever harder to hit as the dimension grows, until no number of points will do.
-    each = min(points, 1e4 * 3.0**dim, 8e6 / dim, MOST_WORK / target._work(None)) / ROUNDS
-    for done in range(MOST_ROUNDS if bases else 0):
-        if done >= ROUNDS and (len(bases) > 1 or done * each >= points):
-            break
-        about = rng.permutation(len(bases))[:4]
-        if shells := int(each / (len(about) * SHELL)):
-            radii = np.geomspace((T * dim) ** 0.5, hottest**0.5 * (dim**0.5 + 2), shells + 1)
-            for k in about:
-                climb_from(_oddest(target, bases[k], radii, rng))
+    most = min(1e4 * 3.0**dim, 8e6 / dim, MOST_WORK / target._work(None)) / ROUNDS
+    shells = int(min(points, most) / SHELL)
+    radii = np.geomspace((T * dim) ** 0.5, hottest**0.5 * (dim**0.5 + 2), shells + 1)
+    bases: list[Basis] = []
+    _add_peaks(guarded, seeds[:1], bases)
     if not bases:
-        return Found((), np.empty(0))
-    modes = Modes(bases)
+        _add_peaks(guarded, seeds[:0:-1], bases)
+    if not bases:
+        return Found()
+    _explore(guarded, seeds, bases[0], bases)
+    done = idle = 0
+    while done < len(bases) or idle < (patience if len(bases) == 1 else ROUNDS):
+        about, known = bases[done % len(bases)], len(bases)
+        starts = [_far_points(about, bases, target._start(), rng)]
+        # Looking for narrow modes is most of the work, so it does not grow with their number.
+        if shells and (done < 3 * ROUNDS or done >= known):
+            starts.append(_oddest(guarded, about, radii, rng))
+        _explore(guarded, np.vstack(starts), about, bases)
+        if len(bases) == MOST_MODES:
+            return _weighed(guarded, bases, T, rng)._replace(complete=False)
+        done, idle = done + 1, idle + 1 if len(bases) == known else 0
+    return _weighed(guarded, bases, T, rng)
+
+
+class Guarded(BaseTarget):
+    """A target whose failures count as NaN. The search goes where no chain would, and the
+    caller's functions need not work there."""
+
+    def __init__(self, target: BaseTarget) -> None:
+        self._target, self.dim, self._bounds = target, target.dim, target._bounds
+
+    def _log_density(self, x: Array) -> Array:
+        return _or_nan(self._target._log_density, x, ())
+
+    def _gradient(self, x: Array) -> Array:
+        return _or_nan(self._target._gradient, x, (self.dim,))
+
+
+def _or_nan(function: Callable[[Array], Array], x: Array, shape: tuple[int, ...]) -> Array:
+    try:
+        return function(x)
+    except Exception:
+        if len(x) == 1:
+            return np.full((1, *shape), np.nan)
+        return np.concatenate([_or_nan(function, point[None], shape) for point in x])
+
+
+def _explore(target: BaseTarget, starts: Array, about: Basis, bases: list[Basis]) -> None:
+    """Most starts lead back to a known mode, which a rough climb of them all shows cheaply."""
+    known = Jump.between(bases)
+
+    def is_known(x: Array) -> Array:
+        return np.linalg.norm(known.owners(x)[1], axis=1) < 1
+
+    _add_peaks(target, ascend_together(target, about, starts, is_known), bases)
+
+
+def _add_peaks(target: BaseTarget, starts: Array, bases: list[Basis]) -> None:
+    failures = 0
+    for x in starts:
+        if failures == FAILURES_A_ROUND or len(bases) == MOST_MODES:
+            return
+        if any(_distance(basis, x) < 1 for basis in bases):
+            continue
+        peak = _climb(target, x)
+        if peak and all(_are_apart(peak, basis) for basis in bases):
+            bases.append(peak)
+        else:
+            failures += 1
+
+
+def _far_points(
+    about: Basis, bases: list[Basis], origin: Array, rng: "np.random.Generator"
+) -> Array:
+    """Pairs of opposite points at every distance from a mode, and its mirror image. With several
+    modes, also points that lie from it as they do from each other."""
+    u = rng.standard_normal((FAR // 2, len(origin)))
+    u *= np.geomspace(3, FARTHEST, len(u))[:, None]
+    points = [about.to_target(np.vstack([u, -u])), 2 * origin - about.centre]
+    if len(bases) > 1:
+        first, second = rng.choice([basis.centre for basis in bases], (2, FAR))
+        points.append(about.centre + rng.uniform(0, 1.2, (FAR, 1)) * (first - second))
+    return np.vstack(points)
+
+
+def _weighed(target: BaseTarget, bases: list[Basis], T: float, rng: "np.random.Generator") -> Found:
+    if len(bases) == 1:
+        return Found(tuple(bases), np.ones(1))
+    modes = Jump.between(bases)
     masses = np.array([_log_mass(target, modes, k, T, rng) for k in range(len(bases))])
     weights = np.exp(masses - masses.max())
     kept = [k for k in np.argsort(modes.log_volumes) if weights[k] > NEGLIGIBLE]
-    return Found(tuple(bases[k] for k in kept), weights[kept] / weights[kept].sum())
+    slight = tuple(basis for k, basis in enumerate(bases) if k not in kept)
+    return Found(tuple(bases[k] for k in kept), weights[kept] / weights[kept].sum(), slight)
 
 
 def _oddest(target: BaseTarget, basis: Basis, radii: Array, rng: "np.random.Generator") -> Array:
@@ -85,7 +179,7 @@ def _oddest(target: BaseTarget, basis: Basis, radii: Array, rng: "np.random.Gene
     heights = np.nan_to_num(target._log_density(x), nan=-1e300, neginf=-1e300).reshape(-1, SHELL)
     low, high = np.quantile(heights, [0.25, 0.75], axis=1)
     excess = (heights.max(axis=1) - high) / (high - low + 1)
-    shells = np.argsort(-excess)[:CLIMBS_A_ROUND]
+    shells = np.argsort(-excess)[:ODDEST]
     return x[SHELL * shells + heights[shells].argmax(axis=1)]
 
 
@@ -107,11 +201,11 @@ def _climb(target: BaseTarget, x: Array) -> Basis | None:
 
 
 def _log_mass(
-    target: BaseTarget, modes: Modes, k: int, T: float, rng: "np.random.Generator"
+    target: BaseTarget, modes: Jump, k: int, T: float, rng: "np.random.Generator"
 ) -> float:
     """Of a mode's region, up to a shared constant, by importance sampling."""
     u = rng.standard_normal((256, target.dim))
-    x = modes.bases[k].to_target(T**0.5 * u)
+    x = modes.centres[k] + T**0.5 * u @ modes.forward[k]
     ratios = target._log_density(x) / T + (u * u).sum(axis=1) / 2
     ratios = ratios[np.isfinite(ratios) & (modes.owners(x)[0] == k)]
     return np.logaddexp.reduce(ratios, initial=-np.inf) + modes.log_volumes[k]

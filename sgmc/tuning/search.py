@@ -255,5 +255,5 @@ def _judge(model: Model, fit: Fit, others: list[Array]) -> Search:
             f"{there:.4g} at another, with a deep valley between. The result shows one "
             "only. If the modes are relabellings, rule the others out with bounds; init picks one."
         )
-        fit = fit._replace(warnings=(message,))
+        fit = fit._replace(warnings=(message,), other_peaks=(*fit.other_peaks, other))
     return Search(fit)

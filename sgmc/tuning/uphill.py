@@ -3,6 +3,7 @@ to float32.
 """
 
 from collections import deque
+from collections.abc import Callable
 
 import numpy as np
 
@@ -32,6 +33,44 @@ def ascend(target: BaseTarget, basis: Basis, tolerance: float, steps: int) -> tu
             pairs.append((length * direction, change))
         u, g = u + length * direction, g - change
     return u, float(g @ g)
+
+
+def ascend_together(
+    target: BaseTarget, basis: Basis, starts: Array, is_known: Callable[[Array], Array]
+) -> Array:
+    """A rough climb from many points at once, with Barzilai and Borwein's step lengths.
+
+    Returns the ends of those that never reach a known place: first any that have settled on a
+    peak, and otherwise the highest first.
+    """
+    u, heights = basis.from_target(starts), np.array(target._log_density(starts))
+    alive = np.isfinite(heights)
+    g, settled = np.zeros_like(u), np.zeros(len(u), bool)
+    if alive.any():
+        g[alive] = basis.pull(target._gradient(starts[alive]))
+    # The first step only measures the curvature. A longer one could clear a narrow peak.
+    rates = 0.01 / np.maximum(np.linalg.norm(g, axis=1), 1e-300)
+    for _ in range(40):
+        alive &= np.isfinite(g).all(axis=1) & ~is_known(basis.to_target(u))
+        if not len(going := np.flatnonzero(alive & ~settled)):
+            break
+        lengths, slopes = np.linalg.norm([u[going], g[going]], axis=2)
+        rates[going] = np.minimum(rates[going], 2 * (1 + lengths) / slopes)
+        steps = rates[going, None] * g[going]
+        x = basis.to_target(u[going] + steps)
+        reached = target._log_density(x)
+        higher = reached > heights[going]
+        rates[going[~higher]] /= 5
+        if not higher.any():
+            continue
+        moved, steps, gradient = going[higher], steps[higher], target._gradient(x[higher])
+        gradient = basis.pull(gradient)
+        bend = (steps * (g[moved] - gradient)).sum(axis=1)
+        rates[moved] = np.where(bend > 0, (steps * steps).sum(axis=1) / bend, 10 * rates[moved])
+        u[moved], g[moved], heights[moved] = u[moved] + steps, gradient, reached[higher]
+        settled[moved] = (bend > 0) & (rates[moved] * (gradient**2).sum(axis=1) < 1e-3)
+    order = np.lexsort((-heights, ~settled))
+    return basis.to_target(u[order[alive[order]]])
 
 
 def _direction(g: Array, pairs: deque[tuple[Array, Array]]) -> Array:

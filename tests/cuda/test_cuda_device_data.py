@@ -128,5 +128,6 @@ def test_hazards_are_found_on_the_device(gpu, sparse):
     prior = sgmc.Normal([1e6, 0], 30)
     here = sgmc.GLM(scipy.sparse.csr_array(X) if sparse else X, y, "student_t", prior)
     there, fit = CudaBackend(here, np.float32, 1).target, mode.find_mode(here, map)
-    ours, theirs = (hazards.hazards(model, fit, np.float32, map) for model in (there, here))
-    assert ours == theirs and len(ours) == 2
+    ours, theirs = (hazards.hazards(model, fit, np.float32) for model in (there, here))
+    assert ours == theirs and len(ours) == 1
+    assert mode.find_mode(there, map).warnings == fit.warnings and len(fit.warnings) == 1
