@@ -49,10 +49,12 @@ def far_bounds(low=-1e6):
     )
 
 
-def made():
+def made(version):
     """Between them, these use every class that a plan can hold."""
     scaled = sgmc.SGLD(sgmc.PolynomialDecay(0.05, 1, 0.1), preconditioner=sgmc.RMSprop())
-    return {
+    counts = np.arange(30).reshape(6, 5) * 7 % 4
+    later = {"gibbs": (sgmc.LDA(counts, 2, topic_prior=0.5), None, None)} if version > "1" else {}
+    return later | {
         "friction": (
             regression(),
             sgmc.SGHMC(sgmc.Cyclical(0.1, 8), 2.0, mass=[[2, 0.5], [0.5, 1]]),
@@ -67,7 +69,7 @@ def made():
 
 def write(folder):
     following = {}
-    for name, (target, sampler, minibatch) in made().items():
+    for name, (target, sampler, minibatch) in made(folder.name).items():
         options = {"minibatch": minibatch, **OPTIONS}
         sgmc.sample(target, sampler, draws=10, store=folder / name, **options)
         following[name] = sgmc.sample(target, sampler, draws=13, **options).draws[:, 10:].tolist()
@@ -92,15 +94,15 @@ def manifest(folder):
     return json.loads((folder / "manifest.json").read_text())
 
 
-@pytest.mark.parametrize("name", made())
-@pytest.mark.parametrize("version", ["1", "2"])
+@pytest.mark.parametrize(("version", "name"), [(v, name) for v in "12" for name in made(v)])
 def test_it_opens_and_goes_on_as_it_would_have(version, name, tmp_path):
-    run, (target, sampler, _) = copied(version, name, tmp_path), made()[name]
+    run, (target, sampler, _) = copied(version, name, tmp_path), made(version)[name]
     trace = sgmc.load(run, target)
     assert contents(run) == contents(RUNS / version / name)
     assert np.array_equal(trace.draws, np.load(run / "draws.npy").swapaxes(0, 1))
     assert trace.draws.shape == (2, 10, target.dim)
-    assert (trace.names, trace.settings["sampler"]) == (target.names, type(sampler).__name__)
+    assert tuple(trace.names) == tuple(target.names)
+    assert trace.settings["sampler"] == (type(sampler).__name__ if sampler else "CollapsedGibbs")
     sgmc.resume(run, target, draws=1)
     longer = sgmc.resume(run, target, draws=2)
     assert np.array_equal(longer.draws[:, :10], trace.draws)
