@@ -53,8 +53,11 @@ def made(version):
     """Between them, these use every class that a plan can hold."""
     scaled = sgmc.SGLD(sgmc.PolynomialDecay(0.05, 1, 0.1), preconditioner=sgmc.RMSprop())
     counts = np.arange(30).reshape(6, 5) * 7 % 4
-    later = {"gibbs": (sgmc.LDA(counts, 2, topic_prior=0.5), None, None)} if version > "1" else {}
-    return later | {
+    later = {
+        "gibbs": (sgmc.LDA(counts, 2, topic_prior=0.5), None, None),
+        "jumps": (sgmc.GaussianMixture([-4, 4], [0.25, 0.0625]), None, None),
+    }
+    return (later if version > "1" else {}) | {
         "friction": (
             regression(),
             sgmc.SGHMC(sgmc.Cyclical(0.1, 8), 2.0, mass=[[2, 0.5], [0.5, 1]]),
@@ -102,7 +105,8 @@ def test_it_opens_and_goes_on_as_it_would_have(version, name, tmp_path):
     assert np.array_equal(trace.draws, np.load(run / "draws.npy").swapaxes(0, 1))
     assert trace.draws.shape == (2, 10, target.dim)
     assert tuple(trace.names) == tuple(target.names)
-    assert trace.settings["sampler"] == (type(sampler).__name__ if sampler else "CollapsedGibbs")
+    chosen = {"gibbs": "CollapsedGibbs", "jumps": "HMC"}
+    assert trace.settings["sampler"] == chosen.get(name, type(sampler).__name__)
     sgmc.resume(run, target, draws=1)
     longer = sgmc.resume(run, target, draws=2)
     assert np.array_equal(longer.draws[:, :10], trace.draws)

@@ -31,7 +31,7 @@ SEARCH_WORK = 2e6
 FEWEST_POINTS = 512
 # Rates of crossing between modes, as shares of the rate in independent draws. Chains that cross
 # this often on their own need no jumps, and the others are thinned until they reach the second.
-MIXED = 0.25
+MIXED = 0.18
 WANTED = 0.7
 MOST_STRIDE = 20
 # Iterations of a pilot run that counts crossings.
@@ -82,8 +82,12 @@ def choose_and_join(pilot: Pilot, starts: Array, stated: bool, key: int) -> Tune
     if len(modes) == 1:
         return tuned
     jump = replace(Jump.between(modes), chances=_chances(weights), refresh=_refresh(modes))
-    if not (fit and fit.warnings) and _crosses_unaided(pilot, tuned, jump, weights):
+    rate = 0 if fit and fit.warnings else _unaided_rate(pilot, tuned, jump, weights)
+    if rate >= MIXED:
         return tuned
+    if rate >= MIXED / 2:
+        # A few more compiled trajectories cost less than a jump in Python.
+        return tuned._replace(stride=tuned.stride * math.ceil(2 * MIXED / rate))
     if len(found.bases) == 1 and not stated:
         # The chains fell into a mode of no weight, to which they need never come back.
         pilot.basis, pilot.fit = modes[0], None
@@ -102,14 +106,15 @@ def _with_homes(found: Found, points: Array) -> tuple[list[Basis], Array]:
     return [*found.bases, *slight], np.append(found.weights, np.zeros(len(slight)))
 
 
-def _crosses_unaided(pilot: Pilot, tuned: Tuned, jump: Jump, weights: Array) -> bool:
+def _unaided_rate(pilot: Pilot, tuned: Tuned, jump: Jump, weights: Array) -> float:
+    """The rate of crossing with no jumps, for the mode that is entered least."""
     position = pilot.position
     run = pilot.run(tuned.plan.dynamics, 2 * TRIAL, tuned.stride)
     pilot.position = position
     if run.error or not weights.all():
-        return False
+        return 0.0
     crossings, expected = _crossings(jump, run.draws.values, weights)
-    return bool((crossings >= MIXED * expected).all())
+    return float((crossings / expected).min())
 
 
 def _crossings(jump: Jump, draws: Array, weights: Array) -> tuple[Array, Array]:

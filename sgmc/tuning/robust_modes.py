@@ -143,8 +143,9 @@ class Search:
     def _rough_modes(self, basis: Basis) -> Iterator[Array]:
         """Modes of the sample, other than its own version of the one in `basis`."""
         model = self.sample.model
-        home = self.climb(model, basis, basis.centre)
-        seen = [home.basis] if home else []
+        seen = [basis]
+        if (self.sample.repeats > 1).any() and (home := self.climb(model, basis, basis.centre)):
+            seen = [home.basis]
         trimmed = (self.climb(some, basis, basis.centre) for some in trimmed_models(self.sample))
         starts = [fit.basis.centre for fit in trimmed if fit]
         for start in (*starts, *subset_fits(self.sample, basis.centre)):
