@@ -296,7 +296,7 @@ def test_memory_stays_far_below_a_narrow_file_and_rare_rows_are_heard(keep):
     X[:, 5] = np.arange(len(X)) >= len(X) - 150
     X = X.astype(np.float32)
     kept = keep(X), keep(y)
-    sgmc.sample(sgmc.GLM(X[:500], y[:500]), sgmc.SGHMC(), seed=0)  # imports
+    sgmc.sample(sgmc.GLM(X[-500:], y[-500:]), sgmc.SGHMC(), seed=0)  # imports
     tracemalloc.start()
     try:
         trace = sgmc.sample(sgmc.GLM(*kept), seed=0, threads=1, draws=600)
