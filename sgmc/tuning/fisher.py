@@ -25,7 +25,7 @@ MOST_ROUNDS = 20
 def tune_fisher(pilot: Pilot, sampler: SGFS) -> Choice:
     dim, T, stated = pilot.dim, pilot.temperature, sampler.step_size
     draws: Array | None = first_draws(pilot)[0]
-    h = STEP
+    h = min(STEP, 1 / max(1, pilot.walls.stiffness(pilot.basis)))
     if stated is not None:
         pilot.basis = Basis.scaled(pilot.basis.centre, np.ones(dim))
         h = value_at("step_size", stated)
@@ -45,7 +45,9 @@ def tune_fisher(pilot: Pilot, sampler: SGFS) -> Choice:
             pilot.basis = basis.refined(basis.centre, directions.T)
         dynamics = Langevin(h, T, fisher=np.maximum(variances, 0) / (2 * T))
         if stated is None:
-            stride = min(MOST_STEPS_A_DRAW, math.ceil(2 / h + variances.max() / T))
+            # The basis is the Hessian's, which is too narrow for the tail opposite a wall.
+            span = 8 if pilot.walls.found else 2
+            stride = min(MOST_STEPS_A_DRAW, math.ceil(span / h + variances.max() / T))
         choice = Choice(replace(sampler, step_size=stated or h), dynamics, stride)
         if len(estimates) >= DISCARDED + AVERAGED and stable and not found:
             return choice._replace(dynamics=replace(dynamics, step_size=stated or h), verified=True)
