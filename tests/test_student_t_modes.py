@@ -91,7 +91,7 @@ def split_levels(clusters, rows_each, reference):
         ([[0, 9]], 20, 0),
         ([[0, 9]], 20, 1),
         pytest.param([[0, 14, 28]], 2, 0, marks=pytest.mark.slow),
-        pytest.param([[0, 9], [-12, 0], [5, 15]], 5, 2, marks=pytest.mark.slow),
+        pytest.param([[0, 11], [-12, 0], [5, 18]], 5, 2, marks=pytest.mark.slow),
     ],
 )
 def test_split_levels_get_every_mode_at_its_weight(clusters, rows_each, reference):
