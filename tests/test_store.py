@@ -152,7 +152,7 @@ def test_a_running_run_is_committed_and_readable_and_admits_no_second_writer(tmp
     def write():
         with pytest.warns(sgmc.SamplingWarning, match="Interrupted"):
             traces.append(
-                sgmc.sample(target, sgmc.SGLD(0.1, stop_when_done), draws=10**9, **options)
+                sgmc.sample(target, sgmc.SGLD(0.1, stop_when_done), draws=10**6, **options)
             )
 
     thread = threading.Thread(target=write)
