@@ -113,7 +113,8 @@ def test_subsampled_mh_with_weights_an_offset_and_a_kinked_prior():
     extras = {"weights": rng.integers(0, 3, 300), "offset": rng.normal(size=300)}
     model = sgmc.GLM(X, y, prior=sgmc.Laplace(0, 0.05), **extras)
     mean, sd = grid_moments(model.log_density, np.linspace(0, 1.4, 71), np.linspace(-0.4, 0.9, 131))
-    trace = sgmc.sample(model, sgmc.SubsampledMH(0.9), draws=4000, chains=32, seed=0)
+    with pytest.warns(sgmc.SamplingWarning, match="prior overrules"):
+        trace = sgmc.sample(model, sgmc.SubsampledMH(0.9), draws=4000, chains=32, seed=0)
     assert trace.stats["rows"].max() < 10
     assert_mean(trace.draws, mean)
     assert_mean((trace.draws - mean) ** 2, sd**2, slack=3e-3 * sd**2)  # the grid's, at the kink
