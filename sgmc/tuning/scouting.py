@@ -4,7 +4,10 @@ Heat shrinks a narrow mode's share by the ratio of the volumes, so hot replicas 
 more seldom carry it down. But one point anywhere in its basin is enough to climb to it from.
 """
 
+import threading
+import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +16,8 @@ from ..linear import Basis
 from ..plan.jumps import Jump
 from ..targets.base import BaseTarget
 from ..targets.mixture import GaussianMixture
+from ..targets.own.callback import Target
+from ..targets.own.posterior import Posterior
 from ..targets.regression.glm import GLM
 from ..validation import Array
 from .curvature import DENSE_LIMIT, expand_by_differences, probe_scales, whitening
@@ -29,6 +34,8 @@ ODDEST = 8  # starts a round
 FAR = 32  # starts a round
 FARTHEST = 1e4  # sds
 FAILURES_A_ROUND = 2
+# A vectorized function gets a few points in batches of these sizes, as JAX compiles for each size.
+BATCH_SIZES = (1, 4, 16, 64)
 # A mode with less than this share of the heaviest one's mass is left out.
 NEGLIGIBLE = 1e-3
 
@@ -99,17 +106,33 @@ def scout(
 
 
 class Guarded(BaseTarget):
-    """A target whose failures count as NaN. The search goes where no chain would, and the
-    caller's functions need not work there."""
+    """A target whose failures count as NaN, and whose warnings are not shown. The search goes where
+    no chain would, and the caller's functions need not work there."""
 
     def __init__(self, target: BaseTarget) -> None:
         self._target, self.dim, self._bounds = target, target.dim, target._bounds
+        self._sizes = BATCH_SIZES if _is_vectorized(target) else ()
 
     def _log_density(self, x: Array) -> Array:
-        return _or_nan(self._target._log_density, x, ())
+        return self._guarded(self._target._log_density, x, ())
 
     def _gradient(self, x: Array) -> Array:
-        return _or_nan(self._target._gradient, x, (self.dim,))
+        return self._guarded(self._target._gradient, x, (self.dim,))
+
+    def _guarded(
+        self, function: Callable[[Array], Array], x: Array, shape: tuple[int, ...]
+    ) -> Array:
+        size = next((size for size in self._sizes if size >= len(x)), len(x))
+        # Filters are global, and two threads that swapped them could leave all warnings off.
+        is_main = threading.current_thread() is threading.main_thread()
+        with warnings.catch_warnings(action="ignore") if is_main else nullcontext():
+            return _or_nan(function, np.resize(x, (size, self.dim)), shape)[: len(x)]
+
+
+def _is_vectorized(target: BaseTarget) -> bool:
+    if isinstance(target, Posterior):
+        return target._calls_python and target._likelihood.shares_calls
+    return isinstance(target, Target) and target._vectorized
 
 
 def _or_nan(function: Callable[[Array], Array], x: Array, shape: tuple[int, ...]) -> Array:
