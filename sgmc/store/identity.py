@@ -76,7 +76,9 @@ def _vocabulary(target: BaseTarget) -> int | None:
 def _likelihood(target: BaseTarget) -> str | None:
     """The settings that, with the data, decide a built-in likelihood."""
     if isinstance(target, GLM):
-        return f"{target.family} (df {df!r})" if (df := target._family.df) else target.family
+        family = f"{target.family} (df {df!r})" if (df := target._family.df) else target.family
+        # The digest does not show whether a column is the offset or the weights.
+        return family if target._rows.offset is None else f"{family} with an offset"
     if isinstance(target, MLP):
         gains = ", ".join(f"{gain:.12g}" for gain in target._layers.gains)
         return f"{target._layers.activation} {target.task} (prior sds {gains})"

@@ -10,7 +10,7 @@ from typing import TypedDict
 import numpy as np
 
 from ..backends import BACKENDS
-from ..plan import Checkpoint
+from ..plan import Checkpoint, Plan
 from ..targets.base import BaseTarget
 from ..targets.network.mlp import MLP
 from ..targets.regression.glm import GLM
@@ -18,7 +18,8 @@ from ..targets.topics.lda import LDA
 from ..tuning.request import Course
 from ..validation import Array
 
-# Gradients are taken at the first few points, and log densities at all of them.
+# Gradients are taken at the first few points, and log densities at all of them. The most is of
+# those about one chain.
 GRADIENTS, MOST_POINTS = 4, 64
 OTHER_GRADIENT = "its gradient is different, so its prior, likelihood or data has changed"
 
@@ -60,17 +61,27 @@ def change(target: BaseTarget, backend: str, probe: Probe) -> str | None:
 
 
 def _points(target: BaseTarget, course: Course, at: Checkpoint) -> Array:
-    """A chain's position, a point beside it, and others from its bulk out to its far tails."""
-    basis = course.plan.basis
-    u = at.state.position.reshape(-1, target.dim)[0].astype(float)
-    point = basis.to_target(u) if basis else u
+    """A chain's position, a point beside it, and others from its bulk out to its far tails.
+
+    Then the other chains and the other modes, since a change to one mode may not show in another.
+    """
+    basis, position = course.plan.basis, at.state.position
+    count = 1 if target.n_rows else int(np.clip(1024 // target.dim, 2, MOST_POINTS - 2))
+    u = position.reshape(len(position), -1, target.dim)[:count, 0].astype(float)
+    point, *others = basis.to_target(u) if basis else u
     # The start is often zero, where a prior's scale and much else leave no mark.
     nudge = (0.01 + 0.005 * np.cos(np.arange(target.dim))) * np.where(point == 0, 1, point)
-    count = 1 if target.n_rows else int(np.clip(1024 // target.dim, 2, MOST_POINTS - 2))
     # The widest first, so that the gradient is taken there.
     radii = np.geomspace(6, 0.5, count)[:, None]
     moves = radii * np.random.default_rng(0).standard_normal((count, target.dim))
-    return np.vstack([point, point + nudge, point + (basis.forward(moves) if basis else moves)])
+    around = point + (basis.forward(moves) if basis else moves)
+    return np.vstack([point, point + nudge, around, *others, *_in_modes(course.plan, moves[-1])])
+
+
+def _in_modes(plan: Plan, u: Array) -> list[Array]:
+    """The place u in each mode. Only a regression jumps by blocks, and its likelihood is known."""
+    whole = [jump for jump in plan.jumps if jump.project is None]
+    return [mode.to_target(u) for mode in plan.modes] + [j.centres + u @ j.forward for j in whole]
 
 
 def _measure(target: BaseTarget, backend: str, points: Array) -> Probe:
