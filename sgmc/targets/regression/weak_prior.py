@@ -23,6 +23,7 @@ from ..data.summaries import Columns
 from ..priors import Density, Kind
 from .default_priors import SD
 from .families import Family, StudentT
+from .far_values import FarValues
 from .term_columns import TermColumns
 
 LEVEL_SD = 4.0
@@ -53,9 +54,11 @@ class Widths(NamedTuple):
         slope = float(np.clip(2 * np.sqrt(columns.total / len(columns.mean)), SD, LARGEST_SLOPE_SD))
         return cls(2 * max(slope, LEVEL_SD), slope, LEVEL_SD, SD)
 
-    def describe(self, mean: float | None) -> str:
+    def describe(self, mean: float | None, widened: bool) -> str:
         parts = [] if mean is None else [f"{mean:.3g} ± {self.average:.3g} for an average row"]
         parts.append(f"0 ± {self.slope:.3g} for each sd of a column")
+        if widened:
+            parts.append("wider for a column with far values")
         if self.level:
             parts.append(f"0 ± {self.level:.3g} for each level")
         return f"weak and normal, on the linear predictor: {', '.join(parts)} (the default)"
@@ -89,15 +92,25 @@ def weak_prior(
         factors = _factors(rows, columns, np.setdiff1d(free, joint.places))
     apart = np.setdiff1d(free, joint.places)
 
+    far = FarValues.of(rows, columns, _slope_columns(terms, free) if widths.level else free[:0])
+    # The average row may itself lie far from most rows.
+    lever = widths.slope * np.linalg.norm(far.widening * far.skew)
+    widths = widths._replace(average=float(np.hypot(widths.average, lever)))
+    widening = far.widening[joint.places]
+
     if widths.level is None:
         loadings = widths.slope * np.eye(len(span))
-    elif terms is None:
-        loadings = _loadings(span, joint, columns, widths, *_dummies(span, joint, columns, factors))
     else:
-        loadings = _loadings(span, joint, columns, widths, *_cells(span, joint, rows, terms))
+        levels, numeric = (
+            _dummies(span, joint, columns, factors)
+            if terms is None
+            else _cells(span, joint, rows, terms)
+        )
+        loadings = _loadings(span, joint, columns, widths, levels, numeric, widening)
     root = np.zeros((len(joint.places), width))
     root[:, joint.places] = _joint_root(span, loadings, joint, columns, widths.aliased)
     sds, references = _independent(columns, apart, factors, widths)
+    sds *= np.hypot(1, far.widening)
     inverse_scale = np.divide(1, sds, out=np.zeros(width), where=sds > 0)
     sds[joint.places] = np.linalg.norm(np.linalg.inv(root[:, joint.places]), axis=1)
 
@@ -114,7 +127,7 @@ def weak_prior(
         np.tile(loc, repeats),
         np.tile(inverse_scale, repeats),
         np.ones(width * repeats),
-        widths.describe(None if intercept is None else mean),
+        widths.describe(None if intercept is None else mean, bool(far.widening.any())),
         root=np.vstack([added, taken]) if len(added) + len(taken) else None,
         signs=np.repeat([1.0, -1.0], [len(added), len(taken)]),
         sds=np.tile(sds, repeats),
@@ -127,6 +140,16 @@ def _factors(rows: Rows, columns: Columns, places: Array) -> list[Array]:
     may_shift = columns.intercept is not None and not is_sparse(rows.X)
     is_dummy = columns.two_valued & (may_shift | (columns.low == 0))
     return dummy_runs(rows.X, rows.weights, columns.low, places[is_dummy[places]])
+
+
+def _slope_columns(terms: list[TermColumns] | None, places: Array) -> Array:
+    """Those of terms with one column and no factor, which no recoding changes."""
+    if terms is None:
+        return places
+    single = (term.columns for term in terms if not term.discrete)
+    return np.intersect1d(places, [at.start for at in single if at.stop == at.start + 1]).astype(
+        int
+    )
 
 
 def _with_single_columns(factors: list[Array], places: Array) -> list[Array]:
@@ -219,6 +242,7 @@ def _loadings(
     widths: Widths,
     levels: Array,
     numeric: Array,
+    widening: Array,
 ) -> Array:
     """For classes and counts: vectors that, each times a standard normal, add up to the prior."""
     assert widths.level
@@ -231,6 +255,7 @@ def _loadings(
     covered = np.hstack([factors, slopes])
     rest = np.linalg.qr(covered, "complete").Q[:, covered.shape[1] :]
     loadings = [widths.level * levels, widths.slope * slopes, widths.level * rest]
+    loadings.append(widths.slope * (span * widening)[:, widening > 0])
     if columns.intercept is None:
         constant = np.linalg.lstsq(span.T, columns.mean[joint.places] / joint.scale, rcond=0)[0]
         loadings.append(widths.average * constant[:, None])
