@@ -187,6 +187,10 @@ def read_column(label: str, data: Any, *, dates: bool = False) -> Column:
             values = np.asarray(data, object)
         missing = np.ma.getmaskarray(data) if has_mask(data) else np.zeros(values.shape, bool)
     else:
+        if series.dtype.is_nested():
+            raise TypeError(f"{label} holds {series.dtype} values. Give each part its own column.")
+        if str(series.dtype).endswith("Int128"):  # which NumPy lacks
+            return read_column(label, np.array(series.to_list(), object))
         if getattr(series.dtype, "time_zone", None):
             series = series.dt.replace_time_zone(None)
         values, missing = series.to_numpy(), series.is_null().to_numpy()

@@ -80,19 +80,38 @@ def tabulate(
     )
 
 
-def _columns_given(table: Any, *arguments: Any) -> Iterator[str]:
-    """The table's columns that are the offset or the weights, by name or by their values."""
-    for argument in arguments:
-        if isinstance(argument, str):
-            yield argument
-        elif argument is not None:
-            columns = columns_of(table).items()
-            yield from (name for name, column in columns if _same_numbers(column, argument))
+def _columns_given(table: Any, offset: Any, weights: Any) -> Iterator[str]:
+    """The table's columns that are the offset or its exposure, or the weights on any scale."""
+    if isinstance(weights, str):
+        yield weights
+    offset, weights = _floats(offset), _floats(weights)
+    if offset is None and weights is None:
+        return
+    for name, data in columns_of(table).items():
+        if (column := _floats(data)) is not None and _gives(column, offset, weights):
+            yield name
 
 
-def _same_numbers(*both: Any) -> bool:
+@np.errstate(all="ignore")
+def _gives(column: Array, offset: Array | None, weights: Array | None) -> bool:
+    if offset is not None and (_same(column, offset) or _same(column, np.exp(offset))):
+        return True
+    return weights is not None and _same(*(v / v[np.isfinite(v)].sum() for v in (column, weights)))
+
+
+def _floats(data: Any) -> Array | None:
+    if data is None or isinstance(data, str):
+        return None
     try:
-        a, b = (np.asarray(to_host(data), float).ravel() for data in both)
+        return np.asarray(to_host(data), float).ravel()
     except (TypeError, ValueError):
+        return None
+
+
+def _same(a: Array, b: Array) -> bool:
+    """But for rounding, which may be that of float32."""
+    if a.shape != b.shape or not np.array_equal(np.isfinite(a), np.isfinite(b)):
         return False
-    return np.array_equal(a, b, equal_nan=True)
+    a, b = a[np.isfinite(a)], b[np.isfinite(a)]
+    # The second bound keeps apart two columns that share only a level far from zero.
+    return bool(len(a) and (np.abs(a - b) <= np.minimum(1e-5 * np.abs(a), 1e-3 * np.ptp(a))).all())

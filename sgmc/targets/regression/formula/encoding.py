@@ -40,9 +40,13 @@ class Encoding:
         from .factor import Factor
         from .parsing import parse_model, parse_offset
 
-        self.text, names = formula, columns_of(table).keys()
+        available = columns_of(table)
+        self.text, names = formula, available.keys()
         self._offset = [Factor(parse_offset(offset, names))] if offset else []
         model = parse_model(formula, names, chain(reserved, _read_by(self._offset)))
+        # Otherwise a misspelt name in "y ~ . - name" would leave its column in the model.
+        for name in model.named:
+            self.column(available, name)
         self._response, self._design = Factor(model.response), Design(model.factors, model.terms)
         self._predictors = list(self._design.factors.values())
         self.has_trials = self._response.label.startswith("cbind(")

@@ -22,6 +22,13 @@ from .syntax import PIECE, Code, column_code, column_of, columns_in, read_code
 # The most terms that one *, : or ** may make, and the most factors in any of them.
 MOST_TERMS = 10_000
 MOST_FACTORS = 10
+# Numbers that formulaic drops in silence.
+IGNORED_NUMBER = re.compile(
+    r"""-\s*(?![01](?![\d.]))\d*\.?\d+(?![\d.\s]*:)  # x - 5, but not x - 1 or x - 2:z
+    | \(\s*_\d+_\s*[-+]\s*[01]\s*\)(?=\s*(\*\*|\^))  # (x - 1)**2
+    """,
+    re.VERBOSE,
+)
 NO_GROUPS = " There are no random effects: C(group) gives each group a coefficient."
 
 
@@ -36,6 +43,8 @@ class Model(NamedTuple):
     response: Code
     factors: dict[str, Code]
     terms: list[Term]
+    # Each column that stands alone as a factor, even in a term that is then removed.
+    named: list[str]
 
 
 def parse_model(formula: str, columns: Collection[str], reserved: Iterable[str]) -> Model:
@@ -52,6 +61,12 @@ def parse_model(formula: str, columns: Collection[str], reserved: Iterable[str])
             raise ValueError(
                 f"In a formula, {power[2]} crosses terms, and leaves {base} as it is. For a "
                 f"square, write I({base}**2) or poly({base}, 2)."
+            )
+        if shift := IGNORED_NUMBER.search(text):
+            raise ValueError(
+                f"In {formula!r}, + and - add and remove terms, so the number in "
+                f"{' '.join(placeholders.spell(shift[0]).split())} would be ignored. Put "
+                "arithmetic inside I(), as in I((x - 5)**2)."
             )
         available = []
         if "." in shown:
@@ -82,7 +97,8 @@ def parse_model(formula: str, columns: Collection[str], reserved: Iterable[str])
         own = {codes[part].label: codes[part] for part in parts if part in codes}
         factors.update(own)
         terms.append(Term(tuple(own), tuple(part for part in parts if part not in codes)))
-    return Model(codes[str(parsed.lhs)], factors, terms)
+    named = [name for code in codes.values() if (name := column_of(code.tree)) is not None]
+    return Model(codes[str(parsed.lhs)], factors, terms, named)
 
 
 def parse_offset(text: str, columns: Collection[str]) -> Code:
