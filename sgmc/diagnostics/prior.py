@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 LARGEST_SHIFT = 2.0
 # The share of a coefficient's precision that a default prior may supply.
 LARGEST_SHARE = 0.2
+# A prior that supplies more of a scale's precision is the way to state that the scale is known.
+PINNED_SHARE = 0.999
 
 
 class Influence(NamedTuple):
@@ -51,9 +53,11 @@ def findings(trace: "Trace") -> list[str]:
     else:
         basis = trace._origin.plan.basis or Basis.scaled(centre, np.ones(model.dim))
         together, alone = _against_likelihood(model, Basis(centre, basis.forward, basis.inverse))
+    pinned = together.share > PINNED_SHARE
+    pinned[: model._n_coefficients] = False
     # Aliased coefficients have no standard errors together, but the data may still reject them all.
-    shifts = together.overruled()
-    shifts = shifts if shifts.any() else alone.overruled()
+    shifts = together.overruled() * ~pinned
+    shifts = shifts if shifts.any() else alone.overruled() * ~pinned
     loose = (together.share > LARGEST_SHARE) & model._prior.is_default
     loose[model._n_coefficients :] = False
     return _overruled(model, shifts * ~loose) + _undetermined(model, np.flatnonzero(loose))
