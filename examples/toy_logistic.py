@@ -22,6 +22,7 @@ def make_data(rows: int) -> tuple[np.ndarray, np.ndarray]:
 
 X, y = make_data(ROWS)
 X_test, y_test = make_data(2000)
+# This prior is far too narrow for these slopes, and sgmc says so.
 model = sgmc.GLM(X, y, prior=sgmc.Normal(0, math.sqrt(0.1)))
 exact = sgmc.sample(model, draws=DRAWS, chains=1, seed=0)
 

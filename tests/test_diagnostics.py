@@ -27,6 +27,7 @@ def test_bias_that_rhat_cannot_see_is_flagged():
 
 
 @pytest.mark.parametrize("seed", range(5))
+@pytest.mark.filterwarnings("ignore:The prior overrules")  # as the tutorial's does
 def test_the_tutorial_step_is_flagged(seed, backend):
     with pytest.warns(sgmc.SamplingWarning, match="biased"):
         sgmc.sample(
@@ -69,7 +70,12 @@ def test_false_alarms_are_rare(target, sampler, options):
         traces = (
             sgmc.sample(target, sampler, seed=seed, threads=1, **options) for seed in range(100)
         )
-        alarms = sum(bool(trace.warnings) or trace.check_bias().biased for trace in traces)
+        # The toy's prior does overrule its data, so that warning is no false alarm.
+        alarms = sum(
+            any("prior overrules" not in text for text in trace.warnings)
+            or trace.check_bias().biased
+            for trace in traces
+        )
     assert alarms <= 5
 
 

@@ -223,6 +223,7 @@ def test_toy_logistic_regression():
     assert np.mean((X @ small.mean() > 0) == y) == pytest.approx(0.85, abs=0.025)
 
 
+@pytest.mark.filterwarnings("ignore:The prior overrules")  # as the tutorial's does
 def test_the_tutorial_step_makes_the_toy_posterior_four_to_seven_times_too_wide():
     ratios = []
     for seed in range(5):

@@ -56,6 +56,7 @@ def test_aliased_columns():
     assert "'x0'" in overruled(sgmc.GLM(X[:, [0, 0, 1]], y + 250, "gaussian", sgmc.Normal(0, 1)))
 
 
+@pytest.mark.slow
 def test_a_design_too_wide_for_a_hessian():
     rng = np.random.default_rng(0)
     g = np.arange(6000) % 1200

@@ -61,7 +61,7 @@ class Widths(NamedTuple):
             parts.append("wider for a column with far values")
         if self.level:
             parts.append(f"0 ± {self.level:.3g} for each level")
-        return f"weak and normal, on the linear predictor: {', '.join(parts)} (the default)"
+        return f"Normal, on the linear predictor: {', '.join(parts)} (the default)"
 
 
 def weak_prior(
