@@ -104,7 +104,7 @@ def fit(kind, folder, cap, cached):
     Chunked.__getitem__ = counted
     X, y = arrays(kind, folder)
     started = time.perf_counter()
-    trace = sgmc.sample(sgmc.GLM(X, y), seed=0)
+    trace = sgmc.sample(sgmc.GLM(X, y, prior=sgmc.Normal(0, 2.5)), seed=0)
     seconds, usage = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF)
     errors = (trace.mean() - truth(X.shape[1])) / trace.sd()
     found = {"worst": np.abs(errors).max(), "rms": np.sqrt(np.mean(errors**2))}
