@@ -41,10 +41,8 @@ class Bounds:
         self.least = np.where(below, np.nextafter(self.low, np.inf), -np.inf)
         self.most = np.where(above, np.nextafter(self.high, -np.inf), np.inf)
         far, wide = _far_and_wide(self.low, self.high)
-        # The coordinates that move as a log, and as a logit.
-        self.one, self.two = (
-            np.flatnonzero(sides & ~far) for sides in (below ^ above, below & above)
-        )
+        # The coordinates that move as a log or as a logit.
+        self.logarithmic = np.flatnonzero((below | above) & ~far)
         self.has_far_side = bool((far | wide).any())
         kinds: list[tuple[Callable[[Array, Array], Transform], Array]] = [
             (Log, (below ^ above) & ~far),

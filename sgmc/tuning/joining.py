@@ -121,9 +121,8 @@ def _crossings(jump: Jump, draws: Array, weights: Array) -> tuple[Array, Array]:
     """How often the chains entered each mode, and how often independent draws would have."""
     owners = jump.owners(draws.reshape(-1, draws.shape[-1]))[0].reshape(draws.shape[:2])
     entered = owners[:, 1:][owners[:, 1:] != owners[:, :-1]]
-    return np.bincount(entered, minlength=len(weights)), owners[:, 1:].size * weights * (
-        1 - weights
-    )
+    expected = owners[:, 1:].size * weights * (1 - weights)
+    return np.bincount(entered, minlength=len(weights)), expected
 
 
 def _chances(weights: Array) -> Array:

@@ -89,7 +89,7 @@ def _along(target: BaseTarget, x: Array, move: Array, slope: float) -> tuple[flo
     """A multiple of `move` at which the slope has eased, and the gradient there."""
     longest = np.inf
     if bounds := target._bounds:
-        longest = BOUNDED_STEP / np.abs(move[np.r_[bounds.one, bounds.two]]).max(initial=1e-300)
+        longest = BOUNDED_STEP / np.abs(move[bounds.logarithmic]).max(initial=1e-300)
     low, high, length, best = 0.0, np.inf, min(1.0, longest), None
     for _ in range(20):
         found = target._gradient((x + length * move)[None])[0]

@@ -85,10 +85,14 @@ class Columns(NamedTuple):
         constant = np.flatnonzero((self.low == self.high) & (self.low != 0))
         return int(constant[0]) if len(constant) else None
 
+    @property
+    def reach(self) -> Array:
+        """How far each column's furthest value lies from its mean."""
+        return np.maximum(self.high - self.mean, self.mean - self.low)
+
     def largest_shift(self, moves: Array) -> Array:
         """For each move of the coefficients, a bound on how far it takes any row's predictor."""
-        reach = np.maximum(self.high - self.mean, self.mean - self.low)
-        return np.abs(moves @ self.mean) + np.abs(moves) @ reach
+        return np.abs(moves @ self.mean) + np.abs(moves) @ self.reach
 
     @property
     def two_valued(self) -> Array:

@@ -31,8 +31,7 @@ class FarValues(NamedTuple):
     def of(cls, rows: Rows, columns: Columns, places: Array) -> "FarValues":
         """Measured on evenly spaced rows, and only for the columns at `places`."""
         widening, skew = np.zeros((2, len(columns.mean)))
-        reach = np.maximum(columns.high - columns.mean, columns.mean - columns.low)
-        is_far = (reach > FAR * columns.sd) & (columns.sd > 0) & ~columns.two_valued
+        is_far = (columns.reach > FAR * columns.sd) & (columns.sd > 0) & ~columns.two_valued
         places = places[is_far[places]][:MOST_COLUMNS]
         if not len(places):
             return cls(widening, skew)

@@ -12,7 +12,7 @@ import numpy as np
 
 from ...blas import one_blas_thread
 from ...minibatch import Expansion
-from ...validation import Array, finite_array, positive, require_memory, whole
+from ...validation import Array, at_most, finite_array, positive, require_memory, whole
 from ..base import BaseTarget, check_names
 from .corpus import Corpus, read_corpus
 from .topic_search import Search, find_mode
@@ -72,12 +72,8 @@ class LDA(BaseTarget):
         topic_prior: float | None = None,
         word_prior: float = 0.05,
     ) -> None:
-        self.topics = whole("topics", topics)
-        if self.topics > MOST_TOPICS:
-            raise ValueError(
-                f"topics is {self.topics:,}, and the limit is {MOST_TOPICS:,}. Use fewer: most "
-                "corpora support from ten to a few hundred."
-            )
+        remedy = "Use fewer: most corpora support from ten to a few hundred."
+        self.topics = at_most("topics", whole("topics", topics), MOST_TOPICS, remedy)
         self._topic_prior = (
             None if topic_prior is None else _check_prior("topic_prior", topic_prior)
         )
