@@ -4,6 +4,7 @@ tests/runs/N is in format version N, and its runs must never be written again. A
 version N made them, with `python tests/test_old_runs.py tests/runs/N`.
 """
 
+import inspect
 import json
 import pickle
 import shutil
@@ -16,7 +17,7 @@ import pytest
 
 import sgmc
 from sgmc.minibatch import Weighting
-from sgmc.store import codec, files
+from sgmc.store import files, schema
 from sgmc.tuning.mode import find_mode
 from sgmc.tuning.rebuilding import with_table
 
@@ -117,9 +118,14 @@ def test_it_opens_and_goes_on_as_it_would_have(version, name, tmp_path):
     assert contents(run).keys() == {*manifest(run)["files"], "manifest.json"}
 
 
-def test_they_use_every_private_class():
+def test_the_schema_leaves_out_no_attribute():
+    for kind, fields in schema.RECORDS.values():
+        assert set(fields.values()) == set(inspect.signature(kind).parameters)
+
+
+def test_they_use_every_record():
     text = "".join(path.read_text() for path in RUNS.glob("*/*/manifest.json"))
-    assert not [tag for tag in codec.CLASSES if tag.islower() and f'"@": "{tag}"' not in text]
+    assert not [tag for tag in schema.RECORDS if f'"@": "{tag}"' not in text]
 
 
 @pytest.mark.parametrize("name", ["friction", "subsampled"])

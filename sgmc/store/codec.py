@@ -1,41 +1,17 @@
-"""Settings and plans as JSON and arrays. Only what the table here lists can be made from a file."""
+"""Settings and plans as JSON and arrays. Only what the schema lists can be made from a file."""
 
-import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, NoReturn, get_args
+from typing import Any, NoReturn
 
 import numpy as np
 
-from .. import linear, minibatch, rmsprop, samplers, schedules
-from ..plan import dynamics, jumps, plan
-from ..tuning.request import Request
 from ..validation import Array
+from . import schema
 
 TAG = "@"
-# The tags, and the names of these classes' fields, are part of the format. A class may move or gain
-# a field with a default. Samplers go by their public names, which are as fixed.
-CLASSES: dict[str, type] = {
-    "request": Request,
-    "plan": plan.Plan,
-    "langevin": dynamics.Langevin,
-    "friction": dynamics.Friction,
-    "leapfrog": dynamics.Leapfrog,
-    "subsampled": dynamics.Subsampled,
-    "gibbs": dynamics.Gibbs,
-    "jump": jumps.Jump,
-    "basis": linear.Basis,
-    "linear_map": linear.LinearMap,
-    "batches": minibatch.Batches,
-    "expansion": minibatch.Expansion,
-    "weighting": minibatch.Weighting,
-    "Minibatch": minibatch.Minibatch,
-    "PolynomialDecay": schedules.PolynomialDecay,
-    "Cyclical": schedules.Cyclical,
-    "RMSprop": rmsprop.RMSprop,
-    **{sampler.__name__: sampler for sampler in get_args(samplers.Sampler)},
-}
-TAGS = {kind: tag for tag, kind in CLASSES.items()}
+RECORDS = schema.records()
+TAGS = {record.kind: tag for tag, record in RECORDS.items()}
 
 
 class Unknown(ValueError):
@@ -73,8 +49,9 @@ def encode(value: Any, keep: Callable[[Array], str]) -> Any:
         return value
     # A subclass of a schedule may compute anything, so it counts as the caller's function.
     for kind in type(value).__mro__[: 1 if callable(value) else None]:
-        if kind in TAGS:
-            return {TAG: TAGS[kind], **{f: encode(getattr(value, f), keep) for f in _fields(kind)}}
+        if tag := TAGS.get(kind):
+            fields = RECORDS[tag].fields.items()
+            return {TAG: tag} | {name: encode(getattr(value, own), keep) for name, own in fields}
     if isinstance(value, dict):
         return {name: encode(item, keep) for name, item in value.items()}
     if type(value) in (tuple, list):
@@ -100,11 +77,12 @@ def decode(value: Any, read: Callable[[str], Array]) -> Any:
             return float(parts["value"])
         case "function":
             return Unstored(str(parts["name"]))
-    if tag not in CLASSES:
+    if tag not in RECORDS:
         raise Unknown(repr(tag))
-    if extra := sorted(parts.keys() - _fields(CLASSES[tag])):
+    kind, fields = RECORDS[tag]
+    if extra := sorted(parts.keys() - fields):
         raise Unknown(f"{extra[0]!r} in {tag!r}")
-    return CLASSES[tag](**parts)
+    return kind(**{fields[name]: part for name, part in parts.items()})
 
 
 def files_named(value: Any) -> set[str]:
@@ -112,9 +90,3 @@ def files_named(value: Any) -> set[str]:
     if isinstance(value, dict):
         return {value["file"]} if value.get(TAG) == "array" else files_named(list(value.values()))
     return set().union(*map(files_named, value)) if isinstance(value, list) else set()
-
-
-def _fields(kind: Any) -> list[str]:
-    if dataclasses.is_dataclass(kind):
-        return [field.name for field in dataclasses.fields(kind) if field.init]
-    return list(kind._fields)

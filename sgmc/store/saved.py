@@ -14,7 +14,7 @@ from ..targets.base import BaseTarget
 from ..targets.regression.glm import GLM
 from ..tuning.request import Course, Request
 from ..validation import Array
-from . import codec, files, identity, soundness, version1
+from . import codec, files, identity, schema, soundness, version1
 from .far_bounds import FormerCoordinates
 from .files import DRAWS, NAMES, SCHEDULE, Extent, Extents, damaged
 from .identity import Identity
@@ -86,7 +86,7 @@ class Saved:
             {**content["settings"], "draws": self.planned},
             content["warnings"],
         )
-        state = State(*(np.array(record[name], order="C") for name in State._fields))
+        state = State(*(np.array(record[name], order="C") for name in schema.STATE))
         self.checkpoint = Checkpoint(state, content["iteration"])
         soundness.check_course(self.course, self.checkpoint, self.known["dim"], self.known["rows"])
         keeping = self.course.plan.keeping(self.course.warmup, self.course.thin)

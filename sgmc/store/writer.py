@@ -18,7 +18,7 @@ from ..targets.base import BaseTarget
 from ..tuning.rebuilding import without_table
 from ..tuning.request import Course, Request
 from ..validation import Array
-from . import codec, files, identity, probes
+from . import codec, files, identity, probes, schema
 from .files import DRAWS, LOCK, MANIFEST, NAMES, NEXT_MANIFEST, SCHEDULE, Extents
 from .saved import Saved
 
@@ -199,7 +199,7 @@ class Writer:
 
 def _records(checkpoint: Checkpoint) -> Array:
     """The state as one record a chain."""
-    parts = checkpoint.state._asdict()
+    parts = dict(zip(schema.STATE, checkpoint.state, strict=True))
     fields = [(name, part.dtype, part.shape[1:]) for name, part in parts.items()]
     records = np.empty(len(checkpoint.state.position), fields)
     for name, part in parts.items():
