@@ -42,7 +42,7 @@ bench-posterior: compile $(VENV)/with-bench
 	$(BIN)/python bench/posterior.py
 
 gpu-check:
-	PYTHON=$(PYTHON) tests/cuda/check_hardware.sh
+	PYTHON=$(PYTHON) tests/engine/cuda/check_hardware.sh
 
 check-platforms: $(PLATFORM_CHECKS)
 
@@ -54,7 +54,7 @@ $(filter-out check-install,$(PLATFORM_CHECKS)): check-%: compile $(VENV)/with-te
 	PYTHON=$(BIN)/python tests/platforms/$(subst -,_,$*).sh
 
 clean:
-	rm -rf $(VENV) build dist wheelhouse figures *.egg-info sgmc/native/*.so
+	rm -rf $(VENV) build dist wheelhouse figures *.egg-info sgmc/_native/*.so
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

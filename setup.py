@@ -32,7 +32,7 @@ DIRECTIVES = {
     "cdivision": True,
     "auto_pickle": False,
 }
-# Compile nothing, and use the modules that `build_ext --inplace` puts in sgmc/native.
+# Compile nothing, and use the modules that `build_ext --inplace` puts in sgmc/_native.
 PREBUILT = bool(os.environ.get("SGMC_PREBUILT"))
 
 
@@ -43,7 +43,7 @@ def extension(name: str, flags: list[str]) -> Extension:
         stub.parent.mkdir(parents=True, exist_ok=True)
         stub.write_text('include "kernels.pxi"\n')
     return Extension(
-        f"sgmc.native.{name}",
+        f"sgmc._native.{name}",
         [str(stub)],
         include_dirs=[*HEADER_FOLDERS, numpy.get_include()],
         depends=[str(header) for folder in HEADER_FOLDERS for header in Path(folder).glob("*.h")],

@@ -90,7 +90,7 @@ def fit(kind, folder, cap, cached):
     import numpy as np
 
     import sgmc
-    from sgmc.chunked import Chunked
+    from sgmc._data.chunked import Chunked
 
     counts, paths, read = {"passes": 0, "fetches": 0}, files(folder), Chunked.__getitem__
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 from workloads import DoubleWell, Hmc, Logistic, Run
 
-from sgmc import native
-from sgmc.symbolic.compiler import FLAGS, ISA_FLAGS
+from sgmc import _native
+from sgmc._models.custom.symbolic.compiler import FLAGS, ISA_FLAGS
 
 SOURCE = Path(__file__).with_name("floors.c")
 HEADERS = [f"-I{SOURCE.parents[1] / 'src_c' / folder}" for folder in ("include", "cpu")]
@@ -22,7 +22,7 @@ CACHE_BYTES = 2**19
 def library() -> ctypes.CDLL:
     with tempfile.TemporaryDirectory() as folder:
         built = Path(folder, "floors.so")
-        flags = [*FLAGS, *ISA_FLAGS[native.isa], *HEADERS]
+        flags = [*FLAGS, *ISA_FLAGS[_native.isa], *HEADERS]
         subprocess.run([os.environ.get("CC", "cc"), *flags, SOURCE, "-o", built], check=True)
         return ctypes.CDLL(str(built))
 

@@ -1,26 +1,36 @@
 """Fast stochastic-gradient Monte Carlo that tunes itself and checks its answers."""
 
-from .approximation import laplace
-from .averaging import average_predictions
-from .chain import Chain
-from .embedding import _c_api, get_include  # noqa: F401
-from .errors import DivergenceError, SamplingWarning
-from .minibatch import Minibatch
-from .results.trace import Trace
-from .resuming import load, resume
-from .rmsprop import RMSprop
-from .samplers import AMAGOLD, HMC, MALA, SGFS, SGHMC, SGLD, SGNHT, ReplicaExchange, SubsampledMH
-from .sampling import sample
-from .schedules import Cyclical, PolynomialDecay
-from .stepper import Stepper
-from .targets.analytic import DoubleWell, Gaussian
-from .targets.mixture import GaussianMixture
-from .targets.network.mlp import MLP
-from .targets.own.callback import Target
-from .targets.own.model import Model
-from .targets.priors import Cauchy, Flat, Laplace, Normal, StudentT
-from .targets.regression.glm import GLM
-from .targets.topics.lda import LDA
+from ._api.average_predictions import average_predictions
+from ._api.c_interface import _c_api, get_include  # noqa: F401
+from ._api.chain import Chain
+from ._api.laplace import laplace
+from ._api.resume import load, resume
+from ._api.sample import sample
+from ._api.stepper import Stepper
+from ._core.errors import DivergenceError, SamplingWarning
+from ._core.minibatch import Minibatch
+from ._core.priors import Cauchy, Flat, Laplace, Normal, StudentT
+from ._core.rmsprop import RMSprop
+from ._core.schedules import Cyclical, PolynomialDecay
+from ._models.analytic.mixture import GaussianMixture
+from ._models.analytic.simple import DoubleWell, Gaussian
+from ._models.custom.model import Model
+from ._models.custom.target import Target
+from ._models.glm.model import GLM
+from ._models.lda.model import LDA
+from ._models.mlp.model import MLP
+from ._results.trace import Trace
+from ._samplers.base import (
+    AMAGOLD,
+    HMC,
+    MALA,
+    SGFS,
+    SGHMC,
+    SGLD,
+    SGNHT,
+    ReplicaExchange,
+    SubsampledMH,
+)
 
 __version__ = "0.1.0"
 

@@ -1,4 +1,4 @@
-# The function table of sgmc.h. A handle is a reference to a Handle, and sgmc.embedding.Loan does
+# The function table of sgmc.h. A handle is a reference to a Handle, and sgmc._api.c_interface.Loan does
 # all that needs Python before and after.
 
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_New

@@ -1,5 +1,5 @@
 # The friction loop. A step is one gradient and a few of the linear moves that trajectory.h states.
-# sgmc/plan/integrators.py lists them for each integrator.
+# sgmc/_engine/integrators.py lists them for each integrator.
 
 cdef enum:   # a row of coefficients
     REDRAWN_SD

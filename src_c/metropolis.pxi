@@ -1,4 +1,4 @@
-# The Metropolis rule that sgmc/plan/metropolis.py states, and the sums that go into it.
+# The Metropolis rule that sgmc/_engine/metropolis.py states, and the sums that go into it.
 
 cdef enum:   # a chain's tallies
     PROBABILITY

@@ -66,7 +66,7 @@ cdef struct Chunk:
     int64_t row_stride        # 0 when all iterations share one row
     int64_t width             # 1, or dim for a value a coordinate
     int64_t n_steps           # in an iteration, at most
-    int64_t moves, kicked     # as sgmc.plan.integrators.Integrator
+    int64_t moves, kicked     # as sgmc._engine.integrators.Integrator
     bint refresh, metropolis, positive, thermostat
     bint scaled               # by RMSprop, whose rate of `learning` is 0 once it is frozen
     real learning, epsilon

@@ -7,7 +7,7 @@ os.environ.setdefault("MPLBACKEND", "Agg")
 import pytest
 from hypothesis import HealthCheck, settings
 
-from sgmc import native
+from sgmc import _native
 
 settings.register_profile(
     "seeded",
@@ -26,10 +26,10 @@ def build_cache(tmp_path_factory):
     os.environ["SGMC_CACHE_DIR"] = str(tmp_path_factory.mktemp("builds"))
 
 
-@pytest.fixture(params=native.SUPPORTED)
+@pytest.fixture(params=_native.SUPPORTED)
 def isa(request, monkeypatch):
     """Runs a test on each build that this machine supports."""
-    monkeypatch.setattr(native, "isa", request.param)
+    monkeypatch.setattr(_native, "isa", request.param)
     return request.param
 
 

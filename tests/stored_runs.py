@@ -8,8 +8,8 @@ import numpy as np
 from support import regression
 
 import sgmc
-from sgmc.running import driver
-from sgmc.store import draws as stored
+from sgmc._engine import driver
+from sgmc._store import sink as stored
 
 DECAY = sgmc.PolynomialDecay(0.002, 10, 0.1)
 
@@ -93,7 +93,7 @@ def assert_same(trace, expected):
 
 
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["sgmc.stored", "scipy.special"])
+PROCESSES.set_forkserver_preload(["sgmc._api.stored_runs", "scipy.special"])
 
 
 def write(case, folder, draws, hurried, began):

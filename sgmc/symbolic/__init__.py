@@ -3,10 +3,10 @@
 They give ordinary SymPy expressions, in forms that sgmc compiles without overflow.
 """
 
-import numbers
 from typing import Any
 
-from ..validation import optional
+from sgmc._core.validation import optional
+from sgmc._models.custom.symbolic import check_expression
 
 _sympy = optional("sympy", "symbolic")
 
@@ -23,23 +23,9 @@ def logsumexp(*terms: Any) -> Any:
     terms = _sympy.flatten(terms)
     if not terms:
         raise ValueError("logsumexp needs at least one term.")
-    return _sympy.log(_sympy.Add(*(_sympy.exp(_expression("A term", z)) for z in terms)))
+    return _sympy.log(_sympy.Add(*(_sympy.exp(check_expression("A term", z)) for z in terms)))
 
 
 def loggamma(z: Any) -> Any:
     """The log of the gamma function, for z > 0."""
-    return _sympy.loggamma(_expression("z", z))
-
-
-def _expression(name: str, value: Any) -> Any:
-    """SymPy would run a string as code, so none is ever handed to it."""
-    if getattr(value, "is_Matrix", False) and value.shape == (1, 1):
-        value = value[0, 0]
-    if isinstance(value, numbers.Real):
-        value = _sympy.sympify(value, strict=True)
-    if not isinstance(value, _sympy.Expr) or value.is_Matrix:
-        raise TypeError(
-            f"{name} must be one SymPy expression, not a {type(value).__name__}. Build it from "
-            "sympy.symbols(...) and SymPy's functions. Text is never evaluated."
-        )
-    return value
+    return _sympy.loggamma(check_expression("z", z))

@@ -4,7 +4,7 @@
 
 #include "vector.h"
 
-/* x -> x * diagonal + (x @ left) @ right, as sgmc.linear.LinearMap. A NULL `diagonal` or `right`
+/* x -> x * diagonal + (x @ left) @ right, as sgmc._core.metric.LinearMap. A NULL `diagonal` or `right`
  * drops its term, and a NULL `left` is the identity. */
 typedef struct {
     int64_t dim, rank;

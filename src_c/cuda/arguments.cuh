@@ -1,4 +1,4 @@
-/* What kernels are given. sgmc/backends/cuda/signature.py reads these declarations to check and
+/* What kernels are given. sgmc/_engine/backends/cuda/signature.py reads these declarations to check and
  * pack each launch, so a line holds one field, and every field takes eight bytes or is a struct.
  * A pointer marked "or null" may be left out. */
 #pragma once
@@ -9,7 +9,7 @@
 
 typedef sgmc_real real;
 
-/* x -> x * diagonal + (x @ left) @ right, as sgmc.linear.LinearMap, with rank <= dim. */
+/* x -> x * diagonal + (x @ left) @ right, as sgmc._core.metric.LinearMap, with rank <= dim. */
 struct Linear {
     int64_t rank;
     const real *diagonal;   // or null
@@ -30,7 +30,7 @@ struct Run {
     int64_t n_steps;
     int64_t refresh;
     int64_t metropolis;
-    int64_t moves;          // as sgmc.plan.integrators.Integrator
+    int64_t moves;          // as sgmc._engine.integrators.Integrator
     int64_t kicked;
     int64_t thermostat;
     int64_t memory;         // numbers a chain

@@ -48,7 +48,7 @@ template <class Team> struct Chain {
         team.each([&](int j) { p[j] = sd * momentum_noise.at(iteration * team.dim + j); });
     }
 
-    /* RMSprop's scale, as sgmc/rmsprop.py states it. A `fresh` gradient is learned from first. */
+    /* RMSprop's scale, as sgmc/_core/rmsprop.py states it. A `fresh` gradient is learned from first. */
     SGMC_METHOD real scale(const Run &run, int j, bool fresh)
     {
         if (!Team::STAGED || !run.epsilon) return 1;
@@ -66,7 +66,7 @@ template <class Team> struct Chain {
         });
     }
 
-    /* The rule that sgmc/plan/metropolis.py states. Every thread reaches the same verdict. */
+    /* The rule that sgmc/_engine/metropolis.py states. Every thread reaches the same verdict. */
     SGMC_METHOD void test(const Run &run, double temperature, int64_t iteration)
     {
         const double error = team.sum(kinetic) + (current - density);

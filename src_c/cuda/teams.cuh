@@ -125,7 +125,7 @@ struct Block : Part {
         inner = vector();
     }
 
-    /* sgmc/backends/cuda/layout.py adds up what is taken. */
+    /* sgmc/_engine/backends/cuda/layout.py adds up what is taken. */
     template <class T> SGMC_METHOD T *take(int64_t count)
     {
         T *taken = (T *)cursor;

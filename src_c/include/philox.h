@@ -1,5 +1,5 @@
 /* Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011), and the variates made from its words.
- * The counter is (block low, block high, chain, stream); sgmc/streams.py gives the addressing. */
+ * The counter is (block low, block high, chain, stream); sgmc/_core/streams.py gives the addressing. */
 #ifndef SGMC_PHILOX_H
 #define SGMC_PHILOX_H
 

@@ -10,7 +10,7 @@ ctypedef int (*RowFunction)(int64_t dim, double *x, double *row, double *out,
 ctypedef struct Foreign:
     PointFunction function   # NULL if none was given
     void *user_data
-    void *owner              # its sgmc.targets.own.low_level.LowLevel
+    void *owner              # its sgmc._models.custom.low_level.LowLevel
 
 
 ctypedef struct Functions:

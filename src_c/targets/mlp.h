@@ -1,4 +1,4 @@
-/* A dense network's log posterior and its gradient. sgmc/targets/network/layers.py states the same passes.
+/* A dense network's log posterior and its gradient. sgmc/_models/mlp/layers.py states the same passes.
  *
  * A layer's weights are a row-major matrix, inputs by outputs, whose last row is the biases. Each
  * block of activations ends in a column of ones, so the matrix products deal with the biases too. */

@@ -5,5 +5,5 @@ export CC=${CLANG:-clang}
 need ${CC%% *}
 
 build
-"$python" "${pytest[@]}" "$here/test_headers.py" "$root/tests/test_known_answers.py" \
+"$python" "${pytest[@]}" "$here/test_headers.py" "$root/tests/samplers/test_known_answers.py" \
     "${compiled_tests[@]}" "$@"

@@ -9,7 +9,7 @@ on() { qemu-x86_64 -cpu "$1" "$python" "${@:2}"; }
 
 # AVX2 without FMA is as little use as none.
 for cpu in Nehalem max,-avx2 max,-fma; do
-    on $cpu -c "import sgmc.native as n; assert n.kernels().__name__.endswith('baseline_float64')"
+    on $cpu -c "import sgmc._native as n; assert n.kernels().__name__.endswith('baseline_float64')"
 done
 SGMC_ISA=avx2 on Nehalem -c "import sgmc" 2>refusal || true
 grep "^ImportError: SGMC_ISA is 'avx2'" refusal

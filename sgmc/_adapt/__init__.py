@@ -1,0 +1,1 @@
+"""What the samplers' tuning shares: the mode, the metric, step sizes and the pilot run."""

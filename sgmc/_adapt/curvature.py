@@ -1,0 +1,135 @@
+"""A target's shape around a point, by differences, and the basis that whitens it."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sgmc._core.density import BaseTarget
+from sgmc._core.metric import Basis
+from sgmc._core.minibatch import Expansion
+from sgmc._core.validation import Array
+from sgmc._models.custom.model import Model
+from sgmc._models.glm.model import GLM
+
+# Above this dimension nothing of size dim x dim is formed.
+DENSE_LIMIT = 1000
+LANCZOS_STEPS = 60
+
+Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
+
+
+class Local(NamedTuple):
+    """The log density, its gradient in x, and its negative Hessian in the basis asked for."""
+
+    value: float
+    gradient: Array
+    precision: Array
+    expansion: Expansion | None = None
+
+
+class Rival(NamedTuple):
+    """Another mode, and the log of its mass over that of the main one."""
+
+    basis: Basis
+    log_odds: float
+
+
+class Fit(NamedTuple):
+    """The basis is centred on the mode. Only targets with data have an expansion.
+
+    `warnings` tell of other modes, which do not matter to a run that jumps between them. A
+    regression measures those as `rivals`, and a Model only places them, at `other_peaks`.
+    """
+
+    basis: Basis
+    expansion: Expansion | None
+    warnings: tuple[str, ...] = ()
+    rivals: tuple[Rival, ...] = ()
+    all_rivals: bool = True
+    other_peaks: tuple[Array, ...] = ()
+
+
+def first_order(target: BaseTarget, centre: Array) -> Expansion | None:
+    """None for a target that takes no control variate."""
+    x = centre[None]
+    if isinstance(target, GLM):
+        return Expansion(centre, (target._gradient(x) - target._expand_prior(x)[1])[0])
+    return Expansion(centre, target._data_gradient(x)[0]) if isinstance(target, Model) else None
+
+
+def expand_by_differences(target: BaseTarget, basis: Basis, width: float = 1e-3) -> Local:
+    x, moves = basis.centre[None], width * basis.forward(np.eye(target.dim))
+    change = basis.pull(target._gradient(x - moves) - target._gradient(x + moves)) / (2 * width)
+    value = target._log_density(x)[0] if target._has_log_density else np.nan
+    return Local(value, target._gradient(x)[0], (change + change.T) / 2)
+
+
+def probe_scales(target: BaseTarget, x: Array) -> Array:
+    """For each coordinate, the distance over which the log density bends by about 1."""
+    if target.dim > DENSE_LIMIT:
+        return np.ones(target.dim)
+    slope, scale = np.abs(target._gradient(x[None])[0]), np.full(target.dim, 0.1)
+    # Within far bounds a density may be as wide as they are.
+    widest = np.maximum(1e11, target._reach())
+    for _ in range(1 + round(np.log10(widest.max()))):
+        moves = np.diag(scale)
+        bend = (
+            np.abs(np.diag(target._gradient(x + moves) - target._gradient(x - moves))) * scale / 2
+        )
+        factor = np.where(np.isfinite(bend), np.clip(bend**-0.25, 0.1, 10), 0.1)
+        # On a straight slope, looking ever further would call the caller's function at wild points.
+        factor = np.minimum(factor, np.maximum(1, 10 / (slope * scale)))
+        scale = np.minimum(scale * factor, 10 * widest)
+        if np.abs(np.log(factor)).max() < 0.2:
+            break
+    return scale
+
+
+def whitening(precision: Array) -> tuple[Array, Array]:
+    """The factor that whitens a precision matrix, and the eigenvalues of its correlation form.
+
+    The symmetric root keeps each new coordinate as close as it can to the old one.
+    """
+    scale = np.abs(np.diag(precision))
+    scale = np.where(scale > 0, scale, 1) ** -0.5
+    scaled = precision * scale * scale[:, None]
+    values, vectors = np.linalg.eigh(scaled)
+    sizes = np.maximum(np.abs(values), 1e-15 * max(1, values[-1]))
+    return (vectors / np.sqrt(sizes)) @ vectors.T * scale, values
+
+
+def stretched_basis(
+    gradient: Callable[[Array], Array], x: Array, scale: Array
+) -> tuple[Basis, Array, Array]:
+    """A diagonal basis with its worst directions put right, and their curvatures and selves."""
+
+    def bend(v: Array) -> Array:
+        down, up = gradient(x + np.outer([-1e-2, 1e-2], scale * v))
+        return scale * (down - up) / 2e-2
+
+    values, directions = _extreme_eigenpairs(bend, len(x))
+    sds = np.maximum(np.abs(values), 1e-12) ** -0.5
+    return Basis.stretched(x, scale, directions, sds), values, directions
+
+
+def _extreme_eigenpairs(apply: Callable[[Array], Array], dim: int) -> tuple[Array, Array]:
+    """The eigenpairs far from 1 that a fixed number of Lanczos steps has settled.
+
+    ARPACK would run until all that were asked for converge, which has no bound on its passes.
+    """
+    vectors: list[Array] = []
+    images: list[Array] = []
+    v = np.random.default_rng(0).standard_normal(dim)
+    while len(vectors) < LANCZOS_STEPS and np.linalg.norm(v) > 1e-9:
+        vectors.append(v / np.linalg.norm(v))
+        images.append(v := apply(vectors[-1]))
+        known = np.array(vectors)
+        for _ in range(2):
+            v = v - (known @ v) @ known
+    values, mixes = np.linalg.eigh(known @ np.array(images).T)
+    directions = mixes.T @ known
+    residual = np.linalg.norm(mixes.T @ np.array(images) - values[:, None] * directions, axis=1)
+    chosen = (residual**2 < 0.1 * np.abs(values) + 1e-6) & ((values < 0.3) | (values > 3))
+    chosen[[0, -1]] = True
+    return values[chosen], directions[chosen]

@@ -1,0 +1,243 @@
+"""A search for the modes of any density, by climbing from points scattered about those it knows.
+
+Heat shrinks a narrow mode's share by the ratio of the volumes, so hot replicas seldom enter it, and
+more seldom carry it down. But one point anywhere in its basin is enough to climb to it from.
+"""
+
+import threading
+import warnings
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import NamedTuple
+
+import numpy as np
+
+from sgmc._core.density import BaseTarget
+from sgmc._core.metric import Basis
+from sgmc._core.validation import Array
+from sgmc._engine.jumps import Jump
+from sgmc._models.analytic.mixture import GaussianMixture
+from sgmc._models.custom.posterior import Posterior
+from sgmc._models.custom.target import Target
+from sgmc._models.glm.model import GLM
+
+from .curvature import DENSE_LIMIT, expand_by_differences, probe_scales, whitening
+from .lbfgs import ascend, ascend_together
+
+MOST_MODES = 256
+MOST_DIM = 100
+# In the units of Backend.work.
+MOST_WORK = 1e10
+# Once there are two modes, the search ends after this many rounds that add none.
+ROUNDS = 8
+SHELL = 64  # points
+ODDEST = 8  # starts a round
+FAR = 32  # starts a round
+FARTHEST = 1e4  # sds
+FAILURES_A_ROUND = 2
+# A vectorized function gets a few points in batches of these sizes, as JAX compiles for each size.
+BATCH_SIZES = (1, 4, 16, 64)
+# A mode with less than this share of the heaviest one's mass is left out.
+NEGLIGIBLE = 1e-3
+
+
+class Found(NamedTuple):
+    """Narrowest first. `weights` are estimates of the modes' shares of the mass.
+
+    `slight` are the modes of negligible mass. `complete` is False if there were too many to list.
+    """
+
+    bases: tuple[Basis, ...] = ()
+    weights: Array = np.empty(0)
+    slight: tuple[Basis, ...] = ()
+    complete: bool = True
+
+
+def can_scout(target: BaseTarget) -> bool:
+    if isinstance(target, GaussianMixture):
+        return target.dim <= DENSE_LIMIT
+    affordable = target.dim <= MOST_DIM and 1e3 * target.dim * target._work(None) <= MOST_WORK
+    # A regression has one mode, or a search of its own.
+    return affordable and target._has_log_density and not isinstance(target, GLM)
+
+
+def scout(
+    target: BaseTarget,
+    seeds: Array,
+    T: float,
+    hottest: float,
+    points: float,
+    key: int,
+    patience: int = 3 * ROUNDS,
+) -> Found:
+    """Climb from `seeds`, and then in rounds from points about each mode found so far.
+
+    A round looks at `points` points, which spread as a replica's would at temperatures from `T`
+    to `hottest`. While it knows only one mode, the search gives up after `patience` rounds.
+    """
+    if not can_scout(target):
+        return Found()
+    rng = np.random.default_rng(key)
+    if isinstance(target, GaussianMixture):
+        return _weighed(target, target._component_bases(), T, rng)
+    dim, guarded = target.dim, Guarded(target)
+    # A basin is ever harder to hit as the dimension grows, until no number of points will do.
+    most = min(1e4 * 3.0**dim, 8e6 / dim, MOST_WORK / target._work(None)) / ROUNDS
+    shells = int(min(points, most) / SHELL)
+    radii = np.geomspace((T * dim) ** 0.5, hottest**0.5 * (dim**0.5 + 2), shells + 1)
+    bases: list[Basis] = []
+    _add_peaks(guarded, seeds[:1], bases)
+    if not bases:
+        _add_peaks(guarded, seeds[:0:-1], bases)
+    if not bases:
+        return Found()
+    _explore(guarded, seeds, bases[0], bases)
+    done = idle = 0
+    while done < len(bases) or idle < (patience if len(bases) == 1 else ROUNDS):
+        about, known = bases[done % len(bases)], len(bases)
+        starts = [_far_points(about, bases, target._start(), rng)]
+        # Looking for narrow modes is most of the work, so it does not grow with their number.
+        if shells and (done < 3 * ROUNDS or done >= known):
+            starts.append(_oddest(guarded, about, radii, rng))
+        _explore(guarded, np.vstack(starts), about, bases)
+        if len(bases) == MOST_MODES:
+            return _weighed(guarded, bases, T, rng)._replace(complete=False)
+        done, idle = done + 1, idle + 1 if len(bases) == known else 0
+    return _weighed(guarded, bases, T, rng)
+
+
+class Guarded(BaseTarget):
+    """A target whose failures count as NaN, and whose warnings are not shown. The search goes where
+    no chain would, and the caller's functions need not work there."""
+
+    def __init__(self, target: BaseTarget) -> None:
+        self._target, self.dim, self._bounds = target, target.dim, target._bounds
+        self._sizes = BATCH_SIZES if _is_vectorized(target) else ()
+
+    def _log_density(self, x: Array) -> Array:
+        return self._guarded(self._target._log_density, x, ())
+
+    def _gradient(self, x: Array) -> Array:
+        return self._guarded(self._target._gradient, x, (self.dim,))
+
+    def _guarded(
+        self, function: Callable[[Array], Array], x: Array, shape: tuple[int, ...]
+    ) -> Array:
+        size = next((size for size in self._sizes if size >= len(x)), len(x))
+        # Filters are global, and two threads that swapped them could leave all warnings off.
+        is_main = threading.current_thread() is threading.main_thread()
+        with warnings.catch_warnings(action="ignore") if is_main else nullcontext():
+            return _or_nan(function, np.resize(x, (size, self.dim)), shape)[: len(x)]
+
+
+def _is_vectorized(target: BaseTarget) -> bool:
+    if isinstance(target, Posterior):
+        return target._calls_python and target._likelihood.shares_calls
+    return isinstance(target, Target) and target._vectorized
+
+
+def _or_nan(function: Callable[[Array], Array], x: Array, shape: tuple[int, ...]) -> Array:
+    try:
+        return function(x)
+    except Exception:
+        if len(x) == 1:
+            return np.full((1, *shape), np.nan)
+        return np.concatenate([_or_nan(function, point[None], shape) for point in x])
+
+
+def _explore(target: BaseTarget, starts: Array, about: Basis, bases: list[Basis]) -> None:
+    """Most starts lead back to a known mode, which a rough climb of them all shows cheaply."""
+    known = Jump.between(bases)
+
+    def is_known(x: Array) -> Array:
+        return np.linalg.norm(known.owners(x)[1], axis=1) < 1
+
+    _add_peaks(target, ascend_together(target, about, starts, is_known), bases)
+
+
+def _add_peaks(target: BaseTarget, starts: Array, bases: list[Basis]) -> None:
+    failures = 0
+    for x in starts:
+        if failures == FAILURES_A_ROUND or len(bases) == MOST_MODES:
+            return
+        if any(_distance(basis, x) < 1 for basis in bases):
+            continue
+        peak = _climb(target, x)
+        if peak and all(_are_apart(peak, basis) for basis in bases):
+            bases.append(peak)
+        else:
+            failures += 1
+
+
+def _far_points(
+    about: Basis, bases: list[Basis], origin: Array, rng: "np.random.Generator"
+) -> Array:
+    """Pairs of opposite points at every distance from a mode, and its mirror image. With several
+    modes, also points that lie from it as they do from each other."""
+    u = rng.standard_normal((FAR // 2, len(origin)))
+    u *= np.geomspace(3, FARTHEST, len(u))[:, None]
+    points = [about.to_target(np.vstack([u, -u])), 2 * origin - about.centre]
+    if len(bases) > 1:
+        first, second = rng.choice([basis.centre for basis in bases], (2, FAR))
+        points.append(about.centre + rng.uniform(0, 1.2, (FAR, 1)) * (first - second))
+    return np.vstack(points)
+
+
+def _weighed(target: BaseTarget, bases: list[Basis], T: float, rng: "np.random.Generator") -> Found:
+    if len(bases) == 1:
+        return Found(tuple(bases), np.ones(1))
+    modes = Jump.between(bases)
+    masses = np.array([_log_mass(target, modes, k, T, rng) for k in range(len(bases))])
+    weights = np.exp(masses - masses.max())
+    kept = [k for k in np.argsort(modes.log_volumes) if weights[k] > NEGLIGIBLE]
+    slight = tuple(basis for k, basis in enumerate(bases) if k not in kept)
+    return Found(tuple(bases[k] for k in kept), weights[kept] / weights[kept].sum(), slight)
+
+
+def _oddest(target: BaseTarget, basis: Basis, radii: Array, rng: "np.random.Generator") -> Array:
+    """Of random points in the shells between `radii`, those that most outdo their shell."""
+    u = rng.standard_normal((len(radii) - 1, SHELL, target.dim))
+    lengths = rng.uniform(radii[:-1, None], radii[1:, None], u.shape[:2])
+    u *= (lengths / np.sqrt(np.einsum("ijk,ijk->ij", u, u)))[..., None]
+    x = basis.to_target(u.reshape(-1, target.dim))
+    heights = np.nan_to_num(target._log_density(x), nan=-1e300, neginf=-1e300).reshape(-1, SHELL)
+    low, high = np.quantile(heights, [0.25, 0.75], axis=1)
+    excess = (heights.max(axis=1) - high) / (high - low + 1)
+    shells = np.argsort(-excess)[:ODDEST]
+    return x[SHELL * shells + heights[shells].argmax(axis=1)]
+
+
+def _climb(target: BaseTarget, x: Array) -> Basis | None:
+    """Curvatures are taken over half an sd, which gives a flat top or a kink a fair width."""
+    basis = Basis.scaled(x, probe_scales(target, x))
+    for _ in range(8):
+        u, _ = ascend(target, basis, 1e-3, 20)
+        basis = Basis(basis.to_target(u), basis.forward, basis.inverse)
+        local = expand_by_differences(target, basis, 0.5)
+        if not (np.isfinite(local.precision).all() and np.isfinite(local.value)):
+            return None
+        factor, eigenvalues = whitening(local.precision)
+        basis = basis.refined(basis.centre, factor)
+        settled = np.abs(np.log(np.linalg.svd(factor, compute_uv=False))).max() < 0.3
+        if settled and u @ u < 0.1:
+            return basis if eigenvalues[0] > 1e-9 else None
+    return None
+
+
+def _log_mass(
+    target: BaseTarget, modes: Jump, k: int, T: float, rng: "np.random.Generator"
+) -> float:
+    """Of a mode's region, up to a shared constant, by importance sampling."""
+    u = rng.standard_normal((256, target.dim))
+    x = modes.centres[k] + T**0.5 * u @ modes.forward[k]
+    ratios = target._log_density(x) / T + (u * u).sum(axis=1) / 2
+    ratios = ratios[np.isfinite(ratios) & (modes.owners(x)[0] == k)]
+    return np.logaddexp.reduce(ratios, initial=-np.inf) + modes.log_volumes[k]
+
+
+def _distance(basis: Basis, x: Array) -> float:
+    return float(np.linalg.norm(basis.from_target(x)))
+
+
+def _are_apart(one: Basis, other: Basis) -> bool:
+    return max(_distance(one, other.centre), _distance(other, one.centre)) > 2

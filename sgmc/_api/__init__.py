@@ -1,0 +1,1 @@
+"""The ways in: sample, load, resume, Chain, Stepper, laplace and the C interface."""

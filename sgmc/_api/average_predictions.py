@@ -1,0 +1,138 @@
+"""Predictions averaged as a run goes, so that its draws need not be kept."""
+
+import time
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sgmc._core.density import BaseTarget
+from sgmc._core.minibatch import Minibatch
+from sgmc._core.validation import Array, require_memory
+from sgmc._engine.sinks import Draws
+from sgmc._models.glm.model import GLM
+from sgmc._results.diagnostics.checks import ESS_A_CHAIN
+from sgmc._results.prediction import Predictor, entropy_of
+from sgmc._results.trace import Trace
+from sgmc._run.limits import state_bytes
+from sgmc._run.run import Request
+from sgmc._run.tuning import tune
+from sgmc._samplers.base import Sampler
+
+from .execute import Runner
+
+# The most draws that a chain keeps for the checks. A network's look at few, and they are large.
+KEPT = 40
+KEPT_OF_REGRESSION = 1000
+
+
+class Averages(NamedTuple):
+    """`mean` is as Trace.predict gives it, and `sd` is its posterior sd, both from every draw.
+
+    `entropy` is that of the mean, or None where there are no classes. `trace` holds evenly
+    spaced draws (up to 40 a chain for a network, and 1,000 for a regression), with the run's
+    settings and warnings.
+    """
+
+    mean: Array
+    sd: Array
+    entropy: Array | None
+    trace: Trace
+
+
+def average_predictions(
+    target: BaseTarget,
+    new: Any,
+    sampler: Sampler | None = None,
+    *,
+    offset: Any = None,
+    draws: int | None = None,
+    warmup: int | None = None,
+    thin: int = 1,
+    chains: int = 4,
+    init: Any = None,
+    minibatch: int | Minibatch | None = None,
+    seed: Any = None,
+    backend: str = "cpu",
+    dtype: Any = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+    check: bool = True,
+) -> Averages:
+    """Run as `sample` does, and average a network's or a regression's predictions at `new`.
+
+    Memory does not grow with `draws`. With the same seed, the mean is that of
+    `sample(...).predict(new)`. Ctrl-C returns the averages so far, with a warning.
+    """
+    runner = Runner(None, progress, check, time.monotonic())
+    predictor = Predictor(target, np.empty(0), np.empty(0), new, offset)
+    request = Request.checked(target, locals())
+    kept = request.chains * min(request.draws, _most_kept(target, request.chains))
+    draw_bytes = target.dim * np.dtype(request.precision(target)).itemsize
+    require_memory(
+        kept * draw_bytes + state_bytes(target, request),
+        f"The {kept:,} draws that the checks need, in {target.dim:,} dimensions,",
+        "Use fewer chains.",
+    )
+    with request.engine(target) as engine:
+        course, start = tune(engine, request)
+        folding = Folding(predictor, request.chains, request.draws, engine.dtype)
+        run = runner.drive(target, engine, course, start, folding)
+    # The draws that remain are those of the same run, more thinly kept.
+    settings = {"thin": request.thin * folding.every, "draws": folding.kept.capacity}
+    course = course._replace(thin=course.thin * folding.every, settings=course.settings | settings)
+    trace = runner.finish(target, course, replace(run, draws=folding.kept))
+    mean = folding.first + folding.sums[0] / folding.weight
+    variance = folding.sums[1] / folding.weight - (mean - folding.first) ** 2
+    entropy = entropy_of(mean) if predictor.model.classes else None
+    return Averages(mean, np.sqrt(np.maximum(variance, 0)), entropy, trace)
+
+
+def _most_kept(model: BaseTarget, chains: int) -> int:
+    if isinstance(model, GLM):
+        return int(np.clip(2**22 // (chains * model.dim), 2 * ESS_A_CHAIN, KEPT_OF_REGRESSION))
+    return KEPT
+
+
+class Folding(Draws):
+    """Adds each draw's predictions to running sums, and passes a few draws on to `kept`.
+
+    The sums are about the first draw's predictions, which keeps the digits of a small variance.
+    """
+
+    def __init__(self, predictor: Predictor, chains: int, capacity: int, dtype: type) -> None:
+        model = predictor.model
+        size = int(np.clip(2**21 // (chains * model.dim), 1, capacity))
+        self.predictor, self.every = predictor, -(-capacity // _most_kept(model, chains))
+        self.buffer = Draws(chains, size, model.dim, dtype, model._converter())
+        self.kept = Draws(chains, capacity // self.every, model.dim, dtype)
+        self.capacity, self.count = capacity, 0
+        self.first: Any = None
+        self.sums: Any = 0
+        self.weight = 0.0
+
+    def room(self) -> Array:
+        return self.buffer.room()
+
+    def commit(self, kept: range, step_size: Array, temperature: Array) -> None:
+        if not kept:
+            return
+        self.buffer.commit(kept, step_size, temperature)
+        new, predictor, mean = self.buffer.values, self.predictor, self.predictor.family.mean
+        self.buffer.count = 0
+        if self.first is None:
+            predictor.draws, predictor.weights = new[:1, 0], np.ones(1)
+            self.first = predictor.average(mean)
+        weights = np.tile(step_size[np.array(kept) % len(step_size)], len(new))
+        predictor.draws, predictor.weights = new, weights
+
+        def moments(eta: Array, weights: Array, rows: slice) -> Array:
+            gap = mean(eta) - self.first[rows]
+            return np.stack([np.tensordot(weights, part, 1) for part in (gap, gap * gap)], 1)
+
+        sums = predictor._gathered(moments, np.add).swapaxes(0, 1)
+        self.sums, self.weight = self.sums + sums, self.weight + weights.sum()
+        due = slice((-self.count - 1) % self.every, None, self.every)
+        self.kept.room()[:, : len(kept[due])] = new[:, due]
+        self.kept.commit(kept[due], step_size, temperature)
+        self.count += len(kept)

@@ -1,0 +1,109 @@
+"""The Python side of the C interface, which include/sgmc.h describes."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sgmc import _native
+from sgmc._core.schedules import value_at
+from sgmc._core.validation import Array, require_memory, whole
+from sgmc._data.chunked import Chunked
+from sgmc._engine.backends.cpu import CpuBackend
+from sgmc._engine.driver import divergence
+from sgmc._engine.plan import Checkpoint, Chunk, Outcome, Status
+
+from .c_target import DTYPES
+from .chain import Chain
+
+
+def get_include() -> str:
+    """The folder that holds sgmc.h, for a compiler's include path."""
+    return str(Path(__file__).parents[1] / "include")
+
+
+def _c_api(version: int, real_bytes: int) -> Any:
+    """The capsule of the function table. Compiled extensions call this by name, as sgmc._c_api."""
+    return _native.kernels(DTYPES[real_bytes]).api(version)
+
+
+class Loan:
+    """A Chain in the hands of C, with all that Python would have worked out between its chunks.
+
+    `pieces` are the chunks up to the last draw, with their rows. C moves `state` through them, and
+    writes the latest draw to `last`.
+    """
+
+    def __init__(self, chain: Chain, draws: int, real_bytes: int) -> None:
+        self.chain, self.draws = chain, whole("draws", draws)
+        engine = _lendable_engine(chain, DTYPES[real_bytes])
+        self.plan = chain._course.plan
+        chain._acquire()
+        try:
+            self.target, self.runner, _ = engine._prepare(self.plan)
+            self.state = chain._checkpoint.state.copy()
+            self.last = np.empty_like(self.state.position)
+            self.pieces = list(self._pieces())
+        except BaseException:
+            self.release()
+            raise
+
+    def release(self) -> None:
+        self.chain._lock.release()
+
+    def _pieces(self) -> Iterator[tuple[Chunk, Array]]:
+        course, dynamics, dtype = self.chain._course, self.plan.dynamics, self.chain._engine.dtype
+        keeping = self.plan.keeping(course.warmup, course.thin)
+        first, made = self.chain._checkpoint.iteration, self.chain.count
+        total = course.iterations(made + self.draws)
+        if dynamics.varies:
+            size = 128 * dynamics.width * (total - first)
+            require_memory(size, "The schedules of these draws", "Open the chain for fewer.")
+        while first < total:
+            chunk = keeping.chunk(first, total, made)
+            yield chunk, dynamics.rows(self.plan.key, first, chunk.end, dtype)
+            first, made = chunk.end, made + len(chunk.kept)
+
+    def close(self, made: int, fell_short: bool, iteration: int, lane: int, status: int) -> None:
+        """Give the chain back, and raise whatever kept C from the draws that it asked for."""
+        chain = self.chain
+        chain._count += made
+        if made:
+            chain._last = self.last
+        if status == Status.FINISHED:
+            chain._checkpoint = Checkpoint(self.state, iteration)
+        self.release()
+        if status == Status.DIVERGED:
+            step_size = value_at("step_size", self.plan.dynamics.step_size, iteration)
+            raise divergence(Outcome(iteration, lane), step_size)
+        if status != Status.FINISHED:
+            raise self.target.error if status == Status.FAILED else MemoryError
+        if fell_short:
+            raise ValueError(
+                f"advance was asked for a negative count, or for more than the {self.draws:,} "
+                "draws that the chain was opened for."
+            )
+
+
+def _lendable_engine(chain: Chain, dtype: type) -> CpuBackend:
+    if not isinstance(chain, Chain):
+        raise TypeError(f"The C interface opens an sgmc.Chain, not a {type(chain).__name__}.")
+    engine = chain._engine
+    if engine.dtype is not dtype:
+        raise TypeError(
+            f"This Chain is in {engine.dtype.__name__}, but the extension was compiled for "
+            f"{dtype.__name__}. Make the Chain with dtype={dtype.__name__!r}."
+        )
+    in_chunks = any(isinstance(array, Chunked) for array in chain._target._row_arrays())
+    if not isinstance(engine, CpuBackend) or in_chunks:
+        cause = "is not on the cpu backend with its data in memory"
+    elif chain._convert:
+        cause = "has bounds, or other draws that Python converts"
+    elif chain._course.plan.hotter:
+        cause = "exchanges replicas"
+    elif chain._course.plan.jumps:
+        cause = "jumps between modes"
+    else:
+        return engine
+    raise ValueError(f"This Chain needs Python between steps, since it {cause}. Use its .advance.")

@@ -1,0 +1,59 @@
+"""The mode and the Laplace approximation, as a baseline for the samplers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sgmc._adapt.curvature import DENSE_LIMIT
+from sgmc._adapt.mode import find_mode
+from sgmc._adapt.newton import EXACT
+from sgmc._core.density import BaseTarget
+from sgmc._core.errors import warn
+from sgmc._core.priors import Kind
+from sgmc._core.validation import Array
+from sgmc._models.custom.model import Model
+from sgmc._models.glm.model import GLM
+
+from .c_target import check_target
+
+
+@dataclass(frozen=True, eq=False)
+class LaplaceApproximation:
+    """The normal density with the posterior's mode and its curvature there."""
+
+    names: tuple[str, ...]
+    mode: Array
+    cov: Array
+
+    @property
+    def sd(self) -> Array:
+        return np.sqrt(np.diag(self.cov))
+
+
+def laplace(target: BaseTarget) -> LaplaceApproximation:
+    """Find the mode by Newton's method. It is fast, and wrong wherever the posterior is skewed.
+
+    A bounded parameter, such as a scale, is fitted as its log or logit, and its mode and
+    covariance are carried back to first order.
+    """
+    target = check_target(target)
+    if target.dim > DENSE_LIMIT:
+        raise ValueError(
+            f"laplace forms a dense covariance, and is offered up to {DENSE_LIMIT:,} parameters. "
+            f"This target has {target.dim:,}. Use sample instead."
+        )
+    priors = [target._prior] if isinstance(target, GLM) else []
+    priors += [density for _, density in target._prior.terms] if isinstance(target, Model) else []
+    if any(prior.kind == Kind.LAPLACE for prior in priors):
+        raise ValueError("A Laplace prior has a kink, so there is no curvature at the mode to use.")
+    with np.errstate(all="ignore"):
+        target._check_start(target._start()[None], thorough=True)
+        fit = find_mode(target, map, EXACT)
+    if fit is None:
+        raise ValueError("Newton's method found no mode. The density may have none; try sample.")
+    for message in fit.warnings:
+        warn(message)
+    mode, factor = fit.basis.centre, fit.basis.forward(np.eye(target.dim))
+    if target._bounds:
+        mode, factor = target._bounds.constrain(mode), factor * target._bounds.slope(mode)
+    return LaplaceApproximation(target.names, mode, factor.T @ factor)

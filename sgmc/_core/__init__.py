@@ -1,0 +1,1 @@
+"""What everything else is written in: densities, parameters, priors, minibatches and streams."""

@@ -1,0 +1,67 @@
+"""Addressed randomness.
+
+Every random number is a function of (key, chain, stream, position), through Philox4x32-10. Nothing
+is consumed, so threads, chunks and backends cannot change what a chain sees. A block holds four
+32-bit words, which make four normals, two or four row numbers, or one uniform.
+"""
+
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from sgmc import _native
+
+from .validation import Array, whole
+
+
+class Stream(IntEnum):
+    """The first five are numbered as in philox.h."""
+
+    NOISE = 0
+    GRADIENT_NOISE = 1
+    MOMENTUM = 2
+    ACCEPT = 3
+    ROWS = 4
+    JITTER = 5
+    KEYS = 6
+    SWAP = 7
+
+
+def resolve_seed(seed: Any) -> int:
+    """The whole number that repeats a run."""
+    if seed is None:
+        seed = np.random.SeedSequence()
+    if isinstance(seed, np.random.SeedSequence):
+        return int(seed.generate_state(1, np.uint64)[0])
+    if isinstance(seed, np.random.Generator):
+        return int(seed.integers(2**63))
+    return whole("seed", seed, 0)
+
+
+def key_from(seed: int) -> int:
+    return int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0])
+
+
+def derive(key: int, number: int) -> int:
+    """An independent key. 0 serves the diagnostics, and the rest pilot runs and replicas."""
+    low, high = words(key, Stream.KEYS, 0, number)[:2]
+    return int(high) << 32 | int(low)
+
+
+def words(key: int, stream: Stream, chains: Any, blocks: Any) -> Array:
+    """Shaped as `chains` and `blocks` broadcast, with a last axis of four."""
+    both = np.empty((2, *np.broadcast(chains, blocks).shape), np.int64)
+    both[0], both[1] = chains, blocks
+    return _native.kernels().words(key, stream, *both.reshape(2, -1)).reshape(*both.shape[1:], 4)
+
+
+def uniforms(key: int, stream: Stream, chains: Any, blocks: Any) -> Array:
+    return (words(key, stream, chains, blocks)[..., 0] + 0.5) / 2**32
+
+
+def normals(
+    key: int, stream: Stream, chains: int, index: int, dim: int, first_chain: int = 0
+) -> Array:
+    """Vector number `index` of each chain, as float32 shaped (chains, dim)."""
+    return _native.kernels().standard_normals(key, stream, first_chain, chains, index * dim, dim)

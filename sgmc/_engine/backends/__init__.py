@@ -1,0 +1,25 @@
+"""The backends. Each runs plans for one target, and knows nothing of tuning or storage."""
+
+from collections.abc import Callable
+
+from sgmc._core.density import BaseTarget
+
+from .base import Backend
+from .numpy import NumpyBackend
+from .out_of_core import FetchingBackend
+
+
+def _cuda(target: BaseTarget, dtype: type, threads: int) -> Backend:
+    from .cuda import CudaBackend  # a sixth of the time that `import sgmc` would take
+
+    return CudaBackend(target, dtype, threads)
+
+
+Opener = Callable[[BaseTarget, type, int], Backend]
+BACKENDS: dict[str, Opener] = {
+    "cpu": FetchingBackend,
+    "cuda": _cuda,
+    "numpy": NumpyBackend,
+}
+
+__all__ = ["BACKENDS", "Backend", "Opener"]

@@ -1,0 +1,70 @@
+"""What every backend offers."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from sgmc._core.density import BaseTarget
+from sgmc._core.validation import Array
+
+from ..dynamics import Subsampled
+from ..plan import Chunk, Outcome, Plan, State
+
+
+class Backend:
+    reads_device_data = False
+    subsamples = True  # whether it runs the loop of SubsampledMH
+
+    def __init__(self, target: BaseTarget, dtype: type, threads: int) -> None:
+        if target._on_device and not self.reads_device_data:
+            raise ValueError(
+                "This target is CUDA source, or its X is on the GPU. Use backend='cuda', or build "
+                "it from host functions or a copy of X on the host."
+            )
+        self.target, self.dtype, self.threads = target, dtype, threads
+
+    def advance(self, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array) -> Outcome:
+        """Move `state` through a chunk, and write its kept draws to the front of `draws`.
+
+        After any outcome but FINISHED, the state is no longer of use.
+        """
+        raise NotImplementedError
+
+    def expect(self, end: int) -> None:
+        """The coming chunks stop at iteration `end`, so nothing need be read ahead beyond it."""
+
+    def gradients(self, plan: Plan, points: Array, first_index: int = 0) -> Array:
+        """The plan's gradient estimates at points of its basis, each from a batch of its own."""
+        raise NotImplementedError
+
+    def work(self, plan: Plan) -> float:
+        """Very roughly, the nanoseconds of one iteration of one chain."""
+        mapping = self.target.dim**2 / 4 if plan.basis and plan.basis.forward.is_dense else 0
+        dynamics, batches, whole = plan.dynamics, plan.batches, self.target._work(None)
+        if isinstance(dynamics, Subsampled):
+            rows = dynamics.total_bound * self.target.dim**1.5
+            return 2 * mapping + min(whole, 3 * self.target._work(1 + int(rows)))
+        if batches is None:
+            return dynamics.n_steps * (whole + mapping) + len(plan.jumps) * whole
+        passes = dynamics.metropolis + 1 / (batches.recentre or np.inf)
+        gradient = self.target._work(batches.size) * (2 if batches.recentre else 1)
+        return dynamics.n_steps * (gradient + mapping) + passes * whole
+
+    @cached_property
+    def pool(self) -> ThreadPoolExecutor:
+        # Overflow on a rejected trial point is routine, and a thread does not inherit errstate.
+        return ThreadPoolExecutor(self.threads, "sgmc", np.seterr, ("ignore",))
+
+    def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+        """Results come in order, so sums over them do not depend on the threads."""
+        return map(function, items) if self.threads == 1 else self.pool.map(function, items)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if "pool" in vars(self):
+            self.pool.shutdown(cancel_futures=True)

@@ -1,0 +1,95 @@
+"""The compiled loops, with chains spread over threads."""
+
+from collections.abc import Callable
+from concurrent.futures import wait
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from sgmc import _native
+from sgmc._core.minibatch import Expansion
+from sgmc._core.validation import Array
+from sgmc._models.lda.gibbs import GibbsRunner
+from sgmc._models.mlp.threads import inner_threads
+
+from ..dynamics import Gibbs
+from ..exchange import with_exchange
+from ..plan import Chunk, Outcome, Plan, State, Status
+from .base import Backend
+
+# In the units of Backend.work. Less is not worth waking a thread for.
+SHARED_WORK = 2e5
+# An iteration that may take this long runs off the main thread, which stays free for Ctrl-C.
+LONG_WORK = 3e7
+
+
+class CpuBackend(Backend):
+    @with_exchange
+    def advance(self, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array) -> Outcome:
+        target, runner, each = self._prepare(plan)
+        chains = len(state.position)
+
+        def advance(span: tuple[int, int]) -> tuple[int, int, int]:
+            return runner.advance(plan.dynamics, chunk, rows, state, draws, *span, target.max_lanes)
+
+        work = each * chains
+        # Starting the threads costs many times more than waking them.
+        least = SHARED_WORK * (1 if "pool" in vars(self) else 10)
+        shares = min(self.threads, chains) if work * (chunk.end - chunk.first) > least else 1
+        with inner_threads(self.target, target, self.threads // shares):
+            if self.target._calls_python or (shares == 1 and work < LONG_WORK):
+                iteration, chain, status = advance((0, chains))
+            else:
+                # With several spans to a thread, a core that is busy elsewhere takes fewer.
+                count = shares * max(1, min(8, chains // (shares * target.max_lanes)))
+                spans = pairwise(chains * span // count for span in range(count + 1))
+                futures = []
+                try:
+                    for span in spans:
+                        futures.append(self.pool.submit(advance, span))
+                    iteration, chain, status = min(future.result() for future in futures)
+                except BaseException:
+                    runner.stop()
+                    del self._prepared[plan]  # it stays stopped, and the caller may go on
+                    wait(futures)
+                    raise
+        return Outcome(iteration, chain, status, target.error if status == Status.FAILED else None)
+
+    def gradients(self, plan: Plan, points: Array, first_index: int = 0) -> Array:
+        target, runner, each = self._prepare(plan)
+        points = np.ascontiguousarray(points, self.dtype)
+        out = np.empty_like(points)
+        size = max(1, int(1e7 * plan.dynamics.n_steps / each))
+
+        def evaluate(at: int) -> None:
+            runner.gradients(points[at : at + size], first_index + at, out[at : at + size])
+            if target.error:
+                raise target.error
+
+        spread = map if self.target._calls_python or len(points) <= size else self.map
+        with inner_threads(self.target, target):
+            list(spread(evaluate, range(0, len(points), size)))
+        return out
+
+    def _prepare(self, plan: Plan) -> tuple[Any, Any, float]:
+        """The compiled target, its runner, and the work of an iteration."""
+        if plan not in self._prepared:
+            target = self._compile(plan.batches.expansion if plan.batches else None)
+            if isinstance(plan.dynamics, Gibbs):
+                runner = GibbsRunner(self.target, plan, self.dtype)
+            else:
+                runner = _native.kernels(self.dtype).Runner(target, plan)
+            self._prepared[plan] = target, runner, self.work(plan)
+        return self._prepared[plan]
+
+    @cached_property
+    def _prepared(self) -> WeakKeyDictionary[Plan, tuple[Any, Any, float]]:
+        return WeakKeyDictionary()
+
+    @cached_property
+    def _compile(self) -> Callable[[Expansion | None], Any]:
+        """Made at first use, since tuning may still widen the dtype."""
+        return self.target._compiled(_native.kernels(self.dtype), self.dtype)

@@ -1,0 +1,112 @@
+"""A kernel's parameters, read from its source, and the packing of arguments to match them.
+
+CuPy checks nothing at a launch: a wrong dtype, a strided view or a missing argument would be read
+as if it were right.
+"""
+
+import numbers
+import re
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sgmc._core.device import cupy
+from sgmc._core.minibatch import ALIAS_SLOT
+from sgmc._native.sources import read
+
+from .source import Variant
+
+NUMBERS = {"int32_t": "i4", "int64_t": "i8", "uint64_t": "u8", "double": "f8"}
+# CuPy has no arrays of records, so an alias table travels as plain words.
+ALIAS_WORD = np.dtype(ALIAS_SLOT["other"])
+
+
+class Field(NamedTuple):
+    """A number, an array of `dtype` if `is_pointer`, or a `struct` of `members`."""
+
+    name: str
+    dtype: np.dtype | None = None
+    is_pointer: bool = False
+    may_be_null: bool = False
+    struct: str = ""
+    members: tuple["Field", ...] = ()
+
+
+@cache
+def parameters(variant: Variant) -> tuple[Field, ...]:
+    listed = re.findall(rf"^{variant.kernel}\((.*?)\)", read(f"{variant.kernel}.cu"), re.M | re.S)
+    text = variant.source()
+    return tuple(
+        _struct(name, variant.macros.get(struct, struct), variant.dtype, text)
+        for struct, name in re.findall(r"const (\w+) (\w+)", listed[0])
+    )
+
+
+def _struct(name: str, struct: str, real: type, text: str) -> Field:
+    body = re.findall(rf"^struct {struct} {{\n(.*?)\n}};", text, re.M | re.S)[0]
+    types: dict[str, Any] = {**NUMBERS, "real": real, "sgmc_alias": ALIAS_WORD}
+    fields = []
+    for line in body.splitlines():
+        ((kind, star, member, comment),) = re.findall(r"(\w+) (\*?)(\w+);(.*)", line)
+        if kind in types:
+            fields.append(Field(member, np.dtype(types[kind]), bool(star), "or null" in comment))
+        else:
+            fields.append(_struct(member, kind, real, text))
+    return Field(name, struct=struct, members=tuple(fields))
+
+
+def pack(variant: Variant, arguments: Mapping[str, Any]) -> tuple[Any, ...]:
+    """One record a parameter, which CuPy passes by value. A struct given as None is all zeros."""
+    fields = parameters(variant)
+    _check_names(variant.kernel, fields, arguments)
+    records = []
+    for field in fields:
+        words = np.array(list(_words(field, arguments[field.name], field.name)), np.uint64)
+        records.append(words.view([("words", np.uint64, len(words))]))
+    return tuple(records)
+
+
+def _check_names(path: str, fields: tuple[Field, ...], given: Mapping[str, Any]) -> None:
+    names = {field.name for field in fields}
+    if given.keys() != names:
+        raise TypeError(f"{path} takes {sorted(names)}, but was given {sorted(given)}.")
+
+
+def _words(field: Field, value: Any, path: str) -> Iterator[int]:
+    if field.members and value is None:
+        yield from [0] * _size(field)
+    elif field.members:
+        _check_names(path, field.members, value)
+        for member in field.members:
+            yield from _words(member, value[member.name], f"{path}.{member.name}")
+    elif field.is_pointer:
+        yield 0 if value is None and field.may_be_null else _address(field, value, path)
+    else:
+        yield _bits(field, value, path)
+
+
+def _size(field: Field) -> int:
+    return sum(map(_size, field.members)) or 1
+
+
+def _address(field: Field, array: Any, path: str) -> int:
+    if not isinstance(array, cupy().ndarray):
+        raise TypeError(f"{path} must be a CuPy array, not a {type(array).__name__}.")
+    if array.dtype != field.dtype:
+        raise TypeError(f"{path} must hold {field.dtype}, not {array.dtype}.")
+    if not array.flags.c_contiguous:
+        raise TypeError(f"{path} must be C-contiguous.")
+    return array.data.ptr
+
+
+def _bits(field: Field, number: Any, path: str) -> int:
+    if field.dtype == np.float64:
+        if not isinstance(number, numbers.Real):
+            raise TypeError(f"{path} must be a number, not {number!r}.")
+        return int(np.array(number, np.float64).view(np.uint64))
+    end = 2**64 if field.dtype == np.uint64 else 2**63
+    if not isinstance(number, int | np.integer | np.bool_) or not 0 <= int(number) < end:
+        raise TypeError(f"{path} must be a whole number from 0 to {end - 1}, not {number!r}.")
+    return int(number)

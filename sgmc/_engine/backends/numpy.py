@@ -1,0 +1,185 @@
+"""The loops as plain array code, on the same random streams as the compiled ones."""
+
+from typing import Any
+
+import numpy as np
+
+from sgmc._core import streams
+from sgmc._core.streams import Stream
+from sgmc._core.validation import Array
+from sgmc._models.glm.model import GLM
+
+from .. import metropolis, subsampling
+from ..dynamics import Friction, Langevin
+from ..exchange import with_exchange
+from ..plan import Chunk, Outcome, Plan, State, Status
+from .base import Backend
+
+
+class NumpyBackend(Backend):
+    @with_exchange
+    def advance(self, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array) -> Outcome:
+        chains = Chains(self, plan, state, chunk)
+        iterate = getattr(chains, plan.dynamics.loop)
+        for iteration in range(chunk.first, chunk.end):
+            chains.iteration = iteration
+            try:
+                iterate(rows[(iteration - chunk.first) % len(rows)])
+            except BaseException as error:
+                return Outcome(iteration, 0, Status.FAILED, error)
+            inside = (np.abs(state.position) <= plan.limit).all(axis=1)
+            if not inside.all():
+                return Outcome(iteration, int(inside.argmin()), Status.DIVERGED)
+            draw, skipped = divmod(iteration - chunk.next_kept, chunk.thin)
+            if draw >= 0 and not skipped:
+                draws[:, draw] = chains.mapped(state.position)
+        return Outcome(chunk.end)
+
+    def gradients(self, plan: Plan, points: Array, first_index: int = 0) -> Array:
+        state = State.at(plan.rungs[0], points[:1], self.dtype)
+        chain, numbered = (
+            Chains(self, plan, state, Chunk(0, 0, 0, 1)),
+            enumerate(points, first_index),
+        )
+        return np.concatenate([chain.gradient(point[None], i) for i, point in numbered])
+
+    def work(self, plan: Plan) -> float:
+        return 5 * super().work(plan) + 2e4 * plan.dynamics.n_steps
+
+
+class Chains:
+    """All the chains, in the course of one chunk. A loop's method takes one iteration."""
+
+    def __init__(self, backend: Backend, plan: Plan, state: State, chunk: Chunk) -> None:
+        self.target, self.dtype = backend.target, backend.dtype
+        self.plan, self.dynamics, self.state, self.chunk = plan, plan.dynamics, state, chunk
+        self.numbers = chunk.first_chain + np.arange(len(state.position))
+        self.iteration, self.anchored_at = chunk.first, -1
+        self.carried: Any = None
+
+    def langevin(self, row: Array) -> None:
+        assert isinstance(self.dynamics, Langevin)
+        drift, spread = row
+        x, z = self.state.position, self.normals(Stream.NOISE, self.iteration)
+        g = self.gradient(x, self.iteration)
+        self.learn_scale(g)
+        s = self.scale()
+        if self.dynamics.positive:
+            spread = spread * np.sqrt(np.maximum(x, 0))
+        x += s * (drift * s * g + spread * z)
+
+    def friction(self, row: Array) -> None:
+        dynamics, x, p = self.dynamics, self.state.position, self.state.momentum
+        assert isinstance(dynamics, Friction)
+        (redrawn_sd, first_kick, h, T), moves = row[:4, 0], row[4:].reshape(dynamics.moves, 6, -1)
+        if dynamics.refresh or self.iteration == 0:
+            p[:] = redrawn_sd * self.normals(Stream.MOMENTUM, self.iteration)
+        start, g, work = x.copy(), np.zeros_like(x), np.zeros(len(x))
+        for step in range(dynamics.n_steps):
+            index = self.iteration * dynamics.n_steps + step
+            for number, (xp, xg, xz, pp, pg, pz) in enumerate(moves):
+                if number == dynamics.kicked:
+                    g = self.gradient(x, index)
+                    self.learn_scale(g)
+                    g = first_kick * g if dynamics.refresh and step == 0 else g
+                z, s = self.normals(Stream.NOISE, index * len(moves) + number), self.scale()
+                if dynamics.thermostat:
+                    self.thermostat_move(h, T, g, pz * z)
+                    continue
+                x += s * (xp * p + xg * s * g + xz * z)
+                moved = pp * p + pg * s * g + pz * z
+                if dynamics.metropolis and number == dynamics.kicked:
+                    work += h / 2 * (g * (p + moved)).sum(axis=1, dtype=float)
+                p[:] = moved
+        if dynamics.metropolis:
+            before = self.log_density(start) if self.carried is None else self.carried
+            after = self.log_density(x)
+            accepted = self.test(work + (before - after), T)
+            x[~accepted], self.carried = start[~accepted], np.where(accepted, after, before)
+
+    def thermostat_move(self, h: float, T: float, g: Array, noise: Array) -> None:
+        x, p, C = self.state.position, self.state.momentum, self.state.memory[:, :1]
+        kicked = p + h * g
+        C += h / 2 * (np.square(kicked, dtype=float).mean(axis=1, keepdims=True) - T)
+        p[:] = np.exp(-h * C) * kicked + noise
+        x += h / 2 * (kicked + p)
+        C += h / 2 * (np.square(p, dtype=float).mean(axis=1, keepdims=True) - T)
+
+    def leapfrog(self, row: Array) -> None:
+        h, momentum_sd, temperature, length = row[:, 0]
+        start, index = self.state.position, self.iteration * self.dynamics.gradients
+        start_g, before = self.carried or (self.gradient(start, index), self.log_density(start))
+        start_p = momentum_sd * self.normals(Stream.MOMENTUM, self.iteration)
+        x, p, g = start, start_p, start_g
+        for step in range(1, int(length) + 1):
+            p = p + h * g / 2
+            x = x + h * p
+            g = self.gradient(x, index + step)
+            p = p + h * g / 2
+        after, accepted = self.log_density(x), np.ones(len(x), bool)
+        if self.dynamics.metropolis:
+            kinetic = (np.square(p, dtype=float) - np.square(start_p, dtype=float)).sum(axis=1) / 2
+            accepted = self.test(kinetic + (before - after), temperature)
+        start[accepted] = x[accepted]
+        if not (self.plan.batches or self.target._gradient_noise):
+            self.carried = (
+                np.where(accepted[:, None], g, start_g),
+                np.where(accepted, after, before),
+            )
+
+    def subsampled(self, row: Array) -> None:
+        assert isinstance(self.target, GLM)
+        keep, spread, pull, total_bound = row[:, 0]
+        u, tallies = self.state.position, self.state.tallies
+        proposals = keep * u + spread * self.normals(Stream.MOMENTUM, self.iteration)
+        tests = (
+            subsampling.log_ratio(self.target, self.plan, total_bound, *move, self.iteration)
+            for move in zip(u, proposals, self.numbers.tolist(), strict=True)
+        )
+        log_ratio, rows = np.array(list(tests)).T
+        rows += tallies[:, 2]
+        accepted = self.test(pull * (u * u - proposals**2).sum(axis=1) - log_ratio, 1)
+        u[accepted], tallies[:, 2] = proposals[accepted], rows
+
+    def test(self, energy_error: Array, temperature: float) -> Array:
+        uniform = streams.uniforms(self.plan.key, Stream.ACCEPT, self.numbers, self.iteration)
+        return metropolis.decide(energy_error, temperature, uniform, self.state.tallies)
+
+    def gradient(self, u: Array, index: int) -> Array:
+        x, plan, batches = self.mapped(u), self.plan, self.plan.batches
+        if batches is None:
+            g = self.target._gradient(x)
+        else:
+            batch = batches.draw(plan.key, len(x), index, self.chunk.first_chain)
+            g = self.target._batch_gradient(x, *batch, batches.expansion)
+            if batches.recentre:
+                anchor, whole = np.hsplit(self.state.memory[:, -2 * self.target.dim :], 2)
+                if self.iteration % batches.recentre == 0 and self.anchored_at < self.iteration:
+                    anchor[:], whole[:] = x, self.target._gradient(x)
+                    self.anchored_at = self.iteration
+                g = g + (whole - self.target._batch_gradient(anchor, *batch, None))
+        if self.target._gradient_noise:
+            g = g + self.target._gradient_noise * self.normals(Stream.GRADIENT_NOISE, index)
+        return (plan.basis.pull(g) if plan.basis else g).astype(self.dtype, copy=False)
+
+    def learn_scale(self, g: Array) -> None:
+        if self.dynamics.rmsprop and (rate := self.dynamics.rmsprop._rate(self.chunk.warming_up)):
+            squares = self.state.memory[:, : self.target.dim]
+            squares += rate * (g * g - squares)
+
+    def scale(self) -> Any:
+        rmsprop = self.dynamics.rmsprop
+        return rmsprop._scale(self.state.memory[:, : self.target.dim]) if rmsprop else 1
+
+    def log_density(self, u: Array) -> Array:
+        if not self.dynamics.metropolis:
+            return np.zeros(len(u))
+        return self.target._log_density(self.mapped(u))
+
+    def mapped(self, u: Array) -> Array:
+        return self.plan.basis.to_target(u) if self.plan.basis else u
+
+    def normals(self, stream: Stream, index: int) -> Array:
+        chains, dim = self.state.position.shape
+        z = streams.normals(self.plan.key, stream, chains, index, dim, self.chunk.first_chain)
+        return z.astype(self.dtype)

@@ -1,0 +1,196 @@
+"""The cpu backend, for data in memory or out of it.
+
+Which rows a gradient uses does not depend on where its chain is. So a run on Chunked data goes in
+pieces: the distinct rows of a piece's gradients are read in order into a small copy of the target,
+and the ordinary loops run on that, with those rows renumbered, while a thread reads the next piece.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sgmc import _native
+from sgmc._core.density import BaseTarget
+from sgmc._core.minibatch import Given
+from sgmc._core.validation import Array
+from sgmc._data.chunked import Chunked, ahead
+from sgmc._data.chunked.limits import affordable_piece, affordable_threads
+from sgmc._data.chunked.sources import MB, Spread
+
+from ..plan import Chunk, Outcome, Plan, State, Status
+from .base import Backend
+from .cpu import CpuBackend
+from .numpy import NumpyBackend
+
+# The loops known to number their gradients as Dynamics.gradients says.
+LOOPS = ("langevin", "friction", "leapfrog")
+# What a drawn row takes besides its data: its number, its factor, and the sorting of the numbers.
+BOOKKEEPING_BYTES = 56
+
+
+class Piece(NamedTuple):
+    """All that some iterations, or some lone gradients, need."""
+
+    span: range
+    backend: Backend
+    plan: Plan
+
+
+class FetchingBackend(CpuBackend):
+    # Wraps each piece's backend in one that runs it elsewhere, so that only its rows travel.
+    carrier: Callable[[BaseTarget, Backend], Backend] | None = None
+    _end = 2**62
+    _run: tuple[Plan, range] | None = None
+    _piece: Piece | None = None
+    _coming: Iterator[Piece] | None = None
+
+    def __init__(self, target: BaseTarget, dtype: type, threads: int) -> None:
+        self._chunked = [array for array in target._row_arrays() if isinstance(array, Chunked)]
+        super().__init__(target, dtype, affordable_threads(threads) if self._chunked else threads)
+
+    def fetches(self, plan: Plan) -> bool:
+        """Whether to read the data here, even if there are workers for the chains. A Dask array's
+        passes run on its workers already, and would move the data if a task began them."""
+        spread = any(isinstance(s, Spread) for array in self._chunked for s in array.sources)
+        return spread or self._in_pieces(plan)
+
+    def expect(self, end: int) -> None:
+        self._end, self._run = end, None
+
+    def advance(self, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array) -> Outcome:
+        if not self._chunked:
+            return super().advance(plan, state, chunk, rows, draws)
+        if not self._in_pieces(plan):
+            return self._whole.advance(plan, state, chunk, rows, draws)
+        chains = range(chunk.first_chain, chunk.first_chain + len(state.position))
+        outcome = Outcome(chunk.first)
+        while outcome.iteration < chunk.end and outcome.status == Status.FINISHED:
+            first = outcome.iteration
+            try:
+                piece = self._piece_at(plan, chains, first)
+            except BaseException as error:
+                return Outcome(first, 0, Status.FAILED, error)
+            part, kept = chunk.part(first, min(chunk.end, piece.span.stop))
+            own = chunk.rows_of(part, rows)
+            outcome = piece.backend.advance(piece.plan, state, part, own, draws[:, kept])
+        return outcome
+
+    def gradients(self, plan: Plan, points: Array, first_index: int = 0) -> Array:
+        if not self._chunked:
+            return super().gradients(plan, points, first_index)
+        if not plan.batches:
+            if isinstance(self._whole, CpuBackend):
+                return self._whole.gradients(plan, points, first_index)
+            # All the points share one pass.
+            g = self.target._gradient(plan.basis.to_target(points) if plan.basis else points)
+            return (plan.basis.pull(g) if plan.basis else g).astype(self.dtype)
+        parts = []
+        for piece in self._pieces(plan, range(1), range(first_index, first_index + len(points)), 1):
+            own = points[piece.span.start - first_index : piece.span.stop - first_index]
+            parts.append(piece.backend.gradients(piece.plan, own, piece.span.start))
+            del piece
+        return np.concatenate(parts)
+
+    def __exit__(self, *exception: object) -> None:
+        self._drop_piece()
+        self._coming = None
+        super().__exit__(*exception)
+
+    @cached_property
+    def _piece_rows(self) -> int:
+        """Two pieces are in memory at once."""
+        total = sum(array.nbytes for array in self._chunked)
+        wanted = max(s.piece_bytes(total) for array in self._chunked for s in array.sources)
+        size = np.clip(wanted, MB, affordable_piece())
+        return int(size // (total // len(self._chunked[0]) + BOOKKEEPING_BYTES))
+
+    def _in_pieces(self, plan: Plan) -> bool:
+        """Whether the loop needs minibatches alone, and one iteration's are no great size."""
+        batches, dynamics = plan.batches, plan.dynamics
+        if not (self._chunked and batches and dynamics.loop in LOOPS):
+            return False
+        if batches.recentre or dynamics.metropolis or plan.hotter:
+            return False
+        return dynamics.n_steps == 1 or dynamics.n_steps * batches.size <= self._piece_rows
+
+    def _piece_at(self, plan: Plan, chains: range, iteration: int) -> Piece:
+        """Pieces outlast the driver's chunks, which are too short to be worth a read each."""
+        span = self._piece.span if self._piece and self._run == (plan, chains) else range(0)
+        if iteration not in span:
+            self._drop_piece()
+            if not span or iteration != span.stop or iteration >= self._end:
+                end = self._end if iteration < self._end else 2**62
+                self._coming = self._pieces(
+                    plan, chains, range(iteration, end), plan.dynamics.gradients
+                )
+                self._run, self._end = (plan, chains), end
+            assert self._coming
+            piece = next(self._coming)
+            if self.carrier:
+                piece = piece._replace(backend=self.carrier(piece.backend.target, piece.backend))
+            self._piece = piece
+        assert self._piece
+        return self._piece
+
+    def _drop_piece(self) -> None:
+        if self._piece and self.carrier:
+            self._piece.backend.__exit__()
+        self._piece = None
+
+    def _pieces(self, plan: Plan, chains: range, whole: range, each: int) -> Iterator[Piece]:
+        """For the iterations in `whole`, which take `each` gradient numbers apiece."""
+        batches, target, dtype = plan.batches, self.target, self.dtype
+        assert batches
+        threads, pool = self.threads, self.pool
+
+        def fetch(span: range) -> Piece:
+            first, count = span.start * each, len(span) * each
+            rows, scale = _native.kernels(dtype).draw_batches(
+                batches, plan.key, chains.start, len(chains), first, count
+            )
+            distinct, places = np.unique(rows, return_inverse=True)
+            part = tuple(None if a is None else a[distinct] for a in target._row_arrays())
+            backend = CpuBackend(target._with_rows(part), dtype, threads)
+            backend.pool = pool
+            given = Given(
+                **vars(batches),
+                rows=places.reshape(rows.shape),
+                scale=scale,
+                first_chain=chains.start,
+                first_index=first,
+            )
+            return Piece(span, backend, replace(plan, batches=given))
+
+        length = max(1, self._piece_rows // (len(chains) * each * batches.size))
+        return ahead(fetch, (whole[at : at + length] for at in range(0, len(whole), length)))
+
+    @cached_property
+    def _whole(self) -> Backend:
+        """For loops that need all the rows. The compiled ones can read a plain memory map in
+        place. For anything else the NumPy loops make a pass, block by block, for all chains."""
+        arrays = [
+            self._mapped(a) if isinstance(a, Chunked) else a for a in self.target._row_arrays()
+        ]
+        if any(isinstance(array, Chunked) for array in arrays):
+            return NumpyBackend(self.target, self.dtype, self.threads)
+        backend = CpuBackend(self.target._with_rows(tuple(arrays)), self.dtype, self.threads)
+        backend.pool = self.pool
+        return backend
+
+    def _mapped(self, array: Chunked) -> Any:
+        """As an array that the kernels need not copy, if it can be. One column may be rewritten."""
+        dtype = self.dtype if array.dtype.kind == "f" else array.dtype
+        if (own := array.in_place()) is not None and own.dtype == dtype:
+            return own
+        if array.ndim > 1 or any(a.ndim > 1 and a.in_place() is None for a in self._chunked):
+            return array
+        import tempfile
+
+        with tempfile.TemporaryFile() as file:
+            for rows in array.spans():
+                file.write(array[rows].astype(dtype).data)
+            file.flush()
+            return np.asarray(np.memmap(file, dtype, "r"))

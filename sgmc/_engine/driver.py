@@ -1,0 +1,113 @@
+"""Drives a backend through a plan, chunk by chunk, and collects the draws."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from sgmc._core.errors import DivergenceError
+from sgmc._core.validation import Array
+
+from .backends import Backend
+from .plan import Checkpoint, Outcome, Plan, State, Status
+from .sinks import Draws
+
+# Short enough for a lively progress bar, and long enough to hide Python's share.
+CHUNK_SECONDS = 0.1
+# Keeps the coefficients of a chunk within the processor's cache.
+MOST_ROWS = 2**14
+ON_TRACE = " The draws so far are on this error's .trace."
+
+
+class Pace(NamedTuple):
+    """`growth` takes a chunk's seconds, and gives the factor for the length of the next."""
+
+    growth: Callable[[float], float]
+    most_rows: int
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """`error` is what ended the run early, if anything did. A run goes on from `checkpoint`."""
+
+    draws: Draws
+    checkpoint: Checkpoint
+    warmup: int
+    error: BaseException | None
+
+    @property
+    def state(self) -> State:
+        return self.checkpoint.state
+
+    @property
+    def tallies(self) -> Array:
+        """Per iteration after warm-up."""
+        return self.checkpoint.rates(self.warmup)
+
+
+@np.errstate(all="ignore")
+def run(
+    backend: Backend,
+    plan: Plan,
+    start: Array | Checkpoint,
+    draws: Draws,
+    warmup: int = 0,
+    thin: int = 1,
+    advanced: Callable[[int], object] | None = None,
+    pace: Pace | None = None,
+) -> Run:
+    """Take `warmup` iterations, then fill `draws` from every `thin`-th one.
+
+    `start` is the chains' first points, or an earlier run's checkpoint, which is left unchanged.
+    The first draw kept is the one after those that `draws` counts. It may lie well past the
+    checkpoint, since a chunk that fails still yields its early draws.
+    """
+    dynamics, keeping = plan.dynamics, plan.keeping(warmup, thin)
+    total = keeping.iteration(draws.earlier + draws.capacity - 1) + 1
+    if not isinstance(start, Checkpoint):
+        start = Checkpoint(State.at(plan, start, backend.dtype))
+    growth, most_rows = pace or (lambda seconds: CHUNK_SECONDS / seconds, MOST_ROWS)
+    most = max(1, most_rows // dynamics.width) if dynamics.varies else total
+    size = int(3e5 // (backend.work(plan) * len(start.state.position)))
+    good, rows, error = start, None, None
+    backend.expect(total)
+    try:
+        while (done := good.iteration) < total and error is None:
+            room, began = draws.room(), time.perf_counter()
+            made = draws.earlier + draws.count
+            full = keeping.iteration(made + room.shape[1])
+            chunk = keeping.chunk(done, min(done + max(1, min(size, most)), full, total), made)
+            if rows is None or dynamics.varies:
+                h, T = dynamics.schedules(done, chunk.end)
+                rows = dynamics.rows_from(h, T, plan.key, done, chunk.end, backend.dtype)
+            # A chunk that fails spoils the state that it works on.
+            state = good.state.copy()
+            outcome = backend.advance(plan, state, chunk, rows, room)
+            size = int((chunk.end - done) * min(16, growth(time.perf_counter() - began)))
+            draws.commit(range(chunk.next_kept - done, outcome.iteration - done, thin), h, T)
+            if outcome.status == Status.FINISHED:
+                if chunk.end == warmup:
+                    state.tallies[:] = 0
+                good = Checkpoint(state, chunk.end)
+                draws.reached(good)
+            else:
+                step_size = h[(outcome.iteration - done) % len(h)]
+                error = outcome.error or divergence(outcome, step_size, ON_TRACE)
+            if advanced:
+                advanced(outcome.iteration - done)
+    except BaseException as raised:
+        error = raised
+    return Run(draws, good, warmup, error)
+
+
+def divergence(outcome: Outcome, step_size: float, more: str = "") -> DivergenceError:
+    error = DivergenceError(
+        f"Chain {outcome.chain} diverged at iteration {outcome.iteration:,}, with step size "
+        f"{step_size:.3g}. Try step_size={step_size / 10:.3g}, or step_size=None to have it "
+        "chosen. If small steps diverge too, check the sign of the gradient and that the density "
+        f"is proper.{more}"
+    )
+    error.chain, error.iteration = outcome.chain, outcome.iteration
+    return error

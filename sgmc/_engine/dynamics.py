@@ -1,0 +1,214 @@
+"""Fully specified dynamics at unit mass, and the rows of coefficients that the loops run on."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from sgmc._core import streams
+from sgmc._core.rmsprop import RMSprop
+from sgmc._core.schedules import Cyclical, Schedule, evaluate
+from sgmc._core.streams import Stream
+from sgmc._core.validation import Array
+
+from .integrators import INTEGRATORS
+
+
+@dataclass(frozen=True, eq=False)
+class Dynamics:
+    """`jitter` names what varies at random, so that no trajectory length can resonate.
+
+    "n_steps" is uniform from a third of n_steps to all of it, and "step_size" is uniform within
+    30%. All chains share the value, so a tile of them stays in step.
+
+    `memory` is where each chain's RMSprop mean squares start, or its thermostat.
+    """
+
+    loop: ClassVar[str]
+    # The trace's names for the last two of a Metropolis test's tallies.
+    tallied: ClassVar[tuple[str, str]] = ("acceptance", "blown_up")
+
+    step_size: Schedule
+    temperature: Schedule
+    n_steps: int = 1
+    refresh: bool = False
+    metropolis: bool = False
+    jitter: str | None = None
+    rmsprop: RMSprop | None = None
+    memory: Any = 1.0
+
+    @property
+    def width(self) -> int:
+        """1, or the dimension if the coefficients differ between coordinates."""
+        return 1
+
+    @property
+    def gradients(self) -> int:
+        """How many gradient numbers an iteration takes from the random streams."""
+        return self.n_steps + (self.loop == "leapfrog")
+
+    def remembered(self, dim: int) -> int:
+        """How many numbers a chain adapts as it goes."""
+        return dim if self.rmsprop else 0
+
+    @property
+    def scheduled(self) -> bool:
+        return callable(self.step_size) or callable(self.temperature)
+
+    @property
+    def varies(self) -> bool:
+        """Whether each iteration has coefficients of its own."""
+        return self.scheduled or bool(self.jitter)
+
+    def schedules(self, first: int, end: int) -> tuple[Array, Array]:
+        """The step sizes and temperatures of some iterations. A constant gives a single value."""
+        h = evaluate("step_size", self.step_size, first, end)
+        T = evaluate("temperature", self.temperature, first, end)
+        if isinstance(self.step_size, Cyclical):
+            T = T * (np.arange(first, end) % self.step_size.period >= self.step_size._exploring)
+        return h, T
+
+    def rows(self, key: int, first: int, end: int, dtype: type) -> Array:
+        """Shaped (iterations, coefficients, width). One row serves all if nothing varies."""
+        return self.rows_from(*self.schedules(first, end), key, first, end, dtype)
+
+    def rows_from(self, h: Array, T: Array, key: int, first: int, end: int, dtype: type) -> Array:
+        """For a caller that has the schedules' values, which are then not asked for twice."""
+        h, T, chance = h[:, None], T[:, None], np.ones((1, 1))
+        if self.jitter:
+            chance = streams.uniforms(key, Stream.JITTER, 0, np.arange(first, end))[:, None]
+        if self.jitter == "step_size":
+            h = h * (0.7 + 0.6 * chance)
+        columns = self.coefficients(h, T, chance)
+        rows: Array = np.empty((max(len(h), len(T), len(chance)), len(columns), self.width), dtype)
+        for place, column in enumerate(columns):
+            rows[:, place] = column
+        return rows
+
+    def coefficients(self, h: Array, T: Array, chance: Array) -> list[Any]:
+        """`chance` is each iteration's uniform, if there is jitter."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class Langevin(Dynamics):
+    """`positive` makes it Riemannian, for a target whose gradient is the drift of that metric:
+
+        x += h g + sqrt(2 h T max(x, 0)) z
+
+    The target reads a negative x as 0. Reflecting it instead would add mass at every crossing,
+    and makes the mean of a Gamma(0.01) over ten times too large at any step of use.
+
+    `fisher` makes it Fisher scoring: it holds each coordinate's variance of g, over 2T.
+    """
+
+    loop = "langevin"
+
+    positive: bool = False
+    fisher: Array | None = None
+
+    @property
+    def width(self) -> int:
+        return 1 if self.fisher is None else len(self.fisher)
+
+    def coefficients(self, h: Array, T: Array, chance: Array) -> list[Any]:
+        """The factors of g and of z."""
+        if self.fisher is None:
+            return [h, np.sqrt(2 * h * T)]
+        shrink = 1 / (1 + h * self.fisher)
+        return [shrink * h, shrink * np.sqrt(2 * h * T)]
+
+
+@dataclass(frozen=True, eq=False)
+class Friction(Dynamics):
+    """`friction` and `noise_variance` are numbers, or have a value a coordinate.
+
+    A `thermostat` replaces BAOAB's damping, though not its noise, by that of each chain's memory.
+    """
+
+    loop = "friction"
+
+    friction: Any = 1.0
+    noise_variance: Any = 0.0
+    integrator: str = "baoab"
+    thermostat: bool = False
+
+    @property
+    def width(self) -> int:
+        return np.broadcast(self.friction, self.noise_variance).size
+
+    def remembered(self, dim: int) -> int:
+        return 1 if self.thermostat else super().remembered(dim)
+
+    @property
+    def moves(self) -> int:
+        return INTEGRATORS[self.integrator].length
+
+    @property
+    def kicked(self) -> int:
+        return INTEGRATORS[self.integrator].kicked
+
+    def coefficients(self, h: Array, T: Array, chance: Array) -> list[Any]:
+        """The sd of a redrawn p, the share of the kick after that, h, T, and then the moves."""
+        integrator = INTEGRATORS[self.integrator]
+        moves = integrator.moves(h, T, self.friction, self.noise_variance)
+        return [np.sqrt(T), integrator.first_kick, h, T, *(c for move in moves for c in move)]
+
+
+@dataclass(frozen=True, eq=False)
+class Leapfrog(Dynamics):
+    """With `langevin_step`, the step size is that of the Langevin update that one step equals."""
+
+    loop = "leapfrog"
+
+    langevin_step: bool = False
+
+    def coefficients(self, h: Array, T: Array, chance: Array) -> list[Any]:
+        length: Any = self.n_steps
+        if self.jitter == "n_steps":
+            length = np.maximum(1, np.rint((1 + 2 * chance) / 3 * self.n_steps))
+        return [np.sqrt(2 * h) if self.langevin_step else h, np.sqrt(T), T, length]
+
+
+@dataclass(frozen=True, eq=False)
+class Subsampled(Dynamics):
+    """Proposals u' = keep u + spread z, for the test that sgmc.plan.subsampling states.
+
+    They preserve the standard normal, with `step_size` as their spread. The tails of a posterior
+    that is wider than that would trap them, so a share `walking` are instead a random walk of
+    spread `walk`. `total_bound` is the sum of the rows' bounds.
+    """
+
+    loop = "subsampled"
+    tallied = ("acceptance", "rows")
+
+    total_bound: float = 0.0
+    walking: float = 0.0
+    walk: float = 0.0
+
+    def coefficients(self, h: Array, T: Array, chance: Array) -> list[Any]:
+        """keep, spread, the factor of |u'|^2 - |u|^2 in the log proposal ratio, and the bound."""
+        walks = chance < self.walking
+        keep, spread = np.where(walks, 1, np.sqrt(1 - h * h)), np.where(walks, self.walk, h)
+        return [keep, spread, ~walks / 2, self.total_bound]
+
+
+@dataclass(frozen=True, eq=False)
+class Gibbs(Dynamics):
+    """Collapsed Gibbs sampling of an LDA (Griffiths and Steyvers, 2004).
+
+    An iteration draws the topic of each token of a batch anew, given those of all the other tokens
+    of the corpus. A draw is from the topics' Dirichlet posterior given the tokens' topics.
+    `step_size` is the share of the documents in a batch, and only weights the draws.
+
+    Every `renewal` iterations, the tokens are forgotten and seated afresh under a draw, by `sweeps`
+    over each document. That draw is the chain's position, from which all the rest can be replayed.
+    """
+
+    loop = "gibbs"
+
+    renewal: int = 1
+    sweeps: int = 1
+
+    def coefficients(self, h: Array, T: Array, chance: Array) -> list[Any]:
+        return []

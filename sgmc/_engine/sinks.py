@@ -1,0 +1,124 @@
+"""Draws in memory, and the reading in blocks of draws that may be on disk."""
+
+import mmap
+import os
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from sgmc._core.validation import Array, require_memory
+
+from .plan import Checkpoint
+
+# Changes draws shaped (chains, draws, dim) in place, from free coordinates to the caller's units.
+Convert = Callable[[Array], None]
+
+
+class Draws:
+    """Draws in memory, with the step size and temperature that made each.
+
+    `earlier` counts the run's draws that came before these, and are not held here.
+    """
+
+    earlier = 0
+    folder: os.PathLike[str] | None = None
+
+    def __init__(
+        self,
+        chains: int,
+        capacity: int,
+        dim: int,
+        dtype: type,
+        convert: Convert | None = None,
+        earlier: int = 0,
+    ) -> None:
+        check_size(chains, capacity, dim, dtype)
+        self.capacity, self.count, self._convert = capacity, 0, convert
+        self.earlier = earlier
+        self._values: Array = np.empty((chains, capacity, dim), dtype)
+        self._scheduled: dict[str, Array] = {}
+
+    def room(self) -> Array:
+        """The part that a backend may write next."""
+        return self._values[:, self.count :]
+
+    def commit(self, kept: range, step_size: Array, temperature: Array) -> None:
+        """Count the draws just written, which came from the places `kept` of a chunk."""
+        if not kept:
+            return
+        convert_in_blocks(self._convert, self._values[:, self.count : self.count + len(kept)])
+        self._count(len(kept), of_kept(step_size, kept), of_kept(temperature, kept))
+
+    def refill(self, values: Array, step_size: Array, temperature: Array) -> None:
+        """Begin with an earlier trace's draws."""
+        if count := values.shape[1]:
+            self._values[:, :count] = values
+            self._count(count, step_size, temperature)
+
+    def _count(self, count: int, step_size: Array, temperature: Array) -> None:
+        for name, values in (("step_size", step_size), ("temperature", temperature)):
+            # A value that never changes is stored once.
+            stored = self._scheduled.setdefault(name, values[:1].copy())
+            if len(stored) == 1 and (values != stored).any():
+                stored = self._scheduled[name] = np.repeat(stored, self.capacity)
+            if len(stored) > 1:
+                stored[self.count : self.count + count] = values
+        self.count += count
+
+    def reached(self, checkpoint: Checkpoint) -> None:
+        """Hear that a chunk has finished, and that all its draws are counted."""
+
+    def finish(self, checkpoint: Checkpoint) -> tuple[Checkpoint, Exception | None]:
+        """Hear that the run has ended. Returns the last state kept, and any fault in keeping."""
+        return checkpoint, None
+
+    def record(self, findings: list[str]) -> None:
+        """Hear what the checks found in a finished run."""
+
+    @property
+    def values(self) -> Array:
+        return self._values[:, : self.count]
+
+    def scheduled(self, name: str) -> Array:
+        stored = self._scheduled.get(name, np.zeros(1))
+        return np.broadcast_to(stored[: max(1, self.count)], self.count)
+
+
+def of_kept(values: Array, kept: range) -> Array:
+    return values[kept.start : kept.stop : kept.step] if len(values) > 1 else values
+
+
+def convert_in_blocks(convert: Convert | None, values: Array) -> None:
+    if convert:
+        size = max(1, 2**16 // values[:, 0].size)
+        for first in range(0, values.shape[1], size):
+            convert(values[:, first : first + size])
+
+
+def blocks(values: Array) -> Iterator[slice]:
+    """Spans of a few megabytes of draws. A mapped file's pages are let go after each, since they
+    would count as the process's memory."""
+    chains, draws, dim = values.shape
+    size, pages = max(1, 2**18 // (chains * dim)), getattr(values, "_mmap", None)
+    for first in range(0, draws, size):
+        yield slice(first, first + size)
+        if pages is not None:
+            pages.madvise(mmap.MADV_DONTNEED)
+
+
+def gather(values: Array, chains: int, places: Array) -> Array:
+    """The first chains' draws at rising places."""
+    if not isinstance(values, np.memmap):
+        return values[:chains, places]
+    ranges = (np.searchsorted(places, [span.start, span.stop]) for span in blocks(values))
+    return np.concatenate([values[:chains, places[i:j]] for i, j in ranges], axis=1)
+
+
+def check_size(chains: int, capacity: int, dim: int, dtype: type, besides: int = 0) -> None:
+    """`besides` is the bytes that the run has yet to take for other things."""
+    require_memory(
+        chains * capacity * dim * np.dtype(dtype).itemsize + besides,
+        f"{chains:,} chains of {capacity:,} draws in {dim:,} dimensions",
+        "Ask for fewer draws, with a larger thin to cover as many iterations, or write them to "
+        "disk with store=path.",
+    )

@@ -1,0 +1,1 @@
+"""A folder for each model. Nothing outside a folder knows its model."""

@@ -1,0 +1,1 @@
+"""Targets with known answers."""

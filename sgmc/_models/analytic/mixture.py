@@ -1,0 +1,96 @@
+"""A target with several modes and known answers."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from sgmc._core.density import BaseTarget
+from sgmc._core.metric import Basis, matrix_power
+from sgmc._core.validation import Array, finite_array, positive
+
+from .simple import Gaussian
+
+
+class GaussianMixture(BaseTarget):
+    """A weighted sum of normal densities.
+
+    means
+        Shaped (components, dim), or (components,) in one dimension.
+    cov
+        One variance for all, a variance for each component, one matrix for all, or a matrix for
+        each, shaped (components, dim, dim).
+    weights
+        In any units. By default they are equal.
+    gradient_noise
+        The sd of normal noise that is added to each gradient a sampler takes.
+
+    `sample` jumps between the components if it chooses the sampler, and so does ReplicaExchange().
+    Other samplers stay in one mode, unless they have a Cyclical step size.
+    """
+
+    def __init__(
+        self, means: Any, cov: Any, weights: Any = None, gradient_noise: float = 0.0
+    ) -> None:
+        self._gradient_noise = positive("gradient_noise", gradient_noise, or_zero=True)
+        means, cov = finite_array("means", means), finite_array("cov", cov)
+        if means.ndim not in (1, 2) or not means.size:
+            raise ValueError(f"means must be shaped (components, dim), not {means.shape}.")
+        self.means = means.reshape(len(means), -1)
+        count, self.dim = self.means.shape
+        square = (self.dim, self.dim)
+        if cov.shape not in ((), (count,), square, (count, *square)):
+            raise ValueError(
+                f"cov has shape {cov.shape}. For {count} components in {self.dim} dimensions it "
+                f"must be a number, or shaped {(count,)}, {square} or {(count, *square)}."
+            )
+        weights = np.ones(count) if weights is None else weights
+        weights = finite_array("weights", weights, above_zero=True)
+        if weights.shape != (count,):
+            raise ValueError(f"weights has shape {weights.shape}, but there are {count} means.")
+        self.weights = weights / weights.sum()
+        covs = cov if cov.ndim % 2 else np.broadcast_to(cov, (count, *cov.shape))
+        self._components = [Gaussian(*pair) for pair in zip(self.means, covs, strict=True)]
+        volumes = np.linalg.slogdet(covs)[1] if cov.ndim > 1 else self.dim * np.log(covs)
+        self._log_heights = np.log(self.weights) - volumes / 2
+        self.names = self._components[0].names
+
+    def _expand(self, x: Array) -> tuple[Array, Array]:
+        """The log density and its gradient."""
+        slopes = np.stack([component._gradient(x) for component in self._components])
+        terms = ((x - self.means[:, None]) * slopes).sum(axis=2) / 2 + self._log_heights[:, None]
+        top = terms.max(axis=0)
+        shares = np.exp(terms - top)
+        total = shares.sum(axis=0)
+        return top + np.log(total), ((shares / total)[..., None] * slopes).sum(axis=0)
+
+    def _log_density(self, x: Array) -> Array:
+        return self._expand(x)[0]
+
+    def _gradient(self, x: Array) -> Array:
+        return self._expand(x)[1]
+
+    def _compiled(self, kernels: Any, dtype: type) -> Callable[[Any], Any]:
+        parts = [component._compiled(kernels, dtype)(None) for component in self._components]
+        return lambda _: kernels.GaussianMixture(parts, self._log_heights, self._gradient_noise)
+
+    def _component_bases(self) -> list[Basis]:
+        """The coordinates in which each component is standard normal."""
+        bases = []
+        for component in self._components:
+            sds = np.sqrt(component._variances)
+            basis = Basis.scaled(component.mean, sds)
+            if component.cov.ndim == 2:
+                correlation = component.cov / np.outer(sds, sds)
+                basis = basis.refined(component.mean, matrix_power(correlation, 0.5))
+            bases.append(basis)
+        return bases
+
+    def _start(self) -> Array:
+        return self.weights @ self.means
+
+    def _limit(self) -> Array:
+        return np.max([component._limit() for component in self._components], axis=0)
+
+    def _work(self, batch: int | None) -> float:
+        return sum(5 + component._work(None) for component in self._components)

@@ -1,0 +1,107 @@
+"""How a Model's functions are called, and what they must return."""
+
+import inspect
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+from sgmc._core.bounds import Bounds
+from sgmc._core.device import to_device
+from sgmc._core.parameters import Shapes, check_keys, spans
+from sgmc._core.validation import Array
+
+from .records import Batch, Keys
+from .returns import real_numbers, shape_message
+
+Function = Callable[..., Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Convention:
+    """A batch is `arrays` arrays, handed over as `keys` says. With `device` they are CuPy's."""
+
+    names: tuple[str, ...]
+    shapes: Shapes | None
+    bounds: Bounds | None
+    keys: Keys
+    arrays: int
+    device: bool = False
+
+    @property
+    def dim(self) -> int:
+        return len(self.names)
+
+    @cached_property
+    def places(self) -> list[tuple[str, slice, tuple[int, ...]]]:
+        shapes = self.shapes or {}
+        return [(name, at, shapes[name]) for name, at in spans(shapes).items()]
+
+    def named(self, x: Any) -> Any:
+        """A vector from any library as the first argument."""
+        if not self.shapes:
+            return x
+        return {n: x[at].reshape(shape) if shape else x[at.start] for n, at, shape in self.places}
+
+    def point(self, x: Array) -> Any:
+        return self.named(to_device(x, float) if self.device else x.astype(float))
+
+    def on_batch(self, function: Function) -> Function:
+        """The function as one of a point and a list of arrays."""
+        # Not closures, which would keep a Model from being pickled.
+        if self.keys:
+            return partial(_with_dict, function, self.keys)
+        if self.keys is not None and self.arrays > 1 and _required_arguments(function) == 2:
+            return partial(_with_tuple, function)
+        return partial(_with_each, function)
+
+    def numbers(self, name: str, result: Any, lead: tuple[int, ...], shape: tuple[int, ...]) -> Any:
+        """A result shaped lead + shape, as lead + (size,). An axis of one may be added or lost."""
+        array, size = real_numbers(name, result, self.device), math.prod(shape)
+        if array.shape != lead + shape and not (size == 1 and array.shape in (lead, (*lead, 1))):
+            raise ValueError(shape_message(name, array.shape, lead, shape))
+        return array.reshape(*lead, size)
+
+    def gradients(self, name: str, result: Any, lead: tuple[int, ...]) -> list[tuple[slice, Any]]:
+        """The coordinates of each part of a gradient, with its numbers."""
+        if not self.shapes:
+            return [(slice(None), self.numbers(name, result, lead, (self.dim,)))]
+        if not isinstance(result, Mapping):
+            raise TypeError(
+                f"With named parameters, {name} must return a dict with an entry for each, not a "
+                f"{type(result).__name__}. An entry that is always zero may be a plain 0."
+            )
+        if result.keys() != self.shapes.keys():
+            check_keys(f"The result of {name}", result, self.shapes, complete=True)
+        return [
+            (at, self.numbers(f"{name}, for {key!r},", result[key], lead, shape))
+            for key, at, shape in self.places
+            if not (type(result[key]) in (int, float) and result[key] == 0)
+        ]
+
+
+def _with_dict(function: Function, keys: tuple[Any, ...], point: Any, arrays: Batch) -> Any:
+    return function(point, dict(zip(keys, arrays, strict=True)))
+
+
+def _with_tuple(function: Function, point: Any, arrays: Batch) -> Any:
+    return function(point, tuple(arrays))
+
+
+def _with_each(function: Function, point: Any, arrays: Batch) -> Any:
+    return function(point, *arrays)
+
+
+def _required_arguments(function: Function) -> int:
+    try:
+        found = inspect.signature(function).parameters.values()
+    except ValueError:
+        return 0
+    return sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in found)
+
+
+def check_functions(**functions: Any) -> None:
+    for name, function in functions.items():
+        if function is not None and not callable(function):
+            raise TypeError(f"{name} must be a function, not {function!r}.")

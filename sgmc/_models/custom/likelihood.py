@@ -1,0 +1,110 @@
+"""Evaluating a Model's rows. Points are single, on the host, and in the caller's units."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from sgmc._core.device import to_device, to_host
+from sgmc._core.validation import Array
+
+from .convention import Convention, Function
+from .records import Batch, widened
+from .returns import differences
+
+
+class Likelihood:
+    """All that a Model asks of its rows. Answers are float64, and a batch is never changed."""
+
+    convention: Convention
+    has_values = True
+    # The caller's own function for `scores`, which the compiled loops then call themselves.
+    row_gradients: Function | None = None
+    # Whether a call costs so much that all chains should share one, to `gradients`.
+    shares_calls = False
+    # Whether `gradient` holds every row's score at once, which limits the rows of a block.
+    forms_scores = True
+    # Whether a mistake of the caller's could make the gradient disagree with the values.
+    needs_check = False
+    # For a library that raises no IndexError: a message if a batch indexes past an array's end.
+    index_faults: Callable[[Array, Batch], list[str]] | None = None
+
+    def values(self, x: Array, batch: Batch) -> Array:
+        """Each row's log likelihood."""
+        raise NotImplementedError
+
+    def scores(self, x: Array, batch: Batch) -> Array:
+        """Each row's gradient, shaped (rows, dim). By differences, where there is no better."""
+        return differences(lambda near: self.values(near, batch), x, self.convention.bounds)
+
+    def gradient(self, x: Array, batch: Batch, weights: Array) -> Array:
+        """The weighted sum of the scores, which is all that a step needs."""
+        return weights @ self.scores(x, batch)
+
+    def gradients(self, x: Array, batches: Iterable[Batch], weights: Array) -> Array:
+        """The same at points shaped (batches, points, dim), each with its batch and its weights."""
+        out = np.full(x.shape, np.nan)
+        for points, batch, factors, sums in zip(x, batches, weights, out, strict=True):
+            for i in finite_points(points):
+                sums[i] = self.gradient(points[i], batch, factors)
+        return out
+
+    def for_device(self) -> "Likelihood":
+        """The same for batches of CuPy arrays."""
+        return self
+
+
+@dataclass(frozen=True, eq=False)
+class Functions(Likelihood):
+    """The caller's functions of a point and a list of arrays. Each call gets its own copies."""
+
+    convention: Convention
+    row_gradients: Function | None = None
+    row_values: Function | None = None
+
+    @property
+    def has_values(self) -> bool:  # type: ignore[override]
+        return self.row_values is not None
+
+    @property
+    def needs_check(self) -> bool:  # type: ignore[override]
+        return self.row_gradients is not None
+
+    def values(self, x: Array, batch: Batch) -> Array:
+        assert self.row_values
+        result = self.row_values(self.convention.point(x), map(widened, batch))
+        values = self.convention.numbers("log_likelihood", result, batch[0].shape[:1], ())
+        return to_host(values)[:, 0].astype(float)
+
+    def scores(self, x: Array, batch: Batch) -> Array:
+        if self.row_gradients is None:
+            return super().scores(x, batch)
+        scores = np.zeros((batch[0].shape[0], len(x)))
+        for at, part in self._parts(x, batch):
+            scores[:, at] = to_host(part)
+        return scores
+
+    def gradient(self, x: Array, batch: Batch, weights: Array) -> Array:
+        if self.row_gradients is None:
+            return super().gradient(x, batch, weights)
+        total, device = np.zeros(len(x)), self.convention.device
+        for at, part in self._parts(x, batch):
+            total[at] = to_host(to_device(weights) @ part) if device else weights.dot(part)
+        return total
+
+    def for_device(self) -> Likelihood:
+        return replace(self, convention=replace(self.convention, device=True))
+
+    def _parts(self, x: Array, batch: Batch) -> list[tuple[slice, Any]]:
+        assert self.row_gradients
+        result = self.row_gradients(self.convention.point(x), map(widened, batch))
+        return self.convention.gradients("gradient", result, batch[0].shape[:1])
+
+
+def finite_points(x: Array) -> Iterable[int]:
+    """A trajectory that has blown up is no business of the caller's functions."""
+    if math.isfinite(x.sum()):
+        return range(len(x))
+    return np.flatnonzero(np.isfinite(x).all(axis=1))

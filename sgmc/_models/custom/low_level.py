@@ -1,0 +1,89 @@
+"""Functions that the caller has compiled, with Numba, ctypes, cffi or Cython."""
+
+import ctypes
+import re
+from typing import Any, NoReturn
+
+import numpy as np
+
+from sgmc import _native
+from sgmc._core.validation import Array
+
+# How the libraries spell a 64-bit integer.
+INTEGER = r"(long|longlong|\w*int64(_t)?|\w*intp(_t)?|intptr_t|(Py_)?ssize_t|size_t|ptrdiff_t)"
+# A NaN that no arithmetic makes, which marks what a function has not written.
+UNWRITTEN = 0x7FF8_5A5A_5A5A_5A5A
+
+
+def is_low_level(function: Any) -> bool:
+    import scipy
+
+    kind = type(function)
+    return (
+        isinstance(function, scipy.LowLevelCallable)
+        or kind.__module__ == "_cffi_backend"
+        or any(base.__name__ in ("CFunc", "CFuncPtr", "PyCapsule") for base in kind.__mro__)
+    )
+
+
+class LowLevel:
+    """A C function that writes `size` numbers. Python can call it too, and then checks that."""
+
+    def __init__(
+        self, name: str, function: Any, size: int, inputs: tuple[str, ...] = ("x",)
+    ) -> None:
+        import scipy
+
+        pointers = "".join(f"double *{argument}, " for argument in (*inputs, "out"))
+        wanted = f"{name} must have the signature int (int64_t dim, {pointers}void *user_data)"
+        try:
+            # A Numba cfunc owns its machine code, so it is kept beside its ctypes view.
+            self._held = function, scipy.LowLevelCallable(getattr(function, "ctypes", function))
+        except (TypeError, ValueError, AttributeError) as error:
+            raise TypeError(
+                f"{wanted}, but that of {function!r} is unknown. With ctypes, set its argtypes and "
+                "restype. With cffi, give ffi.addressof(library, name)."
+            ) from error
+        found, arrays = self._held[1].signature or "none", len(inputs) + 1
+        plain = re.sub(r"\bconst\b|\s", "", found)
+        if not re.fullmatch(rf"int(32_t)?\({INTEGER},(double\*,){{{arrays}}}void\*\)", plain):
+            raise TypeError(
+                f"{wanted}, but has {found}. In Numba that is intc(int64, "
+                f"{'CPointer(float64), ' * arrays}voidptr)."
+            )
+        self.name, self.size = name, size
+        capsule = tuple.__getitem__(self._held[1], 0)
+        self.address, self.user_data = _native.kernels().read_capsule(capsule)
+        prototype = ctypes.CFUNCTYPE(
+            ctypes.c_int, ctypes.c_int64, *[ctypes.c_void_p] * (arrays + 1)
+        )
+        self._call = prototype(self.address)
+
+    def __call__(self, *inputs: Array) -> Any:
+        copies = [np.array(array, np.float64) for array in inputs]
+        dim = len(copies[0])
+        # The spare room catches a function that writes too much, before the loops call it.
+        out = np.full(4 * dim + 512, UNWRITTEN, np.uint64)
+        if not self._call(dim, *(array.ctypes.data for array in (*copies, out)), self.user_data):
+            raise self.failure(inputs[0])
+        written = out != UNWRITTEN
+        if not written[: self.size].all() or written[self.size :].any():
+            raise ValueError(
+                f"{self.name} wrote shape ({written.sum()},) to out, where ({self.size},) was "
+                "expected. It must set each of those values, and no others."
+            )
+        values = out[: self.size].view(np.float64)
+        return values if self.name.endswith("gradient") else values[0]
+
+    def failure(self, x: Any) -> RuntimeError:
+        return RuntimeError(
+            f"The compiled {self.name} returned 0, which means failure, at x = "
+            f"{np.array2string(np.asarray(x), threshold=8)}. It must return 1 on success. A Numba "
+            "or cffi function also returns 0 if it raises, and prints its exception."
+        )
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            f"The compiled {self.name} is an address in this process, so it cannot be pickled or "
+            "sent to another. Use threads, or a target from from_sympy or from Python functions."
+        )

@@ -1,0 +1,260 @@
+"""The mode of a Model, and its shape there, from gradients alone."""
+
+from collections.abc import Iterable
+from copy import copy
+from typing import NamedTuple
+
+import numpy as np
+
+from sgmc._adapt.curvature import DENSE_LIMIT, Fit, stretched_basis, whitening
+from sgmc._adapt.lbfgs import ascend
+from sgmc._core.metric import Basis, LinearMap
+from sgmc._core.minibatch import Expansion
+from sgmc._core.validation import Array, listing
+from sgmc._data.chunked import Chunked
+
+from .model import Model
+from .posterior import NUDGE
+from .records import Batch, row_width, take
+
+MOST_STARTS = 4
+# A second mode matters if its log density is within this of the first. No chain crosses a valley
+# this deep.
+COMPARABLE = 5.0
+IMPASSABLE = 10.0
+
+
+class Search(NamedTuple):
+    """`shared` says that chains can reach another mode, so the fit alone would mislead a tuner."""
+
+    fit: Fit | None
+    shared: bool = False
+
+
+def search(model: Model, starts: Array | None, tolerance: float) -> Search:
+    """Climb from several points, and fit the highest mode. `starts` are the caller's, if any."""
+    model = copy(model)
+    model._prior = copy(model._prior)
+    model._prior.rounded = True
+    peaks = _peaks(model, _rough_peaks(model, starts)) or _explore(model, starts)
+    for peak in peaks:
+        _refuse_level_ground(model, peak)
+    if len(peaks) > 1:
+        heights = [0.0] + [_profile(model, peaks[0], peak.centre)[-1] for peak in peaks[1:]]
+        peaks = [peaks[i] for i in np.argsort(-np.nan_to_num(heights, nan=-np.inf))]
+    while peaks:
+        if fit := _settle(model, peaks.pop(0), tolerance):
+            return _judge(model, fit, [peak.centre for peak in peaks])
+    return Search(None)
+
+
+def _explore(model: Model, given: Array | None) -> list[Basis]:
+    """Unless the caller has chosen the basins, go on from far either side of the first peak.
+
+    Another mode most often lies along the direction that the data pin down least.
+    """
+    peaks = _peaks(model, _starts(model, given))
+    if given is not None or not peaks or model.dim > DENSE_LIMIT:
+        return peaks
+    x, reach = peaks[0].centre, _reach(model, peaks[0].centre)
+    widest = np.linalg.svd(peaks[0].forward(np.eye(model.dim)) / reach)[2][0]
+    other = np.random.default_rng(1).standard_normal(model.dim)
+    moves = reach * np.array([widest, other / np.linalg.norm(other)])
+    return _peaks(model, x + np.vstack([moves, -moves]), peaks)
+
+
+def _peaks(model: Model, starts: Iterable[Array], found: Iterable[Basis] = ()) -> list[Basis]:
+    peaks = list(found)
+    for x in starts:
+        peak = _climb(model, x)
+        if peak is None and model.dim > DENSE_LIMIT:
+            break
+        if peak and all(_distance(known, peak.centre) > 3 for known in peaks):
+            peaks.append(peak)
+    return peaks
+
+
+def _rough_peaks(model: Model, starts: Array | None) -> list[Array]:
+    """Where each pass reads a file, most of the climbing is done on a sample of its rows."""
+    count = min(2**16, 2**20 // row_width(model._data))
+    if not any(isinstance(array, Chunked) for array in model._data) or model.n_rows < 4 * count:
+        return []
+    rows = np.unique(np.random.default_rng(0).integers(model.n_rows, size=max(count, 100)))
+    some = model._with_rows(take(model._data, rows))
+    return [peak.centre for peak in _explore(some, starts)]
+
+
+def check_proper(model: Model, starts: Array | None) -> None:
+    """What `search` would find out about a flat prior, for a fraction of its work."""
+    if model._prior.flat.any() and (peak := _climb(model, _starts(model, starts)[0])):
+        _refuse_level_ground(model, peak)
+
+
+def _refuse_level_ground(model: Model, peak: Basis) -> None:
+    """Look far along the way the climb came, the widest axis, and each coordinate with no prior."""
+    flat, sds = model._prior.flat, peak.sds
+    if not flat.any() or model.dim > DENSE_LIMIT:
+        return
+    widest = np.linalg.svd(peak.forward(np.eye(model.dim)) / sds)[2][0] * sds
+    rays = np.vstack([np.diag(sds)[flat], widest])
+    rays = np.vstack([rays, -rays, flat * (peak.centre - model._start())])
+    for distance in (30, 1000):
+        slopes = (model._gradient(peak.centre + distance * rays) * rays).sum(axis=1)
+        rays = rays[(distance * slopes > -0.01) & (np.abs(rays) > 1e-3 * sds).any(axis=1)]
+        if not len(rays):
+            return
+    blame = np.abs(rays[0]) / sds
+    names = [model.names[j] for j in np.flatnonzero(blame > blame.max() / 30)]
+    raise ValueError(
+        f"With a flat prior there is no proper posterior: the data do not pin down "
+        f"{listing(names)}, since the log likelihood does not fall however far that goes. Give a "
+        "proper prior, or check the sign of the gradient."
+    )
+
+
+def _starts(model: Model, given: Array | None) -> Array:
+    """A little off the caller's points or the default one, which may lie on a symmetry."""
+    points = model._start()[None] if given is None else np.unique(given, axis=0)[:MOST_STARTS]
+    move = _reach(model, points[0]) * np.random.default_rng(0).standard_normal(model.dim)
+    if given is None:
+        return points + np.outer([1, -1], move) / (2 * model.dim**0.5)
+    return points + move / (model.dim * model.n_rows) ** 0.5
+
+
+def _reach(model: Model, x: Array) -> Array:
+    """The change in each coordinate that a single row, or the prior, would notice."""
+    return _information(model, x, dense=False, share=1 / model.n_rows) ** -0.5
+
+
+def _distance(basis: Basis, x: Array) -> float:
+    return float(np.linalg.norm(basis.from_target(x)))
+
+
+def _information(model: Model, x: Array, dense: bool, share: float = 1.0) -> Array:
+    """The rows' squared scores and the prior's curvature: a precision for the price of a pass."""
+    if model.dim > DENSE_LIMIT:
+        rng, plain = np.random.default_rng(0), model._plain(x)
+
+        def squares(batch: Batch) -> Array:
+            """Sums with random signs have the same mean square, and need no row's own score."""
+            signs = rng.choice([-1.0, 1.0], (8, batch[0].shape[0]))
+            return np.mean([model._likelihood.gradient(plain, batch, s) ** 2 for s in signs], 0)
+
+        total = model._fold(squares) * (model._bounds.slope(x) ** 2 if model._bounds else 1)
+        moves = 1e-4 * rng.choice([-1.0, 1.0], (8, model.dim))
+        change = (model._prior._gradient(x + moves) - model._prior._gradient(x[None])) / moves
+        own = np.abs(change.mean(axis=0))
+    else:
+        total = model._fold(lambda batch: (scores := model._scores(x, batch)).T @ scores)
+        moves = np.diag(1e-4 * np.minimum(1, np.diag(total) ** -0.5))
+        change = model._prior._gradient(x + moves) - model._prior._gradient(x - moves)
+        own = np.abs(np.diag(change) / np.diag(moves)) / 2
+    diagonal = share * (np.diag(total) if total.ndim > 1 else total) + own
+    diagonal = np.where(np.isfinite(diagonal) & (diagonal > 0), diagonal, 1)
+    if not dense:
+        return diagonal
+    np.fill_diagonal(total, diagonal * (1 + 1e-8))
+    return np.where(np.isfinite(total), total, 0)
+
+
+def _climb(model: Model, x: Array) -> Basis | None:
+    """Scores far from the mode give poor scales, so they are measured afresh along the way."""
+    dense = model.dim <= DENSE_LIMIT
+    for _ in range(12 if dense else 6):
+        information = _information(model, x, dense)
+        basis = Basis.scaled(x, np.ones(model.dim))
+        basis = basis.refined(x, whitening(information)[0] if dense else information**-0.5)
+        u, slope = ascend(model, basis, 0.01, 15 if dense else 40)
+        if not np.isfinite(slope):
+            return None
+        x = basis.to_target(u)
+        # A score that jumps, as in a quantile regression, keeps the slope from vanishing.
+        if u @ u < 100 if slope < 0.01 else u @ u < 0.01 and slope < 1:
+            return basis.moved(u)
+    return None
+
+
+def _settle(model: Model, basis: Basis, tolerance: float) -> Fit | None:
+    """Swap the scores' estimate of the precision for the Hessian. None at a saddle or a ridge."""
+    if model.dim > DENSE_LIMIT:
+        x = basis.centre
+        basis, values, _ = stretched_basis(model._gradient, x, basis.sds)
+        return Fit(basis, Expansion(x, model._data_gradient(x[None])[0])) if values[0] > 0 else None
+    for _ in range(8):
+        x, axes = basis.centre, basis.forward(np.eye(model.dim))
+        at, *near = model._data_gradient(x + np.vstack([0 * x, 0.01 * axes]))
+        bend = (np.array(near) - at) / 0.01
+        hessian = LinearMap(model.dim, None, basis.inverse(np.eye(model.dim)), bend)
+        prior = model._prior._gradient(x - 0.01 * axes) - model._prior._gradient(x + 0.01 * axes)
+        refined, _ = _refine(basis, prior / 0.02 - bend)
+        expansion, change = Expansion(x, at, hessian), 0.0
+        if not (refined and _is_smooth(model, refined, expansion)):
+            wide = (model._gradient(x - axes) - model._gradient(x + axes)) / 2
+            expansion, (refined, change) = Expansion(x, at), _refine(basis, wide)
+        if refined is None:
+            return None
+        slope = refined.pull(at + model._prior._gradient(x[None])[0])
+        if slope @ slope < (tolerance if expansion.hessian else 1) and change < 1:
+            return Fit(refined, expansion)
+        u, _ = ascend(model, refined, tolerance / 10, 30)
+        basis = refined.moved(u)
+    return None
+
+
+def _refine(basis: Basis, falls: Array) -> tuple[Basis | None, float]:
+    """From the gradient's fall along each axis: a whitening basis, and the log of its change."""
+    precision = basis.pull(falls)
+    precision = (precision + precision.T) / 2
+    if not np.isfinite(precision).all():
+        return None, np.inf
+    factor, eigenvalues = whitening(precision)
+    if eigenvalues[0] < 1e-12:
+        return None, np.inf
+    change = np.abs(np.log(np.linalg.svd(factor, compute_uv=False))).max()
+    return basis.refined(basis.centre, factor), float(change)
+
+
+def _is_smooth(model: Model, basis: Basis, expansion: Expansion) -> bool:
+    """Whether the rows' curvatures, as a batch measures them, add up to the Hessian.
+
+    Kinks and float32 both break that, and a second-order control variate would then be biased.
+    Between kinks all may look well, so the Hessian must also hold, roughly, a whole sd away.
+    """
+    assert expansion.hessian
+    u = np.random.default_rng(0).standard_normal((3, model.dim))
+    gaps, unit = basis.forward(u), basis.forward(u[0] / np.linalg.norm(u[0]))
+    down, up = model._gradient(basis.centre + np.outer([-1, 1], unit)) @ unit / 2
+    measured = (model._data_gradient(basis.centre + NUDGE * gaps) - expansion.gradient) / NUDGE
+    error = np.abs(basis.pull(measured - expansion.hessian(gaps))).max()
+    return bool(error < 0.03 and 0.2 < down - up < 5)
+
+
+def _profile(model: Model, peak: Basis, end: Array) -> Array:
+    """The log density along the line from a peak, less its value there."""
+    line = peak.centre + np.outer(np.linspace(0, 1, 17), end - peak.centre)
+    if model._has_log_density:
+        values = model._log_density(line)
+        return values - values[0]
+    slopes = model._gradient(line) @ (line[1] - line[0])
+    return np.append(0, np.cumsum(slopes[:-2:2] + 4 * slopes[1::2] + slopes[2::2]) / 3)
+
+
+def _judge(model: Model, fit: Fit, others: list[Array]) -> Search:
+    for other in others:
+        profile = np.nan_to_num(_profile(model, fit.basis, other), nan=-np.inf)
+        valley = min(0, profile[-1]) - profile.min()
+        # An integral of gradients is off in proportion to what it adds up.
+        doubt = 0 if model._has_log_density else 0.05 * valley
+        if profile[-1] < -COMPARABLE - doubt or _distance(fit.basis, other) < 3:
+            continue
+        if valley < IMPASSABLE:
+            return Search(fit, shared=True)
+        j = int((np.abs(other - fit.basis.centre) / fit.basis.sds).argmax())
+        here, there = model._plain(np.array([fit.basis.centre, other]))[:, j]
+        message = (
+            f"The posterior has more than one mode: {model.names[j]} is near {here:.4g} at one and "
+            f"{there:.4g} at another, with a deep valley between. The result shows one "
+            "only. If the modes are relabellings, rule the others out with bounds; init picks one."
+        )
+        fit = fit._replace(warnings=(message,), other_peaks=(*fit.other_peaks, other))
+    return Search(fit)

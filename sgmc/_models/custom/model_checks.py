@@ -1,0 +1,119 @@
+"""Checks on a Model's likelihood and prior, made at the starting points."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from sgmc._core.errors import warn
+from sgmc._core.gradient_checks import check_finite, compare_with_differences
+from sgmc._core.validation import Array
+from sgmc._data.chunked import fold
+from sgmc._data.tables import flagged
+
+from . import records
+from .model_prior import ModelPrior
+from .posterior import Posterior
+
+OF_ROWS = ("gradient", "log_likelihood")
+OF_PRIOR = ("prior_gradient", "log_prior")
+
+
+def check_model(model: Posterior, start: Array, thorough: bool) -> None:
+    rng = np.random.default_rng(0)
+    # Nearby, since at a point of symmetry many a wrong function is right.
+    near = start[0] + 1e-3 * rng.uniform(0.5, 1, model.dim)
+    likelihood, prior, x = model._likelihood, model._prior, model._plain(near)
+    _check_rows(model, near)
+    check_finite(prior, start, OF_PRIOR)
+    check_finite(model, start[:16], OF_ROWS, partial(_rows_to_blame, model))
+    if not thorough:
+        return
+    if likelihood.index_faults and (faults := model._fold(partial(likelihood.index_faults, x))):
+        warn(faults[0])
+    if prior.log_prior and prior.prior_gradient and (likelihood.needs_check or not prior.derived):
+        compare_with_differences(prior, start[0], OF_PRIOR)
+    if likelihood.has_values and likelihood.needs_check:
+        # A few rows show a mistake as well as all, and a prior would only hide it.
+        rows = records.spaced(model.n_rows, min(model.n_rows, 1000))
+        if model.n_rows > 1000 and likelihood.forms_scores:
+            rows = np.union1d(rows, _suspect_rows(model, near))
+        some = model._with_rows(records.take(model._data, rows))
+        some._assemble(likelihood, ModelPrior(prior.convention))
+        compare_with_differences(some, start[0], OF_ROWS)
+    elif likelihood.has_values:
+        _check_connected(model, start[0], near)
+
+
+def _suspect_rows(model: Posterior, u: Array) -> list[int]:
+    """The rows whose gradient and density agree least. A mistake may touch only a rare category."""
+    move = 1e-7 * np.random.default_rng(1).uniform(0.5, 1, model.dim)
+    likelihood, (down, x, up) = model._likelihood, model._plain(u + np.outer([-1, 0, 1], move))
+
+    def block(parts: list[Any], first: int) -> list[tuple[float, int]]:
+        batch = tuple(parts)
+        rise = likelihood.values(up, batch) - likelihood.values(down, batch)
+        gaps = np.nan_to_num(np.abs(rise - likelihood.scores(x, batch) @ (up - down)))
+        return [(gaps[i], first + i) for i in np.argsort(gaps)[-8:].tolist()]
+
+    found = fold(block, model._data, records.block_rows(model._data, model.dim))
+    return [row for _, row in sorted(found)[-32:]]
+
+
+def _check_connected(model: Posterior, u: Array, near: Array) -> None:
+    """Where differences are too coarse to compare, they still show a gradient that was cut off."""
+    batch = records.take(model._data, records.spaced(model.n_rows, 7))
+    likelihood, (x, other) = model._likelihood, model._plain(np.array([near, u]))
+    if likelihood.gradient(x, batch, np.arange(1.0, 8)).any():
+        return
+    if (np.abs(likelihood.values(x, batch) - likelihood.values(other, batch)) > 0).all():
+        warn(
+            "log_likelihood changes with the parameters, but its gradient is zero. Remove any "
+            "detach, item, no_grad or stop_gradient from it."
+        )
+
+
+def _rows_to_blame(model: Posterior, u: Array) -> str:
+    """If only some rows are not finite, the fault is more likely in the data than in the point."""
+    likelihood, x = model._likelihood, model._plain(u)
+
+    def block(parts: list[Any], first: int) -> tuple[int, list[int]]:
+        batch = tuple(parts)
+        if likelihood.has_values and (bad := ~np.isfinite(likelihood.values(x, batch))).any():
+            return flagged(bad, first)
+        return flagged(~np.isfinite(likelihood.scores(x, batch)).all(axis=1), first)
+
+    count, rows = fold(block, model._data, records.block_rows(model._data, model.dim))
+    if not 0 < count < model.n_rows:
+        return ""
+    return (
+        f" That comes from {count:,} of the {model.n_rows:,} rows, the first of which is row "
+        f"{rows[0]}. Check that their values are possible, unlike a negative count or the log of 0."
+    )
+
+
+def _check_rows(model: Posterior, u: Array) -> None:
+    """Batches of two sizes expose a wrong shape, whatever it happens to equal on all the data."""
+    likelihood, x = model._likelihood, model._plain(u)
+    rows = records.spaced(model.n_rows, 7)
+    asked = [("log_likelihood", likelihood.values)] * likelihood.has_values
+    for name, function in asked + [("gradient", likelihood.scores)] * likelihood.needs_check:
+        try:
+            many, again, few = (
+                function(x, records.take(model._data, at)) for at in (rows, rows, rows[:1:-1])
+            )
+        except Exception as error:
+            error.add_note(
+                "sgmc was trying the model on batches of 7 and 5 rows. Its functions get the point "
+                "and then any rows in any order, so all that belongs to a row, such as the index "
+                "of its group, must be in data."
+            )
+            raise
+        if not (np.array_equal(many, again) and np.isfinite(many).all()):
+            continue  # noisy by design, or another check's business
+        if (np.abs(few - many[:1:-1]) > 1e-3 * np.abs(many).max(axis=0) + 1e-6).any():
+            raise ValueError(
+                f"{name} gives a row a result that depends on the other rows of its batch, or on "
+                "their number or order. Do not centre, average or scale by N/n there: sgmc applies "
+                "N/n itself. All that belongs to a row, such as its group, must be in data."
+            )

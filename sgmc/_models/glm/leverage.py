@@ -1,0 +1,143 @@
+"""A sample of a regression's rows in which every coefficient is well represented."""
+
+from functools import cached_property
+
+import numpy as np
+
+from sgmc._adapt.curvature import DENSE_LIMIT, Mapper, whitening
+from sgmc._core.device import beside, on_device, to_host
+from sgmc._core.metric import LinearMap
+from sgmc._core.validation import Array
+from sgmc._data.design import Rows, is_sparse
+from sgmc._data.products import gram, squared_norms
+
+from .coreset import GOLDEN, few_rows
+from .model import GLM
+from .regression import weighted
+
+# Rows that are drawn evenly, and by their leverage for each column. A level of a factor has a
+# leverage of about 1 in all, so a small one is kept whole.
+EVEN_ROWS = 400
+ROWS_A_COLUMN = 60
+# A wide design gets fewer rows a column, to keep near this many entries.
+ENTRIES = 2**23
+
+
+class LeverageSample:
+    """`model` is the regression on these rows, on the host, and each stands for `repeats` rows.
+
+    `weights` include those repeats, and `y` is less any offset.
+    """
+
+    def __init__(self, whole: GLM, mapper: Mapper) -> None:
+        places, chances = _pick(whole, mapper)
+        X, y, offset, weights = _fetch(whole._rows, places)
+        if is_sparse(X) and X.nnz > X.shape[0] * X.shape[1] / 10:
+            X = X.toarray()
+        self.X, self.y = X.astype(float, copy=False), y if offset is None else y - offset
+        self.repeats = 1 / chances
+        self.weights = weighted(self.repeats, weights)
+        self.model = whole._with_rows(Rows(self.X, y, offset, self.weights))
+        self.root = _inverse_root(self.model, map)[0]
+
+    def least_squares(self, responses: Array) -> Array:
+        """The coefficients for each row of `responses`. Above the dense limit, they are those of
+        each column on its own."""
+        return self.root(self.root.transposed()((responses * self.weights) @ self.X))
+
+    def fitted(self, coefficients: Array) -> Array:
+        return coefficients @ self.X.T
+
+    def evenly(self, count: int) -> Array:
+        """Places of rows that are spread as the data's own are."""
+        totals = self.weights.cumsum()
+        return totals.searchsorted((np.arange(count) + 0.5) / count * totals[-1])
+
+    @cached_property
+    def outlyingness(self) -> Array:
+        """Stahel and Donoho's: how many robust sds out each row lies, in its worst direction.
+
+        The directions are the columns, and the most skewed combinations of them, where a cluster
+        of far rows shows even if it has hidden its own leverage. Dummies are left out.
+        """
+        columns, even = self.model._columns, self.evenly(EVEN_ROWS)
+        gap = (columns.high - columns.mean) * (columns.mean - columns.low)
+        # Rows that were miscoded in a dummy give it a third value.
+        X = self.X[:, np.flatnonzero(columns.sd**2 < (1 - 1e-12) * gap)]
+        X = X.toarray() if is_sparse(X) else X
+        if not X.shape[1]:
+            return np.zeros(len(X))
+        if 1 < X.shape[1] <= DENSE_LIMIT:
+            X = np.c_[X, _skewed_projections(X, self.weights / self.weights.sum(), even)]
+        gaps = np.abs(X - np.median(X[even], axis=0))
+        # A column that is mostly one value is judged by the rest.
+        others = np.sort(np.where(gaps[even] > 0, gaps[even], np.inf), axis=0)
+        usual = others[np.isfinite(others).sum(axis=0) // 2, np.arange(X.shape[1])]
+        return (gaps / (1.5 * usual)).max(axis=1)
+
+
+def _skewed_projections(X: Array, shares: Array, even: Array) -> Array:
+    """By the fixed-point iteration for the third moment, from some typical and some far rows."""
+    centred = X - shares @ X
+    Z = centred @ whitening(gram(centred, shares))[0].T
+    seeds = np.r_[even[:: len(even) // 16], np.argsort(-(Z * Z).sum(axis=1))[:4]]
+    directions = Z[seeds]
+    for _ in range(6):
+        directions = (shares * np.maximum(directions @ Z.T, 0) ** 2) @ Z
+        directions /= np.maximum(np.linalg.norm(directions, axis=1, keepdims=True), 1e-300)
+    return Z @ directions.T
+
+
+def _pick(model: GLM, mapper: Mapper) -> tuple[Array, Array]:
+    """The places of the rows, and the chance that each had."""
+    X = model._rows.X
+    columns = X.shape[1]
+    width = X.nnz / model.n_rows if is_sparse(X) else columns
+    each = np.clip(ENTRIES / (columns * max(1, width)), 10, ROWS_A_COLUMN)
+    root, total = _inverse_root(few_rows(model) or model, mapper)
+    lower = None if root.right is None else np.transpose(np.linalg.qr(root.right, "r")).copy()
+    few = model.n_rows <= EVEN_ROWS + each * columns
+
+    def of_block(block: Rows, first: int) -> list[tuple[Array, Array]]:
+        X = block.X.astype(float, copy=False)
+        if lower is None:
+            leverage = (X * X) @ beside(X, root(root(np.ones(columns))))
+        else:
+            leverage = squared_norms(X, lower)
+        chance = to_host(weighted(each * leverage + EVEN_ROWS / total, block.weights))
+        chance = np.sign(chance) if few else np.minimum(1, chance)
+        kept = np.flatnonzero(GOLDEN * np.arange(first, first + len(chance)) % 1 < chance)
+        return [(first + kept, chance[kept])]
+
+    places, chances = zip(*model._rows.fold(of_block, mapper=mapper), strict=True)
+    return np.concatenate(places), np.concatenate(chances)
+
+
+def _inverse_root(model: GLM, mapper: Mapper) -> tuple[LinearMap, float]:
+    """R with R'R the inverse of X'WX, or of its diagonal if that is large. Also W's total."""
+    columns = model._rows.X.shape[1]
+
+    def of_block(block: Rows, _: int) -> tuple[Array, float]:
+        X = block.X.astype(float, copy=False)
+        weights = weighted(beside(X, np.ones(X.shape[0])), block.weights)
+        squares = gram(X, weights) if columns <= DENSE_LIMIT else to_host(weights @ (X * X))
+        return squares, float(weights.sum())
+
+    squares, total = model._rows.fold(of_block, mapper=mapper)
+    if squares.ndim == 1:
+        return LinearMap(columns, np.where(squares > 0, squares, 1) ** -0.5), total
+    # The ridge keeps duplicated columns from taking up rounding error.
+    return LinearMap(columns, right=whitening(squares * (1 + 1e-11 * np.eye(columns)))[0]), total
+
+
+def _fetch(rows: Rows, places: Array) -> Rows:
+    """To the host. Sparse rows on a GPU can be read only in blocks."""
+    if not on_device(rows.X):
+        return rows.take(places)
+
+    def of_block(block: Rows, first: int) -> list[Rows]:
+        inside = places[(places >= first) & (places < first + len(block.y))]
+        return [block.take(beside(block.X, inside - first))]
+
+    parts = zip(*rows.fold(of_block), strict=True)
+    return Rows(*(None if p[0] is None else to_host(np.concatenate(p)) for p in parts))  # type: ignore[arg-type]

@@ -1,0 +1,157 @@
+"""The mode of a regression, in as few passes over its data as will do."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from sgmc._adapt.curvature import (
+    DENSE_LIMIT,
+    Fit,
+    Local,
+    Mapper,
+    first_order,
+    stretched_basis,
+    whitening,
+)
+from sgmc._adapt.newton import EXACT, UnpinnedError, newton
+from sgmc._core.metric import Basis
+from sgmc._core.validation import Array, listing
+
+from .coreset import few_rows
+from .derivatives import diagonal_precision, expand_regression, slope_at
+from .model import GLM
+from .robust_modes import heaviest_mode
+
+
+def regression_mode(model: GLM, mapper: Mapper, tolerance: float) -> Fit | None:
+    """None if there is no mode to be found. Raises if a flat prior leaves no posterior."""
+    flat = model._prior.is_flat
+    try:
+        fit = _search(model, mapper, EXACT if flat else tolerance)
+        if flat and fit is None:
+            raise UnpinnedError(np.ones(model.dim), "the likelihood has no maximum")
+    except UnpinnedError as free:
+        names = [model.names[j] for j in np.flatnonzero(free.blame > free.blame.max() / 30)]
+        raise ValueError(
+            "With a Flat prior there is no proper posterior: the data do not pin down "
+            f"{listing(names)}, because {free.cause}. Use a proper prior (prior=None gives the "
+            "default), or drop columns."
+        ) from None
+    return fit
+
+
+def _search(model: GLM, mapper: Mapper, tolerance: float) -> Fit | None:
+    start = model._start()
+    if (intercept := model._columns.intercept) is not None and model._family.predictors == 1:
+        start[intercept] = model._level / model._columns.mean[intercept]
+        if model._family.response == "real":
+            start[-1] = np.log(model._unit)
+
+    def climb(model: GLM, basis: Basis) -> Fit | None:
+        if model.dim > DENSE_LIMIT:
+            return _quasi_newton(model, basis.centre, mapper)
+        return _newton(model, basis, mapper, tolerance)
+
+    if model.dim > DENSE_LIMIT:
+        fit = _quasi_newton(model, start, mapper)
+    else:
+        fit = _climb(model, Basis.scaled(start, _units(model)), mapper, tolerance)
+    # The other families' likelihoods have one mode.
+    if fit and model.family == "student_t":
+        return heaviest_mode(model, fit, climb, mapper)
+    return fit
+
+
+def _climb(model: GLM, basis: Basis, mapper: Mapper, tolerance: float) -> Fit | None:
+    # A few rows may mislead in any way. They only give a start, and no verdict rests on it.
+    with suppress(UnpinnedError):
+        few = few_rows(model)
+        rough = few and _newton(few, basis, mapper, EXACT if model._prior.is_flat else model.dim)
+        if few and rough:
+            near = _approach(model, rough.basis, 2 * model.dim / few.n_rows, mapper, tolerance)
+            if fit := _newton(model, near, mapper, tolerance):
+                return fit
+    return _newton(model, basis, mapper, tolerance)
+
+
+def _approach(model: GLM, basis: Basis, shrink: float, mapper: Mapper, tolerance: float) -> Basis:
+    """Newton steps that keep the basis's Hessian, for as long as they converge quickly.
+
+    `shrink` is a first guess at the share of the squared distance that each leaves.
+    """
+    value, gradient = slope_at(model, basis.centre, mapper)
+    step = basis.pull(gradient)
+    for _ in range(12):
+        moved, distance = basis.moved(step), step @ step
+        # The directions that converge slowest take over, so each gain is smaller than the last.
+        if 3 * shrink * distance < tolerance:
+            return moved
+        higher, gradient = slope_at(model, moved.centre, mapper)
+        if not higher > value:
+            break
+        basis, value, step = moved, higher, moved.pull(gradient)
+        shrink = step @ step / distance
+        if not shrink < 0.25:
+            break
+    return basis
+
+
+def _newton(model: GLM, basis: Basis, mapper: Mapper, tolerance: float) -> Fit | None:
+    def expand(at: Basis) -> Local:
+        local = expand_regression(model, at, mapper)
+        if np.isfinite(local.precision).all() and whitening(local.precision)[1][0] < -1e-9:
+            safe = expand_regression(model, at, mapper, concave=True)
+            return local._replace(precision=safe.precision)
+        return local
+
+    def value_at(x: Array) -> float:
+        return slope_at(model, x, mapper)[0]
+
+    units = _units(model) if model._prior.is_flat else None
+    return newton(basis, expand, value_at, tolerance, units, _lowest(model))
+
+
+def _lowest(model: GLM) -> Array:
+    """Below this the data are fitted to rounding error, and sigma has run off to zero."""
+    lowest = np.full(model.dim, -np.inf)
+    if model._family.response == "real":
+        lowest[-1] = np.log(model._unit) - 28
+    return lowest
+
+
+def _units(model: GLM) -> Array:
+    """The change in each parameter that moves a predictor by its natural unit."""
+    units = np.tile(model._unit / model._columns.typical_change(), model._family.predictors)
+    return np.append(units, [1.0] * (model.dim - len(units)))
+
+
+def _quasi_newton(model: GLM, x: Array, mapper: Mapper) -> Fit | None:
+    """L-BFGS for the mode, then a diagonal basis with its worst directions put right."""
+    import scipy.optimize
+
+    def objective(u: Array) -> tuple[float, Array]:
+        value, gradient = slope_at(model, x + scale * u, mapper)
+        return -value, -scale * gradient
+
+    for _ in range(6):
+        precision = diagonal_precision(model, x)
+        loose = precision * _units(model) ** 2 < 1e-4
+        if model._prior.is_flat and loose.any():
+            raise UnpinnedError(1.0 * loose, "columns are all zero or separate the outcomes")
+        scale = precision**-0.5
+        options = {"maxiter": 100, "ftol": 0, "gtol": 1e-6 if model._prior.is_flat else 1e-3}
+        found = scipy.optimize.minimize(
+            objective, 0 * x, jac=True, method="L-BFGS-B", options=options
+        )
+        if np.abs(found.x).max() < 0.1:
+            break
+        x = x + scale * found.x
+        if (x < _lowest(model)).any():
+            return None
+    else:
+        return None
+
+    basis, values, directions = stretched_basis(lambda at: model._gradient(at, True), x, scale)
+    if model._prior.is_flat and values.min(initial=1) < 1e-8:
+        raise UnpinnedError(np.abs(directions[0]), "columns are linearly dependent")
+    return Fit(basis, first_order(model, x))

@@ -1,0 +1,112 @@
+"""The loop of an LDA's collapsed Gibbs sampler, as sgmc._engine.dynamics.Gibbs states it.
+
+A chain's seating is as large as the corpus and tells of each document, so it is no part of the
+state. It is kept here between chunks, and is replayed from the last renewal when it is missing.
+"""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from sgmc import _native
+from sgmc._core.density import BaseTarget
+from sgmc._core.validation import Array
+from sgmc._engine.dynamics import Gibbs
+from sgmc._engine.plan import Chunk, Plan, State, Status
+
+from .assignments import Seating, dirichlet_weights
+from .model import LDA
+
+# Tokens that one call seats, so that Ctrl-C is heard.
+PIECE = 2**17
+
+
+class Stopped(Exception):
+    """Ends a thread's chunk after `stop`."""
+
+
+class Held(NamedTuple):
+    """A chain's seating before `iteration`, and the weights that it was last renewed from."""
+
+    seating: Seating
+    weights: Array
+    iteration: int
+
+
+class GibbsRunner:
+    """Has the methods of the compiled Runner. Threads may advance different chains at once."""
+
+    def __init__(self, model: BaseTarget, plan: Plan, dtype: type) -> None:
+        assert isinstance(model, LDA) and isinstance(plan.dynamics, Gibbs)
+        self.model, self.key, self.batches = model, plan.key, plan.batches
+        self.renewal, self.kernels = plan.dynamics.renewal, _native.kernels(dtype)
+        self.kernel = model._kernel(self.kernels, model._corpus, sweeps=plan.dynamics.sweeps)
+        self.starts = np.append(0, np.cumsum(model._corpus.lengths))
+        self.all_rows = np.arange(model.n_rows)
+        self.held: dict[int, Held] = {}
+        self.stopped = False
+
+    def stop(self) -> None:
+        self.stopped = True
+
+    def advance(
+        self,
+        dynamics: Gibbs,
+        chunk: Chunk,
+        rows: Array,
+        state: State,
+        draws: Array,
+        place: int,
+        end: int,
+        lanes: int,
+    ) -> tuple[int, int, int]:
+        try:
+            for at in range(place, end):
+                self._advance(chunk.first_chain + at, chunk, state.position[at], draws[at])
+        except Stopped:
+            return chunk.first, place, Status.STOPPED
+        return chunk.end, 0, Status.FINISHED
+
+    def _advance(self, chain: int, chunk: Chunk, weights: Array, draws: Array) -> None:
+        # It is taken out while it changes, so that an interrupted chunk leaves nothing behind.
+        held, renewed = self.held.pop(chain, None), chunk.first - chunk.first % self.renewal
+        usable = held and renewed < held.iteration <= chunk.first
+        if held and usable and np.array_equal(held.weights, weights):
+            seating, first = held.seating, held.iteration
+        else:
+            seating, first = self.seated(chain, renewed, weights), renewed
+        kept = chunk.kept
+        for iteration in range(first, chunk.end):
+            if iteration > first and iteration % self.renewal == 0:
+                seating = self.seated(chain, iteration, weights)
+            self.reseat(chain, iteration, seating)
+            if iteration in kept:
+                draws[kept.index(iteration)] = self.drawn(chain, iteration, seating)
+            if (iteration + 1) % self.renewal == 0:
+                weights[:] = self.drawn(chain, iteration, seating)
+        self.held[chain] = Held(seating, weights.copy(), chunk.end)
+
+    def seated(self, chain: int, iteration: int, weights: Array) -> Seating:
+        seating = Seating(self.model._corpus, self.starts, self.model.topics)
+        random = np.random.default_rng([self.key, chain, iteration, 0])
+        firsts = np.searchsorted(self.starts, np.arange(0, self.starts[-1], PIECE))
+        for first, end in pairwise([*firsts, self.model.n_rows]):
+            self._listen()
+            self.kernel.seat(seating, weights, first, end, int(random.integers(2**63)))
+        return seating
+
+    def reseat(self, chain: int, iteration: int, seating: Seating) -> None:
+        self._listen()
+        rows = self.all_rows
+        if self.batches:
+            rows = self.kernels.draw_batches(self.batches, self.key, chain, 1, iteration, 1)[0]
+        self.kernel.reseat(seating, rows.ravel(), self.key, chain, iteration)
+
+    def drawn(self, chain: int, iteration: int, seating: Seating) -> Array:
+        random = np.random.default_rng([self.key, chain, iteration, 1])
+        return dirichlet_weights(random, seating.counts + self.model.word_prior).ravel()
+
+    def _listen(self) -> None:
+        if self.stopped:
+            raise Stopped

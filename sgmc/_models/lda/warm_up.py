@@ -1,0 +1,194 @@
+"""The plan for an LDA: its sampler, a batch, the run's length, and a good mode to start from."""
+
+import math
+from dataclasses import dataclass, replace
+from itertools import count
+
+import numpy as np
+
+from sgmc._core import streams
+from sgmc._core.minibatch import Batches, Minibatch
+from sgmc._core.schedules import value_at
+from sgmc._core.validation import Array, require_memory
+from sgmc._engine.backends import Backend
+from sgmc._engine.backends.cpu import CpuBackend
+from sgmc._engine.dynamics import Dynamics, Gibbs, Langevin
+from sgmc._engine.plan import Plan
+from sgmc._samplers.base import SGLD, Sampler
+from sgmc._samplers.tuned import Tuned
+
+from .assignments import MOST_TOKENS
+from .gibbs import GibbsRunner
+from .mode import find_mode
+from .model import LDA
+
+# Collapsed Gibbs. The passes between renewals, which are the most that resuming must replay.
+RENEWAL_PASSES = 200
+# On 20,000 documents, a seating made by 6 sweeps was 1.4 posterior sds off, by 12 it was 0.4, and
+# by 24 it was 0.07. The passes that follow remove what is left.
+SEATING_SWEEPS = 24
+# The Monte Carlo error, in posterior sds, that four chains should leave in the worst word's mean.
+WORST_ERROR = 0.2
+# The pilot chain's rounds, in passes.
+ROUNDS = (2, 4, 8, 16, 32, 64)
+# A chain of the default length redraws this many tokens: at least the first, and at most the
+# second. Neither asks for over LONGEST passes, and a large corpus may always have SHORTEST_CAP.
+CHEAP_TOKENS, COSTLY_TOKENS = 1e7, 1e8
+SHORTEST_CAP, LONGEST = 200, 4000
+# Tokens in a default batch at most, so that Ctrl-C is heard.
+LARGEST_BATCH = 2**20
+
+# SGLD. The share of the weights that one pass over the documents replaces. A batch's noise mostly
+# cancels within a shuffled pass, so long as the weights remember the whole of it.
+REPLACED = 0.25
+LARGEST_STEP = 0.05
+# In the units of Backend.work: what a chain of the default length may spend to mix better.
+CHEAP_WORK = 1e9
+
+
+@dataclass(frozen=True)
+class CollapsedGibbs:
+    """What a trace's settings say of the default sampler. See sgmc._engine.dynamics.Gibbs."""
+
+    step_size: float
+    temperature: float = 1.0
+
+
+def tune_topics(
+    backend: Backend,
+    sampler: Sampler | None,
+    minibatch: Minibatch | int | None,
+    init: Array | None,
+    chains: int,
+    key: int,
+) -> Tuned:
+    model = backend.target
+    assert isinstance(model, LDA)
+    if not isinstance(backend, CpuBackend):
+        raise ValueError("An LDA's Gibbs step is compiled for the CPU only. Use backend='cpu'.")
+    batches = None if minibatch is None else _stated_batches(model, minibatch)
+    if sampler is None and model._tokens <= MOST_TOKENS:
+        return _gibbs(model, backend.dtype, batches, init, chains, key)
+    return _langevin(model, backend.dtype, sampler or SGLD(), batches, init, chains, key)
+
+
+def _gibbs(
+    model: LDA, dtype: type, batches: Batches | None, init: Array | None, chains: int, key: int
+) -> Tuned:
+    if not isinstance(model._corpus.words, np.memmap):
+        require_memory(
+            2 * chains * model._tokens,
+            f"The topics of {model._tokens:,} tokens in {chains:,} chains",
+            "Use fewer chains, or give the counts as a stream, which keeps them on disk.",
+        )
+    start = find_mode(model, streams.derive(key, 1)) if init is None else init[0]
+    pilot = _gibbs_plan(model, dtype, _share(model, 1), streams.derive(key, 2))
+    needed, settled = _pilot(GibbsRunner(model, pilot, dtype), start.astype(dtype))
+    least = np.clip(CHEAP_TOKENS / model._tokens, ROUNDS[1], LONGEST)
+    most = np.clip(COSTLY_TOKENS / model._tokens, SHORTEST_CAP, LONGEST)
+    passes, draws = float(np.clip(needed, least, most)), model._default_draws
+    plan = _gibbs_plan(model, dtype, batches or _share(model, passes / draws), key)
+    share = value_at("step_size", plan.dynamics.step_size)
+    stride = max(1, round(passes / draws / share))
+    # The pilot has brought the chains in, unless each has a start of its own.
+    warmup = math.ceil((passes / 10 if init is None else passes) / share / stride)
+    start = np.broadcast_to(settled if init is None else init, (chains, model.dim))
+    return Tuned(plan, CollapsedGibbs(share), start, stride, warmup)  # type: ignore[arg-type]
+
+
+def _share(model: LDA, wanted: float) -> Batches | None:
+    """Batches of about this share of the documents."""
+    size = math.ceil(model.n_rows * min(wanted, LARGEST_BATCH / model._tokens))
+    return Batches(size, "shuffle", model.n_rows) if size < model.n_rows else None
+
+
+def _gibbs_plan(model: LDA, dtype: type, batches: Batches | None, key: int) -> Plan:
+    share = batches.size / model.n_rows if batches else 1.0
+    dynamics = Gibbs(share, 1.0, renewal=math.ceil(RENEWAL_PASSES / share), sweeps=SEATING_SWEEPS)
+    return _plan(model, dtype, dynamics, batches, key)
+
+
+def _pilot(runner: GibbsRunner, start: Array) -> tuple[float, Array]:
+    """How many passes a chain needs, and the weights at which one chain ended.
+
+    Draws are independent given the tokens' topics, so passes are needed only as far as the tokens
+    move. That shows in how much the mean topics differ between two rounds.
+    """
+    model, iterations = runner.model, count()
+    per_pass = math.ceil(model.n_rows / runner.batches.size) if runner.batches else 1
+    seating, before, needed = runner.seated(0, 0, start), None, math.inf
+    for passes in ROUNDS:
+        shapes = np.full(seating.counts.shape, passes * model.word_prior)
+        for _ in range(passes):
+            for _ in range(per_pass):
+                runner.reseat(0, next(iterations), seating)
+            shapes += seating.counts
+        means, sizes = shapes / shapes.sum(axis=0), shapes.sum(axis=0) / passes
+        if before is not None:
+            # The squared change, over a Dirichlet's variance. The change has three times the
+            # variance of this round's mean, which has four times that of four such chains.
+            change = ((means - before) ** 2 * (sizes + 1) / ((means + before) / 2)).max()
+            needed = passes * change / 12 / WORST_ERROR**2
+        if needed <= 4 * passes:
+            break
+        before = means
+    return needed, runner.drawn(0, next(iterations), seating)
+
+
+def _langevin(
+    model: LDA,
+    dtype: type,
+    sampler: Sampler,
+    batches: Batches | None,
+    init: Array | None,
+    chains: int,
+    key: int,
+) -> Tuned:
+    if type(sampler) is not SGLD:
+        raise ValueError(
+            f"{type(sampler).__name__} cannot move on the simplex. Leave the sampler out, or give "
+            "SGLD(...), which for an LDA is its Riemannian form."
+        )
+    if sampler.preconditioner:
+        raise ValueError("An LDA's sampler has a metric of its own. Leave out preconditioner.")
+    if batches is None and sampler.step_size is None:
+        # Enough tokens to be worth a step's update of every weight.
+        tokens = max(20_000, model.dim / 20)
+        size = min(tokens * model.n_rows / model._tokens, model.n_rows * LARGEST_STEP / REPLACED)
+        batches = Batches(math.ceil(size), "shuffle", model.n_rows)
+    size = batches.size if batches else model.n_rows
+    per_pass = model.n_rows / size
+    step = REPLACED / per_pass / (1 if not batches or batches.scheme == "shuffle" else 4)
+    h = sampler.step_size or min(LARGEST_STEP, step)
+    first = value_at("step_size", h)
+    if first > 1:
+        raise ValueError(
+            f"step_size is {first:g}, but for an LDA it is the share of the weights that a step "
+            "replaces, so at most 1. Leave it as None to have it chosen."
+        )
+
+    stride, warmup = 1, None
+    if sampler.step_size is None:
+        # Small corpora get nearly independent draws, and large ones at least a few passes.
+        steps = min(CHEAP_WORK / model._work(size), model._default_draws / first)
+        steps = max(steps, 1000, per_pass * np.clip(1e8 / model._tokens, 2, 10))
+        stride = math.ceil(steps / model._default_draws - 0.5)
+        warmup = math.ceil((steps / 4 if init is None else steps) / stride)
+    plan = _plan(model, dtype, Langevin(h, sampler.temperature, positive=True), batches, key)
+    start = find_mode(model, streams.derive(key, 1)) if init is None else init
+    start = np.broadcast_to(start, (chains, model.dim))
+    return Tuned(plan, replace(sampler, step_size=h), start, stride, warmup)
+
+
+def _plan(model: LDA, dtype: type, dynamics: Dynamics, batches: Batches | None, key: int) -> Plan:
+    return Plan(dynamics, key, np.full(model.dim, 1e30, dtype), batches)
+
+
+def _stated_batches(model: LDA, minibatch: Minibatch | int) -> Batches:
+    stated = minibatch if isinstance(minibatch, Minibatch) else Minibatch(minibatch)
+    if stated.scheme == "weighted" or stated.control_variate:
+        raise ValueError(
+            "An LDA has no single mode to weight rows by or to expand about. Give a minibatch "
+            "size, or a Minibatch with another scheme and no control variate."
+        )
+    return Batches(stated.size, stated.scheme, model.n_rows)

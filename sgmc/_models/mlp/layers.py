@@ -1,0 +1,157 @@
+"""A dense network's passes as array code, for NumPy or CuPy. mlp.h is the compiled twin."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from sgmc._core.device import beside, special
+from sgmc._core.parameters import Shapes
+from sgmc._core.validation import Array
+from sgmc._data.design import is_sparse
+
+# Every residual's square is raised by the square of this share of the response's sd. Data with no
+# noise would otherwise drive sigma, and with it the step size, towards zero for ever.
+NOISE_FLOOR = 3e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Layers:
+    """Layer l takes a to `gains[l] * scale * (a, 1) @ w`, where w has a standard normal prior.
+
+    A point holds each layer's w by rows, then the log of each scale if they are `learned`, and
+    then for a regression the log of sigma. The first a is (x - centre) * inverse_scale, and a
+    regression's mean is level + unit * output.
+    """
+
+    widths: tuple[int, ...]
+    gains: tuple[float, ...]
+    activation: str
+    learned: bool
+    regression: bool
+    centre: Array
+    inverse_scale: Array
+    level: float = 0.0
+    unit: float = 1.0
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        sizes = ((fan_in + 1) * fan_out for fan_in, fan_out in pairwise(self.widths))
+        return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
+
+    @property
+    def n_weights(self) -> int:
+        return self.spans[-1].stop
+
+    @property
+    def dim(self) -> int:
+        return self.n_weights + self.learned * len(self.gains) + self.regression
+
+    def beside(self, X: Any) -> "Layers":
+        centre, inverse_scale = beside(X, self.centre), beside(X, self.inverse_scale)
+        return replace(self, centre=centre, inverse_scale=inverse_scale)
+
+    def inputs(self, X: Any, dtype: Any) -> Array:
+        X = X.toarray() if is_sparse(X) else X
+        return ((X - self.centre) * self.inverse_scale).astype(dtype, copy=False)
+
+    def _layer(self, x: Array, layer: int) -> tuple[Array, Any]:
+        """Each point's matrix, and the factor on it."""
+        w, gain = x[:, self.spans[layer]], self.gains[layer]
+        factor = gain * np.exp(x[:, self.n_weights + layer, None, None]) if self.learned else gain
+        return w.reshape(len(x), -1, self.widths[layer + 1]), factor
+
+    def forward(self, inputs: Array, x: Array) -> list[Array]:
+        """The inputs, and each layer's values for each point, shaped (points, rows, units)."""
+        values = [inputs]
+        for layer in range(len(self.gains)):
+            w, factor = self._layer(x, layer)
+            a = values[-1] @ w[:, :-1]
+            a += w[:, -1:]
+            a *= factor
+            if layer < len(self.gains) - 1:
+                a = np.tanh(a, out=a) if self.activation == "tanh" else np.maximum(a, 0, out=a)
+            values.append(a)
+        return values
+
+    def log_likelihood(self, inputs: Array, y: Array, x: Array) -> Array:
+        out = self.forward(inputs, x)[-1].astype(float)
+        if self.regression:
+            return -(self._residuals(out, y, x)[1] / 2 + x[:, -1:]).sum(axis=1)
+        return (special(out).log_softmax(out, axis=-1) * self._is_class(y)).sum(axis=(1, 2))
+
+    def likelihood_gradient(self, inputs: Array, y: Array, x: Array, scale: Any = None) -> Array:
+        """The rows are shared, or have a first axis of points, as their factors `scale` then do."""
+        *values, out = self.forward(inputs, x)
+        g, factors = np.zeros_like(x), 1 if scale is None else scale[..., None]
+        if self.regression:
+            r, squares = self._residuals(out, y, x)
+            error = (r * self.unit * np.exp(-x[:, -1:]))[..., None]
+            g[:, -1] = (factors * (squares[..., None] - 1)).sum(axis=(1, 2))
+        else:
+            error = self._is_class(y) - special(out).softmax(out, axis=-1)
+        error = (error * factors).astype(x.dtype)
+        for layer, a in reversed(list(enumerate(values))):
+            w, factor = self._layer(x, layer)
+            error *= factor
+            by_w = np.concatenate([a.swapaxes(-1, -2) @ error, error.sum(1, keepdims=True)], 1)
+            g[:, self.spans[layer]] = by_w.reshape(len(x), -1)
+            if self.learned:
+                g[:, self.n_weights + layer] = (by_w * w).sum(axis=(1, 2))
+            if layer:
+                error = error @ w[:, :-1].swapaxes(1, 2)
+                error *= 1 - a * a if self.activation == "tanh" else a > 0
+        return g
+
+    def _residuals(self, out: Array, y: Array, x: Array) -> tuple[Array, Array]:
+        """In units of sigma, and their squares above the floor."""
+        inverse = np.exp(math.log(self.unit) - x[:, -1:].astype(float))
+        r = ((y - self.level) / self.unit - out[..., 0]) * inverse
+        return r, r * r + (NOISE_FLOOR * inverse) ** 2
+
+    def _is_class(self, y: Array) -> Array:
+        return y[..., None] == self._codes
+
+    @cached_property
+    def _codes(self) -> Array:
+        return beside(self.centre, np.arange(self.widths[-1]))
+
+    def log_prior(self, x: Array) -> Array:
+        """Standard normal, but for sigma / unit, which is half-normal."""
+        normal = x[:, : self.dim - self.regression].astype(float)
+        value = (normal * normal).sum(axis=1) / -2
+        return value + x[:, -1] - self._sigma_squared(x) / 2 if self.regression else value
+
+    def prior_gradient(self, x: Array) -> Array:
+        g = -x
+        if self.regression:
+            g[:, -1] = 1 - self._sigma_squared(x)
+        return g
+
+    def _sigma_squared(self, x: Array) -> Array:
+        return np.exp(2 * (x[:, -1] - math.log(self.unit)))
+
+    def start(self, rng: "np.random.Generator", count: int) -> Array:
+        """Weights from the prior, with the last layer's shrunk so that the outputs begin small."""
+        x = np.zeros((count, self.dim))
+        x[:, : self.n_weights] = rng.standard_normal((count, self.n_weights))
+        x[:, self.spans[-1]] /= 10
+        if self.learned:
+            # A root of 2 carries a signal through the inner layers at its own size.
+            inner = [2**0.5] * (len(self.gains) - 2)
+            x[:, self.n_weights : self.dim - self.regression] = np.log([2, *inner, 2])[
+                -len(self.gains) :
+            ]
+        if self.regression:
+            x[:, -1] = math.log(self.unit)
+        return x
+
+    def shapes(self) -> Shapes:
+        shapes: Shapes = {}
+        for layer, (fan_in, fan_out) in enumerate(pairwise(self.widths), 1):
+            shapes |= {f"w{layer}": (fan_in, fan_out), f"b{layer}": (fan_out,)}
+        shapes |= {f"log_scale{layer}": () for layer in range(1, len(self.widths)) if self.learned}
+        return shapes | ({"sigma": ()} if self.regression else {})

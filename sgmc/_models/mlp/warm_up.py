@@ -1,0 +1,269 @@
+"""Trains a network's chains, and sets their steps as it goes.
+
+A network has no one mode to expand at, and its curvature grows many times over as it learns. So
+the warm-up runs in windows, and measures the gradient's noise before each. That noise gives two
+limits on each layer's step. Its largest variance is the curvature, which decides stability. Its
+mean variance is the heat that minibatches add.
+"""
+
+from dataclasses import replace
+from itertools import count
+
+import numpy as np
+
+from sgmc._core import streams
+from sgmc._core.device import beside
+from sgmc._core.errors import DivergenceError
+from sgmc._core.metric import Basis
+from sgmc._core.minibatch import Batches, Minibatch
+from sgmc._core.validation import Array
+from sgmc._engine import driver
+from sgmc._engine.backends import Backend
+from sgmc._engine.dynamics import Dynamics, Friction, Langevin
+from sgmc._engine.plan import Plan
+from sgmc._engine.sinks import Draws
+from sgmc._samplers.base import SGHMC, SGLD, Sampler, Single
+from sgmc._samplers.stated import dynamics_of, limit_in
+from sgmc._samplers.tuned import Tuned
+
+from .model import MLP
+from .threads import inner_threads
+
+WINDOWS = 30
+# The fewest and most steps of warm-up, and between those, its work.
+WARMUP_STEPS, WARMUP_WORK = (4000, 40_000), 2.5e9
+PROBES = 16
+FEW_ROWS = 256
+# A step's square times the largest curvature. BAOAB is stable up to 4.
+STIFFNESS = 0.5
+# The share by which minibatches may raise the largest layer's temperature, were they independent.
+# Shuffled ones add less.
+HEAT = 0.1
+# The most heat of all the weights together, for each row. A row's fit loses half of it, in nats.
+HEAT_A_ROW = 0.025
+# The share of the momentum that a step loses, while training and at least.
+DAMPING = 0.1, 0.005
+# No sound window loses this many nats a row.
+SETBACK = 0.3
+DRAW_WORK = 3e6
+# A sampler that sets any of these is left to a pilot run.
+NOT_TUNED_AROUND = "step_size", "mass", "noise_variance", "preconditioner"
+
+
+def tune_network(
+    backend: Backend,
+    sampler: Sampler | None,
+    minibatch: Minibatch | int | None,
+    init: Array | None,
+    chains: int,
+    key: int,
+) -> Tuned | None:
+    """None for a sampler whose blanks this does not know, which is tuned as on any target."""
+    model, asked = backend.target, sampler or SGHMC()
+    assert isinstance(model, MLP)
+    stated = Minibatch(minibatch) if isinstance(minibatch, int) else minibatch
+    if stated and (stated.control_variate or stated.scheme == "weighted"):
+        raise ValueError(
+            "Control variates and weighted rows need a centre that the chain stays near, and a "
+            "network has none. Give minibatch as a size alone."
+        )
+    given = (getattr(asked, name, None) for name in NOT_TUNED_AROUND)
+    if type(asked) not in (SGHMC, SGLD) or any(map(np.any, given)):
+        return None
+    assert isinstance(asked, SGHMC | SGLD)
+    # Schedules and temperature 0 are tuned for as temperature 1.
+    T = 1.0 if callable(asked.temperature) else asked.temperature or 1.0
+    start = model._layers.start(np.random.default_rng(streams.derive(key, 1)), chains)
+    start = start if init is None else np.broadcast_to(init, start.shape)
+    trainer = Trainer(backend, model, _batches(model, stated), start, T, key)
+    damping = trainer.train()
+
+    # The step and the friction are those of the largest layer, whose coordinates are not scaled.
+    if isinstance(asked, SGLD):
+        steps = trainer.steps(2 * trainer.heat)
+        h = float(steps[trainer.largest]) ** 2
+        chosen: Single = replace(asked, step_size=h)
+        relaxation = 1 / h
+    else:
+        steps = trainer.steps(2 * trainer.heat * damping)
+        if asked.friction is not None or asked.n_steps:
+            steps = trainer.steps_for(asked.friction, asked.n_steps, damping)
+        h = float(steps[trainer.largest])
+        friction = damping / h if asked.friction is None else asked.friction
+        chosen = replace(asked, step_size=h, friction=friction)
+        relaxation = (1 + friction) / h
+    plan = trainer.plan(dynamics_of(chosen), steps, key)
+
+    # Draws a quarter of the prior's relaxation time apart, as far as that is affordable.
+    affordable = max(min(DRAW_WORK / trainer.work, 300), min(2 * trainer.epoch, 256), 10)
+    stride = np.ceil(min(relaxation / 4, affordable) / plan.dynamics.n_steps)
+    stride = 1 if callable(asked.temperature) else int(stride)
+    return Tuned(plan, chosen, trainer.position, stride, warmup=5)
+
+
+def _batches(model: MLP, stated: Minibatch | None) -> Batches | None:
+    if stated is None:
+        if model.n_rows <= FEW_ROWS:
+            return None
+        # A whole number of batches an epoch lets their noise cancel.
+        size = np.clip(2 * model.n_rows**0.5, 128, 512)
+        stated = Minibatch(int(np.ceil(model.n_rows / np.ceil(model.n_rows / size))))
+    return Batches(stated.size, stated.scheme, model.n_rows)
+
+
+class Trainer:
+    """A group is a layer's weights, or a single scale. Each has a step of its own."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        model: MLP,
+        batches: Batches | None,
+        start: Array,
+        T: float,
+        key: int,
+    ) -> None:
+        self.backend, self.model, self.batches, self.position = backend, model, batches, start
+        self.temperature, self._keys = T, (streams.derive(key, n) for n in count(2))
+        layers, size = model._layers, batches.size if batches else model.n_rows
+        self.groups = layers.spans + [slice(j, j + 1) for j in range(layers.n_weights, model.dim)]
+        self.sizes = np.array([group.stop - group.start for group in self.groups])
+        self.work, self.epoch = model._work(size), model.n_rows / size
+        independent = batches and batches.scheme == "replacement"
+        self.noise = self.epoch - (not independent)
+        # Over a short epoch, the noise of shuffled batches cancels before it can do much.
+        cancelled = 1 if independent else max(1, 128 / self.epoch) ** 2
+        self.heat = T * min(HEAT, cancelled * HEAT_A_ROW * model.n_rows / model.dim)
+        self.limit = model._limit() * max(1, T) + 10 * np.abs(start).max(axis=0)
+        self.caution, self.largest = 1.0, int(self.sizes.argmax())
+        # Predictions feel the sum of all the weights' heat, to which a small layer adds little.
+        self.allowance = np.minimum(np.sqrt(self.sizes.max() / self.sizes), 6)
+        self.allowance[len(layers.spans) :] = 2 * HEAT * T / self.heat
+        # Each group's share of the stiffness. A learned scale's is set as training goes.
+        self.share = np.ones(len(self.groups))
+        self.curvature, self.variance, self.coupling = self._measure(start)
+        rows = np.linspace(0, model.n_rows - 1, min(model.n_rows, 1024)).astype(int)
+        self.some = model._with_rows(model._rows.take(beside(model._rows.X, rows)))
+        # Fits closer than this may differ by chance.
+        self.fit, self.doubt = self._fit(start), 0.05 + 3 * max(1, T) / len(rows) ** 0.5
+
+    def train(self) -> float:
+        """Move the chains to the posterior, and return the damping to go on with."""
+        least, most = WARMUP_STEPS
+        wanted = max(WARMUP_WORK / self.work, min(80 * self.epoch, 10_000))
+        total = np.clip(wanted, least, min(most, least + 40 * self.model.n_rows))
+        lengths = np.minimum(1.6 ** np.arange(WINDOWS), 25)
+        # This much more heat costs a tenth of a nat a row.
+        boost = max(10, 2 * self.model.n_rows / self.model.dim)
+        layers = self.model._layers
+        scales = slice(len(layers.spans), len(self.groups) - layers.regression)
+        peak = np.ones(len(self.groups))
+        for done, length in enumerate(np.ceil(lengths * total / lengths.sum()).astype(int)):
+            # Like a learning rate, the heat and the damping start high and are then let down.
+            early = np.clip(1.6 - 2 * done / WINDOWS, 0, 1)
+            damping = self.damping() ** (1 - early) * DAMPING[0] ** early
+            # Free from the start, the scales would take the quickest way down, which is to zero.
+            # Later too they meet a wall far steeper than their curvature shows.
+            self.share[scales] = 0.2 * 3.0 ** min(0, done - WINDOWS // 2)
+            if done > WINDOWS // 2:
+                self._replace_laggards()
+            now = self._run(length, self.heat * boost**early * 2 * damping, damping)
+            # A rise is believed at once while the network is still changing fast.
+            before = self.curvature, self.variance, self.coupling
+            smooth = (old**0.6 * new**0.4 for old, new in zip(before, now, strict=True))
+            self.curvature, self.variance, self.coupling = (
+                np.maximum(mean, new * early) for mean, new in zip(smooth, now, strict=True)
+            )
+            if done >= WINDOWS // 2:
+                peak = np.maximum(peak, now[0])
+        if self.model.n_rows <= FEW_ROWS:
+            # Few rows pin neither the scales nor sigma, so a long run meets far stiffer places.
+            self.curvature = peak * (1 + 100 / self.model.n_rows)
+        return self.damping()
+
+    def _run(self, length: int, room: float, damping: float) -> tuple[Array, Array, Array]:
+        """One window, taken again on smaller steps if it ends badly. Returns the measurements."""
+        for tries_left in reversed(range(8)):
+            steps = self.steps(room)
+            h = steps[self.largest]
+            plan = self.plan(Friction(h, self.temperature, friction=damping / h), steps)
+            kept = Draws(len(self.position), 1, self.model.dim, self.backend.dtype)
+            run = driver.run(self.backend, plan, self.position, kept, 0, length)
+            if run.error is None:
+                # An unstable chain may come to rest within its limits, with all it knew forgotten.
+                fit = self._fit(kept.values[:, 0])
+                if (
+                    fit > self.fit - SETBACK * self.temperature - self.doubt
+                ).all() or not tries_left:
+                    break
+            elif not (tries_left and isinstance(run.error, DivergenceError)):
+                raise run.error
+            self.caution /= 2
+        self.position, self.fit = kept.values[:, 0], fit
+        self.caution = min(1, 1.2 * self.caution)
+        return self._measure(self.position)
+
+    def _fit(self, points: Array) -> Array:
+        """The mean log likelihood of some of the rows."""
+        x = points.astype(float)
+        with inner_threads(self.model):
+            density = self.some._log_density(x)
+        return (density - self.model._layers.log_prior(x)) / self.some.n_rows
+
+    def _measure(self, points: Array) -> tuple[Array, Array, Array]:
+        """Each group's largest and mean curvature, and how far the groups' stiffnesses add up.
+
+        The covariance of a batch's gradient is N/n times the Fisher information.
+        """
+        n_rows = self.model.n_rows
+        size = int(np.clip(n_rows // PROBES, 1, 512))
+        batches = Batches(size, "shuffle", n_rows)
+        found = []
+        for point in points:
+            plan = Plan(Langevin(1.0, 1.0), next(self._keys), self.limit, batches)
+            g = self.backend.gradients(plan, np.tile(point, (PROBES, 1))).astype(float)
+            g = np.nan_to_num(g - g.mean(axis=0)) * (size / n_rows / (PROBES - 1)) ** 0.5
+            grams = np.stack([np.einsum("ik,jk->ij", g[:, at], g[:, at]) for at in self.groups])
+            largest = 1 + np.linalg.eigvalsh(grams)[:, -1]
+            together = np.linalg.eigvalsh(np.tensordot(1 / largest, grams, 1))[-1]
+            mean = 1e-9 + np.trace(grams, axis1=1, axis2=2) / self.sizes
+            found.append((largest, mean, max(1, together)))
+        largest, mean, together = zip(*found, strict=True)
+        return np.max(largest, axis=0), np.mean(mean, axis=0), np.max(together)
+
+    def _replace_laggards(self) -> None:
+        """A chain that has failed to learn what another has is in a mode of no weight."""
+        behind = self.fit < self.fit.max() - self.doubt
+        others = np.resize(np.flatnonzero(~behind), behind.sum())
+        self.position[behind], self.fit[behind] = self.position[others], self.fit[others]
+
+    def steps(self, room: float) -> Array:
+        """Each group's step, if its square times the gradient's variance may be up to `room`."""
+        stable = self.share * STIFFNESS / (self.coupling * self.curvature)
+        with np.errstate(divide="ignore"):
+            cool = room * self.allowance / (self.noise * self.variance)
+        return self.caution * np.sqrt(np.minimum(stable, cool))
+
+    def steps_for(self, friction: float | None, n_steps: int | None, damping: float) -> Array:
+        """The steps under the caller's friction, and any redrawing of the momentum."""
+        steps = self.steps(np.inf)
+        for _ in range(20):
+            lost = damping if friction is None else friction * steps[self.largest]
+            lost = np.clip(lost + (2 / n_steps if n_steps else 0), 1e-4, 1)
+            steps = self.steps(2 * self.heat * lost)
+        return steps
+
+    def damping(self) -> float:
+        """Near to critical for the weights that only the prior holds."""
+        damping = DAMPING[0]
+        for _ in range(10):
+            step = self.steps(2 * self.heat * damping)[self.largest]
+            damping = float(np.clip(2 * step, DAMPING[1], DAMPING[0]))
+        return damping
+
+    def plan(self, dynamics: Dynamics, steps: Array, key: int | None = None) -> Plan:
+        # Small steps in the log of sigma would be lost to rounding, if that lay far from zero.
+        centre = np.append(np.zeros(self.model.dim - 1), np.log(self.model._layers.unit))
+        basis = Basis.scaled(centre, np.repeat(steps / steps[self.largest], self.sizes))
+        key = next(self._keys) if key is None else key
+        return Plan(dynamics, key, limit_in(basis, self.limit), self.batches, basis)

@@ -1,0 +1,113 @@
+"""The warning for draws that fail the bias check: what was measured, and what would cure it."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from sgmc._adapt.bias import BiasReport
+from sgmc._adapt.pilot import largest_variance
+from sgmc._core.schedules import Cyclical
+from sgmc._core.validation import Array
+from sgmc._engine.dynamics import Friction, Langevin
+
+from .threshold import gradient_noise
+
+if TYPE_CHECKING:
+    from ..trace import Trace
+
+# Where the advice aims, inside what the check tolerates: for the temperature, and for the mean.
+AIM, MEAN_AIM = 0.1, 0.07
+DIVISORS = np.r_[2:10, 10:100:5, 100:1001:50]
+
+
+def bias_warning(trace: "Trace", report: BiasReport, converged: bool) -> str:
+    factor = report.variance_factor
+    if abs(factor - 1) > 3 * report.variance_error and abs(factor - 1) > 0.1:
+        finding = (
+            f"they are too {'hot' if factor > 1 else 'cold'}. Their covariance with the gradient "
+            f"is {factor:.3g} times that of true draws, which is the error of the variance only if "
+            "the density is Gaussian"
+        )
+    elif np.isfinite(factor):
+        finding = (
+            f"they are off centre. Their mean gradient is {abs(report.mean_shift):.2g} per sd, "
+            "where that of true draws is 0"
+        )
+    else:
+        finding = "the gradient is not finite at some of them"
+    finding = f"in a direction mostly along {trace.names[report.coordinate]}, {finding}"
+    remedies = _remedies(trace, report)
+    if converged:
+        return f"The draws are biased: {finding}. Remedies: {remedies}."
+    return (
+        f"The draws are biased, or still far from converged: {finding}. If a longer run shows the "
+        f"same: {remedies}."
+    )
+
+
+def _remedies(trace: "Trace", report: BiasReport) -> str:
+    """Causes that no smaller step removes come first."""
+    settings, cold = trace.settings, report.variance_factor < 1
+    sampler, remedies = settings.get("replicas", settings["sampler"]), []
+    if settings.get("diagonal"):
+        remedies.append("use diagonal=False")
+    if not getattr(settings["preconditioner"], "freeze", True):
+        remedies.append("use RMSprop(freeze=True)")
+    if sampler == "SGNHT":
+        remedies.append(
+            "raise warmup, or give an init near the mode, so that the thermostat has settled"
+        )
+        if getattr(settings["minibatch"], "scheme", None) == "shuffle":
+            remedies.append("use scheme='subset', as a thermostat cools shuffled batches too much")
+    cycles = isinstance(settings["step_size"], Cyclical)
+    if cycles and cold:
+        remedies.append("lengthen period or lower exploration, which cools the chains")
+    # A smaller step only slows the recovery of chains that were cooled.
+    if not (cold and (cycles or sampler == "SGNHT")):
+        remedies.append(f"divide step_size by {_divisor(trace, report)}, and multiply thin by that")
+    if settings["minibatch"]:
+        remedies.append("use a larger minibatch or a control variate")
+    if cold and settings.get("noise_variance"):
+        remedies.append("lower noise_variance")
+    elif sampler == "SGHMC":
+        remedies.append("raise friction")
+    last = "use HMC(), which is exact" if "step_size" in settings["chosen"] else "set no step_size"
+    return f"{'; '.join(remedies)}; or {last}"
+
+
+def _divisor(trace: "Trace", report: BiasReport) -> int:
+    """The least by which the step must fall for the check to pass.
+
+    On any density, gradient noise raises the temperature by a share that can be measured. The rest
+    of the error is the integrator's, and falls as the step to the power of its order.
+    """
+    factor = report.variance_factor
+    if not np.isfinite(factor):
+        return 10
+    order = 1 if isinstance(trace._origin.plan.dynamics, Langevin) else 2
+    heat, decline = _heat(trace)
+    heat = min(heat, abs(factor - 1))
+    # As a share of the larger, since the ratio itself has no bound near an unstable step.
+    low, high = sorted([max(factor, 0), 1 + np.copysign(heat, factor - 1)])
+    rest = 1 - low / high if low < high else 0
+    error = heat * decline + rest / DIVISORS**order
+    shift = abs(report.mean_shift) - 2 * report.mean_error
+    enough = (error <= AIM) & (shift / DIVISORS**order <= MEAN_AIM)
+    return int(DIVISORS[enough.argmax() if enough.any() else -1])
+
+
+def _heat(trace: "Trace") -> tuple[float, Array]:
+    """The share h V / 2CT that noise adds to the temperature, and what each divisor leaves."""
+    dynamics = trace._origin.plan.dynamics
+    h, T = trace.weights @ trace.stats["step_size"], trace.stats["temperature"][-1]
+    with np.errstate(all="ignore"):
+        variance = np.nan_to_num(largest_variance(gradient_noise(trace, 400)) / 2, nan=np.inf)
+    friction = 1.0 if isinstance(dynamics, Langevin) else 0.0
+    if isinstance(dynamics, Friction):
+        friction = np.min(dynamics.friction)
+        variance = abs(variance - np.max(dynamics.noise_variance))
+    # Redrawing the momentum acts as a friction, which grows as the trajectories shorten.
+    redrawing = 0.5 / (h * dynamics.n_steps) if dynamics.refresh else 0.0
+    damping = max(friction + redrawing, 1e-100)
+    decline = damping / (damping + redrawing * (DIVISORS - 1)) / DIVISORS
+    return h * variance / (2 * damping * T), decline

@@ -1,0 +1,139 @@
+"""What a pickle of a trace holds: no row of the data, and none of the caller's code.
+
+It has what a stored run has, and what predicting new rows takes.
+"""
+
+import copyreg
+import os
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from sgmc._adapt.row_table import without_table
+from sgmc._core.density import BaseTarget
+from sgmc._core.validation import Array
+from sgmc._data.design import Rows
+from sgmc._models.glm.model import GLM
+from sgmc._models.lda.model import LDA
+from sgmc._models.mlp.model import MLP
+from sgmc._run.absent import Absent, describe
+from sgmc._run.run import Bookmark
+
+from .bare_trace import TRACES, BareTrace, trace_class
+from .diagnostics.gradients import Origin
+from .summary import Summary
+from .trace import Trace
+
+if TYPE_CHECKING:
+    from sgmc._store.identity import Identity
+
+Value = TypeVar("Value")
+
+# Attributes are listed, so that one that is added to a model stays out of pickles until it is here.
+READS_ROWS = ("dim", "classes", "_family", "_bounds", "_labels", "_column_names", "_encoding")
+PREDICTS: dict[type[BaseTarget], tuple[str, ...]] = {
+    GLM: (*READS_ROWS, "family", "_n_coefficients", "_scale_prior"),
+    MLP: (*READS_ROWS, "_layers"),
+    LDA: (
+        "dim",
+        "n_rows",
+        "topics",
+        "topic_prior",
+        "word_prior",
+        "vocabulary",
+        "_words",
+        "_tokens",
+    ),
+}
+
+
+def reduce(trace: Trace) -> tuple[Any, ...]:
+    origin, (course, checkpoint, shape, folder) = trace._origin, trace._bookmark
+    course = course._replace(
+        request=_without_code(course.request),
+        plan=_without_code(course.plan and without_table(course.plan)),
+        settings=_without_code(course.settings),
+    )
+    # Besides the documented attributes, these are any that the caller has added.
+    public = {name: value for name, value in vars(trace).items() if not name.startswith("_")}
+    public["draws"] = np.asarray(trace.draws)
+    public["settings"] = {
+        name: _without_code(value) if callable(value) else value
+        for name, value in trace.settings.items()
+    }
+    known, summary = None, None
+    # The draws must not be lost to data that can no longer be read, such as a closed file.
+    with suppress(Exception):
+        known = identity_of(trace)
+    with suppress(Exception):
+        summary = _summary_of_rows(trace)
+    origin = replace(origin, target=_stand_in(origin.target), kept_plan=course.plan, known=known)
+    return restore, (public, origin, Bookmark(course, checkpoint, shape, folder), summary)
+
+
+def restore(
+    public: dict[str, Any], origin: Origin, bookmark: Bookmark, summary: Summary | None
+) -> Trace:
+    trace = trace_class(origin.target)(public["draws"], public["stats"], public["settings"], origin)
+    vars(trace).update(public)
+    # Away from its folder, a stored run's trace is one in memory.
+    if bookmark.folder and not os.path.exists(Path(bookmark.folder, "manifest.json")):
+        bookmark = bookmark._replace(folder=None)
+    trace._bookmark = bookmark
+    if isinstance(trace, BareTrace):
+        trace._summary = summary
+    return trace
+
+
+def identity_of(trace: Trace) -> "Identity | None":
+    """None if it was not kept, and the trace has no target to take it from."""
+    from sgmc._store.identity import identify
+
+    origin, (course, checkpoint, *_) = trace._origin, trace._bookmark
+    if origin.known is None and checkpoint and not isinstance(origin.target, Absent):
+        trace._origin = replace(origin, known=identify(origin.target, course, checkpoint))
+    return trace._origin.known
+
+
+def _summary_of_rows(trace: Trace) -> Summary | None:
+    """A network's or an LDA's summary reads the data, so it is made beforehand."""
+    if isinstance(trace, BareTrace):
+        return trace._summary
+    return trace.summary() if "summary" in trace._origin.target._special else None
+
+
+def _without_code(value: Value) -> Value:
+    """As it would come back from a stored run, with only the names of the caller's functions."""
+    from sgmc._store import codec
+
+    arrays: list[Array] = []
+
+    def keep(array: Array) -> str:
+        arrays.append(array)
+        return str(len(arrays) - 1)
+
+    return codec.decode(codec.encode(value, keep), lambda place: arrays[int(place)])
+
+
+def _stand_in(target: BaseTarget) -> Absent:
+    if isinstance(target, Absent):
+        return target
+    kind = next((kind for kind in PREDICTS if isinstance(target, kind)), None)
+    if kind is None:
+        return Absent(target.names, describe(target))
+    predictor = kind.__new__(kind)
+    vars(predictor).update({name: getattr(target, name) for name in PREDICTS[kind]})
+    if isinstance(target, LDA):
+        vars(predictor)["_corpus"] = target._corpus.take(np.empty(0, int))
+    elif isinstance(target, GLM | MLP):
+        # New rows must bring an offset if the fit had one.
+        offset = None if target._rows.offset is None else np.empty(0)
+        vars(predictor)["_rows"] = Rows(None, np.empty(0), offset, None)
+    return Absent(target.names, describe(target), predictor)
+
+
+for kind in TRACES:
+    copyreg.pickle(kind, reduce)

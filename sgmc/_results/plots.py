@@ -1,0 +1,187 @@
+"""Plots of a trace. Each returns its matplotlib Figure, and draws on `ax` if that is given."""
+
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sgmc._core.validation import Array, optional
+from sgmc._run.absent import Absent
+
+from .diagnostics import threshold
+
+if TYPE_CHECKING:
+    from .trace import Trace
+
+Names = str | Sequence[str] | None
+MOST_CHAINS = 8
+MOST_POINTS = 4000
+
+
+def traces(trace: "Trace", names: Names, ax: Any) -> Any:
+    names, title = _chosen(trace, names, 12)
+    axes = _axes(ax, len(names), 1, (9, 1.5), title, sharex=True)
+    every = -(-trace.draws.shape[1] // MOST_POINTS)
+    at = np.arange(0, trace.draws.shape[1], every)
+    for axis, name in zip(axes, names, strict=True):
+        lines = axis.plot(at, trace[name][:MOST_CHAINS, ::every].T, linewidth=0.6, alpha=0.8)
+        axis.set_title(name, loc="left", fontsize="medium", parse_math=False)
+    axes[-1].set_xlabel("draw")
+    if ax is None and lines[1:]:
+        labels = [f"chain {k}" for k in range(len(lines))]
+        axes[0].figure.legend(lines, labels, loc="outside lower center", ncols=8, frameon=False)
+    return axes[0].figure
+
+
+def marginals(trace: "Trace", names: Names, ax: Any) -> Any:
+    names, title = _chosen(trace, names, 12)
+    axes = _axes(ax, len(names), min(4, len(names)), (3, 2.3), title)
+    for axis, name in zip(axes, names, strict=True):
+        _histogram(axis, trace, trace[name])
+        axis.set_xlabel(name, parse_math=False)
+    return axes[0].figure
+
+
+def pairs(trace: "Trace", names: Names, ax: Any) -> Any:
+    names, title = _chosen(trace, names, 5)
+    places = trace._places(max(1, MOST_POINTS // min(MOST_CHAINS, len(trace.draws))))
+
+    def scatter(axis: Any, *pair: str) -> None:
+        x, y = (trace[name][:MOST_CHAINS, places].ravel() for name in pair)
+        axis.scatter(x, y, s=3, alpha=0.25, linewidths=0)
+
+    if len(names) == 2 and ax is not None and np.size(ax) == 1:
+        axis = np.ravel(ax)[0]
+        scatter(axis, *names)
+        axis.set_xlabel(names[0], parse_math=False)
+        axis.set_ylabel(names[1], parse_math=False)
+        return axis.figure
+    axes = _axes(ax, len(names) ** 2, len(names), (2.2, 2.2), title, sharex="col")
+    for (row, column), axis in np.ndenumerate(axes.reshape(len(names), -1)):
+        if column > row:
+            axis.remove()
+            continue
+        if column == row:
+            _histogram(axis, trace, trace[names[row]])
+        else:
+            scatter(axis, names[column], names[row])
+            axis.tick_params(labelleft=column == 0)
+        if row == len(names) - 1:
+            axis.set_xlabel(names[column], parse_math=False)
+        if column == 0 and row:
+            axis.set_ylabel(names[row], parse_math=False)
+    return axes[0].figure
+
+
+def schedule(trace: "Trace", ax: Any) -> Any:
+    """With the sampling threshold, where gradients are noisy and the sampler has one."""
+    origin, temperature = trace._origin, trace.stats["temperature"]
+    panels = {"step size": trace.stats["step_size"]}
+    if np.ptp(temperature):
+        panels["temperature"] = temperature
+    noisy = origin.plan.batches or origin.target._gradient_noise
+    known = not isinstance(origin.target, Absent)
+    if noisy and known and threshold.applies(trace) and temperature.any():
+        panels["sampling threshold"] = trace.sampling_threshold().alpha
+    # How many panels there are is hard to foresee, so fewer axes get the first few.
+    count = len(panels) if ax is None else min(np.size(ax), len(panels))
+    axes = _axes(ax, count, 1, (7, 2.4), sharex=True)
+    for axis, (label, values) in zip(axes, panels.items(), strict=False):
+        axis.plot(values)
+        varies = label != "temperature" and np.ptp(values) != 0
+        axis.set(ylabel=label, yscale="log" if varies else "linear")
+        if label == "sampling threshold":
+            below = "sampling below this line"
+            axis.axhline(threshold.SAMPLING, color="grey", linestyle="--", label=below)
+            axis.legend(frameon=False)
+    axes[-1].set_xlabel("draw")
+    return axes[0].figure
+
+
+def prediction(trace: "Trace", values: Array, label: str, classes: list[Any], ax: Any) -> Any:
+    """`values` has one for each draw, or for softmax a column for each of the last classes.
+
+    Whole values are places in `classes`, if there are any.
+    """
+    (axis,) = _axes(ax, 1, 1, (6, 3.5))
+    names = [str(name).replace("$", r"\$") for name in classes]
+    if values.ndim == 1:
+        _histogram(axis, trace, values)
+        if names and values.dtype.kind == "i":
+            axis.set_xticks(range(len(names)), names)
+    else:
+        for column, name in zip(values.T, names[-values.shape[1] :], strict=True):
+            _histogram(axis, trace, column, label=name)
+        axis.legend(frameon=False)
+    axis.set_xlabel(label, parse_math=False)
+    return axis.figure
+
+
+def _chosen(trace: "Trace", names: Names, most: int) -> tuple[list[str], str]:
+    """The coordinates to show, and a title if some were left out.
+
+    A shaped parameter, or a formula's factor, stands for its first `most` coordinates.
+    """
+    trace._need_draws()
+    groups = []
+    for name in [names] if isinstance(names, str) else [] if names is None else names:
+        own = _coordinates(str(name), trace.names)
+        if name in trace.names or not own:
+            trace[str(name)]  # refuse an unknown name before a figure is opened
+            own = [str(name)]
+        groups.append(own)
+    groups = groups or [list(trace.names)]
+    chosen, total = [name for group in groups for name in group[:most]], sum(map(len, groups))
+    return chosen, f"{len(chosen)} of {total:,} parameters" * (len(chosen) < total)
+
+
+def _coordinates(name: str, names: Sequence[str]) -> list[str]:
+    """Those of a shaped parameter or a factor, or else its coefficients in softmax's classes."""
+    plain = re.escape(name)
+    term = rf"({plain}|C\({plain}(, .*)?\))(\[.*\])?"
+    for pattern in (term, f"[^:]*:{term}"):
+        if found := [n for n in names if re.fullmatch(pattern, n, re.DOTALL) and "]:" not in n]:
+            return found
+    return []
+
+
+def _axes(
+    ax: Any, count: int, columns: int, size: tuple[float, float], title: str = "", **options: Any
+) -> Array:
+    """`count` of the caller's axes, or else of a new figure's, in a flat array."""
+    pyplot = optional("matplotlib.pyplot", "plot")
+    if ax is not None:
+        given = np.ravel(ax)
+        if not all(isinstance(axis, pyplot.Axes) for axis in given):
+            raise TypeError("ax must be a matplotlib Axes, or an array of them.")
+        if len(given) < count:
+            raise ValueError(
+                f"This plot has {count} panels, but ax has {len(given)}. Give more axes, or fewer "
+                "names."
+            )
+        return given[:count]
+    rows = -(-count // columns)
+    inches = (columns * size[0], rows * size[1] + 0.4)
+    figure, axes = pyplot.subplots(
+        rows, columns, figsize=inches, squeeze=False, layout="constrained", **options
+    )
+    if title:
+        figure.suptitle(title, fontsize="medium", color="grey")
+    for axis in axes.flat:
+        axis.spines[["top", "right"]].set_visible(False)
+        axis.ticklabel_format(scilimits=(-4, 5))
+    for axis in axes.flat[count:]:
+        axis.remove()
+    return axes.ravel()[:count]
+
+
+def _histogram(axis: Any, trace: "Trace", values: Array, label: str | None = None) -> None:
+    weights = np.tile(trace.weights, len(trace.draws))
+    counts = values.dtype.kind == "i" and np.ptp(values) < 100
+    bins: Any = np.arange(values.min() - 0.5, values.max() + 1) if counts else 50
+    axis.hist(values.ravel(), bins, weights=weights, density=True, alpha=0.75, label=label)
+    axis.set_yticks([])
+    axis.spines["left"].set_visible(False)
+    inches = axis.bbox.width / axis.figure.dpi
+    axis.locator_params(axis="x", nbins=round(1 + inches), integer=counts)

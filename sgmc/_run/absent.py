@@ -1,0 +1,43 @@
+"""The stand-in for the target of a run that was stored or pickled."""
+
+from collections.abc import Iterable, Sequence
+from typing import TypedDict
+
+from sgmc._core.density import BaseTarget
+
+
+class Description(TypedDict):
+    """What a trace shows of its target, besides the names. The stored format has these keys."""
+
+    shapes: Iterable[tuple[str, tuple[int, ...]]]
+    description: Iterable[str]
+    special: Iterable[str]
+    warnings: Iterable[str]
+
+
+def describe(target: BaseTarget) -> Description:
+    return {
+        "shapes": list((target._shapes or {}).items()),
+        "description": target._describe(),
+        "special": list(target._special),
+        "warnings": list(target._warnings),
+    }
+
+
+class Absent(BaseTarget):
+    """It has names and a description, and no density.
+
+    A pickled trace's has a `predictor`, which is its model with only the parts that predict.
+    """
+
+    def __init__(
+        self, names: Sequence[str], known: Description, predictor: BaseTarget | None = None
+    ) -> None:
+        self.predictor = predictor
+        self.names = names  # type: ignore[assignment]  # an LDA's are made when asked for
+        self.dim, self._shapes = len(names), dict(known["shapes"]) or None
+        self._description = list(known["description"])
+        self._special, self._warnings = tuple(known["special"]), tuple(known["warnings"])
+
+    def _describe(self) -> list[str]:
+        return self._description

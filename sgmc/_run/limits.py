@@ -1,0 +1,88 @@
+"""The limits on a run's sizes, and the memory that it takes besides its draws."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from sgmc._core.density import BaseTarget
+from sgmc._core.minibatch import Minibatch
+from sgmc._core.validation import at_most, require_memory
+from sgmc._data.design import is_sparse
+from sgmc._models.lda.model import LDA
+from sgmc._models.mlp.model import MLP
+from sgmc._samplers.base import ReplicaExchange
+from sgmc._samplers.replica_exchange import temperatures_for
+from sgmc._samplers.stated import is_complete
+
+if TYPE_CHECKING:
+    from .run import Request
+
+MOST_CHAINS = 50_000_000
+MOST_THREADS = 4096
+MOST_ITERATIONS = 10**18
+MOST_REPEATED_ROWS = 100_000_000
+# What a pilot chain's windows of draws and gradients take for each coordinate, as measured.
+PILOT_BYTES = 4000
+STACK_BYTES = 2**23
+
+
+def check_sizes(target: BaseTarget, request: Request) -> None:
+    """Refuse a run that cannot fit, before any of its memory is taken."""
+    chains, sampler = request.chains, request.sampler
+    at_most("chains", chains, MOST_CHAINS, "Use fewer chains, with more draws each.")
+    iterations = (request.warmup or 0) + request.draws * request.thin
+    at_most("warmup + draws * thin", iterations, MOST_ITERATIONS, "Ask for fewer.")
+    check_threads(request.threads, chains)
+    require_memory(
+        state_bytes(target, request),
+        f"The state of {chains:,} chains in {target.dim:,} dimensions",
+        "Use fewer chains" + (" or temperatures." if _replicas(target, request) > 1 else "."),
+    )
+    if isinstance(sampler, ReplicaExchange):
+        sampler = sampler.sampler
+    if not (sampler and is_complete(sampler)) and not isinstance(target, MLP | LDA):
+        require_memory(
+            PILOT_BYTES * min(max(chains, 4), 16) * target.dim,
+            f"Tuning in {target.dim:,} dimensions",
+            "State all of a sampler's settings, as in HMC(step_size=0.01, n_steps=20).",
+        )
+    if isinstance(request.minibatch, Minibatch):
+        _check_batch(target, request, request.minibatch.size)
+
+
+def check_threads(threads: int | None, chains: int) -> None:
+    if threads:
+        remedy = "Leave threads as None, for one on each core."
+        at_most("threads", threads, MOST_THREADS, remedy)
+        started = min(threads, chains)
+        require_memory(STACK_BYTES * started, f"The stacks of {started:,} threads", remedy)
+
+
+def state_bytes(target: BaseTarget, request: Request) -> int:
+    """Each chain has a start, and several copies of its position, momentum and tallies."""
+    coordinate = 16 + 8 * np.dtype(request.precision(target)).itemsize
+    return request.chains * _replicas(target, request) * (coordinate * target.dim + 100)
+
+
+def _replicas(target: BaseTarget, request: Request) -> int:
+    if isinstance(request.sampler, ReplicaExchange):
+        return len(temperatures_for(request.sampler, target.dim))
+    return 1
+
+
+def _check_batch(target: BaseTarget, request: Request, size: int) -> None:
+    """Only a batch that repeats rows can be larger than the data, which already fits."""
+    if not target.n_rows or size <= target.n_rows:
+        return
+    remedy = f"Use a smaller one, or minibatch=None for all {target.n_rows:,} rows."
+    at_most("The minibatch size", size, MOST_REPEATED_ROWS, remedy)
+    # Each row's number and factor are held for all the chains that move together.
+    row = 16 * min(request.chains, 64)
+    if target._calls_python or request.backend == "numpy":
+        arrays = [array for array in target._row_arrays() if array is not None]
+        numbers = sum(a.nnz if is_sparse(a) else math.prod(a.shape) for a in arrays)
+        row += 24 * (numbers // target.n_rows)
+    require_memory(size * row, f"A minibatch of {size:,} rows", remedy)

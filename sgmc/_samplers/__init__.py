@@ -1,0 +1,1 @@
+"""A file for each sampler: its settings, its dynamics, how it adapts, and its remedies."""

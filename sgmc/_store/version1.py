@@ -1,0 +1,158 @@
+"""Runs stored in version 1 of the format, which become version 2 when they are resumed.
+
+Version 1 kept the table of weighted rows, a digest of each array, and gradients on 64 known rows.
+It kept no bounds and no log densities, and a regression's default prior was another.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from copy import copy
+from dataclasses import replace
+from typing import Any, TypedDict
+
+import numpy as np
+
+from sgmc._adapt.mode import find_mode
+from sgmc._adapt.row_table import with_table, without_table
+from sgmc._adapt.row_weights import MOST_HEAVY
+from sgmc._core.blas import one_blas_thread
+from sgmc._core.density import BaseTarget
+from sgmc._core.metric import Basis
+from sgmc._core.minibatch import Weighting
+from sgmc._core.priors import Density, Kind
+from sgmc._core.validation import Array
+from sgmc._engine.backends import Backend
+from sgmc._engine.dynamics import Subsampled
+from sgmc._engine.plan import Checkpoint, Plan
+from sgmc._engine.sinks import blocks
+from sgmc._models.glm.model import GLM
+from sgmc._models.lda.model import LDA
+from sgmc._run.run import Course
+
+from . import probes
+from .far_bounds import FormerCoordinates
+from .identity import OtherTarget, sealed
+
+PROBED_ROWS = 64
+
+
+class RowProbe(TypedDict):
+    points: Array
+    on_rows: bool
+    gradients: Array
+
+
+def migrated(manifest: dict[str, Any]) -> dict[str, Any]:
+    """A manifest of version 1 in the terms of version 2, as far as that needs no target."""
+    target = dict(manifest["target"])
+    if "digests" in target:
+        target["digest"] = sealed(target.pop("digests"))
+    target["row_probe"] = target.pop("probe", None)
+    priors = [line for line in target["description"] if line.startswith("Prior: ")]
+    defaults = [line.removeprefix("Prior: ") for line in priors if line.endswith("(the default)")]
+    target.update(warnings=[], former_prior=defaults[0] if defaults else None)
+    return {**manifest, "target": target}
+
+
+def under_former_prior(model: GLM, text: str) -> GLM:
+    """The model with the default prior of version 1.
+
+    That was normal, with an sd of 2.5 units for a typical change in each column. An intercept's
+    prior was on the linear predictor at the columns' means.
+    """
+    columns, repeats = model._columns, model._family.predictors
+    intercept = columns.intercept
+    sd = 2.5 * (float(np.hypot(model._level, model._unit)) if intercept is None else model._unit)
+    inverse_scale = columns.typical_change() / sd
+    loc, root = np.zeros(len(inverse_scale)), None
+    if intercept is not None:
+        loc[intercept], inverse_scale[intercept] = model._level / columns.mean[intercept], 0
+        root = np.kron(np.eye(repeats), columns.mean / sd)
+    loc, inverse_scale = np.tile(loc, repeats), np.tile(inverse_scale, repeats)
+    twin = copy(model)
+    twin._prior = Density(Kind.NORMAL, loc, inverse_scale, np.ones_like(loc), text, root)
+    return twin
+
+
+def former_coordinates(target: BaseTarget) -> FormerCoordinates | None:
+    """None if the target's free coordinates are what they were."""
+    bounds = target._bounds
+    return FormerCoordinates(bounds) if bounds and bounds.has_far_side else None
+
+
+def check_gradients(target: BaseTarget, backend: str, probe: RowProbe) -> None:
+    if probe["on_rows"] and target._on_device:
+        return
+    points, then = probe["points"].copy(), probe["gradients"]
+    if former := former_coordinates(target):
+        points, then = former.points(points), former.gradients(points, then)
+    with probes.opened(target, backend) as twin:
+        if probe["on_rows"]:
+            assert target.n_rows
+            rows = np.tile(np.arange(PROBED_ROWS) * target.n_rows // PROBED_ROWS, (2, 1))
+            now = twin._batch_gradient(points, rows, np.ones(rows.shape), None)
+        else:
+            now = twin._gradient(points)
+    if probes.gradients_differ(target, then, now):
+        raise OtherTarget(probes.OTHER_GRADIENT)
+
+
+def check_bounds(target: BaseTarget, course: Course, at: Checkpoint, draws: Array) -> None:
+    """The bounds that made the draws take the state to the last of them, and hold them all."""
+    if isinstance(target, LDA) or not draws.size:
+        return
+    keeping, basis = course.plan.keeping(course.warmup, course.thin), course.plan.basis
+    # After an error the draws run ahead of the state, and after a kill it may lie between two.
+    made = bisect_left(range(draws.shape[1]), at.iteration - 1, key=keeping.iteration)
+    if made < draws.shape[1] and keeping.iteration(made) == at.iteration - 1:
+        u = at.state.position.reshape(len(draws), -1, target.dim)[:, 0].astype(float)
+        free = basis.to_target(u) if basis else u
+        # A loop rounds the sum of the basis's terms in its own precision.
+        terms = np.abs(basis.centre) + basis.forward.magnitudes()(np.abs(u)) if basis else np.abs(u)
+        rounding = 100 * np.finfo(draws.dtype).eps
+        plain = former.plain if (former := former_coordinates(target)) else target._plain
+        with np.errstate(all="ignore"):
+            now = plain(free)
+            slack = np.abs(plain(free + rounding * (1 + terms)) - now)
+        if not np.isclose(draws[:, made], now, rounding, slack).all():
+            raise OtherTarget("its bounds are different")
+    if bounds := target._bounds:
+        low, high = bounds.low.astype(draws.dtype), bounds.high.astype(draws.dtype)
+        if any(((draws[:, part] < low) | (draws[:, part] > high)).any() for part in blocks(draws)):
+            raise OtherTarget("some of the run's draws lie outside its bounds")
+
+
+def with_weighting(plan: Plan, backend: Backend) -> Plan:
+    """Add the weighting that makes the plan's own table again, if one does so bit for bit."""
+    batches = plan.batches
+    if not batches or batches.alias is None or batches.weighting:
+        return plan
+    order = None if isinstance(plan.dynamics, Subsampled) else batches.described().control_variate
+    most = batches.n_rows if batches.heavy is None else MOST_HEAVY
+    plans = (
+        replace(plan, batches=replace(batches, weighting=Weighting(basis, order, most)))
+        for basis in _likely_bases(plan, backend)
+    )
+    if former_coordinates(backend.target):
+        # Its draws change in any case, so it takes a new table, from the mode if there is one.
+        return without_table(list(plans)[-1])
+    for found in plans:
+        made = with_table(without_table(found), backend).batches
+        assert made
+        if all(map(_same, (made.alias, made.heavy), (batches.alias, batches.heavy))):
+            return found
+    return plan
+
+
+def _same(one: Array | None, other: Array | None) -> bool:
+    return one is other if one is None or other is None else np.array_equal(one, other)
+
+
+def _likely_bases(plan: Plan, backend: Backend) -> Iterator[Basis]:
+    """The rows were weighed in the basis at the mode, which tuning most often went on to use."""
+    if plan.basis:
+        yield plan.basis
+    with one_blas_thread(), np.errstate(all="ignore"):
+        fit = find_mode(backend.target, backend.map)
+    if fit:
+        yield fit.basis

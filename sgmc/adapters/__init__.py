@@ -1,1 +1,0 @@
-"""Gradients by automatic differentiation. Each module imports its library, so import it on use."""

@@ -1,1 +1,0 @@
-"""Densities to sample from. A target knows no sampler."""

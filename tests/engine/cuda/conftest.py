@@ -1,0 +1,53 @@
+import os
+import sys
+
+import pytest
+
+from sgmc._engine.backends.cuda import layout
+
+# JAX would otherwise take most of a GPU's memory for itself.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+if sys.platform == "linux":
+    import cupy
+    from emulator import Compiler, Emulator
+else:
+    collect_ignore_glob = ["*"]
+
+
+@pytest.fixture(scope="session")
+def compiler(tmp_path_factory):
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "kernels"
+    folder.mkdir(exist_ok=True)
+    return Compiler(folder)
+
+
+@pytest.fixture
+def emulator(compiler, monkeypatch):
+    return Emulator(compiler).install(monkeypatch)
+
+
+@pytest.fixture
+def hardware():
+    if not cupy.cuda.is_available():
+        pytest.skip("there is no GPU")
+    if os.environ.get("SGMC_TEST_NO_POOL"):
+        # The pool carves arrays from larger blocks, which hides their ends from memcheck.
+        cupy.cuda.set_allocator(None)
+    return cupy
+
+
+@pytest.fixture(params=["emulator", pytest.param("hardware", marks=pytest.mark.hardware)])
+def gpu(request):
+    """The cupy module that the backend will find: the stand-in, and then the real one."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["resident", "staged"])
+def kernels(request, monkeypatch):
+    """Sends small targets through the staged kernels too, with their rows split over blocks."""
+    if request.param == "staged":
+        monkeypatch.setattr(layout, "LARGE_DIM", 0)
+        monkeypatch.setattr(layout, "LONG_BATCH", 64)
+    return request.param

@@ -1,0 +1,74 @@
+"""Compiles with the real NVRTC, which needs no GPU. As a script, prints a table of registers."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+from cupy.cuda import nvrtc
+
+from sgmc._engine.backends.cuda import source
+from sgmc._engine.backends.cuda.source import LOOPS, TARGETS, Variant
+
+ARCHITECTURES = ("sm_80", "sm_90")
+
+
+def variants():
+    """Every kernel that needs no code of a caller's."""
+    found = []
+    for dtype in (np.float32, np.float64):
+        found += [Variant("resident", dtype, loop, target) for target in TARGETS for loop in LOOPS]
+        found += [Variant("staged", dtype, loop) for loop in LOOPS]
+        found += [Variant("gradients", dtype), Variant("gradient_noise", dtype)]
+    return found
+
+
+class Usage(NamedTuple):
+    registers: int
+    stack: int  # bytes
+    spilled: int  # bytes stored
+    shared: int  # static bytes
+
+
+def compile_for(text, architecture):
+    added_by_cupy = "-ftz=true", "--device-as-default-execution-space"
+    options = [*source.OPTIONS, *added_by_cupy, f"-arch={architecture}", "--ptxas-options=-v"]
+    program = nvrtc.createProgram(text, "kernel.cu", [], [])
+    try:
+        try:
+            nvrtc.compileProgram(program, options)
+        except nvrtc.NVRTCError as error:
+            raise AssertionError(nvrtc.getProgramLog(program)) from error
+        log = nvrtc.getProgramLog(program)
+        assert nvrtc.getCUBIN(program).startswith(b"\x7fELF")
+    finally:
+        nvrtc.destroyProgram(program)
+    assert "warning" not in log, log
+
+    def total(pattern):
+        return sum(map(int, re.findall(rf"(\d+) {pattern}", log)))
+
+    patterns = "registers", "bytes stack frame", "bytes spill stores", "bytes smem"
+    assert all(pattern in log for pattern in patterns[:3]), log
+    return Usage(*map(total, patterns))
+
+
+def has_a_thread_a_chain(variant):
+    return variant.target not in (None, "gaussian", "glm")
+
+
+def print_table():
+    print("| Kernel | Loop | float32 sm_80 | float32 sm_90 | float64 sm_80 | float64 sm_90 |")
+    print("|---|---|---|---|---|---|")
+    cells = {}
+    for variant in variants():
+        for architecture in ARCHITECTURES:
+            usage = compile_for(variant.source(), architecture)
+            cell = f"{usage.registers}" + f" ({usage.spilled})" * bool(usage.spilled)
+            name = " ".join(filter(None, (variant.kernel, variant.target)))
+            cells.setdefault((name, variant.loop or ""), []).append(cell)
+    for names, row in cells.items():
+        print("|", " | ".join([*names, *row]), "|")
+
+
+if __name__ == "__main__":
+    print_table()

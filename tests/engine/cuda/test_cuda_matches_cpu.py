@@ -1,0 +1,120 @@
+"""Short runs on the same random streams as the CPU, at sizes that fit no warp or block."""
+
+import numpy as np
+import pytest
+from cuda_cases import (
+    SAMPLERS,
+    assert_matches_cpu,
+    covariance,
+    regression,
+    samplers,
+)
+from support import FAMILIES
+
+import sgmc
+from sgmc._core.minibatch import FEW_ROWS
+from sgmc._engine.backends.cuda import CudaBackend
+from sgmc._engine.dynamics import Langevin
+from sgmc._engine.plan import Plan
+
+each_sampler = pytest.mark.parametrize("sampler", SAMPLERS)
+
+
+@each_sampler
+@pytest.mark.parametrize("noise", [0.0, 0.7])
+def test_double_well(gpu, sampler, dtype, noise):
+    assert_matches_cpu(sgmc.DoubleWell(noise), samplers(0.3)[sampler], dtype, chains=131, init=0.5)
+
+
+@each_sampler
+@pytest.mark.parametrize("dim", [1, 3, 4, 5, 67])
+def test_dense_gaussian_with_dense_mass(gpu, sampler, dtype, dim):
+    target = sgmc.Gaussian(np.arange(dim) / dim, covariance(dim))
+    assert_matches_cpu(target, samplers(0.7, covariance(dim, 1))[sampler], dtype, chains=7)
+
+
+@each_sampler
+@pytest.mark.parametrize("dim", [2, 33, 701, 1301])
+def test_noisy_gaussian_with_diagonal_mass(gpu, sampler, dtype, dim):
+    variances = np.linspace(1, 2, dim)
+    target = sgmc.Gaussian(1.0, variances, gradient_noise=0.2)
+    assert_matches_cpu(target, samplers(0.3, 1 / variances)[sampler], dtype, init=0.0)
+
+
+@each_sampler
+def test_each_loop_on_a_regression(gpu, kernels, sampler, dtype):
+    model = regression("student_t", columns=35)
+    assert_matches_cpu(model, samplers(0.06, covariance(model.dim))[sampler], dtype)
+
+
+@pytest.mark.parametrize("sparse", [False, True], ids=["dense", "sparse"])
+@pytest.mark.parametrize("family", FAMILIES)
+class TestEachFamily:
+    def test_exact(self, gpu, kernels, family, sparse, dtype):
+        trace = assert_matches_cpu(regression(family, sparse=sparse), sgmc.HMC(0.06, 2), dtype)
+        assert trace.stats["acceptance"].any()
+
+    @pytest.mark.parametrize("order", [0, 1, 2])
+    def test_control_variate(self, gpu, kernels, family, sparse, dtype, order):
+        minibatch = sgmc.Minibatch(67, "weighted", order)
+        model = regression(family, sparse=sparse)
+        assert_matches_cpu(model, sgmc.SGLD(2e-3), dtype, minibatch=minibatch, chains=1)
+
+
+@pytest.mark.parametrize("sampler", ["sgld", "sghmc_redrawn", "hmc_unadjusted"])
+@pytest.mark.parametrize("size", [1, 33, 77])
+@pytest.mark.parametrize("scheme", ["shuffle", "subset", "replacement", "weighted"])
+def test_each_scheme(gpu, kernels, scheme, size, sampler, dtype):
+    minibatch = sgmc.Minibatch(size, scheme)
+    assert_matches_cpu(regression(), samplers(0.05)[sampler], dtype, minibatch=minibatch)
+
+
+@pytest.mark.parametrize("rows", [FEW_ROWS, FEW_ROWS + 1])
+def test_replacement_either_side_of_one_word_a_row(gpu, rows):
+    minibatch = sgmc.Minibatch(35, "replacement")
+    assert_matches_cpu(regression(rows=rows, columns=2), sgmc.SGLD(1e-5), minibatch=minibatch)
+
+
+each_prior = pytest.mark.parametrize(
+    "priors",
+    [
+        {"prior": sgmc.Flat(), "scale_prior": sgmc.Flat()},
+        {
+            "prior": sgmc.Normal(0.3, cov=covariance(5) / 50),
+            "scale_prior": sgmc.Normal(1, cov=[[0.1]]),
+        },
+        {"prior": sgmc.StudentT(3, 0.1, 0.2), "scale_prior": sgmc.Normal(0, 0.5)},
+        {"prior": sgmc.Laplace(0.1, 0.2), "scale_prior": sgmc.Laplace(0, 0.5)},
+    ],
+    ids=["flat", "joint_normal", "student_t", "laplace"],
+)
+
+
+@each_prior
+def test_each_prior(gpu, kernels, priors):
+    assert_matches_cpu(regression("gaussian", **priors), sgmc.HMC(0.07, 3), draws=10)
+
+
+@pytest.mark.parametrize("sparse", [False, True], ids=["dense", "sparse"])
+@pytest.mark.parametrize(
+    ("rows", "columns", "chains"),
+    [(2, 1, 1), (32, 32, 35), (300, 65, 2), (45, 600, 1), (45, 1100, 1)],
+)
+def test_shapes(gpu, rows, columns, chains, sparse, dtype):
+    model = regression("gaussian", rows, columns, sparse)
+    assert_matches_cpu(model, sgmc.HMC(0.04, 2), dtype, chains=chains, draws=3, thin=1)
+
+
+@each_prior
+@pytest.mark.parametrize("family", FAMILIES)
+def test_log_densities(gpu, kernels, family, priors, dtype):
+    """A run shows these only through its accept decisions, which would hide a small error."""
+    has_scale = regression(family)._scale_prior
+    model = regression(family, **(priors if has_scale else {"prior": priors["prior"]}))
+    points = np.random.default_rng(0).normal(0, 0.5, (4, model.dim)).astype(dtype)
+    plan = Plan(Langevin(1.0, 1.0), 0, model._limit())
+    estimator = CudaBackend(model, points.dtype.type, 1)._estimator(plan)
+    ours = estimator(gpu.asarray(points), 0, with_density=True)[1].get()
+    theirs = model._log_density(points.astype(float))
+    tolerance = (1e-11 if dtype == "float64" else 1e-6) * np.abs(theirs).max()
+    np.testing.assert_allclose(np.diff(ours), np.diff(theirs), rtol=0, atol=tolerance)
