@@ -1,4 +1,4 @@
-# A tile's gradient estimate: its rows, its basis, a moving control variate, and RMSprop's scale.
+# A tile's gradient estimate: its rows, its metric, a moving control variate, and RMSprop's scale.
 
 cdef inline void draw_rows(Tile *tile, int64_t index) noexcept nogil:
     cdef const Run *run = tile.run

@@ -33,7 +33,7 @@ cdef Chunk read_chunk(dynamics, chunk, cnp.ndarray rows, state, cnp.ndarray draw
         c.moves, c.kicked, c.thermostat = dynamics.moves, dynamics.kicked, dynamics.thermostat
     if dynamics.rmsprop is not None:
         c.scaled, c.epsilon = True, dynamics.rmsprop.epsilon
-        c.learning = dynamics.rmsprop._rate(chunk.warming_up)
+        c.learning = dynamics.learning_rate(chunk.warming_up)
     c.draws = <real *>cnp.PyArray_DATA(draws)
     c.chain_stride = draws.strides[0] // <int64_t>sizeof(real)
     c.position = <real *>address(state.position, REAL)
@@ -80,7 +80,7 @@ cdef class Runner(Holder):
     def __init__(self, Target target, plan):
         self.held.append(target)
         self.run.target = target.c
-        if plan.basis is None:
+        if plan.metric is None:
             self.run.follow = target.follow
         self.run.key = plan.key
         self.run.limit = self.reals(plan.limit)
@@ -88,14 +88,14 @@ cdef class Runner(Holder):
         self.run.batches = read_batches(self, plan.batches)
         if plan.batches is not None:
             self.run.recentre = plan.batches.recentre or 0
-        if plan.basis is not None:
-            self.run.centre = self.reals(plan.basis.centre)
-            self.run.forward = self.linear(plan.basis.forward)
-            self.run.backward = self.linear(plan.basis.forward.transposed())
+        if plan.metric is not None:
+            self.run.centre = self.reals(plan.metric.centre)
+            self.run.forward = self.linear(plan.metric.forward)
+            self.run.backward = self.linear(plan.metric.forward.transposed())
         if plan.dynamics.loop == "subsampled" and not (
             isinstance(target, GLM) and self.run.batches.size == SGMC_ROWS and self.run.centre
         ):
-            raise ValueError("the subsampled loop needs a regression, its own batches and a basis")
+            raise ValueError("the subsampled loop needs a regression, its own batches and a metric")
 
     def stop(self):
         """Make every running loop return at its next gradient."""

@@ -177,7 +177,7 @@ cdef inline void stretch(int64_t n, output to, source x, source scale,
 
 
 cdef inline bint is_stretched(const Tile *tile) noexcept nogil:
-    """Whether one chain has a diagonal basis. Its vectors may be long, so it is worth one pass."""
+    """Whether one chain has a diagonal metric. Its vectors may be long, so it is worth one pass."""
     return tile.lanes == 1 and tile.run.forward.diagonal and not tile.run.forward.right
 
 

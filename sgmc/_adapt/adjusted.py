@@ -1,4 +1,4 @@
-"""Choosing the step, the basis and the path length of a sampler with a Metropolis test."""
+"""Choosing the step, the metric and the path length of a sampler with a Metropolis test."""
 
 import math
 from dataclasses import replace
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sgmc._core.metric import Basis
+from sgmc._core.metric import Metric
 from sgmc._core.schedules import value_at
 from sgmc._core.validation import Array
 from sgmc._samplers.base import AMAGOLD, HMC, MALA
@@ -32,12 +32,12 @@ class HmcTuner:
     """`step` is always that of a leapfrog step, which for MALA is not its step size."""
 
     def __init__(
-        self, pilot: Pilot, sampler: HMC | MALA | AMAGOLD, fixed: tuple[Basis, Any] | None
+        self, pilot: Pilot, sampler: HMC | MALA | AMAGOLD, fixed: tuple[Metric, Any] | None
     ) -> None:
         self.pilot, self.sampler, self.is_free = pilot, sampler, fixed is None
         self.inverse_mass: Any = 1.0
         if fixed:
-            pilot.basis, self.inverse_mass = fixed
+            pilot.metric, self.inverse_mass = fixed
         self.step = 0.8 / pilot.dim**0.25
         if sampler.step_size is not None:
             self.step = value_at("step_size", sampler.step_size)
@@ -58,7 +58,7 @@ class HmcTuner:
             for window in range(15):
                 self._set_length(most=32)
                 draws = self._adapt_step(pilot.window * (1 + (window > 0)), ACCEPTANCE)
-                change = pilot.adapt_basis(draws, pilot.gradients(draws))
+                change = pilot.adapt_metric(draws, pilot.gradients(draws))
                 if change < (0.7 if window else 0.2):
                     break
             self._adapt_step(30, ACCEPTANCE)
@@ -90,7 +90,7 @@ class HmcTuner:
     def _shorten_to_one_step(self, sampler: MALA) -> tuple[MALA, int]:
         self.length, self.jitter = 1, None
         self._adapt_step(200, LANGEVIN_ACCEPTANCE)
-        rate = mixing(self.pilot.basis.from_target(self._run(400)[0]))
+        rate = mixing(self.pilot.metric.from_target(self._run(400)[0]))
         return replace(sampler, step_size=self.step**2 / 2), math.ceil(1.5 / max(rate, 2e-3))
 
     def _run(self, iterations: int) -> tuple[Array, float, float]:
@@ -109,7 +109,7 @@ class HmcTuner:
         """Stochastic approximation whose gain falls each time the error changes sign."""
         draws: list[Array] = []
         steps, turns, last = [], 0, 0.0
-        wall = self.pilot.walls.stiffness(self.pilot.basis)
+        wall = self.pilot.walls.stiffness(self.pilot.metric)
         longest = min(self.longest, WALL_STEP / wall**0.5) if wall else self.longest
         while len(draws) * 5 < iterations or (turns == 0 and len(draws) < 40):
             values, acceptance, _ = self._run(5)
@@ -133,7 +133,7 @@ class HmcTuner:
 
         Returns the acceptance at the doubled length, or 1 if it stayed or trajectories blew up.
         """
-        u, result = self.pilot.basis.from_target(self._run(60)[0]), 1.0
+        u, result = self.pilot.metric.from_target(self._run(60)[0]), 1.0
         while self.length < MOST_STEPS:
             rates, widest = mixing_rates(u)
             slowest = rates.argmin()
@@ -142,7 +142,7 @@ class HmcTuner:
             before = jumps(u, widest)[slowest]
             self.length *= 2
             draws, acceptance, blown_up = self._run(60)
-            u = self.pilot.basis.from_target(draws)
+            u = self.pilot.metric.from_target(draws)
             if not jumps(u, widest)[slowest] > 1.3 * before:
                 self.length //= 2
                 break

@@ -8,7 +8,7 @@ import numpy as np
 
 from sgmc._core.density import BaseTarget
 from sgmc._core.device import to_host
-from sgmc._core.minibatch import Batches, Minibatch, Weighting, alias_table
+from sgmc._core.minibatch import Batches, Minibatch, Weighting, alias_table, needs_mode
 from sgmc._core.validation import Array
 from sgmc._data.design import block_rows
 from sgmc._models.custom import records
@@ -18,7 +18,7 @@ from sgmc._models.glm.derivatives import predictor_variances
 from sgmc._models.glm.model import GLM
 from sgmc._models.glm.regression import weighted
 
-from .curvature import DENSE_LIMIT, Fit, Mapper
+from .curvature import DENSE_LIMIT, LaplaceFit, Mapper
 from .row_weights import most_heavy, weigh_rows
 
 # Enough that a row's own direction is seldom missed by all.
@@ -26,11 +26,11 @@ DIRECTIONS = 8
 
 
 def prepare_batches(
-    model: BaseTarget, minibatch: Minibatch, fit: Fit | None, mapper: Mapper
+    model: BaseTarget, minibatch: Minibatch, fit: LaplaceFit | None, mapper: Mapper
 ) -> Batches:
     assert model.n_rows
     batches = Batches(minibatch.size, minibatch.scheme, model.n_rows, recentre=minibatch.recentre)
-    if not minibatch._needs_mode:
+    if not needs_mode(minibatch):
         return batches
     if fit is None or fit.expansion is None:
         raise ValueError(
@@ -53,7 +53,7 @@ def prepare_batches(
         expansion = fit.expansion if order == 2 else replace(fit.expansion, hessian=None)
         batches = replace(batches, expansion=expansion)
     if minibatch.scheme == "weighted":
-        weighting = Weighting(fit.basis, order, most_heavy(model._row_arrays()), walled=True)
+        weighting = Weighting(fit.metric, order, most_heavy(model._row_arrays()), walled=True)
         batches = weigh_by_noise(model, replace(batches, weighting=weighting), mapper)
     return batches
 
@@ -72,10 +72,10 @@ def weigh_by_noise(model: BaseTarget, batches: Batches, mapper: Mapper) -> Batch
 
 def _weigh_model(model: Model, weighting: Weighting) -> tuple[Array, Array | None]:
     """Measured either side of the mode along a few directions, which are the same for all rows."""
-    basis, centre, order = weighting.basis, weighting.basis.centre, weighting.order or 0
+    metric, centre, order = weighting.metric, weighting.metric.centre, weighting.order or 0
     count = min(model.dim, DIRECTIONS)
     axes = np.linalg.qr(np.random.default_rng(0).standard_normal((model.dim, count)))[0].T
-    gaps = basis.forward(2 * (model.dim / count) ** 0.5 * axes)
+    gaps = metric.forward(2 * (model.dim / count) ** 0.5 * axes)
 
     def size_block(block: list[Any]) -> Array:
         batch = tuple(block)
@@ -85,7 +85,7 @@ def _weigh_model(model: Model, weighting: Weighting) -> tuple[Array, Array | Non
             bend = (model._scores(centre + NUDGE * gap, batch) - at) / NUDGE if order > 1 else 0
             for side in (1, -1):
                 left = model._scores(centre + side * gap, batch) - (order > 0) * at - side * bend
-                left = basis.pull(left)
+                left = metric.pull(left)
                 total += np.einsum("ij,ij->i", left, left)
         return np.sqrt(total)
 
@@ -101,16 +101,16 @@ def _weigh_regression(
     For a logistic row and order 2 that is close to curvature times leverage to the power 1.5, but
     it stays right for a row that is flat at the mode, and for every family.
     """
-    family, basis, order = model._family, weighting.basis, weighting.order or 0
-    variances = predictor_variances(model, basis)
+    family, metric, order = model._family, weighting.metric, weighting.order or 0
+    variances = predictor_variances(model, metric)
 
     def size_block(block: list[Any]) -> Array:
         X, y, offset, weights = block
         X = X.astype(float, copy=False)
         spread = np.sqrt(variances(X))
         if model._scale_prior:
-            spread = np.stack([spread[0], np.full_like(spread[0], basis.sds[-1])])
-        eta = model._predictors(X, offset, basis.centre[None])[:, 0]
+            spread = np.stack([spread[0], np.full_like(spread[0], metric.sds[-1])])
+        eta = model._predictors(X, offset, metric.centre[None])[:, 0]
         _, scores, curvature = family.terms(y, eta)
         total = np.zeros_like(y, float)
         for k in range(len(eta)):
@@ -129,7 +129,7 @@ def _weigh_regression(
                 total += np.einsum("ij,ij->j", left, left)
         return to_host(weighted(np.sqrt(total), weights))
 
-    size = block_rows(model._rows.X, family.predictors**2 + model.dim * basis.forward.is_dense)
+    size = block_rows(model._rows.X, family.predictors**2 + model.dim * metric.forward.is_dense)
     return weigh_rows(size_block, model._rows, size, mapper, weighting.most_heavy)
 
 

@@ -1,4 +1,4 @@
-"""A target's shape around a point, by differences, and the basis that whitens it."""
+"""A target's shape around a point, by differences, and the metric that whitens it."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sgmc._core.density import BaseTarget
-from sgmc._core.metric import Basis
+from sgmc._core.metric import Metric
 from sgmc._core.minibatch import Expansion
 from sgmc._core.validation import Array
 from sgmc._models.custom.model import Model
@@ -20,7 +20,7 @@ Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
 
 class Local(NamedTuple):
-    """The log density, its gradient in x, and its negative Hessian in the basis asked for."""
+    """The log density, its gradient in x, and its negative Hessian in the metric asked for."""
 
     value: float
     gradient: Array
@@ -31,18 +31,18 @@ class Local(NamedTuple):
 class Rival(NamedTuple):
     """Another mode, and the log of its mass over that of the main one."""
 
-    basis: Basis
+    metric: Metric
     log_odds: float
 
 
-class Fit(NamedTuple):
-    """The basis is centred on the mode. Only targets with data have an expansion.
+class LaplaceFit(NamedTuple):
+    """The metric is centred on the mode. Only targets with data have an expansion.
 
     `warnings` tell of other modes, which do not matter to a run that jumps between them. A
     regression measures those as `rivals`, and a Model only places them, at `other_peaks`.
     """
 
-    basis: Basis
+    metric: Metric
     expansion: Expansion | None
     warnings: tuple[str, ...] = ()
     rivals: tuple[Rival, ...] = ()
@@ -58,9 +58,9 @@ def first_order(target: BaseTarget, centre: Array) -> Expansion | None:
     return Expansion(centre, target._data_gradient(x)[0]) if isinstance(target, Model) else None
 
 
-def expand_by_differences(target: BaseTarget, basis: Basis, width: float = 1e-3) -> Local:
-    x, moves = basis.centre[None], width * basis.forward(np.eye(target.dim))
-    change = basis.pull(target._gradient(x - moves) - target._gradient(x + moves)) / (2 * width)
+def expand_by_differences(target: BaseTarget, metric: Metric, width: float = 1e-3) -> Local:
+    x, moves = metric.centre[None], width * metric.forward(np.eye(target.dim))
+    change = metric.pull(target._gradient(x - moves) - target._gradient(x + moves)) / (2 * width)
     value = target._log_density(x)[0] if target._has_log_density else np.nan
     return Local(value, target._gradient(x)[0], (change + change.T) / 2)
 
@@ -99,10 +99,10 @@ def whitening(precision: Array) -> tuple[Array, Array]:
     return (vectors / np.sqrt(sizes)) @ vectors.T * scale, values
 
 
-def stretched_basis(
+def stretched_metric(
     gradient: Callable[[Array], Array], x: Array, scale: Array
-) -> tuple[Basis, Array, Array]:
-    """A diagonal basis with its worst directions put right, and their curvatures and selves."""
+) -> tuple[Metric, Array, Array]:
+    """A diagonal metric with its worst directions put right, and their curvatures and selves."""
 
     def bend(v: Array) -> Array:
         down, up = gradient(x + np.outer([-1e-2, 1e-2], scale * v))
@@ -110,7 +110,7 @@ def stretched_basis(
 
     values, directions = _extreme_eigenpairs(bend, len(x))
     sds = np.maximum(np.abs(values), 1e-12) ** -0.5
-    return Basis.stretched(x, scale, directions, sds), values, directions
+    return Metric.stretched(x, scale, directions, sds), values, directions
 
 
 def _extreme_eigenpairs(apply: Callable[[Array], Array], dim: int) -> tuple[Array, Array]:

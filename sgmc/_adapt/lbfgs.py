@@ -8,27 +8,27 @@ from collections.abc import Callable
 import numpy as np
 
 from sgmc._core.density import BaseTarget
-from sgmc._core.metric import Basis
+from sgmc._core.metric import Metric
 from sgmc._core.validation import Array
 
 # The most that one step changes the log or logit of a bounded parameter.
 BOUNDED_STEP = 2.0
 
 
-def ascend(target: BaseTarget, basis: Basis, tolerance: float, steps: int) -> tuple[Array, float]:
-    """From the basis's centre. Returns where it got to, and the squared gradient, in the basis."""
+def ascend(target: BaseTarget, metric: Metric, tolerance: float, steps: int) -> tuple[Array, float]:
+    """From the metric's centre. Returns the end point and its squared gradient, in the metric."""
     u = np.zeros(target.dim)
-    g = basis.pull(target._gradient(basis.centre[None])[0])
+    g = metric.pull(target._gradient(metric.centre[None])[0])
     pairs: deque[tuple[Array, Array]] = deque(maxlen=20)
     for _ in range(steps):
         if not g @ g > tolerance:
             break
         direction = _direction(g, pairs)
-        x, move = basis.to_target(u), basis.forward(direction)
+        x, move = metric.to_target(u), metric.forward(direction)
         length, gradient = _along(target, x, move, float(g @ direction))
         if gradient is None:
             break
-        change = g - basis.pull(gradient)
+        change = g - metric.pull(gradient)
         if change @ direction > 0:
             pairs.append((length * direction, change))
         u, g = u + length * direction, g - change
@@ -36,41 +36,41 @@ def ascend(target: BaseTarget, basis: Basis, tolerance: float, steps: int) -> tu
 
 
 def ascend_together(
-    target: BaseTarget, basis: Basis, starts: Array, is_known: Callable[[Array], Array]
+    target: BaseTarget, metric: Metric, starts: Array, is_known: Callable[[Array], Array]
 ) -> Array:
     """A rough climb from many points at once, with Barzilai and Borwein's step lengths.
 
     Returns the ends of those that never reach a known place: first any that have settled on a
     peak, and otherwise the highest first.
     """
-    u, heights = basis.from_target(starts), np.array(target._log_density(starts))
+    u, heights = metric.from_target(starts), np.array(target._log_density(starts))
     alive = np.isfinite(heights)
     g, settled = np.zeros_like(u), np.zeros(len(u), bool)
     if alive.any():
-        g[alive] = basis.pull(target._gradient(starts[alive]))
+        g[alive] = metric.pull(target._gradient(starts[alive]))
     # The first step only measures the curvature. A longer one could clear a narrow peak.
     rates = 0.01 / np.maximum(np.linalg.norm(g, axis=1), 1e-300)
     for _ in range(40):
-        alive &= np.isfinite(g).all(axis=1) & ~is_known(basis.to_target(u))
+        alive &= np.isfinite(g).all(axis=1) & ~is_known(metric.to_target(u))
         if not len(going := np.flatnonzero(alive & ~settled)):
             break
         lengths, slopes = np.linalg.norm([u[going], g[going]], axis=2)
         rates[going] = np.minimum(rates[going], 2 * (1 + lengths) / slopes)
         steps = rates[going, None] * g[going]
-        x = basis.to_target(u[going] + steps)
+        x = metric.to_target(u[going] + steps)
         reached = target._log_density(x)
         higher = reached > heights[going]
         rates[going[~higher]] /= 5
         if not higher.any():
             continue
         moved, steps, gradient = going[higher], steps[higher], target._gradient(x[higher])
-        gradient = basis.pull(gradient)
+        gradient = metric.pull(gradient)
         bend = (steps * (g[moved] - gradient)).sum(axis=1)
         rates[moved] = np.where(bend > 0, (steps * steps).sum(axis=1) / bend, 10 * rates[moved])
         u[moved], g[moved], heights[moved] = u[moved] + steps, gradient, reached[higher]
         settled[moved] = (bend > 0) & (rates[moved] * (gradient**2).sum(axis=1) < 1e-3)
     order = np.lexsort((-heights, ~settled))
-    return basis.to_target(u[order[alive[order]]])
+    return metric.to_target(u[order[alive[order]]])
 
 
 def _direction(g: Array, pairs: deque[tuple[Array, Array]]) -> Array:

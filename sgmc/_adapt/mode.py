@@ -1,17 +1,17 @@
-"""Finding the mode, and the basis that whitens the density there."""
+"""Finding the mode, and the metric that whitens the density there."""
 
 from functools import partial
 
 from sgmc._core.density import BaseTarget
-from sgmc._core.metric import Basis
-from sgmc._core.minibatch import Minibatch
+from sgmc._core.metric import Metric
+from sgmc._core.minibatch import Minibatch, needs_mode
 from sgmc._core.validation import Array
 from sgmc._models.custom.mode import check_proper, search
 from sgmc._models.custom.model import Model
 from sgmc._models.glm.mode import regression_mode
 from sgmc._models.glm.model import GLM
 
-from .curvature import Fit, Mapper, expand_by_differences, probe_scales
+from .curvature import LaplaceFit, Mapper, expand_by_differences, probe_scales
 from .newton import NEAR, newton
 
 # A full gradient of less work than this makes exact HMC quick, so nothing else is tried.
@@ -20,7 +20,7 @@ SMALL_WORK = 2e5
 
 def fit_for_tuning(
     target: BaseTarget, mapper: Mapper, minibatch: Minibatch | int | None, starts: Array | None
-) -> Fit | None:
+) -> LaplaceFit | None:
     """The mode, where it is worth finding and a fair summary of the posterior."""
     if isinstance(target, Model):
         # The caller's likelihood may have any shape. Where all the data is cheap, assume none.
@@ -28,18 +28,17 @@ def fit_for_tuning(
             check_proper(target, starts)
             return None
         fit, shared = search(target, starts, NEAR)
-        needs_mode = isinstance(minibatch, Minibatch) and minibatch._needs_mode
-        return None if shared and not needs_mode else fit
+        return None if shared and not needs_mode(minibatch) else fit
     return find_mode(target, mapper) if isinstance(target, GLM) else None
 
 
-def find_mode(target: BaseTarget, mapper: Mapper, tolerance: float = NEAR) -> Fit | None:
+def find_mode(target: BaseTarget, mapper: Mapper, tolerance: float = NEAR) -> LaplaceFit | None:
     """None if there is no mode to be found. Raises if a flat prior leaves no posterior."""
     if isinstance(target, Model):
         return search(target, None, tolerance).fit
     if not isinstance(target, GLM):
         start = target._start()
-        basis = Basis.scaled(start, probe_scales(target, start))
+        metric = Metric.scaled(start, probe_scales(target, start))
         expand = partial(expand_by_differences, target)
-        return newton(basis, expand, lambda x: target._log_density(x[None])[0], tolerance)
+        return newton(metric, expand, lambda x: target._log_density(x[None])[0], tolerance)
     return regression_mode(target, mapper, tolerance)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sgmc._core.density import BaseTarget
-from sgmc._core.metric import Basis
+from sgmc._core.metric import Metric
 from sgmc._core.validation import Array
 from sgmc._engine.jumps import Jump
 from sgmc._models.analytic.mixture import GaussianMixture
@@ -47,9 +47,9 @@ class Found(NamedTuple):
     `slight` are the modes of negligible mass. `complete` is False if there were too many to list.
     """
 
-    bases: tuple[Basis, ...] = ()
+    metrics: tuple[Metric, ...] = ()
     weights: Array = np.empty(0)
-    slight: tuple[Basis, ...] = ()
+    slight: tuple[Metric, ...] = ()
     complete: bool = True
 
 
@@ -79,31 +79,31 @@ def scout(
         return Found()
     rng = np.random.default_rng(key)
     if isinstance(target, GaussianMixture):
-        return _weighed(target, target._component_bases(), T, rng)
+        return _weighed(target, target._component_metrics(), T, rng)
     dim, guarded = target.dim, Guarded(target)
     # A basin is ever harder to hit as the dimension grows, until no number of points will do.
     most = min(1e4 * 3.0**dim, 8e6 / dim, MOST_WORK / target._work(None)) / ROUNDS
     shells = int(min(points, most) / SHELL)
     radii = np.geomspace((T * dim) ** 0.5, hottest**0.5 * (dim**0.5 + 2), shells + 1)
-    bases: list[Basis] = []
-    _add_peaks(guarded, seeds[:1], bases)
-    if not bases:
-        _add_peaks(guarded, seeds[:0:-1], bases)
-    if not bases:
+    metrics: list[Metric] = []
+    _add_peaks(guarded, seeds[:1], metrics)
+    if not metrics:
+        _add_peaks(guarded, seeds[:0:-1], metrics)
+    if not metrics:
         return Found()
-    _explore(guarded, seeds, bases[0], bases)
+    _explore(guarded, seeds, metrics[0], metrics)
     done = idle = 0
-    while done < len(bases) or idle < (patience if len(bases) == 1 else ROUNDS):
-        about, known = bases[done % len(bases)], len(bases)
-        starts = [_far_points(about, bases, target._start(), rng)]
+    while done < len(metrics) or idle < (patience if len(metrics) == 1 else ROUNDS):
+        about, known = metrics[done % len(metrics)], len(metrics)
+        starts = [_far_points(about, metrics, target._start(), rng)]
         # Looking for narrow modes is most of the work, so it does not grow with their number.
         if shells and (done < 3 * ROUNDS or done >= known):
             starts.append(_oddest(guarded, about, radii, rng))
-        _explore(guarded, np.vstack(starts), about, bases)
-        if len(bases) == MOST_MODES:
-            return _weighed(guarded, bases, T, rng)._replace(complete=False)
-        done, idle = done + 1, idle + 1 if len(bases) == known else 0
-    return _weighed(guarded, bases, T, rng)
+        _explore(guarded, np.vstack(starts), about, metrics)
+        if len(metrics) == MOST_MODES:
+            return _weighed(guarded, metrics, T, rng)._replace(complete=False)
+        done, idle = done + 1, idle + 1 if len(metrics) == known else 0
+    return _weighed(guarded, metrics, T, rng)
 
 
 class Guarded(BaseTarget):
@@ -145,61 +145,63 @@ def _or_nan(function: Callable[[Array], Array], x: Array, shape: tuple[int, ...]
         return np.concatenate([_or_nan(function, point[None], shape) for point in x])
 
 
-def _explore(target: BaseTarget, starts: Array, about: Basis, bases: list[Basis]) -> None:
+def _explore(target: BaseTarget, starts: Array, about: Metric, metrics: list[Metric]) -> None:
     """Most starts lead back to a known mode, which a rough climb of them all shows cheaply."""
-    known = Jump.between(bases)
+    known = Jump.between(metrics)
 
     def is_known(x: Array) -> Array:
         return np.linalg.norm(known.owners(x)[1], axis=1) < 1
 
-    _add_peaks(target, ascend_together(target, about, starts, is_known), bases)
+    _add_peaks(target, ascend_together(target, about, starts, is_known), metrics)
 
 
-def _add_peaks(target: BaseTarget, starts: Array, bases: list[Basis]) -> None:
+def _add_peaks(target: BaseTarget, starts: Array, metrics: list[Metric]) -> None:
     failures = 0
     for x in starts:
-        if failures == FAILURES_A_ROUND or len(bases) == MOST_MODES:
+        if failures == FAILURES_A_ROUND or len(metrics) == MOST_MODES:
             return
-        if any(_distance(basis, x) < 1 for basis in bases):
+        if any(_distance(metric, x) < 1 for metric in metrics):
             continue
         peak = _climb(target, x)
-        if peak and all(_are_apart(peak, basis) for basis in bases):
-            bases.append(peak)
+        if peak and all(_are_apart(peak, metric) for metric in metrics):
+            metrics.append(peak)
         else:
             failures += 1
 
 
 def _far_points(
-    about: Basis, bases: list[Basis], origin: Array, rng: "np.random.Generator"
+    about: Metric, metrics: list[Metric], origin: Array, rng: "np.random.Generator"
 ) -> Array:
     """Pairs of opposite points at every distance from a mode, and its mirror image. With several
     modes, also points that lie from it as they do from each other."""
     u = rng.standard_normal((FAR // 2, len(origin)))
     u *= np.geomspace(3, FARTHEST, len(u))[:, None]
     points = [about.to_target(np.vstack([u, -u])), 2 * origin - about.centre]
-    if len(bases) > 1:
-        first, second = rng.choice([basis.centre for basis in bases], (2, FAR))
+    if len(metrics) > 1:
+        first, second = rng.choice([metric.centre for metric in metrics], (2, FAR))
         points.append(about.centre + rng.uniform(0, 1.2, (FAR, 1)) * (first - second))
     return np.vstack(points)
 
 
-def _weighed(target: BaseTarget, bases: list[Basis], T: float, rng: "np.random.Generator") -> Found:
-    if len(bases) == 1:
-        return Found(tuple(bases), np.ones(1))
-    modes = Jump.between(bases)
-    masses = np.array([_log_mass(target, modes, k, T, rng) for k in range(len(bases))])
+def _weighed(
+    target: BaseTarget, metrics: list[Metric], T: float, rng: "np.random.Generator"
+) -> Found:
+    if len(metrics) == 1:
+        return Found(tuple(metrics), np.ones(1))
+    modes = Jump.between(metrics)
+    masses = np.array([_log_mass(target, modes, k, T, rng) for k in range(len(metrics))])
     weights = np.exp(masses - masses.max())
     kept = [k for k in np.argsort(modes.log_volumes) if weights[k] > NEGLIGIBLE]
-    slight = tuple(basis for k, basis in enumerate(bases) if k not in kept)
-    return Found(tuple(bases[k] for k in kept), weights[kept] / weights[kept].sum(), slight)
+    slight = tuple(metric for k, metric in enumerate(metrics) if k not in kept)
+    return Found(tuple(metrics[k] for k in kept), weights[kept] / weights[kept].sum(), slight)
 
 
-def _oddest(target: BaseTarget, basis: Basis, radii: Array, rng: "np.random.Generator") -> Array:
+def _oddest(target: BaseTarget, metric: Metric, radii: Array, rng: "np.random.Generator") -> Array:
     """Of random points in the shells between `radii`, those that most outdo their shell."""
     u = rng.standard_normal((len(radii) - 1, SHELL, target.dim))
     lengths = rng.uniform(radii[:-1, None], radii[1:, None], u.shape[:2])
     u *= (lengths / np.sqrt(np.einsum("ijk,ijk->ij", u, u)))[..., None]
-    x = basis.to_target(u.reshape(-1, target.dim))
+    x = metric.to_target(u.reshape(-1, target.dim))
     heights = np.nan_to_num(target._log_density(x), nan=-1e300, neginf=-1e300).reshape(-1, SHELL)
     low, high = np.quantile(heights, [0.25, 0.75], axis=1)
     excess = (heights.max(axis=1) - high) / (high - low + 1)
@@ -207,20 +209,20 @@ def _oddest(target: BaseTarget, basis: Basis, radii: Array, rng: "np.random.Gene
     return x[SHELL * shells + heights[shells].argmax(axis=1)]
 
 
-def _climb(target: BaseTarget, x: Array) -> Basis | None:
+def _climb(target: BaseTarget, x: Array) -> Metric | None:
     """Curvatures are taken over half an sd, which gives a flat top or a kink a fair width."""
-    basis = Basis.scaled(x, probe_scales(target, x))
+    metric = Metric.scaled(x, probe_scales(target, x))
     for _ in range(8):
-        u, _ = ascend(target, basis, 1e-3, 20)
-        basis = Basis(basis.to_target(u), basis.forward, basis.inverse)
-        local = expand_by_differences(target, basis, 0.5)
+        u, _ = ascend(target, metric, 1e-3, 20)
+        metric = Metric(metric.to_target(u), metric.forward, metric.inverse)
+        local = expand_by_differences(target, metric, 0.5)
         if not (np.isfinite(local.precision).all() and np.isfinite(local.value)):
             return None
         factor, eigenvalues = whitening(local.precision)
-        basis = basis.refined(basis.centre, factor)
+        metric = metric.refined(metric.centre, factor)
         settled = np.abs(np.log(np.linalg.svd(factor, compute_uv=False))).max() < 0.3
         if settled and u @ u < 0.1:
-            return basis if eigenvalues[0] > 1e-9 else None
+            return metric if eigenvalues[0] > 1e-9 else None
     return None
 
 
@@ -235,9 +237,9 @@ def _log_mass(
     return np.logaddexp.reduce(ratios, initial=-np.inf) + modes.log_volumes[k]
 
 
-def _distance(basis: Basis, x: Array) -> float:
-    return float(np.linalg.norm(basis.from_target(x)))
+def _distance(metric: Metric, x: Array) -> float:
+    return float(np.linalg.norm(metric.from_target(x)))
 
 
-def _are_apart(one: Basis, other: Basis) -> bool:
+def _are_apart(one: Metric, other: Metric) -> bool:
     return max(_distance(one, other.centre), _distance(other, one.centre)) > 2

@@ -1,4 +1,4 @@
-"""Short trial runs, and the basis learned from them."""
+"""Short trial runs, and the metric learned from them."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -8,7 +8,7 @@ import numpy as np
 
 from sgmc._core import streams
 from sgmc._core.errors import DivergenceError
-from sgmc._core.metric import Basis, matrix_power
+from sgmc._core.metric import Metric, matrix_power
 from sgmc._core.minibatch import Batches
 from sgmc._core.validation import Array
 from sgmc._engine import driver
@@ -21,7 +21,7 @@ from sgmc._models.glm.derivatives import falls
 from sgmc._models.glm.model import GLM
 from sgmc._samplers.stated import limit_in
 
-from .curvature import DENSE_LIMIT, Fit, expand_by_differences, probe_scales, whitening
+from .curvature import DENSE_LIMIT, LaplaceFit, expand_by_differences, probe_scales, whitening
 from .walls import NO_WALLS, Walls, find_model_walls, find_walls
 
 MOST_THINNING = 10
@@ -35,67 +35,73 @@ class Pilot:
     """A few chains that carry on from one trial to the next, each trial on a key of its own."""
 
     def __init__(
-        self, backend: Backend, key: int, start: Array, limit: Array, T: float, fit: Fit | None
+        self,
+        backend: Backend,
+        key: int,
+        start: Array,
+        limit: Array,
+        T: float,
+        fit: LaplaceFit | None,
     ) -> None:
         self.backend, self.temperature, self.fit = backend, T, fit
         self.dim = backend.target.dim
         self.batches: Batches | None = None
         self._limit, self._keys = limit, (streams.derive(key, n) for n in count(1))
         self.rng = np.random.default_rng(next(self._keys))
-        self.basis = fit.basis if fit else self._probe(start[0])
+        self.metric = fit.metric if fit else self._probe(start[0])
         self.position = start
 
-    def _probe(self, x: Array) -> Basis:
+    def _probe(self, x: Array) -> Metric:
         target = self.backend.target
-        basis = Basis.scaled(x, probe_scales(target, x))
+        metric = Metric.scaled(x, probe_scales(target, x))
         if 1 < self.dim <= DENSE_LIMIT:
-            precision = expand_by_differences(target, basis, 0.1).precision
+            precision = expand_by_differences(target, metric, 0.1).precision
             if np.isfinite(precision).all():
                 factor, eigenvalues = whitening(precision)
                 if eigenvalues[0] > 1e-12:
-                    return basis.refined(x, factor)
-        return basis
+                    return metric.refined(x, factor)
+        return metric
 
     @cached_property
     def walls(self) -> Walls:
         target = self.backend.target
         if self.fit and isinstance(target, GLM):
-            return find_walls(target, self.fit.basis, self.temperature, self.backend.map)
+            return find_walls(target, self.fit.metric, self.temperature, self.backend.map)
         if self.fit and isinstance(target, Model):
-            return find_model_walls(target, self.fit.basis, self.temperature)
+            return find_model_walls(target, self.fit.metric, self.temperature)
         return NO_WALLS
 
     def scatter(self, spread: float) -> None:
         """Start the chains apart, wherever the density allows, so that R-hat means something."""
         target = self.backend.target
-        moves = self.basis.forward(spread * self.rng.normal(size=self.position.shape))
+        moves = self.metric.forward(spread * self.rng.normal(size=self.position.shape))
         moved = self.position + moves
         sound = np.isfinite(target._gradient(moved)).all(axis=1) if not self.fit else True
         if self.fit and isinstance(target, GLM):
-            sound = falls(target, self.fit.basis, moves, self.backend.map) < 10 + self.dim
+            sound = falls(target, self.fit.metric, moves, self.backend.map) < 10 + self.dim
         elif target._has_log_density:
             fall = target._log_density(self.position) - target._log_density(moved)
             sound = sound & (fall < 10 + self.dim)
         self.position = np.where(np.reshape(sound, (-1, 1)), moved, self.position)
 
     def plan(self, dynamics: Dynamics, key: int | None = None) -> Plan:
-        limit = np.maximum(limit_in(self.basis, self._limit), 1e6)
+        limit = np.maximum(limit_in(self.metric, self._limit), 1e6)
         key = next(self._keys) if key is None else key
-        return Plan(dynamics, key, limit, self.batches, self.basis)
+        return Plan(dynamics, key, limit, self.batches, self.metric)
 
     def run(
         self, dynamics: Dynamics, draws: int, thin: int = 1, warmup: int = 0, leap: float = np.inf
-    ) -> driver.Run:
+    ) -> driver.Segment:
         """A divergence is returned on the run, and leaves the chains where they were.
 
-        So is a move of over `leap` between draws, in the basis. An unstable step may throw a chain
+        So is a move of over `leap` between draws, in the metric. An unstable step may throw a chain
         onto a gentle slope, where it stays within its limits and takes for ever to come back.
         """
         kept = Draws(len(self.position), draws, self.dim, self.backend.dtype)
         run = driver.run(self.backend, self.plan(dynamics), self.position, kept, warmup, thin)
         if run.error is None and leap < np.inf:
             moves = np.diff(kept.values, axis=1, prepend=self.position[:, None])
-            if np.abs(self.basis.inverse(moves)).max() > leap:
+            if np.abs(self.metric.inverse(moves)).max() > leap:
                 return replace(run, error=DivergenceError())
         if run.error is None:
             self.position = kept.values[:, -1].astype(float)
@@ -114,20 +120,20 @@ class Pilot:
         return self.position
 
     def gradients(self, points: Array) -> Array:
-        """Estimates in the basis, at points of the target's coordinates of any leading shape."""
-        u = self.basis.from_target(points.reshape(-1, self.dim))
+        """Estimates in the metric, at points of the target's coordinates of any leading shape."""
+        u = self.metric.from_target(points.reshape(-1, self.dim))
         plan = self.plan(Langevin(1.0, 1.0))
         return self.backend.gradients(plan, u).reshape(points.shape).astype(float)
 
-    def adapt_basis(self, draws: Array, gradients: Array) -> float:
-        """Refit the basis, and return the log of the largest factor by which it changed.
+    def adapt_metric(self, draws: Array, gradients: Array) -> float:
+        """Refit the metric, and return the log of the largest factor by which it changed.
 
         The new covariance is the geometric mean of the draws' covariance and the inverse of their
         gradients'. For a Gaussian that is exact even before the chains have mixed. Elsewhere it is
         a compromise between the widest and the stiffest parts of the density.
         """
         x = draws.reshape(-1, self.dim).astype(float)
-        u, g = self.basis.from_target(x), gradients.reshape(x.shape)
+        u, g = self.metric.from_target(x), gradients.reshape(x.shape)
         u, g = u - u.mean(axis=0), g - g.mean(axis=0)
         width, pull = u.std(axis=0), g.std(axis=0)
         scale = np.where(pull > 0, np.sqrt(width / pull), width / self.temperature**0.5)
@@ -141,7 +147,7 @@ class Pilot:
             covariance = unroot @ matrix_power(root @ (u.T @ u + ridge) @ root, 0.5) @ unroot
             factor = matrix_power(covariance, 0.5) * scale
             sizes = np.linalg.svd(factor, compute_uv=False)
-        self.basis = self.basis.refined(x.mean(axis=0), factor)
+        self.metric = self.metric.refined(x.mean(axis=0), factor)
         return float(np.abs(np.log(sizes)).max())
 
     def thinning(self, draws: Array) -> float:
@@ -149,14 +155,14 @@ class Pilot:
 
         Opposite a wall lies a long tail, which decides the sd. So the squares must mix too.
         """
-        u = self.basis.from_target(draws)
+        u = self.metric.from_target(draws)
         rate = min(mixing(u), mixing((u - u.mean(axis=(0, 1))) ** 2))
         # Long stays in a heavy tail are too rare to show in that rate.
         return min(1.2 / max(rate, 1e-3) * (2.5 if self.walls.heavy_tails else 1), MOST_THINNING)
 
     @property
     def window(self) -> int:
-        """Draws a chain that are enough for a dense basis, where that is affordable."""
+        """Draws a chain that are enough for a dense metric, where that is affordable."""
         wanted = -(-6 * self.dim // len(self.position))
         return max(50, wanted) if wanted <= 300 else 100
 

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sgmc._core.metric import Basis
+from sgmc._core.metric import Metric
+from sgmc._core.rmsprop import rmsprop_scale
 from sgmc._core.schedules import value_at
 from sgmc._core.validation import Array
 from sgmc._engine.dynamics import Dynamics, Friction
@@ -42,7 +43,7 @@ LEAP = 50
 
 
 class Shape(NamedTuple):
-    """In the pilot's basis, with any RMSprop scale, and per unit of temperature.
+    """In the pilot's metric, with any RMSprop scale, and per unit of temperature.
 
     A whitened Gaussian has a width and a stiffness of 1.
     """
@@ -75,13 +76,13 @@ class UnadjustedTuner:
         self.inverse_mass: Any = 1.0
         self.caution = 1.0
 
-    def tune(self, fixed: tuple[Basis, Any] | None, budget: float = math.inf) -> Choice | None:
-        """`fixed` is the caller's basis and inverse mass. None if a draw would read more rows
+    def tune(self, fixed: tuple[Metric, Any] | None, budget: float = math.inf) -> Choice | None:
+        """`fixed` is the caller's metric and inverse mass. None if a draw would read more rows
         than `budget`."""
         pilot = self.pilot
         draws, approximate = first_draws(pilot)
         if fixed:
-            pilot.basis, self.inverse_mass = fixed
+            pilot.metric, self.inverse_mass = fixed
         shape = self._measure(draws, approximate)
         choice = self._choose(shape, first=True)
         if self.sampler.step_size is not None:
@@ -93,7 +94,9 @@ class UnadjustedTuner:
                 return None
             work = pilot.backend.work(pilot.plan(choice.dynamics)) * choice.stride
             count = int(np.clip(1e9 / work, 100, 500))
-            widest = shape.width * (self.rmsprop._scale(self.squares).max() if self.rmsprop else 1)
+            widest = shape.width * (
+                rmsprop_scale(self.rmsprop, self.squares).max() if self.rmsprop else 1
+            )
             leap = LEAP * widest * pilot.temperature**0.5
             run = pilot.run(choice.dynamics, count, choice.stride, 10 * choice.stride, leap)
             if run.error:
@@ -105,7 +108,7 @@ class UnadjustedTuner:
                 return choice._replace(verified=True)
             draws = run.draws.values.astype(float)
             gradients = pilot.gradients(draws)
-            u = pilot.basis.from_target(draws)
+            u = pilot.metric.from_target(draws)
             if assess(u, gradients / pilot.temperature, slack=0.02).biased:
                 self.caution *= 0.6
             # Beside a wall, the Laplace approximation misled the first choice, which only explores.
@@ -120,13 +123,13 @@ class UnadjustedTuner:
                         span = max(span, choice.stride * _step(choice) * pilot.thinning(draws))
                     return choice._replace(stride=self._stride(span / _step(choice)), verified=True)
             if not fixed:
-                pilot.adapt_basis(draws, gradients)
+                pilot.adapt_metric(draws, gradients)
             shape = self._measure(draws)
             choice = self._choose(shape)
         return None if budget < math.inf else choice
 
     def _measure(
-        self, draws: Array, approximate: Basis | None = None, gradients: Array | None = None
+        self, draws: Array, approximate: Metric | None = None, gradients: Array | None = None
     ) -> Shape:
         pilot, T = self.pilot, self.pilot.temperature
         draws = draws.reshape(-1, pilot.dim)
@@ -135,18 +138,18 @@ class UnadjustedTuner:
         scale: Any = 1.0
         if self.rmsprop:
             self.squares = (g * g).mean(axis=0)
-            scale = self.rmsprop._scale(self.squares)
+            scale = rmsprop_scale(self.rmsprop, self.squares)
         errors *= scale
         noise, mean_noise = largest_variance(errors) / 2, (errors**2).mean() / 2
         if approximate:
             # Draws of an approximation may lie behind walls that no true draw reaches.
-            g = pilot.basis.pull(approximate.inverse.transposed()(approximate.from_target(draws)))
+            g = pilot.metric.pull(approximate.inverse.transposed()(approximate.from_target(draws)))
         g = g * scale
         # The fourth moment answers to a rare steep wall, which the variance averages away.
         stiffness = max(largest_variance(g), math.sqrt((g**4).mean(axis=0).max() / 3))
-        scaled = pilot.basis.refined(pilot.basis.centre, scale) if self.rmsprop else pilot.basis
+        scaled = pilot.metric.refined(pilot.metric.centre, scale) if self.rmsprop else pilot.metric
         stiffness = max(stiffness, T * WALL_SHARE * pilot.walls.stiffness(scaled))
-        u = pilot.basis.from_target(draws) / scale
+        u = pilot.metric.from_target(draws) / scale
         width = math.sqrt(largest_variance(u - u.mean(axis=0)) / T)
         return Shape(width, stiffness / T, min(noise / T, 1e30), min(mean_noise / T, 1e30))
 
@@ -214,11 +217,11 @@ class UnadjustedTuner:
         return min(MOST_STEPS_A_DRAW, math.ceil(iterations))
 
 
-def first_draws(pilot: Pilot) -> tuple[Array, Basis | None]:
-    """From the Laplace approximation, whose basis then comes too, or else from a warm-up."""
+def first_draws(pilot: Pilot) -> tuple[Array, Metric | None]:
+    """From the Laplace approximation, whose metric then comes too, or else from a warm-up."""
     if pilot.fit:
         u = pilot.rng.normal(0, pilot.temperature**0.5, (256, pilot.dim))
-        return pilot.fit.basis.to_target(u), pilot.fit.basis
+        return pilot.fit.metric.to_target(u), pilot.fit.metric
     step, ceiling, draws, repelled = 0.2, 0.2, None, True
     for _ in range(40):
         # Under unit friction, a chain's speed is thermal, or that of a fall down its first slope.
@@ -230,9 +233,9 @@ def first_draws(pilot: Pilot) -> tuple[Array, Basis | None]:
             step, ceiling = step / 4, max(step / 2, 0.02)
             continue
         settled, draws = draws is not None, run.draws.values.astype(float)
-        u = pilot.basis.from_target(draws)
+        u = pilot.metric.from_target(draws)
         repelled = ((u - u.mean(axis=(0, 1))) * gradients).sum() > 0 and step < 0.01
-        if pilot.adapt_basis(draws, gradients) < 0.5 and settled:
+        if pilot.adapt_metric(draws, gradients) < 0.5 and settled:
             break
         step = min(ceiling, 2 * step)
     if draws is None or repelled:

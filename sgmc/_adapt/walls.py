@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sgmc._core.device import to_host
-from sgmc._core.metric import Basis
+from sgmc._core.metric import Metric
 from sgmc._core.priors import Kind
 from sgmc._core.validation import Array
 from sgmc._data.design import Rows
@@ -45,11 +45,11 @@ class Walls(NamedTuple):
     def found(self) -> bool:
         return len(self.coefficients) > 0
 
-    def stiffness(self, basis: Basis) -> float:
-        """The largest of them in a basis, or 0 if there is no wall."""
+    def stiffness(self, metric: Metric) -> float:
+        """The largest of them in a metric, or 0 if there is no wall."""
         if not self.found:
             return 0.0
-        return float((self.curvatures * basis.sds[self.coefficients] ** 2).max())
+        return float((self.curvatures * metric.sds[self.coefficients] ** 2).max())
 
 
 NO_WALLS = Walls(np.empty(0, int), np.empty(0))
@@ -66,7 +66,7 @@ class LooseRows(NamedTuple):
     curvature: Array  # at the mode, along the line
 
 
-def find_walls(model: GLM, basis: Basis, temperature: float, mapper: Mapper) -> Walls:
+def find_walls(model: GLM, metric: Metric, temperature: float, mapper: Mapper) -> Walls:
     """Follow each loosely held coefficient both ways from the mode.
 
     This takes one pass over the data, or none if no coefficient is loose.
@@ -74,12 +74,12 @@ def find_walls(model: GLM, basis: Basis, temperature: float, mapper: Mapper) -> 
     if model.family == "gaussian":
         return NO_WALLS
     # The change in a linear predictor over which a row's log likelihood changes its shape.
-    unit = np.exp(basis.centre[-1]) if model._family.response == "real" else 1.0
-    coefficients = _loose_coefficients(model, basis, unit)
+    unit = np.exp(metric.centre[-1]) if model._family.response == "real" else 1.0
+    coefficients = _loose_coefficients(model, metric, unit)
     if not len(coefficients):
         return NO_WALLS
-    sds = basis.sds[coefficients]
-    rows = _loose_rows(model, basis.centre, _lines(basis, coefficients), unit, mapper)
+    sds = metric.sds[coefficients]
+    rows = _loose_rows(model, metric.centre, _lines(metric, coefficients), unit, mapper)
     if not len(rows.line):
         return NO_WALLS
     sides = (rows._replace(shift=sign * rows.shift) for sign in (1, -1))
@@ -90,15 +90,15 @@ def find_walls(model: GLM, basis: Basis, temperature: float, mapper: Mapper) -> 
     return Walls(coefficients[kept], (steeper / sds**2)[kept], heavy_tails and kept.any())
 
 
-def find_model_walls(model: Model, basis: Basis, temperature: float) -> Walls:
+def find_model_walls(model: Model, metric: Metric, temperature: float) -> Walls:
     """The same for the caller's own likelihood, along the coordinates that the prior holds most."""
     if not model._has_log_density:
         return NO_WALLS
-    mode, fall = basis.centre, FALL * temperature
-    down, up = model._prior._gradient(mode + np.outer([-1, 1], basis.sds))
-    loosest = np.argsort(-np.abs(down - up) * basis.sds)[:MOST_MODEL_LINES]
+    mode, fall = metric.centre, FALL * temperature
+    down, up = model._prior._gradient(mode + np.outer([-1, 1], metric.sds))
+    loosest = np.argsort(-np.abs(down - up) * metric.sds)[:MOST_MODEL_LINES]
     coordinates = np.tile(loosest, 2)
-    moves = _lines(basis, coordinates) * np.repeat([[1], [-1]], len(loosest), axis=0)
+    moves = _lines(metric, coordinates) * np.repeat([[1], [-1]], len(loosest), axis=0)
     values = model._log_density(np.vstack([mode, mode + (2 * fall) ** 0.5 * moves]))
     suspect = ~(values[0] - values[1:] < 2 * fall)
     if not suspect.any():
@@ -111,13 +111,13 @@ def find_model_walls(model: Model, basis: Basis, temperature: float) -> Walls:
     points = mode + _distance(falls, len(moves), fall)[:, None] * moves
     stiffness = (model._gradient(points) * moves).sum(axis=1) ** 2 / (2 * fall)
     steep = stiffness > STEEP
-    return Walls(coordinates[steep], (stiffness / basis.sds[coordinates] ** 2)[steep])
+    return Walls(coordinates[steep], (stiffness / metric.sds[coordinates] ** 2)[steep])
 
 
-def _lines(basis: Basis, coordinates: Array) -> Array:
+def _lines(metric: Metric, coordinates: Array) -> Array:
     """Moves of one posterior sd in each coordinate, with the others at their conditional means."""
-    axes = coordinates[:, None] == np.arange(len(basis.centre))
-    return basis.forward(basis.pull(axes / basis.sds[coordinates, None]))
+    axes = coordinates[:, None] == np.arange(len(metric.centre))
+    return metric.forward(metric.pull(axes / metric.sds[coordinates, None]))
 
 
 def _distance(falls: Callable[[Array], Array], lines: int, fall: float) -> Array:
@@ -130,11 +130,11 @@ def _distance(falls: Callable[[Array], Array], lines: int, fall: float) -> Array
     return near
 
 
-def _loose_coefficients(model: GLM, basis: Basis, unit: float) -> Array:
+def _loose_coefficients(model: GLM, metric: Metric, unit: float) -> Array:
     """Those whose posterior sd moves some linear predictor by much, the loosest first."""
     columns = model._columns
     ranges = columns.high - columns.low if (columns.sd > 0).any() else np.abs(columns.high)
-    shifts = np.tile(ranges, model._family.predictors) * basis.sds[: model._n_coefficients]
+    shifts = np.tile(ranges, model._family.predictors) * metric.sds[: model._n_coefficients]
     loosest = np.argsort(-shifts)[:MOST_LINES]
     return loosest[shifts[loosest] > 3 * LOOSE * unit]
 

@@ -98,10 +98,10 @@ class Chain:
     def position(self) -> Array:
         """Where the chains are, shaped (chains, dim). To move them, assign what `init` takes."""
         if self._last is None:
-            points, basis = self._checkpoint.state.position, self._course.plan.basis
+            points, metric = self._checkpoint.state.position, self._course.plan.metric
             # With replicas, the first is the one that samples the target.
             points = points.reshape(len(points), -1, self._target.dim)[:, :1]
-            points = np.array(basis.to_target(points) if basis else points, self._engine.dtype)
+            points = np.array(metric.to_target(points) if metric else points, self._engine.dtype)
             if self._convert:
                 self._convert(points)
             self._last = points[:, 0]

@@ -42,7 +42,7 @@ class Runner(NamedTuple):
 
     def drive(
         self, target: BaseTarget, engine: Backend, course: Course, start: Checkpoint, draws: Draws
-    ) -> driver.Run:
+    ) -> driver.Segment:
         total = course.iterations(draws.capacity)
         with Progress(self.progress, total, self.started, start.iteration) as bar:
             arguments = course.plan, start, draws, course.warmup, course.thin, bar.advance
@@ -64,7 +64,7 @@ class Runner(NamedTuple):
             run = self.drive(target, engine, course, start, draws)
         return self.finish(target, course, run)
 
-    def finish(self, target: BaseTarget, course: Course, run: driver.Run) -> Trace:
+    def finish(self, target: BaseTarget, course: Course, run: driver.Segment) -> Trace:
         checkpoint, fault = run.draws.finish(run.checkpoint)
         trace = make_trace(target, course, run.draws, checkpoint)
         is_cheap = target._calls_python and target._work(None) <= SMALL_WORK

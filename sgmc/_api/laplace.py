@@ -53,7 +53,7 @@ def laplace(target: BaseTarget) -> LaplaceApproximation:
         raise ValueError("Newton's method found no mode. The density may have none; try sample.")
     for message in fit.warnings:
         warn(message)
-    mode, factor = fit.basis.centre, fit.basis.forward(np.eye(target.dim))
+    mode, factor = fit.metric.centre, fit.metric.forward(np.eye(target.dim))
     if target._bounds:
         mode, factor = target._bounds.constrain(mode), factor * target._bounds.slope(mode)
     return LaplaceApproximation(target.names, mode, factor.T @ factor)

@@ -54,10 +54,10 @@ class LinearMap:
 
 
 @dataclass(frozen=True, eq=False)
-class Basis:
+class Metric:
     """The coordinates u that a loop works in, where the target sees x = centre + forward(u).
 
-    Preconditioners and mass matrices are both bases, so the loops only know unit mass.
+    Preconditioners and mass matrices are both metrics, so the loops only know unit mass.
     """
 
     centre: Array
@@ -65,26 +65,26 @@ class Basis:
     inverse: LinearMap
 
     @classmethod
-    def scaled(cls, centre: Array, scale: Array) -> "Basis":
+    def scaled(cls, centre: Array, scale: Array) -> "Metric":
         return cls(centre, LinearMap(len(centre), scale), LinearMap(len(centre), 1 / scale))
 
     @classmethod
-    def stretched(cls, centre: Array, scale: Array, directions: Array, sds: Array) -> "Basis":
+    def stretched(cls, centre: Array, scale: Array, directions: Array, sds: Array) -> "Metric":
         """Scale the coordinates, after stretching u by `sds` along orthonormal `directions`."""
         dim, columns = len(centre), directions.T
         forward = LinearMap(dim, scale, columns * (sds - 1), directions * scale)
         inverse = LinearMap(dim, 1 / scale, columns / scale[:, None] * (1 / sds - 1), directions)
         return cls(centre, forward, inverse)
 
-    def refined(self, centre: Array, factor: Array) -> "Basis":
-        """The basis of v, where u = v * factor or v @ factor, moved to a new centre."""
+    def refined(self, centre: Array, factor: Array) -> "Metric":
+        """The metric of v, where u = v * factor or v @ factor, moved to a new centre."""
         undo = 1 / factor if factor.ndim == 1 else np.linalg.inv(factor).T
         inverse = self.inverse.transposed().after(undo).transposed()
-        return Basis(centre, self.forward.after(factor), inverse)
+        return Metric(centre, self.forward.after(factor), inverse)
 
-    def moved(self, u: Array) -> "Basis":
+    def moved(self, u: Array) -> "Metric":
         """The same axes, centred on the point u."""
-        return Basis(self.to_target(u), self.forward, self.inverse)
+        return Metric(self.to_target(u), self.forward, self.inverse)
 
     def to_target(self, u: Array) -> Array:
         return self.centre + self.forward(u)

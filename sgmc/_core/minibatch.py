@@ -9,7 +9,7 @@ import numpy as np
 from sgmc import _native
 
 from . import streams
-from .metric import Basis, LinearMap
+from .metric import LinearMap, Metric
 from .streams import Stream
 from .validation import Array, one_of, whole
 
@@ -52,10 +52,6 @@ class Minibatch:
             if self.control_variate != 1:
                 raise ValueError("recentre moves a control variate, and needs control_variate=1.")
 
-    @property
-    def _needs_mode(self) -> bool:
-        return self.scheme == "weighted" or (self.control_variate > 0 and not self.recentre)
-
 
 @dataclass(frozen=True, eq=False)
 class Expansion:
@@ -75,14 +71,14 @@ class Weighting:
     """All that decides the rows' probabilities, besides the data.
 
     A row's size is the noise that a control variate of this `order` leaves of it, measured in
-    `basis`. An `order` of None stands for the bounds of SubsampledMH. The `most_heavy` rows
+    `metric`. An `order` of None stands for the bounds of SubsampledMH. The `most_heavy` rows
     of the largest sizes, which may be all of them, get probabilities of their own. With
     `walled`, a regression's loose predictors are measured only as far out as they can go.
 
     Stored runs make their tables from this, so any change to the rule needs a field here.
     """
 
-    basis: Basis
+    metric: Metric
     order: int | None
     most_heavy: int
     walled: bool = False
@@ -210,6 +206,14 @@ def alias_table(probabilities: Array) -> Array:
     np.divide(1, probabilities, out=table["scale"][:, 0])
     _native.kernels().pair_slots(table)
     return table
+
+
+def needs_mode(minibatch: Minibatch | int | None) -> bool:
+    if not isinstance(minibatch, Minibatch):
+        return False
+    return minibatch.scheme == "weighted" or bool(
+        minibatch.control_variate and not minibatch.recentre
+    )
 
 
 def check_minibatch(minibatch: Any, n_rows: int | None) -> Minibatch | int | None:

@@ -23,7 +23,7 @@ class Kind(IntEnum):
 
 
 @dataclass(frozen=True, eq=False)
-class Density:
+class PriorDensity:
     """A prior at its full length: independent terms, times exp(-|root (x - loc)|^2 / 2).
 
     A row of `root` whose sign is -1 takes its square away. `sds` are those of a normal prior that
@@ -101,11 +101,11 @@ class Prior:
     def _show(self, **arguments: Array) -> None:
         self._arguments = ", ".join(f"{name}={_brief(value)}" for name, value in arguments.items())
 
-    def _density(self, name: str, columns: int, repeats: int = 1) -> Density:
+    def _density(self, name: str, columns: int, repeats: int = 1) -> PriorDensity:
         """For `repeats` sets of `columns` coefficients. Parameters may cover one set or all."""
         parts = self._loc, self._scale, self._df
         loc, scale, df = (_spread(name, part, columns, repeats) for part in parts)
-        return Density(self._kind, loc, 1 / scale, df, repr(self))
+        return PriorDensity(self._kind, loc, 1 / scale, df, repr(self))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._arguments})"
@@ -138,7 +138,7 @@ class Normal(Prior):
             self._root, self._sds = inverse_root("cov", cov), np.sqrt(np.diag(cov))
         self._show(mean=self._loc, cov=cov)
 
-    def _density(self, name: str, columns: int, repeats: int = 1) -> Density:
+    def _density(self, name: str, columns: int, repeats: int = 1) -> PriorDensity:
         density = super()._density(name, columns, repeats)
         if self._root is None:
             return density

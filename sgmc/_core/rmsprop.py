@@ -25,9 +25,7 @@ class RMSprop:
         object.__setattr__(self, "epsilon", positive("epsilon", self.epsilon))
         object.__setattr__(self, "freeze", flag("freeze", self.freeze))
 
-    def _rate(self, warming_up: bool) -> float:
-        """The weight of a new gradient in v."""
-        return 1 - self.decay if warming_up or not self.freeze else 0.0
 
-    def _scale(self, squares: Array) -> Array:
-        return (self.epsilon + squares**0.5) ** -0.5
+def rmsprop_scale(rmsprop: RMSprop, squares: Array) -> Array:
+    """s, from the mean squares v."""
+    return (rmsprop.epsilon + squares**0.5) ** -0.5

@@ -53,12 +53,13 @@ class Cyclical:
         if positive("exploration", self.exploration, or_zero=True) >= 1:
             raise ValueError(f"exploration must be a share below 1, not {self.exploration}.")
 
-    @property
-    def _exploring(self) -> int:
-        return min(self.period - 1, round(self.exploration * self.period))
-
     def __call__(self, t: Any) -> Any:
         return self.step_size * np.cos(np.pi / 2 * (np.asarray(t) % self.period) / self.period) ** 2
+
+
+def exploring(cycle: Cyclical) -> int:
+    """How many iterations at the start of each period keep no draw."""
+    return min(cycle.period - 1, round(cycle.exploration * cycle.period))
 
 
 def check_schedule(name: str, schedule: Any) -> Schedule:

@@ -29,7 +29,7 @@ class Pace(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class Segment:
     """`error` is what ended the run early, if anything did. A run goes on from `checkpoint`."""
 
     draws: Draws
@@ -57,7 +57,7 @@ def run(
     thin: int = 1,
     advanced: Callable[[int], object] | None = None,
     pace: Pace | None = None,
-) -> Run:
+) -> Segment:
     """Take `warmup` iterations, then fill `draws` from every `thin`-th one.
 
     `start` is the chains' first points, or an earlier run's checkpoint, which is left unchanged.
@@ -99,7 +99,7 @@ def run(
                 advanced(outcome.iteration - done)
     except BaseException as raised:
         error = raised
-    return Run(draws, good, warmup, error)
+    return Segment(draws, good, warmup, error)
 
 
 def divergence(outcome: Outcome, step_size: float, more: str = "") -> DivergenceError:

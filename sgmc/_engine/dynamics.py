@@ -7,7 +7,7 @@ import numpy as np
 
 from sgmc._core import streams
 from sgmc._core.rmsprop import RMSprop
-from sgmc._core.schedules import Cyclical, Schedule, evaluate
+from sgmc._core.schedules import Cyclical, Schedule, evaluate, exploring
 from sgmc._core.streams import Stream
 from sgmc._core.validation import Array
 
@@ -51,6 +51,11 @@ class Dynamics:
         """How many numbers a chain adapts as it goes."""
         return dim if self.rmsprop else 0
 
+    def learning_rate(self, warming_up: bool) -> float:
+        """The weight of a new gradient in RMSprop's mean squares."""
+        learns = self.rmsprop and (warming_up or not self.rmsprop.freeze)
+        return 1 - self.rmsprop.decay if self.rmsprop and learns else 0.0
+
     @property
     def scheduled(self) -> bool:
         return callable(self.step_size) or callable(self.temperature)
@@ -65,7 +70,7 @@ class Dynamics:
         h = evaluate("step_size", self.step_size, first, end)
         T = evaluate("temperature", self.temperature, first, end)
         if isinstance(self.step_size, Cyclical):
-            T = T * (np.arange(first, end) % self.step_size.period >= self.step_size._exploring)
+            T = T * (np.arange(first, end) % self.step_size.period >= exploring(self.step_size))
         return h, T
 
     def rows(self, key: int, first: int, end: int, dtype: type) -> Array:

@@ -68,9 +68,9 @@ def _advance_with_jumps(
     rows: Array,
     draws: Array,
 ) -> Outcome:
-    assert plan.basis
+    assert plan.metric
     chains = chunk.first_chain + np.arange(len(state.position))
-    jump = partial(try_jumps, state.position, plan.basis, target._log_density, plan.jumps)
+    jump = partial(try_jumps, state.position, plan.metric, target._log_density, plan.jumps)
     for iteration in range(chunk.first, chunk.end):
         try:
             jump(plan.jump_keys, chains, iteration)
@@ -87,7 +87,7 @@ class Ladder:
     """The replicas in the course of a chunk. Its arrays have their axis first."""
 
     def __init__(self, backend: Any, plan: Plan, state: State, chunk: Chunk, rows: Array) -> None:
-        self.target, self.basis, span = backend.target, plan.basis, (chunk.first, chunk.end)
+        self.target, self.metric, span = backend.target, plan.metric, (chunk.first, chunk.end)
         self.rows = [rows, *(r.dynamics.rows(r.key, *span, backend.dtype) for r in plan.rungs[1:])]
         self.state = State(*(part.swapaxes(0, 1).copy() for part in _plain(state)))
         self.replicas = [State(*parts) for parts in zip(*self.state, strict=True)]
@@ -103,7 +103,7 @@ class Ladder:
         count, chains, dim = u.shape
         cold, hot = slice(turn % 2, count - 1, 2), slice(turn % 2 + 1, count, 2)
         x = u.reshape(-1, dim).astype(float)
-        density = self.target._log_density(self.basis.to_target(x) if self.basis else x)
+        density = self.target._log_density(self.metric.to_target(x) if self.metric else x)
         density = density.reshape(count, chains)
         loss = self.gaps[cold] * (density[cold] - density[hot])
         blocks = turn * count + np.arange(count)[cold, None]
@@ -117,13 +117,13 @@ class Ladder:
 
     def jump(self, turn: int) -> None:
         """The coldest replica's. It takes the turn's last block, which no pair does."""
-        assert self.basis
+        assert self.metric
 
         def tempered(x: Array) -> Array:
             return self.target._log_density(x) / self.coldest
 
         position, block = self.state.position[0], (turn + 1) * len(self.replicas) - 1
-        try_jumps(position, self.basis, tempered, self.jumps, [self.key], self.chains, block)
+        try_jumps(position, self.metric, tempered, self.jumps, [self.key], self.chains, block)
 
     def write_to(self, state: State) -> None:
         for whole, own in zip(_plain(state), self.state, strict=True):

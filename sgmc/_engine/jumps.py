@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from sgmc._core import streams
-from sgmc._core.metric import Basis
+from sgmc._core.metric import Metric
 from sgmc._core.streams import Stream
 from sgmc._core.validation import Array
 
@@ -38,7 +38,7 @@ class Jump:
     lift: Array | None = None
 
     @classmethod
-    def between(cls, modes: Sequence[Basis]) -> "Jump":
+    def between(cls, modes: Sequence[Metric]) -> "Jump":
         unit = np.eye(len(modes[0].centre))
         return cls(
             centres=np.array([mode.centre for mode in modes]),
@@ -110,15 +110,15 @@ def draw_for(jump: Jump, key: int, chains: Array, turn: int) -> tuple[Array, Arr
 
 def try_jumps(
     position: Array,
-    basis: Basis,
+    metric: Metric,
     log_density: Callable[[Array], Array],
     jumps: Sequence[Jump],
     keys: Sequence[int],
     chains: Array,
     turn: int,
 ) -> None:
-    """Each jump in order, with a key of its own. `position` is in `basis`, and changes in place."""
-    x = basis.to_target(position[:, None].astype(float))[:, 0]
+    """Each jump in order, with its own key. `position` is in `metric`, and changes in place."""
+    x = metric.to_target(position[:, None].astype(float))[:, 0]
     heights, jumped = np.full(len(x), np.nan), np.zeros(len(x), bool)
     for jump, key in zip(jumps, keys, strict=True):
         uniforms, normals = draw_for(jump, key, chains, turn)
@@ -133,4 +133,4 @@ def try_jumps(
         passed = uniforms[tried, 1] < metropolis.probability(loss, 1.0)
         taken = tried[passed]
         x[taken], heights[taken], jumped[taken] = moved[taken], proposed[passed], True
-    position[jumped] = basis.from_target(x[jumped, None])[:, 0]
+    position[jumped] = metric.from_target(x[jumped, None])[:, 0]

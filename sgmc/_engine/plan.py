@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sgmc._core.metric import Basis
+from sgmc._core.metric import Metric
 from sgmc._core.minibatch import Batches
-from sgmc._core.schedules import Cyclical
+from sgmc._core.schedules import Cyclical, exploring
 from sgmc._core.streams import derive
 from sgmc._core.validation import Array
 
@@ -21,7 +21,7 @@ from .jumps import Jump
 class Plan:
     """A run with nothing left to choose.
 
-    A chain has diverged once a coordinate passes its `limit`, in the coordinates of `basis`. With
+    A chain has diverged once a coordinate passes its `limit`, in the coordinates of `metric`. With
     `hotter` dynamics, each chain has a replica for each, and they swap as exchange.py states.
     The coldest then also jumps between any `modes`. A chain with no replicas tries each of its
     `jumps` before every iteration.
@@ -31,10 +31,10 @@ class Plan:
     key: int
     limit: Array
     batches: Batches | None = None
-    basis: Basis | None = None
+    metric: Metric | None = None
     hotter: tuple[Dynamics, ...] = ()
     swap_every: int = 1
-    modes: tuple[Basis, ...] = ()
+    modes: tuple[Metric, ...] = ()
     jumps: tuple[Jump, ...] = ()
 
     @cached_property
@@ -69,7 +69,7 @@ class Plan:
     def keeping(self, warmup: int, thin: int) -> "Keeping":
         cycle = self.dynamics.step_size
         if isinstance(cycle, Cyclical):
-            return Keeping(warmup, thin, cycle.period, cycle._exploring)
+            return Keeping(warmup, thin, cycle.period, exploring(cycle))
         return Keeping(warmup, thin)
 
     def statistics(self, tallies: Array) -> dict[str, Array]:
@@ -139,7 +139,7 @@ class Chunk(NamedTuple):
 
 
 class State(NamedTuple):
-    """All that a run changes, with a first axis of chains. Positions are in the plan's basis.
+    """All that a run changes, with a first axis of chains. Positions are in the plan's metric.
 
     sgmc.plan.metropolis says what the tallies hold. `memory` is as Plan.memory lays it out.
     """
@@ -151,9 +151,9 @@ class State(NamedTuple):
 
     @classmethod
     def at(cls, plan: Plan, points: Array, dtype: type) -> "State":
-        if plan.basis:
+        if plan.metric:
             # One product a chain, so that its rounding does not depend on how many there are.
-            points = plan.basis.from_target(points[:, None])[:, 0]
+            points = plan.metric.from_target(points[:, None])[:, 0]
         position: Array = np.array(points, dtype, order="C")
         tallies, memory = np.zeros((len(points), 3)), plan.memory
         if plan.hotter:

@@ -73,8 +73,8 @@ def log_ratio(
     model: GLM, plan: Plan, total_bound: float, u: Array, moved: Array, chain: int, iteration: int
 ) -> tuple[float, int]:
     """What stands for the rise in log density in the acceptance ratio, and the rows read."""
-    assert plan.basis and plan.batches and plan.batches.expansion
-    ends, expansion = plan.basis.to_target(np.stack([u, moved])), plan.batches.expansion
+    assert plan.metric and plan.batches and plan.batches.expansion
+    ends, expansion = plan.metric.to_target(np.stack([u, moved])), plan.batches.expansion
     expected = total_bound * move_bound(u, moved)
     # A row drawn at random costs about as much as three read in order.
     if not expected < min(model.n_rows / 3, BATCH * BATCHES_EACH / 2):

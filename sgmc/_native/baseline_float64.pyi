@@ -1,14 +1,14 @@
 from collections.abc import Callable
 from typing import Any
 
-from ..linear import LinearMap
-from ..minibatch import Batches, Expansion
-from ..plan import Chunk, Plan, State
-from ..plan.dynamics import Dynamics
-from ..targets.network.layers import Layers
-from ..targets.priors import Density
-from ..targets.regression.families import Family
-from ..validation import Array
+from sgmc._core.families import Family
+from sgmc._core.metric import LinearMap
+from sgmc._core.minibatch import Batches, Expansion
+from sgmc._core.priors import PriorDensity
+from sgmc._core.validation import Array
+from sgmc._engine.dynamics import Dynamics
+from sgmc._engine.plan import Chunk, Plan, State
+from sgmc._models.mlp.layers import Layers
 
 def has_avx2() -> bool: ...
 def words(key: int, stream: int, chains: Array, blocks: Array) -> Array: ...
@@ -46,8 +46,8 @@ class GLM(Target):
         offset: Array | None,
         weights: Array | None,
         family: Family,
-        prior: Density,
-        scale_prior: Density | None,
+        prior: PriorDensity,
+        scale_prior: PriorDensity | None,
         expansion: Expansion | None,
     ) -> None: ...
 

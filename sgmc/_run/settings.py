@@ -15,7 +15,7 @@ def report(request: Request, tuned: Tuned) -> dict[str, Any]:
     """`warmup`, `dtype` and `threads` are as the caller gave them."""
     plan, own, asked = tuned.plan, vars(tuned.sampler), request.sampler
     name = type(tuned.sampler).__name__
-    fitted = plan.basis.kind if plan.basis and own.get("mass") is None else None
+    fitted = plan.metric.kind if plan.metric and own.get("mass") is None else None
     batches = None if isinstance(tuned.sampler, SubsampledMH) else plan.batches
     settings = {
         "sampler": name,

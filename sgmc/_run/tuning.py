@@ -11,8 +11,8 @@ from sgmc._adapt.mode import find_mode, fit_for_tuning
 from sgmc._adapt.pilot import Pilot
 from sgmc._core import streams
 from sgmc._core.blas import one_blas_thread
-from sgmc._core.metric import Basis
-from sgmc._core.minibatch import Batches, Minibatch
+from sgmc._core.metric import Metric
+from sgmc._core.minibatch import Batches, Minibatch, needs_mode
 from sgmc._core.schedules import value_at
 from sgmc._core.validation import Array
 from sgmc._engine.backends import Backend
@@ -30,7 +30,7 @@ from sgmc._samplers.automatic import choose
 from sgmc._samplers.base import HMC, SGFS, SGHMC, ByGradient, ReplicaExchange, Single, SubsampledMH
 from sgmc._samplers.mode_jumps import choose_and_join
 from sgmc._samplers.refusals import check_exchange, check_together, plain_scheme
-from sgmc._samplers.stated import dynamics_of, is_complete, limit_in, mass_basis
+from sgmc._samplers.stated import dynamics_of, is_complete, limit_in, mass_metric
 from sgmc._samplers.tuned import Tuned
 
 from .run import Course, Request
@@ -85,9 +85,9 @@ def _plan(backend: Backend, request: Request) -> Tuned:
             return _piloted(backend, request, sampler, exchange, start, limit, key)
 
     assert not isinstance(minibatch, int)
-    basis, inverse_mass = mass_basis(getattr(sampler, "mass", None), target.dim)
+    metric, inverse_mass = mass_metric(getattr(sampler, "mass", None), target.dim)
     batches = _stated_batches(backend, minibatch, request.check and T > 0)
-    plan = Plan(dynamics_of(sampler, inverse_mass), key, limit_in(basis, limit), batches, basis)
+    plan = Plan(dynamics_of(sampler, inverse_mass), key, limit_in(metric, limit), batches, metric)
     return replica_exchange.copied_ladder(Tuned(plan, sampler, start), exchange)
 
 
@@ -101,7 +101,7 @@ def _piloted(
     key: int,
 ) -> Tuned:
     target, minibatch, init, chains = backend.target, request.minibatch, request.init, len(start)
-    basis, inverse_mass = mass_basis(getattr(sampler, "mass", None), target.dim)
+    metric, inverse_mass = mass_metric(getattr(sampler, "mass", None), target.dim)
     fit = fit_for_tuning(target, backend.map, minibatch, init)
     if request.dtype is None and too_coarse(target, fit, backend.dtype):
         backend.dtype = np.float64
@@ -111,15 +111,15 @@ def _piloted(
     T = 1.0 if sampler is None or callable(sampler.temperature) else sampler.temperature or 1.0
     size = np.clip(chains, 4, 16)
     spaced = np.arange(size) * chains // size
-    trial = np.tile(fit.basis.centre, (size, 1)) if fit else start[spaced]
+    trial = np.tile(fit.metric.centre, (size, 1)) if fit else start[spaced]
     pilot = Pilot(backend, key, trial, limit + target._reach(), T, fit)
     if fit or init is None:
         pilot.scatter(0.5)
-    frame = basis
+    frame = metric
     # A step or a noise variance is stated in the caller's coordinates, so those are kept.
     known_noise = isinstance(sampler, SGHMC) and sampler.noise_variance
-    if basis is None and (_is_textbook(sampler) or known_noise):
-        frame = Basis.scaled(np.zeros(target.dim), np.ones(target.dim))
+    if metric is None and (_is_textbook(sampler) or known_noise):
+        frame = Metric.scaled(np.zeros(target.dim), np.ones(target.dim))
     if sampler is None and minibatch is None:
         tuned = choose_and_join(pilot, np.unique(start, axis=0), init is not None, key)
     else:
@@ -137,7 +137,7 @@ def _piloted(
 
     dynamics = tuned.plan.dynamics
     if _is_textbook(sampler):
-        plan = replace(tuned.plan, basis=basis, limit=limit_in(basis, limit))
+        plan = replace(tuned.plan, metric=metric, limit=limit_in(metric, limit))
         return tuned._replace(plan=plan, start=start)
     if init is not None and (fit or chains > size) and not callable(dynamics.step_size):
         # No pilot chain has carried these chains on from where the caller put them.
@@ -155,7 +155,7 @@ def _piloted(
 
 
 def _is_textbook(sampler: Single | None) -> bool:
-    """Whether it has a step size, and an update that needs no basis fitted to the target."""
+    """Whether it has a step size, and an update that needs no metric fitted to the target."""
     fitted = isinstance(sampler, SGFS | SubsampledMH)
     return sampler is not None and sampler.step_size is not None and not fitted
 
@@ -164,7 +164,7 @@ def _stated_batches(backend: Backend, minibatch: Minibatch | None, check: bool) 
     model = backend.target
     # Looking for the mode is also what shows whether a flat prior leaves a posterior.
     flat = isinstance(model, GLM) and model._prior.is_flat
-    search = (minibatch and minibatch._needs_mode) or (check and flat)
+    search = needs_mode(minibatch) or (check and flat)
     with one_blas_thread() if search else nullcontext():
         fit = find_mode(model, backend.map) if search else None
         return prepare_batches(model, minibatch, fit, backend.map) if minibatch else None

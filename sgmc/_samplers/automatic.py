@@ -10,7 +10,7 @@ from sgmc._adapt.batches import prepare_batches
 from sgmc._adapt.mode import SMALL_WORK
 from sgmc._adapt.pilot import Pilot
 from sgmc._adapt.unadjusted import UnadjustedTuner
-from sgmc._core.metric import Basis
+from sgmc._core.metric import Metric
 from sgmc._core.minibatch import Batches, Minibatch
 from sgmc._models.custom.model import Model
 
@@ -29,8 +29,8 @@ UNCONFIRMED = (
     "all the data is exact. With minibatches, leave minibatch=None to have them chosen."
 )
 
-# A basis that tuning must keep, and the inverse of the caller's mass along each of its axes.
-Fixed = tuple[Basis, Any] | None
+# A metric that tuning must keep, and the inverse of the caller's mass along each of its axes.
+Fixed = tuple[Metric, Any] | None
 
 
 def choose(
@@ -79,15 +79,15 @@ def tune(
 
 def _for_large_data(pilot: Pilot, key: int) -> Tuned | None:
     """The exact test on a few rows if it is about as cheap as SGHMC, which comes next."""
-    before = pilot.basis, pilot.position
+    before = pilot.metric, pilot.position
     if tuned := subsampled_mh.tune_if_cheap(pilot, key):
         return tuned
-    pilot.basis, pilot.position = before
+    pilot.metric, pilot.position = before
     pilot.batches = _first_batches(pilot, SGHMC(), None)
     budget = PASSES_A_DRAW * (pilot.backend.target.n_rows or 0)
     if tuned := tune(pilot, SGHMC(), None, key, free_batch=True, budget=budget):
         return tuned
-    (pilot.basis, pilot.position), pilot.batches = before, None
+    (pilot.metric, pilot.position), pilot.batches = before, None
     return None
 
 

@@ -11,7 +11,7 @@ from sgmc._adapt.curvature import DENSE_LIMIT, Rival
 from sgmc._adapt.mode_search import MOST_MODES, Found, can_scout, scout
 from sgmc._adapt.pilot import Pilot
 from sgmc._core import streams
-from sgmc._core.metric import Basis
+from sgmc._core.metric import Metric
 from sgmc._core.validation import Array
 from sgmc._engine import driver
 from sgmc._engine.dynamics import Dynamics
@@ -60,8 +60,8 @@ def choose_and_join(pilot: Pilot, starts: Array, stated: bool, key: int) -> Tune
     """Choose the sampler, and add jumps where it needs them. `stated` starts are the caller's."""
     target, fit = pilot.backend.target, pilot.fit
     if fit and fit.rivals and target.dim <= DENSE_LIMIT:
-        jumps = [_block_jump(fit.basis, rival) for rival in fit.rivals]
-        return _with_jumps(pilot, jumps, [fit.basis, *(rival.basis for rival in fit.rivals)], key)
+        jumps = [_block_jump(fit.metric, rival) for rival in fit.rivals]
+        return _with_jumps(pilot, jumps, [fit.metric, *(rival.metric for rival in fit.rivals)], key)
     # The analytic targets that have one mode, or a shallow valley, are spared the search.
     if isinstance(target, Gaussian | DoubleWell) or not can_scout(target):
         tuned = choose(pilot, None, None, None, key)
@@ -76,7 +76,7 @@ def choose_and_join(pilot: Pilot, starts: Array, stated: bool, key: int) -> Tune
     seeds = np.vstack([pilot.position, starts[:MOST_SEEDS], *(fit.other_peaks if fit else ())])
     points = max(FEWEST_POINTS, SEARCH_WORK / (target._work(None) + 100 * target.dim))
     found = scout(target, seeds, 1.0, HOTTEST, points, streams.derive(key, 2**31), patience=1)
-    if len(found.bases) + len(found.slight) < 2:
+    if len(found.metrics) + len(found.slight) < 2:
         return tuned
     chains = np.vstack([pilot.position, starts]) if stated else pilot.position
     modes, weights = _with_homes(found, chains)
@@ -89,9 +89,9 @@ def choose_and_join(pilot: Pilot, starts: Array, stated: bool, key: int) -> Tune
     if rate >= MIXED / 2:
         # A few more compiled trajectories cost less than a jump in Python.
         return tuned._replace(stride=tuned.stride * math.ceil(2 * MIXED / rate))
-    if len(found.bases) == 1 and not stated:
+    if len(found.metrics) == 1 and not stated:
         # The chains fell into a mode of no weight, to which they need never come back.
-        pilot.basis, pilot.fit = modes[0], None
+        pilot.metric, pilot.fit = modes[0], None
         pilot.position = np.tile(modes[0].centre, (len(pilot.position), 1))
         pilot.scatter(0.5)
         return choose(pilot, HMC(), None, None, key)
@@ -99,12 +99,12 @@ def choose_and_join(pilot: Pilot, starts: Array, stated: bool, key: int) -> Tune
     return tuned if found.complete else tuned._replace(warnings=(*tuned.warnings, TOO_MANY))
 
 
-def _with_homes(found: Found, points: Array) -> tuple[list[Basis], Array]:
+def _with_homes(found: Found, points: Array) -> tuple[list[Metric], Array]:
     """The modes that matter, and any slight ones that chains must be able to jump out of."""
-    every = [*found.bases, *found.slight]
+    every = [*found.metrics, *found.slight]
     homes = np.unique(Jump.between(every).owners(points)[0])
-    slight = [every[k] for k in homes if k >= len(found.bases)]
-    return [*found.bases, *slight], np.append(found.weights, np.zeros(len(slight)))
+    slight = [every[k] for k in homes if k >= len(found.metrics)]
+    return [*found.metrics, *slight], np.append(found.weights, np.zeros(len(slight)))
 
 
 def _unaided_rate(pilot: Pilot, tuned: Tuned, jump: Jump, weights: Array) -> float:
@@ -130,40 +130,40 @@ def _chances(weights: Array) -> Array:
     return (1 - EVENLY) * weights + EVENLY / len(weights)
 
 
-def _refresh(modes: Sequence[Basis]) -> float:
+def _refresh(modes: Sequence[Metric]) -> float:
     """HMC's step must suit the narrowest mode, so a wider one is explored by fresh draws."""
     narrowest = _narrowest(modes)
     widest = max(_relative(narrowest, mode)[0].max() for mode in modes)
     return 0.0 if widest < ALIKE else 0.7
 
 
-def _relative(basis: Basis, other: Basis) -> tuple[Array, Array]:
-    """The sds of the other's normal along its principal axes, and those axes, in the basis."""
-    _, sds, axes = np.linalg.svd(basis.inverse(other.forward(np.eye(len(basis.centre)))))
+def _relative(metric: Metric, other: Metric) -> tuple[Array, Array]:
+    """The sds of the other's normal along its principal axes, and those axes, in the metric."""
+    _, sds, axes = np.linalg.svd(metric.inverse(other.forward(np.eye(len(metric.centre)))))
     return sds, axes
 
 
-def _narrowest(modes: Sequence[Basis]) -> Basis:
-    """A basis that is in no direction wider than any of the modes."""
-    basis = modes[0]
+def _narrowest(modes: Sequence[Metric]) -> Metric:
+    """A metric that is in no direction wider than any of the modes."""
+    metric = modes[0]
     for mode in modes[1:]:
-        sds, axes = _relative(basis, mode)
-        basis = basis.refined(basis.centre, axes.T * np.minimum(sds, 1) @ axes)
-    return basis
+        sds, axes = _relative(metric, mode)
+        metric = metric.refined(metric.centre, axes.T * np.minimum(sds, 1) @ axes)
+    return metric
 
 
-def _block_jump(main: Basis, rival: Rival) -> Jump:
+def _block_jump(main: Metric, rival: Rival) -> Jump:
     """A jump only in the directions where the two modes differ, in place or in width.
 
     It then works whichever modes the other blocks are in, so n jumps reach 2^n modes.
     """
-    sds, axes = _relative(main, rival.basis)
-    shift, unlike = main.from_target(rival.basis.centre), np.abs(np.log(sds)) > math.log(ALIKE)
+    sds, axes = _relative(main, rival.metric)
+    shift, unlike = main.from_target(rival.metric.centre), np.abs(np.log(sds)) > math.log(ALIKE)
     block = np.linalg.qr(np.vstack([axes[unlike], shift]).T)[0]
     project, root = main.inverse(np.eye(len(shift))) @ block, (sds[:, None] * axes) @ block
     scale, rotation = np.linalg.svd(root, full_matrices=False)[1:]
-    first = Basis.scaled(main.centre @ project, np.ones(len(scale)))
-    modes = first, first.refined(rival.basis.centre @ project, rotation.T * scale @ rotation)
+    first = Metric.scaled(main.centre @ project, np.ones(len(scale)))
+    modes = first, first.refined(rival.metric.centre @ project, rotation.T * scale @ rotation)
     weights = np.array([1, math.exp(rival.log_odds)])
     return replace(
         Jump.between(modes),
@@ -187,7 +187,7 @@ class JumpingPilot(Pilot):
 
     def run(
         self, dynamics: Dynamics, draws: int, thin: int = 1, warmup: int = 0, leap: float = np.inf
-    ) -> driver.Run:
+    ) -> driver.Segment:
         run = super().run(dynamics, draws, thin, warmup, leap)
         if run.error is None:
             self.visited = run.draws.values.astype(float)
@@ -198,7 +198,7 @@ class JumpingPilot(Pilot):
         return run
 
 
-def _with_jumps(pilot: Pilot, jumps: Sequence[Jump], modes: Sequence[Basis], key: int) -> Tuned:
+def _with_jumps(pilot: Pilot, jumps: Sequence[Jump], modes: Sequence[Metric], key: int) -> Tuned:
     jumping = JumpingPilot(pilot, jumps)
     tuner = HmcTuner(jumping, HMC(), (_narrowest(modes), 1.0))
     # Acceptance in the wide modes says nothing of the step that the narrowest can take.
@@ -211,7 +211,7 @@ def _with_jumps(pilot: Pilot, jumps: Sequence[Jump], modes: Sequence[Basis], key
         jumping.run(dynamics, 10 * TRIAL)
         rate = min(_crossing_rate(jump, jumping.visited) for jump in jumps)
     stride = max(stride, min(MOST_STRIDE, round(WANTED / max(rate, 1e-9))))
-    pilot.basis, pilot.position = jumping.basis, jumping.position
+    pilot.metric, pilot.position = jumping.metric, jumping.position
     warnings = (SELDOM,) if rate * stride < MIXED else ()
     return Tuned(jumping.plan(dynamics, key), sampler, pilot.position, stride, warnings=warnings)
 

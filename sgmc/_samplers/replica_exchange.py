@@ -13,7 +13,7 @@ from sgmc._core.validation import Array
 from .automatic import tune
 from .base import ByGradient, ReplicaExchange
 from .refusals import is_exact
-from .stated import mass_basis
+from .stated import mass_metric
 from .tuned import Tuned
 
 # It flattens the valley between two Gaussian modes that are 100 sds apart.
@@ -46,9 +46,9 @@ def copied_ladder(tuned: Tuned, exchange: ReplicaExchange | None) -> Tuned:
 def tuned_ladder(
     pilot: Pilot, first: Tuned, sampler: ByGradient, exchange: ReplicaExchange, starts: Array
 ) -> Tuned:
-    """Tune each replica in the basis of `first`, which is fitted to where the chains began."""
+    """Tune each replica in the metric of `first`, which is fitted to where the chains began."""
     base, key, temperatures = pilot.temperature, first.plan.key, [1.0]
-    fixed = pilot.basis, mass_basis(getattr(sampler, "mass", None), pilot.dim)[1]
+    fixed = pilot.metric, mass_metric(getattr(sampler, "mass", None), pilot.dim)[1]
 
     def tune_at(temperature: float) -> Tuned:
         pilot.temperature = base * temperature
@@ -76,7 +76,9 @@ def tuned_ladder(
         pilot.run(dynamics, 1, 50)
     seeds.append(pilot.position)
     hottest, target = base * temperatures[-1], pilot.backend.target
-    modes = scout(target, np.vstack(seeds), base, hottest, np.inf, streams.derive(key, 2**31)).bases
+    modes = scout(
+        target, np.vstack(seeds), base, hottest, np.inf, streams.derive(key, 2**31)
+    ).metrics
     if len(modes) > 1:
         # With the narrowest and the widest among them.
         places = np.linspace(0, len(modes) - 1, len(pilot.position)).round().astype(int)

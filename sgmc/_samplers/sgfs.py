@@ -8,7 +8,7 @@ import numpy as np
 from sgmc._adapt.bias import assess
 from sgmc._adapt.pilot import Pilot, RunawayError
 from sgmc._adapt.unadjusted import MOST_STEPS_A_DRAW, Choice, first_draws
-from sgmc._core.metric import Basis
+from sgmc._core.metric import Metric
 from sgmc._core.schedules import value_at
 from sgmc._core.validation import Array
 from sgmc._engine.dynamics import Langevin
@@ -26,16 +26,16 @@ MOST_ROUNDS = 20
 def tune_fisher(pilot: Pilot, sampler: SGFS) -> Choice:
     dim, T, stated = pilot.dim, pilot.temperature, sampler.step_size
     draws: Array | None = first_draws(pilot)[0]
-    h = min(STEP, 1 / max(1, pilot.walls.stiffness(pilot.basis)))
+    h = min(STEP, 1 / max(1, pilot.walls.stiffness(pilot.metric)))
     if stated is not None:
-        pilot.basis = Basis.scaled(pilot.basis.centre, np.ones(dim))
+        pilot.metric = Metric.scaled(pilot.metric.centre, np.ones(dim))
         h = value_at("step_size", stated)
-    basis, estimates, inflation, stride = pilot.basis, [], 1.0, 1
+    metric, estimates, inflation, stride = pilot.metric, [], 1.0, 1
     work = pilot.backend.work(pilot.plan(Langevin(h, T)))
     points = int(min(np.clip(2e8 / work, 1000, 20_000), max(400, 2e6 / dim)))
     choice, found, stable = None, None, False
     for _ in range(MOST_ROUNDS):
-        pilot.basis = basis
+        pilot.metric = metric
         if draws is not None:
             estimates.append(_covariance(pilot, draws.reshape(-1, dim), points, sampler.diagonal))
         variances = inflation * np.mean(estimates[DISCARDED:] or estimates[-1:], axis=0)
@@ -43,10 +43,10 @@ def tune_fisher(pilot: Pilot, sampler: SGFS) -> Choice:
             break
         if not sampler.diagonal:
             variances, directions = np.linalg.eigh(variances)
-            pilot.basis = basis.refined(basis.centre, directions.T)
+            pilot.metric = metric.refined(metric.centre, directions.T)
         dynamics = Langevin(h, T, fisher=np.maximum(variances, 0) / (2 * T))
         if stated is None:
-            # The basis is the Hessian's, which is too narrow for the tail opposite a wall.
+            # The metric is the Hessian's, which is too narrow for the tail opposite a wall.
             span = 8 if pilot.walls.found else 2
             stride = min(MOST_STEPS_A_DRAW, math.ceil(span / h + variances.max() / T))
         choice = Choice(replace(sampler, step_size=stated or h), dynamics, stride)
@@ -57,7 +57,7 @@ def tune_fisher(pilot: Pilot, sampler: SGFS) -> Choice:
         stable = inflation == 1 and not run.error
         draws, inflation = (None, 4 * inflation) if run.error else (run.draws.values, 1.0)
         if draws is not None and stated is None and len(estimates) > DISCARDED:
-            u = pilot.basis.from_target(draws)
+            u = pilot.metric.from_target(draws)
             if found := assess(u, pilot.gradients(draws) / T, slack=0.02).biased:
                 h /= 2
     if choice is None or draws is None:
@@ -75,7 +75,7 @@ def _covariance(pilot: Pilot, draws: Array, points: int, diagonal: bool) -> Arra
     it from the draws as they are would overshoot, and settle only after many rounds.
     """
     x = np.resize(draws, (max(points, len(draws)), pilot.dim))
-    u, g = pilot.basis.from_target(x), pilot.gradients(x)
+    u, g = pilot.metric.from_target(x), pilot.gradients(x)
     if not (np.isfinite(g).all() and (diagonal or len(draws) > 20 * pilot.dim)):
         return (g * g).mean(axis=0) if diagonal else g.T @ g / len(g)
     u, g = u - u.mean(axis=0), g - g.mean(axis=0)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sgmc._core.metric import Basis, LinearMap
+from sgmc._core.metric import LinearMap, Metric
 from sgmc._core.validation import Array, inverse_root, require_memory
 from sgmc._engine.dynamics import Dynamics, Friction, Langevin, Leapfrog
 
@@ -19,8 +19,8 @@ def is_complete(sampler: Single | None) -> bool:
     return all(getattr(sampler, name, 1) is not None for name in needed)
 
 
-def mass_basis(mass: Any, dim: int) -> tuple[Basis | None, Any]:
-    """The basis in which the mass is 1, and the inverse of the mass along each of its axes.
+def mass_metric(mass: Any, dim: int) -> tuple[Metric | None, Any]:
+    """The metric in which the mass is 1, and the inverse of the mass along each of its axes.
 
     Friction and gradient noise, which are stated in the caller's coordinates, scale by the latter.
     """
@@ -32,17 +32,17 @@ def mass_basis(mass: Any, dim: int) -> tuple[Basis | None, Any]:
             "matrix."
         )
     if mass.ndim < 2:
-        return Basis.scaled(np.zeros(dim), np.full(dim, mass**-0.5)), 1 / mass
+        return Metric.scaled(np.zeros(dim), np.full(dim, mass**-0.5)), 1 / mass
     require_memory(8 * mass.nbytes, f"A dense mass in {dim:,} dimensions", "Give a diagonal one.")
     root = inverse_root("mass", mass)
     rotation, singular_values, _ = np.linalg.svd(root)
     forward = rotation.T @ root
     maps = (LinearMap(dim, right=matrix) for matrix in (forward, np.linalg.inv(forward)))
-    return Basis(np.zeros(dim), *maps), singular_values**2
+    return Metric(np.zeros(dim), *maps), singular_values**2
 
 
 def damping_rate(sampler: Any, inverse_mass: Any) -> Any:
-    """The friction over the mass, along each axis of the mass's basis."""
+    """The friction over the mass, along each axis of the mass's metric."""
     if np.ndim(sampler.friction) == 2:
         return sampler.friction.flat[0] / sampler.mass.flat[0]
     return sampler.friction * inverse_mass
@@ -76,5 +76,5 @@ def dynamics_of(sampler: Single, inverse_mass: Any = 1.0, jitter: str | None = N
     return Langevin(h, T, rmsprop=rmsprop)
 
 
-def limit_in(basis: Basis | None, limit: Array) -> Array:
-    return limit if basis is None else basis.inverse.magnitudes()(limit + np.abs(basis.centre))
+def limit_in(metric: Metric | None, limit: Array) -> Array:
+    return limit if metric is None else metric.inverse.magnitudes()(limit + np.abs(metric.centre))

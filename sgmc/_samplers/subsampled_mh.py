@@ -8,7 +8,7 @@ import numpy as np
 
 from sgmc._adapt.curvature import DENSE_LIMIT
 from sgmc._adapt.pilot import Pilot, mixing
-from sgmc._core.metric import Basis
+from sgmc._core.metric import Metric
 from sgmc._core.minibatch import Batches, Minibatch, Weighting, alias_table
 from sgmc._core.validation import Array
 from sgmc._data.chunked import Chunked
@@ -68,7 +68,7 @@ def check(backend: Backend, minibatch: Minibatch | int | None) -> None:
 def tune(pilot: Pilot, sampler: SubsampledMH, key: int) -> Tuned:
     if not pilot.fit:
         raise ValueError("SubsampledMH needs the posterior's mode, and none was found. Use HMC().")
-    total = _use_bounds(pilot, row_bounds(pilot.backend, pilot.basis))
+    total = _use_bounds(pilot, row_bounds(pilot.backend, pilot.metric))
     if sampler.step_size is not None:
         dynamics = Subsampled(sampler.step_size, 1.0, metropolis=True, total_bound=total)
         return Tuned(pilot.plan(dynamics, key), sampler, pilot.position)
@@ -93,10 +93,10 @@ def tune_if_cheap(pilot: Pilot, key: int) -> Tuned | None:
     # A step reads about dim^1.5 rows for each unit of the bounds' sum.
     largest_sum = allowed / model.dim**1.5
     # The typical row often settles it, which saves a pass.
-    some = np.sort(row_bounds(pilot.backend, pilot.basis, model.n_rows // 500 + 1))
+    some = np.sort(row_bounds(pilot.backend, pilot.metric, model.n_rows // 500 + 1))
     if some[: -len(some) // 20].sum() / len(some) * model.n_rows > 1.2 * largest_sum:
         return None
-    bounds = row_bounds(pilot.backend, pilot.basis)
+    bounds = row_bounds(pilot.backend, pilot.metric)
     if bounds.max() > LARGEST_BOUND or bounds.sum() > largest_sum:
         return None
     proposal = _proposal(1.0, _use_bounds(pilot, bounds), model.dim, close=True)
@@ -109,16 +109,16 @@ def tune_if_cheap(pilot: Pilot, key: int) -> Tuned | None:
 def ease_in(pilot: Pilot, start: Array) -> Array:
     """The proposals ignore the gradient, and from far out are never accepted. So chains come in
     along it, and any that have not arrived go the rest of the way straight towards the mode."""
-    u = pilot.basis.from_target(pilot.ease_in(Friction(0.5, 1.0), start, 5))
+    u = pilot.metric.from_target(pilot.ease_in(Friction(0.5, 1.0), start, 5))
     reach, distance = pilot.dim**0.5 + 3, np.linalg.norm(u, axis=1, keepdims=True)
-    return pilot.basis.to_target(u * reach / np.maximum(reach, distance))
+    return pilot.metric.to_target(u * reach / np.maximum(reach, distance))
 
 
-def row_bounds(backend: Backend, basis: Basis, every: int = 1) -> Array:
+def row_bounds(backend: Backend, metric: Metric, every: int = 1) -> Array:
     """c_i, from the sd of each row's predictor under the Laplace approximation."""
     model = backend.target
     assert isinstance(model, GLM)
-    variances = predictor_variances(model, basis)
+    variances = predictor_variances(model, metric)
     rows = model._rows if every == 1 else model._rows.take(np.arange(0, model.n_rows, every))
 
     def bound_block(block: Rows, _: int) -> list[Array]:
@@ -140,7 +140,7 @@ def _use_bounds(pilot: Pilot, bounds: Array) -> float:
     """Have the pilot draw rows in proportion to their bounds. Returns their sum."""
     assert pilot.fit
     alias, total = bound_table(bounds)
-    weighting = Weighting(pilot.basis, None, len(bounds))
+    weighting = Weighting(pilot.metric, None, len(bounds))
     pilot.batches = Batches(
         BATCH, "weighted", len(bounds), alias, pilot.fit.expansion, weighting=weighting
     )
@@ -156,7 +156,7 @@ def _try(pilot: Pilot, dynamics: Subsampled, most: int = 1000) -> Trial:
     work = pilot.backend.work(pilot.plan(dynamics))
     run = pilot.run(dynamics, int(np.clip(2e7 / work, 100, most)), warmup=20)
     _, accepted, rows = run.tallies.mean(axis=0)
-    rate = max(1e-3, mixing(pilot.basis.from_target(run.draws.values)))
+    rate = max(1e-3, mixing(pilot.metric.from_target(run.draws.values)))
     # The walk's own acceptance, of a quarter or more, says nothing of the approximation.
     acceptance = (accepted - dynamics.walking / 4) / (1 - dynamics.walking)
     return Trial(dynamics, acceptance, rate, (rows + pilot.dim) * (2 - min(rate, 1)) / rate)

@@ -1,7 +1,7 @@
 """Runs of format version 1 on a target with far bounds, whose free coordinates were others.
 
 Version 1 took a log beside any one bound, and a logit between any two. Such a run goes on from the
-same points, in a basis that is as wide there as its own was. Its draws are then of the same
+same points, in a metric that is as wide there as its own was. Its draws are then of the same
 posterior, though not those that it would have made.
 """
 
@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from sgmc._core.bounds import Bounds
-from sgmc._core.metric import Basis, LinearMap
+from sgmc._core.metric import LinearMap, Metric
 from sgmc._core.minibatch import Expansion
 from sgmc._core.validation import Array
 from sgmc._engine.plan import Checkpoint, Plan
@@ -48,10 +48,10 @@ class FormerCoordinates:
     def gradients(self, u: Array, gradients: Array) -> Array:
         return gradients / self.stretch(u) + self.jacobian_gap(u)
 
-    def basis(self, basis: Basis, centre: Array) -> Basis:
+    def metric(self, metric: Metric, centre: Array) -> Metric:
         stretch = self.stretch(centre)
-        forward = basis.forward.transposed().after(stretch).transposed()
-        return Basis(self.points(centre), forward, basis.inverse.after(1 / stretch))
+        forward = metric.forward.transposed().after(stretch).transposed()
+        return Metric(self.points(centre), forward, metric.inverse.after(1 / stretch))
 
     def expansion(self, expansion: Expansion) -> Expansion:
         centre, hessian = expansion.centre, expansion.hessian
@@ -65,15 +65,15 @@ class FormerCoordinates:
 
     def run(self, plan: Plan, at: Checkpoint) -> tuple[Plan, Checkpoint]:
         dim, batches, memory = len(plan.limit), plan.batches, at.state.memory.copy()
-        former = plan.basis or Basis.scaled(np.zeros(dim), np.ones(dim))
+        former = plan.metric or Metric.scaled(np.zeros(dim), np.ones(dim))
         u = former.to_target(at.state.position.astype(float))
-        basis = self.basis(former, np.median(u.reshape(len(u), -1, dim)[:, 0], axis=0))
-        position = np.ascontiguousarray(basis.from_target(self.points(u)), at.state.position.dtype)
+        metric = self.metric(former, np.median(u.reshape(len(u), -1, dim)[:, 0], axis=0))
+        position = np.ascontiguousarray(metric.from_target(self.points(u)), at.state.position.dtype)
         if batches and batches.expansion:
             batches = replace(batches, expansion=self.expansion(batches.expansion))
         if batches and batches.recentre:
             anchor, whole = np.split(memory[..., -2 * dim :], 2, axis=-1)
             anchor[:], whole[:] = self.points(anchor), self.gradients(anchor, whole)
-        modes = tuple(self.basis(mode, mode.centre) for mode in plan.modes)
-        plan = replace(plan, basis=basis, batches=batches, modes=modes)
+        modes = tuple(self.metric(mode, mode.centre) for mode in plan.modes)
+        plan = replace(plan, metric=metric, batches=batches, modes=modes)
         return plan, at._replace(state=at.state._replace(position=position, memory=memory))

@@ -65,16 +65,16 @@ def _points(target: BaseTarget, course: Course, at: Checkpoint) -> Array:
 
     Then the other chains and the other modes, since a change to one mode may not show in another.
     """
-    basis, position = course.plan.basis, at.state.position
+    metric, position = course.plan.metric, at.state.position
     count = 1 if target.n_rows else int(np.clip(1024 // target.dim, 2, MOST_POINTS - 2))
     u = position.reshape(len(position), -1, target.dim)[:count, 0].astype(float)
-    point, *others = basis.to_target(u) if basis else u
+    point, *others = metric.to_target(u) if metric else u
     # The start is often zero, where a prior's scale and much else leave no mark.
     nudge = (0.01 + 0.005 * np.cos(np.arange(target.dim))) * np.where(point == 0, 1, point)
     # The widest first, so that the gradient is taken there.
     radii = np.geomspace(6, 0.5, count)[:, None]
     moves = radii * np.random.default_rng(0).standard_normal((count, target.dim))
-    around = point + (basis.forward(moves) if basis else moves)
+    around = point + (metric.forward(moves) if metric else moves)
     return np.vstack([point, point + nudge, around, *others, *_in_modes(course.plan, moves[-1])])
 
 

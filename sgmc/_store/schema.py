@@ -7,7 +7,7 @@ table. A record may gain a field whose attribute has a default, which older runs
 import inspect
 from typing import NamedTuple, get_args
 
-from sgmc._core.metric import Basis, LinearMap
+from sgmc._core.metric import LinearMap, Metric
 from sgmc._core.minibatch import Batches, Expansion, Minibatch, Weighting
 from sgmc._core.rmsprop import RMSprop
 from sgmc._core.schedules import Cyclical, PolynomialDecay
@@ -37,7 +37,7 @@ RECORDS = {
         "sampler draws warmup thin chains init minibatch seed backend dtype threads check chosen",
     ),
     "plan": _record(
-        Plan, "dynamics key limit batches hotter swap_every modes jumps", basis="basis"
+        Plan, "dynamics key limit batches hotter swap_every modes jumps", basis="metric"
     ),
     "langevin": _record(Langevin, f"{_DYNAMICS} positive fisher"),
     "friction": _record(Friction, f"{_DYNAMICS} friction noise_variance integrator thermostat"),
@@ -45,11 +45,11 @@ RECORDS = {
     "subsampled": _record(Subsampled, f"{_DYNAMICS} total_bound walking walk"),
     "gibbs": _record(Gibbs, f"{_DYNAMICS} renewal sweeps"),
     "jump": _record(Jump, "centres forward inverse chances refresh project lift"),
-    "basis": _record(Basis, "centre forward inverse"),
+    "basis": _record(Metric, "centre forward inverse"),
     "linear_map": _record(LinearMap, "dim diagonal left right"),
     "batches": _record(Batches, "size scheme n_rows alias expansion recentre heavy weighting"),
     "expansion": _record(Expansion, "centre gradient hessian"),
-    "weighting": _record(Weighting, "order most_heavy walled", basis="basis"),
+    "weighting": _record(Weighting, "order most_heavy walled", basis="metric"),
 }
 # The columns of a state file, in the order of the parts of a State.
 STATE = ("position", "momentum", "tallies", "memory")

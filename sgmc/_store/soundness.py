@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from sgmc._core.metric import Basis, LinearMap
+from sgmc._core.metric import LinearMap, Metric
 from sgmc._core.minibatch import ALIAS_SLOT, SCHEMES, Batches
 from sgmc._engine.backends import BACKENDS
 from sgmc._engine.dynamics import Dynamics, Friction, Gibbs, Subsampled
@@ -35,20 +35,22 @@ def check_course(course: Course, checkpoint: Checkpoint, dim: int, rows: int | N
     for rung in plan.rungs:
         _check_dynamics(rung, dim, settings["dtype"])
         _require("a replica", len(rung.memory) == len(plan.memory))
-    _require("the modes", plan.basis or not (plan.modes or plan.jumps))
+    _require("the modes", plan.metric or not (plan.modes or plan.jumps))
     _require("the jumps", not (plan.jumps and plan.hotter))
     for jump in plan.jumps:
         _require("a jump", isinstance(jump, Jump) and jump.fits(dim))
-    bases = [plan.basis, *plan.modes]
+    metrics = [plan.metric, *plan.modes]
     if plan.batches and (weighting := plan.batches.weighting):
         orders = (None,) if isinstance(plan.dynamics, Subsampled) else (0, 1, 2)
-        _require("the weighting", weighting.order in orders and isinstance(weighting.basis, Basis))
+        _require(
+            "the weighting", weighting.order in orders and isinstance(weighting.metric, Metric)
+        )
         _counts("the weighting", weighting.most_heavy)
-        bases.append(weighting.basis)
-    for basis in filter(None, bases):
-        _require("the basis", np.shape(basis.centre) == (dim,))
-        _check_map(basis.forward, dim)
-        _check_map(basis.inverse, dim)
+        metrics.append(weighting.metric)
+    for metric in filter(None, metrics):
+        _require("the metric", np.shape(metric.centre) == (dim,))
+        _check_map(metric.forward, dim)
+        _check_map(metric.inverse, dim)
     if plan.batches is not None:
         _check_batches(plan.batches, dim, rows)
     model = State.at(plan, np.zeros((1, dim)), np.dtype(settings["dtype"]).type)
@@ -71,7 +73,7 @@ def _check_dynamics(plan: Plan, dim: int, dtype: str) -> None:
     if isinstance(dynamics, Subsampled):
         tested = batches and batches.scheme == "weighted" and batches.size == BATCH
         expanded = batches and batches.expansion and batches.expansion.hessian
-        _require("the subsampled test", tested and expanded and plan.basis and dtype == "float64")
+        _require("the subsampled test", tested and expanded and plan.metric and dtype == "float64")
 
 
 def _check_map(linear: LinearMap, dim: int) -> None:

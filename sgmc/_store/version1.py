@@ -17,9 +17,9 @@ from sgmc._adapt.row_table import with_table, without_table
 from sgmc._adapt.row_weights import MOST_HEAVY
 from sgmc._core.blas import one_blas_thread
 from sgmc._core.density import BaseTarget
-from sgmc._core.metric import Basis
+from sgmc._core.metric import Metric
 from sgmc._core.minibatch import Weighting
-from sgmc._core.priors import Density, Kind
+from sgmc._core.priors import Kind, PriorDensity
 from sgmc._core.validation import Array
 from sgmc._engine.backends import Backend
 from sgmc._engine.dynamics import Subsampled
@@ -70,7 +70,7 @@ def under_former_prior(model: GLM, text: str) -> GLM:
         root = np.kron(np.eye(repeats), columns.mean / sd)
     loc, inverse_scale = np.tile(loc, repeats), np.tile(inverse_scale, repeats)
     twin = copy(model)
-    twin._prior = Density(Kind.NORMAL, loc, inverse_scale, np.ones_like(loc), text, root)
+    twin._prior = PriorDensity(Kind.NORMAL, loc, inverse_scale, np.ones_like(loc), text, root)
     return twin
 
 
@@ -101,14 +101,16 @@ def check_bounds(target: BaseTarget, course: Course, at: Checkpoint, draws: Arra
     """The bounds that made the draws take the state to the last of them, and hold them all."""
     if isinstance(target, LDA) or not draws.size:
         return
-    keeping, basis = course.plan.keeping(course.warmup, course.thin), course.plan.basis
+    keeping, metric = course.plan.keeping(course.warmup, course.thin), course.plan.metric
     # After an error the draws run ahead of the state, and after a kill it may lie between two.
     made = bisect_left(range(draws.shape[1]), at.iteration - 1, key=keeping.iteration)
     if made < draws.shape[1] and keeping.iteration(made) == at.iteration - 1:
         u = at.state.position.reshape(len(draws), -1, target.dim)[:, 0].astype(float)
-        free = basis.to_target(u) if basis else u
-        # A loop rounds the sum of the basis's terms in its own precision.
-        terms = np.abs(basis.centre) + basis.forward.magnitudes()(np.abs(u)) if basis else np.abs(u)
+        free = metric.to_target(u) if metric else u
+        # A loop rounds the sum of the metric's terms in its own precision.
+        terms = (
+            np.abs(metric.centre) + metric.forward.magnitudes()(np.abs(u)) if metric else np.abs(u)
+        )
         rounding = 100 * np.finfo(draws.dtype).eps
         plain = former.plain if (former := former_coordinates(target)) else target._plain
         with np.errstate(all="ignore"):
@@ -130,8 +132,8 @@ def with_weighting(plan: Plan, backend: Backend) -> Plan:
     order = None if isinstance(plan.dynamics, Subsampled) else batches.described().control_variate
     most = batches.n_rows if batches.heavy is None else MOST_HEAVY
     plans = (
-        replace(plan, batches=replace(batches, weighting=Weighting(basis, order, most)))
-        for basis in _likely_bases(plan, backend)
+        replace(plan, batches=replace(batches, weighting=Weighting(metric, order, most)))
+        for metric in _likely_metrics(plan, backend)
     )
     if former_coordinates(backend.target):
         # Its draws change in any case, so it takes a new table, from the mode if there is one.
@@ -148,11 +150,11 @@ def _same(one: Array | None, other: Array | None) -> bool:
     return one is other if one is None or other is None else np.array_equal(one, other)
 
 
-def _likely_bases(plan: Plan, backend: Backend) -> Iterator[Basis]:
-    """The rows were weighed in the basis at the mode, which tuning most often went on to use."""
-    if plan.basis:
-        yield plan.basis
+def _likely_metrics(plan: Plan, backend: Backend) -> Iterator[Metric]:
+    """The rows were weighed in the metric at the mode, which tuning most often went on to use."""
+    if plan.metric:
+        yield plan.metric
     with one_blas_thread(), np.errstate(all="ignore"):
         fit = find_mode(backend.target, backend.map)
     if fit:
-        yield fit.basis
+        yield fit.metric

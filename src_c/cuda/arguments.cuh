@@ -39,7 +39,7 @@ struct Run {
 };
 
 /* The target sees centre + forward(x). */
-struct Basis {
+struct Metric {
     const real *centre;     // or null: it sees x
     Linear forward;
     Linear backward;

@@ -5,8 +5,8 @@
 
 typedef TARGET::Team Team;
 
-SGMC_INLINE void run_chain(const Layout &layout, const Run &run, const Basis &basis,
-                           const bool has_basis, const State &state, const Chunk &chunk,
+SGMC_INLINE void run_chain(const Layout &layout, const Run &run, const Metric &metric,
+                           const bool has_metric, const State &state, const Chunk &chunk,
                            const Draws &draws, const ARGUMENTS &model)
 {
     Team team(layout);
@@ -24,8 +24,8 @@ SGMC_INLINE void run_chain(const Layout &layout, const Run &run, const Basis &ba
         limit[j] = run.limit[j];
     });
     auto map_position = [&] {
-        team.each([&](int j) { mapped[j] = has_basis ? basis.centre[j] : c.x[j]; });
-        if (has_basis) team.add_linear(basis.forward, mapped, c.x);
+        team.each([&](int j) { mapped[j] = has_metric ? metric.centre[j] : c.x[j]; });
+        if (has_metric) team.add_linear(metric.forward, mapped, c.x);
     };
 
     LOOP::Coefficients row;
@@ -42,8 +42,8 @@ SGMC_INLINE void run_chain(const Layout &layout, const Run &run, const Basis &ba
                 map_position();
                 const int64_t index = LOOP::first_index(run, iteration) + stage;
                 target.evaluate(mapped, slope, index, need == GRADIENT_AND_DENSITY, c.density);
-                team.each([&](int j) { c.g[j] = has_basis ? 0 : slope[j]; });
-                if (has_basis) team.add_linear(basis.backward, c.g, slope);
+                team.each([&](int j) { c.g[j] = has_metric ? 0 : slope[j]; });
+                if (has_metric) team.add_linear(metric.backward, c.g, slope);
             }
             LOOP::update(c, run, row, iteration, stage);
         }
@@ -64,12 +64,12 @@ SGMC_INLINE void run_chain(const Layout &layout, const Run &run, const Basis &ba
 }
 
 extern "C" __global__ void __launch_bounds__(MOST_THREADS, Team::BLOCKS_AT_ONCE)
-resident(const Layout layout, const Run run, const Basis basis, const State state,
+resident(const Layout layout, const Run run, const Metric metric, const State state,
          const Chunk chunk, const Draws draws, const ARGUMENTS model)
 {
-    /* A scalar step is so short that asking about the basis would be a good part of it. */
-    if (Team::SCALAR && !basis.centre)
-        run_chain(layout, run, basis, false, state, chunk, draws, model);
+    /* A scalar step is so short that asking about the metric would be a good part of it. */
+    if (Team::SCALAR && !metric.centre)
+        run_chain(layout, run, metric, false, state, chunk, draws, model);
     else
-        run_chain(layout, run, basis, basis.centre, state, chunk, draws, model);
+        run_chain(layout, run, metric, metric.centre, state, chunk, draws, model);
 }

@@ -96,7 +96,7 @@ def test_estimates_are_unbiased_when_the_batch_does_not_divide_the_rows(family, 
     model = sgmc.GLM(*regression(family, 103), family, weights=np.arange(103) / 50)
     fit = find_mode(model, map)
     batches = prepare_batches(model, sgmc.Minibatch(10, scheme, order), fit, map)
-    x = fit.basis.to_target(np.full((1, 4), 1.5))
+    x = fit.metric.to_target(np.full((1, 4), 1.5))
     g = estimates(model, batches, np.repeat(x, 32 * 1000, axis=0))
     assert_mean(g.reshape(32, 1000, 4), model._gradient(x)[0])
 
@@ -107,6 +107,6 @@ def test_a_control_variate_leaves_an_error_of_the_next_order(family, backend):
     fit = find_mode(model, map)
     for order in (1, 2):
         batches = prepare_batches(model, sgmc.Minibatch(9, "subset", order), fit, map)
-        points = [fit.basis.to_target(np.full((1, model.dim), move)) for move in (0.02, 0.01)]
+        points = [fit.metric.to_target(np.full((1, model.dim), move)) for move in (0.02, 0.01)]
         far, near = (estimates(model, batches, x, backend) - model._gradient(x) for x in points)
         assert np.linalg.norm(far) / np.linalg.norm(near) == pytest.approx(2**order, rel=0.05)

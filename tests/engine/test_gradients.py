@@ -8,7 +8,7 @@ from scipy import sparse, special, stats
 from support import FAMILIES, regression
 
 import sgmc
-from sgmc._core.metric import Basis
+from sgmc._core.metric import Metric
 from sgmc._engine.backends import BACKENDS
 from sgmc._engine.dynamics import Langevin
 from sgmc._engine.plan import Plan
@@ -113,7 +113,7 @@ def test_hessians(family, skew):
     model = sgmc.GLM(X, y, family, weights=np.linspace(0, 2, 200))
     x, unit = np.linspace(0.1, 0.4, model.dim), np.eye(model.dim)
     factor = (1 - skew) * unit + skew
-    local = expand_regression(model, Basis.scaled(x, np.ones(model.dim)).refined(x, factor), map)
+    local = expand_regression(model, Metric.scaled(x, np.ones(model.dim)).refined(x, factor), map)
     expected = -factor @ differences(model._gradient, x) @ factor.T
     np.testing.assert_allclose(local.precision, expected, rtol=1e-6, atol=1e-5)
 

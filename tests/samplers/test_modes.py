@@ -11,6 +11,7 @@ from support import assert_mean
 
 import sgmc
 from sgmc._adapt.mode_search import scout
+from sgmc._core.schedules import exploring
 from sgmc._engine.plan import Keeping
 
 GRID = np.array(list(itertools.product(range(-4, 5, 2), repeat=2)))
@@ -58,13 +59,13 @@ def test_exploration_keeps_no_draws(warmup, thin, period, exploration):
     options = {"draws": 7, "warmup": warmup, "thin": thin, "seed": 0, "check": False}
     trace = sgmc.sample(sgmc.DoubleWell(), sgmc.SGLD(cycle), **options)
     t = np.arange(warmup, 2000)
-    kept = t[t % period >= cycle._exploring][thin - 1 :: thin][:7]
-    assert Keeping(warmup, thin, period, cycle._exploring).iteration(6) == kept[-1]
+    kept = t[t % period >= exploring(cycle)][thin - 1 :: thin][:7]
+    assert Keeping(warmup, thin, period, exploring(cycle)).iteration(6) == kept[-1]
     np.testing.assert_allclose(
         trace.stats["step_size"], 0.005 * (1 + np.cos(np.pi * (kept % period) / period))
     )
     # The same run, spelt out with plain schedules.
-    plain = sgmc.SGLD(lambda t: float(cycle(t)), lambda t: float(t % period >= cycle._exploring))
+    plain = sgmc.SGLD(lambda t: float(cycle(t)), lambda t: float(t % period >= exploring(cycle)))
     options.update(draws=kept[-1] + 1, warmup=0, thin=1)
     every = sgmc.sample(sgmc.DoubleWell(), plain, **options)
     np.testing.assert_allclose(trace.draws, every.draws[:, kept], atol=1e-12)
@@ -104,7 +105,7 @@ def test_a_narrow_mode_is_found_from_the_density_alone():
     with np.errstate(all="ignore"):
         found = scout(target, mixture.means[:1], 1.0, 300.0, 1e5, 0)
     np.testing.assert_allclose(
-        [mode.centre for mode in found.bases], mixture.means[::-1], atol=0.05
+        [mode.centre for mode in found.metrics], mixture.means[::-1], atol=0.05
     )
     np.testing.assert_allclose(found.weights, 0.5, atol=0.02)
 

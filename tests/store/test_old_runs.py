@@ -134,8 +134,8 @@ def test_resuming_drops_a_table_that_can_be_made_again(name, tmp_path):
     run, target = copied("1", name, tmp_path), regression()
     content, course = files.read_manifest(run), sgmc.load(run)._bookmark.course
     plan, order = course.plan, None if name == "subsampled" else 2
-    basis = plan.basis if order is None else find_mode(target, map).basis
-    batches = replace(plan.batches, alias=None, weighting=Weighting(basis, order, 24))
+    metric = plan.metric if order is None else find_mode(target, map).metric
+    batches = replace(plan.batches, alias=None, weighting=Weighting(metric, order, 24))
     with course.engine(target) as engine:
         table = with_table(replace(plan, batches=batches), engine).batches.alias
     file = content["plan"]["batches"]["alias"]["file"]

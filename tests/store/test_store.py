@@ -27,7 +27,7 @@ from sgmc._store import sink as stored
 
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
-    """A run with a basis, weighted rows, a control variate and a schedule."""
+    """A run with a metric, weighted rows, a control variate and a schedule."""
     folder = tmp_path_factory.mktemp("original")
     sampler = sgmc.SGHMC(sgmc.PolynomialDecay(0.02, 10, 0.1), 5.0, mass=[1, 2, 3])
     options = {"minibatch": sgmc.Minibatch(16, "weighted", 2), "seed": 0, "check": False}

@@ -37,12 +37,12 @@ class Backend:
         """The coming chunks stop at iteration `end`, so nothing need be read ahead beyond it."""
 
     def gradients(self, plan: Plan, points: Array, first_index: int = 0) -> Array:
-        """The plan's gradient estimates at points of its basis, each from a batch of its own."""
+        """The plan's gradient estimates at points of its metric, each from a batch of its own."""
         raise NotImplementedError
 
     def work(self, plan: Plan) -> float:
         """Very roughly, the nanoseconds of one iteration of one chain."""
-        mapping = self.target.dim**2 / 4 if plan.basis and plan.basis.forward.is_dense else 0
+        mapping = self.target.dim**2 / 4 if plan.metric and plan.metric.forward.is_dense else 0
         dynamics, batches, whole = plan.dynamics, plan.batches, self.target._work(None)
         if isinstance(dynamics, Subsampled):
             rows = dynamics.total_bound * self.target.dim**1.5

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from sgmc._core import streams
+from sgmc._core.rmsprop import rmsprop_scale
 from sgmc._core.streams import Stream
 from sgmc._core.validation import Array
 from sgmc._models.glm.model import GLM
@@ -160,16 +161,16 @@ class Chains:
                 g = g + (whole - self.target._batch_gradient(anchor, *batch, None))
         if self.target._gradient_noise:
             g = g + self.target._gradient_noise * self.normals(Stream.GRADIENT_NOISE, index)
-        return (plan.basis.pull(g) if plan.basis else g).astype(self.dtype, copy=False)
+        return (plan.metric.pull(g) if plan.metric else g).astype(self.dtype, copy=False)
 
     def learn_scale(self, g: Array) -> None:
-        if self.dynamics.rmsprop and (rate := self.dynamics.rmsprop._rate(self.chunk.warming_up)):
+        if rate := self.dynamics.learning_rate(self.chunk.warming_up):
             squares = self.state.memory[:, : self.target.dim]
             squares += rate * (g * g - squares)
 
     def scale(self) -> Any:
         rmsprop = self.dynamics.rmsprop
-        return rmsprop._scale(self.state.memory[:, : self.target.dim]) if rmsprop else 1
+        return rmsprop_scale(rmsprop, self.state.memory[:, : self.target.dim]) if rmsprop else 1
 
     def log_density(self, u: Array) -> Array:
         if not self.dynamics.metropolis:
@@ -177,7 +178,7 @@ class Chains:
         return self.target._log_density(self.mapped(u))
 
     def mapped(self, u: Array) -> Array:
-        return self.plan.basis.to_target(u) if self.plan.basis else u
+        return self.plan.metric.to_target(u) if self.plan.metric else u
 
     def normals(self, stream: Stream, index: int) -> Array:
         chains, dim = self.state.position.shape

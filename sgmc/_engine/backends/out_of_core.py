@@ -85,8 +85,8 @@ class FetchingBackend(CpuBackend):
             if isinstance(self._whole, CpuBackend):
                 return self._whole.gradients(plan, points, first_index)
             # All the points share one pass.
-            g = self.target._gradient(plan.basis.to_target(points) if plan.basis else points)
-            return (plan.basis.pull(g) if plan.basis else g).astype(self.dtype)
+            g = self.target._gradient(plan.metric.to_target(points) if plan.metric else points)
+            return (plan.metric.pull(g) if plan.metric else g).astype(self.dtype)
         parts = []
         for piece in self._pieces(plan, range(1), range(first_index, first_index + len(points)), 1):
             own = points[piece.span.start - first_index : piece.span.stop - first_index]

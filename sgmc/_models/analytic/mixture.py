@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sgmc._core.density import BaseTarget
-from sgmc._core.metric import Basis, matrix_power
+from sgmc._core.metric import Metric, matrix_power
 from sgmc._core.validation import Array, finite_array, positive
 
 from .simple import Gaussian
@@ -74,17 +74,17 @@ class GaussianMixture(BaseTarget):
         parts = [component._compiled(kernels, dtype)(None) for component in self._components]
         return lambda _: kernels.GaussianMixture(parts, self._log_heights, self._gradient_noise)
 
-    def _component_bases(self) -> list[Basis]:
+    def _component_metrics(self) -> list[Metric]:
         """The coordinates in which each component is standard normal."""
-        bases = []
+        metrics = []
         for component in self._components:
             sds = np.sqrt(component._variances)
-            basis = Basis.scaled(component.mean, sds)
+            metric = Metric.scaled(component.mean, sds)
             if component.cov.ndim == 2:
                 correlation = component.cov / np.outer(sds, sds)
-                basis = basis.refined(component.mean, matrix_power(correlation, 0.5))
-            bases.append(basis)
-        return bases
+                metric = metric.refined(component.mean, matrix_power(correlation, 0.5))
+            metrics.append(metric)
+        return metrics
 
     def _start(self) -> Array:
         return self.weights @ self.means

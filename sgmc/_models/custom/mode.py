@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sgmc._adapt.curvature import DENSE_LIMIT, Fit, stretched_basis, whitening
+from sgmc._adapt.curvature import DENSE_LIMIT, LaplaceFit, stretched_metric, whitening
 from sgmc._adapt.lbfgs import ascend
-from sgmc._core.metric import Basis, LinearMap
+from sgmc._core.metric import LinearMap, Metric
 from sgmc._core.minibatch import Expansion
 from sgmc._core.validation import Array, listing
 from sgmc._data.chunked import Chunked
@@ -27,7 +27,7 @@ IMPASSABLE = 10.0
 class Search(NamedTuple):
     """`shared` says that chains can reach another mode, so the fit alone would mislead a tuner."""
 
-    fit: Fit | None
+    fit: LaplaceFit | None
     shared: bool = False
 
 
@@ -48,7 +48,7 @@ def search(model: Model, starts: Array | None, tolerance: float) -> Search:
     return Search(None)
 
 
-def _explore(model: Model, given: Array | None) -> list[Basis]:
+def _explore(model: Model, given: Array | None) -> list[Metric]:
     """Unless the caller has chosen the basins, go on from far either side of the first peak.
 
     Another mode most often lies along the direction that the data pin down least.
@@ -63,7 +63,7 @@ def _explore(model: Model, given: Array | None) -> list[Basis]:
     return _peaks(model, x + np.vstack([moves, -moves]), peaks)
 
 
-def _peaks(model: Model, starts: Iterable[Array], found: Iterable[Basis] = ()) -> list[Basis]:
+def _peaks(model: Model, starts: Iterable[Array], found: Iterable[Metric] = ()) -> list[Metric]:
     peaks = list(found)
     for x in starts:
         peak = _climb(model, x)
@@ -90,7 +90,7 @@ def check_proper(model: Model, starts: Array | None) -> None:
         _refuse_level_ground(model, peak)
 
 
-def _refuse_level_ground(model: Model, peak: Basis) -> None:
+def _refuse_level_ground(model: Model, peak: Metric) -> None:
     """Look far along the way the climb came, the widest axis, and each coordinate with no prior."""
     flat, sds = model._prior.flat, peak.sds
     if not flat.any() or model.dim > DENSE_LIMIT:
@@ -126,8 +126,8 @@ def _reach(model: Model, x: Array) -> Array:
     return _information(model, x, dense=False, share=1 / model.n_rows) ** -0.5
 
 
-def _distance(basis: Basis, x: Array) -> float:
-    return float(np.linalg.norm(basis.from_target(x)))
+def _distance(metric: Metric, x: Array) -> float:
+    return float(np.linalg.norm(metric.from_target(x)))
 
 
 def _information(model: Model, x: Array, dense: bool, share: float = 1.0) -> Array:
@@ -157,53 +157,57 @@ def _information(model: Model, x: Array, dense: bool, share: float = 1.0) -> Arr
     return np.where(np.isfinite(total), total, 0)
 
 
-def _climb(model: Model, x: Array) -> Basis | None:
+def _climb(model: Model, x: Array) -> Metric | None:
     """Scores far from the mode give poor scales, so they are measured afresh along the way."""
     dense = model.dim <= DENSE_LIMIT
     for _ in range(12 if dense else 6):
         information = _information(model, x, dense)
-        basis = Basis.scaled(x, np.ones(model.dim))
-        basis = basis.refined(x, whitening(information)[0] if dense else information**-0.5)
-        u, slope = ascend(model, basis, 0.01, 15 if dense else 40)
+        metric = Metric.scaled(x, np.ones(model.dim))
+        metric = metric.refined(x, whitening(information)[0] if dense else information**-0.5)
+        u, slope = ascend(model, metric, 0.01, 15 if dense else 40)
         if not np.isfinite(slope):
             return None
-        x = basis.to_target(u)
+        x = metric.to_target(u)
         # A score that jumps, as in a quantile regression, keeps the slope from vanishing.
         if u @ u < 100 if slope < 0.01 else u @ u < 0.01 and slope < 1:
-            return basis.moved(u)
+            return metric.moved(u)
     return None
 
 
-def _settle(model: Model, basis: Basis, tolerance: float) -> Fit | None:
+def _settle(model: Model, metric: Metric, tolerance: float) -> LaplaceFit | None:
     """Swap the scores' estimate of the precision for the Hessian. None at a saddle or a ridge."""
     if model.dim > DENSE_LIMIT:
-        x = basis.centre
-        basis, values, _ = stretched_basis(model._gradient, x, basis.sds)
-        return Fit(basis, Expansion(x, model._data_gradient(x[None])[0])) if values[0] > 0 else None
+        x = metric.centre
+        metric, values, _ = stretched_metric(model._gradient, x, metric.sds)
+        return (
+            LaplaceFit(metric, Expansion(x, model._data_gradient(x[None])[0]))
+            if values[0] > 0
+            else None
+        )
     for _ in range(8):
-        x, axes = basis.centre, basis.forward(np.eye(model.dim))
+        x, axes = metric.centre, metric.forward(np.eye(model.dim))
         at, *near = model._data_gradient(x + np.vstack([0 * x, 0.01 * axes]))
         bend = (np.array(near) - at) / 0.01
-        hessian = LinearMap(model.dim, None, basis.inverse(np.eye(model.dim)), bend)
+        hessian = LinearMap(model.dim, None, metric.inverse(np.eye(model.dim)), bend)
         prior = model._prior._gradient(x - 0.01 * axes) - model._prior._gradient(x + 0.01 * axes)
-        refined, _ = _refine(basis, prior / 0.02 - bend)
+        refined, _ = _refine(metric, prior / 0.02 - bend)
         expansion, change = Expansion(x, at, hessian), 0.0
         if not (refined and _is_smooth(model, refined, expansion)):
             wide = (model._gradient(x - axes) - model._gradient(x + axes)) / 2
-            expansion, (refined, change) = Expansion(x, at), _refine(basis, wide)
+            expansion, (refined, change) = Expansion(x, at), _refine(metric, wide)
         if refined is None:
             return None
         slope = refined.pull(at + model._prior._gradient(x[None])[0])
         if slope @ slope < (tolerance if expansion.hessian else 1) and change < 1:
-            return Fit(refined, expansion)
+            return LaplaceFit(refined, expansion)
         u, _ = ascend(model, refined, tolerance / 10, 30)
-        basis = refined.moved(u)
+        metric = refined.moved(u)
     return None
 
 
-def _refine(basis: Basis, falls: Array) -> tuple[Basis | None, float]:
-    """From the gradient's fall along each axis: a whitening basis, and the log of its change."""
-    precision = basis.pull(falls)
+def _refine(metric: Metric, falls: Array) -> tuple[Metric | None, float]:
+    """From the gradient's fall along each axis: a whitening metric, and the log of its change."""
+    precision = metric.pull(falls)
     precision = (precision + precision.T) / 2
     if not np.isfinite(precision).all():
         return None, np.inf
@@ -211,10 +215,10 @@ def _refine(basis: Basis, falls: Array) -> tuple[Basis | None, float]:
     if eigenvalues[0] < 1e-12:
         return None, np.inf
     change = np.abs(np.log(np.linalg.svd(factor, compute_uv=False))).max()
-    return basis.refined(basis.centre, factor), float(change)
+    return metric.refined(metric.centre, factor), float(change)
 
 
-def _is_smooth(model: Model, basis: Basis, expansion: Expansion) -> bool:
+def _is_smooth(model: Model, metric: Metric, expansion: Expansion) -> bool:
     """Whether the rows' curvatures, as a batch measures them, add up to the Hessian.
 
     Kinks and float32 both break that, and a second-order control variate would then be biased.
@@ -222,14 +226,14 @@ def _is_smooth(model: Model, basis: Basis, expansion: Expansion) -> bool:
     """
     assert expansion.hessian
     u = np.random.default_rng(0).standard_normal((3, model.dim))
-    gaps, unit = basis.forward(u), basis.forward(u[0] / np.linalg.norm(u[0]))
-    down, up = model._gradient(basis.centre + np.outer([-1, 1], unit)) @ unit / 2
-    measured = (model._data_gradient(basis.centre + NUDGE * gaps) - expansion.gradient) / NUDGE
-    error = np.abs(basis.pull(measured - expansion.hessian(gaps))).max()
+    gaps, unit = metric.forward(u), metric.forward(u[0] / np.linalg.norm(u[0]))
+    down, up = model._gradient(metric.centre + np.outer([-1, 1], unit)) @ unit / 2
+    measured = (model._data_gradient(metric.centre + NUDGE * gaps) - expansion.gradient) / NUDGE
+    error = np.abs(metric.pull(measured - expansion.hessian(gaps))).max()
     return bool(error < 0.03 and 0.2 < down - up < 5)
 
 
-def _profile(model: Model, peak: Basis, end: Array) -> Array:
+def _profile(model: Model, peak: Metric, end: Array) -> Array:
     """The log density along the line from a peak, less its value there."""
     line = peak.centre + np.outer(np.linspace(0, 1, 17), end - peak.centre)
     if model._has_log_density:
@@ -239,18 +243,18 @@ def _profile(model: Model, peak: Basis, end: Array) -> Array:
     return np.append(0, np.cumsum(slopes[:-2:2] + 4 * slopes[1::2] + slopes[2::2]) / 3)
 
 
-def _judge(model: Model, fit: Fit, others: list[Array]) -> Search:
+def _judge(model: Model, fit: LaplaceFit, others: list[Array]) -> Search:
     for other in others:
-        profile = np.nan_to_num(_profile(model, fit.basis, other), nan=-np.inf)
+        profile = np.nan_to_num(_profile(model, fit.metric, other), nan=-np.inf)
         valley = min(0, profile[-1]) - profile.min()
         # An integral of gradients is off in proportion to what it adds up.
         doubt = 0 if model._has_log_density else 0.05 * valley
-        if profile[-1] < -COMPARABLE - doubt or _distance(fit.basis, other) < 3:
+        if profile[-1] < -COMPARABLE - doubt or _distance(fit.metric, other) < 3:
             continue
         if valley < IMPASSABLE:
             return Search(fit, shared=True)
-        j = int((np.abs(other - fit.basis.centre) / fit.basis.sds).argmax())
-        here, there = model._plain(np.array([fit.basis.centre, other]))[:, j]
+        j = int((np.abs(other - fit.metric.centre) / fit.metric.sds).argmax())
+        here, there = model._plain(np.array([fit.metric.centre, other]))[:, j]
         message = (
             f"The posterior has more than one mode: {model.names[j]} is near {here:.4g} at one and "
             f"{there:.4g} at another, with a deep valley between. The result shows one "

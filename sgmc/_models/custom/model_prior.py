@@ -10,7 +10,7 @@ import numpy as np
 from sgmc._core.density import BaseTarget
 from sgmc._core.device import to_host
 from sgmc._core.parameters import check_keys, spans
-from sgmc._core.priors import Density, Prior
+from sgmc._core.priors import Prior, PriorDensity
 from sgmc._core.validation import Array, listing
 
 from .convention import Convention, Function
@@ -40,7 +40,7 @@ class ModelPrior(BaseTarget):
         self._bounds = convention.bounds
         self._has_log_density = bool(log_prior or not prior_gradient)
         own, texts = bool(log_prior or prior_gradient), []
-        self.terms: list[tuple[slice, Density]] = []
+        self.terms: list[tuple[slice, PriorDensity]] = []
         # The coordinates known to have no proper prior. Two bounds make a flat one proper.
         self.flat = np.full(self.dim, not own)
         if self._bounds:

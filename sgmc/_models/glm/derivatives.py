@@ -11,7 +11,7 @@ import numpy as np
 
 from sgmc._adapt.curvature import Local, Mapper
 from sgmc._core.device import beside, on_device
-from sgmc._core.metric import Basis, LinearMap
+from sgmc._core.metric import LinearMap, Metric
 from sgmc._core.minibatch import Expansion
 from sgmc._core.validation import Array
 from sgmc._data.design import Rows
@@ -31,13 +31,13 @@ def slope_at(model: GLM, x: Array, mapper: Mapper) -> tuple[float, Array]:
     return value + prior_value[0], gradient + prior_gradient[0]
 
 
-def expand_regression(model: GLM, basis: Basis, mapper: Mapper, concave: bool = False) -> Local:
-    """At the basis's centre.
+def expand_regression(model: GLM, metric: Metric, mapper: Mapper, concave: bool = False) -> Local:
+    """At the metric's centre.
 
     `concave` swaps each term's curvature for one of the right sign, to step by far from the mode.
     """
-    likelihood = expand_likelihood(model, basis, mapper, concave)
-    prior = expand_prior(model, basis, concave)
+    likelihood = expand_likelihood(model, metric, mapper, concave)
+    prior = expand_prior(model, metric, concave)
     return Local(
         likelihood.value + prior.value,
         likelihood.gradient + prior.gradient,
@@ -46,9 +46,9 @@ def expand_regression(model: GLM, basis: Basis, mapper: Mapper, concave: bool = 
     )
 
 
-def expand_likelihood(model: GLM, basis: Basis, mapper: Mapper, concave: bool) -> Local:
-    x, spans = basis.centre, _coefficient_spans(model)
-    forward, inverse = basis.forward(np.eye(model.dim)), basis.inverse(np.eye(model.dim))
+def expand_likelihood(model: GLM, metric: Metric, mapper: Mapper, concave: bool) -> Local:
+    x, spans = metric.centre, _coefficient_spans(model)
+    forward, inverse = metric.forward(np.eye(model.dim)), metric.inverse(np.eye(model.dim))
     turn, rest = None, forward.copy()
     # Forming X'WX squares the condition number. Where that would lose a direction, such as the
     # one only the prior pins down between duplicate columns, the rows are whitened first.
@@ -75,9 +75,9 @@ def expand_likelihood(model: GLM, basis: Basis, mapper: Mapper, concave: bool) -
     return Local(value, gradient, precision, expansion)
 
 
-def expand_prior(model: GLM, basis: Basis, concave: bool) -> Local:
-    forward = basis.forward(np.eye(model.dim))
-    value, gradient, bend = (part[0] for part in model._expand_prior(basis.centre[None], True))
+def expand_prior(model: GLM, metric: Metric, concave: bool) -> Local:
+    forward = metric.forward(np.eye(model.dim))
+    value, gradient, bend = (part[0] for part in model._expand_prior(metric.centre[None], True))
     precision = (forward * (np.abs(bend) if concave else -bend)) @ forward.T
     if model._prior.root is not None:
         coupled = forward[:, : model._n_coefficients] @ model._prior.root.T
@@ -108,18 +108,18 @@ def diagonal_of_prior(model: GLM, x: Array) -> Array:
     return total
 
 
-def falls(model: GLM, basis: Basis, moves: Array, mapper: Mapper) -> Array:
+def falls(model: GLM, metric: Metric, moves: Array, mapper: Mapper) -> Array:
     """How far the log density falls from the mode with each move, or an estimate from above."""
     spans = _coefficient_spans(model)
     shift = np.max([model._columns.largest_shift(moves[:, span]) for span in spans], axis=0)
     if model._family.response == "real":
-        shift = shift / np.exp(basis.centre[-1])
+        shift = shift / np.exp(metric.centre[-1])
     shift = shift + 2 * np.abs(moves[:, model._n_coefficients :]).sum(axis=1)
     # No row's curvature then grows much faster than exp(shift), so the quadratic holds to this
     # factor and the rows need not be read.
     if shift.max() < 2:
-        return 3 * (basis.inverse(moves) ** 2).sum(axis=1) / 2
-    points = basis.centre + np.vstack([0 * moves[0], moves])
+        return 3 * (metric.inverse(moves) ** 2).sum(axis=1) / 2
+    points = metric.centre + np.vstack([0 * moves[0], moves])
 
     def of_block(block: Rows, _: int) -> Array:
         X, y, offset, weights = block
@@ -132,16 +132,16 @@ def falls(model: GLM, basis: Basis, moves: Array, mapper: Mapper) -> Array:
     return values[0] - values[1:]
 
 
-def predictor_variances(model: GLM, basis: Basis) -> Callable[[Any], Any]:
+def predictor_variances(model: GLM, metric: Metric) -> Callable[[Any], Any]:
     """From a block of X to the variances of its linear predictors, shaped (predictors, rows).
 
     Above the dense limit, correlations are left out.
     """
-    spans, factor = _coefficient_spans(model), basis.forward.right
-    if factor is not None and basis.forward.is_dense:
+    spans, factor = _coefficient_spans(model), metric.forward.right
+    if factor is not None and metric.forward.is_dense:
         roots = [_lower_root(factor[:, span]) for span in spans]
         return lambda X: np.stack([squared_norms(X, root) for root in roots])
-    variances = basis.sds[: spans[-1].stop].reshape(len(spans), -1) ** 2
+    variances = metric.sds[: spans[-1].stop].reshape(len(spans), -1) ** 2
     return lambda X: beside(X, variances) @ (X * X).T
 
 

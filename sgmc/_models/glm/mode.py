@@ -6,15 +6,15 @@ import numpy as np
 
 from sgmc._adapt.curvature import (
     DENSE_LIMIT,
-    Fit,
+    LaplaceFit,
     Local,
     Mapper,
     first_order,
-    stretched_basis,
+    stretched_metric,
     whitening,
 )
 from sgmc._adapt.newton import EXACT, UnpinnedError, newton
-from sgmc._core.metric import Basis
+from sgmc._core.metric import Metric
 from sgmc._core.validation import Array, listing
 
 from .coreset import few_rows
@@ -23,7 +23,7 @@ from .model import GLM
 from .robust_modes import heaviest_mode
 
 
-def regression_mode(model: GLM, mapper: Mapper, tolerance: float) -> Fit | None:
+def regression_mode(model: GLM, mapper: Mapper, tolerance: float) -> LaplaceFit | None:
     """None if there is no mode to be found. Raises if a flat prior leaves no posterior."""
     flat = model._prior.is_flat
     try:
@@ -40,64 +40,66 @@ def regression_mode(model: GLM, mapper: Mapper, tolerance: float) -> Fit | None:
     return fit
 
 
-def _search(model: GLM, mapper: Mapper, tolerance: float) -> Fit | None:
+def _search(model: GLM, mapper: Mapper, tolerance: float) -> LaplaceFit | None:
     start = model._start()
     if (intercept := model._columns.intercept) is not None and model._family.predictors == 1:
         start[intercept] = model._level / model._columns.mean[intercept]
         if model._family.response == "real":
             start[-1] = np.log(model._unit)
 
-    def climb(model: GLM, basis: Basis) -> Fit | None:
+    def climb(model: GLM, metric: Metric) -> LaplaceFit | None:
         if model.dim > DENSE_LIMIT:
-            return _quasi_newton(model, basis.centre, mapper)
-        return _newton(model, basis, mapper, tolerance)
+            return _quasi_newton(model, metric.centre, mapper)
+        return _newton(model, metric, mapper, tolerance)
 
     if model.dim > DENSE_LIMIT:
         fit = _quasi_newton(model, start, mapper)
     else:
-        fit = _climb(model, Basis.scaled(start, _units(model)), mapper, tolerance)
+        fit = _climb(model, Metric.scaled(start, _units(model)), mapper, tolerance)
     # The other families' likelihoods have one mode.
     if fit and model.family == "student_t":
         return heaviest_mode(model, fit, climb, mapper)
     return fit
 
 
-def _climb(model: GLM, basis: Basis, mapper: Mapper, tolerance: float) -> Fit | None:
+def _climb(model: GLM, metric: Metric, mapper: Mapper, tolerance: float) -> LaplaceFit | None:
     # A few rows may mislead in any way. They only give a start, and no verdict rests on it.
     with suppress(UnpinnedError):
         few = few_rows(model)
-        rough = few and _newton(few, basis, mapper, EXACT if model._prior.is_flat else model.dim)
+        rough = few and _newton(few, metric, mapper, EXACT if model._prior.is_flat else model.dim)
         if few and rough:
-            near = _approach(model, rough.basis, 2 * model.dim / few.n_rows, mapper, tolerance)
+            near = _approach(model, rough.metric, 2 * model.dim / few.n_rows, mapper, tolerance)
             if fit := _newton(model, near, mapper, tolerance):
                 return fit
-    return _newton(model, basis, mapper, tolerance)
+    return _newton(model, metric, mapper, tolerance)
 
 
-def _approach(model: GLM, basis: Basis, shrink: float, mapper: Mapper, tolerance: float) -> Basis:
-    """Newton steps that keep the basis's Hessian, for as long as they converge quickly.
+def _approach(
+    model: GLM, metric: Metric, shrink: float, mapper: Mapper, tolerance: float
+) -> Metric:
+    """Newton steps that keep the metric's Hessian, for as long as they converge quickly.
 
     `shrink` is a first guess at the share of the squared distance that each leaves.
     """
-    value, gradient = slope_at(model, basis.centre, mapper)
-    step = basis.pull(gradient)
+    value, gradient = slope_at(model, metric.centre, mapper)
+    step = metric.pull(gradient)
     for _ in range(12):
-        moved, distance = basis.moved(step), step @ step
+        moved, distance = metric.moved(step), step @ step
         # The directions that converge slowest take over, so each gain is smaller than the last.
         if 3 * shrink * distance < tolerance:
             return moved
         higher, gradient = slope_at(model, moved.centre, mapper)
         if not higher > value:
             break
-        basis, value, step = moved, higher, moved.pull(gradient)
+        metric, value, step = moved, higher, moved.pull(gradient)
         shrink = step @ step / distance
         if not shrink < 0.25:
             break
-    return basis
+    return metric
 
 
-def _newton(model: GLM, basis: Basis, mapper: Mapper, tolerance: float) -> Fit | None:
-    def expand(at: Basis) -> Local:
+def _newton(model: GLM, metric: Metric, mapper: Mapper, tolerance: float) -> LaplaceFit | None:
+    def expand(at: Metric) -> Local:
         local = expand_regression(model, at, mapper)
         if np.isfinite(local.precision).all() and whitening(local.precision)[1][0] < -1e-9:
             safe = expand_regression(model, at, mapper, concave=True)
@@ -108,7 +110,7 @@ def _newton(model: GLM, basis: Basis, mapper: Mapper, tolerance: float) -> Fit |
         return slope_at(model, x, mapper)[0]
 
     units = _units(model) if model._prior.is_flat else None
-    return newton(basis, expand, value_at, tolerance, units, _lowest(model))
+    return newton(metric, expand, value_at, tolerance, units, _lowest(model))
 
 
 def _lowest(model: GLM) -> Array:
@@ -125,8 +127,8 @@ def _units(model: GLM) -> Array:
     return np.append(units, [1.0] * (model.dim - len(units)))
 
 
-def _quasi_newton(model: GLM, x: Array, mapper: Mapper) -> Fit | None:
-    """L-BFGS for the mode, then a diagonal basis with its worst directions put right."""
+def _quasi_newton(model: GLM, x: Array, mapper: Mapper) -> LaplaceFit | None:
+    """L-BFGS for the mode, then a diagonal metric with its worst directions put right."""
     import scipy.optimize
 
     def objective(u: Array) -> tuple[float, Array]:
@@ -151,7 +153,7 @@ def _quasi_newton(model: GLM, x: Array, mapper: Mapper) -> Fit | None:
     else:
         return None
 
-    basis, values, directions = stretched_basis(lambda at: model._gradient(at, True), x, scale)
+    metric, values, directions = stretched_metric(lambda at: model._gradient(at, True), x, scale)
     if model._prior.is_flat and values.min(initial=1) < 1e-8:
         raise UnpinnedError(np.abs(directions[0]), "columns are linearly dependent")
-    return Fit(basis, first_order(model, x))
+    return LaplaceFit(metric, first_order(model, x))

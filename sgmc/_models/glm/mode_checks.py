@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sgmc._adapt.curvature import Fit
+from sgmc._adapt.curvature import LaplaceFit
 from sgmc._core.density import BaseTarget
 from sgmc._core.validation import Array
 from sgmc._data.chunked import fold
@@ -12,7 +12,7 @@ from .model import GLM
 from .regression import weighted
 
 
-def hazards(model: BaseTarget, fit: Fit | None, dtype: type | None) -> list[str]:
+def hazards(model: BaseTarget, fit: LaplaceFit | None, dtype: type | None) -> list[str]:
     """`dtype` is None if it was chosen, and so is known to be fine enough."""
     if not isinstance(model, GLM):
         return []
@@ -31,11 +31,11 @@ def hazards(model: BaseTarget, fit: Fit | None, dtype: type | None) -> list[str]
     return found
 
 
-def too_coarse(model: BaseTarget, fit: Fit | None, dtype: type | None) -> bool:
+def too_coarse(model: BaseTarget, fit: LaplaceFit | None, dtype: type | None) -> bool:
     """Whether rounding would move a parameter by 0.01 sd, or the log density by 0.1."""
     if dtype is not np.float32 or fit is None or not isinstance(model, GLM):
         return False
-    eps, mode, real = np.finfo(np.float32).eps, fit.basis.centre, model._family.response == "real"
+    eps, mode, real = np.finfo(np.float32).eps, fit.metric.centre, model._family.response == "real"
 
     def squares(block: list[Array], _: int) -> float:
         """Of the largest of the terms that cancel in each row's log likelihood."""
@@ -44,5 +44,5 @@ def too_coarse(model: BaseTarget, fit: Fit | None, dtype: type | None) -> bool:
         return float((weighted(size + 1, weights) ** 2).sum())
 
     noise = eps * fold(squares, [model._rows.y, model._rows.weights], BLOCK_ROWS) ** 0.5
-    rounding = fit.basis.inverse.magnitudes()(eps * (np.abs(mode) + fit.basis.sds))
+    rounding = fit.metric.inverse.magnitudes()(eps * (np.abs(mode) + fit.metric.sds))
     return bool(noise > 0.1 or rounding.max() > 0.01)

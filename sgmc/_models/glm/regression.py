@@ -11,7 +11,7 @@ from sgmc._core.density import BaseTarget
 from sgmc._core.device import beside, to_host
 from sgmc._core.families import Family
 from sgmc._core.minibatch import Expansion
-from sgmc._core.priors import Density
+from sgmc._core.priors import PriorDensity
 from sgmc._core.validation import Array
 from sgmc._data.design import Rows
 from sgmc._data.summaries import Columns
@@ -25,8 +25,8 @@ class Regression(BaseTarget):
     _columns: Columns
     _family: Family
     _n_coefficients: int
-    _prior: Density
-    _scale_prior: Density | None
+    _prior: PriorDensity
+    _scale_prior: PriorDensity | None
     # A typical value of the linear predictor, less any offset, and its unit.
     _level: float
     _unit: float
@@ -57,7 +57,7 @@ class Regression(BaseTarget):
         return np.c_[gradient, to_host(scores[-1].sum(axis=1))] if self._scale_prior else gradient
 
     def _expand_prior(self, x: Array, rounded: bool = False) -> tuple[Array, Array, Array]:
-        """As Density.expand, for all the parameters."""
+        """As PriorDensity.expand, for all the parameters."""
         value, gradient, curvature = self._prior.expand(x[:, : self._n_coefficients], rounded)
         if self._scale_prior:
             scale = np.exp(x[:, -1:])

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sgmc._adapt.curvature import DENSE_LIMIT, Fit, Mapper, Rival
+from sgmc._adapt.curvature import DENSE_LIMIT, LaplaceFit, Mapper, Rival
 from sgmc._adapt.mode_search import NEGLIGIBLE
 from sgmc._adapt.newton import UnpinnedError
-from sgmc._core.metric import Basis
+from sgmc._core.metric import Metric
 from sgmc._core.validation import Array
 from sgmc._models.custom.mode import COMPARABLE
 
@@ -37,18 +37,18 @@ from .robust_starts import (
 MOST_NEIGHBOURS = 100
 MOST_MOVES = 10
 
-Climb = Callable[[GLM, Basis], Fit | None]
+Climb = Callable[[GLM, Metric], LaplaceFit | None]
 
 
 class Peak(NamedTuple):
     """`log_mass` is by Laplace's method, up to a shared constant."""
 
-    fit: Fit
+    fit: LaplaceFit
     log_mass: float
 
     @property
     def centre(self) -> Array:
-        return self.fit.basis.centre
+        return self.fit.metric.centre
 
 
 class Summit(NamedTuple):
@@ -60,20 +60,20 @@ class Summit(NamedTuple):
 
     def explains(self, other: Peak) -> bool:
         """Whether some of the moves to its neighbours add up to the other peak."""
-        basis = self.peak.fit.basis
-        if not (self.neighbours and _are_apart(basis, other.fit.basis)):
-            return not _are_apart(basis, other.fit.basis)
-        moves = basis.from_target(np.array([near.centre for near in self.neighbours]))
-        left = basis.from_target(other.centre)
+        metric = self.peak.fit.metric
+        if not (self.neighbours and _are_apart(metric, other.fit.metric)):
+            return not _are_apart(metric, other.fit.metric)
+        moves = metric.from_target(np.array([near.centre for near in self.neighbours]))
+        left = metric.from_target(other.centre)
         for _ in moves:
             nearest = min([left, *(left - moves)], key=np.linalg.norm)
             if nearest is left:
                 break
             left = nearest
-        return bool(left @ left < 9 + np.sum(basis.from_target(other.centre) ** 2) / 100)
+        return bool(left @ left < 9 + np.sum(metric.from_target(other.centre) ** 2) / 100)
 
 
-def heaviest_mode(model: GLM, first: Fit, climb: Climb, mapper: Mapper) -> Fit:
+def heaviest_mode(model: GLM, first: LaplaceFit, climb: Climb, mapper: Mapper) -> LaplaceFit:
     """`first` is the mode that least squares leads to."""
     search = Search(model, climb, mapper)
     summits: list[Summit] = []
@@ -85,11 +85,11 @@ def heaviest_mode(model: GLM, first: Fit, climb: Climb, mapper: Mapper) -> Fit:
     for other in others:
         if not best._replace(neighbours=peaks).explains(other.peak):
             peaks.append(other.peak)
-    rivals = [Rival(peak.fit.basis, peak.log_mass - best.peak.log_mass) for peak in peaks]
+    rivals = [Rival(peak.fit.metric, peak.log_mass - best.peak.log_mass) for peak in peaks]
     rivals = [rival for rival in rivals if rival.log_odds > math.log(NEGLIGIBLE)]
     main = best.peak.fit
-    rivals = [rival for rival in rivals if _depth(model, main.basis, rival.basis) > VALLEY]
-    warnings = _warnings(model, main.basis, rivals, best.complete)
+    rivals = [rival for rival in rivals if _depth(model, main.metric, rival.metric) > VALLEY]
+    warnings = _warnings(model, main.metric, rivals, best.complete)
     return main._replace(rivals=tuple(rivals), warnings=warnings, all_rivals=best.complete)
 
 
@@ -105,19 +105,19 @@ class Search:
         self.model, self._climb, self.mapper = model, climb, mapper
         self.sample = LeverageSample(model, mapper)
 
-    def climb(self, model: GLM, basis: Basis, start: Array) -> Fit | None:
+    def climb(self, model: GLM, metric: Metric, start: Array) -> LaplaceFit | None:
         # A start may mislead in any way, and no verdict rests on it.
         with suppress(UnpinnedError):
-            return self._climb(model, Basis(start, basis.forward, basis.inverse))
+            return self._climb(model, Metric(start, metric.forward, metric.inverse))
         return None
 
-    def weigh(self, fit: Fit) -> Peak:
-        basis, dim = fit.basis, self.model.dim
+    def weigh(self, fit: LaplaceFit) -> Peak:
+        metric, dim = fit.metric, self.model.dim
         if dim <= DENSE_LIMIT:
-            volume = np.linalg.slogdet(basis.forward(np.eye(dim)))[1]
+            volume = np.linalg.slogdet(metric.forward(np.eye(dim)))[1]
         else:
-            volume = np.log(basis.sds).sum()
-        return Peak(fit, slope_at(self.model, basis.centre, self.mapper)[0] + volume)
+            volume = np.log(metric.sds).sum()
+        return Peak(fit, slope_at(self.model, metric.centre, self.mapper)[0] + volume)
 
     def new_peaks(self, known: Peak, starts: Iterable[Array]) -> Iterator[Peak]:
         """The distinct modes of all the data that the starts lead to, other than the known one."""
@@ -125,35 +125,35 @@ class Search:
         for start in starts:
             if len(peaks) > 1 and self._leads_to(peaks[1:], start):
                 continue
-            fit = self.climb(self.model, known.fit.basis, start)
-            if fit and all(_are_apart(fit.basis, peak.fit.basis) for peak in peaks):
+            fit = self.climb(self.model, known.fit.metric, start)
+            if fit and all(_are_apart(fit.metric, peak.fit.metric) for peak in peaks):
                 peaks.append(self.weigh(fit))
                 yield peaks[-1]
 
     def _leads_to(self, peaks: list[Peak], start: Array) -> bool:
         """Whether the sample shows no valley between a start and the peak that is nearest."""
-        end = min(peaks, key=lambda peak: np.linalg.norm(peak.fit.basis.from_target(start))).centre
+        end = min(peaks, key=lambda peak: np.linalg.norm(peak.fit.metric.from_target(start))).centre
         return bool(valley_depth(profile(self.sample, start, end)[0]) < VALLEY / 10)
 
-    def far_peaks(self, first: Fit) -> list[Peak]:
+    def far_peaks(self, first: LaplaceFit) -> list[Peak]:
         """From fits to the central rows and to small subsets, which bad rows cannot spoil."""
-        starts = list(self._rough_modes(first.basis))
+        starts = list(self._rough_modes(first.metric))
         peak = self.weigh(first)
         return [peak, *self.new_peaks(peak, starts)]
 
-    def _rough_modes(self, basis: Basis) -> Iterator[Array]:
-        """Modes of the sample, other than its own version of the one in `basis`."""
+    def _rough_modes(self, metric: Metric) -> Iterator[Array]:
+        """Modes of the sample, other than its own version of the one in `metric`."""
         model = self.sample.model
-        seen = [basis]
-        if (self.sample.repeats > 1).any() and (home := self.climb(model, basis, basis.centre)):
-            seen = [home.basis]
-        trimmed = (self.climb(some, basis, basis.centre) for some in trimmed_models(self.sample))
-        starts = [fit.basis.centre for fit in trimmed if fit]
-        for start in (*starts, *subset_fits(self.sample, basis.centre)):
-            fit = self.climb(model, basis, start)
-            if fit and all(_are_apart(fit.basis, other) for other in seen):
-                seen.append(fit.basis)
-                yield fit.basis.centre
+        seen = [metric]
+        if (self.sample.repeats > 1).any() and (home := self.climb(model, metric, metric.centre)):
+            seen = [home.metric]
+        trimmed = (self.climb(some, metric, metric.centre) for some in trimmed_models(self.sample))
+        starts = [fit.metric.centre for fit in trimmed if fit]
+        for start in (*starts, *subset_fits(self.sample, metric.centre)):
+            fit = self.climb(model, metric, start)
+            if fit and all(_are_apart(fit.metric, other) for other in seen):
+                seen.append(fit.metric)
+                yield fit.metric.centre
 
     def summit_from(self, peak: Peak) -> Summit:
         for _ in range(MOST_MOVES):
@@ -163,38 +163,38 @@ class Search:
             if not better:
                 return Summit(peak, near, len(near) < MOST_NEIGHBOURS)
             better.sort(key=lambda other: -other.log_mass)
-            together = self.new_peaks(better[0], [_combined(peak.fit.basis, better)])
+            together = self.new_peaks(better[0], [_combined(peak.fit.metric, better)])
             peak = max([better[0], *together], key=lambda other: other.log_mass)
         return Summit(peak, [], False)
 
 
-def _combined(basis: Basis, peaks: list[Peak]) -> Array:
+def _combined(metric: Metric, peaks: list[Peak]) -> Array:
     """The moves to all the peaks at once, except those that compete with an earlier one."""
-    total, taken = np.zeros(len(basis.centre)), list[Array]()
+    total, taken = np.zeros(len(metric.centre)), list[Array]()
     for peak in peaks:
-        move = basis.from_target(peak.centre)
+        move = metric.from_target(peak.centre)
         direction = move / np.linalg.norm(move)
         if all(abs(direction @ other) < 0.5 for other in taken):
             total += move
             taken.append(direction)
-    return basis.to_target(total)
+    return metric.to_target(total)
 
 
-def _are_apart(one: Basis, other: Basis) -> bool:
+def _are_apart(one: Metric, other: Metric) -> bool:
     gaps = one.from_target(other.centre), other.from_target(one.centre)
     return bool(np.linalg.norm(gaps, axis=1).max() > 3)
 
 
-def _depth(model: GLM, one: Basis, other: Basis) -> float:
+def _depth(model: GLM, one: Metric, other: Metric) -> float:
     line = one.centre + np.outer(PROFILE, other.centre - one.centre)
     return float(valley_depth(model._log_density(line)))
 
 
-def _warnings(model: GLM, main: Basis, rivals: list[Rival], complete: bool) -> tuple[str, ...]:
+def _warnings(model: GLM, main: Metric, rivals: list[Rival], complete: bool) -> tuple[str, ...]:
     rival = max(rivals, key=lambda rival: rival.log_odds, default=None)
     if rival is None or (rival.log_odds < -COMPARABLE and complete):
         return ()
-    other = rival.basis
+    other = rival.metric
     gaps = np.abs(main.centre - other.centre) / np.minimum(main.sds, other.sds)
     remedy = "Check those rows for errors, pool rare categories, or raise df."
     if complete and model.dim <= DENSE_LIMIT:

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sgmc._core.families import Family, StudentT
-from sgmc._core.priors import Density, Kind
+from sgmc._core.priors import Kind, PriorDensity
 from sgmc._core.validation import Array
 from sgmc._data.correlations import ALIASED, Standardised, dummy_runs, gram_root
 from sgmc._data.design import Rows, is_sparse
@@ -72,7 +72,7 @@ def weak_prior(
     family: Family,
     mean: float,
     unit: float,
-) -> Density:
+) -> PriorDensity:
     """`mean` and `unit` are the response's, as a linear predictor. Arrays have no `terms`."""
     width, intercept, repeats = len(columns.mean), columns.intercept, family.predictors
     if intercept is None and family.response == "real":
@@ -123,7 +123,7 @@ def weak_prior(
             columns.mean[intercept]
         )
     added, taken = np.kron(_class_root(repeats), root), np.kron(np.eye(repeats), references)
-    return Density(
+    return PriorDensity(
         Kind.NORMAL,
         np.tile(loc, repeats),
         np.tile(inverse_scale, repeats),

@@ -14,7 +14,7 @@ import numpy as np
 from sgmc._core import streams
 from sgmc._core.device import beside
 from sgmc._core.errors import DivergenceError
-from sgmc._core.metric import Basis
+from sgmc._core.metric import Metric
 from sgmc._core.minibatch import Batches, Minibatch
 from sgmc._core.validation import Array
 from sgmc._engine import driver
@@ -264,6 +264,6 @@ class Trainer:
     def plan(self, dynamics: Dynamics, steps: Array, key: int | None = None) -> Plan:
         # Small steps in the log of sigma would be lost to rounding, if that lay far from zero.
         centre = np.append(np.zeros(self.model.dim - 1), np.log(self.model._layers.unit))
-        basis = Basis.scaled(centre, np.repeat(steps / steps[self.largest], self.sizes))
+        metric = Metric.scaled(centre, np.repeat(steps / steps[self.largest], self.sizes))
         key = next(self._keys) if key is None else key
-        return Plan(dynamics, key, limit_in(basis, self.limit), self.batches, basis)
+        return Plan(dynamics, key, limit_in(metric, self.limit), self.batches, metric)

@@ -48,9 +48,9 @@ class Origin:
             return with_table(self.kept_plan, backend)
 
     def estimates(self, x: Array, plan: Plan, first_index: int = 0) -> Array:
-        """At free points of any leading shape, in the plan's basis, on the diagnostics' own key."""
+        """At free points of any leading shape, in the plan's metric, on a key of their own."""
         flat = x.reshape(-1, self.target.dim)
-        points = plan.basis.from_target(flat) if plan.basis else flat
+        points = plan.metric.from_target(flat) if plan.metric else flat
         plan = replace(plan, key=streams.derive(plan.key, 0))
         with self._opened() as backend:
             return backend.gradients(plan, points, first_index).reshape(x.shape).astype(float)
@@ -86,4 +86,4 @@ class Origin:
                     used = self.iterations * self.plan.dynamics.n_steps * batches.size
                     size = min(size, max(batches.size, max(used, 2**20) // points))
                 batches = Batches(size, "shuffle", batches.n_rows, None, expansion)
-        return self.estimates(x, replace(self.plan, batches=batches, basis=None))
+        return self.estimates(x, replace(self.plan, batches=batches, metric=None))

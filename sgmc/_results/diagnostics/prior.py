@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from sgmc._adapt.curvature import DENSE_LIMIT, whitening
-from sgmc._core.metric import Basis
+from sgmc._core.metric import Metric
 from sgmc._core.validation import Array, listing
 from sgmc._models.custom.model import Model
 from sgmc._models.glm import derivatives
@@ -51,8 +51,8 @@ def findings(trace: "Trace") -> list[str]:
     if model.dim > DENSE_LIMIT:
         together = alone = _one_at_a_time(model, centre)
     else:
-        basis = trace._origin.plan.basis or Basis.scaled(centre, np.ones(model.dim))
-        together, alone = _against_likelihood(model, Basis(centre, basis.forward, basis.inverse))
+        metric = trace._origin.plan.metric or Metric.scaled(centre, np.ones(model.dim))
+        together, alone = _against_likelihood(model, Metric(centre, metric.forward, metric.inverse))
     pinned = together.share > PINNED_SHARE
     pinned[: model._n_coefficients] = False
     # Aliased coefficients have no standard errors together, but the data may still reject them all.
@@ -72,17 +72,17 @@ def _is_slight(model: GLM, x: Array, temperature: float) -> bool:
     return not (share > LARGEST_SHARE / 4 or pull > LARGEST_SHIFT / 4)
 
 
-def _against_likelihood(model: GLM, basis: Basis) -> tuple[Influence, Influence]:
+def _against_likelihood(model: GLM, metric: Metric) -> tuple[Influence, Influence]:
     """Compare Newton's step with and without the prior: for all parameters together, and for each
     with the others held."""
-    data = derivatives.expand_likelihood(model, basis, map, concave=True)
-    prior = derivatives.expand_prior(model, basis, concave=True)
+    data = derivatives.expand_likelihood(model, metric, map, concave=True)
+    prior = derivatives.expand_prior(model, metric, concave=True)
     if not np.isfinite(data.precision + prior.precision).all():
         return (Influence(np.zeros(model.dim), np.zeros(model.dim)),) * 2
     factor = whitening(data.precision + prior.precision)[0]
     # Along these axes the posterior's precision is 1, and the likelihood's is `known`.
     known, turn = np.linalg.eigh(factor @ data.precision @ factor.T)
-    known, axes = np.clip(known, 1e-12, 1), basis.forward(turn.T @ factor)
+    known, axes = np.clip(known, 1e-12, 1), metric.forward(turn.T @ factor)
     gap = axes @ data.gradient / known - axes @ (data.gradient + prior.gradient)
     variance = (1 / known) @ axes**2
     shift = np.abs(gap @ axes) / np.sqrt(variance)

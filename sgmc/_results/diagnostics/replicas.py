@@ -33,17 +33,17 @@ def missed_mode(trace: "Trace") -> str | None:
         seeds = np.vstack([*(mode.centre for mode in plan.modes), highest, x[:: -(-len(x) // 4)]])
         key = streams.derive(plan.key, 0)
         found = scout(backend.target, seeds, T, hottest, points, key, patience=ROUNDS)
-    if len(found.bases) < 2:
+    if len(found.metrics) < 2:
         return None
     # The weights leave out whatever lies far from the modes that were found, so the shares do too.
-    owners, u = Jump.between(found.bases).owners(x)
+    owners, u = Jump.between(found.metrics).owners(x)
     owners = owners[np.linalg.norm(u, axis=1) < T**0.5 * (x.shape[1] ** 0.5 + 3)]
-    shares = np.bincount(owners, minlength=len(found.bases)) / max(1, len(owners))
+    shares = np.bincount(owners, minlength=len(found.metrics)) / max(1, len(owners))
     short = (found.weights > LEAST_WEIGHT) & (SHORTFALL * shares < found.weights)
     if not short.any():
         return None
     k = int((short * found.weights).argmax())
-    centre, bounds = found.bases[k].centre, origin.target._bounds
+    centre, bounds = found.metrics[k].centre, origin.target._bounds
     centre = bounds.constrain(centre) if bounds else centre
     place = np.array2string(centre, 999, 3, suppress_small=True, separator=", ", threshold=10)
     return (

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from sgmc._core.rmsprop import rmsprop_scale
 from sgmc._core.schedules import value_at
 from sgmc._core.validation import Array
 from sgmc._engine.dynamics import Friction
@@ -86,7 +87,7 @@ def _rmsprop_scale(trace: "Trace") -> Array | float:
         return 1.0
     memory = last.state.memory
     coldest = memory.reshape(len(memory), -1, memory.shape[-1])[:, 0, : origin.target.dim]
-    return origin.plan.dynamics.rmsprop._scale(coldest.mean(axis=0))
+    return rmsprop_scale(origin.plan.dynamics.rmsprop, coldest.mean(axis=0))
 
 
 def _steps_to_cover(trace: "Trace", owed: float) -> int | None:

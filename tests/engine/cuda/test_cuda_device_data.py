@@ -86,12 +86,12 @@ def test_the_tuners_passes_run_on_the_device(gpu, monkeypatch, family, sparse):
 
     def passes(model):
         fit, weighted = mode.find_mode(model, map), sgmc.Minibatch(8, "weighted", 2)
-        x = fit.basis.centre
+        x = fit.metric.centre
         # Columns this unequal in length make the pass whiten the rows first.
-        skewed = fit.basis.refined(x, np.eye(model.dim) + 1e5 * np.eye(model.dim, k=model.dim - 1))
+        skewed = fit.metric.refined(x, np.eye(model.dim) + 1e5 * np.eye(model.dim, k=model.dim - 1))
         return [
             x,
-            fit.basis.sds,
+            fit.metric.sds,
             model._log_density(x[None]),
             model._gradient(x[None] + 0.1),
             expand_regression(model, skewed, map, concave=True).precision,
@@ -106,7 +106,7 @@ def test_the_tuners_passes_run_on_the_device(gpu, monkeypatch, family, sparse):
 def test_a_long_regression_finds_the_same_mode_on_the_device(gpu):
     here = regression("poisson", 20_000, 3, False)
     ours, theirs = (
-        mode.find_mode(m, map).basis for m in (CudaBackend(here, np.float64, 1).target, here)
+        mode.find_mode(m, map).metric for m in (CudaBackend(here, np.float64, 1).target, here)
     )
     assert np.abs(theirs.from_target(ours.centre)).max() < 0.3
 
@@ -116,7 +116,7 @@ def test_a_wide_sparse_mode_takes_few_passes_that_expand_the_rows(gpu, monkeypat
     there = CudaBackend(here, np.float64, 1).target
     expansions, expand = [], DeviceCsr.__getitem__
     monkeypatch.setattr(DeviceCsr, "__getitem__", lambda *a: expansions.append(1) or expand(*a))
-    ours, theirs = (mode.find_mode(model, map).basis for model in (there, here))
+    ours, theirs = (mode.find_mode(model, map).metric for model in (there, here))
     assert np.abs(theirs.from_target(ours.centre)).max() < 0.01
     assert 0 < len(expansions) <= 7
 

@@ -12,7 +12,7 @@ from emulator import Traffic
 from nvrtc import variants
 
 import sgmc
-from sgmc._core.metric import Basis
+from sgmc._core.metric import Metric
 from sgmc._core.minibatch import Batches
 from sgmc._engine import driver
 from sgmc._engine.backends import BACKENDS
@@ -45,17 +45,17 @@ def test_chunks_and_buffers_change_no_bit(gpu, kernels, monkeypatch, target, sam
 
 
 def stretched_plan(target, dynamics, batches=None):
-    """With a diagonal-plus-low-rank basis, which only the tuner makes."""
+    """With a diagonal-plus-low-rank metric, which only the tuner makes."""
     dim, rng = target.dim, np.random.default_rng(0)
     directions = np.linalg.qr(rng.normal(size=(dim, min(dim, 2))))[0].T
     scale, sds = rng.uniform(0.1, 0.2, dim), np.array([0.5, 1.5])[: len(directions)]
-    basis = Basis.stretched(rng.normal(0, 0.1, dim), scale, directions, sds)
-    return Plan(dynamics, 2**64 - 5, np.full(dim, 1e6), batches, basis)
+    metric = Metric.stretched(rng.normal(0, 0.1, dim), scale, directions, sds)
+    return Plan(dynamics, 2**64 - 5, np.full(dim, 1e6), batches, metric)
 
 
 @each_target
 @pytest.mark.parametrize("jitter", ["n_steps", "step_size"])
-def test_low_rank_basis_and_jitter(gpu, kernels, target, jitter):
+def test_low_rank_metric_and_jitter(gpu, kernels, target, jitter):
     target = TARGETS[target]()
     plan = stretched_plan(target, Leapfrog(0.5, 1.0, 4, True, True, jitter))
     cpu, cuda = (

@@ -100,10 +100,10 @@ def test_a_few_rows_lead_to_the_same_mode(case, monkeypatch):
         return expand(model, *arguments, **options)
 
     monkeypatch.setattr(mode, "expand_regression", counted)
-    quick = find_mode(model, map).basis
+    quick = find_mode(model, map).metric
     assert rows_read[0] < ROWS / 2 and rows_read.count(ROWS) <= 2
     monkeypatch.setattr(mode, "few_rows", lambda _: None)
-    exact = find_mode(model, map, EXACT).basis
+    exact = find_mode(model, map, EXACT).metric
     assert (exact.from_target(quick.centre) ** 2).sum() < 1.2 * NEAR
     np.testing.assert_allclose(quick.sds, exact.sds, rtol=0.05)
 
@@ -159,10 +159,10 @@ def test_only_all_the_rows_decide_whether_a_flat_prior_will_do():
 @pytest.mark.parametrize("spread", [0.5, 30])
 def test_a_fall_from_the_mode_is_never_understated(family, spread):
     model = sgmc.GLM(*regression(family, 500), family)
-    basis = find_mode(model, map, EXACT).basis
-    moves = basis.forward(np.random.default_rng(0).normal(0, spread, (4, model.dim)))
-    exact = model._log_density(basis.centre[None]) - model._log_density(basis.centre + moves)
-    ratio = falls(model, basis, moves, map) / exact
+    metric = find_mode(model, map, EXACT).metric
+    moves = metric.forward(np.random.default_rng(0).normal(0, spread, (4, model.dim)))
+    exact = model._log_density(metric.centre[None]) - model._log_density(metric.centre + moves)
+    ratio = falls(model, metric, moves, map) / exact
     assert np.all((ratio > 1 - 1e-6) & (ratio < (4 if spread < 1 else 1 + 1e-6)))
 
 

@@ -72,7 +72,7 @@ def test_far_rows_beside_a_factor_with_over_a_thousand_levels():
     design = scipy.sparse.hstack([scipy.sparse.csr_array(X), levels])
     with np.errstate(all="ignore"):
         fit = find_mode(sgmc.GLM(design, y, "student_t", sgmc.Normal(0, 5)), map)
-    assert abs(fit.basis.centre[1] - 3) < 0.2
+    assert abs(fit.metric.centre[1] - 3) < 0.2
 
 
 def split_levels(clusters, rows_each, reference):
@@ -126,13 +126,13 @@ def test_a_mode_that_fits_one_far_row_gets_its_weight():
     model = sgmc.GLM(np.c_[np.ones(1000), x], y, "student_t", sgmc.Normal(0, 10))
     fit = find_mode(model, map)
     masses = []
-    for basis in (fit.basis, fit.rivals[0].basis):
+    for metric in (fit.metric, fit.rivals[0].metric):
         u = rng.standard_t(3, (3000, 3))
-        points = basis.to_target(u)
+        points = metric.to_target(u)
         ratios = model._log_density(points) + 2 * np.log1p(u * u / 3).sum(axis=1)
-        ratios = ratios[(points[:, 1] > 0.05) == (basis.centre[1] > 0.05)]
-        masses.append(scipy.special.logsumexp(ratios) + np.linalg.slogdet(basis.forward.right)[1])
-    wide = scipy.special.softmax(masses)[int(fit.basis.centre[1] < 0.1)]
+        ratios = ratios[(points[:, 1] > 0.05) == (metric.centre[1] > 0.05)]
+        masses.append(scipy.special.logsumexp(ratios) + np.linalg.slogdet(metric.forward.right)[1])
+    wide = scipy.special.softmax(masses)[int(fit.metric.centre[1] < 0.1)]
     trace = sgmc.sample(model, chains=16, draws=250, seed=0, check=False)
     assert_mean(trace.draws[..., 1] > 0.05, wide, slack=0.01)  # for the importance sampling
 

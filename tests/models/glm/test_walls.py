@@ -29,8 +29,8 @@ def with_a_rare_level(family, rows, size, events=0, prior=None, reference=False)
 
 
 def walls_of(model):
-    basis = find_mode(model, map, EXACT).basis
-    return find_walls(model, basis, 1.0, map), basis
+    metric = find_mode(model, map, EXACT).metric
+    return find_walls(model, metric, 1.0, map), metric
 
 
 @pytest.mark.parametrize(
@@ -96,10 +96,10 @@ def as_a_model(glm, prior):
 def test_a_model_has_the_walls_of_its_regression(events):
     prior = sgmc.Normal(0, 20)
     glm = with_a_rare_level("logistic", 2000, 100, events, prior)[0]
-    walls, basis = walls_of(glm)
-    own = find_model_walls(as_a_model(glm, prior), basis, 1.0)
+    walls, metric = walls_of(glm)
+    own = find_model_walls(as_a_model(glm, prior), metric, 1.0)
     assert own.found == (events == 0)
-    assert own.stiffness(basis) == pytest.approx(walls.stiffness(basis), rel=0.05)
+    assert own.stiffness(metric) == pytest.approx(walls.stiffness(metric), rel=0.05)
 
 
 @pytest.mark.slow
@@ -113,9 +113,9 @@ def test_a_model_with_a_level_with_no_events():
 @given(size=st.integers(1, 5000), sd=st.floats(4, 200), unit=st.floats(1e-3, 1e3))
 def test_the_stiffness_is_that_of_the_exact_density(size, sd, unit):
     model = sgmc.GLM(np.full((size, 1), unit), np.zeros(size), "poisson", sgmc.Normal(0, sd / unit))
-    walls, basis = walls_of(model)
-    floor = model.log_density(basis.centre) - FALL
-    at = optimize.brentq(lambda b: model.log_density([b]) - floor, basis.centre[0], 9 / unit)
-    exact = (model.gradient([at])[0] * basis.sds[0]) ** 2 / (2 * FALL)
+    walls, metric = walls_of(model)
+    floor = model.log_density(metric.centre) - FALL
+    at = optimize.brentq(lambda b: model.log_density([b]) - floor, metric.centre[0], 9 / unit)
+    exact = (model.gradient([at])[0] * metric.sds[0]) ** 2 / (2 * FALL)
     # About 200 rows are sampled, but a wall's steepness barely depends on their total weight.
-    assert walls.stiffness(basis) == pytest.approx(exact, rel=0.1)
+    assert walls.stiffness(metric) == pytest.approx(exact, rel=0.1)

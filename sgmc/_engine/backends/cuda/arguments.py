@@ -6,9 +6,9 @@ import numpy as np
 
 from sgmc._core.density import BaseTarget
 from sgmc._core.device import to_device
-from sgmc._core.metric import Basis, LinearMap
+from sgmc._core.metric import LinearMap, Metric
 from sgmc._core.minibatch import Batches
-from sgmc._core.priors import Density
+from sgmc._core.priors import PriorDensity
 from sgmc._core.validation import Array
 from sgmc._models.analytic.simple import Gaussian
 from sgmc._models.glm.cuda import DeviceCsr
@@ -35,7 +35,7 @@ def linear(host: LinearMap | None, dtype: type) -> Struct | None:
     return {"rank": rank, "diagonal": there.diagonal, "left": there.left, "right": there.right}
 
 
-def basis(host: Basis | None, dtype: type) -> Struct | None:
+def metric(host: Metric | None, dtype: type) -> Struct | None:
     if host is None:
         return None
     return {
@@ -125,7 +125,7 @@ def regression(model: GLM, dtype: type) -> Struct:
     }
 
 
-def _prior(density: Density, dtype: type) -> Struct:
+def _prior(density: PriorDensity, dtype: type) -> Struct:
     parts = {name: getattr(density, name) for name in ("loc", "inverse_scale", "df")}
     arrays = {name: to_device(part, dtype) for name, part in parts.items()}
     return {"kind": density.kind, **arrays, "coupling": linear(density.coupling, dtype)}

@@ -23,16 +23,16 @@ from .source import Variant
 
 
 class Estimator:
-    """`model` is the target's struct. Points are rows in the plan's basis."""
+    """`model` is the target's struct. Points are rows in the plan's metric."""
 
     def __init__(
         self, target: BaseTarget, model: Struct, plan: Plan, dtype: type, planner: Planner
     ) -> None:
         self.target, self.model, self.dtype, self.planner = target, model, dtype, planner
         self.plan, self.key, self.centre = plan, plan.key, None
-        if plan.basis:
-            self.centre = to_device(plan.basis.centre, dtype)
-            self.forward = arguments.moved(plan.basis.forward, dtype)
+        if plan.metric:
+            self.centre = to_device(plan.metric.centre, dtype)
+            self.forward = arguments.moved(plan.metric.forward, dtype)
         if isinstance(target, Gaussian):
             self.target = _moved(target, dtype)
         elif isinstance(target, GaussianMixture):

@@ -17,7 +17,7 @@ WARP = 32
 MOST_WARPS = 8  # as MOST_THREADS in teams.cuh
 # The regression kernel's registers let a multiprocessor hold this many warps.
 WARPS_AT_ONCE = 16
-# Beyond this a vector is worth more than one block, and a dense basis is worth cuBLAS.
+# Beyond this a vector is worth more than one block, and a dense metric is worth cuBLAS.
 LARGE_DIM = 1024
 # The most coordinates for which a thread runs a whole chain on functions that come as code.
 WRITTEN_DIM = 16

@@ -13,8 +13,8 @@ from .source import Variant
 class Resident:
     def __init__(self, name: str, layout: Layout, model: Struct, plan: Plan, dtype: type) -> None:
         self.variant, self.layout = Variant("resident", dtype, plan.dynamics.loop, name), layout
-        basis = arguments.basis(plan.basis, dtype)
-        self.fixed = {"run": arguments.run(plan, dtype), "basis": basis, "model": model}
+        metric = arguments.metric(plan.metric, dtype)
+        self.fixed = {"run": arguments.run(plan, dtype), "metric": metric, "model": model}
 
     def advance(self, state: Struct, chunk: Chunk, rows: Array, draws: Array) -> Outcome:
         """`draws` has room for just those of this chunk."""

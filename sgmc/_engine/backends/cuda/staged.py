@@ -42,9 +42,8 @@ class Staged:
         fixed = {"run": self.run, "state": state}
         fixed["chunk"] = arguments.chunk(chunk.first, chunk.end, to_device(rows))
         outcome, iteration = Outcome(chunk.end), chunk.first
-        rmsprop = self.dynamics.rmsprop
         stage: Struct = {"saved": self.saved, "ledger": self.ledger, "gradient": None}
-        stage["learning"] = rmsprop._rate(chunk.warming_up) if rmsprop else 0
+        stage["learning"] = self.dynamics.learning_rate(chunk.warming_up)
         try:
             for iteration in range(chunk.first, chunk.end):
                 row = rows[(iteration - chunk.first) % len(rows)]

@@ -10,7 +10,7 @@ import numpy as np
 import sympy
 
 from sgmc._core.minibatch import Expansion
-from sgmc._core.priors import Density, Kind, Prior
+from sgmc._core.priors import Kind, Prior, PriorDensity
 from sgmc._core.validation import Array
 from sgmc._data.chunked import Chunked
 from sgmc._engine.backends.cuda.device_code import HasCode, Written
@@ -128,8 +128,8 @@ class ExpressionModel(HasCode, Model):
         return 20 + 5 * self.dim + (batch * (10 + 2 * row) if batch else self.n_rows * row)
 
 
-def _as_expression(density: Density, x: list[Any]) -> Any:
-    """As Density.expand."""
+def _as_expression(density: PriorDensity, x: list[Any]) -> Any:
+    """As PriorDensity.expand."""
     gaps, terms = [x_j - loc for x_j, loc in zip(x, density.loc.tolist(), strict=True)], []
     for gap, inverse, df in zip(gaps, density.inverse_scale, density.df.tolist(), strict=True):
         if density.kind == Kind.STUDENT_T:
