@@ -12,10 +12,10 @@ from sgmc._core.minibatch import Batches, Minibatch, Weighting, alias_table, nee
 from sgmc._core.validation import Array
 from sgmc._data.design import block_rows
 from sgmc._models.custom import records
-from sgmc._models.custom.model import Model
+from sgmc._models.custom.model_density import Model
 from sgmc._models.custom.posterior import NUDGE
 from sgmc._models.glm.derivatives import predictor_variances
-from sgmc._models.glm.model import GLM
+from sgmc._models.glm.density import GLM
 from sgmc._models.glm.regression import weighted
 
 from .curvature import DENSE_LIMIT, LaplaceFit, Mapper

@@ -9,8 +9,8 @@ from sgmc._core.density import BaseTarget
 from sgmc._core.metric import Metric
 from sgmc._core.minibatch import Expansion
 from sgmc._core.validation import Array
-from sgmc._models.custom.model import Model
-from sgmc._models.glm.model import GLM
+from sgmc._models.custom.model_density import Model
+from sgmc._models.glm.density import GLM
 
 # Above this dimension nothing of size dim x dim is formed.
 DENSE_LIMIT = 1000

@@ -7,9 +7,9 @@ from sgmc._core.metric import Metric
 from sgmc._core.minibatch import Minibatch, needs_mode
 from sgmc._core.validation import Array
 from sgmc._models.custom.mode import check_proper, search
-from sgmc._models.custom.model import Model
+from sgmc._models.custom.model_density import Model
 from sgmc._models.glm.mode import regression_mode
-from sgmc._models.glm.model import GLM
+from sgmc._models.glm.density import GLM
 
 from .curvature import LaplaceFit, Mapper, expand_by_differences, probe_scales
 from .newton import NEAR, newton

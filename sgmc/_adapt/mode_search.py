@@ -18,8 +18,8 @@ from sgmc._core.validation import Array
 from sgmc._engine.jumps import Jump
 from sgmc._models.analytic.mixture import GaussianMixture
 from sgmc._models.custom.posterior import Posterior
-from sgmc._models.custom.target import Target
-from sgmc._models.glm.model import GLM
+from sgmc._models.custom.target_density import Target
+from sgmc._models.glm.density import GLM
 
 from .curvature import DENSE_LIMIT, expand_by_differences, probe_scales, whitening
 from .lbfgs import ascend, ascend_together

@@ -16,9 +16,9 @@ from sgmc._engine.backends import Backend
 from sgmc._engine.dynamics import Dynamics, Langevin
 from sgmc._engine.plan import Plan
 from sgmc._engine.sinks import Draws
-from sgmc._models.custom.model import Model
+from sgmc._models.custom.model_density import Model
 from sgmc._models.glm.derivatives import falls
-from sgmc._models.glm.model import GLM
+from sgmc._models.glm.density import GLM
 from sgmc._samplers.stated import limit_in
 
 from .curvature import DENSE_LIMIT, LaplaceFit, expand_by_differences, probe_scales, whitening

@@ -16,8 +16,8 @@ from sgmc._core.metric import Metric
 from sgmc._core.priors import Kind
 from sgmc._core.validation import Array
 from sgmc._data.design import Rows
-from sgmc._models.custom.model import Model
-from sgmc._models.glm.model import GLM
+from sgmc._models.custom.model_density import Model
+from sgmc._models.glm.density import GLM
 
 from .curvature import Mapper
 

@@ -10,7 +10,7 @@ from sgmc._core.density import BaseTarget
 from sgmc._core.minibatch import Minibatch
 from sgmc._core.validation import Array, require_memory
 from sgmc._engine.sinks import Draws
-from sgmc._models.glm.model import GLM
+from sgmc._models.glm.density import GLM
 from sgmc._results.diagnostics.checks import ESS_A_CHAIN
 from sgmc._results.prediction import Predictor, entropy_of
 from sgmc._results.trace import Trace

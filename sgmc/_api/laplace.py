@@ -11,8 +11,8 @@ from sgmc._core.density import BaseTarget
 from sgmc._core.errors import warn
 from sgmc._core.priors import Kind
 from sgmc._core.validation import Array
-from sgmc._models.custom.model import Model
-from sgmc._models.glm.model import GLM
+from sgmc._models.custom.model_density import Model
+from sgmc._models.glm.density import GLM
 
 from .c_target import check_target
 

@@ -14,7 +14,7 @@ from sgmc._core import streams
 from sgmc._core.minibatch import Batches, Expansion
 from sgmc._core.streams import Stream
 from sgmc._core.validation import Array
-from sgmc._models.glm.model import GLM
+from sgmc._models.glm.density import GLM
 from sgmc._models.glm.regression import weighted
 
 from .plan import Plan

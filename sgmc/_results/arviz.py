@@ -6,9 +6,9 @@ import numpy as np
 
 from sgmc._core.parameters import split
 from sgmc._core.validation import Array, optional, require_memory
-from sgmc._models.custom.model import Model
-from sgmc._models.glm.model import GLM
-from sgmc._models.mlp.model import MLP
+from sgmc._models.custom.model_density import Model
+from sgmc._models.glm.density import GLM
+from sgmc._models.mlp.density import MLP
 
 from .slicing import BY_DRAW
 

@@ -5,9 +5,9 @@ from typing import Any, NoReturn
 
 from sgmc._core.density import BaseTarget
 from sgmc._models.lda.corpus import Corpus
-from sgmc._models.lda.model import LDA
+from sgmc._models.lda.density import LDA
 from sgmc._models.lda.trace import TopicTrace
-from sgmc._models.mlp.model import MLP
+from sgmc._models.mlp.density import MLP
 from sgmc._models.mlp.trace import NetworkTrace
 from sgmc._run.absent import Absent
 

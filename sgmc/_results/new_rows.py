@@ -11,8 +11,8 @@ from sgmc._data.design import read_design
 from sgmc._data.long_columns import read_numbers
 from sgmc._data.summaries import Columns
 from sgmc._data.tables import as_table, check_aligned, has_mask, read_column
-from sgmc._models.glm.model import GLM
-from sgmc._models.mlp.model import MLP
+from sgmc._models.glm.density import GLM
+from sgmc._models.mlp.density import MLP
 
 
 class NewRows:

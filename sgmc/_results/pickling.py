@@ -16,9 +16,9 @@ from sgmc._adapt.row_table import without_table
 from sgmc._core.density import BaseTarget
 from sgmc._core.validation import Array
 from sgmc._data.design import Rows
-from sgmc._models.glm.model import GLM
-from sgmc._models.lda.model import LDA
-from sgmc._models.mlp.model import MLP
+from sgmc._models.glm.density import GLM
+from sgmc._models.lda.density import LDA
+from sgmc._models.mlp.density import MLP
 from sgmc._run.absent import Absent, describe
 from sgmc._run.run import Bookmark
 

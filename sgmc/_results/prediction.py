@@ -9,8 +9,8 @@ from sgmc._core.density import BaseTarget
 from sgmc._core.device import special
 from sgmc._core.validation import Array, one_of, require_memory, share
 from sgmc._data.design import blocks
-from sgmc._models.glm.model import GLM
-from sgmc._models.mlp.model import MLP
+from sgmc._models.glm.density import GLM
+from sgmc._models.mlp.density import MLP
 
 from .new_rows import NewRows
 

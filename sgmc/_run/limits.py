@@ -11,8 +11,8 @@ from sgmc._core.density import BaseTarget
 from sgmc._core.minibatch import Minibatch
 from sgmc._core.validation import at_most, require_memory
 from sgmc._data.design import is_sparse
-from sgmc._models.lda.model import LDA
-from sgmc._models.mlp.model import MLP
+from sgmc._models.lda.density import LDA
+from sgmc._models.mlp.density import MLP
 from sgmc._samplers.base import ReplicaExchange
 from sgmc._samplers.replica_exchange import temperatures_for
 from sgmc._samplers.stated import is_complete

@@ -19,11 +19,11 @@ from sgmc._engine.backends import Backend
 from sgmc._engine.dynamics import Subsampled
 from sgmc._engine.plan import Checkpoint, Plan, State
 from sgmc._models.glm.mode_checks import hazards, too_coarse
-from sgmc._models.glm.model import GLM
+from sgmc._models.glm.density import GLM
 from sgmc._models.glm.robust_modes import rescue
-from sgmc._models.lda.model import LDA
+from sgmc._models.lda.density import LDA
 from sgmc._models.lda.warm_up import tune_topics
-from sgmc._models.mlp.model import MLP
+from sgmc._models.mlp.density import MLP
 from sgmc._models.mlp.warm_up import tune_network
 from sgmc._samplers import replica_exchange, subsampled_mh
 from sgmc._samplers.automatic import choose

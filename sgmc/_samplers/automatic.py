@@ -12,7 +12,7 @@ from sgmc._adapt.pilot import Pilot
 from sgmc._adapt.unadjusted import UnadjustedTuner
 from sgmc._core.metric import Metric
 from sgmc._core.minibatch import Batches, Minibatch
-from sgmc._models.custom.model import Model
+from sgmc._models.custom.model_density import Model
 
 from . import subsampled_mh
 from .base import AMAGOLD, HMC, MALA, SGFS, SGHMC, ByGradient, Single, SubsampledMH

@@ -17,7 +17,7 @@ from sgmc._engine.backends import Backend
 from sgmc._engine.dynamics import Friction, Subsampled
 from sgmc._engine.subsampling import BATCH, THIRD_DERIVATIVE
 from sgmc._models.glm.derivatives import predictor_variances
-from sgmc._models.glm.model import GLM
+from sgmc._models.glm.density import GLM
 from sgmc._models.glm.regression import weighted
 
 from .base import SubsampledMH

@@ -15,9 +15,9 @@ from sgmc._core.validation import Array
 from sgmc._data.chunked import fold
 from sgmc._data.design import is_sparse
 from sgmc._engine.plan import Checkpoint
-from sgmc._models.glm.model import GLM
-from sgmc._models.lda.model import LDA
-from sgmc._models.mlp.model import MLP
+from sgmc._models.glm.density import GLM
+from sgmc._models.lda.density import LDA
+from sgmc._models.mlp.density import MLP
 from sgmc._run.run import Course
 
 from . import probes

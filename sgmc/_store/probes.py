@@ -13,9 +13,9 @@ from sgmc._core.density import BaseTarget
 from sgmc._core.validation import Array
 from sgmc._engine.backends import BACKENDS
 from sgmc._engine.plan import Checkpoint, Plan
-from sgmc._models.glm.model import GLM
-from sgmc._models.lda.model import LDA
-from sgmc._models.mlp.model import MLP
+from sgmc._models.glm.density import GLM
+from sgmc._models.lda.density import LDA
+from sgmc._models.mlp.density import MLP
 from sgmc._run.run import Course
 
 # Gradients are taken at the first few points, and log densities at all of them. The most is of

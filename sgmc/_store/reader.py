@@ -11,7 +11,7 @@ import numpy as np
 from sgmc._core.density import BaseTarget
 from sgmc._core.validation import Array
 from sgmc._engine.plan import Checkpoint, State
-from sgmc._models.glm.model import GLM
+from sgmc._models.glm.density import GLM
 from sgmc._run.absent import Absent
 from sgmc._run.run import Course, Request
 

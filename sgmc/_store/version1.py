@@ -25,8 +25,8 @@ from sgmc._engine.backends import Backend
 from sgmc._engine.dynamics import Subsampled
 from sgmc._engine.plan import Checkpoint, Plan
 from sgmc._engine.sinks import blocks
-from sgmc._models.glm.model import GLM
-from sgmc._models.lda.model import LDA
+from sgmc._models.glm.density import GLM
+from sgmc._models.lda.density import LDA
 from sgmc._run.run import Course
 
 from . import probes

@@ -8,7 +8,7 @@ from sgmc._core import streams
 from sgmc._core.rmsprop import rmsprop_scale
 from sgmc._core.streams import Stream
 from sgmc._core.validation import Array
-from sgmc._models.glm.model import GLM
+from sgmc._models.glm.density import GLM
 
 from .. import metropolis, subsampling
 from ..dynamics import Friction, Langevin

@@ -8,9 +8,9 @@ import numpy as np
 from sgmc._core.device import on_device, to_device
 from sgmc._engine.plan import Plan
 
-from .model import Model
+from .model_density import Model
 from .returns import real_numbers
-from .target import Function, Target
+from .target_density import Function, Target
 
 
 def _call(name: str, function: Function, x: Any) -> Any:

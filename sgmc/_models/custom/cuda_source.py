@@ -15,7 +15,7 @@ from sgmc._engine.backends.cuda.failures import point_data, raise_failure
 from sgmc._engine.backends.cuda.launch import Layout, launch_gradients
 from sgmc._engine.backends.cuda.source import Variant
 
-from .target import Target
+from .target_density import Target
 
 SIGNATURES = """\
     __device__ int gradient(int dim, const real *x, real *out, const real *data)

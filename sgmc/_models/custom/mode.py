@@ -13,7 +13,7 @@ from sgmc._core.minibatch import Expansion
 from sgmc._core.validation import Array, listing
 from sgmc._data.chunked import Chunked
 
-from .model import Model
+from .model_density import Model
 from .posterior import NUDGE
 from .records import Batch, row_width, take
 

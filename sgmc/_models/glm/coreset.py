@@ -11,7 +11,7 @@ from sgmc._data.chunked import fold
 from sgmc._data.design import Rows, block_rows
 from sgmc._data.long_columns import BLOCK_ROWS
 
-from .model import GLM
+from .density import GLM
 from .regression import weighted
 
 # Enough for a Hessian that is right to about a sixth.

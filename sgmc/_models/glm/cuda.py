@@ -8,7 +8,7 @@ import numpy as np
 from sgmc._core.device import cupy, to_device
 from sgmc._data.design import Rows, is_sparse
 
-from .model import GLM
+from .density import GLM
 
 
 class DeviceCsr:

@@ -10,7 +10,7 @@ from sgmc._engine.backends.cuda.layout import Planner
 from sgmc._engine.dynamics import Langevin
 from sgmc._engine.plan import Plan
 
-from .model import GLM
+from .density import GLM
 
 
 class SparseGLM(GLM):

@@ -17,7 +17,7 @@ from sgmc._core.validation import Array
 from sgmc._data.design import Rows
 from sgmc._data.products import gram, squared_norms
 
-from .model import GLM
+from .density import GLM
 from .regression import weighted
 
 

@@ -12,7 +12,7 @@ from sgmc._data.design import Rows, is_sparse
 from sgmc._data.products import gram, squared_norms
 
 from .coreset import GOLDEN, few_rows
-from .model import GLM
+from .density import GLM
 from .regression import weighted
 
 # Rows that are drawn evenly, and by their leverage for each column. A level of a factor has a

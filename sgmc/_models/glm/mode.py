@@ -4,22 +4,14 @@ from contextlib import suppress
 
 import numpy as np
 
-from sgmc._adapt.curvature import (
-    DENSE_LIMIT,
-    LaplaceFit,
-    Local,
-    Mapper,
-    first_order,
-    stretched_metric,
-    whitening,
-)
+from sgmc._adapt.curvature import DENSE_LIMIT, LaplaceFit, Local, Mapper, first_order, stretched_metric, whitening
 from sgmc._adapt.newton import EXACT, UnpinnedError, newton
 from sgmc._core.metric import Metric
 from sgmc._core.validation import Array, listing
 
 from .coreset import few_rows
 from .derivatives import diagonal_precision, expand_regression, slope_at
-from .model import GLM
+from .density import GLM
 from .robust_modes import heaviest_mode
 
 

@@ -8,7 +8,7 @@ from sgmc._core.validation import Array
 from sgmc._data.chunked import fold
 from sgmc._data.long_columns import BLOCK_ROWS
 
-from .model import GLM
+from .density import GLM
 from .regression import weighted
 
 

@@ -21,17 +21,8 @@ from sgmc._models.custom.mode import COMPARABLE
 
 from .derivatives import slope_at
 from .leverage import LeverageSample
-from .model import GLM
-from .robust_starts import (
-    DOUBT,
-    PROFILE,
-    VALLEY,
-    neighbours,
-    profile,
-    subset_fits,
-    trimmed_models,
-    valley_depth,
-)
+from .density import GLM
+from .robust_starts import DOUBT, PROFILE, VALLEY, neighbours, profile, subset_fits, trimmed_models, valley_depth
 
 # Each costs a climb on all the data, and then a jump in every iteration.
 MOST_NEIGHBOURS = 100

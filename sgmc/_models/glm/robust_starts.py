@@ -12,7 +12,7 @@ from sgmc._core.validation import Array
 from sgmc._data.design import is_sparse
 
 from .leverage import LeverageSample
-from .model import GLM
+from .density import GLM
 
 # The shares of the rows that the trimmed fits keep.
 CENTRAL = (0.5, 0.85)

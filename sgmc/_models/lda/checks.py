@@ -13,7 +13,7 @@ from sgmc._engine.dynamics import Langevin
 from sgmc._results.diagnostics.convergence import effective_size
 
 from .corpus import Corpus
-from .model import LDA
+from .density import LDA
 
 if TYPE_CHECKING:
     from .trace import TopicTrace

@@ -16,7 +16,7 @@ from sgmc._engine.dynamics import Gibbs
 from sgmc._engine.plan import Chunk, Plan, State, Status
 
 from .assignments import Seating, dirichlet_weights
-from .model import LDA
+from .density import LDA
 
 # Tokens that one call seats, so that Ctrl-C is heard.
 PIECE = 2**17

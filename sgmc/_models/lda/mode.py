@@ -19,7 +19,7 @@ from sgmc._core.blas import one_blas_thread
 from sgmc._core.validation import Array, require_memory
 
 if TYPE_CHECKING:
-    from .model import LDA
+    from .density import LDA
 
 # A round is this many batches. Each is assigned under the counts of the others.
 FOLDS = 4

@@ -16,7 +16,7 @@ from sgmc._results.trace import Trace
 from . import checks
 from .assignments import dirichlet_weights
 from .corpus import Corpus, read_parts
-from .model import LDA
+from .density import LDA
 from .summary import summarise
 
 # Of the Gibbs step, for a document's shares.

@@ -20,7 +20,7 @@ from sgmc._samplers.tuned import Tuned
 from .assignments import MOST_TOKENS
 from .gibbs import GibbsRunner
 from .mode import find_mode
-from .model import LDA
+from .density import LDA
 
 # Collapsed Gibbs. The passes between renewals, which are the most that resuming must replay.
 RENEWAL_PASSES = 200

@@ -18,7 +18,7 @@ from sgmc._engine.sinks import Draws
 from sgmc._results.diagnostics.checks import too_few
 from sgmc._results.diagnostics.convergence import rhat
 
-from .model import MLP
+from .density import MLP
 
 if TYPE_CHECKING:
     from sgmc._results.trace import Trace

@@ -10,7 +10,7 @@ from sgmc._core.validation import Array
 from sgmc._data.design import Rows, blocks, is_sparse
 from sgmc._engine.plan import Plan
 
-from .model import MLP
+from .density import MLP
 
 # Shuffled rows are drawn on the host, about this many at a time.
 ROWS_AHEAD = 2**16

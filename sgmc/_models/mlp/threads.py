@@ -7,7 +7,7 @@ from typing import Any
 from sgmc._core.blas import find_blas, one_blas_thread
 from sgmc._core.density import BaseTarget
 
-from .model import MLP
+from .density import MLP
 
 
 def inner_threads(

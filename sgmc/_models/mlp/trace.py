@@ -9,7 +9,7 @@ from sgmc._results.summary import Summary, describe, estimates
 from sgmc._results.trace import Trace
 
 from .checks import Review
-from .model import MLP
+from .density import MLP
 
 
 class NetworkTrace(Trace):

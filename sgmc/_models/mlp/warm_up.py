@@ -26,7 +26,7 @@ from sgmc._samplers.base import SGHMC, SGLD, Sampler, Single
 from sgmc._samplers.stated import dynamics_of, limit_in
 from sgmc._samplers.tuned import Tuned
 
-from .model import MLP
+from .density import MLP
 from .threads import inner_threads
 
 WINDOWS = 30

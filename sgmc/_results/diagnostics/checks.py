@@ -6,8 +6,8 @@ import numpy as np
 
 from sgmc._adapt.batch_means import batch_means
 from sgmc._core.validation import Array, listing
-from sgmc._models.custom.model import Model
-from sgmc._models.custom.target import Target
+from sgmc._models.custom.model_density import Model
+from sgmc._models.custom.target_density import Target
 
 from . import prior
 from .bias_warning import bias_warning

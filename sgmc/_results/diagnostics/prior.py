@@ -8,9 +8,9 @@ import numpy as np
 from sgmc._adapt.curvature import DENSE_LIMIT, whitening
 from sgmc._core.metric import Metric
 from sgmc._core.validation import Array, listing
-from sgmc._models.custom.model import Model
+from sgmc._models.custom.model_density import Model
 from sgmc._models.glm import derivatives
-from sgmc._models.glm.model import GLM
+from sgmc._models.glm.density import GLM
 
 if TYPE_CHECKING:
     from ..trace import Trace

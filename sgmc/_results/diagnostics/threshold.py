@@ -9,7 +9,7 @@ from sgmc._core.rmsprop import rmsprop_scale
 from sgmc._core.schedules import value_at
 from sgmc._core.validation import Array
 from sgmc._engine.dynamics import Friction
-from sgmc._models.lda.model import LDA
+from sgmc._models.lda.density import LDA
 
 from .convergence import effective_size
 

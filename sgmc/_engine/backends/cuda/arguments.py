@@ -12,7 +12,7 @@ from sgmc._core.priors import PriorDensity
 from sgmc._core.validation import Array
 from sgmc._models.analytic.simple import Gaussian
 from sgmc._models.glm.cuda import DeviceCsr
-from sgmc._models.glm.model import GLM
+from sgmc._models.glm.density import GLM
 
 from ...plan import Outcome, Plan, State, Status
 from .signature import ALIAS_WORD

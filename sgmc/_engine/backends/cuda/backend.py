@@ -15,13 +15,13 @@ from sgmc._models.analytic.mixture import GaussianMixture
 from sgmc._models.analytic.simple import DoubleWell, Gaussian
 from sgmc._models.custom import cuda
 from sgmc._models.custom.low_level import LowLevel
-from sgmc._models.custom.model import Model
-from sgmc._models.custom.target import Target
+from sgmc._models.custom.model_density import Model
+from sgmc._models.custom.target_density import Target
 from sgmc._models.glm.cuda import DeviceCsr, move_data
 from sgmc._models.glm.cuda_sparse import SparseGLM
-from sgmc._models.glm.model import GLM
+from sgmc._models.glm.density import GLM
 from sgmc._models.mlp.cuda import DeviceMLP
-from sgmc._models.mlp.model import MLP
+from sgmc._models.mlp.density import MLP
 
 from ...exchange import with_exchange
 from ...plan import Chunk, Outcome, Plan, State, Status

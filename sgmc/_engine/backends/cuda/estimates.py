@@ -10,8 +10,8 @@ from sgmc._core.device import to_device
 from sgmc._models.analytic.mixture import GaussianMixture
 from sgmc._models.analytic.simple import Gaussian
 from sgmc._models.custom.cuda import estimate_model
-from sgmc._models.custom.model import Model
-from sgmc._models.glm.model import GLM
+from sgmc._models.custom.model_density import Model
+from sgmc._models.glm.density import GLM
 from sgmc._models.mlp.cuda import DeviceMLP
 
 from ...plan import Plan

@@ -6,7 +6,7 @@ import numpy as np
 
 from sgmc._core.density import BaseTarget
 from sgmc._models.analytic.simple import DoubleWell, Gaussian
-from sgmc._models.glm.model import GLM
+from sgmc._models.glm.density import GLM
 
 from ...plan import Plan
 from .device_code import HasCode

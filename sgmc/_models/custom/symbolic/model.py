@@ -15,7 +15,7 @@ from sgmc._core.validation import Array
 from sgmc._data.chunked import Chunked
 from sgmc._engine.backends.cuda.device_code import HasCode, Written
 
-from ..model import Model
+from ..model_density import Model
 from ..model_prior import ModelPrior
 from ..records import Batch
 from . import check_expression, compiler

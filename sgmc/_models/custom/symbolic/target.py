@@ -8,7 +8,7 @@ from sgmc._core.gradient_checks import check_finite
 from sgmc._core.validation import Array
 from sgmc._engine.backends.cuda.device_code import HasCode, Written
 
-from ..target import Target
+from ..target_density import Target
 from . import check_expression, compiler
 from .formula import Formula
 from .lowering import lower
