@@ -86,7 +86,7 @@ def answer_cases():
     yield "Tied means, minibatch=30", mixture, *exact, {"minibatch": 30, "draws": 1000}
 
     glm, mean, sd = reference("default")
-    options = {"data": glm._rows[:2], "dim": 4, "prior": sgmc.Normal(0, 10)}
+    options = {"data": glm._density.rows[:2], "dim": 4, "prior": sgmc.Normal(0, 10)}
     yield "Default", model_cases.logistic(**options), mean, sd, {}
 
     import jax

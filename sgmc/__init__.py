@@ -14,13 +14,23 @@ from ._core.rmsprop import RMSprop
 from ._core.schedules import Cyclical, PolynomialDecay
 from ._models.analytic.mixture import GaussianMixture
 from ._models.analytic.simple import DoubleWell, Gaussian
-from ._models.custom.model_density import Model
-from ._models.custom.target_density import Target
-from ._models.glm.density import GLM
-from ._models.lda.density import LDA
-from ._models.mlp.density import MLP
+from ._models.custom.model import Model
+from ._models.custom.target import Target
+from ._models.glm.model import GLM
+from ._models.lda.model import LDA
+from ._models.mlp.model import MLP
 from ._results.trace import Trace
-from ._samplers.base import AMAGOLD, HMC, MALA, SGFS, SGHMC, SGLD, SGNHT, ReplicaExchange, SubsampledMH
+from ._samplers.base import (
+    AMAGOLD,
+    HMC,
+    MALA,
+    SGFS,
+    SGHMC,
+    SGLD,
+    SGNHT,
+    ReplicaExchange,
+    SubsampledMH,
+)
 
 __version__ = "0.1.0"
 

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sgmc._core.density import BaseTarget
+from sgmc._core.density import Density
 from sgmc._core.metric import Metric
 from sgmc._core.minibatch import Expansion
 from sgmc._core.validation import Array
-from sgmc._models.custom.model_density import Model
-from sgmc._models.glm.density import GLM
+from sgmc._models.custom.model_density import ModelDensity
+from sgmc._models.glm.density import GLMDensity
 
 # Above this dimension nothing of size dim x dim is formed.
 DENSE_LIMIT = 1000
@@ -50,33 +50,33 @@ class LaplaceFit(NamedTuple):
     other_peaks: tuple[Array, ...] = ()
 
 
-def first_order(target: BaseTarget, centre: Array) -> Expansion | None:
+def first_order(target: Density, centre: Array) -> Expansion | None:
     """None for a target that takes no control variate."""
     x = centre[None]
-    if isinstance(target, GLM):
-        return Expansion(centre, (target._gradient(x) - target._expand_prior(x)[1])[0])
-    return Expansion(centre, target._data_gradient(x)[0]) if isinstance(target, Model) else None
+    if isinstance(target, GLMDensity):
+        return Expansion(centre, (target.gradient(x) - target.expand_prior(x)[1])[0])
+    return (
+        Expansion(centre, target.data_gradient(x)[0]) if isinstance(target, ModelDensity) else None
+    )
 
 
-def expand_by_differences(target: BaseTarget, metric: Metric, width: float = 1e-3) -> Local:
+def expand_by_differences(target: Density, metric: Metric, width: float = 1e-3) -> Local:
     x, moves = metric.centre[None], width * metric.forward(np.eye(target.dim))
-    change = metric.pull(target._gradient(x - moves) - target._gradient(x + moves)) / (2 * width)
-    value = target._log_density(x)[0] if target._has_log_density else np.nan
-    return Local(value, target._gradient(x)[0], (change + change.T) / 2)
+    change = metric.pull(target.gradient(x - moves) - target.gradient(x + moves)) / (2 * width)
+    value = target.log_density(x)[0] if target.has_log_density else np.nan
+    return Local(value, target.gradient(x)[0], (change + change.T) / 2)
 
 
-def probe_scales(target: BaseTarget, x: Array) -> Array:
+def probe_scales(target: Density, x: Array) -> Array:
     """For each coordinate, the distance over which the log density bends by about 1."""
     if target.dim > DENSE_LIMIT:
         return np.ones(target.dim)
-    slope, scale = np.abs(target._gradient(x[None])[0]), np.full(target.dim, 0.1)
+    slope, scale = np.abs(target.gradient(x[None])[0]), np.full(target.dim, 0.1)
     # Within far bounds a density may be as wide as they are.
-    widest = np.maximum(1e11, target._reach())
+    widest = np.maximum(1e11, target.reach())
     for _ in range(1 + round(np.log10(widest.max()))):
         moves = np.diag(scale)
-        bend = (
-            np.abs(np.diag(target._gradient(x + moves) - target._gradient(x - moves))) * scale / 2
-        )
+        bend = np.abs(np.diag(target.gradient(x + moves) - target.gradient(x - moves))) * scale / 2
         factor = np.where(np.isfinite(bend), np.clip(bend**-0.25, 0.1, 10), 0.1)
         # On a straight slope, looking ever further would call the caller's function at wild points.
         factor = np.minimum(factor, np.maximum(1, 10 / (slope * scale)))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sgmc._core.density import BaseTarget
+from sgmc._core.density import Density
 from sgmc._core.metric import Metric
 from sgmc._core.validation import Array
 
@@ -15,10 +15,10 @@ from sgmc._core.validation import Array
 BOUNDED_STEP = 2.0
 
 
-def ascend(target: BaseTarget, metric: Metric, tolerance: float, steps: int) -> tuple[Array, float]:
+def ascend(target: Density, metric: Metric, tolerance: float, steps: int) -> tuple[Array, float]:
     """From the metric's centre. Returns the end point and its squared gradient, in the metric."""
     u = np.zeros(target.dim)
-    g = metric.pull(target._gradient(metric.centre[None])[0])
+    g = metric.pull(target.gradient(metric.centre[None])[0])
     pairs: deque[tuple[Array, Array]] = deque(maxlen=20)
     for _ in range(steps):
         if not g @ g > tolerance:
@@ -36,18 +36,18 @@ def ascend(target: BaseTarget, metric: Metric, tolerance: float, steps: int) -> 
 
 
 def ascend_together(
-    target: BaseTarget, metric: Metric, starts: Array, is_known: Callable[[Array], Array]
+    target: Density, metric: Metric, starts: Array, is_known: Callable[[Array], Array]
 ) -> Array:
     """A rough climb from many points at once, with Barzilai and Borwein's step lengths.
 
     Returns the ends of those that never reach a known place: first any that have settled on a
     peak, and otherwise the highest first.
     """
-    u, heights = metric.from_target(starts), np.array(target._log_density(starts))
+    u, heights = metric.from_target(starts), np.array(target.log_density(starts))
     alive = np.isfinite(heights)
     g, settled = np.zeros_like(u), np.zeros(len(u), bool)
     if alive.any():
-        g[alive] = metric.pull(target._gradient(starts[alive]))
+        g[alive] = metric.pull(target.gradient(starts[alive]))
     # The first step only measures the curvature. A longer one could clear a narrow peak.
     rates = 0.01 / np.maximum(np.linalg.norm(g, axis=1), 1e-300)
     for _ in range(40):
@@ -58,12 +58,12 @@ def ascend_together(
         rates[going] = np.minimum(rates[going], 2 * (1 + lengths) / slopes)
         steps = rates[going, None] * g[going]
         x = metric.to_target(u[going] + steps)
-        reached = target._log_density(x)
+        reached = target.log_density(x)
         higher = reached > heights[going]
         rates[going[~higher]] /= 5
         if not higher.any():
             continue
-        moved, steps, gradient = going[higher], steps[higher], target._gradient(x[higher])
+        moved, steps, gradient = going[higher], steps[higher], target.gradient(x[higher])
         gradient = metric.pull(gradient)
         bend = (steps * (g[moved] - gradient)).sum(axis=1)
         rates[moved] = np.where(bend > 0, (steps * steps).sum(axis=1) / bend, 10 * rates[moved])
@@ -85,14 +85,14 @@ def _direction(g: Array, pairs: deque[tuple[Array, Array]]) -> Array:
     return g
 
 
-def _along(target: BaseTarget, x: Array, move: Array, slope: float) -> tuple[float, Array | None]:
+def _along(target: Density, x: Array, move: Array, slope: float) -> tuple[float, Array | None]:
     """A multiple of `move` at which the slope has eased, and the gradient there."""
     longest = np.inf
-    if bounds := target._bounds:
+    if bounds := target.bounds:
         longest = BOUNDED_STEP / np.abs(move[bounds.logarithmic]).max(initial=1e-300)
     low, high, length, best = 0.0, np.inf, min(1.0, longest), None
     for _ in range(20):
-        found = target._gradient((x + length * move)[None])[0]
+        found = target.gradient((x + length * move)[None])[0]
         ratio = found @ move / slope
         # A long step that ends on level ground may have cleared the hill.
         doubtful = abs(ratio) < 0.05 and length * slope > 20
@@ -106,6 +106,6 @@ def _along(target: BaseTarget, x: Array, move: Array, slope: float) -> tuple[flo
     return low, best
 
 
-def _overshot(target: BaseTarget, x: Array, step: Array, end: Array) -> bool:
+def _overshot(target: Density, x: Array, step: Array, end: Array) -> bool:
     """Halfway up a hill, the slope is still well above that at the top."""
-    return not target._gradient((x + step / 2)[None])[0] @ step > 2 * abs(end @ step)
+    return not target.gradient((x + step / 2)[None])[0] @ step > 2 * abs(end @ step)

@@ -12,14 +12,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sgmc._core.density import BaseTarget
+from sgmc._core.density import Density
 from sgmc._core.metric import Metric
 from sgmc._core.validation import Array
 from sgmc._engine.jumps import Jump
-from sgmc._models.analytic.mixture import GaussianMixture
+from sgmc._models.analytic.mixture import GaussianMixtureDensity
 from sgmc._models.custom.posterior import Posterior
-from sgmc._models.custom.target_density import Target
-from sgmc._models.glm.density import GLM
+from sgmc._models.custom.target_density import TargetDensity
+from sgmc._models.glm.density import GLMDensity
 
 from .curvature import DENSE_LIMIT, expand_by_differences, probe_scales, whitening
 from .lbfgs import ascend, ascend_together
@@ -53,16 +53,16 @@ class Found(NamedTuple):
     complete: bool = True
 
 
-def can_scout(target: BaseTarget) -> bool:
-    if isinstance(target, GaussianMixture):
+def can_scout(target: Density) -> bool:
+    if isinstance(target, GaussianMixtureDensity):
         return target.dim <= DENSE_LIMIT
-    affordable = target.dim <= MOST_DIM and 1e3 * target.dim * target._work(None) <= MOST_WORK
+    affordable = target.dim <= MOST_DIM and 1e3 * target.dim * target.work(None) <= MOST_WORK
     # A regression has one mode, or a search of its own.
-    return affordable and target._has_log_density and not isinstance(target, GLM)
+    return affordable and target.has_log_density and not isinstance(target, GLMDensity)
 
 
 def scout(
-    target: BaseTarget,
+    target: Density,
     seeds: Array,
     T: float,
     hottest: float,
@@ -78,11 +78,11 @@ def scout(
     if not can_scout(target):
         return Found()
     rng = np.random.default_rng(key)
-    if isinstance(target, GaussianMixture):
-        return _weighed(target, target._component_metrics(), T, rng)
+    if isinstance(target, GaussianMixtureDensity):
+        return _weighed(target, target.component_metrics(), T, rng)
     dim, guarded = target.dim, Guarded(target)
     # A basin is ever harder to hit as the dimension grows, until no number of points will do.
-    most = min(1e4 * 3.0**dim, 8e6 / dim, MOST_WORK / target._work(None)) / ROUNDS
+    most = min(1e4 * 3.0**dim, 8e6 / dim, MOST_WORK / target.work(None)) / ROUNDS
     shells = int(min(points, most) / SHELL)
     radii = np.geomspace((T * dim) ** 0.5, hottest**0.5 * (dim**0.5 + 2), shells + 1)
     metrics: list[Metric] = []
@@ -95,7 +95,7 @@ def scout(
     done = idle = 0
     while done < len(metrics) or idle < (patience if len(metrics) == 1 else ROUNDS):
         about, known = metrics[done % len(metrics)], len(metrics)
-        starts = [_far_points(about, metrics, target._start(), rng)]
+        starts = [_far_points(about, metrics, target.start(), rng)]
         # Looking for narrow modes is most of the work, so it does not grow with their number.
         if shells and (done < 3 * ROUNDS or done >= known):
             starts.append(_oddest(guarded, about, radii, rng))
@@ -106,19 +106,19 @@ def scout(
     return _weighed(guarded, metrics, T, rng)
 
 
-class Guarded(BaseTarget):
+class Guarded(Density):
     """A target whose failures count as NaN, and whose warnings are not shown. The search goes where
     no chain would, and the caller's functions need not work there."""
 
-    def __init__(self, target: BaseTarget) -> None:
-        self._target, self.dim, self._bounds = target, target.dim, target._bounds
+    def __init__(self, target: Density) -> None:
+        self._target, self.dim, self.bounds = target, target.dim, target.bounds
         self._sizes = BATCH_SIZES if _is_vectorized(target) else ()
 
-    def _log_density(self, x: Array) -> Array:
-        return self._guarded(self._target._log_density, x, ())
+    def log_density(self, x: Array) -> Array:
+        return self._guarded(self._target.log_density, x, ())
 
-    def _gradient(self, x: Array) -> Array:
-        return self._guarded(self._target._gradient, x, (self.dim,))
+    def gradient(self, x: Array) -> Array:
+        return self._guarded(self._target.gradient, x, (self.dim,))
 
     def _guarded(
         self, function: Callable[[Array], Array], x: Array, shape: tuple[int, ...]
@@ -130,10 +130,10 @@ class Guarded(BaseTarget):
             return _or_nan(function, np.resize(x, (size, self.dim)), shape)[: len(x)]
 
 
-def _is_vectorized(target: BaseTarget) -> bool:
+def _is_vectorized(target: Density) -> bool:
     if isinstance(target, Posterior):
-        return target._calls_python and target._likelihood.shares_calls
-    return isinstance(target, Target) and target._vectorized
+        return target.calls_python and target.likelihood.shares_calls
+    return isinstance(target, TargetDensity) and target.vectorized
 
 
 def _or_nan(function: Callable[[Array], Array], x: Array, shape: tuple[int, ...]) -> Array:
@@ -145,7 +145,7 @@ def _or_nan(function: Callable[[Array], Array], x: Array, shape: tuple[int, ...]
         return np.concatenate([_or_nan(function, point[None], shape) for point in x])
 
 
-def _explore(target: BaseTarget, starts: Array, about: Metric, metrics: list[Metric]) -> None:
+def _explore(target: Density, starts: Array, about: Metric, metrics: list[Metric]) -> None:
     """Most starts lead back to a known mode, which a rough climb of them all shows cheaply."""
     known = Jump.between(metrics)
 
@@ -155,7 +155,7 @@ def _explore(target: BaseTarget, starts: Array, about: Metric, metrics: list[Met
     _add_peaks(target, ascend_together(target, about, starts, is_known), metrics)
 
 
-def _add_peaks(target: BaseTarget, starts: Array, metrics: list[Metric]) -> None:
+def _add_peaks(target: Density, starts: Array, metrics: list[Metric]) -> None:
     failures = 0
     for x in starts:
         if failures == FAILURES_A_ROUND or len(metrics) == MOST_MODES:
@@ -183,9 +183,7 @@ def _far_points(
     return np.vstack(points)
 
 
-def _weighed(
-    target: BaseTarget, metrics: list[Metric], T: float, rng: "np.random.Generator"
-) -> Found:
+def _weighed(target: Density, metrics: list[Metric], T: float, rng: "np.random.Generator") -> Found:
     if len(metrics) == 1:
         return Found(tuple(metrics), np.ones(1))
     modes = Jump.between(metrics)
@@ -196,20 +194,20 @@ def _weighed(
     return Found(tuple(metrics[k] for k in kept), weights[kept] / weights[kept].sum(), slight)
 
 
-def _oddest(target: BaseTarget, metric: Metric, radii: Array, rng: "np.random.Generator") -> Array:
+def _oddest(target: Density, metric: Metric, radii: Array, rng: "np.random.Generator") -> Array:
     """Of random points in the shells between `radii`, those that most outdo their shell."""
     u = rng.standard_normal((len(radii) - 1, SHELL, target.dim))
     lengths = rng.uniform(radii[:-1, None], radii[1:, None], u.shape[:2])
     u *= (lengths / np.sqrt(np.einsum("ijk,ijk->ij", u, u)))[..., None]
     x = metric.to_target(u.reshape(-1, target.dim))
-    heights = np.nan_to_num(target._log_density(x), nan=-1e300, neginf=-1e300).reshape(-1, SHELL)
+    heights = np.nan_to_num(target.log_density(x), nan=-1e300, neginf=-1e300).reshape(-1, SHELL)
     low, high = np.quantile(heights, [0.25, 0.75], axis=1)
     excess = (heights.max(axis=1) - high) / (high - low + 1)
     shells = np.argsort(-excess)[:ODDEST]
     return x[SHELL * shells + heights[shells].argmax(axis=1)]
 
 
-def _climb(target: BaseTarget, x: Array) -> Metric | None:
+def _climb(target: Density, x: Array) -> Metric | None:
     """Curvatures are taken over half an sd, which gives a flat top or a kink a fair width."""
     metric = Metric.scaled(x, probe_scales(target, x))
     for _ in range(8):
@@ -226,13 +224,11 @@ def _climb(target: BaseTarget, x: Array) -> Metric | None:
     return None
 
 
-def _log_mass(
-    target: BaseTarget, modes: Jump, k: int, T: float, rng: "np.random.Generator"
-) -> float:
+def _log_mass(target: Density, modes: Jump, k: int, T: float, rng: "np.random.Generator") -> float:
     """Of a mode's region, up to a shared constant, by importance sampling."""
     u = rng.standard_normal((256, target.dim))
     x = modes.centres[k] + T**0.5 * u @ modes.forward[k]
-    ratios = target._log_density(x) / T + (u * u).sum(axis=1) / 2
+    ratios = target.log_density(x) / T + (u * u).sum(axis=1) / 2
     ratios = ratios[np.isfinite(ratios) & (modes.owners(x)[0] == k)]
     return np.logaddexp.reduce(ratios, initial=-np.inf) + modes.log_volumes[k]
 

@@ -16,9 +16,9 @@ from sgmc._engine.backends import Backend
 from sgmc._engine.dynamics import Dynamics, Langevin
 from sgmc._engine.plan import Plan
 from sgmc._engine.sinks import Draws
-from sgmc._models.custom.model_density import Model
+from sgmc._models.custom.model_density import ModelDensity
+from sgmc._models.glm.density import GLMDensity
 from sgmc._models.glm.derivatives import falls
-from sgmc._models.glm.density import GLM
 from sgmc._samplers.stated import limit_in
 
 from .curvature import DENSE_LIMIT, LaplaceFit, expand_by_differences, probe_scales, whitening
@@ -44,7 +44,7 @@ class Pilot:
         fit: LaplaceFit | None,
     ) -> None:
         self.backend, self.temperature, self.fit = backend, T, fit
-        self.dim = backend.target.dim
+        self.dim = backend.density.dim
         self.batches: Batches | None = None
         self._limit, self._keys = limit, (streams.derive(key, n) for n in count(1))
         self.rng = np.random.default_rng(next(self._keys))
@@ -52,7 +52,7 @@ class Pilot:
         self.position = start
 
     def _probe(self, x: Array) -> Metric:
-        target = self.backend.target
+        target = self.backend.density
         metric = Metric.scaled(x, probe_scales(target, x))
         if 1 < self.dim <= DENSE_LIMIT:
             precision = expand_by_differences(target, metric, 0.1).precision
@@ -64,23 +64,23 @@ class Pilot:
 
     @cached_property
     def walls(self) -> Walls:
-        target = self.backend.target
-        if self.fit and isinstance(target, GLM):
+        target = self.backend.density
+        if self.fit and isinstance(target, GLMDensity):
             return find_walls(target, self.fit.metric, self.temperature, self.backend.map)
-        if self.fit and isinstance(target, Model):
+        if self.fit and isinstance(target, ModelDensity):
             return find_model_walls(target, self.fit.metric, self.temperature)
         return NO_WALLS
 
     def scatter(self, spread: float) -> None:
         """Start the chains apart, wherever the density allows, so that R-hat means something."""
-        target = self.backend.target
+        target = self.backend.density
         moves = self.metric.forward(spread * self.rng.normal(size=self.position.shape))
         moved = self.position + moves
-        sound = np.isfinite(target._gradient(moved)).all(axis=1) if not self.fit else True
-        if self.fit and isinstance(target, GLM):
+        sound = np.isfinite(target.gradient(moved)).all(axis=1) if not self.fit else True
+        if self.fit and isinstance(target, GLMDensity):
             sound = falls(target, self.fit.metric, moves, self.backend.map) < 10 + self.dim
-        elif target._has_log_density:
-            fall = target._log_density(self.position) - target._log_density(moved)
+        elif target.has_log_density:
+            fall = target.log_density(self.position) - target.log_density(moved)
             sound = sound & (fall < 10 + self.dim)
         self.position = np.where(np.reshape(sound, (-1, 1)), moved, self.position)
 

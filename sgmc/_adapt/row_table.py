@@ -30,7 +30,7 @@ def with_table(plan: Plan, backend: Backend) -> Plan:
         )
     with one_blas_thread():
         if not isinstance(dynamics, Subsampled):
-            return replace(plan, batches=weigh_by_noise(backend.target, batches, backend.map))
+            return replace(plan, batches=weigh_by_noise(backend.density, batches, backend.map))
         alias, total = bound_table(row_bounds(backend, batches.weighting.metric))
     dynamics = replace(dynamics, total_bound=total)
     return replace(plan, dynamics=dynamics, batches=replace(batches, alias=alias))

@@ -89,7 +89,7 @@ class UnadjustedTuner:
             return choice._replace(stride=1, verified=True)
         for attempt in range(ROUNDS):
             steps = choice.stride * choice.dynamics.n_steps
-            rows = pilot.batches.size if pilot.batches else pilot.backend.target.n_rows or 0
+            rows = pilot.batches.size if pilot.batches else pilot.backend.density.n_rows or 0
             if steps * rows > budget:
                 return None
             work = pilot.backend.work(pilot.plan(choice.dynamics)) * choice.stride

@@ -16,8 +16,8 @@ from sgmc._core.metric import Metric
 from sgmc._core.priors import Kind
 from sgmc._core.validation import Array
 from sgmc._data.design import Rows
-from sgmc._models.custom.model_density import Model
-from sgmc._models.glm.density import GLM
+from sgmc._models.custom.model_density import ModelDensity
+from sgmc._models.glm.density import GLMDensity
 
 from .curvature import Mapper
 
@@ -66,15 +66,15 @@ class LooseRows(NamedTuple):
     curvature: Array  # at the mode, along the line
 
 
-def find_walls(model: GLM, metric: Metric, temperature: float, mapper: Mapper) -> Walls:
+def find_walls(model: GLMDensity, metric: Metric, temperature: float, mapper: Mapper) -> Walls:
     """Follow each loosely held coefficient both ways from the mode.
 
     This takes one pass over the data, or none if no coefficient is loose.
     """
-    if model.family == "gaussian":
+    if model.family.name == "gaussian":
         return NO_WALLS
     # The change in a linear predictor over which a row's log likelihood changes its shape.
-    unit = np.exp(metric.centre[-1]) if model._family.response == "real" else 1.0
+    unit = np.exp(metric.centre[-1]) if model.family.response == "real" else 1.0
     coefficients = _loose_coefficients(model, metric, unit)
     if not len(coefficients):
         return NO_WALLS
@@ -86,30 +86,32 @@ def find_walls(model: GLM, metric: Metric, temperature: float, mapper: Mapper) -
     both = [_stiffness(model, side, len(sds), FALL * temperature) for side in sides]
     flatter, steeper = np.sort(both, axis=0)
     kept = (steeper > STEEP) | (flatter < FLAT)
-    heavy_tails = model._prior.kind in (Kind.STUDENT_T, Kind.LAPLACE) or model.family == "student_t"
+    heavy_tails = (
+        model.prior.kind in (Kind.STUDENT_T, Kind.LAPLACE) or model.family.name == "student_t"
+    )
     return Walls(coefficients[kept], (steeper / sds**2)[kept], heavy_tails and kept.any())
 
 
-def find_model_walls(model: Model, metric: Metric, temperature: float) -> Walls:
+def find_model_walls(model: ModelDensity, metric: Metric, temperature: float) -> Walls:
     """The same for the caller's own likelihood, along the coordinates that the prior holds most."""
-    if not model._has_log_density:
+    if not model.has_log_density:
         return NO_WALLS
     mode, fall = metric.centre, FALL * temperature
-    down, up = model._prior._gradient(mode + np.outer([-1, 1], metric.sds))
+    down, up = model.prior.gradient(mode + np.outer([-1, 1], metric.sds))
     loosest = np.argsort(-np.abs(down - up) * metric.sds)[:MOST_MODEL_LINES]
     coordinates = np.tile(loosest, 2)
     moves = _lines(metric, coordinates) * np.repeat([[1], [-1]], len(loosest), axis=0)
-    values = model._log_density(np.vstack([mode, mode + (2 * fall) ** 0.5 * moves]))
+    values = model.log_density(np.vstack([mode, mode + (2 * fall) ** 0.5 * moves]))
     suspect = ~(values[0] - values[1:] < 2 * fall)
     if not suspect.any():
         return NO_WALLS
     coordinates, moves = coordinates[suspect], moves[suspect]
 
     def falls(distance: Array) -> Array:
-        return values[0] - model._log_density(mode + distance[:, None] * moves)
+        return values[0] - model.log_density(mode + distance[:, None] * moves)
 
     points = mode + _distance(falls, len(moves), fall)[:, None] * moves
-    stiffness = (model._gradient(points) * moves).sum(axis=1) ** 2 / (2 * fall)
+    stiffness = (model.gradient(points) * moves).sum(axis=1) ** 2 / (2 * fall)
     steep = stiffness > STEEP
     return Walls(coordinates[steep], (stiffness / metric.sds[coordinates] ** 2)[steep])
 
@@ -130,43 +132,45 @@ def _distance(falls: Callable[[Array], Array], lines: int, fall: float) -> Array
     return near
 
 
-def _loose_coefficients(model: GLM, metric: Metric, unit: float) -> Array:
+def _loose_coefficients(model: GLMDensity, metric: Metric, unit: float) -> Array:
     """Those whose posterior sd moves some linear predictor by much, the loosest first."""
-    columns = model._columns
+    columns = model.columns
     ranges = columns.high - columns.low if (columns.sd > 0).any() else np.abs(columns.high)
-    shifts = np.tile(ranges, model._family.predictors) * metric.sds[: model._n_coefficients]
+    shifts = np.tile(ranges, model.family.predictors) * metric.sds[: model.n_coefficients]
     loosest = np.argsort(-shifts)[:MOST_LINES]
     return loosest[shifts[loosest] > 3 * LOOSE * unit]
 
 
-def _loose_rows(model: GLM, mode: Array, moves: Array, unit: float, mapper: Mapper) -> LooseRows:
-    moves[:, model._n_coefficients :] = 0
+def _loose_rows(
+    model: GLMDensity, mode: Array, moves: Array, unit: float, mapper: Mapper
+) -> LooseRows:
+    moves[:, model.n_coefficients :] = 0
 
     def of_block(block: Rows, first: int) -> list[LooseRows]:
         X, y, offset, weights = block
-        shifts = to_host(model._predictors(X, None, moves))
+        shifts = to_host(model.predictors(X, None, moves))
         line, row = np.nonzero((np.abs(shifts) > LOOSE * unit).any(axis=0))
         if not len(row):
             return []
-        eta = to_host(model._predictors(X, offset, mode[None]))[:, 0, row]
+        eta = to_host(model.predictors(X, offset, mode[None]))[:, 0, row]
         y, shift = to_host(y)[row], shifts[:, line, row]
         weight = np.ones(len(row)) if weights is None else to_host(weights)[row]
-        curvature = -np.einsum("ir,ijr,jr->r", shift, model._family.curvature(y, eta), shift)
+        curvature = -np.einsum("ir,ijr,jr->r", shift, model.family.curvature(y, eta), shift)
         # A large level's rows are much alike, so a sample of them will do.
         chance = np.minimum(1, SAMPLE * (weight * np.abs(curvature) + 1 / np.bincount(line)[line]))
         kept = np.random.default_rng(first).random(len(row)) < chance
         parts = line, y, weight / chance, eta, shift, curvature
         return [LooseRows(*(part[..., kept] for part in parts))]
 
-    found = model._rows.fold(of_block, len(moves) * (model._family.predictors + 1), mapper)
+    found = model.rows.fold(of_block, len(moves) * (model.family.predictors + 1), mapper)
     if not found:
         return LooseRows(*[np.empty(0)] * len(LooseRows._fields))
     return LooseRows(*(np.concatenate(parts, axis=-1) for parts in zip(*found, strict=True)))
 
 
-def _stiffness(model: GLM, rows: LooseRows, lines: int, fall: float) -> Array:
+def _stiffness(model: GLMDensity, rows: LooseRows, lines: int, fall: float) -> Array:
     """For each line, the curvature of the Gaussian that is as steep after the same fall."""
-    family = model._family
+    family = model.family
 
     def total(terms: Array) -> Array:
         return np.bincount(rows.line, rows.weight * terms, lines)

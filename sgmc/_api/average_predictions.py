@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sgmc._core.density import BaseTarget
+from sgmc._core.density import Density
 from sgmc._core.minibatch import Minibatch
 from sgmc._core.validation import Array, require_memory
 from sgmc._engine.sinks import Draws
-from sgmc._models.glm.density import GLM
+from sgmc._models.glm.density import GLMDensity
 from sgmc._results.diagnostics.checks import ESS_A_CHAIN
 from sgmc._results.prediction import Predictor, entropy_of
 from sgmc._results.trace import Trace
@@ -19,6 +19,7 @@ from sgmc._run.run import Request
 from sgmc._run.tuning import tune
 from sgmc._samplers.base import Sampler
 
+from .c_target import check_target
 from .execute import Runner
 
 # The most draws that a chain keeps for the checks. A network's look at few, and they are large.
@@ -41,7 +42,7 @@ class Averages(NamedTuple):
 
 
 def average_predictions(
-    target: BaseTarget,
+    target: Density,
     new: Any,
     sampler: Sampler | None = None,
     *,
@@ -64,6 +65,7 @@ def average_predictions(
     Memory does not grow with `draws`. With the same seed, the mean is that of
     `sample(...).predict(new)`. Ctrl-C returns the averages so far, with a warning.
     """
+    target = check_target(target)
     runner = Runner(None, progress, check, time.monotonic())
     predictor = Predictor(target, np.empty(0), np.empty(0), new, offset)
     request = Request.checked(target, locals())
@@ -88,8 +90,8 @@ def average_predictions(
     return Averages(mean, np.sqrt(np.maximum(variance, 0)), entropy, trace)
 
 
-def _most_kept(model: BaseTarget, chains: int) -> int:
-    if isinstance(model, GLM):
+def _most_kept(model: Density, chains: int) -> int:
+    if isinstance(model, GLMDensity):
         return int(np.clip(2**22 // (chains * model.dim), 2 * ESS_A_CHAIN, KEPT_OF_REGRESSION))
     return KEPT
 
@@ -104,7 +106,7 @@ class Folding(Draws):
         model = predictor.model
         size = int(np.clip(2**21 // (chains * model.dim), 1, capacity))
         self.predictor, self.every = predictor, -(-capacity // _most_kept(model, chains))
-        self.buffer = Draws(chains, size, model.dim, dtype, model._converter())
+        self.buffer = Draws(chains, size, model.dim, dtype, model.converter())
         self.kept = Draws(chains, capacity // self.every, model.dim, dtype)
         self.capacity, self.count = capacity, 0
         self.first: Any = None

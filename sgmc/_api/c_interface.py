@@ -95,7 +95,7 @@ def _lendable_engine(chain: Chain, dtype: type) -> CpuBackend:
             f"This Chain is in {engine.dtype.__name__}, but the extension was compiled for "
             f"{dtype.__name__}. Make the Chain with dtype={dtype.__name__!r}."
         )
-    in_chunks = any(isinstance(array, Chunked) for array in chain._target._row_arrays())
+    in_chunks = any(isinstance(array, Chunked) for array in chain._target.row_arrays())
     if not isinstance(engine, CpuBackend) or in_chunks:
         cause = "is not on the cpu backend with its data in memory"
     elif chain._convert:

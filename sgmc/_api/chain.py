@@ -66,7 +66,7 @@ class Chain:
     def _attach(self, engine: Backend) -> None:
         """Make the parts that belong to this object and process alone."""
         self._engine, self._lock = engine, threading.Lock()
-        self._convert = self._target._converter()
+        self._convert = self._target.converter()
         weakref.finalize(self, engine.__exit__, None, None, None)
 
     def __getstate__(self) -> dict[str, Any]:

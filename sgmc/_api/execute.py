@@ -9,7 +9,7 @@ import numpy as np
 
 from sgmc._adapt.mode import SMALL_WORK
 from sgmc._adapt.row_table import with_table
-from sgmc._core.density import BaseTarget
+from sgmc._core.density import Density
 from sgmc._core.errors import warn
 from sgmc._core.validation import Array
 from sgmc._engine import driver
@@ -41,7 +41,7 @@ class Runner(NamedTuple):
         return self
 
     def drive(
-        self, target: BaseTarget, engine: Backend, course: Course, start: Checkpoint, draws: Draws
+        self, target: Density, engine: Backend, course: Course, start: Checkpoint, draws: Draws
     ) -> driver.Segment:
         total = course.iterations(draws.capacity)
         with Progress(self.progress, total, self.started, start.iteration) as bar:
@@ -57,29 +57,29 @@ class Runner(NamedTuple):
             with RemoteBackend(self.executor, target, engine) as remote:
                 return driver.run(remote, *arguments, driver.Pace(remote.growth, 2**18))
 
-    def go_on(self, target: BaseTarget, course: Course, start: Checkpoint, draws: Draws) -> Trace:
+    def go_on(self, target: Density, course: Course, start: Checkpoint, draws: Draws) -> Trace:
         """For a run that was tuned earlier."""
         with course.engine(target) as engine:
             course = course._replace(plan=with_table(course.plan, engine))
             run = self.drive(target, engine, course, start, draws)
         return self.finish(target, course, run)
 
-    def finish(self, target: BaseTarget, course: Course, run: driver.Segment) -> Trace:
+    def finish(self, target: Density, course: Course, run: driver.Segment) -> Trace:
         checkpoint, fault = run.draws.finish(run.checkpoint)
         trace = make_trace(target, course, run.draws, checkpoint)
-        is_cheap = target._calls_python and target._work(None) <= SMALL_WORK
+        is_cheap = target.calls_python and target.work(None) <= SMALL_WORK
         if is_cheap and self.check and not (run.error or run.draws.folder):
             # The caller's functions may read variables that are changed before the run is resumed.
             identity_of(trace)
         return conclude(trace, fault or run.error, self.check, run.draws.record)
 
 
-def make_trace(target: BaseTarget, course: Course, draws: Draws, checkpoint: Checkpoint) -> Trace:
+def make_trace(target: Density, course: Course, draws: Draws, checkpoint: Checkpoint) -> Trace:
     return assemble(target, course, draws.values, draws.scheduled, checkpoint, draws.folder)
 
 
 def assemble(
-    target: BaseTarget,
+    target: Density,
     course: Course,
     values: Array,
     scheduled: Callable[[str], Array],
@@ -101,7 +101,7 @@ def assemble(
         course.thin,
     )
     trace = trace_class(target)(values, stats, settings, origin)
-    trace.warnings += (*target._warnings, *course.warnings)
+    trace.warnings += (*target.warnings, *course.warnings)
     trace._bookmark = Bookmark(course, checkpoint, values.shape, folder)
     return trace
 
@@ -129,7 +129,7 @@ def conclude(
                 record(findings)
         for message in trace.warnings:
             # The model issued its own when it was made.
-            if message not in trace._origin.target._warnings:
+            if message not in trace._origin.target.warnings:
                 warn(message)
     except BaseException as raised:
         vars(raised)["trace"] = trace

@@ -7,12 +7,12 @@ import numpy as np
 from sgmc._adapt.curvature import DENSE_LIMIT
 from sgmc._adapt.mode import find_mode
 from sgmc._adapt.newton import EXACT
-from sgmc._core.density import BaseTarget
+from sgmc._core.density import Density
 from sgmc._core.errors import warn
 from sgmc._core.priors import Kind
 from sgmc._core.validation import Array
-from sgmc._models.custom.model_density import Model
-from sgmc._models.glm.density import GLM
+from sgmc._models.custom.model_density import ModelDensity
+from sgmc._models.glm.density import GLMDensity
 
 from .c_target import check_target
 
@@ -30,7 +30,7 @@ class LaplaceApproximation:
         return np.sqrt(np.diag(self.cov))
 
 
-def laplace(target: BaseTarget) -> LaplaceApproximation:
+def laplace(target: Density) -> LaplaceApproximation:
     """Find the mode by Newton's method. It is fast, and wrong wherever the posterior is skewed.
 
     A bounded parameter, such as a scale, is fitted as its log or logit, and its mode and
@@ -42,18 +42,20 @@ def laplace(target: BaseTarget) -> LaplaceApproximation:
             f"laplace forms a dense covariance, and is offered up to {DENSE_LIMIT:,} parameters. "
             f"This target has {target.dim:,}. Use sample instead."
         )
-    priors = [target._prior] if isinstance(target, GLM) else []
-    priors += [density for _, density in target._prior.terms] if isinstance(target, Model) else []
+    priors = [target.prior] if isinstance(target, GLMDensity) else []
+    priors += (
+        [density for _, density in target.prior.terms] if isinstance(target, ModelDensity) else []
+    )
     if any(prior.kind == Kind.LAPLACE for prior in priors):
         raise ValueError("A Laplace prior has a kink, so there is no curvature at the mode to use.")
     with np.errstate(all="ignore"):
-        target._check_start(target._start()[None], thorough=True)
+        target.check_start(target.start()[None], thorough=True)
         fit = find_mode(target, map, EXACT)
     if fit is None:
         raise ValueError("Newton's method found no mode. The density may have none; try sample.")
     for message in fit.warnings:
         warn(message)
     mode, factor = fit.metric.centre, fit.metric.forward(np.eye(target.dim))
-    if target._bounds:
-        mode, factor = target._bounds.constrain(mode), factor * target._bounds.slope(mode)
+    if target.bounds:
+        mode, factor = target.bounds.constrain(mode), factor * target.bounds.slope(mode)
     return LaplaceApproximation(target.names, mode, factor.T @ factor)

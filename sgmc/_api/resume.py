@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sgmc._core.density import BaseTarget
+from sgmc._core.density import Density
 from sgmc._core.validation import whole_or_none
 from sgmc._engine.sinks import Draws
 from sgmc._results.bare_trace import trace_class
@@ -22,7 +22,7 @@ from .execute import Runner
 
 
 def load(
-    path: str | os.PathLike[str] | Trace, target: BaseTarget | None = None, *, verify: bool = True
+    path: str | os.PathLike[str] | Trace, target: Density | None = None, *, verify: bool = True
 ) -> Trace:
     """Open a stored run, whether finished, still running or killed, as of its last commit.
 
@@ -46,7 +46,7 @@ def load(
 
 def resume(
     trace_or_path: Trace | str | os.PathLike[str],
-    target: BaseTarget,
+    target: Density,
     *,
     draws: int | None = None,
     sampler: Sampler | None = None,
@@ -88,7 +88,7 @@ def resume(
     return stored_runs.resume(trace_or_path, target, more, threads, sampler, runner_for)
 
 
-def _with_target(trace: Trace, target: BaseTarget) -> Trace:
+def _with_target(trace: Trace, target: Density) -> Trace:
     origin, bookmark = trace._origin, trace._bookmark
     if bookmark.folder and origin.known is None:
         from sgmc._store.reader import Saved
@@ -107,7 +107,7 @@ def _with_target(trace: Trace, target: BaseTarget) -> Trace:
     return whole
 
 
-def _check_same(trace: Trace, target: BaseTarget) -> None:
+def _check_same(trace: Trace, target: Density) -> None:
     from sgmc._store import identity
 
     if target is trace._origin.target and trace._origin.known is None:
@@ -125,7 +125,7 @@ def _check_same(trace: Trace, target: BaseTarget) -> None:
 
 def _extend(
     trace: Trace,
-    target: BaseTarget,
+    target: Density,
     more: int | None,
     threads: int | None,
     sampler: Sampler | None,
@@ -143,6 +143,6 @@ def _extend(
     _check_same(trace, target)
     course = course.lengthened(made, more, threads)
     dtype = np.dtype(course.settings["dtype"]).type
-    kept = Draws(chains, course.settings["draws"], dim, dtype, target._converter())
+    kept = Draws(chains, course.settings["draws"], dim, dtype, target.converter())
     kept.refill(trace.draws, trace.stats["step_size"], trace.stats["temperature"])
     return runner.go_on(target, course, start, kept)

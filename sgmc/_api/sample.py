@@ -4,7 +4,7 @@ import os
 import time
 from typing import Any
 
-from sgmc._core.density import BaseTarget
+from sgmc._core.density import Density
 from sgmc._core.minibatch import Minibatch
 from sgmc._engine.sinks import Draws, check_size
 from sgmc._results.trace import Trace
@@ -18,7 +18,7 @@ from .execute import Runner
 
 
 def sample(
-    target: BaseTarget,
+    target: Density,
     sampler: Sampler | None = None,
     *,
     draws: int | None = None,
@@ -82,6 +82,6 @@ def sample(
     check_size(*shape, request.precision(target), besides=state_bytes(target, request))
     with request.engine(target) as engine:
         course, start = tune(engine, request)
-        kept = Draws(*shape, engine.dtype, target._converter())
+        kept = Draws(*shape, engine.dtype, target.converter())
         run = runner.drive(target, engine, course, start, kept)
     return runner.finish(target, course, run)

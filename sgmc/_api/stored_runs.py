@@ -8,7 +8,7 @@ import numpy as np
 
 from sgmc import __version__
 from sgmc._adapt.row_table import with_table
-from sgmc._core.density import BaseTarget
+from sgmc._core.density import Density
 from sgmc._results.trace import Trace
 from sgmc._run.run import Course, Request
 from sgmc._run.tuning import tune
@@ -30,7 +30,7 @@ FORMER_PRIOR = (
 )
 
 
-def begin(store: Any, target: BaseTarget, request: Request, runner: Runner) -> Trace:
+def begin(store: Any, target: Density, request: Request, runner: Runner) -> Trace:
     folder = read_path("store", store)
     require_room(folder, request.chains, request.draws, target.dim, request.precision(target))
     with Writer.create(folder, target, request, __version__) as writer:
@@ -39,7 +39,7 @@ def begin(store: Any, target: BaseTarget, request: Request, runner: Runner) -> T
 
 def resume(
     source: Any,
-    target: BaseTarget,
+    target: Density,
     more: int | None,
     threads: int | None,
     sampler: Sampler | None,
@@ -70,22 +70,22 @@ def resume(
                 course = course._replace(plan=version1.with_weighting(course.plan, engine))
                 writer.migrate(target, course, start)
             course = course._replace(plan=with_table(course.plan, engine))
-            draws = StoredDraws(writer, course, start, target._converter())
+            draws = StoredDraws(writer, course, start, target.converter())
             run = runner.drive(target, engine, course, start, draws)
         return runner.finish(target, course, run)
 
 
-def _tune_and_run(writer: Writer, target: BaseTarget, request: Request, runner: Runner) -> Trace:
+def _tune_and_run(writer: Writer, target: Density, request: Request, runner: Runner) -> Trace:
     with request.engine(target) as engine:
         writer.read_data(target)
         course, start = tune(engine, request)
         writer.settle(target, course, start)
-        draws = StoredDraws(writer, course, start, target._converter())
+        draws = StoredDraws(writer, course, start, target.converter())
         run = runner.drive(target, engine, course, start, draws)
     return runner.finish(target, course, run)
 
 
-def load(path: Any, target: BaseTarget | None, verify: bool) -> Trace:
+def load(path: Any, target: Density | None, verify: bool) -> Trace:
     saved = Saved(read_path("path", path), verify)
     target = saved.absent if target is None else saved.own_target(target)
     if saved.course:

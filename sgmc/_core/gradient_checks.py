@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .density import BaseTarget
+from .density import Density
 from .errors import warn
 from .validation import Array
 
@@ -14,13 +14,13 @@ OF_TARGET = ("gradient", "log_density")
 
 
 def check_finite(
-    target: BaseTarget,
+    target: Density,
     start: Array,
     labels: Labels = OF_TARGET,
     detail: Callable[[Array], str] = lambda _: "",
 ) -> None:
-    asked = [(labels[1], target._log_density)] * target._has_log_density
-    for name, function in [*asked, (labels[0], target._gradient)]:
+    asked = [(labels[1], target.log_density)] * target.has_log_density
+    for name, function in [*asked, (labels[0], target.gradient)]:
         values = function(start).reshape(len(start), -1)
         for chain, j in np.argwhere(~np.isfinite(values))[:1]:
             raise ValueError(
@@ -30,22 +30,22 @@ def check_finite(
             )
 
 
-def compare_with_differences(target: BaseTarget, start: Array, labels: Labels = OF_TARGET) -> None:
+def compare_with_differences(target: Density, start: Array, labels: Labels = OF_TARGET) -> None:
     """Warn unless some width of difference agrees with the gradient."""
     rng = np.random.default_rng(0)
     # Starts are often points of symmetry, where even a wrong gradient is zero.
     x = (start + 0.05 * rng.uniform(0.5, 1, target.dim))[None]
-    if not np.isfinite(target._log_density(x)[0]):
+    if not np.isfinite(target.log_density(x)[0]):
         x = start[None]
-    gradient = target._gradient(x)[0]
-    if not np.array_equal(gradient, target._gradient(x)[0]):
+    gradient = target.gradient(x)[0]
+    if not np.array_equal(gradient, target.gradient(x)[0]):
         return  # noisy by design
     for group in np.array_split(np.arange(target.dim), min(target.dim, 32)):
         direction = np.zeros(target.dim)
         direction[group] = np.where(gradient[group] < 0, -1, 1)
         claimed, slopes = gradient @ direction, []
         for width in (1e-5, 1e-3, 1e-7, 1e-2, 1e-9):
-            up, down = target._log_density(x + np.outer([width, -width], direction))
+            up, down = target.log_density(x + np.outer([width, -width], direction))
             slopes.append((up - down) / (2 * width))
             rounding = 1e-15 * (1 + abs(up)) / width if width > 1e-6 else 0
             if abs(slopes[-1] - claimed) <= 0.01 * abs(claimed) + rounding:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from sgmc._core import streams
-from sgmc._core.density import BaseTarget
+from sgmc._core.density import Density
 from sgmc._core.streams import Stream
 from sgmc._core.validation import Array
 
@@ -32,7 +32,7 @@ def with_exchange(advance: Advance) -> Advance:
     ) -> Outcome:
         if plan.jumps:
             plain = partial(advance, backend, plan, state)
-            return _advance_with_jumps(plain, backend.target, plan, state, chunk, rows, draws)
+            return _advance_with_jumps(plain, backend.density, plan, state, chunk, rows, draws)
         if not plan.hotter:
             return advance(backend, plan, state, chunk, rows, draws)
         ladder, every = Ladder(backend, plan, state, chunk, rows), plan.swap_every
@@ -61,7 +61,7 @@ def with_exchange(advance: Advance) -> Advance:
 
 def _advance_with_jumps(
     advance: Callable[[Chunk, Array, Array], Outcome],
-    target: BaseTarget,
+    target: Density,
     plan: Plan,
     state: State,
     chunk: Chunk,
@@ -70,7 +70,7 @@ def _advance_with_jumps(
 ) -> Outcome:
     assert plan.metric
     chains = chunk.first_chain + np.arange(len(state.position))
-    jump = partial(try_jumps, state.position, plan.metric, target._log_density, plan.jumps)
+    jump = partial(try_jumps, state.position, plan.metric, target.log_density, plan.jumps)
     for iteration in range(chunk.first, chunk.end):
         try:
             jump(plan.jump_keys, chains, iteration)
@@ -87,7 +87,7 @@ class Ladder:
     """The replicas in the course of a chunk. Its arrays have their axis first."""
 
     def __init__(self, backend: Any, plan: Plan, state: State, chunk: Chunk, rows: Array) -> None:
-        self.target, self.metric, span = backend.target, plan.metric, (chunk.first, chunk.end)
+        self.target, self.metric, span = backend.density, plan.metric, (chunk.first, chunk.end)
         self.rows = [rows, *(r.dynamics.rows(r.key, *span, backend.dtype) for r in plan.rungs[1:])]
         self.state = State(*(part.swapaxes(0, 1).copy() for part in _plain(state)))
         self.replicas = [State(*parts) for parts in zip(*self.state, strict=True)]
@@ -103,7 +103,7 @@ class Ladder:
         count, chains, dim = u.shape
         cold, hot = slice(turn % 2, count - 1, 2), slice(turn % 2 + 1, count, 2)
         x = u.reshape(-1, dim).astype(float)
-        density = self.target._log_density(self.metric.to_target(x) if self.metric else x)
+        density = self.target.log_density(self.metric.to_target(x) if self.metric else x)
         density = density.reshape(count, chains)
         loss = self.gaps[cold] * (density[cold] - density[hot])
         blocks = turn * count + np.arange(count)[cold, None]
@@ -120,7 +120,7 @@ class Ladder:
         assert self.metric
 
         def tempered(x: Array) -> Array:
-            return self.target._log_density(x) / self.coldest
+            return self.target.log_density(x) / self.coldest
 
         position, block = self.state.position[0], (turn + 1) * len(self.replicas) - 1
         try_jumps(position, self.metric, tempered, self.jumps, [self.key], self.chains, block)

@@ -14,7 +14,7 @@ from sgmc._core import streams
 from sgmc._core.minibatch import Batches, Expansion
 from sgmc._core.streams import Stream
 from sgmc._core.validation import Array
-from sgmc._models.glm.density import GLM
+from sgmc._models.glm.density import GLMDensity
 from sgmc._models.glm.regression import weighted
 
 from .plan import Plan
@@ -37,18 +37,18 @@ def move_bound(u: Array, proposal: Array) -> float:
     return length * total / 2
 
 
-def surrogate(model: GLM, expansion: Expansion, x: Array) -> Array:
+def surrogate(model: GLMDensity, expansion: Expansion, x: Array) -> Array:
     """The log density without the rows' remainders."""
     assert expansion.hessian
     move = x - expansion.centre
     taylor = ((expansion.gradient + expansion.hessian(move) / 2) * move).sum(axis=1)
-    return model._expand_prior(x)[0] + taylor
+    return model.expand_prior(x)[0] + taylor
 
 
-def remainder_changes(model: GLM, centre: Array, ends: Array, rows: Array) -> Array:
+def remainder_changes(model: GLMDensity, centre: Array, ends: Array, rows: Array) -> Array:
     """D_i: the rise in each row's negative log likelihood, less that in its expansion."""
-    X, y, offset, weights = model._rows.take(rows)
-    family, eta = model._family, model._predictors(X, offset, np.vstack([centre, ends]))
+    X, y, offset, weights = model.rows.take(rows)
+    family, eta = model.family, model.predictors(X, offset, np.vstack([centre, ends]))
     anchor, move = eta[:, :1], eta[0, 1:] - eta[0, 0]
     slope, bend = family.scores(y, anchor)[0], family.curvature(y, anchor)[0, 0]
     before, after = family.log_likelihood(y, eta[:, 1:]) - (slope + bend * move / 2) * move
@@ -70,7 +70,13 @@ def draw_rows(
 
 
 def log_ratio(
-    model: GLM, plan: Plan, total_bound: float, u: Array, moved: Array, chain: int, iteration: int
+    model: GLMDensity,
+    plan: Plan,
+    total_bound: float,
+    u: Array,
+    moved: Array,
+    chain: int,
+    iteration: int,
 ) -> tuple[float, int]:
     """What stands for the rise in log density in the acceptance ratio, and the rows read."""
     assert plan.metric and plan.batches and plan.batches.expansion
@@ -78,7 +84,7 @@ def log_ratio(
     expected = total_bound * move_bound(u, moved)
     # A row drawn at random costs about as much as three read in order.
     if not expected < min(model.n_rows / 3, BATCH * BATCHES_EACH / 2):
-        return np.diff(model._log_density(ends))[0], model.n_rows
+        return np.diff(model.log_density(ends))[0], model.n_rows
     total = np.diff(surrogate(model, expansion, ends))[0]
     rows, bounds, uniforms = draw_rows(plan.batches, plan.key, chain, iteration, expected)
     if len(rows):

@@ -6,9 +6,9 @@ import numpy as np
 
 from sgmc._core.parameters import split
 from sgmc._core.validation import Array, optional, require_memory
-from sgmc._models.custom.model_density import Model
-from sgmc._models.glm.density import GLM
-from sgmc._models.mlp.density import MLP
+from sgmc._models.custom.model_density import ModelDensity
+from sgmc._models.glm.density import GLMDensity
+from sgmc._models.mlp.density import MLPDensity
 
 from .slicing import BY_DRAW
 
@@ -54,15 +54,15 @@ def _by_row(trace: "Trace", log_likelihood: bool, predictive: bool, seed: Any) -
     """Groups shaped (chains * draws, rows), and the observed responses."""
     model, draws = trace._origin.target, trace.draws[..., 0].size
     trace._need_target("Giving values for each row")
-    if not isinstance(model, GLM | MLP | Model):
+    if not isinstance(model, GLMDensity | MLPDensity | ModelDensity):
         raise TypeError("Only a GLM, an MLP or a Model has values for each row of its data.")
     require_memory(
         8.0 * draws * model.n_rows * (bool(log_likelihood) + bool(predictive)),
         f"Values for {model.n_rows:,} rows under each of {draws:,} draws",
         "Thin the trace first, as in trace[:, ::10].to_arviz(...).",
     )
-    if isinstance(model, Model):
-        if predictive or not model._likelihood.has_values:
+    if isinstance(model, ModelDensity):
+        if predictive or not model.likelihood.has_values:
             raise ValueError(
                 "A Model cannot simulate responses, and has a log_likelihood only if given one."
             )
@@ -78,8 +78,8 @@ def _by_row(trace: "Trace", log_likelihood: bool, predictive: bool, seed: Any) -
     return groups
 
 
-def _own_log_likelihood(model: Model, points: Array) -> Array:
+def _own_log_likelihood(model: ModelDensity, points: Array) -> Array:
     def of_block(batch: Any) -> list[Array]:
-        return [np.stack([model._likelihood.values(x, batch) for x in points.astype(float)])]
+        return [np.stack([model.likelihood.values(x, batch) for x in points.astype(float)])]
 
-    return np.concatenate(model._fold(of_block), axis=1)
+    return np.concatenate(model.fold(of_block), axis=1)

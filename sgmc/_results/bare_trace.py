@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
-from sgmc._core.density import BaseTarget
+from sgmc._core.density import Density
 from sgmc._models.lda.corpus import Corpus
-from sgmc._models.lda.density import LDA
+from sgmc._models.lda.density import LDADensity
 from sgmc._models.lda.trace import TopicTrace
-from sgmc._models.mlp.density import MLP
+from sgmc._models.mlp.density import MLPDensity
 from sgmc._models.mlp.trace import NetworkTrace
 from sgmc._run.absent import Absent
 
@@ -38,9 +38,9 @@ class BareTopicTrace(BareTrace, TopicTrace):
     """Of a pickled run on an LDA, which has all but the corpus."""
 
     @property
-    def _model(self) -> LDA:
+    def _model(self) -> LDADensity:
         target = self._origin.target
-        assert isinstance(target, Absent) and isinstance(target.predictor, LDA)
+        assert isinstance(target, Absent) and isinstance(target.predictor, LDADensity)
         return target.predictor
 
     def _need_matching(self) -> None:
@@ -55,8 +55,8 @@ class BareTopicTrace(BareTrace, TopicTrace):
 TRACES = Trace, NetworkTrace, TopicTrace, BareTrace, BareTopicTrace
 
 
-def trace_class(target: BaseTarget) -> type[Trace]:
+def trace_class(target: Density) -> type[Trace]:
     if isinstance(target, Absent):
-        return BareTopicTrace if isinstance(target.predictor, LDA) else BareTrace
-    kinds = (MLP, NetworkTrace), (LDA, TopicTrace)
+        return BareTopicTrace if isinstance(target.predictor, LDADensity) else BareTrace
+    kinds = (MLPDensity, NetworkTrace), (LDADensity, TopicTrace)
     return next((trace for kind, trace in kinds if isinstance(target, kind)), Trace)

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from sgmc._adapt.row_table import without_table
-from sgmc._core.density import BaseTarget
+from sgmc._core.density import Density
 from sgmc._core.validation import Array
 from sgmc._data.design import Rows
-from sgmc._models.glm.density import GLM
-from sgmc._models.lda.density import LDA
-from sgmc._models.mlp.density import MLP
+from sgmc._models.glm.density import GLMDensity
+from sgmc._models.lda.density import LDADensity
+from sgmc._models.mlp.density import MLPDensity
 from sgmc._run.absent import Absent, describe
 from sgmc._run.run import Bookmark
 
@@ -33,19 +33,19 @@ if TYPE_CHECKING:
 Value = TypeVar("Value")
 
 # Attributes are listed, so that one that is added to a model stays out of pickles until it is here.
-READS_ROWS = ("dim", "classes", "_family", "_bounds", "_labels", "_column_names", "_encoding")
-PREDICTS: dict[type[BaseTarget], tuple[str, ...]] = {
-    GLM: (*READS_ROWS, "family", "_n_coefficients", "_scale_prior"),
-    MLP: (*READS_ROWS, "_layers"),
-    LDA: (
+READS_ROWS = ("dim", "classes", "family", "bounds", "labels", "column_names", "encoding")
+PREDICTS: dict[type[Density], tuple[str, ...]] = {
+    GLMDensity: (*READS_ROWS, "family", "n_coefficients", "scale_prior"),
+    MLPDensity: (*READS_ROWS, "layers"),
+    LDADensity: (
         "dim",
         "n_rows",
         "topics",
         "topic_prior",
         "word_prior",
         "vocabulary",
-        "_words",
-        "_tokens",
+        "words",
+        "tokens",
     ),
 }
 
@@ -102,7 +102,7 @@ def _summary_of_rows(trace: Trace) -> Summary | None:
     """A network's or an LDA's summary reads the data, so it is made beforehand."""
     if isinstance(trace, BareTrace):
         return trace._summary
-    return trace.summary() if "summary" in trace._origin.target._special else None
+    return trace.summary() if "summary" in trace._origin.target.special else None
 
 
 def _without_code(value: Value) -> Value:
@@ -118,7 +118,7 @@ def _without_code(value: Value) -> Value:
     return codec.decode(codec.encode(value, keep), lambda place: arrays[int(place)])
 
 
-def _stand_in(target: BaseTarget) -> Absent:
+def _stand_in(target: Density) -> Absent:
     if isinstance(target, Absent):
         return target
     kind = next((kind for kind in PREDICTS if isinstance(target, kind)), None)
@@ -126,12 +126,12 @@ def _stand_in(target: BaseTarget) -> Absent:
         return Absent(target.names, describe(target))
     predictor = kind.__new__(kind)
     vars(predictor).update({name: getattr(target, name) for name in PREDICTS[kind]})
-    if isinstance(target, LDA):
-        vars(predictor)["_corpus"] = target._corpus.take(np.empty(0, int))
-    elif isinstance(target, GLM | MLP):
+    if isinstance(target, LDADensity):
+        vars(predictor)["corpus"] = target.corpus.take(np.empty(0, int))
+    elif isinstance(target, GLMDensity | MLPDensity):
         # New rows must bring an offset if the fit had one.
-        offset = None if target._rows.offset is None else np.empty(0)
-        vars(predictor)["_rows"] = Rows(None, np.empty(0), offset, None)
+        offset = None if target.rows.offset is None else np.empty(0)
+        vars(predictor)["rows"] = Rows(None, np.empty(0), offset, None)
     return Absent(target.names, describe(target), predictor)
 
 

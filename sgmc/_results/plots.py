@@ -80,7 +80,7 @@ def schedule(trace: "Trace", ax: Any) -> Any:
     panels = {"step size": trace.stats["step_size"]}
     if np.ptp(temperature):
         panels["temperature"] = temperature
-    noisy = origin.plan.batches or origin.target._gradient_noise
+    noisy = origin.plan.batches or origin.target.gradient_noise
     known = not isinstance(origin.target, Absent)
     if noisy and known and threshold.applies(trace) and temperature.any():
         panels["sampling threshold"] = trace.sampling_threshold().alpha

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sgmc._core.density import BaseTarget
+from sgmc._core.density import Density
 from sgmc._core.device import special
 from sgmc._core.validation import Array, one_of, require_memory, share
 from sgmc._data.design import blocks
-from sgmc._models.glm.density import GLM
-from sgmc._models.mlp.density import MLP
+from sgmc._models.glm.density import GLMDensity
+from sgmc._models.mlp.density import MLPDensity
 
 from .new_rows import NewRows
 
@@ -39,15 +39,13 @@ class Predictor:
     sum to 1.
     """
 
-    def __init__(
-        self, model: BaseTarget, draws: Array, weights: Array, new: Any, offset: Any
-    ) -> None:
-        if not isinstance(model, GLM | MLP):
+    def __init__(self, model: Density, draws: Array, weights: Array, new: Any, offset: Any) -> None:
+        if not isinstance(model, GLMDensity | MLPDensity):
             raise TypeError(
                 "Predictions need a GLM or an MLP. For any other target, compute them from the "
                 "draws, as trace.mean(function) does."
             )
-        self.model, self.family, self.rows = model, model._family, NewRows(model, new, offset)
+        self.model, self.family, self.rows = model, model.family, NewRows(model, new, offset)
         self.draws, self.weights = draws, weights
 
     def label(self, kind: str) -> str:
@@ -64,15 +62,15 @@ class Predictor:
             weights = self.weights[first : first + size]
             places = np.unravel_index(first + np.arange(len(weights)), self.draws.shape[:-1])
             x = np.asarray(self.draws[places])
-            if isinstance(self.model, MLP):
-                x = self.model._freed(x)
-            elif self.model._bounds:
-                x = self.model._bounds.unconstrain(x)
+            if isinstance(self.model, MLPDensity):
+                x = self.model.unconstrain_in_place(x)
+            elif self.model.bounds:
+                x = self.model.bounds.unconstrain(x)
             yield x, weights
 
     def _predictors(self, rows: slice, x: Array) -> Array:
         offset = None if self.rows.offset is None else self.rows.offset[rows]
-        return self.model._predictors(self.rows.X[rows], offset, x)
+        return self.model.predictors(self.rows.X[rows], offset, x)
 
     def _gathered(self, function: Callable[[Array, Array, slice], Array], add: Any) -> Array:
         """Add up a function of each group's predictors and weights, for each block of rows."""

@@ -79,7 +79,7 @@ class Summary:
 
 def summarise(trace: "Trace", interval: float) -> Summary:
     model = trace._origin.target
-    header, warnings = model._describe() + describe(trace), list(trace.warnings)
+    header, warnings = model.describe() + describe(trace), list(trace.warnings)
     if trace._lacks("summary"):
         # A table of a network's weights, or of topics that each chain numbers anew, would mislead.
         hint = "For this model's estimates, open the run with sgmc.load(path, target)."

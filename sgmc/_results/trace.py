@@ -58,7 +58,7 @@ class Trace:
         self, draws: Array, stats: dict[str, Array], settings: dict[str, Any], origin: Origin, /
     ) -> None:
         self.draws, self.stats, self.settings, self._origin = draws, stats, settings, origin
-        self.names, self._shapes = origin.target.names, origin.target._shapes
+        self.names, self._shapes = origin.target.names, origin.target.shapes
         self.warnings: list[str] = []
 
     @overload
@@ -291,7 +291,7 @@ class Trace:
 
     def _lacks(self, method: str) -> bool:
         """Whether the method is the target's own, and the run was opened without its target."""
-        return isinstance(target := self._origin.target, Absent) and method in target._special
+        return isinstance(target := self._origin.target, Absent) and method in target.special
 
     def _need_matching(self) -> None:
         if self._lacks("mean"):
@@ -332,5 +332,5 @@ class Trace:
         """About `points` draws that count equally, in free coordinates: (chains, draws, dim)."""
         chains = min(len(self.draws), most_chains or points)
         x = gather(self.draws, chains, self._places(max(1, points // chains), first)).astype(float)
-        bounds = self._origin.target._bounds
+        bounds = self._origin.target.bounds
         return bounds.unconstrain(x) if bounds else x

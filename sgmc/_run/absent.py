@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import TypedDict
 
-from sgmc._core.density import BaseTarget
+from sgmc._core.density import Density
 
 
 class Description(TypedDict):
@@ -15,29 +15,29 @@ class Description(TypedDict):
     warnings: Iterable[str]
 
 
-def describe(target: BaseTarget) -> Description:
+def describe(target: Density) -> Description:
     return {
-        "shapes": list((target._shapes or {}).items()),
-        "description": target._describe(),
-        "special": list(target._special),
-        "warnings": list(target._warnings),
+        "shapes": list((target.shapes or {}).items()),
+        "description": target.describe(),
+        "special": list(target.special),
+        "warnings": list(target.warnings),
     }
 
 
-class Absent(BaseTarget):
+class Absent(Density):
     """It has names and a description, and no density.
 
     A pickled trace's has a `predictor`, which is its model with only the parts that predict.
     """
 
     def __init__(
-        self, names: Sequence[str], known: Description, predictor: BaseTarget | None = None
+        self, names: Sequence[str], known: Description, predictor: Density | None = None
     ) -> None:
         self.predictor = predictor
         self.names = names  # type: ignore[assignment]  # an LDA's are made when asked for
-        self.dim, self._shapes = len(names), dict(known["shapes"]) or None
+        self.dim, self.shapes = len(names), dict(known["shapes"]) or None
         self._description = list(known["description"])
-        self._special, self._warnings = tuple(known["special"]), tuple(known["warnings"])
+        self.special, self.warnings = tuple(known["special"]), tuple(known["warnings"])
 
-    def _describe(self) -> list[str]:
+    def describe(self) -> list[str]:
         return self._description

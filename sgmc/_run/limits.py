@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sgmc._core.density import BaseTarget
+from sgmc._core.density import Density
 from sgmc._core.minibatch import Minibatch
 from sgmc._core.validation import at_most, require_memory
 from sgmc._data.design import is_sparse
-from sgmc._models.lda.density import LDA
-from sgmc._models.mlp.density import MLP
+from sgmc._models.lda.density import LDADensity
+from sgmc._models.mlp.density import MLPDensity
 from sgmc._samplers.base import ReplicaExchange
 from sgmc._samplers.replica_exchange import temperatures_for
 from sgmc._samplers.stated import is_complete
@@ -29,7 +29,7 @@ PILOT_BYTES = 4000
 STACK_BYTES = 2**23
 
 
-def check_sizes(target: BaseTarget, request: Request) -> None:
+def check_sizes(target: Density, request: Request) -> None:
     """Refuse a run that cannot fit, before any of its memory is taken."""
     chains, sampler = request.chains, request.sampler
     at_most("chains", chains, MOST_CHAINS, "Use fewer chains, with more draws each.")
@@ -43,7 +43,7 @@ def check_sizes(target: BaseTarget, request: Request) -> None:
     )
     if isinstance(sampler, ReplicaExchange):
         sampler = sampler.sampler
-    if not (sampler and is_complete(sampler)) and not isinstance(target, MLP | LDA):
+    if not (sampler and is_complete(sampler)) and not isinstance(target, MLPDensity | LDADensity):
         require_memory(
             PILOT_BYTES * min(max(chains, 4), 16) * target.dim,
             f"Tuning in {target.dim:,} dimensions",
@@ -61,19 +61,19 @@ def check_threads(threads: int | None, chains: int) -> None:
         require_memory(STACK_BYTES * started, f"The stacks of {started:,} threads", remedy)
 
 
-def state_bytes(target: BaseTarget, request: Request) -> int:
+def state_bytes(target: Density, request: Request) -> int:
     """Each chain has a start, and several copies of its position, momentum and tallies."""
     coordinate = 16 + 8 * np.dtype(request.precision(target)).itemsize
     return request.chains * _replicas(target, request) * (coordinate * target.dim + 100)
 
 
-def _replicas(target: BaseTarget, request: Request) -> int:
+def _replicas(target: Density, request: Request) -> int:
     if isinstance(request.sampler, ReplicaExchange):
         return len(temperatures_for(request.sampler, target.dim))
     return 1
 
 
-def _check_batch(target: BaseTarget, request: Request, size: int) -> None:
+def _check_batch(target: Density, request: Request, size: int) -> None:
     """Only a batch that repeats rows can be larger than the data, which already fits."""
     if not target.n_rows or size <= target.n_rows:
         return
@@ -81,8 +81,8 @@ def _check_batch(target: BaseTarget, request: Request, size: int) -> None:
     at_most("The minibatch size", size, MOST_REPEATED_ROWS, remedy)
     # Each row's number and factor are held for all the chains that move together.
     row = 16 * min(request.chains, 64)
-    if target._calls_python or request.backend == "numpy":
-        arrays = [array for array in target._row_arrays() if array is not None]
+    if target.calls_python or request.backend == "numpy":
+        arrays = [array for array in target.row_arrays() if array is not None]
         numbers = sum(a.nnz if is_sparse(a) else math.prod(a.shape) for a in arrays)
         row += 24 * (numbers // target.n_rows)
     require_memory(size * row, f"A minibatch of {size:,} rows", remedy)

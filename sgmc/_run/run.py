@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sgmc._core import streams
-from sgmc._core.density import BaseTarget
+from sgmc._core.density import Density
 from sgmc._core.minibatch import Minibatch, check_minibatch
 from sgmc._core.validation import Array, finite_array, one_of, whole, whole_or_none
 from sgmc._engine.backends import BACKENDS, Backend
@@ -39,14 +39,14 @@ class Request(NamedTuple):
     chosen: tuple[str, ...]
 
     @classmethod
-    def checked(cls, target: BaseTarget, given: Mapping[str, Any]) -> "Request":
+    def checked(cls, target: Density, given: Mapping[str, Any]) -> "Request":
         """`given` holds the arguments by name, as the `locals()` of a way in do."""
         sampler, draws, dtype = given["sampler"], given.get("draws"), given["dtype"]
         if sampler is not None and not isinstance(sampler, Sampler):
             raise TypeError(f"sampler must be a sampler such as sgmc.SGLD(), not {sampler!r}.")
         chosen = ("seed",) * (given["seed"] is None)
         if draws is None:
-            draws = getattr(target, "_default_draws", 1000)
+            draws = getattr(target, "default_draws", 1000)
             chosen += ("draws",) * (draws != 1000)
         chains = whole("chains", given["chains"])
         one_of("backend", given["backend"], BACKENDS)
@@ -68,11 +68,11 @@ class Request(NamedTuple):
         check_sizes(target, request)
         return request._replace(init=check_init(target, given["init"], chains))
 
-    def precision(self, target: BaseTarget) -> type:
+    def precision(self, target: Density) -> type:
         """The dtype that tuning begins with."""
-        return target._dtype if self.dtype is None else np.dtype(self.dtype).type
+        return target.dtype if self.dtype is None else np.dtype(self.dtype).type
 
-    def engine(self, target: BaseTarget) -> Backend:
+    def engine(self, target: Density) -> Backend:
         return BACKENDS[self.backend](target, self.precision(target), self.threads or cores())
 
 
@@ -90,7 +90,7 @@ class Course(NamedTuple):
         """How many it takes to make this many draws."""
         return self.plan.keeping(self.warmup, self.thin).iteration(draws - 1) + 1
 
-    def engine(self, target: BaseTarget) -> Backend:
+    def engine(self, target: Density) -> Backend:
         """The backend as tuning left it."""
         return self.request._replace(dtype=self.settings["dtype"]).engine(target)
 
@@ -119,10 +119,10 @@ def _check_dtype(dtype: Any) -> str:
     return dtype
 
 
-def check_init(target: BaseTarget, init: Any, chains: int, name: str = "init") -> Array | None:
+def check_init(target: Density, init: Any, chains: int, name: str = "init") -> Array | None:
     if init is None:
         return None
-    init = finite_array(name, target._joined(init, name))
+    init = finite_array(name, target.joined(init, name))
     shape = init.shape
     if not shape:
         init = np.full(target.dim, init)
@@ -133,7 +133,7 @@ def check_init(target: BaseTarget, init: Any, chains: int, name: str = "init") -
             f"{name} has shape {shape}. Give one point, shaped {(target.dim,)}, or one for each "
             f"chain, shaped {(chains, target.dim)}."
         )
-    return target._free_points(init, name)[0]
+    return target.unconstrain(init, name)[0]
 
 
 def cores() -> int:

@@ -18,12 +18,12 @@ from sgmc._core.validation import Array
 from sgmc._engine.backends import Backend
 from sgmc._engine.dynamics import Subsampled
 from sgmc._engine.plan import Checkpoint, Plan, State
+from sgmc._models.glm.density import GLMDensity
 from sgmc._models.glm.mode_checks import hazards, too_coarse
-from sgmc._models.glm.density import GLM
 from sgmc._models.glm.robust_modes import rescue
-from sgmc._models.lda.density import LDA
+from sgmc._models.lda.density import LDADensity
 from sgmc._models.lda.warm_up import tune_topics
-from sgmc._models.mlp.density import MLP
+from sgmc._models.mlp.density import MLPDensity
 from sgmc._models.mlp.warm_up import tune_network
 from sgmc._samplers import replica_exchange, subsampled_mh
 from sgmc._samplers.automatic import choose
@@ -37,7 +37,10 @@ from .run import Course, Request
 from .settings import report
 
 # Targets that have no single mode to tune at. A tuner that returns None leaves the work to a pilot.
-OWN_TUNERS: dict[type, Callable[..., Tuned | None]] = {LDA: tune_topics, MLP: tune_network}
+OWN_TUNERS: dict[type, Callable[..., Tuned | None]] = {
+    LDADensity: tune_topics,
+    MLPDensity: tune_network,
+}
 
 
 @np.errstate(all="ignore")
@@ -58,7 +61,7 @@ def tune(backend: Backend, request: Request) -> tuple[Course, Checkpoint]:
 
 def _plan(backend: Backend, request: Request) -> Tuned:
     """By the target's own tuner, as the caller stated it, or by way of a pilot run."""
-    target, sampler, minibatch = backend.target, request.sampler, request.minibatch
+    target, sampler, minibatch = backend.density, request.sampler, request.minibatch
     key, init, exchange = streams.key_from(request.seed), request.init, None
     if isinstance(sampler, ReplicaExchange):
         exchange, sampler = sampler, sampler.sampler or (SGHMC() if minibatch else HMC())
@@ -71,12 +74,12 @@ def _plan(backend: Backend, request: Request) -> Tuned:
     if isinstance(sampler, SubsampledMH):
         backend.dtype = np.float64 if request.dtype is None else backend.dtype
         subsampled_mh.check(backend, minibatch)
-    points = target._start()[None] if init is None else init
+    points = target.start()[None] if init is None else init
     start = points.repeat(request.chains // len(points), axis=0)
-    target._check_start(points if init is None else start, request.check)
+    target.check_start(points if init is None else start, request.check)
     T = 1.0 if sampler is None else value_at("temperature", sampler.temperature)
     hottest = T * replica_exchange.temperatures_for(exchange, target.dim)[-1] if exchange else T
-    limit = target._limit() * max(1, hottest) + 10 * np.abs(points).max(axis=0)
+    limit = target.limit() * max(1, hottest) + 10 * np.abs(points).max(axis=0)
     if sampler and sampler.step_size is not None and isinstance(minibatch, int):
         minibatch = Minibatch(minibatch, plain_scheme(sampler))
     if not (sampler and is_complete(sampler)):
@@ -100,7 +103,7 @@ def _piloted(
     limit: Array,
     key: int,
 ) -> Tuned:
-    target, minibatch, init, chains = backend.target, request.minibatch, request.init, len(start)
+    target, minibatch, init, chains = backend.density, request.minibatch, request.init, len(start)
     metric, inverse_mass = mass_metric(getattr(sampler, "mass", None), target.dim)
     fit = fit_for_tuning(target, backend.map, minibatch, init)
     if request.dtype is None and too_coarse(target, fit, backend.dtype):
@@ -112,7 +115,7 @@ def _piloted(
     size = np.clip(chains, 4, 16)
     spaced = np.arange(size) * chains // size
     trial = np.tile(fit.metric.centre, (size, 1)) if fit else start[spaced]
-    pilot = Pilot(backend, key, trial, limit + target._reach(), T, fit)
+    pilot = Pilot(backend, key, trial, limit + target.reach(), T, fit)
     if fit or init is None:
         pilot.scatter(0.5)
     frame = metric
@@ -146,7 +149,7 @@ def _piloted(
         else:
             settled = pilot.position
             start = pilot.ease_in(dynamics, start, tuned.stride)
-            if fit and isinstance(target, GLM) and target.family == "student_t":
+            if fit and isinstance(target, GLMDensity) and target.family.name == "student_t":
                 start = rescue(target, start, settled, T)
     else:
         # The inverse of `spaced`, so a chain goes on from the pilot chain that had its start.
@@ -161,9 +164,9 @@ def _is_textbook(sampler: Single | None) -> bool:
 
 
 def _stated_batches(backend: Backend, minibatch: Minibatch | None, check: bool) -> Batches | None:
-    model = backend.target
+    model = backend.density
     # Looking for the mode is also what shows whether a flat prior leaves a posterior.
-    flat = isinstance(model, GLM) and model._prior.is_flat
+    flat = isinstance(model, GLMDensity) and model.prior.is_flat
     search = needs_mode(minibatch) or (check and flat)
     with one_blas_thread() if search else nullcontext():
         fit = find_mode(model, backend.map) if search else None

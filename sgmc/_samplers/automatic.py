@@ -12,7 +12,7 @@ from sgmc._adapt.pilot import Pilot
 from sgmc._adapt.unadjusted import UnadjustedTuner
 from sgmc._core.metric import Metric
 from sgmc._core.minibatch import Batches, Minibatch
-from sgmc._models.custom.model_density import Model
+from sgmc._models.custom.model_density import ModelDensity
 
 from . import subsampled_mh
 from .base import AMAGOLD, HMC, MALA, SGFS, SGHMC, ByGradient, Single, SubsampledMH
@@ -36,11 +36,11 @@ Fixed = tuple[Metric, Any] | None
 def choose(
     pilot: Pilot, sampler: Single | None, minibatch: Minibatch | int | None, fixed: Fixed, key: int
 ) -> Tuned:
-    target = pilot.backend.target
+    target = pilot.backend.density
     if isinstance(sampler, SubsampledMH):
         return subsampled_mh.tune(pilot, sampler, key)
-    if sampler is None and minibatch is None and target._has_log_density:
-        if pilot.fit and target._work(None) > SMALL_WORK and (tuned := _for_large_data(pilot, key)):
+    if sampler is None and minibatch is None and target.has_log_density:
+        if pilot.fit and target.work(None) > SMALL_WORK and (tuned := _for_large_data(pilot, key)):
             return tuned
         sampler = HMC()
     sampler = sampler or SGHMC()
@@ -84,7 +84,7 @@ def _for_large_data(pilot: Pilot, key: int) -> Tuned | None:
         return tuned
     pilot.metric, pilot.position = before
     pilot.batches = _first_batches(pilot, SGHMC(), None)
-    budget = PASSES_A_DRAW * (pilot.backend.target.n_rows or 0)
+    budget = PASSES_A_DRAW * (pilot.backend.density.n_rows or 0)
     if tuned := tune(pilot, SGHMC(), None, key, free_batch=True, budget=budget):
         return tuned
     (pilot.metric, pilot.position), pilot.batches = before, None
@@ -94,17 +94,17 @@ def _for_large_data(pilot: Pilot, key: int) -> Tuned | None:
 def _first_batches(
     pilot: Pilot, sampler: Single, minibatch: Minibatch | int | None
 ) -> Batches | None:
-    model, fit = pilot.backend.target, pilot.fit
+    model, fit = pilot.backend.density, pilot.fit
     if model.n_rows is None:
         return None
     if minibatch is None:
-        minibatch = model._least_batch()
+        minibatch = model.least_batch()
         if sampler.step_size is not None or not fit or 3 * minibatch >= model.n_rows:
             return None
     if isinstance(minibatch, int) and fit and fit.expansion:
         # In a flat tail the second-order term is all noise, which grows the further a chain goes.
         # A Model's comes from differences, whose error also outweighs the weak pull of the prior.
-        unsafe = pilot.walls.heavy_tails or (pilot.walls.found and isinstance(model, Model))
+        unsafe = pilot.walls.heavy_tails or (pilot.walls.found and isinstance(model, ModelDensity))
         order = 1 if unsafe else fit.expansion.order
         minibatch = Minibatch(minibatch, "weighted", order)
     elif isinstance(minibatch, int):

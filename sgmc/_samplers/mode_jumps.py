@@ -17,8 +17,8 @@ from sgmc._engine import driver
 from sgmc._engine.dynamics import Dynamics
 from sgmc._engine.jumps import Jump
 from sgmc._engine.plan import Plan
-from sgmc._models.analytic.mixture import GaussianMixture
-from sgmc._models.analytic.simple import DoubleWell, Gaussian
+from sgmc._models.analytic.mixture import GaussianMixtureDensity
+from sgmc._models.analytic.simple import DoubleWellDensity, GaussianDensity
 
 from .automatic import choose
 from .base import HMC
@@ -58,14 +58,14 @@ TOO_WIDE = (
 
 def choose_and_join(pilot: Pilot, starts: Array, stated: bool, key: int) -> Tuned:
     """Choose the sampler, and add jumps where it needs them. `stated` starts are the caller's."""
-    target, fit = pilot.backend.target, pilot.fit
+    target, fit = pilot.backend.density, pilot.fit
     if fit and fit.rivals and target.dim <= DENSE_LIMIT:
         jumps = [_block_jump(fit.metric, rival) for rival in fit.rivals]
         return _with_jumps(pilot, jumps, [fit.metric, *(rival.metric for rival in fit.rivals)], key)
     # The analytic targets that have one mode, or a shallow valley, are spared the search.
-    if isinstance(target, Gaussian | DoubleWell) or not can_scout(target):
+    if isinstance(target, GaussianDensity | DoubleWellDensity) or not can_scout(target):
         tuned = choose(pilot, None, None, None, key)
-        if isinstance(target, GaussianMixture) and len(target.means) > 1:
+        if isinstance(target, GaussianMixtureDensity) and len(target.means) > 1:
             return tuned._replace(warnings=(*tuned.warnings, TOO_WIDE))
         return tuned
 
@@ -74,7 +74,7 @@ def choose_and_join(pilot: Pilot, starts: Array, stated: bool, key: int) -> Tune
     if tuned.plan.batches:
         return tuned
     seeds = np.vstack([pilot.position, starts[:MOST_SEEDS], *(fit.other_peaks if fit else ())])
-    points = max(FEWEST_POINTS, SEARCH_WORK / (target._work(None) + 100 * target.dim))
+    points = max(FEWEST_POINTS, SEARCH_WORK / (target.work(None) + 100 * target.dim))
     found = scout(target, seeds, 1.0, HOTTEST, points, streams.derive(key, 2**31), patience=1)
     if len(found.metrics) + len(found.slight) < 2:
         return tuned

@@ -1,7 +1,7 @@
 """Samplers, targets and minibatches that cannot go together."""
 
 from sgmc._adapt.curvature import DENSE_LIMIT
-from sgmc._core.density import BaseTarget
+from sgmc._core.density import Density
 from sgmc._core.minibatch import Minibatch
 
 from .base import AMAGOLD, HMC, MALA, SGFS, SGNHT, Single
@@ -18,13 +18,13 @@ def plain_scheme(sampler: Single | None) -> str:
     return "subset" if isinstance(sampler, AMAGOLD | SGFS | SGNHT) else "shuffle"
 
 
-def check_exchange(target: BaseTarget, minibatch: Minibatch | int | None) -> None:
+def check_exchange(target: Density, minibatch: Minibatch | int | None) -> None:
     _need_log_density("ReplicaExchange", target)
     _need_fixed_centre("ReplicaExchange", minibatch)
 
 
 def check_together(
-    target: BaseTarget, sampler: Single | None, minibatch: Minibatch | int | None
+    target: Density, sampler: Single | None, minibatch: Minibatch | int | None
 ) -> None:
     name, dim = type(sampler).__name__, target.dim
     if is_exact(sampler):
@@ -50,11 +50,11 @@ def check_together(
     _need_fixed_centre(name, minibatch)
 
 
-def _need_log_density(name: str, target: BaseTarget) -> None:
-    if not target._has_log_density:
+def _need_log_density(name: str, target: Density) -> None:
+    if not target.has_log_density:
         raise ValueError(
             f"The Metropolis test of {name} needs the exact log density, which this "
-            f"{type(target).__name__} lacks. Give it one, or use SGHMC or SGLD. With a log "
+            f"{target.kind} lacks. Give it one, or use SGHMC or SGLD. With a log "
             "density, AMAGOLD makes even noisy gradients exact."
         )
 

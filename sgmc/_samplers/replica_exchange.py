@@ -75,7 +75,7 @@ def tuned_ladder(
     for dynamics in reversed(hotter):
         pilot.run(dynamics, 1, 50)
     seeds.append(pilot.position)
-    hottest, target = base * temperatures[-1], pilot.backend.target
+    hottest, target = base * temperatures[-1], pilot.backend.density
     modes = scout(
         target, np.vstack(seeds), base, hottest, np.inf, streams.derive(key, 2**31)
     ).metrics

@@ -16,8 +16,8 @@ from sgmc._data.design import Rows
 from sgmc._engine.backends import Backend
 from sgmc._engine.dynamics import Friction, Subsampled
 from sgmc._engine.subsampling import BATCH, THIRD_DERIVATIVE
+from sgmc._models.glm.density import GLMDensity
 from sgmc._models.glm.derivatives import predictor_variances
-from sgmc._models.glm.density import GLM
 from sgmc._models.glm.regression import weighted
 
 from .base import SubsampledMH
@@ -46,12 +46,12 @@ class Trial(NamedTuple):
 
 def obstacle(backend: Backend) -> str | None:
     """Why SubsampledMH cannot run here, if it cannot."""
-    model = backend.target
-    if not isinstance(model, GLM) or model.family not in THIRD_DERIVATIVE:
+    model = backend.density
+    if not isinstance(model, GLMDensity) or model.family.name not in THIRD_DERIVATIVE:
         return "bounds each row's third derivative, so it needs a logistic or probit GLM"
     if model.dim > DENSE_LIMIT:
         return f"needs the Hessian, and is offered up to {DENSE_LIMIT:,} parameters"
-    if not backend.subsamples or isinstance(model._rows.X, Chunked):
+    if not backend.subsamples or isinstance(model.rows.X, Chunked):
         return "runs on the cpu and numpy backends, with the data in memory"
     if backend.dtype is not np.float64:
         return "compares terms too small for float32, so it needs dtype='float64'"
@@ -85,11 +85,11 @@ def tune(pilot: Pilot, sampler: SubsampledMH, key: int) -> Tuned:
 
 
 def tune_if_cheap(pilot: Pilot, key: int) -> Tuned | None:
-    model = pilot.backend.target
+    model = pilot.backend.density
     if obstacle(pilot.backend):
         return None
     assert model.n_rows
-    allowed = PREMIUM * SGHMC_STEPS * (model._least_batch() + model.dim)
+    allowed = PREMIUM * SGHMC_STEPS * (model.least_batch() + model.dim)
     # A step reads about dim^1.5 rows for each unit of the bounds' sum.
     largest_sum = allowed / model.dim**1.5
     # The typical row often settles it, which saves a pass.
@@ -116,14 +116,14 @@ def ease_in(pilot: Pilot, start: Array) -> Array:
 
 def row_bounds(backend: Backend, metric: Metric, every: int = 1) -> Array:
     """c_i, from the sd of each row's predictor under the Laplace approximation."""
-    model = backend.target
-    assert isinstance(model, GLM)
+    model = backend.density
+    assert isinstance(model, GLMDensity)
     variances = predictor_variances(model, metric)
-    rows = model._rows if every == 1 else model._rows.take(np.arange(0, model.n_rows, every))
+    rows = model.rows if every == 1 else model.rows.take(np.arange(0, model.n_rows, every))
 
     def bound_block(block: Rows, _: int) -> list[Array]:
         variance = variances(block.X)[0]
-        bounds = THIRD_DERIVATIVE[model.family] * variance * np.sqrt(variance)
+        bounds = THIRD_DERIVATIVE[model.family.name] * variance * np.sqrt(variance)
         return [weighted(bounds, block.weights)]
 
     return np.concatenate(rows.fold(bound_block, model.dim, backend.map))

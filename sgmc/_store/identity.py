@@ -9,15 +9,15 @@ from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
-from sgmc._core.density import BaseTarget
+from sgmc._core.density import Density
 from sgmc._core.device import to_host
 from sgmc._core.validation import Array
 from sgmc._data.chunked import fold
 from sgmc._data.design import is_sparse
 from sgmc._engine.plan import Checkpoint
-from sgmc._models.glm.density import GLM
-from sgmc._models.lda.density import LDA
-from sgmc._models.mlp.density import MLP
+from sgmc._models.glm.density import GLMDensity
+from sgmc._models.lda.density import LDADensity
+from sgmc._models.mlp.density import MLPDensity
 from sgmc._run.run import Course
 
 from . import probes
@@ -50,52 +50,54 @@ class OtherTarget(ValueError):
         )
 
 
-def outline(target: BaseTarget) -> Identity:
+def outline(target: Density) -> Identity:
     """What can be compared at once."""
     return {
         "dim": target.dim,
         "rows": target.n_rows,
-        "gradient_noise": target._gradient_noise,
-        "has_log_density": target._has_log_density,
+        "gradient_noise": target.gradient_noise,
+        "has_log_density": target.has_log_density,
         "vocabulary": _vocabulary(target),
         "likelihood": _likelihood(target),
         "bounds": _bounds(target),
     }
 
 
-def identify(target: BaseTarget, course: Course, at: Checkpoint) -> Identity:
+def identify(target: Density, course: Course, at: Checkpoint) -> Identity:
     return {**outline(target), "digest": digest(target), "probe": probes.take(target, course, at)}
 
 
-def _vocabulary(target: BaseTarget) -> int | None:
+def _vocabulary(target: Density) -> int | None:
     """A digest of an LDA's words, which the names of its parameters do not show."""
-    if not isinstance(target, LDA) or isinstance(target.vocabulary, range):
+    if not isinstance(target, LDADensity) or isinstance(target.vocabulary, range):
         return None
     return checksum(list(map(str, target.vocabulary)))
 
 
-def _likelihood(target: BaseTarget) -> str | None:
+def _likelihood(target: Density) -> str | None:
     """The settings that, with the data, decide a built-in likelihood."""
-    if isinstance(target, GLM):
-        family = f"{target.family} (df {df!r})" if (df := target._family.df) else target.family
+    if isinstance(target, GLMDensity):
+        family = (
+            f"{target.family.name} (df {df!r})" if (df := target.family.df) else target.family.name
+        )
         # The digest does not show whether a column is the offset or the weights.
-        return family if target._rows.offset is None else f"{family} with an offset"
-    if isinstance(target, MLP):
-        gains = ", ".join(f"{gain:.12g}" for gain in target._layers.gains)
-        return f"{target._layers.activation} {target.task} (prior sds {gains})"
+        return family if target.rows.offset is None else f"{family} with an offset"
+    if isinstance(target, MLPDensity):
+        gains = ", ".join(f"{gain:.12g}" for gain in target.layers.gains)
+        return f"{target.layers.activation} {target.task} (prior sds {gains})"
     return None
 
 
-def _bounds(target: BaseTarget) -> Array | None:
+def _bounds(target: Density) -> Array | None:
     """A row for each bounded coordinate: its place, its low and its high."""
-    if not target._bounds:
+    if not target.bounds:
         return None
-    table = np.c_[np.arange(target.dim), target._bounds.low, target._bounds.high]
+    table = np.c_[np.arange(target.dim), target.bounds.low, target.bounds.high]
     bounded = np.isfinite(table[:, 1:]).any(axis=1)
     return table[bounded] if bounded.any() else None
 
 
-def digest(target: BaseTarget, stop: threading.Event | None = None) -> str:
+def digest(target: Density, stop: threading.Event | None = None) -> str:
     """Of all the data, whatever holds it and however that is cut into blocks."""
 
     def until_stopped(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
@@ -105,7 +107,7 @@ def digest(target: BaseTarget, stop: threading.Event | None = None) -> str:
             yield function(item)
 
     sums = []
-    for data in target._row_arrays():
+    for data in target.row_arrays():
         for array in (data.data, data.indices, data.indptr) if is_sparse(data) else (data,):
             if array is not None and array.size:
                 size = max(1, 2**18 * array.shape[0] // array.size)
@@ -138,7 +140,7 @@ def _mixed(z: Array) -> Array:
     return z ^ (z >> 31)
 
 
-def check(target: BaseTarget, known: Identity, names: Iterable[str], backend: str) -> None:
+def check(target: Density, known: Identity, names: Iterable[str], backend: str) -> None:
     """Raise OtherTarget if it differs in anything that is known."""
     _check_outline(target, known)
     if tuple(target.names) != tuple(names):
@@ -153,27 +155,27 @@ def check(target: BaseTarget, known: Identity, names: Iterable[str], backend: st
         raise OtherTarget(change)
 
 
-def _has_digest(target: BaseTarget, known: str) -> bool:
+def _has_digest(target: Density, known: str) -> bool:
     """A model may have joined its columns here, and have left them apart where memory was short."""
-    given = target._rows_as_given
-    return digest(target) == known or bool(given and digest(target._with_rows(given)) == known)
+    given = target.rows_as_given
+    return digest(target) == known or bool(given and digest(target.with_rows(given)) == known)
 
 
-def _check_outline(target: BaseTarget, known: Identity) -> None:
+def _check_outline(target: Density, known: Identity) -> None:
     # Words may be given later to columns that had none, or left out.
     if len({_vocabulary(target), known.get("vocabulary")} - {None}) > 1:
         raise OtherTarget("its vocabulary has other words, or another order")
     for label, now, then in (
         ("number of parameters", target.dim, known["dim"]),
         ("number of rows of data", target.n_rows, known["rows"]),
-        ("gradient_noise", target._gradient_noise, known["gradient_noise"]),
-        ("has_log_density", target._has_log_density, known["has_log_density"]),
+        ("gradient_noise", target.gradient_noise, known["gradient_noise"]),
+        ("has_log_density", target.has_log_density, known["has_log_density"]),
     ):
         if now != then:
             raise OtherTarget(f"its {label} is {now}, not {then}")
 
 
-def _check_bounds(target: BaseTarget, known: Array | None) -> None:
+def _check_bounds(target: Density, known: Array | None) -> None:
     def by_place(table: Array | None) -> dict[int, tuple[float, float]]:
         return {} if table is None else {int(j): (low, high) for j, low, high in table.tolist()}
 
@@ -184,13 +186,15 @@ def _check_bounds(target: BaseTarget, known: Array | None) -> None:
             raise OtherTarget(f"the bounds of {name} are {sides}")
 
 
-def check_draws(target: BaseTarget, course: Course, draws: Array) -> None:
+def check_draws(target: Density, course: Course, draws: Array) -> None:
     """A Metropolis test never moves to where the log density is -inf, so a target that rules out
     draws that it made has a narrower support. A probe's few points can miss that."""
-    if isinstance(target, GLM | MLP | LDA) or not (course.settings["exact"] and draws.size):
+    if isinstance(target, GLMDensity | MLPDensity | LDADensity) or not (
+        course.settings["exact"] and draws.size
+    ):
         return
-    count = int(np.clip(5e6 / target._work(None), 1, 250))
+    count = int(np.clip(5e6 / target.work(None), 1, 250))
     x = np.array(draws[:4, -count:], float).reshape(-1, target.dim)
-    u = target._bounds.unconstrain(x) if target._bounds else x
+    u = target.bounds.unconstrain(x) if target.bounds else x
     if np.isneginf(probes.log_densities(target, course.request.backend, u)).any():
         raise OtherTarget("its log density is -inf or NaN at some of the run's draws")

@@ -9,13 +9,13 @@ from typing import TypedDict
 
 import numpy as np
 
-from sgmc._core.density import BaseTarget
+from sgmc._core.density import Density
 from sgmc._core.validation import Array
 from sgmc._engine.backends import BACKENDS
 from sgmc._engine.plan import Checkpoint, Plan
-from sgmc._models.glm.density import GLM
-from sgmc._models.lda.density import LDA
-from sgmc._models.mlp.density import MLP
+from sgmc._models.glm.density import GLMDensity
+from sgmc._models.lda.density import LDADensity
+from sgmc._models.mlp.density import MLPDensity
 from sgmc._run.run import Course
 
 # Gradients are taken at the first few points, and log densities at all of them. The most is of
@@ -35,13 +35,13 @@ class Probe(TypedDict):
     log_densities: Array
 
 
-def take(target: BaseTarget, course: Course, at: Checkpoint) -> Probe | None:
+def take(target: Density, course: Course, at: Checkpoint) -> Probe | None:
     """None for a model that its settings and its data describe in full."""
-    if isinstance(target, MLP | LDA):
+    if isinstance(target, MLPDensity | LDADensity):
         return None
     points, backend = _points(target, course, at), course.request.backend
     probe = _measure(target, backend, points)
-    if target._calls_python:
+    if target.calls_python:
         again = _measure(target, backend, points)
         if gradients_differ(target, probe["gradients"], again["gradients"]):
             probe["gradients"][:] = np.nan
@@ -50,7 +50,7 @@ def take(target: BaseTarget, course: Course, at: Checkpoint) -> Probe | None:
     return probe
 
 
-def change(target: BaseTarget, backend: str, probe: Probe) -> str | None:
+def change(target: Density, backend: str, probe: Probe) -> str | None:
     """How the target differs from the one that was probed, if it does."""
     now = _measure(target, backend, probe["points"])
     if gradients_differ(target, probe["gradients"], now["gradients"]):
@@ -60,7 +60,7 @@ def change(target: BaseTarget, backend: str, probe: Probe) -> str | None:
     return None
 
 
-def _points(target: BaseTarget, course: Course, at: Checkpoint) -> Array:
+def _points(target: Density, course: Course, at: Checkpoint) -> Array:
     """A chain's position, a point beside it, and others from its bulk out to its far tails.
 
     Then the other chains and the other modes, since a change to one mode may not show in another.
@@ -84,34 +84,34 @@ def _in_modes(plan: Plan, u: Array) -> list[Array]:
     return [mode.to_target(u) for mode in plan.modes] + [j.centres + u @ j.forward for j in whole]
 
 
-def _measure(target: BaseTarget, backend: str, points: Array) -> Probe:
-    if isinstance(target, GLM):
+def _measure(target: Density, backend: str, points: Array) -> Probe:
+    if isinstance(target, GLMDensity):
         with np.errstate(all="ignore"):
-            values, gradients, _ = target._expand_prior(points)
+            values, gradients, _ = target.expand_prior(points)
     else:
         with opened(target, backend) as twin:
-            gradients = _where_given(twin._gradient, points[:GRADIENTS], (target.dim,))
+            gradients = _where_given(twin.gradient, points[:GRADIENTS], (target.dim,))
         values = log_densities(target, backend, points)
     return {"points": points, "gradients": gradients, "log_densities": values}
 
 
-def log_densities(target: BaseTarget, backend: str, points: Array) -> Array:
+def log_densities(target: Density, backend: str, points: Array) -> Array:
     """-inf where the function gives NaN, which a Metropolis test takes alike."""
-    if not target._has_log_density:
+    if not target.has_log_density:
         return np.full(len(points), np.nan)
     with opened(target, backend) as twin:
-        return _where_given(lambda x: np.fmax(twin._log_density(x), -np.inf), points, ())
+        return _where_given(lambda x: np.fmax(twin.log_density(x), -np.inf), points, ())
 
 
 @contextmanager
-def opened(target: BaseTarget, backend: str) -> Iterator[BaseTarget]:
+def opened(target: Density, backend: str) -> Iterator[Density]:
     """A GPU run's functions take only arrays on the GPU, which its backend sees to."""
     with np.errstate(all="ignore"):
-        if target._on_device:
+        if target.on_device:
             yield target
             return
-        with BACKENDS[backend if target._calls_python else "numpy"](target, target._dtype, 1) as on:
-            yield on.target
+        with BACKENDS[backend if target.calls_python else "numpy"](target, target.dtype, 1) as on:
+            yield on.density
 
 
 def _where_given(function: Callable[[Array], Array], x: Array, shape: tuple[int, ...]) -> Array:
@@ -123,27 +123,27 @@ def _where_given(function: Callable[[Array], Array], x: Array, shape: tuple[int,
     return values
 
 
-def gradients_differ(target: BaseTarget, then: Array, now: Array) -> bool:
+def gradients_differ(target: Density, then: Array, now: Array) -> bool:
     return _differ(then, now, _tolerance(target) * np.abs(_finite(then)).max(axis=0))
 
 
-def _log_densities_differ(target: BaseTarget, then: Array, now: Array) -> bool:
+def _log_densities_differ(target: Density, then: Array, now: Array) -> bool:
     """Beyond the constant that makes the first finite values equal."""
     first = np.isfinite(then).argmax()
     shift = _finite(now)[first] - _finite(then)[first]
     size = np.maximum(np.abs(_finite(then)), np.abs(_finite(now)))
     slack = _tolerance(target) * (size + size[first])
-    if target._calls_python and target.n_rows:
+    if target.calls_python and target.n_rows:
         slack /= target.n_rows**0.5  # the rows' rounding errors mostly cancel
     return _differ(then + shift, now, slack)
 
 
-def _tolerance(target: BaseTarget) -> float:
+def _tolerance(target: Density) -> float:
     """Another machine rounds otherwise. The caller's functions may work in float32, and a
     regression's prior may come of inverting a matrix."""
-    if target._calls_python:
+    if target.calls_python:
         return 1e-6
-    return 1e-7 if isinstance(target, GLM) else 1e-10
+    return 1e-7 if isinstance(target, GLMDensity) else 1e-10
 
 
 def _finite(values: Array) -> Array:

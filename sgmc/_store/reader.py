@@ -8,10 +8,10 @@ from typing import cast
 
 import numpy as np
 
-from sgmc._core.density import BaseTarget
+from sgmc._core.density import Density
 from sgmc._core.validation import Array
 from sgmc._engine.plan import Checkpoint, State
-from sgmc._models.glm.density import GLM
+from sgmc._models.glm.density import GLMDensity
 from sgmc._run.absent import Absent
 from sgmc._run.run import Course, Request
 
@@ -113,14 +113,14 @@ class Saved:
                 f"The run at {self.folder} is no longer the one that this trace came from."
             )
 
-    def own_target(self, target: BaseTarget) -> BaseTarget:
+    def own_target(self, target: Density) -> Density:
         """The one that the run was made on, or else an error. It is the one given, unless that has
         the default prior and the run has the default of version 1.
 
         The run is put into the target's coordinates, so ask only once.
         """
         former = self.known.get("former_prior")
-        if self.course and former and isinstance(target, GLM) and target._prior.is_default:
+        if self.course and former and isinstance(target, GLMDensity) and target.prior.is_default:
             target = version1.under_former_prior(target, former)
         backend = self.request.backend
         identity.check(target, self.known, self.absent.names, backend)

@@ -16,7 +16,7 @@ from sgmc._adapt.mode import find_mode
 from sgmc._adapt.row_table import with_table, without_table
 from sgmc._adapt.row_weights import MOST_HEAVY
 from sgmc._core.blas import one_blas_thread
-from sgmc._core.density import BaseTarget
+from sgmc._core.density import Density
 from sgmc._core.metric import Metric
 from sgmc._core.minibatch import Weighting
 from sgmc._core.priors import Kind, PriorDensity
@@ -25,8 +25,8 @@ from sgmc._engine.backends import Backend
 from sgmc._engine.dynamics import Subsampled
 from sgmc._engine.plan import Checkpoint, Plan
 from sgmc._engine.sinks import blocks
-from sgmc._models.glm.density import GLM
-from sgmc._models.lda.density import LDA
+from sgmc._models.glm.density import GLMDensity
+from sgmc._models.lda.density import LDADensity
 from sgmc._run.run import Course
 
 from . import probes
@@ -54,34 +54,34 @@ def migrated(manifest: dict[str, Any]) -> dict[str, Any]:
     return {**manifest, "target": target}
 
 
-def under_former_prior(model: GLM, text: str) -> GLM:
+def under_former_prior(model: GLMDensity, text: str) -> GLMDensity:
     """The model with the default prior of version 1.
 
     That was normal, with an sd of 2.5 units for a typical change in each column. An intercept's
     prior was on the linear predictor at the columns' means.
     """
-    columns, repeats = model._columns, model._family.predictors
+    columns, repeats = model.columns, model.family.predictors
     intercept = columns.intercept
-    sd = 2.5 * (float(np.hypot(model._level, model._unit)) if intercept is None else model._unit)
+    sd = 2.5 * (float(np.hypot(model.level, model.unit)) if intercept is None else model.unit)
     inverse_scale = columns.typical_change() / sd
     loc, root = np.zeros(len(inverse_scale)), None
     if intercept is not None:
-        loc[intercept], inverse_scale[intercept] = model._level / columns.mean[intercept], 0
+        loc[intercept], inverse_scale[intercept] = model.level / columns.mean[intercept], 0
         root = np.kron(np.eye(repeats), columns.mean / sd)
     loc, inverse_scale = np.tile(loc, repeats), np.tile(inverse_scale, repeats)
     twin = copy(model)
-    twin._prior = PriorDensity(Kind.NORMAL, loc, inverse_scale, np.ones_like(loc), text, root)
+    twin.prior = PriorDensity(Kind.NORMAL, loc, inverse_scale, np.ones_like(loc), text, root)
     return twin
 
 
-def former_coordinates(target: BaseTarget) -> FormerCoordinates | None:
+def former_coordinates(target: Density) -> FormerCoordinates | None:
     """None if the target's free coordinates are what they were."""
-    bounds = target._bounds
+    bounds = target.bounds
     return FormerCoordinates(bounds) if bounds and bounds.has_far_side else None
 
 
-def check_gradients(target: BaseTarget, backend: str, probe: RowProbe) -> None:
-    if probe["on_rows"] and target._on_device:
+def check_gradients(target: Density, backend: str, probe: RowProbe) -> None:
+    if probe["on_rows"] and target.on_device:
         return
     points, then = probe["points"].copy(), probe["gradients"]
     if former := former_coordinates(target):
@@ -90,16 +90,16 @@ def check_gradients(target: BaseTarget, backend: str, probe: RowProbe) -> None:
         if probe["on_rows"]:
             assert target.n_rows
             rows = np.tile(np.arange(PROBED_ROWS) * target.n_rows // PROBED_ROWS, (2, 1))
-            now = twin._batch_gradient(points, rows, np.ones(rows.shape), None)
+            now = twin.batch_gradient(points, rows, np.ones(rows.shape), None)
         else:
-            now = twin._gradient(points)
+            now = twin.gradient(points)
     if probes.gradients_differ(target, then, now):
         raise OtherTarget(probes.OTHER_GRADIENT)
 
 
-def check_bounds(target: BaseTarget, course: Course, at: Checkpoint, draws: Array) -> None:
+def check_bounds(target: Density, course: Course, at: Checkpoint, draws: Array) -> None:
     """The bounds that made the draws take the state to the last of them, and hold them all."""
-    if isinstance(target, LDA) or not draws.size:
+    if isinstance(target, LDADensity) or not draws.size:
         return
     keeping, metric = course.plan.keeping(course.warmup, course.thin), course.plan.metric
     # After an error the draws run ahead of the state, and after a kill it may lie between two.
@@ -112,13 +112,13 @@ def check_bounds(target: BaseTarget, course: Course, at: Checkpoint, draws: Arra
             np.abs(metric.centre) + metric.forward.magnitudes()(np.abs(u)) if metric else np.abs(u)
         )
         rounding = 100 * np.finfo(draws.dtype).eps
-        plain = former.plain if (former := former_coordinates(target)) else target._plain
+        plain = former.plain if (former := former_coordinates(target)) else target.constrain
         with np.errstate(all="ignore"):
             now = plain(free)
             slack = np.abs(plain(free + rounding * (1 + terms)) - now)
         if not np.isclose(draws[:, made], now, rounding, slack).all():
             raise OtherTarget("its bounds are different")
-    if bounds := target._bounds:
+    if bounds := target.bounds:
         low, high = bounds.low.astype(draws.dtype), bounds.high.astype(draws.dtype)
         if any(((draws[:, part] < low) | (draws[:, part] > high)).any() for part in blocks(draws)):
             raise OtherTarget("some of the run's draws lie outside its bounds")
@@ -135,7 +135,7 @@ def with_weighting(plan: Plan, backend: Backend) -> Plan:
         replace(plan, batches=replace(batches, weighting=Weighting(metric, order, most)))
         for metric in _likely_metrics(plan, backend)
     )
-    if former_coordinates(backend.target):
+    if former_coordinates(backend.density):
         # Its draws change in any case, so it takes a new table, from the mode if there is one.
         return without_table(list(plans)[-1])
     for found in plans:
@@ -155,6 +155,6 @@ def _likely_metrics(plan: Plan, backend: Backend) -> Iterator[Metric]:
     if plan.metric:
         yield plan.metric
     with one_blas_thread(), np.errstate(all="ignore"):
-        fit = find_mode(backend.target, backend.map)
+        fit = find_mode(backend.density, backend.map)
     if fit:
         yield fit.metric

@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 
 from sgmc._adapt.row_table import without_table
-from sgmc._core.density import BaseTarget
+from sgmc._core.density import Density
 from sgmc._core.validation import Array
 from sgmc._engine.plan import Checkpoint
 from sgmc._run.absent import describe
@@ -46,7 +46,7 @@ class Writer:
         self.resources = ExitStack()  # closed before the lock is freed
 
     @classmethod
-    def create(cls, folder: Path, target: BaseTarget, request: Request, version: str) -> Self:
+    def create(cls, folder: Path, target: Density, request: Request, version: str) -> Self:
         """A new folder appears with its manifest in it, so a kill at any moment leaves a run."""
         place = folder
         if folder.exists():
@@ -90,7 +90,7 @@ class Writer:
         writer.extents, writer._synced = dict(saved.extents), saved.extents
         return writer, saved
 
-    def _describe(self, target: BaseTarget, request: Request, version: str) -> None:
+    def _describe(self, target: Density, request: Request, version: str) -> None:
         names = json.dumps(list(target.names)).encode()
         self.extents = {NAMES: files.write_file(self.folder / NAMES, [names])}
         self.content = {
@@ -105,7 +105,7 @@ class Writer:
             "plan": None,
         }
 
-    def _outlined(self, target: BaseTarget) -> dict[str, Any]:
+    def _outlined(self, target: Density) -> dict[str, Any]:
         return self._encode({**identity.outline(target), **describe(target)})
 
     def _encode(self, value: Any) -> Any:
@@ -118,11 +118,11 @@ class Writer:
 
         return codec.encode(value, keep)
 
-    def read_data(self, target: BaseTarget) -> None:
+    def read_data(self, target: Density) -> None:
         """Begin the pass over the data for its digest, which can run beside tuning."""
         self._digest = self.thread.submit(identity.digest, target, self._stop)
 
-    def settle(self, target: BaseTarget, course: Course, start: Checkpoint) -> None:
+    def settle(self, target: Density, course: Course, start: Checkpoint) -> None:
         """Add what tuning chose to the next commit.
 
         The target is described again. A run that was killed while tuning has no draws to splice,
@@ -138,7 +138,7 @@ class Writer:
         )
         self._tuned = True
 
-    def migrate(self, target: BaseTarget, course: Course, at: Checkpoint) -> None:
+    def migrate(self, target: Density, course: Course, at: Checkpoint) -> None:
         """Add to the next commit what a run of version 1 lacks, and drop what tells of its rows."""
         known = {name: v for name, v in self.content["target"].items() if name != "row_probe"}
         words = {"vocabulary": known.get("vocabulary")}  # the target may have left them out
@@ -147,7 +147,7 @@ class Writer:
         # Its coordinates may have changed, and its file must last until the commit.
         self.content["state"] = self._encode(_records(at))["file"]
 
-    def _add_probe_and_plan(self, target: BaseTarget, course: Course, at: Checkpoint) -> None:
+    def _add_probe_and_plan(self, target: Density, course: Course, at: Checkpoint) -> None:
         self.content["target"]["probe"] = self._encode(probes.take(target, course, at))
         plan = course.plan
         can_rebuild = plan.batches and plan.batches.weighting

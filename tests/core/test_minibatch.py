@@ -15,7 +15,7 @@ from sgmc._engine.plan import Plan
 
 
 def estimates(model, batches, points, backend="cpu", key=1):
-    plan = Plan(Langevin(1.0, 1.0), key, model._limit(), batches)
+    plan = Plan(Langevin(1.0, 1.0), key, model._density.limit(), batches)
     with BACKENDS[backend](model, np.float64, 1) as engine:
         return engine.gradients(plan, points)
 
@@ -98,7 +98,7 @@ def test_estimates_are_unbiased_when_the_batch_does_not_divide_the_rows(family, 
     batches = prepare_batches(model, sgmc.Minibatch(10, scheme, order), fit, map)
     x = fit.metric.to_target(np.full((1, 4), 1.5))
     g = estimates(model, batches, np.repeat(x, 32 * 1000, axis=0))
-    assert_mean(g.reshape(32, 1000, 4), model._gradient(x)[0])
+    assert_mean(g.reshape(32, 1000, 4), model._density.gradient(x)[0])
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -108,5 +108,7 @@ def test_a_control_variate_leaves_an_error_of_the_next_order(family, backend):
     for order in (1, 2):
         batches = prepare_batches(model, sgmc.Minibatch(9, "subset", order), fit, map)
         points = [fit.metric.to_target(np.full((1, model.dim), move)) for move in (0.02, 0.01)]
-        far, near = (estimates(model, batches, x, backend) - model._gradient(x) for x in points)
+        far, near = (
+            estimates(model, batches, x, backend) - model._density.gradient(x) for x in points
+        )
         assert np.linalg.norm(far) / np.linalg.norm(near) == pytest.approx(2**order, rel=0.05)

@@ -90,7 +90,9 @@ def test_any_rows_come_back_and_no_chunk_is_read_twice_or_in_vain(height, many, 
 def test_a_tuned_run_is_the_one_on_memory(keep, kind):
     X, y = regression("logistic", 9000, 4)
     model = sgmc.GLM(keep(X, kind, 4000), keep(y, kind, 2500))
-    assert isinstance(model._rows.X, chunked.Chunked) and isinstance(model._rows.y, chunked.Chunked)
+    assert isinstance(model._density.rows.X, chunked.Chunked) and isinstance(
+        model._density.rows.y, chunked.Chunked
+    )
     found, expected = draws(model, sgmc.SGHMC()), draws(sgmc.GLM(X, y), sgmc.SGHMC())
     # Dask adds up its chunks in another order.
     np.testing.assert_allclose(found, expected, 1e-7 if kind == "dask" else 0)
@@ -277,7 +279,7 @@ def test_a_model_and_a_network_read_files_too(keep, kind):
         (lambda X, y: sgmc.MLP(X, X[:, 1], 3), sgmc.SGHMC(1e-3, 10.0)),
     ]:
         models = make(*kept), make(X.astype("f4"), y)
-        assert isinstance(models[0]._row_arrays()[0], chunked.Chunked)
+        assert isinstance(models[0]._density.row_arrays()[0], chunked.Chunked)
         point = np.full(models[0].dim, 0.3)
         np.testing.assert_allclose(*(m.gradient(point) for m in models), 1e-5, 1e-6)
         np.testing.assert_allclose(*(draws(m, sampler, minibatch=100) for m in models), atol=1e-4)

@@ -44,7 +44,7 @@ def test_every_model_holds_the_same_rows(hold, kind):
     columns = {name: hold(X[:, j].copy(), kind) for j, name in enumerate("abc")}
     pairs = [(make(*held), make(X, y)) for make in makers]
     for found, expected in [*pairs, (sgmc.GLM(columns, held[1]), sgmc.GLM(X, y))]:
-        for a, b in zip(found._row_arrays(), expected._row_arrays(), strict=True):
+        for a, b in zip(found._density.row_arrays(), expected._density.row_arrays(), strict=True):
             assert type(a) is type(b) and np.array_equal(a, b)
 
 
@@ -52,7 +52,7 @@ def test_a_float_map_is_not_copied(hold):
     X, y = regression("logistic", 200_000)
     mapped = hold(X, "memmap")
     for model in (sgmc.GLM(mapped, y), logistic_model(mapped, y), sgmc.MLP(mapped, y, 2)):
-        assert np.shares_memory(model._row_arrays()[0], mapped)
+        assert np.shares_memory(model._density.row_arrays()[0], mapped)
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ def test_a_run_begun_by_rows_resumes_with_more_memory(hold, make, monkeypatch, t
     with monkeypatch.context() as patch:
         patch.setattr(memory, "allowance", lambda: 50 * MB)
         by_rows = make(*held)
-        assert isinstance(by_rows._row_arrays()[0], chunked.Chunked)
+        assert isinstance(by_rows._density.row_arrays()[0], chunked.Chunked)
     sgmc.sample(by_rows, store=tmp_path / "run", **options)
     resumed = sgmc.resume(tmp_path / "run", make(*held), draws=20)
     assert np.array_equal(resumed.draws, sgmc.sample(by_rows, **options | {"draws": 40}).draws)

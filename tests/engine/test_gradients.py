@@ -39,18 +39,18 @@ def differences(function, x, width=1e-6):
 
 
 def compiled_gradient(target, x, dtype):
-    plan = Plan(Langevin(1.0, 1.0), 0, target._limit())
+    plan = Plan(Langevin(1.0, 1.0), 0, target._density.limit())
     with BACKENDS["cpu"](target, np.dtype(dtype).type, 1) as engine:
         return engine.gradients(plan, x[None])[0]
 
 
 def assert_kernel_matches_differences(target, x, dtype):
-    expected = differences(target._log_density, x)
+    expected = differences(target._density.log_density, x)
     size = np.abs(expected).max() + 1
-    np.testing.assert_allclose(target._gradient(x[None])[0], expected, atol=1e-6 * size)
+    np.testing.assert_allclose(target._density.gradient(x[None])[0], expected, atol=1e-6 * size)
     tolerance = 1e-12 if dtype == "float64" else 3e-5
     found = compiled_gradient(target, x, dtype)
-    np.testing.assert_allclose(found, target._gradient(x[None])[0], atol=tolerance * size)
+    np.testing.assert_allclose(found, target._density.gradient(x[None])[0], atol=tolerance * size)
 
 
 @pytest.mark.parametrize("family", LAWS)
@@ -114,7 +114,7 @@ def test_hessians(family, skew):
     x, unit = np.linspace(0.1, 0.4, model.dim), np.eye(model.dim)
     factor = (1 - skew) * unit + skew
     local = expand_regression(model, Metric.scaled(x, np.ones(model.dim)).refined(x, factor), map)
-    expected = -factor @ differences(model._gradient, x) @ factor.T
+    expected = -factor @ differences(model._density.gradient, x) @ factor.T
     np.testing.assert_allclose(local.precision, expected, rtol=1e-6, atol=1e-5)
 
 
@@ -124,18 +124,18 @@ def test_hessians(family, skew):
 def test_extreme_linear_predictors_stay_finite(family, eta, dtype):
     model = sgmc.GLM(*regression(family, 20, 1), family)
     x = np.array([eta, 0.0])[: model.dim]
-    assert np.isfinite(model._log_density(x[None])[0])
+    assert np.isfinite(model._density.log_density(x[None])[0])
     found = compiled_gradient(model, x, dtype)
-    np.testing.assert_allclose(found, model._gradient(x[None])[0], rtol=1e-4, atol=1e-6)
+    np.testing.assert_allclose(found, model._density.gradient(x[None])[0], rtol=1e-4, atol=1e-6)
 
 
 @pytest.mark.parametrize("log_dispersion", [-30.0, -15.0, -8.0, 5.0])
 def test_negative_binomial_keeps_its_digits_near_poisson(log_dispersion):
     model = sgmc.GLM(*regression("poisson"), "negative_binomial")
     x = np.array([0.1, 0.2, 0.3, log_dispersion])
-    expected = differences(model._log_density, x, 1e-3)
+    expected = differences(model._density.log_density, x, 1e-3)
     np.testing.assert_allclose(compiled_gradient(model, x, "float64"), expected, atol=1e-3)
-    np.testing.assert_allclose(model._gradient(x[None])[0], expected, atol=1e-3)
+    np.testing.assert_allclose(model._density.gradient(x[None])[0], expected, atol=1e-3)
 
 
 @pytest.mark.usefixtures("isa")

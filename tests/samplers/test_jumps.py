@@ -25,11 +25,15 @@ MIXTURES = {
 
 
 def only_density(mixture):
-    return sgmc.Target(mixture._gradient, mixture._log_density, dim=mixture.dim, vectorized=True)
+    return sgmc.Target(
+        mixture._density.gradient, mixture._density.log_density, dim=mixture.dim, vectorized=True
+    )
 
 
 def assert_mixture(trace, mixture):
-    variances = np.array([component._variances for component in mixture._components])
+    variances = np.array(
+        [component._density.variances for component in mixture._density.components]
+    )
     mean = mixture.weights @ mixture.means
     assert_mean(trace.draws, mean)
     squares = mixture.weights @ (variances + (mixture.means - mean) ** 2)

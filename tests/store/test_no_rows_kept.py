@@ -116,7 +116,7 @@ def test_a_table_that_comes_out_otherwise_is_as_sound(sampler, tmp_path, monkeyp
 
 def test_a_models_own_warnings_are_kept_and_not_issued_again(tmp_path):
     target = glm(100)
-    target._warnings = ("A finding about the table.",)
+    target._density.warnings = ("A finding about the table.",)
     trace = sgmc.sample(target, sgmc.SGLD(1e-3), draws=5, store=tmp_path, **QUICK)
     longer = sgmc.resume(tmp_path, target, draws=5)
     for kept in (trace, longer, sgmc.load(tmp_path), pickle.loads(pickle.dumps(trace))):

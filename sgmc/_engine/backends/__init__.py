@@ -2,20 +2,20 @@
 
 from collections.abc import Callable
 
-from sgmc._core.density import BaseTarget
+from sgmc._core.density import Density
 
 from .base import Backend
 from .numpy import NumpyBackend
 from .out_of_core import FetchingBackend
 
 
-def _cuda(target: BaseTarget, dtype: type, threads: int) -> Backend:
+def _cuda(target: Density, dtype: type, threads: int) -> Backend:
     from .cuda import CudaBackend  # a sixth of the time that `import sgmc` would take
 
     return CudaBackend(target, dtype, threads)
 
 
-Opener = Callable[[BaseTarget, type, int], Backend]
+Opener = Callable[[Density, type, int], Backend]
 BACKENDS: dict[str, Opener] = {
     "cpu": FetchingBackend,
     "cuda": _cuda,

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from sgmc._core.density import BaseTarget
+from sgmc._core.density import Density
 from sgmc._core.validation import Array
 
 from ..dynamics import Subsampled
@@ -18,13 +18,13 @@ class Backend:
     reads_device_data = False
     subsamples = True  # whether it runs the loop of SubsampledMH
 
-    def __init__(self, target: BaseTarget, dtype: type, threads: int) -> None:
-        if target._on_device and not self.reads_device_data:
+    def __init__(self, target: Density, dtype: type, threads: int) -> None:
+        if target.on_device and not self.reads_device_data:
             raise ValueError(
                 "This target is CUDA source, or its X is on the GPU. Use backend='cuda', or build "
                 "it from host functions or a copy of X on the host."
             )
-        self.target, self.dtype, self.threads = target, dtype, threads
+        self.density, self.dtype, self.threads = target, dtype, threads
 
     def advance(self, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array) -> Outcome:
         """Move `state` through a chunk, and write its kept draws to the front of `draws`.
@@ -42,15 +42,15 @@ class Backend:
 
     def work(self, plan: Plan) -> float:
         """Very roughly, the nanoseconds of one iteration of one chain."""
-        mapping = self.target.dim**2 / 4 if plan.metric and plan.metric.forward.is_dense else 0
-        dynamics, batches, whole = plan.dynamics, plan.batches, self.target._work(None)
+        mapping = self.density.dim**2 / 4 if plan.metric and plan.metric.forward.is_dense else 0
+        dynamics, batches, whole = plan.dynamics, plan.batches, self.density.work(None)
         if isinstance(dynamics, Subsampled):
-            rows = dynamics.total_bound * self.target.dim**1.5
-            return 2 * mapping + min(whole, 3 * self.target._work(1 + int(rows)))
+            rows = dynamics.total_bound * self.density.dim**1.5
+            return 2 * mapping + min(whole, 3 * self.density.work(1 + int(rows)))
         if batches is None:
             return dynamics.n_steps * (whole + mapping) + len(plan.jumps) * whole
         passes = dynamics.metropolis + 1 / (batches.recentre or np.inf)
-        gradient = self.target._work(batches.size) * (2 if batches.recentre else 1)
+        gradient = self.density.work(batches.size) * (2 if batches.recentre else 1)
         return dynamics.n_steps * (gradient + mapping) + passes * whole
 
     @cached_property

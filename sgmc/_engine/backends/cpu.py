@@ -39,8 +39,8 @@ class CpuBackend(Backend):
         # Starting the threads costs many times more than waking them.
         least = SHARED_WORK * (1 if "pool" in vars(self) else 10)
         shares = min(self.threads, chains) if work * (chunk.end - chunk.first) > least else 1
-        with inner_threads(self.target, target, self.threads // shares):
-            if self.target._calls_python or (shares == 1 and work < LONG_WORK):
+        with inner_threads(self.density, target, self.threads // shares):
+            if self.density.calls_python or (shares == 1 and work < LONG_WORK):
                 iteration, chain, status = advance((0, chains))
             else:
                 # With several spans to a thread, a core that is busy elsewhere takes fewer.
@@ -69,8 +69,8 @@ class CpuBackend(Backend):
             if target.error:
                 raise target.error
 
-        spread = map if self.target._calls_python or len(points) <= size else self.map
-        with inner_threads(self.target, target):
+        spread = map if self.density.calls_python or len(points) <= size else self.map
+        with inner_threads(self.density, target):
             list(spread(evaluate, range(0, len(points), size)))
         return out
 
@@ -79,7 +79,7 @@ class CpuBackend(Backend):
         if plan not in self._prepared:
             target = self._compile(plan.batches.expansion if plan.batches else None)
             if isinstance(plan.dynamics, Gibbs):
-                runner = GibbsRunner(self.target, plan, self.dtype)
+                runner = GibbsRunner(self.density, plan, self.dtype)
             else:
                 runner = _native.kernels(self.dtype).Runner(target, plan)
             self._prepared[plan] = target, runner, self.work(plan)
@@ -92,4 +92,4 @@ class CpuBackend(Backend):
     @cached_property
     def _compile(self) -> Callable[[Expansion | None], Any]:
         """Made at first use, since tuning may still widen the dtype."""
-        return self.target._compiled(_native.kernels(self.dtype), self.dtype)
+        return self.density.kernel(_native.kernels(self.dtype), self.dtype)

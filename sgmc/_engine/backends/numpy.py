@@ -8,7 +8,7 @@ from sgmc._core import streams
 from sgmc._core.rmsprop import rmsprop_scale
 from sgmc._core.streams import Stream
 from sgmc._core.validation import Array
-from sgmc._models.glm.density import GLM
+from sgmc._models.glm.density import GLMDensity
 
 from .. import metropolis, subsampling
 from ..dynamics import Friction, Langevin
@@ -52,7 +52,7 @@ class Chains:
     """All the chains, in the course of one chunk. A loop's method takes one iteration."""
 
     def __init__(self, backend: Backend, plan: Plan, state: State, chunk: Chunk) -> None:
-        self.target, self.dtype = backend.target, backend.dtype
+        self.density, self.dtype = backend.density, backend.dtype
         self.plan, self.dynamics, self.state, self.chunk = plan, plan.dynamics, state, chunk
         self.numbers = chunk.first_chain + np.arange(len(state.position))
         self.iteration, self.anchored_at = chunk.first, -1
@@ -122,19 +122,19 @@ class Chains:
             kinetic = (np.square(p, dtype=float) - np.square(start_p, dtype=float)).sum(axis=1) / 2
             accepted = self.test(kinetic + (before - after), temperature)
         start[accepted] = x[accepted]
-        if not (self.plan.batches or self.target._gradient_noise):
+        if not (self.plan.batches or self.density.gradient_noise):
             self.carried = (
                 np.where(accepted[:, None], g, start_g),
                 np.where(accepted, after, before),
             )
 
     def subsampled(self, row: Array) -> None:
-        assert isinstance(self.target, GLM)
+        assert isinstance(self.density, GLMDensity)
         keep, spread, pull, total_bound = row[:, 0]
         u, tallies = self.state.position, self.state.tallies
         proposals = keep * u + spread * self.normals(Stream.MOMENTUM, self.iteration)
         tests = (
-            subsampling.log_ratio(self.target, self.plan, total_bound, *move, self.iteration)
+            subsampling.log_ratio(self.density, self.plan, total_bound, *move, self.iteration)
             for move in zip(u, proposals, self.numbers.tolist(), strict=True)
         )
         log_ratio, rows = np.array(list(tests)).T
@@ -149,33 +149,33 @@ class Chains:
     def gradient(self, u: Array, index: int) -> Array:
         x, plan, batches = self.mapped(u), self.plan, self.plan.batches
         if batches is None:
-            g = self.target._gradient(x)
+            g = self.density.gradient(x)
         else:
             batch = batches.draw(plan.key, len(x), index, self.chunk.first_chain)
-            g = self.target._batch_gradient(x, *batch, batches.expansion)
+            g = self.density.batch_gradient(x, *batch, batches.expansion)
             if batches.recentre:
-                anchor, whole = np.hsplit(self.state.memory[:, -2 * self.target.dim :], 2)
+                anchor, whole = np.hsplit(self.state.memory[:, -2 * self.density.dim :], 2)
                 if self.iteration % batches.recentre == 0 and self.anchored_at < self.iteration:
-                    anchor[:], whole[:] = x, self.target._gradient(x)
+                    anchor[:], whole[:] = x, self.density.gradient(x)
                     self.anchored_at = self.iteration
-                g = g + (whole - self.target._batch_gradient(anchor, *batch, None))
-        if self.target._gradient_noise:
-            g = g + self.target._gradient_noise * self.normals(Stream.GRADIENT_NOISE, index)
+                g = g + (whole - self.density.batch_gradient(anchor, *batch, None))
+        if self.density.gradient_noise:
+            g = g + self.density.gradient_noise * self.normals(Stream.GRADIENT_NOISE, index)
         return (plan.metric.pull(g) if plan.metric else g).astype(self.dtype, copy=False)
 
     def learn_scale(self, g: Array) -> None:
         if rate := self.dynamics.learning_rate(self.chunk.warming_up):
-            squares = self.state.memory[:, : self.target.dim]
+            squares = self.state.memory[:, : self.density.dim]
             squares += rate * (g * g - squares)
 
     def scale(self) -> Any:
         rmsprop = self.dynamics.rmsprop
-        return rmsprop_scale(rmsprop, self.state.memory[:, : self.target.dim]) if rmsprop else 1
+        return rmsprop_scale(rmsprop, self.state.memory[:, : self.density.dim]) if rmsprop else 1
 
     def log_density(self, u: Array) -> Array:
         if not self.dynamics.metropolis:
             return np.zeros(len(u))
-        return self.target._log_density(self.mapped(u))
+        return self.density.log_density(self.mapped(u))
 
     def mapped(self, u: Array) -> Array:
         return self.plan.metric.to_target(u) if self.plan.metric else u

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sgmc import _native
-from sgmc._core.density import BaseTarget
+from sgmc._core.density import Density
 from sgmc._core.minibatch import Given
 from sgmc._core.validation import Array
 from sgmc._data.chunked import Chunked, ahead
@@ -41,14 +41,14 @@ class Piece(NamedTuple):
 
 class FetchingBackend(CpuBackend):
     # Wraps each piece's backend in one that runs it elsewhere, so that only its rows travel.
-    carrier: Callable[[BaseTarget, Backend], Backend] | None = None
+    carrier: Callable[[Density, Backend], Backend] | None = None
     _end = 2**62
     _run: tuple[Plan, range] | None = None
     _piece: Piece | None = None
     _coming: Iterator[Piece] | None = None
 
-    def __init__(self, target: BaseTarget, dtype: type, threads: int) -> None:
-        self._chunked = [array for array in target._row_arrays() if isinstance(array, Chunked)]
+    def __init__(self, target: Density, dtype: type, threads: int) -> None:
+        self._chunked = [array for array in target.row_arrays() if isinstance(array, Chunked)]
         super().__init__(target, dtype, affordable_threads(threads) if self._chunked else threads)
 
     def fetches(self, plan: Plan) -> bool:
@@ -85,7 +85,7 @@ class FetchingBackend(CpuBackend):
             if isinstance(self._whole, CpuBackend):
                 return self._whole.gradients(plan, points, first_index)
             # All the points share one pass.
-            g = self.target._gradient(plan.metric.to_target(points) if plan.metric else points)
+            g = self.density.gradient(plan.metric.to_target(points) if plan.metric else points)
             return (plan.metric.pull(g) if plan.metric else g).astype(self.dtype)
         parts = []
         for piece in self._pieces(plan, range(1), range(first_index, first_index + len(points)), 1):
@@ -130,7 +130,7 @@ class FetchingBackend(CpuBackend):
             assert self._coming
             piece = next(self._coming)
             if self.carrier:
-                piece = piece._replace(backend=self.carrier(piece.backend.target, piece.backend))
+                piece = piece._replace(backend=self.carrier(piece.backend.density, piece.backend))
             self._piece = piece
         assert self._piece
         return self._piece
@@ -142,7 +142,7 @@ class FetchingBackend(CpuBackend):
 
     def _pieces(self, plan: Plan, chains: range, whole: range, each: int) -> Iterator[Piece]:
         """For the iterations in `whole`, which take `each` gradient numbers apiece."""
-        batches, target, dtype = plan.batches, self.target, self.dtype
+        batches, target, dtype = plan.batches, self.density, self.dtype
         assert batches
         threads, pool = self.threads, self.pool
 
@@ -152,8 +152,8 @@ class FetchingBackend(CpuBackend):
                 batches, plan.key, chains.start, len(chains), first, count
             )
             distinct, places = np.unique(rows, return_inverse=True)
-            part = tuple(None if a is None else a[distinct] for a in target._row_arrays())
-            backend = CpuBackend(target._with_rows(part), dtype, threads)
+            part = tuple(None if a is None else a[distinct] for a in target.row_arrays())
+            backend = CpuBackend(target.with_rows(part), dtype, threads)
             backend.pool = pool
             given = Given(
                 **vars(batches),
@@ -172,11 +172,11 @@ class FetchingBackend(CpuBackend):
         """For loops that need all the rows. The compiled ones can read a plain memory map in
         place. For anything else the NumPy loops make a pass, block by block, for all chains."""
         arrays = [
-            self._mapped(a) if isinstance(a, Chunked) else a for a in self.target._row_arrays()
+            self._mapped(a) if isinstance(a, Chunked) else a for a in self.density.row_arrays()
         ]
         if any(isinstance(array, Chunked) for array in arrays):
-            return NumpyBackend(self.target, self.dtype, self.threads)
-        backend = CpuBackend(self.target._with_rows(tuple(arrays)), self.dtype, self.threads)
+            return NumpyBackend(self.density, self.dtype, self.threads)
+        backend = CpuBackend(self.density.with_rows(tuple(arrays)), self.dtype, self.threads)
         backend.pool = self.pool
         return backend
 

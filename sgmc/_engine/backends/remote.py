@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sgmc._core.density import BaseTarget
+from sgmc._core.density import Density
 from sgmc._core.validation import Array
 
 from ..dynamics import Gibbs
@@ -34,8 +34,8 @@ MOST_HELD = 3
 class Parcel:
     """What a worker needs once. It is no tuple or dataclass, so that Dask leaves it whole."""
 
-    def __init__(self, target: BaseTarget, plan: Plan, kind: type[Backend], dtype: type) -> None:
-        self.target, self.plan, self.kind, self.dtype = target, plan, kind, dtype
+    def __init__(self, density: Density, plan: Plan, kind: type[Backend], dtype: type) -> None:
+        self.density, self.plan, self.kind, self.dtype = density, plan, kind, dtype
 
 
 class PackedParcel(Parcel):
@@ -64,7 +64,7 @@ class Result(NamedTuple):
 
 
 class RemoteBackend(Backend):
-    def __init__(self, executor: Any, target: BaseTarget, local: Backend) -> None:
+    def __init__(self, executor: Any, target: Density, local: Backend) -> None:
         super().__init__(target, local.dtype, 1)
         self._executor, self._local, self._token = executor, local, os.urandom(16).hex()
         self._is_dask = _is_dask(executor)
@@ -159,7 +159,7 @@ class RemoteBackend(Backend):
         """The parcel, or Dask's handle on the copies of it that the workers hold."""
         if self._parcel is None or (self._is_dask and self._parcel.status != "finished"):
             kind = Parcel if self._is_dask else PackedParcel
-            self._parcel = kind(self.target, plan, type(self._local), self.dtype)
+            self._parcel = kind(self.density, plan, type(self._local), self.dtype)
             if self._is_dask:
                 self._executor.wait_for_workers(1)
                 self._parcel = self._executor.scatter(self._parcel, broadcast=True, hash=False)
@@ -231,11 +231,13 @@ def work(task: Task, parcel: Parcel | bytes | None) -> Result | None:
             del _held[next(iter(_held))]
     # The task's own arrays may be read-only, and are needed again if it is rerun.
     state, chunk = State(*(np.array(part, order="C") for part in task.state)), task.chunk
-    draws: Array = np.empty((len(state.position), len(chunk.kept), parcel.target.dim), parcel.dtype)
+    draws: Array = np.empty(
+        (len(state.position), len(chunk.kept), parcel.density.dim), parcel.dtype
+    )
     began = time.perf_counter()
     try:
         if (thread := threading.get_ident()) not in backends:
-            backends[thread] = parcel.kind(parcel.target, parcel.dtype, 1)
+            backends[thread] = parcel.kind(parcel.density, parcel.dtype, 1)
         backends[thread].expect(chunk.end)
         with np.errstate(all="ignore"):
             rows = np.require(task.rows, requirements=["C", "A"])

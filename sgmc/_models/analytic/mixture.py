@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from sgmc._core.density import BaseTarget
+from sgmc._core.density import Density
 from sgmc._core.metric import Metric, matrix_power
+from sgmc._core.target import BaseTarget, shown
 from sgmc._core.validation import Array, finite_array, positive
 
-from .simple import Gaussian
+from .simple import GaussianDensity
 
 
 class GaussianMixture(BaseTarget):
@@ -29,10 +30,20 @@ class GaussianMixture(BaseTarget):
     Other samplers stay in one mode, unless they have a Cyclical step size.
     """
 
+    means: Array = shown("means")
+    weights: Array = shown("weights")
+
     def __init__(
         self, means: Any, cov: Any, weights: Any = None, gradient_noise: float = 0.0
     ) -> None:
-        self._gradient_noise = positive("gradient_noise", gradient_noise, or_zero=True)
+        self._density = GaussianMixtureDensity(means, cov, weights, gradient_noise)
+
+
+class GaussianMixtureDensity(Density):
+    def __init__(
+        self, means: Any, cov: Any, weights: Any = None, gradient_noise: float = 0.0
+    ) -> None:
+        self.gradient_noise = positive("gradient_noise", gradient_noise, or_zero=True)
         means, cov = finite_array("means", means), finite_array("cov", cov)
         if means.ndim not in (1, 2) or not means.size:
             raise ValueError(f"means must be shaped (components, dim), not {means.shape}.")
@@ -50,35 +61,35 @@ class GaussianMixture(BaseTarget):
             raise ValueError(f"weights has shape {weights.shape}, but there are {count} means.")
         self.weights = weights / weights.sum()
         covs = cov if cov.ndim % 2 else np.broadcast_to(cov, (count, *cov.shape))
-        self._components = [Gaussian(*pair) for pair in zip(self.means, covs, strict=True)]
+        self.components = [GaussianDensity(*pair) for pair in zip(self.means, covs, strict=True)]
         volumes = np.linalg.slogdet(covs)[1] if cov.ndim > 1 else self.dim * np.log(covs)
-        self._log_heights = np.log(self.weights) - volumes / 2
-        self.names = self._components[0].names
+        self.log_heights = np.log(self.weights) - volumes / 2
+        self.names = self.components[0].names
 
     def _expand(self, x: Array) -> tuple[Array, Array]:
         """The log density and its gradient."""
-        slopes = np.stack([component._gradient(x) for component in self._components])
-        terms = ((x - self.means[:, None]) * slopes).sum(axis=2) / 2 + self._log_heights[:, None]
+        slopes = np.stack([component.gradient(x) for component in self.components])
+        terms = ((x - self.means[:, None]) * slopes).sum(axis=2) / 2 + self.log_heights[:, None]
         top = terms.max(axis=0)
         shares = np.exp(terms - top)
         total = shares.sum(axis=0)
         return top + np.log(total), ((shares / total)[..., None] * slopes).sum(axis=0)
 
-    def _log_density(self, x: Array) -> Array:
+    def log_density(self, x: Array) -> Array:
         return self._expand(x)[0]
 
-    def _gradient(self, x: Array) -> Array:
+    def gradient(self, x: Array) -> Array:
         return self._expand(x)[1]
 
-    def _compiled(self, kernels: Any, dtype: type) -> Callable[[Any], Any]:
-        parts = [component._compiled(kernels, dtype)(None) for component in self._components]
-        return lambda _: kernels.GaussianMixture(parts, self._log_heights, self._gradient_noise)
+    def kernel(self, kernels: Any, dtype: type) -> Callable[[Any], Any]:
+        parts = [component.kernel(kernels, dtype)(None) for component in self.components]
+        return lambda _: kernels.GaussianMixture(parts, self.log_heights, self.gradient_noise)
 
-    def _component_metrics(self) -> list[Metric]:
+    def component_metrics(self) -> list[Metric]:
         """The coordinates in which each component is standard normal."""
         metrics = []
-        for component in self._components:
-            sds = np.sqrt(component._variances)
+        for component in self.components:
+            sds = np.sqrt(component.variances)
             metric = Metric.scaled(component.mean, sds)
             if component.cov.ndim == 2:
                 correlation = component.cov / np.outer(sds, sds)
@@ -86,11 +97,11 @@ class GaussianMixture(BaseTarget):
             metrics.append(metric)
         return metrics
 
-    def _start(self) -> Array:
+    def start(self) -> Array:
         return self.weights @ self.means
 
-    def _limit(self) -> Array:
-        return np.max([component._limit() for component in self._components], axis=0)
+    def limit(self) -> Array:
+        return np.max([component.limit() for component in self.components], axis=0)
 
-    def _work(self, batch: int | None) -> float:
-        return sum(5 + component._work(None) for component in self._components)
+    def work(self, batch: int | None) -> float:
+        return sum(5 + component.work(None) for component in self.components)

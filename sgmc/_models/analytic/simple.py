@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from sgmc._core.density import BaseTarget, check_names
+from sgmc._core.density import Density, check_names
 from sgmc._core.metric import LinearMap
 from sgmc._core.parameters import check_dim
+from sgmc._core.target import BaseTarget, shown
 from sgmc._core.validation import Array, finite_array, inverse_root, positive
 
 
@@ -19,24 +20,8 @@ class DoubleWell(BaseTarget):
     minibatch would add it. The one coordinate is named "x".
     """
 
-    dim = 1
-    names = ("x",)
-
     def __init__(self, gradient_noise: float = 0.0) -> None:
-        self._gradient_noise = positive("gradient_noise", gradient_noise, or_zero=True)
-
-    def _log_density(self, x: Array) -> Array:
-        square = np.square(x[:, 0], dtype=float)
-        return square * (2 - square)
-
-    def _gradient(self, x: Array) -> Array:
-        return 4 * x * (1 - x * x)
-
-    def _compiled(self, kernels: Any, dtype: type) -> Callable[[Any], Any]:
-        return lambda _: kernels.DoubleWell(self._gradient_noise)
-
-    def _limit(self) -> Array:
-        return np.array([1e4])
+        self._density = DoubleWellDensity(gradient_noise)
 
 
 class Gaussian(BaseTarget):
@@ -46,8 +31,37 @@ class Gaussian(BaseTarget):
     added to each gradient a sampler takes. The coordinates are named "x0", "x1" and so on, or "x".
     """
 
+    mean: Array = shown("mean")
+    cov: Array = shown("cov")
+
     def __init__(self, mean: Any, cov: Any, gradient_noise: float = 0.0) -> None:
-        self._gradient_noise = positive("gradient_noise", gradient_noise, or_zero=True)
+        self._density = GaussianDensity(mean, cov, gradient_noise)
+
+
+class DoubleWellDensity(Density):
+    dim = 1
+    names = ("x",)
+
+    def __init__(self, gradient_noise: float = 0.0) -> None:
+        self.gradient_noise = positive("gradient_noise", gradient_noise, or_zero=True)
+
+    def log_density(self, x: Array) -> Array:
+        square = np.square(x[:, 0], dtype=float)
+        return square * (2 - square)
+
+    def gradient(self, x: Array) -> Array:
+        return 4 * x * (1 - x * x)
+
+    def kernel(self, kernels: Any, dtype: type) -> Callable[[Any], Any]:
+        return lambda _: kernels.DoubleWell(self.gradient_noise)
+
+    def limit(self) -> Array:
+        return np.array([1e4])
+
+
+class GaussianDensity(Density):
+    def __init__(self, mean: Any, cov: Any, gradient_noise: float = 0.0) -> None:
+        self.gradient_noise = positive("gradient_noise", gradient_noise, or_zero=True)
         for given in (mean, cov):
             check_dim(length_hint(given))
         mean, self.cov = finite_array("mean", mean), finite_array("cov", cov)
@@ -62,27 +76,27 @@ class Gaussian(BaseTarget):
             )
         self.mean = np.full(self.dim, mean)
         self.names = check_names(None, self.dim)
-        self._variances = np.diag(self.cov) if self.cov.ndim == 2 else np.full(self.dim, self.cov)
-        finite_array("The variances in cov", self._variances, above_zero=True)
-        self._precision = LinearMap(self.dim, 1 / self._variances)
+        self.variances = np.diag(self.cov) if self.cov.ndim == 2 else np.full(self.dim, self.cov)
+        finite_array("The variances in cov", self.variances, above_zero=True)
+        self.precision = LinearMap(self.dim, 1 / self.variances)
         if np.count_nonzero(self.cov) > self.dim:
             root = inverse_root("cov", self.cov)
-            self._precision = LinearMap(self.dim, right=root.T @ root)
+            self.precision = LinearMap(self.dim, right=root.T @ root)
 
-    def _log_density(self, x: Array) -> Array:
-        return ((x - self.mean) * self._gradient(x)).sum(axis=1, dtype=float) / 2
+    def log_density(self, x: Array) -> Array:
+        return ((x - self.mean) * self.gradient(x)).sum(axis=1, dtype=float) / 2
 
-    def _gradient(self, x: Array) -> Array:
-        return self._precision(self.mean - x)
+    def gradient(self, x: Array) -> Array:
+        return self.precision(self.mean - x)
 
-    def _compiled(self, kernels: Any, dtype: type) -> Callable[[Any], Any]:
-        return lambda _: kernels.Gaussian(self.mean, self._precision, self._gradient_noise)
+    def kernel(self, kernels: Any, dtype: type) -> Callable[[Any], Any]:
+        return lambda _: kernels.Gaussian(self.mean, self.precision, self.gradient_noise)
 
-    def _start(self) -> Array:
+    def start(self) -> Array:
         return self.mean
 
-    def _limit(self) -> Array:
-        return 2 * np.abs(self.mean) + 1e6 * np.sqrt(self._variances)
+    def limit(self) -> Array:
+        return 2 * np.abs(self.mean) + 1e6 * np.sqrt(self.variances)
 
-    def _work(self, batch: int | None) -> float:
-        return self.dim * (5 + self.dim / 8 * self._precision.is_dense)
+    def work(self, batch: int | None) -> float:
+        return self.dim * (5 + self.dim / 8 * self.precision.is_dense)

@@ -15,7 +15,7 @@ from sgmc._engine.backends.cuda.failures import point_data, raise_failure
 from sgmc._engine.backends.cuda.launch import Layout, launch_gradients
 from sgmc._engine.backends.cuda.source import Variant
 
-from .target_density import Target
+from .target_density import TargetDensity
 
 SIGNATURES = """\
     __device__ int gradient(int dim, const real *x, real *out, const real *data)
@@ -39,10 +39,10 @@ return sgmc_caller::{name}(SGMC_DIM, sgmc_x, sgmc_room, sgmc_data + 1); }}, sgmc
 STAND_INS = {"gradient": "sgmc_differences(sgmc_x, sgmc_out, sgmc_data)", "log_density": "1"}
 
 
-class DeviceFunctions(HasCode, Target):
+class DeviceFunctions(HasCode, TargetDensity):
     """The checks and the tuner see it as vectorized functions, which launch a float64 kernel."""
 
-    _title = "Target from CUDA source,"
+    title = "Target from CUDA source,"
 
     def __init__(
         self, source: str, dim: int, data: Any, bounds: Any, names: Sequence[str] | None
@@ -53,10 +53,10 @@ class DeviceFunctions(HasCode, Target):
         defined = [name for name in STAND_INS if re.search(rf"\b{name}\s*\(", bare)]
         if not defined:
             raise ValueError(f"source must define either or both of\n{SIGNATURES}")
-        self._data = finite_array("data", 0 if data is None else to_host(data)).ravel()
+        self.data = finite_array("data", 0 if data is None else to_host(data)).ravel()
         functions = {name: partial(self._launch, name) for name in defined}
         super().__init__(**functions, dim=dim, vectorized=True, bounds=bounds, names=names)
-        self._on_device, sizes = True, {"gradient": self.dim, "log_density": 1}
+        self.on_device, sizes = True, {"gradient": self.dim, "log_density": 1}
         self._code, self._counted = (
             FRAME.format(
                 source=source,
@@ -68,7 +68,7 @@ class DeviceFunctions(HasCode, Target):
     def _launch(self, name: str, x: Array) -> Array:
         variant = Variant("points", np.float64, target=Written("point", self.dim, self._counted))
         request = {"key": 0, "index": 0, "series": False, "points": to_device(x, np.float64)}
-        model = point_data(np.float64, np.append(-1, self._data))
+        model = point_data(np.float64, np.append(-1, self.data))
         layout = Layout(len(x), self.dim, 128)
         try:
             g, density = launch_gradients(variant, layout, request, model, name != "gradient")
@@ -85,11 +85,11 @@ class DeviceFunctions(HasCode, Target):
         raise_failure(model)
         return (g if density is None else density).get()
 
-    def _written(self, order: int) -> Written:
+    def device_code(self, order: int) -> Written:
         return Written("point", self.dim, self._code)
 
-    def _inputs(self, dtype: type) -> tuple[Array, Bounds | None]:
-        return self._data, self._bounds
+    def device_inputs(self, dtype: type) -> tuple[Array, Bounds | None]:
+        return self.data, self.bounds
 
-    def _work(self, batch: int | None) -> float:
-        return 20.0 * self.dim + self._data.size
+    def work(self, batch: int | None) -> float:
+        return 20.0 * self.dim + self.data.size

@@ -13,7 +13,7 @@ from sgmc._core.minibatch import Expansion
 from sgmc._core.validation import Array, listing
 from sgmc._data.chunked import Chunked
 
-from .model_density import Model
+from .model_density import ModelDensity
 from .posterior import NUDGE
 from .records import Batch, row_width, take
 
@@ -31,11 +31,11 @@ class Search(NamedTuple):
     shared: bool = False
 
 
-def search(model: Model, starts: Array | None, tolerance: float) -> Search:
+def search(model: ModelDensity, starts: Array | None, tolerance: float) -> Search:
     """Climb from several points, and fit the highest mode. `starts` are the caller's, if any."""
     model = copy(model)
-    model._prior = copy(model._prior)
-    model._prior.rounded = True
+    model.prior = copy(model.prior)
+    model.prior.rounded = True
     peaks = _peaks(model, _rough_peaks(model, starts)) or _explore(model, starts)
     for peak in peaks:
         _refuse_level_ground(model, peak)
@@ -48,7 +48,7 @@ def search(model: Model, starts: Array | None, tolerance: float) -> Search:
     return Search(None)
 
 
-def _explore(model: Model, given: Array | None) -> list[Metric]:
+def _explore(model: ModelDensity, given: Array | None) -> list[Metric]:
     """Unless the caller has chosen the basins, go on from far either side of the first peak.
 
     Another mode most often lies along the direction that the data pin down least.
@@ -63,7 +63,9 @@ def _explore(model: Model, given: Array | None) -> list[Metric]:
     return _peaks(model, x + np.vstack([moves, -moves]), peaks)
 
 
-def _peaks(model: Model, starts: Iterable[Array], found: Iterable[Metric] = ()) -> list[Metric]:
+def _peaks(
+    model: ModelDensity, starts: Iterable[Array], found: Iterable[Metric] = ()
+) -> list[Metric]:
     peaks = list(found)
     for x in starts:
         peak = _climb(model, x)
@@ -74,32 +76,32 @@ def _peaks(model: Model, starts: Iterable[Array], found: Iterable[Metric] = ()) 
     return peaks
 
 
-def _rough_peaks(model: Model, starts: Array | None) -> list[Array]:
+def _rough_peaks(model: ModelDensity, starts: Array | None) -> list[Array]:
     """Where each pass reads a file, most of the climbing is done on a sample of its rows."""
-    count = min(2**16, 2**20 // row_width(model._data))
-    if not any(isinstance(array, Chunked) for array in model._data) or model.n_rows < 4 * count:
+    count = min(2**16, 2**20 // row_width(model.data))
+    if not any(isinstance(array, Chunked) for array in model.data) or model.n_rows < 4 * count:
         return []
     rows = np.unique(np.random.default_rng(0).integers(model.n_rows, size=max(count, 100)))
-    some = model._with_rows(take(model._data, rows))
+    some = model.with_rows(take(model.data, rows))
     return [peak.centre for peak in _explore(some, starts)]
 
 
-def check_proper(model: Model, starts: Array | None) -> None:
+def check_proper(model: ModelDensity, starts: Array | None) -> None:
     """What `search` would find out about a flat prior, for a fraction of its work."""
-    if model._prior.flat.any() and (peak := _climb(model, _starts(model, starts)[0])):
+    if model.prior.flat.any() and (peak := _climb(model, _starts(model, starts)[0])):
         _refuse_level_ground(model, peak)
 
 
-def _refuse_level_ground(model: Model, peak: Metric) -> None:
+def _refuse_level_ground(model: ModelDensity, peak: Metric) -> None:
     """Look far along the way the climb came, the widest axis, and each coordinate with no prior."""
-    flat, sds = model._prior.flat, peak.sds
+    flat, sds = model.prior.flat, peak.sds
     if not flat.any() or model.dim > DENSE_LIMIT:
         return
     widest = np.linalg.svd(peak.forward(np.eye(model.dim)) / sds)[2][0] * sds
     rays = np.vstack([np.diag(sds)[flat], widest])
-    rays = np.vstack([rays, -rays, flat * (peak.centre - model._start())])
+    rays = np.vstack([rays, -rays, flat * (peak.centre - model.start())])
     for distance in (30, 1000):
-        slopes = (model._gradient(peak.centre + distance * rays) * rays).sum(axis=1)
+        slopes = (model.gradient(peak.centre + distance * rays) * rays).sum(axis=1)
         rays = rays[(distance * slopes > -0.01) & (np.abs(rays) > 1e-3 * sds).any(axis=1)]
         if not len(rays):
             return
@@ -112,16 +114,16 @@ def _refuse_level_ground(model: Model, peak: Metric) -> None:
     )
 
 
-def _starts(model: Model, given: Array | None) -> Array:
+def _starts(model: ModelDensity, given: Array | None) -> Array:
     """A little off the caller's points or the default one, which may lie on a symmetry."""
-    points = model._start()[None] if given is None else np.unique(given, axis=0)[:MOST_STARTS]
+    points = model.start()[None] if given is None else np.unique(given, axis=0)[:MOST_STARTS]
     move = _reach(model, points[0]) * np.random.default_rng(0).standard_normal(model.dim)
     if given is None:
         return points + np.outer([1, -1], move) / (2 * model.dim**0.5)
     return points + move / (model.dim * model.n_rows) ** 0.5
 
 
-def _reach(model: Model, x: Array) -> Array:
+def _reach(model: ModelDensity, x: Array) -> Array:
     """The change in each coordinate that a single row, or the prior, would notice."""
     return _information(model, x, dense=False, share=1 / model.n_rows) ** -0.5
 
@@ -130,24 +132,24 @@ def _distance(metric: Metric, x: Array) -> float:
     return float(np.linalg.norm(metric.from_target(x)))
 
 
-def _information(model: Model, x: Array, dense: bool, share: float = 1.0) -> Array:
+def _information(model: ModelDensity, x: Array, dense: bool, share: float = 1.0) -> Array:
     """The rows' squared scores and the prior's curvature: a precision for the price of a pass."""
     if model.dim > DENSE_LIMIT:
-        rng, plain = np.random.default_rng(0), model._plain(x)
+        rng, plain = np.random.default_rng(0), model.constrain(x)
 
         def squares(batch: Batch) -> Array:
             """Sums with random signs have the same mean square, and need no row's own score."""
             signs = rng.choice([-1.0, 1.0], (8, batch[0].shape[0]))
-            return np.mean([model._likelihood.gradient(plain, batch, s) ** 2 for s in signs], 0)
+            return np.mean([model.likelihood.gradient(plain, batch, s) ** 2 for s in signs], 0)
 
-        total = model._fold(squares) * (model._bounds.slope(x) ** 2 if model._bounds else 1)
+        total = model.fold(squares) * (model.bounds.slope(x) ** 2 if model.bounds else 1)
         moves = 1e-4 * rng.choice([-1.0, 1.0], (8, model.dim))
-        change = (model._prior._gradient(x + moves) - model._prior._gradient(x[None])) / moves
+        change = (model.prior.gradient(x + moves) - model.prior.gradient(x[None])) / moves
         own = np.abs(change.mean(axis=0))
     else:
-        total = model._fold(lambda batch: (scores := model._scores(x, batch)).T @ scores)
+        total = model.fold(lambda batch: (scores := model.scores(x, batch)).T @ scores)
         moves = np.diag(1e-4 * np.minimum(1, np.diag(total) ** -0.5))
-        change = model._prior._gradient(x + moves) - model._prior._gradient(x - moves)
+        change = model.prior.gradient(x + moves) - model.prior.gradient(x - moves)
         own = np.abs(np.diag(change) / np.diag(moves)) / 2
     diagonal = share * (np.diag(total) if total.ndim > 1 else total) + own
     diagonal = np.where(np.isfinite(diagonal) & (diagonal > 0), diagonal, 1)
@@ -157,7 +159,7 @@ def _information(model: Model, x: Array, dense: bool, share: float = 1.0) -> Arr
     return np.where(np.isfinite(total), total, 0)
 
 
-def _climb(model: Model, x: Array) -> Metric | None:
+def _climb(model: ModelDensity, x: Array) -> Metric | None:
     """Scores far from the mode give poor scales, so they are measured afresh along the way."""
     dense = model.dim <= DENSE_LIMIT
     for _ in range(12 if dense else 6):
@@ -174,30 +176,30 @@ def _climb(model: Model, x: Array) -> Metric | None:
     return None
 
 
-def _settle(model: Model, metric: Metric, tolerance: float) -> LaplaceFit | None:
+def _settle(model: ModelDensity, metric: Metric, tolerance: float) -> LaplaceFit | None:
     """Swap the scores' estimate of the precision for the Hessian. None at a saddle or a ridge."""
     if model.dim > DENSE_LIMIT:
         x = metric.centre
-        metric, values, _ = stretched_metric(model._gradient, x, metric.sds)
+        metric, values, _ = stretched_metric(model.gradient, x, metric.sds)
         return (
-            LaplaceFit(metric, Expansion(x, model._data_gradient(x[None])[0]))
+            LaplaceFit(metric, Expansion(x, model.data_gradient(x[None])[0]))
             if values[0] > 0
             else None
         )
     for _ in range(8):
         x, axes = metric.centre, metric.forward(np.eye(model.dim))
-        at, *near = model._data_gradient(x + np.vstack([0 * x, 0.01 * axes]))
+        at, *near = model.data_gradient(x + np.vstack([0 * x, 0.01 * axes]))
         bend = (np.array(near) - at) / 0.01
         hessian = LinearMap(model.dim, None, metric.inverse(np.eye(model.dim)), bend)
-        prior = model._prior._gradient(x - 0.01 * axes) - model._prior._gradient(x + 0.01 * axes)
+        prior = model.prior.gradient(x - 0.01 * axes) - model.prior.gradient(x + 0.01 * axes)
         refined, _ = _refine(metric, prior / 0.02 - bend)
         expansion, change = Expansion(x, at, hessian), 0.0
         if not (refined and _is_smooth(model, refined, expansion)):
-            wide = (model._gradient(x - axes) - model._gradient(x + axes)) / 2
+            wide = (model.gradient(x - axes) - model.gradient(x + axes)) / 2
             expansion, (refined, change) = Expansion(x, at), _refine(metric, wide)
         if refined is None:
             return None
-        slope = refined.pull(at + model._prior._gradient(x[None])[0])
+        slope = refined.pull(at + model.prior.gradient(x[None])[0])
         if slope @ slope < (tolerance if expansion.hessian else 1) and change < 1:
             return LaplaceFit(refined, expansion)
         u, _ = ascend(model, refined, tolerance / 10, 30)
@@ -218,7 +220,7 @@ def _refine(metric: Metric, falls: Array) -> tuple[Metric | None, float]:
     return metric.refined(metric.centre, factor), float(change)
 
 
-def _is_smooth(model: Model, metric: Metric, expansion: Expansion) -> bool:
+def _is_smooth(model: ModelDensity, metric: Metric, expansion: Expansion) -> bool:
     """Whether the rows' curvatures, as a batch measures them, add up to the Hessian.
 
     Kinks and float32 both break that, and a second-order control variate would then be biased.
@@ -227,34 +229,34 @@ def _is_smooth(model: Model, metric: Metric, expansion: Expansion) -> bool:
     assert expansion.hessian
     u = np.random.default_rng(0).standard_normal((3, model.dim))
     gaps, unit = metric.forward(u), metric.forward(u[0] / np.linalg.norm(u[0]))
-    down, up = model._gradient(metric.centre + np.outer([-1, 1], unit)) @ unit / 2
-    measured = (model._data_gradient(metric.centre + NUDGE * gaps) - expansion.gradient) / NUDGE
+    down, up = model.gradient(metric.centre + np.outer([-1, 1], unit)) @ unit / 2
+    measured = (model.data_gradient(metric.centre + NUDGE * gaps) - expansion.gradient) / NUDGE
     error = np.abs(metric.pull(measured - expansion.hessian(gaps))).max()
     return bool(error < 0.03 and 0.2 < down - up < 5)
 
 
-def _profile(model: Model, peak: Metric, end: Array) -> Array:
+def _profile(model: ModelDensity, peak: Metric, end: Array) -> Array:
     """The log density along the line from a peak, less its value there."""
     line = peak.centre + np.outer(np.linspace(0, 1, 17), end - peak.centre)
-    if model._has_log_density:
-        values = model._log_density(line)
+    if model.has_log_density:
+        values = model.log_density(line)
         return values - values[0]
-    slopes = model._gradient(line) @ (line[1] - line[0])
+    slopes = model.gradient(line) @ (line[1] - line[0])
     return np.append(0, np.cumsum(slopes[:-2:2] + 4 * slopes[1::2] + slopes[2::2]) / 3)
 
 
-def _judge(model: Model, fit: LaplaceFit, others: list[Array]) -> Search:
+def _judge(model: ModelDensity, fit: LaplaceFit, others: list[Array]) -> Search:
     for other in others:
         profile = np.nan_to_num(_profile(model, fit.metric, other), nan=-np.inf)
         valley = min(0, profile[-1]) - profile.min()
         # An integral of gradients is off in proportion to what it adds up.
-        doubt = 0 if model._has_log_density else 0.05 * valley
+        doubt = 0 if model.has_log_density else 0.05 * valley
         if profile[-1] < -COMPARABLE - doubt or _distance(fit.metric, other) < 3:
             continue
         if valley < IMPASSABLE:
             return Search(fit, shared=True)
         j = int((np.abs(other - fit.metric.centre) / fit.metric.sds).argmax())
-        here, there = model._plain(np.array([fit.metric.centre, other]))[:, j]
+        here, there = model.constrain(np.array([fit.metric.centre, other]))[:, j]
         message = (
             f"The posterior has more than one mode: {model.names[j]} is near {here:.4g} at one and "
             f"{there:.4g} at another, with a deep valley between. The result shows one "

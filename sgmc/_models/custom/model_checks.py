@@ -23,13 +23,13 @@ def check_model(model: Posterior, start: Array, thorough: bool) -> None:
     rng = np.random.default_rng(0)
     # Nearby, since at a point of symmetry many a wrong function is right.
     near = start[0] + 1e-3 * rng.uniform(0.5, 1, model.dim)
-    likelihood, prior, x = model._likelihood, model._prior, model._plain(near)
+    likelihood, prior, x = model.likelihood, model.prior, model.constrain(near)
     _check_rows(model, near)
     check_finite(prior, start, OF_PRIOR)
     check_finite(model, start[:16], OF_ROWS, partial(_rows_to_blame, model))
     if not thorough:
         return
-    if likelihood.index_faults and (faults := model._fold(partial(likelihood.index_faults, x))):
+    if likelihood.index_faults and (faults := model.fold(partial(likelihood.index_faults, x))):
         warn(faults[0])
     if prior.log_prior and prior.prior_gradient and (likelihood.needs_check or not prior.derived):
         compare_with_differences(prior, start[0], OF_PRIOR)
@@ -38,8 +38,8 @@ def check_model(model: Posterior, start: Array, thorough: bool) -> None:
         rows = records.spaced(model.n_rows, min(model.n_rows, 1000))
         if model.n_rows > 1000 and likelihood.forms_scores:
             rows = np.union1d(rows, _suspect_rows(model, near))
-        some = model._with_rows(records.take(model._data, rows))
-        some._assemble(likelihood, ModelPrior(prior.convention))
+        some = model.with_rows(records.take(model.data, rows))
+        some.assemble(likelihood, ModelPrior(prior.convention))
         compare_with_differences(some, start[0], OF_ROWS)
     elif likelihood.has_values:
         _check_connected(model, start[0], near)
@@ -48,7 +48,7 @@ def check_model(model: Posterior, start: Array, thorough: bool) -> None:
 def _suspect_rows(model: Posterior, u: Array) -> list[int]:
     """The rows whose gradient and density agree least. A mistake may touch only a rare category."""
     move = 1e-7 * np.random.default_rng(1).uniform(0.5, 1, model.dim)
-    likelihood, (down, x, up) = model._likelihood, model._plain(u + np.outer([-1, 0, 1], move))
+    likelihood, (down, x, up) = model.likelihood, model.constrain(u + np.outer([-1, 0, 1], move))
 
     def block(parts: list[Any], first: int) -> list[tuple[float, int]]:
         batch = tuple(parts)
@@ -56,14 +56,14 @@ def _suspect_rows(model: Posterior, u: Array) -> list[int]:
         gaps = np.nan_to_num(np.abs(rise - likelihood.scores(x, batch) @ (up - down)))
         return [(gaps[i], first + i) for i in np.argsort(gaps)[-8:].tolist()]
 
-    found = fold(block, model._data, records.block_rows(model._data, model.dim))
+    found = fold(block, model.data, records.block_rows(model.data, model.dim))
     return [row for _, row in sorted(found)[-32:]]
 
 
 def _check_connected(model: Posterior, u: Array, near: Array) -> None:
     """Where differences are too coarse to compare, they still show a gradient that was cut off."""
-    batch = records.take(model._data, records.spaced(model.n_rows, 7))
-    likelihood, (x, other) = model._likelihood, model._plain(np.array([near, u]))
+    batch = records.take(model.data, records.spaced(model.n_rows, 7))
+    likelihood, (x, other) = model.likelihood, model.constrain(np.array([near, u]))
     if likelihood.gradient(x, batch, np.arange(1.0, 8)).any():
         return
     if (np.abs(likelihood.values(x, batch) - likelihood.values(other, batch)) > 0).all():
@@ -75,7 +75,7 @@ def _check_connected(model: Posterior, u: Array, near: Array) -> None:
 
 def _rows_to_blame(model: Posterior, u: Array) -> str:
     """If only some rows are not finite, the fault is more likely in the data than in the point."""
-    likelihood, x = model._likelihood, model._plain(u)
+    likelihood, x = model.likelihood, model.constrain(u)
 
     def block(parts: list[Any], first: int) -> tuple[int, list[int]]:
         batch = tuple(parts)
@@ -83,7 +83,7 @@ def _rows_to_blame(model: Posterior, u: Array) -> str:
             return flagged(bad, first)
         return flagged(~np.isfinite(likelihood.scores(x, batch)).all(axis=1), first)
 
-    count, rows = fold(block, model._data, records.block_rows(model._data, model.dim))
+    count, rows = fold(block, model.data, records.block_rows(model.data, model.dim))
     if not 0 < count < model.n_rows:
         return ""
     return (
@@ -94,13 +94,13 @@ def _rows_to_blame(model: Posterior, u: Array) -> str:
 
 def _check_rows(model: Posterior, u: Array) -> None:
     """Batches of two sizes expose a wrong shape, whatever it happens to equal on all the data."""
-    likelihood, x = model._likelihood, model._plain(u)
+    likelihood, x = model.likelihood, model.constrain(u)
     rows = records.spaced(model.n_rows, 7)
     asked = [("log_likelihood", likelihood.values)] * likelihood.has_values
     for name, function in asked + [("gradient", likelihood.scores)] * likelihood.needs_check:
         try:
             many, again, few = (
-                function(x, records.take(model._data, at)) for at in (rows, rows, rows[:1:-1])
+                function(x, records.take(model.data, at)) for at in (rows, rows, rows[:1:-1])
             )
         except Exception as error:
             error.add_note(

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sgmc._core.density import BaseTarget
+from sgmc._core.density import Density
 from sgmc._core.device import to_host
 from sgmc._core.parameters import check_keys, spans
 from sgmc._core.priors import Prior, PriorDensity
@@ -18,7 +18,7 @@ from .likelihood import finite_points
 from .returns import differences
 
 
-class ModelPrior(BaseTarget):
+class ModelPrior(Density):
     """A target of its own, so that it is checked and probed as any other. It holds the Jacobian."""
 
     # Whether a Laplace prior's kink is smoothed, for finding the mode.
@@ -33,18 +33,18 @@ class ModelPrior(BaseTarget):
         derived: bool = False,
     ) -> None:
         """`derived` functions come from an adapter: they take flat points, and need no check."""
-        self.dim, self.names, self._shapes = convention.dim, convention.names, convention.shapes
+        self.dim, self.names, self.shapes = convention.dim, convention.names, convention.shapes
         self.convention = replace(convention, shapes=None) if derived else convention
         self.derived = derived
         self.log_prior, self.prior_gradient = log_prior, prior_gradient
-        self._bounds = convention.bounds
-        self._has_log_density = bool(log_prior or not prior_gradient)
+        self.bounds = convention.bounds
+        self.has_log_density = bool(log_prior or not prior_gradient)
         own, texts = bool(log_prior or prior_gradient), []
         self.terms: list[tuple[slice, PriorDensity]] = []
         # The coordinates known to have no proper prior. Two bounds make a flat one proper.
         self.flat = np.full(self.dim, not own)
-        if self._bounds:
-            self.flat &= ~self._bounds.boxed()
+        if self.bounds:
+            self.flat &= ~self.bounds.boxed()
         for label, name, at, given in self._assign(prior, own):
             if not isinstance(given, Prior):
                 raise TypeError(
@@ -60,7 +60,7 @@ class ModelPrior(BaseTarget):
     def _assign(self, prior: Any, own: bool) -> list[tuple[str, str, slice, Any]]:
         if not isinstance(prior, Mapping):
             return [] if prior is None else [("prior", "", slice(0, self.dim), prior)]
-        places = spans(self._shapes or dict.fromkeys(self.names, ()))
+        places = spans(self.shapes or dict.fromkeys(self.names, ()))
         check_keys("prior", prior, places, complete=False)
         if not own and (absent := [name for name in places if name not in prior]):
             raise ValueError(
@@ -90,9 +90,9 @@ class ModelPrior(BaseTarget):
         moved.convention = replace(self.convention, device=True)
         return moved
 
-    def _log_density(self, u: Array) -> Array:
-        x = self._plain(u)
-        total = self._bounds.log_jacobian(u) if self._bounds else np.zeros(len(u))
+    def log_density(self, u: Array) -> Array:
+        x = self.constrain(u)
+        total = self.bounds.log_jacobian(u) if self.bounds else np.zeros(len(u))
         for at, density in self.terms:
             total += density.expand(x[:, at], self.rounded)[0]
         if self.log_prior:
@@ -100,9 +100,9 @@ class ModelPrior(BaseTarget):
                 total[i] += self._own_value(x[i])
         return total
 
-    def _gradient(self, u: Array) -> Array:
-        total = self.plain_gradient(self._plain(u))
-        return self._bounds.pull(u, total) if self._bounds else total
+    def gradient(self, u: Array) -> Array:
+        total = self.plain_gradient(self.constrain(u))
+        return self.bounds.pull(u, total) if self.bounds else total
 
     def plain_gradient(self, x: Array) -> Array:
         """In the caller's units, and with no Jacobian."""
@@ -123,7 +123,7 @@ class ModelPrior(BaseTarget):
 
     def _add_own_gradient(self, x: Array, total: Array) -> None:
         if self.prior_gradient is None:
-            total += differences(self._own_value, x, self._bounds)
+            total += differences(self._own_value, x, self.bounds)
             return
         result = self.prior_gradient(self.convention.point(x))
         for at, part in self.convention.gradients("prior_gradient", result, ()):

@@ -10,7 +10,14 @@ from sgmc._core.device import as_cupy, on_device, to_host
 from sgmc._core.validation import Array
 from sgmc._data.chunked import Chunked, fold, is_large, load, wrap
 from sgmc._data.design import is_sparse, read_design
-from sgmc._data.tables import DROP_OR_FILL, check_aligned, flagged, missing_rows_error, named_columns, read_column
+from sgmc._data.tables import (
+    DROP_OR_FILL,
+    check_aligned,
+    flagged,
+    missing_rows_error,
+    named_columns,
+    read_column,
+)
 
 Batch = tuple[Any, ...]
 # How a batch is handed over: None for one array, () for a tuple, or else the keys of a dict.

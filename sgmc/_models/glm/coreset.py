@@ -11,7 +11,7 @@ from sgmc._data.chunked import fold
 from sgmc._data.design import Rows, block_rows
 from sgmc._data.long_columns import BLOCK_ROWS
 
-from .density import GLM
+from .density import GLMDensity
 from .regression import weighted
 
 # Enough for a Hessian that is right to about a sixth.
@@ -22,13 +22,13 @@ FEWEST = 2**14
 GOLDEN = (5**0.5 - 1) / 2
 
 
-def few_rows(model: GLM) -> GLM | None:
+def few_rows(model: GLMDensity) -> GLMDensity | None:
     """Each row that is kept has the inverse of its chance as a weight. None if too many would be.
 
     The few rows that decide a rare column, or a rare outcome, are given a better chance. On a GPU
     whole passes are quick, so none are picked.
     """
-    rows, columns = model._rows, model._columns
+    rows, columns = model.rows, model.columns
     size = max(ROWS_A_PARAMETER * model.dim, min(model.n_rows / 25, 2**19 / model.dim))
     if model.n_rows < max(4 * size, FEWEST) or on_device(rows.X):
         return None
@@ -58,13 +58,13 @@ def few_rows(model: GLM) -> GLM | None:
     if not 0 < len(kept) < min(4 * size, model.n_rows / 2):
         return None
     X, y, offset, weights = rows.take(kept)
-    return model._with_rows(Rows(X, y, offset, weighted(1 / chances, weights)))
+    return model.with_rows(Rows(X, y, offset, weighted(1 / chances, weights)))
 
 
-def _rare_references(model: GLM, most: float) -> Iterator[tuple[slice, float]]:
+def _rare_references(model: GLMDensity, most: float) -> Iterator[tuple[slice, float]]:
     """Runs of dummies that never overlap, and leave fewer than `most` rows to a reference level.
     Each comes with the number of those rows."""
-    columns, dummy = model._columns, model._columns.two_valued
+    columns, dummy = model.columns, model.columns.two_valued
     gaps = np.where(dummy, columns.high - columns.low, 1)
     # Any other column takes up more than all the rows, so that no run includes it.
     totals = np.r_[0, np.where(dummy, (columns.mean - columns.low) / gaps, 2).cumsum()]
@@ -76,19 +76,19 @@ def _rare_references(model: GLM, most: float) -> Iterator[tuple[slice, float]]:
         if first >= done:
             weights = np.zeros(len(gaps))
             weights[run] = 1 / gaps[run]
-            if (model._rows.X[:256] @ weights - columns.low @ weights).max() < 1.5:
+            if (model.rows.X[:256] @ weights - columns.low @ weights).max() < 1.5:
                 done = run.stop
                 yield run, left[first]
 
 
-def _outcome_shares(model: GLM) -> Callable[[Array, Array | None], Array]:
+def _outcome_shares(model: GLMDensity) -> Callable[[Array, Array | None], Array]:
     """From y and the offset to shares, whose weighted sum over all the rows is 1.
 
     Each class gets as much as any other. Of a numeric response, half goes evenly, and half to
     what makes up the curvature: large counts, or the squares that decide sigma.
     """
-    classes, level, unit = len(model.classes or ()), model._level, model._unit
-    is_real = model._family.response == "real"
+    classes, level, unit = len(model.classes or ()), model.level, model.unit
+    is_real = model.family.response == "real"
 
     def size_of(y: Array, offset: Array | None) -> Array:
         return ((y - level - (0 if offset is None else offset)) / unit) ** 2 if is_real else y
@@ -100,7 +100,7 @@ def _outcome_shares(model: GLM) -> Callable[[Array, Array | None], Array]:
         count = len(y) if weights is None else weights.sum()
         return np.array([count, weighted(size_of(y, offset), weights).sum()])
 
-    found = fold(totals, model._rows[1:], BLOCK_ROWS)
+    found = fold(totals, model.rows[1:], BLOCK_ROWS)
     each = 1 / np.where(found > 0, np.count_nonzero(found) * found, np.inf)
     if classes:
         return lambda y, _: each[y.astype(int)]

@@ -8,7 +8,7 @@ import numpy as np
 from sgmc._core.device import cupy, to_device
 from sgmc._data.design import Rows, is_sparse
 
-from .density import GLM
+from .density import GLMDensity
 
 
 class DeviceCsr:
@@ -31,9 +31,9 @@ class DeviceCsr:
         return block
 
 
-def move_data(model: GLM) -> GLM:
+def move_data(model: GLMDensity) -> GLMDensity:
     """A copy, so that the caller's model holds no device memory that it did not bring."""
-    X, *columns = model._rows
+    X, *columns = model.rows
     moved = copy(model)
-    moved._rows = Rows(DeviceCsr(X) if is_sparse(X) else to_device(X), *map(to_device, columns))
+    moved.rows = Rows(DeviceCsr(X) if is_sparse(X) else to_device(X), *map(to_device, columns))
     return moved

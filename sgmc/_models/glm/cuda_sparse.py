@@ -10,33 +10,33 @@ from sgmc._engine.backends.cuda.layout import Planner
 from sgmc._engine.dynamics import Langevin
 from sgmc._engine.plan import Plan
 
-from .density import GLM
+from .density import GLMDensity
 
 
-class SparseGLM(GLM):
+class SparseGLM(GLMDensity):
     """Takes densities and gradients from the kernel, which reads only the stored entries."""
 
-    def __init__(self, moved: GLM, multiprocessors: int) -> None:
+    def __init__(self, moved: GLMDensity, multiprocessors: int) -> None:
         vars(self).update(vars(moved))
-        plan = Plan(Langevin(1.0, 1.0), 0, moved._limit())
+        plan = Plan(Langevin(1.0, 1.0), 0, moved.limit())
         planner = Planner(moved, np.float64, plan, multiprocessors)
         model = arguments.regression(moved, np.float64)
         self._estimator = Estimator(moved, model, plan, np.float64, planner)
         self._constant: float | None = None
 
-    def _log_density(self, x: Array, rounded: bool = False) -> Array:
+    def log_density(self, x: Array, rounded: bool = False) -> Array:
         if self._constant is None:
             # The kernel drops constants, and its values must compare with the other passes'.
-            start = self._start()[None]
-            self._constant = (super()._log_density(start) - self._evaluate(start, False)[0])[0]
+            start = self.start()[None]
+            self._constant = (super().log_density(start) - self._evaluate(start, False)[0])[0]
         return self._evaluate(x, rounded)[0] + self._constant
 
-    def _gradient(self, x: Array, rounded: bool = False) -> Array:
+    def gradient(self, x: Array, rounded: bool = False) -> Array:
         return self._evaluate(x, rounded)[1]
 
     def _evaluate(self, x: Array, rounded: bool) -> tuple[Array, Array]:
         gradient, value = (a.get() for a in self._estimator(to_device(x, np.float64), 0, True))
         if not rounded:
             return value, gradient
-        smooth, exact = self._expand_prior(x, True), self._expand_prior(x)
+        smooth, exact = self.expand_prior(x, True), self.expand_prior(x)
         return value + (smooth[0] - exact[0]), gradient + (smooth[1] - exact[1])

@@ -17,21 +17,23 @@ from sgmc._core.validation import Array
 from sgmc._data.design import Rows
 from sgmc._data.products import gram, squared_norms
 
-from .density import GLM
+from .density import GLMDensity
 from .regression import weighted
 
 
-def slope_at(model: GLM, x: Array, mapper: Mapper) -> tuple[float, Array]:
+def slope_at(model: GLMDensity, x: Array, mapper: Mapper) -> tuple[float, Array]:
     """The log density and its gradient."""
-    if on_device(model._rows.X):
+    if on_device(model.rows.X):
         # For sparse rows, the backend has put kernels behind these.
-        return model._log_density(x[None], True)[0], model._gradient(x[None], True)[0]
+        return model.log_density(x[None], True)[0], model.gradient(x[None], True)[0]
     value, gradient = _fold(model, x, mapper)
-    prior_value, prior_gradient, _ = model._expand_prior(x[None], True)
+    prior_value, prior_gradient, _ = model.expand_prior(x[None], True)
     return value + prior_value[0], gradient + prior_gradient[0]
 
 
-def expand_regression(model: GLM, metric: Metric, mapper: Mapper, concave: bool = False) -> Local:
+def expand_regression(
+    model: GLMDensity, metric: Metric, mapper: Mapper, concave: bool = False
+) -> Local:
     """At the metric's centre.
 
     `concave` swaps each term's curvature for one of the right sign, to step by far from the mode.
@@ -46,7 +48,7 @@ def expand_regression(model: GLM, metric: Metric, mapper: Mapper, concave: bool 
     )
 
 
-def expand_likelihood(model: GLM, metric: Metric, mapper: Mapper, concave: bool) -> Local:
+def expand_likelihood(model: GLMDensity, metric: Metric, mapper: Mapper, concave: bool) -> Local:
     x, spans = metric.centre, _coefficient_spans(model)
     forward, inverse = metric.forward(np.eye(model.dim)), metric.inverse(np.eye(model.dim))
     turn, rest = None, forward.copy()
@@ -59,14 +61,14 @@ def expand_likelihood(model: GLM, metric: Metric, mapper: Mapper, concave: bool)
 
     def precision_of(X: Any, scores: Array, bend: Array) -> Array:
         X = X if turn is None else X @ beside(X, turn)
-        if concave and model._scale_prior:
+        if concave and model.scale_prior:
             bend = np.abs(bend) * beside(X, np.eye(2))[:, :, None]
             bend[1, 1] += np.abs(scores[1])
         total = np.empty((model.dim, model.dim))
         for a, b in combinations_with_replacement(range(len(spans)), 2):
             total[spans[a], spans[b]] = total[spans[b], spans[a]] = gram(X, bend[a, b])
-        if model._scale_prior:
-            total[-1] = total[:, -1] = model._gather(X, bend[:, 1:])[0]
+        if model.scale_prior:
+            total[-1] = total[:, -1] = model.gather(X, bend[:, 1:])[0]
         return total
 
     value, gradient, precision = _fold(model, x, mapper, precision_of)
@@ -75,46 +77,46 @@ def expand_likelihood(model: GLM, metric: Metric, mapper: Mapper, concave: bool)
     return Local(value, gradient, precision, expansion)
 
 
-def expand_prior(model: GLM, metric: Metric, concave: bool) -> Local:
+def expand_prior(model: GLMDensity, metric: Metric, concave: bool) -> Local:
     forward = metric.forward(np.eye(model.dim))
-    value, gradient, bend = (part[0] for part in model._expand_prior(metric.centre[None], True))
+    value, gradient, bend = (part[0] for part in model.expand_prior(metric.centre[None], True))
     precision = (forward * (np.abs(bend) if concave else -bend)) @ forward.T
-    if model._prior.root is not None:
-        coupled = forward[:, : model._n_coefficients] @ model._prior.root.T
-        precision += (coupled * model._prior.signs) @ coupled.T
+    if model.prior.root is not None:
+        coupled = forward[:, : model.n_coefficients] @ model.prior.root.T
+        precision += (coupled * model.prior.signs) @ coupled.T
     return Local(value, gradient, precision)
 
 
-def diagonal_precision(model: GLM, x: Array) -> Array:
+def diagonal_precision(model: GLMDensity, x: Array) -> Array:
     """The size of each parameter's own curvature."""
     return diagonal_of_prior(model, x) + diagonal_of_likelihood(model, x)[1]
 
 
-def diagonal_of_likelihood(model: GLM, x: Array) -> tuple[Array, Array]:
+def diagonal_of_likelihood(model: GLMDensity, x: Array) -> tuple[Array, Array]:
     """The gradient, and the size of each parameter's own curvature."""
 
     def diagonal_of(X: Any, _: Array, bend: Array) -> Array:
         own = np.stack([np.abs(bend[k, k]) for k in range(len(bend))])
-        return model._gather(X * X, own[:, None])[0]
+        return model.gather(X * X, own[:, None])[0]
 
     _, gradient, precision = _fold(model, x, map, diagonal_of)
     return gradient, precision
 
 
-def diagonal_of_prior(model: GLM, x: Array) -> Array:
-    total = np.abs(model._expand_prior(x[None], True)[2][0])
-    if model._prior.root is not None:
-        total[: model._n_coefficients] += (model._prior.root.T**2 * model._prior.signs).sum(axis=1)
+def diagonal_of_prior(model: GLMDensity, x: Array) -> Array:
+    total = np.abs(model.expand_prior(x[None], True)[2][0])
+    if model.prior.root is not None:
+        total[: model.n_coefficients] += (model.prior.root.T**2 * model.prior.signs).sum(axis=1)
     return total
 
 
-def falls(model: GLM, metric: Metric, moves: Array, mapper: Mapper) -> Array:
+def falls(model: GLMDensity, metric: Metric, moves: Array, mapper: Mapper) -> Array:
     """How far the log density falls from the mode with each move, or an estimate from above."""
     spans = _coefficient_spans(model)
-    shift = np.max([model._columns.largest_shift(moves[:, span]) for span in spans], axis=0)
-    if model._family.response == "real":
+    shift = np.max([model.columns.largest_shift(moves[:, span]) for span in spans], axis=0)
+    if model.family.response == "real":
         shift = shift / np.exp(metric.centre[-1])
-    shift = shift + 2 * np.abs(moves[:, model._n_coefficients :]).sum(axis=1)
+    shift = shift + 2 * np.abs(moves[:, model.n_coefficients :]).sum(axis=1)
     # No row's curvature then grows much faster than exp(shift), so the quadratic holds to this
     # factor and the rows need not be read.
     if shift.max() < 2:
@@ -123,16 +125,16 @@ def falls(model: GLM, metric: Metric, moves: Array, mapper: Mapper) -> Array:
 
     def of_block(block: Rows, _: int) -> Array:
         X, y, offset, weights = block
-        eta = model._predictors(X, offset, points).swapaxes(0, 1)
-        values = (model._family.terms(y, eta[k])[0] for k in range(len(points)))
+        eta = model.predictors(X, offset, points).swapaxes(0, 1)
+        values = (model.family.terms(y, eta[k])[0] for k in range(len(points)))
         return np.array([float(weighted(value, weights).sum()) for value in values])
 
-    values = model._rows.fold(of_block, len(points) * model._family.predictors, mapper)
-    values = values + model._expand_prior(points)[0]
+    values = model.rows.fold(of_block, len(points) * model.family.predictors, mapper)
+    values = values + model.expand_prior(points)[0]
     return values[0] - values[1:]
 
 
-def predictor_variances(model: GLM, metric: Metric) -> Callable[[Any], Any]:
+def predictor_variances(model: GLMDensity, metric: Metric) -> Callable[[Any], Any]:
     """From a block of X to the variances of its linear predictors, shaped (predictors, rows).
 
     Above the dense limit, correlations are left out.
@@ -146,25 +148,28 @@ def predictor_variances(model: GLM, metric: Metric) -> Callable[[Any], Any]:
 
 
 def _fold(
-    model: GLM, x: Array, mapper: Mapper, more: Callable[[Any, Array, Array], Array] | None = None
+    model: GLMDensity,
+    x: Array,
+    mapper: Mapper,
+    more: Callable[[Any, Array, Array], Array] | None = None,
 ) -> tuple[Any, ...]:
     """The log likelihood, its gradient, and the sum of more(X, scores, negative curvatures)."""
 
     def of_block(block: Rows, _: int) -> tuple[Any, ...]:
         X, y, offset, weights = block
         X = X.astype(float, copy=False)
-        terms = model._family.terms(y, model._predictors(X, offset, x[None])[:, 0])
+        terms = model.family.terms(y, model.predictors(X, offset, x[None])[:, 0])
         value, scores = (weighted(part, weights) for part in terms[:2])
-        sums = float(value.sum()), model._gather(X, scores[:, None])[0]
+        sums = float(value.sum()), model.gather(X, scores[:, None])[0]
         return (*sums, more(X, scores, -weighted(terms[2], weights))) if more else sums
 
-    return model._rows.fold(of_block, model._family.predictors**2, mapper)
+    return model.rows.fold(of_block, model.family.predictors**2, mapper)
 
 
-def _coefficient_spans(model: GLM) -> list[slice]:
+def _coefficient_spans(model: GLMDensity) -> list[slice]:
     """The coefficients behind each linear predictor."""
-    width = model._rows.X.shape[1]
-    return [slice(start, start + width) for start in range(0, model._n_coefficients, width)]
+    width = model.rows.X.shape[1]
+    return [slice(start, start + width) for start in range(0, model.n_coefficients, width)]
 
 
 def _lower_root(factor: Array) -> Array:

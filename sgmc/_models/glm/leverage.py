@@ -12,7 +12,7 @@ from sgmc._data.design import Rows, is_sparse
 from sgmc._data.products import gram, squared_norms
 
 from .coreset import GOLDEN, few_rows
-from .density import GLM
+from .density import GLMDensity
 from .regression import weighted
 
 # Rows that are drawn evenly, and by their leverage for each column. A level of a factor has a
@@ -29,15 +29,15 @@ class LeverageSample:
     `weights` include those repeats, and `y` is less any offset.
     """
 
-    def __init__(self, whole: GLM, mapper: Mapper) -> None:
+    def __init__(self, whole: GLMDensity, mapper: Mapper) -> None:
         places, chances = _pick(whole, mapper)
-        X, y, offset, weights = _fetch(whole._rows, places)
+        X, y, offset, weights = _fetch(whole.rows, places)
         if is_sparse(X) and X.nnz > X.shape[0] * X.shape[1] / 10:
             X = X.toarray()
         self.X, self.y = X.astype(float, copy=False), y if offset is None else y - offset
         self.repeats = 1 / chances
         self.weights = weighted(self.repeats, weights)
-        self.model = whole._with_rows(Rows(self.X, y, offset, self.weights))
+        self.model = whole.with_rows(Rows(self.X, y, offset, self.weights))
         self.root = _inverse_root(self.model, map)[0]
 
     def least_squares(self, responses: Array) -> Array:
@@ -60,7 +60,7 @@ class LeverageSample:
         The directions are the columns, and the most skewed combinations of them, where a cluster
         of far rows shows even if it has hidden its own leverage. Dummies are left out.
         """
-        columns, even = self.model._columns, self.evenly(EVEN_ROWS)
+        columns, even = self.model.columns, self.evenly(EVEN_ROWS)
         gap = (columns.high - columns.mean) * (columns.mean - columns.low)
         # Rows that were miscoded in a dummy give it a third value.
         X = self.X[:, np.flatnonzero(columns.sd**2 < (1 - 1e-12) * gap)]
@@ -88,9 +88,9 @@ def _skewed_projections(X: Array, shares: Array, even: Array) -> Array:
     return Z @ directions.T
 
 
-def _pick(model: GLM, mapper: Mapper) -> tuple[Array, Array]:
+def _pick(model: GLMDensity, mapper: Mapper) -> tuple[Array, Array]:
     """The places of the rows, and the chance that each had."""
-    X = model._rows.X
+    X = model.rows.X
     columns = X.shape[1]
     width = X.nnz / model.n_rows if is_sparse(X) else columns
     each = np.clip(ENTRIES / (columns * max(1, width)), 10, ROWS_A_COLUMN)
@@ -109,13 +109,13 @@ def _pick(model: GLM, mapper: Mapper) -> tuple[Array, Array]:
         kept = np.flatnonzero(GOLDEN * np.arange(first, first + len(chance)) % 1 < chance)
         return [(first + kept, chance[kept])]
 
-    places, chances = zip(*model._rows.fold(of_block, mapper=mapper), strict=True)
+    places, chances = zip(*model.rows.fold(of_block, mapper=mapper), strict=True)
     return np.concatenate(places), np.concatenate(chances)
 
 
-def _inverse_root(model: GLM, mapper: Mapper) -> tuple[LinearMap, float]:
+def _inverse_root(model: GLMDensity, mapper: Mapper) -> tuple[LinearMap, float]:
     """R with R'R the inverse of X'WX, or of its diagonal if that is large. Also W's total."""
-    columns = model._rows.X.shape[1]
+    columns = model.rows.X.shape[1]
 
     def of_block(block: Rows, _: int) -> tuple[Array, float]:
         X = block.X.astype(float, copy=False)
@@ -123,7 +123,7 @@ def _inverse_root(model: GLM, mapper: Mapper) -> tuple[LinearMap, float]:
         squares = gram(X, weights) if columns <= DENSE_LIMIT else to_host(weights @ (X * X))
         return squares, float(weights.sum())
 
-    squares, total = model._rows.fold(of_block, mapper=mapper)
+    squares, total = model.rows.fold(of_block, mapper=mapper)
     if squares.ndim == 1:
         return LinearMap(columns, np.where(squares > 0, squares, 1) ** -0.5), total
     # The ridge keeps duplicated columns from taking up rounding error.

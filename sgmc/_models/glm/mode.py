@@ -4,20 +4,28 @@ from contextlib import suppress
 
 import numpy as np
 
-from sgmc._adapt.curvature import DENSE_LIMIT, LaplaceFit, Local, Mapper, first_order, stretched_metric, whitening
+from sgmc._adapt.curvature import (
+    DENSE_LIMIT,
+    LaplaceFit,
+    Local,
+    Mapper,
+    first_order,
+    stretched_metric,
+    whitening,
+)
 from sgmc._adapt.newton import EXACT, UnpinnedError, newton
 from sgmc._core.metric import Metric
 from sgmc._core.validation import Array, listing
 
 from .coreset import few_rows
+from .density import GLMDensity
 from .derivatives import diagonal_precision, expand_regression, slope_at
-from .density import GLM
 from .robust_modes import heaviest_mode
 
 
-def regression_mode(model: GLM, mapper: Mapper, tolerance: float) -> LaplaceFit | None:
+def regression_mode(model: GLMDensity, mapper: Mapper, tolerance: float) -> LaplaceFit | None:
     """None if there is no mode to be found. Raises if a flat prior leaves no posterior."""
-    flat = model._prior.is_flat
+    flat = model.prior.is_flat
     try:
         fit = _search(model, mapper, EXACT if flat else tolerance)
         if flat and fit is None:
@@ -32,14 +40,14 @@ def regression_mode(model: GLM, mapper: Mapper, tolerance: float) -> LaplaceFit 
     return fit
 
 
-def _search(model: GLM, mapper: Mapper, tolerance: float) -> LaplaceFit | None:
-    start = model._start()
-    if (intercept := model._columns.intercept) is not None and model._family.predictors == 1:
-        start[intercept] = model._level / model._columns.mean[intercept]
-        if model._family.response == "real":
-            start[-1] = np.log(model._unit)
+def _search(model: GLMDensity, mapper: Mapper, tolerance: float) -> LaplaceFit | None:
+    start = model.start()
+    if (intercept := model.columns.intercept) is not None and model.family.predictors == 1:
+        start[intercept] = model.level / model.columns.mean[intercept]
+        if model.family.response == "real":
+            start[-1] = np.log(model.unit)
 
-    def climb(model: GLM, metric: Metric) -> LaplaceFit | None:
+    def climb(model: GLMDensity, metric: Metric) -> LaplaceFit | None:
         if model.dim > DENSE_LIMIT:
             return _quasi_newton(model, metric.centre, mapper)
         return _newton(model, metric, mapper, tolerance)
@@ -49,16 +57,18 @@ def _search(model: GLM, mapper: Mapper, tolerance: float) -> LaplaceFit | None:
     else:
         fit = _climb(model, Metric.scaled(start, _units(model)), mapper, tolerance)
     # The other families' likelihoods have one mode.
-    if fit and model.family == "student_t":
+    if fit and model.family.name == "student_t":
         return heaviest_mode(model, fit, climb, mapper)
     return fit
 
 
-def _climb(model: GLM, metric: Metric, mapper: Mapper, tolerance: float) -> LaplaceFit | None:
+def _climb(
+    model: GLMDensity, metric: Metric, mapper: Mapper, tolerance: float
+) -> LaplaceFit | None:
     # A few rows may mislead in any way. They only give a start, and no verdict rests on it.
     with suppress(UnpinnedError):
         few = few_rows(model)
-        rough = few and _newton(few, metric, mapper, EXACT if model._prior.is_flat else model.dim)
+        rough = few and _newton(few, metric, mapper, EXACT if model.prior.is_flat else model.dim)
         if few and rough:
             near = _approach(model, rough.metric, 2 * model.dim / few.n_rows, mapper, tolerance)
             if fit := _newton(model, near, mapper, tolerance):
@@ -67,7 +77,7 @@ def _climb(model: GLM, metric: Metric, mapper: Mapper, tolerance: float) -> Lapl
 
 
 def _approach(
-    model: GLM, metric: Metric, shrink: float, mapper: Mapper, tolerance: float
+    model: GLMDensity, metric: Metric, shrink: float, mapper: Mapper, tolerance: float
 ) -> Metric:
     """Newton steps that keep the metric's Hessian, for as long as they converge quickly.
 
@@ -90,7 +100,9 @@ def _approach(
     return metric
 
 
-def _newton(model: GLM, metric: Metric, mapper: Mapper, tolerance: float) -> LaplaceFit | None:
+def _newton(
+    model: GLMDensity, metric: Metric, mapper: Mapper, tolerance: float
+) -> LaplaceFit | None:
     def expand(at: Metric) -> Local:
         local = expand_regression(model, at, mapper)
         if np.isfinite(local.precision).all() and whitening(local.precision)[1][0] < -1e-9:
@@ -101,25 +113,25 @@ def _newton(model: GLM, metric: Metric, mapper: Mapper, tolerance: float) -> Lap
     def value_at(x: Array) -> float:
         return slope_at(model, x, mapper)[0]
 
-    units = _units(model) if model._prior.is_flat else None
+    units = _units(model) if model.prior.is_flat else None
     return newton(metric, expand, value_at, tolerance, units, _lowest(model))
 
 
-def _lowest(model: GLM) -> Array:
+def _lowest(model: GLMDensity) -> Array:
     """Below this the data are fitted to rounding error, and sigma has run off to zero."""
     lowest = np.full(model.dim, -np.inf)
-    if model._family.response == "real":
-        lowest[-1] = np.log(model._unit) - 28
+    if model.family.response == "real":
+        lowest[-1] = np.log(model.unit) - 28
     return lowest
 
 
-def _units(model: GLM) -> Array:
+def _units(model: GLMDensity) -> Array:
     """The change in each parameter that moves a predictor by its natural unit."""
-    units = np.tile(model._unit / model._columns.typical_change(), model._family.predictors)
+    units = np.tile(model.unit / model.columns.typical_change(), model.family.predictors)
     return np.append(units, [1.0] * (model.dim - len(units)))
 
 
-def _quasi_newton(model: GLM, x: Array, mapper: Mapper) -> LaplaceFit | None:
+def _quasi_newton(model: GLMDensity, x: Array, mapper: Mapper) -> LaplaceFit | None:
     """L-BFGS for the mode, then a diagonal metric with its worst directions put right."""
     import scipy.optimize
 
@@ -130,10 +142,10 @@ def _quasi_newton(model: GLM, x: Array, mapper: Mapper) -> LaplaceFit | None:
     for _ in range(6):
         precision = diagonal_precision(model, x)
         loose = precision * _units(model) ** 2 < 1e-4
-        if model._prior.is_flat and loose.any():
+        if model.prior.is_flat and loose.any():
             raise UnpinnedError(1.0 * loose, "columns are all zero or separate the outcomes")
         scale = precision**-0.5
-        options = {"maxiter": 100, "ftol": 0, "gtol": 1e-6 if model._prior.is_flat else 1e-3}
+        options = {"maxiter": 100, "ftol": 0, "gtol": 1e-6 if model.prior.is_flat else 1e-3}
         found = scipy.optimize.minimize(
             objective, 0 * x, jac=True, method="L-BFGS-B", options=options
         )
@@ -145,7 +157,7 @@ def _quasi_newton(model: GLM, x: Array, mapper: Mapper) -> LaplaceFit | None:
     else:
         return None
 
-    metric, values, directions = stretched_metric(lambda at: model._gradient(at, True), x, scale)
-    if model._prior.is_flat and values.min(initial=1) < 1e-8:
+    metric, values, directions = stretched_metric(lambda at: model.gradient(at, True), x, scale)
+    if model.prior.is_flat and values.min(initial=1) < 1e-8:
         raise UnpinnedError(np.abs(directions[0]), "columns are linearly dependent")
     return LaplaceFit(metric, first_order(model, x))

@@ -3,18 +3,18 @@
 import numpy as np
 
 from sgmc._adapt.curvature import LaplaceFit
-from sgmc._core.density import BaseTarget
+from sgmc._core.density import Density
 from sgmc._core.validation import Array
 from sgmc._data.chunked import fold
 from sgmc._data.long_columns import BLOCK_ROWS
 
-from .density import GLM
+from .density import GLMDensity
 from .regression import weighted
 
 
-def hazards(model: BaseTarget, fit: LaplaceFit | None, dtype: type | None) -> list[str]:
+def hazards(model: Density, fit: LaplaceFit | None, dtype: type | None) -> list[str]:
     """`dtype` is None if it was chosen, and so is known to be fine enough."""
-    if not isinstance(model, GLM):
+    if not isinstance(model, GLMDensity):
         return []
     found = []
     if too_coarse(model, fit, dtype):
@@ -22,7 +22,7 @@ def hazards(model: BaseTarget, fit: LaplaceFit | None, dtype: type | None) -> li
             "float32 cannot resolve this posterior: its rounding errors are not small beside a "
             "posterior sd. Use dtype='float64', or centre the columns and the response."
         )
-    if fit is None and model._family.response == "real" and model.n_rows > model.dim:
+    if fit is None and model.family.response == "real" and model.n_rows > model.dim:
         found.append(
             "The posterior has no mode. Most likely the model fits most rows exactly, so that "
             "sigma falls to zero. Check that the response is not constant, mostly one value, or "
@@ -31,11 +31,11 @@ def hazards(model: BaseTarget, fit: LaplaceFit | None, dtype: type | None) -> li
     return found
 
 
-def too_coarse(model: BaseTarget, fit: LaplaceFit | None, dtype: type | None) -> bool:
+def too_coarse(model: Density, fit: LaplaceFit | None, dtype: type | None) -> bool:
     """Whether rounding would move a parameter by 0.01 sd, or the log density by 0.1."""
-    if dtype is not np.float32 or fit is None or not isinstance(model, GLM):
+    if dtype is not np.float32 or fit is None or not isinstance(model, GLMDensity):
         return False
-    eps, mode, real = np.finfo(np.float32).eps, fit.metric.centre, model._family.response == "real"
+    eps, mode, real = np.finfo(np.float32).eps, fit.metric.centre, model.family.response == "real"
 
     def squares(block: list[Array], _: int) -> float:
         """Of the largest of the terms that cancel in each row's log likelihood."""
@@ -43,6 +43,6 @@ def too_coarse(model: BaseTarget, fit: LaplaceFit | None, dtype: type | None) ->
         size = np.abs(y) / np.exp(mode[-1]) if real else y * np.log1p(y)
         return float((weighted(size + 1, weights) ** 2).sum())
 
-    noise = eps * fold(squares, [model._rows.y, model._rows.weights], BLOCK_ROWS) ** 0.5
+    noise = eps * fold(squares, [model.rows.y, model.rows.weights], BLOCK_ROWS) ** 0.5
     rounding = fit.metric.inverse.magnitudes()(eps * (np.abs(mode) + fit.metric.sds))
     return bool(noise > 0.1 or rounding.max() > 0.01)

@@ -19,16 +19,25 @@ from sgmc._core.metric import Metric
 from sgmc._core.validation import Array
 from sgmc._models.custom.mode import COMPARABLE
 
+from .density import GLMDensity
 from .derivatives import slope_at
 from .leverage import LeverageSample
-from .density import GLM
-from .robust_starts import DOUBT, PROFILE, VALLEY, neighbours, profile, subset_fits, trimmed_models, valley_depth
+from .robust_starts import (
+    DOUBT,
+    PROFILE,
+    VALLEY,
+    neighbours,
+    profile,
+    subset_fits,
+    trimmed_models,
+    valley_depth,
+)
 
 # Each costs a climb on all the data, and then a jump in every iteration.
 MOST_NEIGHBOURS = 100
 MOST_MOVES = 10
 
-Climb = Callable[[GLM, Metric], LaplaceFit | None]
+Climb = Callable[[GLMDensity, Metric], LaplaceFit | None]
 
 
 class Peak(NamedTuple):
@@ -64,7 +73,7 @@ class Summit(NamedTuple):
         return bool(left @ left < 9 + np.sum(metric.from_target(other.centre) ** 2) / 100)
 
 
-def heaviest_mode(model: GLM, first: LaplaceFit, climb: Climb, mapper: Mapper) -> LaplaceFit:
+def heaviest_mode(model: GLMDensity, first: LaplaceFit, climb: Climb, mapper: Mapper) -> LaplaceFit:
     """`first` is the mode that least squares leads to."""
     search = Search(model, climb, mapper)
     summits: list[Summit] = []
@@ -84,19 +93,19 @@ def heaviest_mode(model: GLM, first: LaplaceFit, climb: Climb, mapper: Mapper) -
     return main._replace(rivals=tuple(rivals), warnings=warnings, all_rivals=best.complete)
 
 
-def rescue(model: GLM, chains: Array, settled: Array, T: float) -> Array:
+def rescue(model: GLMDensity, chains: Array, settled: Array, T: float) -> Array:
     """A chain that the caller's start has led to a mode of no weight goes on from a settled one."""
-    heights = model._log_density(np.vstack([chains, settled])) / T
+    heights = model.log_density(np.vstack([chains, settled])) / T
     lost = heights[: len(chains)] < heights[len(chains) :].min() - DOUBT - 2 * model.dim
     return np.where(lost[:, None], np.resize(settled, chains.shape), chains)
 
 
 class Search:
-    def __init__(self, model: GLM, climb: Climb, mapper: Mapper) -> None:
+    def __init__(self, model: GLMDensity, climb: Climb, mapper: Mapper) -> None:
         self.model, self._climb, self.mapper = model, climb, mapper
         self.sample = LeverageSample(model, mapper)
 
-    def climb(self, model: GLM, metric: Metric, start: Array) -> LaplaceFit | None:
+    def climb(self, model: GLMDensity, metric: Metric, start: Array) -> LaplaceFit | None:
         # A start may mislead in any way, and no verdict rests on it.
         with suppress(UnpinnedError):
             return self._climb(model, Metric(start, metric.forward, metric.inverse))
@@ -176,12 +185,14 @@ def _are_apart(one: Metric, other: Metric) -> bool:
     return bool(np.linalg.norm(gaps, axis=1).max() > 3)
 
 
-def _depth(model: GLM, one: Metric, other: Metric) -> float:
+def _depth(model: GLMDensity, one: Metric, other: Metric) -> float:
     line = one.centre + np.outer(PROFILE, other.centre - one.centre)
-    return float(valley_depth(model._log_density(line)))
+    return float(valley_depth(model.log_density(line)))
 
 
-def _warnings(model: GLM, main: Metric, rivals: list[Rival], complete: bool) -> tuple[str, ...]:
+def _warnings(
+    model: GLMDensity, main: Metric, rivals: list[Rival], complete: bool
+) -> tuple[str, ...]:
     rival = max(rivals, key=lambda rival: rival.log_odds, default=None)
     if rival is None or (rival.log_odds < -COMPARABLE and complete):
         return ()

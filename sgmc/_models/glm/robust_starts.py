@@ -11,8 +11,8 @@ import numpy as np
 from sgmc._core.validation import Array
 from sgmc._data.design import is_sparse
 
+from .density import GLMDensity
 from .leverage import LeverageSample
-from .density import GLM
 
 # The shares of the rows that the trimmed fits keep.
 CENTRAL = (0.5, 0.85)
@@ -40,27 +40,27 @@ def valley_depth(heights: Array) -> Array:
 
 def profile(sample: LeverageSample, start: Array, end: Array) -> tuple[Array, float]:
     """The log density along a line, and the sampling error of its rise from start to end."""
-    line, df = start + np.outer(PROFILE, end - start), sample.model._family.df
+    line, df = start + np.outer(PROFILE, end - start), sample.model.family.df
     r = (sample.y - sample.fitted(line[:, :-1])) / np.exp(line[:, -1:])
     terms = -sample.weights * ((df + 1) / 2 * np.log1p(r * r / df) + line[:, -1:])
     error = np.sqrt((terms[-1] - terms[0]) ** 2 @ (1 - 1 / sample.repeats))
-    return terms.sum(axis=1) + sample.model._expand_prior(line)[0], error
+    return terms.sum(axis=1) + sample.model.expand_prior(line)[0], error
 
 
-def trimmed_models(sample: LeverageSample) -> Iterator[GLM]:
+def trimmed_models(sample: LeverageSample) -> Iterator[GLMDensity]:
     """The regression on its central rows. The rest keep a trace of weight, for a column that only
     they have."""
-    far, rows = sample.outlyingness, sample.model._rows
+    far, rows = sample.outlyingness, sample.model.rows
     if far.any():
         for limit in np.quantile(far[sample.evenly(400)], CENTRAL):
             weights = sample.weights * np.where(far <= limit, 1, 1e-4 / (1 + far) ** 4)
-            yield sample.model._with_rows(rows._replace(weights=weights))
+            yield sample.model.with_rows(rows._replace(weights=weights))
 
 
 def subset_fits(sample: LeverageSample, mode: Array) -> Iterator[Array]:
     """Exact fits to random subsets, of which the best are refined, as in Rousseeuw and Van
     Driessen's FAST-LTS. Those that come close to `mode`, or to each other, are left out."""
-    columns, df = sample.X.shape[1], sample.model._family.df
+    columns, df = sample.X.shape[1], sample.model.family.df
     if columns > SUBSET_COLUMNS:
         return
     Z = sample.root.transposed()(sample.X.toarray() if is_sparse(sample.X) else sample.X)
@@ -146,7 +146,7 @@ def _along(
 ) -> list[tuple[float, Array]]:
     """Climb along each line, with sigma free. Returns each peak that lies across a valley and may
     have much mass, with an estimate of its log odds."""
-    df = sample.model._family.df
+    df = sample.model.family.df
     residuals, sigma = sample.y - sample.fitted(mode[:-1]), np.exp(mode[-1])
     # The sample has a mode of its own, which a line of no length finds in the same way.
     directions = np.vstack([directions, directions])

@@ -13,7 +13,7 @@ from sgmc._engine.dynamics import Langevin
 from sgmc._results.diagnostics.convergence import effective_size
 
 from .corpus import Corpus
-from .density import LDA
+from .density import LDADensity
 
 if TYPE_CHECKING:
     from .trace import TopicTrace
@@ -35,12 +35,12 @@ class Fit(NamedTuple):
     topics: Array
 
     @classmethod
-    def of(cls, model: LDA, draws: Array, weights: Array) -> "Fit":
+    def of(cls, model: LDADensity, draws: Array, weights: Array) -> "Fit":
         means = np.stack([average(model, chain, weights) for chain in draws])
         orders = np.stack([match(means[0], mean) for mean in means])
         means = np.take_along_axis(means, orders[..., None], axis=1)
         # No posterior mean is below this, though a short run's average of a rare word may be.
-        least = model.word_prior / (model._tokens + model.word_prior * means.shape[-1])
+        least = model.word_prior / (model.tokens + model.word_prior * means.shape[-1])
         topics = np.maximum(means.mean(axis=0), least)
         return cls(orders, means, topics / topics.sum(axis=1, keepdims=True))
 
@@ -61,7 +61,7 @@ class Fit(NamedTuple):
         return np.min([part.sum(axis=1) for part in shared], axis=0)
 
 
-def average(model: LDA, chain: Array, weights: Array) -> Array:
+def average(model: LDADensity, chain: Array, weights: Array) -> Array:
     """One chain's mean, shaped (topics, words), with no float64 copy of all its draws."""
     size, total = max(1, 2**20 // model.dim), np.zeros(model.dim)
     for first in range(0, len(chain), size):
@@ -107,10 +107,10 @@ def log_likelihood(topics: Array, shares: Array, corpus: Corpus) -> Array:
     return np.bincount(owners, corpus.counts * np.log(chances), len(shares))
 
 
-def some_documents(model: LDA, tokens: int) -> Corpus:
-    rows = np.flatnonzero(model._corpus.lengths)
-    count = min(len(rows), max(20, tokens * len(rows) // model._tokens))
-    return model._corpus.take(np.random.default_rng(0).choice(rows, count, replace=False))
+def some_documents(model: LDADensity, tokens: int) -> Corpus:
+    rows = np.flatnonzero(model.corpus.lengths)
+    count = min(len(rows), max(20, tokens * len(rows) // model.tokens))
+    return model.corpus.take(np.random.default_rng(0).choice(rows, count, replace=False))
 
 
 def diagnose(trace: "TopicTrace") -> list[str]:

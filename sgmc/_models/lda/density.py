@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from sgmc._core.blas import one_blas_thread
-from sgmc._core.density import BaseTarget, check_names
+from sgmc._core.density import Density, check_names
 from sgmc._core.minibatch import Expansion
 from sgmc._core.validation import Array, at_most, finite_array, positive, require_memory, whole
 
@@ -27,42 +27,11 @@ DRAW_BYTES = 2**29
 MOST_TOPICS = 10_000
 
 
-class LDA(BaseTarget):
-    """Latent Dirichlet allocation (Blei, Ng and Jordan, 2003). `sample` gives its topics.
-
-    counts
-        Whole numbers shaped (documents, words): a SciPy sparse matrix, an array or a frame. Or
-        an iterable of those, which must end. It is read once, here, into temporary files.
-    topics
-        How many, up to 10,000.
-    vocabulary
-        The words in column order, a dict from word to column, or a fitted CountVectorizer. By
-        default a frame's column names, or else the column numbers.
-    topic_prior, word_prior
-        The parameters of the symmetric Dirichlet priors on a document's topic shares and on a
-        topic's word probabilities. `topic_prior` is by default fitted to the documents.
-
-    A draw is the (topics, words) matrix of word probabilities, flattened. The trace also has
-    `topics()`, `top_words()`, `predict(counts)` for topic shares, and `perplexity(counts)`.
-
-    The default sampler is collapsed Gibbs (Griffiths and Steyvers, 2004). A step draws the topics
-    of a batch's tokens anew, given those of all the others, so a batch adds no noise.
-
-    `SGLD` gives stochastic gradient Riemannian Langevin dynamics (Patterson and Teh, 2013), which
-    keeps nothing for each token. It moves weights w whose positive parts, normalised, are the
-    probabilities:
-
-        w += h (word_prior + (N/n) c - max(w, 0)) + sqrt(2 h T max(w, 0)) z
-
-    c is the batch's expected count of each word in each topic, from Gibbs sampling within each of
-    its n documents. The step size h is at most 1. The sds are too wide by about h/4, and by the
-    batch's noise once h N/n nears 1.
-    """
-
+class LDADensity(Density):
     n_rows: int
-    _special = ("summary", "mean")
-    _dtype = np.float32
-    _has_log_density = False
+    special = ("summary", "mean")
+    dtype = np.float32
+    has_log_density = False
 
     def __init__(
         self,
@@ -80,9 +49,9 @@ class LDA(BaseTarget):
         )
         self.word_prior = _check_prior("word_prior", word_prior)
         words = _read_vocabulary(vocabulary)
-        self._corpus = corpus = read_corpus(counts, "counts", words and len(words), words)
-        self._tokens = int(corpus.lengths.sum())
-        if not self._tokens:
+        self.corpus = corpus = read_corpus(counts, "counts", words and len(words), words)
+        self.tokens = int(corpus.lengths.sum())
+        if not self.tokens:
             raise ValueError("counts holds no words: it has no documents, or only empty ones.")
         # The least that any run holds: a few arrays of weights, and four documents' tokens.
         require_memory(
@@ -90,12 +59,12 @@ class LDA(BaseTarget):
             f"{self.topics:,} topics over {corpus.width:,} words",
             "Use fewer topics, or drop the rarest words.",
         )
-        self._words = words or corpus.names
-        self.vocabulary: Sequence[Any] = self._words or range(corpus.width)
+        self.words = words or corpus.names
+        self.vocabulary: Sequence[Any] = self.words or range(corpus.width)
         self.n_rows, self.dim = len(corpus.lengths), self.topics * corpus.width
-        self._shapes = {"topics": (self.topics, corpus.width)}
+        self.shapes = {"topics": (self.topics, corpus.width)}
         self.names = CellNames(self.topics, corpus.width)  # type: ignore[assignment]
-        self._default_draws = int(np.clip(DRAW_BYTES // (16 * self.dim), 10, 1000))
+        self.default_draws = int(np.clip(DRAW_BYTES // (16 * self.dim), 10, 1000))
 
     @cached_property
     def topic_prior(self) -> float:
@@ -109,41 +78,34 @@ class LDA(BaseTarget):
         return float(f"{1.5 * fitted:.2g}")
 
     @cached_property
-    def _second_mode(self) -> Array:
+    def second_mode(self) -> Array:
         """Topics that were found apart from any run, which show how much the start matters."""
-        return self._probabilities(find_mode(self, 1))
+        return self.probabilities(find_mode(self, 1))
 
-    def log_density(self, x: Any) -> Any:
-        raise TypeError(
-            "An LDA has no exact log density or gradient. Score a run with trace.perplexity."
-        )
-
-    gradient = log_density
-
-    def _free_points(self, x: Any, name: str = "x") -> tuple[Array, tuple[int, ...]]:
-        points = finite_array(name, self._joined(x, name))
-        topics = points.reshape(-1, self.topics, self._corpus.width)
+    def unconstrain(self, x: Any, name: str = "x") -> tuple[Array, tuple[int, ...]]:
+        points = finite_array(name, self.joined(x, name))
+        topics = points.reshape(-1, self.topics, self.corpus.width)
         totals = topics.sum(axis=-1, keepdims=True)
         if (topics < 0).any() or not totals.all():
             raise ValueError(
                 f"{name} must hold each topic's word probabilities: none negative, and not all 0."
             )
-        size = self._tokens / self.topics + self.word_prior * self._corpus.width
+        size = self.tokens / self.topics + self.word_prior * self.corpus.width
         return (size * topics / totals).swapaxes(1, 2).reshape(-1, self.dim), points.shape
 
-    def _probabilities(self, weights: Array) -> Array:
+    def probabilities(self, weights: Array) -> Array:
         """One point's topics, shaped (topics, words)."""
         weights = np.maximum(weights.reshape(-1, self.topics), LEAST_WEIGHT)
         return (weights * (1 / weights.sum(axis=0, dtype=float)).astype(weights.dtype)).T
 
-    def _converter(self) -> Callable[[Array], None]:
+    def converter(self) -> Callable[[Array], None]:
         def convert(weights: Array) -> None:
             for at in np.ndindex(weights.shape[:-1]):
-                weights[at] = self._probabilities(weights[at]).ravel()
+                weights[at] = self.probabilities(weights[at]).ravel()
 
         return convert
 
-    def _kernel(
+    def gibbs_kernel(
         self,
         kernels: Any,
         corpus: Corpus,
@@ -154,21 +116,21 @@ class LDA(BaseTarget):
         priors = topic_prior or self.topic_prior, self.word_prior
         return kernels.LDA(corpus, topics or self.topics, *priors, LEAST_WEIGHT, sweeps or SWEEPS)
 
-    def _compiled(self, kernels: Any, dtype: type) -> Callable[[Expansion | None], Any]:
-        return lambda _: self._kernel(kernels, self._corpus)
+    def kernel(self, kernels: Any, dtype: type) -> Callable[[Expansion | None], Any]:
+        return lambda _: self.gibbs_kernel(kernels, self.corpus)
 
-    def _row_arrays(self) -> tuple[Any, ...]:
-        sizes = self.topics, self._corpus.width, self.topic_prior, self.word_prior
-        return (*self._corpus[:3], np.array(sizes))
+    def row_arrays(self) -> tuple[Any, ...]:
+        sizes = self.topics, self.corpus.width, self.topic_prior, self.word_prior
+        return (*self.corpus[:3], np.array(sizes))
 
-    def _work(self, batch: int | None) -> float:
-        tokens = self._tokens * (batch or self.n_rows) / self.n_rows
+    def work(self, batch: int | None) -> float:
+        tokens = self.tokens * (batch or self.n_rows) / self.n_rows
         return 4.0 * self.dim + tokens * SWEEPS * (20 + self.topics / 4)
 
-    def _describe(self) -> list[str]:
+    def describe(self) -> list[str]:
         return [
             f"LDA with {self.topics} topic{'s' * (self.topics > 1)}: {self.n_rows:,} documents, "
-            f"{self._tokens:,} tokens, {self._corpus.width:,} words",
+            f"{self.tokens:,} tokens, {self.corpus.width:,} words",
             f"Priors: topic_prior {self.topic_prior:.3g}, word_prior {self.word_prior:.3g}",
         ]
 

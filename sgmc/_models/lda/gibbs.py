@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from sgmc import _native
-from sgmc._core.density import BaseTarget
+from sgmc._core.density import Density
 from sgmc._core.validation import Array
 from sgmc._engine.dynamics import Gibbs
 from sgmc._engine.plan import Chunk, Plan, State, Status
 
 from .assignments import Seating, dirichlet_weights
-from .density import LDA
+from .density import LDADensity
 
 # Tokens that one call seats, so that Ctrl-C is heard.
 PIECE = 2**17
@@ -37,12 +37,12 @@ class Held(NamedTuple):
 class GibbsRunner:
     """Has the methods of the compiled Runner. Threads may advance different chains at once."""
 
-    def __init__(self, model: BaseTarget, plan: Plan, dtype: type) -> None:
-        assert isinstance(model, LDA) and isinstance(plan.dynamics, Gibbs)
+    def __init__(self, model: Density, plan: Plan, dtype: type) -> None:
+        assert isinstance(model, LDADensity) and isinstance(plan.dynamics, Gibbs)
         self.model, self.key, self.batches = model, plan.key, plan.batches
         self.renewal, self.kernels = plan.dynamics.renewal, _native.kernels(dtype)
-        self.kernel = model._kernel(self.kernels, model._corpus, sweeps=plan.dynamics.sweeps)
-        self.starts = np.append(0, np.cumsum(model._corpus.lengths))
+        self.kernel = model.gibbs_kernel(self.kernels, model.corpus, sweeps=plan.dynamics.sweeps)
+        self.starts = np.append(0, np.cumsum(model.corpus.lengths))
         self.all_rows = np.arange(model.n_rows)
         self.held: dict[int, Held] = {}
         self.stopped = False
@@ -88,7 +88,7 @@ class GibbsRunner:
         self.held[chain] = Held(seating, weights.copy(), chunk.end)
 
     def seated(self, chain: int, iteration: int, weights: Array) -> Seating:
-        seating = Seating(self.model._corpus, self.starts, self.model.topics)
+        seating = Seating(self.model.corpus, self.starts, self.model.topics)
         random = np.random.default_rng([self.key, chain, iteration, 0])
         firsts = np.searchsorted(self.starts, np.arange(0, self.starts[-1], PIECE))
         for first, end in pairwise([*firsts, self.model.n_rows]):

@@ -19,7 +19,7 @@ from sgmc._core.blas import one_blas_thread
 from sgmc._core.validation import Array, require_memory
 
 if TYPE_CHECKING:
-    from .density import LDA
+    from .density import LDADensity
 
 # A round is this many batches. Each is assigned under the counts of the others.
 FOLDS = 4
@@ -31,7 +31,7 @@ LAST_ROUNDS, MOST_REPEATS, LEAST_DRIFT = 6, 25, 0.004
 SMOOTHING = 0.05
 
 
-def find_mode(model: "LDA", key: int) -> Array:
+def find_mode(model: "LDADensity", key: int) -> Array:
     """The weights of a fit from a random start, flattened."""
     with one_blas_thread():
         return Search(model, key, model.topic_prior).settle(3).ravel()
@@ -40,18 +40,18 @@ def find_mode(model: "LDA", key: int) -> Array:
 class Search:
     """Counts are shaped (words, topics). A `topic_prior` of None is fitted along with them."""
 
-    def __init__(self, model: "LDA", key: int, topic_prior: float | None) -> None:
+    def __init__(self, model: "LDADensity", key: int, topic_prior: float | None) -> None:
         self.model, self.random = model, np.random.default_rng(key)
         self.topic_prior, self.fits_prior = topic_prior or 0.1, topic_prior is None
-        self.documents = self.random.permutation(np.flatnonzero(model._corpus.lengths))
-        wanted = max(10_000, 1000 * model.topics) * len(self.documents) / model._tokens
+        self.documents = self.random.permutation(np.flatnonzero(model.corpus.lengths))
+        wanted = max(10_000, 1000 * model.topics) * len(self.documents) / model.tokens
         self.size = max(1, min(len(self.documents) // FOLDS, max(int(wanted), 5 * model.topics)))
         self.taken = 0
         most = math.ceil(STAGES[0][1] * model.topics)
         # For each topic: counts by word, tokens by document, and overlaps with the other topics.
         require_memory(
-            40 * most * (model._corpus.width + FOLDS * self.size + most),
-            f"The search for {model.topics:,} topics over {model._corpus.width:,} words",
+            40 * most * (model.corpus.width + FOLDS * self.size + most),
+            f"The search for {model.topics:,} topics over {model.corpus.width:,} words",
             "Use fewer topics or words.",
         )
         self.recent = deque([self._scattered(most)], FOLDS - 1)
@@ -85,7 +85,7 @@ class Search:
 
     def _scattered(self, topics: int) -> Array:
         """Each topic starts as the common words, tilted toward one document."""
-        corpus, rows = self.model._corpus, self._next_rows(FOLDS)
+        corpus, rows = self.model.corpus, self._next_rows(FOLDS)
         batch, seeds = corpus.take(rows), corpus.take(np.resize(rows, topics))
         common = np.bincount(batch.words, batch.counts, corpus.width).astype(np.float32)
         counts = np.tile(common[:, None] / common.sum(), topics)
@@ -104,11 +104,11 @@ class Search:
 
     def _converge(self) -> None:
         """Two moves in a row agree in direction only by their drift, and not by their noise."""
-        place, move = np.sqrt(self.model._probabilities(self._weights())), None
+        place, move = np.sqrt(self.model.probabilities(self._weights())), None
         for _ in range(MOST_REPEATS):
             prior = self.topic_prior
             self._improve(LAST_ROUNDS)
-            before, place = place, np.sqrt(self.model._probabilities(self._weights()))
+            before, place = place, np.sqrt(self.model.probabilities(self._weights()))
             earlier, move = move, place - before
             drift = np.inf if earlier is None else (earlier * move).sum() / len(move) / 2
             if drift < LEAST_DRIFT**2 and abs(self.topic_prior / prior - 1) < 0.03:
@@ -155,12 +155,12 @@ class Search:
     def _seat(self, weights: Array, rows: Array, counts: Array) -> Iterator[Array]:
         """The sampled tokens of some documents at a time. It adds the expected to `counts`."""
         model = self.model
-        kernel = model._kernel(
-            _native.kernels(np.float32), model._corpus, counts.shape[1], self.topic_prior
+        kernel = model.gibbs_kernel(
+            _native.kernels(np.float32), model.corpus, counts.shape[1], self.topic_prior
         )
         key = int(self.random.integers(2**63))
         # In pieces, so that Ctrl-C is heard.
-        for piece in np.array_split(rows, math.ceil(model._work(len(rows)) / 3e8)):
+        for piece in np.array_split(rows, math.ceil(model.work(len(rows)) / 3e8)):
             yield kernel.assign(weights, piece, key, counts, last=True)
 
 

@@ -37,10 +37,10 @@ def summarise(trace: "TopicTrace") -> Summary:
     sizes = trace._sizes(fit.topics, some_documents(model, 20 * SAMPLED_TOKENS), 0, 12).sum(axis=0)
     columns = {
         "share": sizes / sizes.sum(),
-        "agreement": fit.agreement(model._second_mode),
+        "agreement": fit.agreement(model.second_mode),
         "ess_bulk": effective_size(top_word_draws(trace), "bulk").min(axis=1),
         "top_words": np.array([" ".join(map(str, words)) for words in trace.top_words(TOP_WORDS)]),
     }
     names = tuple(f"topic {k}" for k in range(model.topics))
-    header = [*model._describe(), *describe(trace), KEY]
+    header = [*model.describe(), *describe(trace), KEY]
     return TopicSummary(names, columns, header, list(trace.warnings))

@@ -16,7 +16,7 @@ from sgmc._results.trace import Trace
 from . import checks
 from .assignments import dirichlet_weights
 from .corpus import Corpus, read_parts
-from .density import LDA
+from .density import LDADensity
 from .summary import summarise
 
 # Of the Gibbs step, for a document's shares.
@@ -132,9 +132,9 @@ class TopicTrace(Trace):
     check_bias = sampling_threshold = stein_discrepancy = _predictor = _refuse
 
     @property
-    def _model(self) -> LDA:
+    def _model(self) -> LDADensity:
         model = self._origin.target
-        assert isinstance(model, LDA)
+        assert isinstance(model, LDADensity)
         return model
 
     @cached_property
@@ -145,7 +145,7 @@ class TopicTrace(Trace):
         return streams.key_from(streams.resolve_seed(0 if seed is None else seed))
 
     def _pieces(self, new: Any) -> Iterator[Corpus]:
-        own, words = self._model._corpus, self._model._words
+        own, words = self._model.corpus, self._model.words
         for part in [own] if new is None else read_parts(new, "new", own.width, words):
             ends = np.flatnonzero(np.diff(np.cumsum(part.lengths + 16) // PIECE)) + 1
             yield from map(part.take, np.split(np.arange(len(part.lengths)), ends))
@@ -155,12 +155,12 @@ class TopicTrace(Trace):
         return sizes / sizes.sum(axis=1, keepdims=True)
 
     def _sizes(self, topics: Array, corpus: Corpus, key: int, sweeps: int) -> Array:
-        kernel = self._model._kernel(_native.kernels(np.float32), corpus, sweeps=sweeps)
+        kernel = self._model.gibbs_kernel(_native.kernels(np.float32), corpus, sweeps=sweeps)
         return kernel.assign(self._weights(topics), np.arange(len(corpus.lengths)), key)
 
     def _weights(self, topics: Array) -> Array:
         """As the kernel reads them. Scaled to tokens, so that its least weight stays negligible."""
-        return np.multiply(topics.T, self._model._tokens, dtype=np.float32, order="C")
+        return np.multiply(topics.T, self._model.tokens, dtype=np.float32, order="C")
 
     def _sampled_shares(self, corpus: Corpus, key: int, count: int | None) -> Array:
         """A sample of each document's shares under every draw, or under `count` spaced ones."""
@@ -172,7 +172,7 @@ class TopicTrace(Trace):
         shape = chains * len(places), len(corpus.lengths), model.topics
         require_memory(8 * np.prod(shape, dtype=float), "These shares", "Take fewer documents.")
         random, shares = np.random.default_rng(key), np.empty(shape)
-        kernel = model._kernel(_native.kernels(np.float32), corpus, sweeps=SWEEPS // 5)
+        kernel = model.gibbs_kernel(_native.kernels(np.float32), corpus, sweeps=SWEEPS // 5)
         for i, (chain, at) in enumerate(np.ndindex(chains, len(places))):
             topics = self.draws[chain, places[at]].reshape(model.topics, -1)
             weights = self._weights(topics[self._fit.orders[chain]])

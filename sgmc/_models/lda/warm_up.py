@@ -18,9 +18,9 @@ from sgmc._samplers.base import SGLD, Sampler
 from sgmc._samplers.tuned import Tuned
 
 from .assignments import MOST_TOKENS
+from .density import LDADensity
 from .gibbs import GibbsRunner
 from .mode import find_mode
-from .density import LDA
 
 # Collapsed Gibbs. The passes between renewals, which are the most that resuming must replay.
 RENEWAL_PASSES = 200
@@ -62,31 +62,36 @@ def tune_topics(
     chains: int,
     key: int,
 ) -> Tuned:
-    model = backend.target
-    assert isinstance(model, LDA)
+    model = backend.density
+    assert isinstance(model, LDADensity)
     if not isinstance(backend, CpuBackend):
         raise ValueError("An LDA's Gibbs step is compiled for the CPU only. Use backend='cpu'.")
     batches = None if minibatch is None else _stated_batches(model, minibatch)
-    if sampler is None and model._tokens <= MOST_TOKENS:
+    if sampler is None and model.tokens <= MOST_TOKENS:
         return _gibbs(model, backend.dtype, batches, init, chains, key)
     return _langevin(model, backend.dtype, sampler or SGLD(), batches, init, chains, key)
 
 
 def _gibbs(
-    model: LDA, dtype: type, batches: Batches | None, init: Array | None, chains: int, key: int
+    model: LDADensity,
+    dtype: type,
+    batches: Batches | None,
+    init: Array | None,
+    chains: int,
+    key: int,
 ) -> Tuned:
-    if not isinstance(model._corpus.words, np.memmap):
+    if not isinstance(model.corpus.words, np.memmap):
         require_memory(
-            2 * chains * model._tokens,
-            f"The topics of {model._tokens:,} tokens in {chains:,} chains",
+            2 * chains * model.tokens,
+            f"The topics of {model.tokens:,} tokens in {chains:,} chains",
             "Use fewer chains, or give the counts as a stream, which keeps them on disk.",
         )
     start = find_mode(model, streams.derive(key, 1)) if init is None else init[0]
     pilot = _gibbs_plan(model, dtype, _share(model, 1), streams.derive(key, 2))
     needed, settled = _pilot(GibbsRunner(model, pilot, dtype), start.astype(dtype))
-    least = np.clip(CHEAP_TOKENS / model._tokens, ROUNDS[1], LONGEST)
-    most = np.clip(COSTLY_TOKENS / model._tokens, SHORTEST_CAP, LONGEST)
-    passes, draws = float(np.clip(needed, least, most)), model._default_draws
+    least = np.clip(CHEAP_TOKENS / model.tokens, ROUNDS[1], LONGEST)
+    most = np.clip(COSTLY_TOKENS / model.tokens, SHORTEST_CAP, LONGEST)
+    passes, draws = float(np.clip(needed, least, most)), model.default_draws
     plan = _gibbs_plan(model, dtype, batches or _share(model, passes / draws), key)
     share = value_at("step_size", plan.dynamics.step_size)
     stride = max(1, round(passes / draws / share))
@@ -96,13 +101,13 @@ def _gibbs(
     return Tuned(plan, CollapsedGibbs(share), start, stride, warmup)  # type: ignore[arg-type]
 
 
-def _share(model: LDA, wanted: float) -> Batches | None:
+def _share(model: LDADensity, wanted: float) -> Batches | None:
     """Batches of about this share of the documents."""
-    size = math.ceil(model.n_rows * min(wanted, LARGEST_BATCH / model._tokens))
+    size = math.ceil(model.n_rows * min(wanted, LARGEST_BATCH / model.tokens))
     return Batches(size, "shuffle", model.n_rows) if size < model.n_rows else None
 
 
-def _gibbs_plan(model: LDA, dtype: type, batches: Batches | None, key: int) -> Plan:
+def _gibbs_plan(model: LDADensity, dtype: type, batches: Batches | None, key: int) -> Plan:
     share = batches.size / model.n_rows if batches else 1.0
     dynamics = Gibbs(share, 1.0, renewal=math.ceil(RENEWAL_PASSES / share), sweeps=SEATING_SWEEPS)
     return _plan(model, dtype, dynamics, batches, key)
@@ -136,7 +141,7 @@ def _pilot(runner: GibbsRunner, start: Array) -> tuple[float, Array]:
 
 
 def _langevin(
-    model: LDA,
+    model: LDADensity,
     dtype: type,
     sampler: Sampler,
     batches: Batches | None,
@@ -154,7 +159,7 @@ def _langevin(
     if batches is None and sampler.step_size is None:
         # Enough tokens to be worth a step's update of every weight.
         tokens = max(20_000, model.dim / 20)
-        size = min(tokens * model.n_rows / model._tokens, model.n_rows * LARGEST_STEP / REPLACED)
+        size = min(tokens * model.n_rows / model.tokens, model.n_rows * LARGEST_STEP / REPLACED)
         batches = Batches(math.ceil(size), "shuffle", model.n_rows)
     size = batches.size if batches else model.n_rows
     per_pass = model.n_rows / size
@@ -170,9 +175,9 @@ def _langevin(
     stride, warmup = 1, None
     if sampler.step_size is None:
         # Small corpora get nearly independent draws, and large ones at least a few passes.
-        steps = min(CHEAP_WORK / model._work(size), model._default_draws / first)
-        steps = max(steps, 1000, per_pass * np.clip(1e8 / model._tokens, 2, 10))
-        stride = math.ceil(steps / model._default_draws - 0.5)
+        steps = min(CHEAP_WORK / model.work(size), model.default_draws / first)
+        steps = max(steps, 1000, per_pass * np.clip(1e8 / model.tokens, 2, 10))
+        stride = math.ceil(steps / model.default_draws - 0.5)
         warmup = math.ceil((steps / 4 if init is None else steps) / stride)
     plan = _plan(model, dtype, Langevin(h, sampler.temperature, positive=True), batches, key)
     start = find_mode(model, streams.derive(key, 1)) if init is None else init
@@ -180,11 +185,13 @@ def _langevin(
     return Tuned(plan, replace(sampler, step_size=h), start, stride, warmup)
 
 
-def _plan(model: LDA, dtype: type, dynamics: Dynamics, batches: Batches | None, key: int) -> Plan:
+def _plan(
+    model: LDADensity, dtype: type, dynamics: Dynamics, batches: Batches | None, key: int
+) -> Plan:
     return Plan(dynamics, key, np.full(model.dim, 1e30, dtype), batches)
 
 
-def _stated_batches(model: LDA, minibatch: Minibatch | int) -> Batches:
+def _stated_batches(model: LDADensity, minibatch: Minibatch | int) -> Batches:
     stated = minibatch if isinstance(minibatch, Minibatch) else Minibatch(minibatch)
     if stated.scheme == "weighted" or stated.control_variate:
         raise ValueError(

@@ -18,7 +18,7 @@ from sgmc._engine.sinks import Draws
 from sgmc._results.diagnostics.checks import too_few
 from sgmc._results.diagnostics.convergence import rhat
 
-from .density import MLP
+from .density import MLPDensity
 
 if TYPE_CHECKING:
     from sgmc._results.trace import Trace
@@ -36,22 +36,22 @@ HOTTEST, HOTTEST_LAYER = 1.5, 3.0
 class Review:
     """What evenly spaced draws say of some training rows. Arrays begin with (chains, draws)."""
 
-    def __init__(self, trace: "Trace", model: MLP) -> None:
+    def __init__(self, trace: "Trace", model: MLPDensity) -> None:
         self.trace, self.model = trace, model
         chains = min(len(trace.draws), MOST_DRAWS // 8)
         self.places = trace._places(MOST_DRAWS // chains)
         count = min(ROWS, model.n_rows)
         rows = np.sort(np.random.default_rng(0).choice(model.n_rows, count, replace=False))
-        X, self.y, *_ = map(to_host, model._rows.take(beside(model._rows.X, rows)))
+        X, self.y, *_ = map(to_host, model.rows.take(beside(model.rows.X, rows)))
         fits, means, errors = [], [], []
         size = int(np.clip(2**22 // model.dim, 1, 256))
         for chain, first in product(range(chains), range(0, len(self.places), size)):
-            x = model._freed(trace.draws[chain][self.places[first : first + size]])
-            eta = model._predictors(X, None, x)
-            fits.append(model._family.log_likelihood(self.y, eta))
+            x = model.unconstrain_in_place(trace.draws[chain][self.places[first : first + size]])
+            eta = model.predictors(X, None, x)
+            fits.append(model.family.log_likelihood(self.y, eta))
             means.append(np.exp(fits[-1]) if model.classes else eta[0])
             if model.classes:
-                errors.append((model._family.mean(eta).argmax(axis=-1) != self.y).mean(axis=1))
+                errors.append((model.family.mean(eta).argmax(axis=-1) != self.y).mean(axis=1))
             else:
                 errors.append(np.sqrt(((eta[0] - self.y) ** 2).mean(axis=1)))
         self.error = np.concatenate(errors).reshape(chains, -1)
@@ -60,13 +60,13 @@ class Review:
             np.concatenate(parts).reshape(chains, -1, count) for parts in (fits, means)
         )
         # The log of each learned scale, and then any sigma.
-        self.scales = trace.draws[:chains, :, model._layers.n_weights :][:, self.places]
+        self.scales = trace.draws[:chains, :, model.layers.n_weights :][:, self.places]
 
     @cached_property
     def series(self) -> dict[str, Array]:
         """The rows of the summary, which mean the same whatever the weights' order and signs."""
         series = {"log_likelihood": self.fit.mean(axis=2)}
-        if self.model._layers.regression:
+        if self.model.layers.regression:
             return series | {"rms_error": self.error, "sigma": self.scales[..., -1]}
         return series | {"error_rate": self.error}
 
@@ -109,7 +109,7 @@ class Review:
             squares = self._momentum_squares()
         else:
             return None
-        return np.array([squares[span].mean() for span in self.model._layers.spans]) / T
+        return np.array([squares[span].mean() for span in self.model.layers.spans]) / T
 
     def _momentum_squares(self) -> Array:
         """From the run's last state, and 200 more steps that are not kept."""
@@ -126,7 +126,7 @@ class Review:
 
     def lines(self) -> list[str]:
         """For the head of a summary."""
-        lines, layers = [], self.model._layers
+        lines, layers = [], self.model.layers
         if layers.learned:
             scales = np.exp(self.scales[..., : len(layers.spans)].mean(axis=(0, 1)))
             lines.append(f"Learned scales: {', '.join(f'{scale:.2g}' for scale in scales)}")
@@ -153,7 +153,7 @@ class Review:
 
     @cached_property
     def _sizes(self) -> Array:
-        return np.array([span.stop - span.start for span in self.model._layers.spans])
+        return np.array([span.stop - span.start for span in self.model.layers.spans])
 
     def _heat(self) -> str | None:
         if self.temperatures is None:
@@ -206,7 +206,7 @@ class Review:
             codes = self.y.astype(int)
             plain = np.log(np.bincount(codes)[codes] / len(codes)).mean()
         else:
-            plain = -np.log(2 * np.pi * np.e * max(self.y.var(), self.model._layers.unit**2)) / 2
+            plain = -np.log(2 * np.pi * np.e * max(self.y.var(), self.model.layers.unit**2)) / 2
         top = self.fit.max(axis=(0, 1))
         averaged = (top + np.log(np.exp(self.fit - top).mean(axis=(0, 1)))).mean()
         if averaged > plain - DRIFT - 2 / len(self.y) ** 0.5:

@@ -10,41 +10,41 @@ from sgmc._core.validation import Array
 from sgmc._data.design import Rows, blocks, is_sparse
 from sgmc._engine.plan import Plan
 
-from .density import MLP
+from .density import MLPDensity
 
 # Shuffled rows are drawn on the host, about this many at a time.
 ROWS_AHEAD = 2**16
 
 
-class DeviceMLP(MLP):
+class DeviceMLP(MLPDensity):
     """A copy whose rows are on the device. The tuner's points are on the host."""
 
-    def __init__(self, model: MLP) -> None:
+    def __init__(self, model: MLPDensity) -> None:
         vars(self).update(vars(model))
-        X, y, *_ = model._rows
-        self._rows = Rows(_dense(X) if is_sparse(X) else to_device(X), to_device(y), None, None)
-        self._layers = model._layers.beside(self._rows.X)
+        X, y, *_ = model.rows
+        self.rows = Rows(_dense(X) if is_sparse(X) else to_device(X), to_device(y), None, None)
+        self.layers = model.layers.beside(self.rows.X)
         self._ahead: tuple[tuple[Any, ...], Any] = (), None
 
-    def _log_density(self, x: Array) -> Array:
-        return super()._log_density(to_device(x)).get()  # type: ignore[attr-defined]
+    def log_density(self, x: Array) -> Array:
+        return super().log_density(to_device(x)).get()  # type: ignore[attr-defined]
 
-    def _gradient(self, x: Array) -> Array:
-        return super()._gradient(to_device(x)).get()  # type: ignore[attr-defined]
+    def gradient(self, x: Array) -> Array:
+        return super().gradient(to_device(x)).get()  # type: ignore[attr-defined]
 
     def estimate(
         self, plan: Plan, x: Any, index: int, with_density: bool, series: bool
     ) -> tuple[Any, Any]:
         """As Estimator's call, at points of the target's own coordinates."""
-        density = MLP._log_density(self, x) if with_density else None
+        density = MLPDensity.log_density(self, x) if with_density else None
         if plan.batches is None:
-            return MLP._gradient(self, x), density
+            return MLPDensity.gradient(self, x), density
         if series:
             rows = np.concatenate([self._drawn(plan, 1, index + i) for i in range(len(x))])
         else:
             rows = self._drawn(plan, len(x), index)
         scale = cupy().zeros(rows.shape, x.dtype) + plan.batches.n_rows / plan.batches.size
-        return self._batch_gradient(x, rows, scale, None), density
+        return self.batch_gradient(x, rows, scale, None), density
 
     def _drawn(self, plan: Plan, chains: int, index: int) -> Any:
         batches = plan.batches

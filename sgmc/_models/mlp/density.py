@@ -8,7 +8,7 @@ import numpy as np
 
 from sgmc._core import families
 from sgmc._core.bounds import Bounds
-from sgmc._core.density import BaseTarget, check_names
+from sgmc._core.density import Density, check_names
 from sgmc._core.device import beside, on_device, to_host
 from sgmc._core.minibatch import Expansion
 from sgmc._core.parameters import coordinate_names
@@ -28,38 +28,11 @@ TASKS = ("classification", "regression")
 FEW_VALUES = 20
 
 
-class MLP(BaseTarget):
-    """The posterior of a dense neural network, for classification or regression.
-
-    X
-        Rows by columns: an array, a SciPy sparse matrix, or a pandas or polars frame, on any
-        scales. The network centres and scales each column as it reads it. A C-ordered float array
-        is not copied, and a large np.memmap, or HDF5, Zarr or Dask array, is never loaded.
-    y
-        Labels of any kind, which are listed in order in `classes`, or numbers. A regression has
-        normal noise, whose sd is the parameter "sigma".
-    hidden
-        The width of each hidden layer.
-    task
-        "classification" or "regression". By default text, bools, categoricals and whole numbers
-        with up to 20 values are classes, and other numbers are regressed on.
-    activation
-        "relu" or "tanh".
-    prior_scale
-        A layer with n inputs has normal weights and biases of sd prior_scale / sqrt(n + 1). Give a
-        number, or one a layer. By default each layer's is learned, and its log has a standard
-        normal prior. The draws hold the weights in units of that sd.
-
-    `sample(model)` trains the chains and chooses the sampler. Use the trace through `predict`,
-    `entropy` and `log_predictive_density`, or keep no draws at all with `average_predictions`.
-    The parameters are "w1", shaped (inputs, units), "b1", "w2" and so on, then any "log_scale1"
-    and so on. `task` says which kind of model this is.
-    """
-
+class MLPDensity(Density):
     n_rows: int
-    _special = ("summary",)
-    _dtype = np.float32
-    _encoding = None  # a regression's formula
+    special = ("summary",)
+    dtype = np.float32
+    encoding = None  # a regression's formula
 
     def __init__(
         self,
@@ -74,60 +47,60 @@ class MLP(BaseTarget):
         one_of("activation", activation, ("relu", "tanh"))
         hidden = tuple(whole("Each width in hidden", width) for width in _several(hidden))
         scales = _check_scales(prior_scale, len(hidden) + 1)
-        matrix, self._column_names = read_design(X, "X")
+        matrix, self.column_names = read_design(X, "X")
         column = read_beside(matrix, "y", y).complete()
         check_aligned(matrix.shape[0], X=X, y=y)
         if 0 in matrix.shape:
             raise ValueError(f"X has no {'columns' if matrix.shape[0] else 'rows'}.")
-        self.n_rows, self._on_device = matrix.shape[0], on_device(matrix)
-        self._labels = list(check_names(self._column_names, matrix.shape[1]))
+        self.n_rows, self.on_device = matrix.shape[0], on_device(matrix)
+        self.labels = list(check_names(self.column_names, matrix.shape[1]))
 
         self.task = _choose_task(column, task)
         regression = self.task == "regression"
         kind = "real" if regression else "classes"
         self.classes = response.find_classes(column, "softmax", kind)
         codes = response.encode(column, kind, self.classes)
-        self._family = families.Softmax(len(self.classes)) if self.classes else families.Gaussian()
-        self._rows = Rows(matrix, beside(matrix, codes), None, None)
+        self.family = families.Softmax(len(self.classes)) if self.classes else families.Gaussian()
+        self.rows = Rows(matrix, beside(matrix, codes), None, None)
 
         widths = (matrix.shape[1], *hidden, len(self.classes or [None]))
         gains = tuple(s / (n + 1) ** 0.5 for s, n in zip(scales, widths, strict=False))
-        self._layers = Layers(
+        self.layers = Layers(
             widths,
             gains,
             activation,
             prior_scale is None,
             regression,
-            *_standardise(matrix, self._column_names),
+            *_standardise(matrix, self.column_names),
             *(moments(codes) if regression else ()),
         )
-        self.dim = self._layers.dim
+        self.dim = self.layers.dim
         require_memory(200.0 * self.dim, f"A network of {self.dim:,} weights", "Make it narrower.")
-        self._shapes = self._layers.shapes()
-        self.names = tuple(coordinate_names(self._shapes))
+        self.shapes = self.layers.shapes()
+        self.names = tuple(coordinate_names(self.shapes))
         # Draws lie up to two epochs apart, and a thousand of those could take hours.
-        affordable = 1e10 / self._work(min(2 * self.n_rows, 2**17))
-        self._default_draws = int(np.clip(round(affordable, -2), 100, 1000))
+        affordable = 1e10 / self.work(min(2 * self.n_rows, 2**17))
+        self.default_draws = int(np.clip(round(affordable, -2), 100, 1000))
         if regression:
-            self._bounds = Bounds([(None, None)] * (self.dim - 1) + [(0, None)], self.names)
+            self.bounds = Bounds([(None, None)] * (self.dim - 1) + [(0, None)], self.names)
 
-    def _row_arrays(self) -> tuple[Any, ...]:
-        return self._rows
+    def row_arrays(self) -> tuple[Any, ...]:
+        return self.rows
 
-    def _with_rows(self, arrays: Sequence[Any]) -> Self:
+    def with_rows(self, arrays: Sequence[Any]) -> Self:
         twin = copy(self)
-        twin._rows, twin.n_rows = Rows(*arrays), arrays[0].shape[0]
+        twin.rows, twin.n_rows = Rows(*arrays), arrays[0].shape[0]
         return twin
 
-    def _freed(self, draws: Array) -> Array:
+    def unconstrain_in_place(self, draws: Array) -> Array:
         """Take draws to free coordinates in place, and so in their own precision."""
-        if self._layers.regression:
+        if self.layers.regression:
             draws[:, -1] = np.log(draws[:, -1])
         return draws
 
-    def _predictors(self, X: Any, offset: Array | None, x: Array) -> Array:
+    def predictors(self, X: Any, offset: Array | None, x: Array) -> Array:
         """As a regression's: the family's eta, shaped (predictors, points, rows)."""
-        layers = self._layers
+        layers = self.layers
         inputs = layers.inputs(X, x.dtype)
         size = max(1, 2**18 // (len(inputs) * max(layers.widths[1:])))
         groups = (x[at : at + size] for at in range(0, len(x), size))
@@ -141,43 +114,43 @@ class MLP(BaseTarget):
         """Add to `start` a term of the likelihood for each block of rows, in float64."""
 
         def of_block(block: Rows, _: int) -> Array:
-            return term(self._layers.inputs(block.X, x.dtype), block.y, x).astype(float)
+            return term(self.layers.inputs(block.X, x.dtype), block.y, x).astype(float)
 
-        return start + self._rows.fold(of_block, len(x) * sum(self._layers.widths))
+        return start + self.rows.fold(of_block, len(x) * sum(self.layers.widths))
 
-    def _log_density(self, x: Array) -> Array:
-        return self._total(self._layers.log_likelihood, x, self._layers.log_prior(x))
+    def log_density(self, x: Array) -> Array:
+        return self._total(self.layers.log_likelihood, x, self.layers.log_prior(x))
 
-    def _gradient(self, x: Array) -> Array:
-        return self._total(self._layers.likelihood_gradient, x, self._layers.prior_gradient(x))
+    def gradient(self, x: Array) -> Array:
+        return self._total(self.layers.likelihood_gradient, x, self.layers.prior_gradient(x))
 
-    def _batch_gradient(
+    def batch_gradient(
         self, x: Array, rows: Array, scale: Array, expansion: Expansion | None
     ) -> Array:
-        X, y, *_ = self._rows.take(rows.ravel())
-        inputs = self._layers.inputs(X, x.dtype).reshape(*rows.shape, -1)
-        likelihood = self._layers.likelihood_gradient(inputs, y.reshape(rows.shape), x, scale)
-        return self._layers.prior_gradient(x) + likelihood
+        X, y, *_ = self.rows.take(rows.ravel())
+        inputs = self.layers.inputs(X, x.dtype).reshape(*rows.shape, -1)
+        likelihood = self.layers.likelihood_gradient(inputs, y.reshape(rows.shape), x, scale)
+        return self.layers.prior_gradient(x) + likelihood
 
-    def _compiled(self, kernels: Any, dtype: type) -> Callable[[Expansion | None], Any]:
-        return lambda _: kernels.MLP(self._rows.X, self._rows.y, self._layers)
+    def kernel(self, kernels: Any, dtype: type) -> Callable[[Expansion | None], Any]:
+        return lambda _: kernels.MLP(self.rows.X, self.rows.y, self.layers)
 
-    def _start(self) -> Array:
+    def start(self) -> Array:
         # At zero all units are alike and have no gradient, so an optimiser would never leave.
-        return self._layers.start(np.random.default_rng(0), 1)[0]
+        return self.layers.start(np.random.default_rng(0), 1)[0]
 
-    def _limit(self) -> Array:
+    def limit(self) -> Array:
         limit = np.full(self.dim, 1e4)
-        limit[self._layers.n_weights :] = 25
-        limit[-1] += abs(np.log(self._layers.unit))
+        limit[self.layers.n_weights :] = 25
+        limit[-1] += abs(np.log(self.layers.unit))
         return limit
 
-    def _work(self, batch: int | None) -> float:
-        row = 10 + self.dim / 20 + 1.5 * sum(self._layers.widths[1:])
+    def work(self, batch: int | None) -> float:
+        row = 10 + self.dim / 20 + 1.5 * sum(self.layers.widths[1:])
         return 1000 + 3 * self.dim + (batch or self.n_rows) * row
 
-    def _describe(self) -> list[str]:
-        layers = self._layers
+    def describe(self) -> list[str]:
+        layers = self.layers
         lines = [
             f"Model: {'-'.join(map(str, layers.widths))} {layers.activation} network for "
             f"{self.task} on {self.n_rows:,} rows, with {layers.n_weights:,} weights"

@@ -5,16 +5,16 @@ from functools import cache
 from typing import Any
 
 from sgmc._core.blas import find_blas, one_blas_thread
-from sgmc._core.density import BaseTarget
+from sgmc._core.density import Density
 
-from .density import MLP
+from .density import MLPDensity
 
 
 def inner_threads(
-    target: BaseTarget, compiled: Any = None, threads: int = 1
+    target: Density, compiled: Any = None, threads: int = 1
 ) -> AbstractContextManager[Any]:
     """Keeps a network's BLAS to one thread. Its `compiled` twin may share out a gradient itself."""
-    if not isinstance(target, MLP):
+    if not isinstance(target, MLPDensity):
         return nullcontext()
     if compiled:
         compiled.use_threads(threads)

@@ -9,7 +9,7 @@ from sgmc._results.summary import Summary, describe, estimates
 from sgmc._results.trace import Trace
 
 from .checks import Review
-from .density import MLP
+from .density import MLPDensity
 
 
 class NetworkTrace(Trace):
@@ -26,14 +26,14 @@ class NetworkTrace(Trace):
         x = np.stack(list(series.values()), axis=2)
         even = np.full(x.shape[1], 1 / x.shape[1])
         columns = estimates(x, even, x.mean(axis=(0, 1)), x.std(axis=(0, 1)), interval)
-        header = review.model._describe() + describe(self) + review.lines()
+        header = review.model.describe() + describe(self) + review.lines()
         return Summary(tuple(series), columns, header, list(self.warnings))
 
     @cached_property
     def _review(self) -> Review:
         self._need_draws()
         model = self._origin.target
-        assert isinstance(model, MLP)
+        assert isinstance(model, MLPDensity)
         with np.errstate(all="ignore"):
             return Review(self, model)
 

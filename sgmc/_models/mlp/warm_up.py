@@ -26,7 +26,7 @@ from sgmc._samplers.base import SGHMC, SGLD, Sampler, Single
 from sgmc._samplers.stated import dynamics_of, limit_in
 from sgmc._samplers.tuned import Tuned
 
-from .density import MLP
+from .density import MLPDensity
 from .threads import inner_threads
 
 WINDOWS = 30
@@ -59,8 +59,8 @@ def tune_network(
     key: int,
 ) -> Tuned | None:
     """None for a sampler whose blanks this does not know, which is tuned as on any target."""
-    model, asked = backend.target, sampler or SGHMC()
-    assert isinstance(model, MLP)
+    model, asked = backend.density, sampler or SGHMC()
+    assert isinstance(model, MLPDensity)
     stated = Minibatch(minibatch) if isinstance(minibatch, int) else minibatch
     if stated and (stated.control_variate or stated.scheme == "weighted"):
         raise ValueError(
@@ -73,7 +73,7 @@ def tune_network(
     assert isinstance(asked, SGHMC | SGLD)
     # Schedules and temperature 0 are tuned for as temperature 1.
     T = 1.0 if callable(asked.temperature) else asked.temperature or 1.0
-    start = model._layers.start(np.random.default_rng(streams.derive(key, 1)), chains)
+    start = model.layers.start(np.random.default_rng(streams.derive(key, 1)), chains)
     start = start if init is None else np.broadcast_to(init, start.shape)
     trainer = Trainer(backend, model, _batches(model, stated), start, T, key)
     damping = trainer.train()
@@ -101,7 +101,7 @@ def tune_network(
     return Tuned(plan, chosen, trainer.position, stride, warmup=5)
 
 
-def _batches(model: MLP, stated: Minibatch | None) -> Batches | None:
+def _batches(model: MLPDensity, stated: Minibatch | None) -> Batches | None:
     if stated is None:
         if model.n_rows <= FEW_ROWS:
             return None
@@ -117,7 +117,7 @@ class Trainer:
     def __init__(
         self,
         backend: Backend,
-        model: MLP,
+        model: MLPDensity,
         batches: Batches | None,
         start: Array,
         T: float,
@@ -125,16 +125,16 @@ class Trainer:
     ) -> None:
         self.backend, self.model, self.batches, self.position = backend, model, batches, start
         self.temperature, self._keys = T, (streams.derive(key, n) for n in count(2))
-        layers, size = model._layers, batches.size if batches else model.n_rows
+        layers, size = model.layers, batches.size if batches else model.n_rows
         self.groups = layers.spans + [slice(j, j + 1) for j in range(layers.n_weights, model.dim)]
         self.sizes = np.array([group.stop - group.start for group in self.groups])
-        self.work, self.epoch = model._work(size), model.n_rows / size
+        self.work, self.epoch = model.work(size), model.n_rows / size
         independent = batches and batches.scheme == "replacement"
         self.noise = self.epoch - (not independent)
         # Over a short epoch, the noise of shuffled batches cancels before it can do much.
         cancelled = 1 if independent else max(1, 128 / self.epoch) ** 2
         self.heat = T * min(HEAT, cancelled * HEAT_A_ROW * model.n_rows / model.dim)
-        self.limit = model._limit() * max(1, T) + 10 * np.abs(start).max(axis=0)
+        self.limit = model.limit() * max(1, T) + 10 * np.abs(start).max(axis=0)
         self.caution, self.largest = 1.0, int(self.sizes.argmax())
         # Predictions feel the sum of all the weights' heat, to which a small layer adds little.
         self.allowance = np.minimum(np.sqrt(self.sizes.max() / self.sizes), 6)
@@ -143,7 +143,7 @@ class Trainer:
         self.share = np.ones(len(self.groups))
         self.curvature, self.variance, self.coupling = self._measure(start)
         rows = np.linspace(0, model.n_rows - 1, min(model.n_rows, 1024)).astype(int)
-        self.some = model._with_rows(model._rows.take(beside(model._rows.X, rows)))
+        self.some = model.with_rows(model.rows.take(beside(model.rows.X, rows)))
         # Fits closer than this may differ by chance.
         self.fit, self.doubt = self._fit(start), 0.05 + 3 * max(1, T) / len(rows) ** 0.5
 
@@ -155,7 +155,7 @@ class Trainer:
         lengths = np.minimum(1.6 ** np.arange(WINDOWS), 25)
         # This much more heat costs a tenth of a nat a row.
         boost = max(10, 2 * self.model.n_rows / self.model.dim)
-        layers = self.model._layers
+        layers = self.model.layers
         scales = slice(len(layers.spans), len(self.groups) - layers.regression)
         peak = np.ones(len(self.groups))
         for done, length in enumerate(np.ceil(lengths * total / lengths.sum()).astype(int)):
@@ -207,8 +207,8 @@ class Trainer:
         """The mean log likelihood of some of the rows."""
         x = points.astype(float)
         with inner_threads(self.model):
-            density = self.some._log_density(x)
-        return (density - self.model._layers.log_prior(x)) / self.some.n_rows
+            density = self.some.log_density(x)
+        return (density - self.model.layers.log_prior(x)) / self.some.n_rows
 
     def _measure(self, points: Array) -> tuple[Array, Array, Array]:
         """Each group's largest and mean curvature, and how far the groups' stiffnesses add up.
@@ -263,7 +263,7 @@ class Trainer:
 
     def plan(self, dynamics: Dynamics, steps: Array, key: int | None = None) -> Plan:
         # Small steps in the log of sigma would be lost to rounding, if that lay far from zero.
-        centre = np.append(np.zeros(self.model.dim - 1), np.log(self.model._layers.unit))
+        centre = np.append(np.zeros(self.model.dim - 1), np.log(self.model.layers.unit))
         metric = Metric.scaled(centre, np.repeat(steps / steps[self.largest], self.sizes))
         key = next(self._keys) if key is None else key
         return Plan(dynamics, key, limit_in(metric, self.limit), self.batches, metric)

@@ -6,8 +6,8 @@ import numpy as np
 
 from sgmc._adapt.batch_means import batch_means
 from sgmc._core.validation import Array, listing
-from sgmc._models.custom.model_density import Model
-from sgmc._models.custom.target_density import Target
+from sgmc._models.custom.model_density import ModelDensity
+from sgmc._models.custom.target_density import TargetDensity
 
 from . import prior
 from .bias_warning import bias_warning
@@ -55,9 +55,9 @@ def stuck(trace: "Trace") -> str | None:
 
 def _forbidden(trace: "Trace") -> str | None:
     target = trace._origin.target
-    if not (isinstance(target, Target | Model) and target._has_log_density):
+    if not (isinstance(target, TargetDensity | ModelDensity) and target.has_log_density):
         return None
-    points = int(np.clip(1e8 / target._work(None), 8, 400))
+    points = int(np.clip(1e8 / target.work(None), 8, 400))
     share = 1 - np.isfinite(trace._origin.log_density(trace._spaced(points))).mean()
     if not share:
         return None
@@ -105,7 +105,7 @@ def _precision(trace: "Trace") -> tuple[str | None, str | None]:
         return None, None
     columns = np.linspace(0, dim - 1, min(dim, 1000)).round().astype(int)
     x = trace._spaced(int(max(2000, min(16_000, 2e6 / len(columns)))), most_chains=16)
-    bounds = trace._origin.target._bounds
+    bounds = trace._origin.target.bounds
     reported = bounds.constrain(x) if bounds else x
     mixing = _mixing(trace, x[..., columns], columns, wanted)
     return mixing, heavy_tails(trace, reported[..., columns], columns)

@@ -11,7 +11,7 @@ import numpy as np
 from sgmc._adapt.curvature import first_order
 from sgmc._adapt.row_table import with_table
 from sgmc._core import streams
-from sgmc._core.density import BaseTarget
+from sgmc._core.density import Density
 from sgmc._core.minibatch import Batches
 from sgmc._core.validation import Array
 from sgmc._data.chunked import Chunked
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 class Origin:
     """What made a trace."""
 
-    target: BaseTarget
+    target: Density
     kept_plan: Plan  # which has no table of weighted rows if the run was stored or pickled
     backend: Opener
     dtype: type
@@ -57,7 +57,7 @@ class Origin:
 
     def log_density(self, x: Array) -> Array:
         with self._opened() as backend:
-            return backend.target._log_density(x.reshape(-1, self.target.dim))
+            return backend.density.log_density(x.reshape(-1, self.target.dim))
 
     @contextmanager
     def _opened(self) -> Iterator[Backend]:
@@ -73,15 +73,15 @@ class Origin:
         """Unbiased gradients with little noise, in the free coordinates."""
         model, batches, points = self.target, self.plan.batches, x[..., 0].size
         if batches:
-            if points * model._work(None) < 1e8:
+            if points * model.work(None) < 1e8:
                 batches = None
             elif batches.alias is None or batches.expansion is None:
                 # A control variate at the draws' own mean needs no mode. Going through all the
                 # rows four times makes sure that even a rare one is heard.
                 with self._opened() as backend:
-                    expansion = first_order(backend.target, x.mean(axis=(0, 1)))
+                    expansion = first_order(backend.density, x.mean(axis=(0, 1)))
                 size = min(batches.n_rows, max(256, batches.size, 4 * batches.n_rows // points))
-                if any(isinstance(array, Chunked) for array in model._row_arrays()):
+                if any(isinstance(array, Chunked) for array in model.row_arrays()):
                     # Scattered rows of a file are dear, so take no more than the run itself did.
                     used = self.iterations * self.plan.dynamics.n_steps * batches.size
                     size = min(size, max(batches.size, max(used, 2**20) // points))

@@ -8,9 +8,9 @@ import numpy as np
 from sgmc._adapt.curvature import DENSE_LIMIT, whitening
 from sgmc._core.metric import Metric
 from sgmc._core.validation import Array, listing
-from sgmc._models.custom.model_density import Model
+from sgmc._models.custom.model_density import ModelDensity
 from sgmc._models.glm import derivatives
-from sgmc._models.glm.density import GLM
+from sgmc._models.glm.density import GLMDensity
 
 if TYPE_CHECKING:
     from ..trace import Trace
@@ -39,11 +39,11 @@ class Influence(NamedTuple):
 @np.errstate(all="ignore")
 def findings(trace: "Trace") -> list[str]:
     model = trace._origin.target
-    if not isinstance(model, GLM | Model):
+    if not isinstance(model, GLMDensity | ModelDensity):
         return []
     x = trace._spaced(int(np.clip(1e6 / model.dim, 32, 400)), most_chains=16)
-    if isinstance(model, Model):
-        return _overruled(model, _pull(model, model._plain(x)).overruled())
+    if isinstance(model, ModelDensity):
+        return _overruled(model, _pull(model, model.constrain(x)).overruled())
     x = x.reshape(-1, model.dim)
     if _is_slight(model, x, trace.stats["temperature"][-1]):
         return []
@@ -54,25 +54,25 @@ def findings(trace: "Trace") -> list[str]:
         metric = trace._origin.plan.metric or Metric.scaled(centre, np.ones(model.dim))
         together, alone = _against_likelihood(model, Metric(centre, metric.forward, metric.inverse))
     pinned = together.share > PINNED_SHARE
-    pinned[: model._n_coefficients] = False
+    pinned[: model.n_coefficients] = False
     # Aliased coefficients have no standard errors together, but the data may still reject them all.
     shifts = together.overruled() * ~pinned
     shifts = shifts if shifts.any() else alone.overruled() * ~pinned
-    loose = (together.share > LARGEST_SHARE) & model._prior.is_default
-    loose[model._n_coefficients :] = False
+    loose = (together.share > LARGEST_SHARE) & model.prior.is_default
+    loose[model.n_coefficients :] = False
     return _overruled(model, shifts * ~loose) + _undetermined(model, np.flatnonzero(loose))
 
 
-def _is_slight(model: GLM, x: Array, temperature: float) -> bool:
+def _is_slight(model: GLMDensity, x: Array, temperature: float) -> bool:
     """Whether the draws alone show that the prior does little, which saves a pass over the rows."""
-    gradient, moves = model._expand_prior(x)[1], x - x.mean(axis=0)
+    gradient, moves = model.expand_prior(x)[1], x - x.mean(axis=0)
     # The sum of its shares over all directions, and a bound on how many sds it moves any of them.
     share = -(moves * gradient).sum(axis=1).mean() / temperature
     pull = (moves @ gradient.mean(axis=0)).std() / temperature**0.5
     return not (share > LARGEST_SHARE / 4 or pull > LARGEST_SHIFT / 4)
 
 
-def _against_likelihood(model: GLM, metric: Metric) -> tuple[Influence, Influence]:
+def _against_likelihood(model: GLMDensity, metric: Metric) -> tuple[Influence, Influence]:
     """Compare Newton's step with and without the prior: for all parameters together, and for each
     with the others held."""
     data = derivatives.expand_likelihood(model, metric, map, concave=True)
@@ -92,23 +92,23 @@ def _against_likelihood(model: GLM, metric: Metric) -> tuple[Influence, Influenc
     return together, Influence(shift, np.ones(model.dim))
 
 
-def _one_at_a_time(model: GLM, x: Array) -> Influence:
+def _one_at_a_time(model: GLMDensity, x: Array) -> Influence:
     """As above, for each parameter with the others held, from the Hessian's diagonal alone."""
     gradient, known = derivatives.diagonal_of_likelihood(model, x)
     prior = derivatives.diagonal_of_prior(model, x)
-    step = (gradient + model._expand_prior(x[None], True)[1][0]) / (known + prior)
+    step = (gradient + model.expand_prior(x[None], True)[1][0]) / (known + prior)
     shift = np.abs(gradient - known * step) / np.sqrt(known)
     return Influence(np.where(known > 0, shift, 0), prior / (known + prior))
 
 
-def _pull(model: Model, x: Array) -> Influence:
+def _pull(model: ModelDensity, x: Array) -> Influence:
     """The posterior covariance times the gradient of the priors given as `prior`, in posterior sds.
 
     The caller's likelihood may have any shape, so only the draws are used, and only coordinates
     that lie far out in their priors are blamed.
     """
     gradient, far = np.zeros(model.dim), np.zeros(model.dim, bool)
-    for at, density in model._prior.terms:
+    for at, density in model.prior.terms:
         gradient[at] = density.gradient(x[..., at]).mean(axis=(0, 1))
         scale = 1 / density.inverse_scale if density.sds is None else density.sds
         far[at] = np.abs(x[..., at].mean(axis=(0, 1)) - density.loc) > 3 * scale
@@ -117,12 +117,12 @@ def _pull(model: Model, x: Array) -> Influence:
     return Influence(np.where(far, shift, 0), np.full(model.dim, 0.25))
 
 
-def _overruled(model: GLM | Model, shifts: Array) -> list[str]:
+def _overruled(model: GLMDensity | ModelDensity, shifts: Array) -> list[str]:
     worst = np.argsort(-shifts)[: np.count_nonzero(shifts)]
     if not len(worst):
         return []
     remedy = "Check that the prior suits the units of the data, and widen it"
-    if isinstance(model, GLM) and not model._prior.is_default:
+    if isinstance(model, GLMDensity) and not model.prior.is_default:
         remedy += ", or leave it as None for a weak one"
     return [
         f"The prior overrules the data for {listing((model.names[j] for j in worst), 4)}, by "
@@ -130,7 +130,7 @@ def _overruled(model: GLM | Model, shifts: Array) -> list[str]:
     ]
 
 
-def _undetermined(model: GLM, loose: Array) -> list[str]:
+def _undetermined(model: GLMDensity, loose: Array) -> list[str]:
     if not len(loose):
         return []
     return [

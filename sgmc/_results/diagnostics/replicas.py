@@ -29,10 +29,10 @@ def missed_mode(trace: "Trace") -> str | None:
     points = 0 if "step_size" in trace.settings["chosen"] else gradients
     with origin._opened() as backend:
         # A narrow mode is a high one, so a single draw from it is likely among the highest.
-        highest = x[np.argsort(-backend.target._log_density(x))[:2]]
+        highest = x[np.argsort(-backend.density.log_density(x))[:2]]
         seeds = np.vstack([*(mode.centre for mode in plan.modes), highest, x[:: -(-len(x) // 4)]])
         key = streams.derive(plan.key, 0)
-        found = scout(backend.target, seeds, T, hottest, points, key, patience=ROUNDS)
+        found = scout(backend.density, seeds, T, hottest, points, key, patience=ROUNDS)
     if len(found.metrics) < 2:
         return None
     # The weights leave out whatever lies far from the modes that were found, so the shares do too.
@@ -43,7 +43,7 @@ def missed_mode(trace: "Trace") -> str | None:
     if not short.any():
         return None
     k = int((short * found.weights).argmax())
-    centre, bounds = found.metrics[k].centre, origin.target._bounds
+    centre, bounds = found.metrics[k].centre, origin.target.bounds
     centre = bounds.constrain(centre) if bounds else centre
     place = np.array2string(centre, 999, 3, suppress_small=True, separator=", ", threshold=10)
     return (

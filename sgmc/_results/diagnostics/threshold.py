@@ -9,7 +9,7 @@ from sgmc._core.rmsprop import rmsprop_scale
 from sgmc._core.schedules import value_at
 from sgmc._core.validation import Array
 from sgmc._engine.dynamics import Friction
-from sgmc._models.lda.density import LDA
+from sgmc._models.lda.density import LDADensity
 
 from .convergence import effective_size
 
@@ -38,7 +38,7 @@ class Threshold:
 
 def applies(trace: "Trace") -> bool:
     """Other samplers put the gradient's noise to use, absorb it, or test it away."""
-    return _sampler(trace) in ("SGLD", "SGHMC") and not isinstance(trace._origin.target, LDA)
+    return _sampler(trace) in ("SGLD", "SGHMC") and not isinstance(trace._origin.target, LDADensity)
 
 
 def _sampler(trace: "Trace") -> str:

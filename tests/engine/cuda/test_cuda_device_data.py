@@ -80,7 +80,7 @@ def test_pytorch_and_cupyx_matrices(hardware):
 def test_the_tuners_passes_run_on_the_device(gpu, monkeypatch, family, sparse):
     here = regression(family, sparse=sparse)
     there = CudaBackend(here, np.float64, 1).target
-    assert all(on_device(part) for part in there._rows if part is not None)
+    assert all(on_device(part) for part in there._density.rows if part is not None)
     for module in (sgmc.targets.data.design, batches):
         monkeypatch.setattr(module, "block_rows", lambda X, _=0: 30, raising=False)
 
@@ -92,8 +92,8 @@ def test_the_tuners_passes_run_on_the_device(gpu, monkeypatch, family, sparse):
         return [
             x,
             fit.metric.sds,
-            model._log_density(x[None]),
-            model._gradient(x[None] + 0.1),
+            model._density.log_density(x[None]),
+            model._density.gradient(x[None] + 0.1),
             expand_regression(model, skewed, map, concave=True).precision,
             diagonal_precision(model, x),
             batches.prepare_batches(model, weighted, fit, map).alias["scale"][:, 0],

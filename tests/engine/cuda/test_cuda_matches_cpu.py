@@ -109,12 +109,12 @@ def test_shapes(gpu, rows, columns, chains, sparse, dtype):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_log_densities(gpu, kernels, family, priors, dtype):
     """A run shows these only through its accept decisions, which would hide a small error."""
-    has_scale = regression(family)._scale_prior
+    has_scale = regression(family)._density.scale_prior
     model = regression(family, **(priors if has_scale else {"prior": priors["prior"]}))
     points = np.random.default_rng(0).normal(0, 0.5, (4, model.dim)).astype(dtype)
-    plan = Plan(Langevin(1.0, 1.0), 0, model._limit())
+    plan = Plan(Langevin(1.0, 1.0), 0, model._density.limit())
     estimator = CudaBackend(model, points.dtype.type, 1)._estimator(plan)
     ours = estimator(gpu.asarray(points), 0, with_density=True)[1].get()
-    theirs = model._log_density(points.astype(float))
+    theirs = model._density.log_density(points.astype(float))
     tolerance = (1e-11 if dtype == "float64" else 1e-6) * np.abs(theirs).max()
     np.testing.assert_allclose(np.diff(ours), np.diff(theirs), rtol=0, atol=tolerance)

@@ -159,7 +159,7 @@ def test_the_checks_do_not_hold_the_data_twice(emulator):
     with pytest.warns(sgmc.SamplingWarning):
         sgmc.sample(model, sampler, backend="cuda", **options)
     assert emulator.launched[-1][0] == "gradients"
-    assert emulator.peak < 1.5 * model._rows.X.nbytes
+    assert emulator.peak < 1.5 * model._density.rows.X.nbytes
 
 
 @pytest.mark.parametrize("capacity", [1000, 12_000], ids=["data", "later"])

@@ -152,7 +152,7 @@ def test_rows_that_choose_their_parameters(gpu, kernels):
 def test_nvrtc_compiles_them():
     model = sgmc.Model.from_sympy(sp.sqrt(a) + y * sp.sin(a), a, data={y: [1]}, bounds=[(0, 1)])
     for variant in (
-        Variant("resident", np.float32, "langevin", from_source(dim=2)._written(0)),
-        Variant("points", np.float64, target=model._written(1)),
+        Variant("resident", np.float32, "langevin", from_source(dim=2)._density.device_code(0)),
+        Variant("points", np.float64, target=model._density.device_code(1)),
     ):
         assert compile_for(variant.source(), "sm_90").spilled == 0

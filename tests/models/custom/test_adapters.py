@@ -50,9 +50,13 @@ def test_a_model(library):
     )
     assert_same_run(ours, linear(), sgmc.HMC(0.03, 3))
     u = np.array([0.1, 0.2, 0.3, 0.4])
-    np.testing.assert_allclose(ours._scores(u, ours._data), linear()._scores(u, ours._data))
+    np.testing.assert_allclose(
+        ours._density.scores(u, ours._density.data), linear()._density.scores(u, ours._density.data)
+    )
     batch = u[None], np.arange(200)[None], np.linspace(1, 2, 200)[None], None
-    np.testing.assert_allclose(ours._batch_gradient(*batch), linear()._batch_gradient(*batch))
+    np.testing.assert_allclose(
+        ours._density.batch_gradient(*batch), linear()._density.batch_gradient(*batch)
+    )
 
 
 @each_library
@@ -126,10 +130,12 @@ def test_scores_of_a_function_that_vmap_cannot_follow():
         return torch.stack([-((v - m[0]) ** 2) / 2 if v > 0 else m[0] * v for v in y])
 
     model = sgmc.Model.from_torch(log_likelihood, data=np.array([-1.0, 3.0]), dim=1)
-    np.testing.assert_allclose(model._scores(np.ones(1), model._data), [[-1], [2]], rtol=1e-6)
+    np.testing.assert_allclose(
+        model._density.scores(np.ones(1), model._density.data), [[-1], [2]], rtol=1e-6
+    )
 
 
 def test_a_detached_term_is_reported():
     model = sgmc.Model.from_torch(lambda m, y: y * m - m.detach().exp(), data=np.ones(9), dim=1)
     with pytest.warns(sgmc.SamplingWarning, match="disagrees"):
-        model._check_start(np.zeros((1, 1)), thorough=True)
+        model._density.check_start(np.zeros((1, 1)), thorough=True)

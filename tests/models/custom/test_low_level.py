@@ -123,7 +123,7 @@ def test_every_source_of_functions(c, library):
 def test_chains_run_on_threads_without_the_gil(c):
     target = sgmc.Target(c("without_gil"), dim=2)
     one, three = (sgmc.sample(target, sgmc.SGLD(0.1), threads=n, **SHORT).draws for n in (1, 3))
-    assert not target._calls_python and np.array_equal(one, three)
+    assert not target._density.calls_python and np.array_equal(one, three)
 
 
 def test_a_wrong_signature_shows_the_wanted_one(c, library):

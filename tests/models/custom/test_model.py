@@ -146,7 +146,7 @@ def test_a_named_gradient_needs_every_name_but_may_give_a_zero():
 )
 def test_a_gradient_that_disagrees(options, message):
     with pytest.warns(sgmc.SamplingWarning, match=message):
-        logistic(**options)._check_start(np.zeros((1, 3)), thorough=True)
+        logistic(**options)._density.check_start(np.zeros((1, 3)), thorough=True)
 
 
 def test_a_start_of_no_density():

@@ -30,7 +30,7 @@ def test_eight_schools():
 def test_both_modes_of_the_tied_means_mixture():
     model = tied_means(100)
     a, b = np.meshgrid(np.linspace(-2, 3, 61), np.linspace(-4, 4, 80), indexing="ij")
-    x = model._data[0][:, None, None]
+    x = model._density.data[0][:, None, None]
     density = np.logaddexp(-((x - a) ** 2) / 4, -((x - a - b) ** 2) / 4).sum(axis=0)
     weights = special.softmax(density - a**2 / 20 - b**2 / 2)
     along = weights.sum(axis=0)
@@ -45,7 +45,7 @@ def test_both_modes_of_the_tied_means_mixture():
 
 def test_logistic_regression_on_raw_columns_matches_the_reference():
     glm, mean, sd = reference("default")
-    model = logistic(data=glm._rows[:2], dim=4, prior=sgmc.Normal(0, 10))
+    model = logistic(data=glm._density.rows[:2], dim=4, prior=sgmc.Normal(0, 10))
     trace = sgmc.sample(model, draws=600, seed=0)
     batch = trace.settings["minibatch"]
     assert (batch.scheme, batch.control_variate) == ("weighted", 2)

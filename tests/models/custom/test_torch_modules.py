@@ -75,11 +75,11 @@ def test_a_trained_norm_normalises_and_a_hardly_trained_one_is_reported():
         return trained(nn.Sequential(nn.LazyBatchNorm1d(affine=False), nn.Linear(2, 1)), batches)
 
     model = model_of(network(200))
-    assert not model._warnings
+    assert not model._density.warnings
     fit = sgmc.laplace(model)
     assert (np.abs(fit.mode - [1, -1, Y.mean()]) < 4 * fit.sd).all() and fit.sd.max() < 0.05
-    assert "only 1 batch," in model_of(network(1))._warnings[0]
-    assert not model_of(nn.Sequential(nn.LayerNorm(2), nn.Linear(2, 1)))._warnings
+    assert "only 1 batch," in model_of(network(1))._density.warnings[0]
+    assert not model_of(nn.Sequential(nn.LayerNorm(2), nn.Linear(2, 1)))._density.warnings
 
 
 def test_a_density_that_would_update_its_own_statistics_is_refused():

@@ -31,7 +31,7 @@ def arrays(formula, table):
 
 def precision(model):
     """Of the prior on the coefficients, from its gradient."""
-    prior = model._prior
+    prior = model._density.prior
     return -prior.expand(prior.loc + np.eye(len(prior.loc)))[1]
 
 
@@ -115,8 +115,8 @@ def small_table(seed, family):
 
 
 def fitted_at_mode(model):
-    mode = sgmc.laplace(model).mode[: model._n_coefficients]
-    eta = model._rows.X @ mode.reshape(-1, model._rows.X.shape[1]).T
+    mode = sgmc.laplace(model).mode[: model._density.n_coefficients]
+    eta = model._density.rows.X @ mode.reshape(-1, model._density.rows.X.shape[1]).T
     if model.family != "softmax":
         return eta
     return special.softmax(np.c_[0 * eta[:, 0], eta], axis=1)[:, np.argsort(model.classes)]
@@ -170,7 +170,7 @@ def test_the_compiled_loops_agree_on_a_wide_factors_prior():
     rng = np.random.default_rng(0)
     table = {"g": rng.integers(0, 320, 3000), "x": rng.normal(size=3000)}
     model = sgmc.GLM.from_formula("y ~ C(g) + x", table | {"y": rng.poisson(3, 3000)}, "poisson")
-    assert model._prior.signs.min() < 0 and len(model._prior.root) < 5
+    assert model._density.prior.signs.min() < 0 and len(model._density.prior.root) < 5
     options = {"init": rng.normal(0, 0.1, model.dim), "draws": 5, "warmup": 0, "check": False}
     cpu, numpy = (
         sgmc.sample(model, sgmc.MALA(1e-5), seed=0, backend=backend, **options).draws

@@ -77,7 +77,7 @@ def test_an_array_in_chunks_gets_the_same_prior():
     table = skewed(3000, "skewed")
     X, weights = np.column_stack([np.ones(len(table)), table.x]), table.repeats.to_numpy()
     whole, chunked = (
-        sgmc.GLM(form(X), table.event.to_numpy(), weights=form(weights))._prior.sds
+        sgmc.GLM(form(X), table.event.to_numpy(), weights=form(weights))._density.prior.sds
         for form in (np.asarray, lambda array: dask.from_array(array, 700))
     )
     np.testing.assert_allclose(chunked, whole)

@@ -48,8 +48,8 @@ def test_products_and_summaries_of_any_shape(rows, columns, tilt):
 @pytest.mark.parametrize("name", FAMILIES)
 def test_compiled_terms_match_the_formulas(name):
     model = sgmc.GLM(*regression(name, 37), name)
-    family, (X, y, _, _) = model._family, model._rows
-    etas = model._predictors(X, None, np.linspace([-2, 1], [1, -0.5], model.dim).T)
+    family, (X, y, _, _) = model._density.family, model._density.rows
+    etas = model._density.predictors(X, None, np.linspace([-2, 1], [1, -0.5], model.dim).T)
     constants = []
     for eta in etas.swapaxes(0, 1):
         value, scores, curvature = family.terms(y, eta)
@@ -61,7 +61,7 @@ def test_compiled_terms_match_the_formulas(name):
 
 
 def test_a_well_fitted_logistic_row_keeps_its_digits():
-    family = sgmc.GLM(*regression("logistic"))._family
+    family = sgmc.GLM(*regression("logistic"))._density.family
     _, scores, curvature = family.terms(np.array([1.0, 0]), np.array([[50.0, -50]]))
     np.testing.assert_allclose(scores[0] / np.exp(-50), [1, -1])
     np.testing.assert_allclose(curvature[0, 0], -np.exp(-50))
@@ -135,8 +135,8 @@ def test_far_rows_are_fitted_where_that_has_more_mass_and_a_tie_is_reported():
 
 def test_a_rare_columns_rows_are_all_among_the_few():
     model = awkward("logistic")
-    X, _, _, weights = few_rows(model)._rows
-    assert len(X) < ROWS / 4 and X[:, -1].sum() == model._rows.X[:, -1].sum()
+    X, _, _, weights = few_rows(model)._density.rows
+    assert len(X) < ROWS / 4 and X[:, -1].sum() == model._density.rows.X[:, -1].sum()
     assert weights.sum() == pytest.approx(ROWS, rel=0.03)
 
 
@@ -150,7 +150,7 @@ def test_only_all_the_rows_decide_whether_a_flat_prior_will_do():
     # One row on the wrong side is enough, and this one is not among the few.
     y[1] = not y[1]
     model = sgmc.GLM(X, y, prior=sgmc.Flat())
-    assert X[1, 1] not in few_rows(model)._rows.X[:, 1]
+    assert X[1, 1] not in few_rows(model)._density.rows.X[:, 1]
     fit = sgmc.laplace(model)
     assert np.abs(model.gradient(fit.mode) * fit.sd).max() < 1e-3
 
@@ -161,7 +161,9 @@ def test_a_fall_from_the_mode_is_never_understated(family, spread):
     model = sgmc.GLM(*regression(family, 500), family)
     metric = find_mode(model, map, EXACT).metric
     moves = metric.forward(np.random.default_rng(0).normal(0, spread, (4, model.dim)))
-    exact = model._log_density(metric.centre[None]) - model._log_density(metric.centre + moves)
+    exact = model._density.log_density(metric.centre[None]) - model._density.log_density(
+        metric.centre + moves
+    )
     ratio = falls(model, metric, moves, map) / exact
     assert np.all((ratio > 1 - 1e-6) & (ratio < (4 if spread < 1 else 1 + 1e-6)))
 

@@ -59,8 +59,8 @@ def test_rows_on_disk_lead_to_the_same_mode(tmp_path):
     X, y = contaminated("several", 20_000, 3, 0.04)
     with h5py.File(tmp_path / "rows.h5", "w") as file:
         model = sgmc.GLM(X, y, "student_t")
-        rows = model._rows._replace(X=wrap(file.create_dataset("X", data=X)))
-        on_disk = sgmc.laplace(model._with_rows(rows))
+        rows = model._density.rows._replace(X=wrap(file.create_dataset("X", data=X)))
+        on_disk = sgmc.laplace(model._density.with_rows(rows))
     np.testing.assert_allclose(on_disk.mode, sgmc.laplace(model).mode)
     assert np.abs(on_disk.mode[1:-1] - 3).max() < 0.2
 
@@ -129,7 +129,7 @@ def test_a_mode_that_fits_one_far_row_gets_its_weight():
     for metric in (fit.metric, fit.rivals[0].metric):
         u = rng.standard_t(3, (3000, 3))
         points = metric.to_target(u)
-        ratios = model._log_density(points) + 2 * np.log1p(u * u / 3).sum(axis=1)
+        ratios = model._density.log_density(points) + 2 * np.log1p(u * u / 3).sum(axis=1)
         ratios = ratios[(points[:, 1] > 0.05) == (metric.centre[1] > 0.05)]
         masses.append(scipy.special.logsumexp(ratios) + np.linalg.slogdet(metric.forward.right)[1])
     wide = scipy.special.softmax(masses)[int(fit.metric.centre[1] < 0.1)]

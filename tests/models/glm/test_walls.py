@@ -89,7 +89,7 @@ def as_a_model(glm, prior):
     def gradient(beta, X, y):
         return X * (y - special.expit(X @ beta))[:, None]
 
-    return sgmc.Model(gradient, log_likelihood, data=glm._rows[:2], dim=2, prior=prior)
+    return sgmc.Model(gradient, log_likelihood, data=glm._density.rows[:2], dim=2, prior=prior)
 
 
 @pytest.mark.parametrize("events", [0, 30])

@@ -65,14 +65,14 @@ def test_a_stream_is_not_held():
             yield matrix
 
     model = sgmc.LDA(stream(), 2)
-    assert model.n_rows == 72 and isinstance(model._corpus.words, np.memmap)
+    assert model.n_rows == 72 and isinstance(model._density.corpus.words, np.memmap)
 
 
 def test_a_large_memory_map_is_read_by_blocks(tmp_path, monkeypatch):
     monkeypatch.setattr(sgmc.chunked.array, "SMALL_BYTES", 0)
     np.save(tmp_path / "counts.npy", COUNTS)
     trace = run(np.load(tmp_path / "counts.npy", "r"))
-    assert isinstance(trace._model._corpus.words, np.memmap)
+    assert isinstance(trace._model._density.corpus.words, np.memmap)
     np.testing.assert_array_equal(trace.draws, run(COUNTS).draws)
 
 

@@ -63,7 +63,9 @@ def test_gibbs_step_matches_enumeration(topics, isa, dtype):
         weight = np.exp(gammaln(np.bincount(seats, minlength=topics) + prior).sum())
         np.add.at(exact, (words, seats), weight * chances[seats, words].prod())
     model = sgmc.LDA(np.tile([2, 0, 1], (repeats, 1)), topics, topic_prior=prior)
-    kernel = model._kernel(_native.kernels(np.dtype(dtype).type), model._corpus)
+    kernel = model._density.gibbs_kernel(
+        _native.kernels(np.dtype(dtype).type), model._density.corpus
+    )
     counts = np.zeros((3, topics), dtype)
     kernel.assign(np.ascontiguousarray(chances.T, dtype), np.arange(repeats), 0, counts)
     exact *= 3 / exact.sum()
@@ -251,5 +253,5 @@ def test_default_draws_fit_in_memory():
     from scipy import sparse
 
     wide = sgmc.LDA(sparse.eye_array(20, 50_000), 20)
-    assert 4 * wide._default_draws * wide.dim * 4 <= 2**29
-    assert MODEL._default_draws == 1000
+    assert 4 * wide._density.default_draws * wide.dim * 4 <= 2**29
+    assert MODEL._density.default_draws == 1000

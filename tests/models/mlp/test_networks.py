@@ -41,7 +41,7 @@ def task(request):
 def test_gradients_of_any_network(hidden, task, activation, prior_scale, shape, minibatch):
     model = sgmc.MLP(*data(task, *shape), hidden, activation=activation, prior_scale=prior_scale)
     x, nudge = np.random.default_rng(1).uniform(0.2, 1, (2, model.dim))
-    x[: model._layers.n_weights : 2] *= -1
+    x[: model._density.layers.n_weights : 2] *= -1
     slope = (model.log_density(x + 1e-7 * nudge) - model.log_density(x - 1e-7 * nudge)) / 2e-7
     assert slope == pytest.approx(model.gradient(x) @ nudge, rel=1e-4, abs=1e-4)
     options = {"minibatch": minibatch, "dtype": "float64", "draws": 3}
@@ -98,7 +98,7 @@ def test_a_deep_network_on_raw_scales():
     assert np.mean((lower < y[400:]) & (y[400:] < upper)) == pytest.approx(0.9, abs=0.07)
     summary = trace.summary()
     assert summary.names == ("log_likelihood", "rms_error", "sigma")
-    assert "Temperature of each layer" in repr(summary) and not summary._warnings
+    assert "Temperature of each layer" in repr(summary) and not summary._density.warnings
 
 
 @pytest.mark.parametrize(

@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from sgmc._core.density import BaseTarget
+from sgmc._core.density import Density
 from sgmc._core.device import to_device
 from sgmc._core.metric import LinearMap, Metric
 from sgmc._core.minibatch import Batches
 from sgmc._core.priors import PriorDensity
 from sgmc._core.validation import Array
-from sgmc._models.analytic.simple import Gaussian
+from sgmc._models.analytic.simple import GaussianDensity
 from sgmc._models.glm.cuda import DeviceCsr
-from sgmc._models.glm.density import GLM
+from sgmc._models.glm.density import GLMDensity
 
 from ...plan import Outcome, Plan, State, Status
 from .signature import ALIAS_WORD
@@ -93,16 +93,16 @@ def divergence(there: Struct, first: int) -> Outcome | None:
     return Outcome(first + (trouble >> 32), trouble % 2**32, Status.DIVERGED)
 
 
-def analytic(target: BaseTarget, dtype: type) -> Struct:
-    model: Struct = {"noise": target._gradient_noise, "mean": None, "precision": None}
-    if isinstance(target, Gaussian):
-        model.update(mean=to_device(target.mean, dtype), precision=linear(target._precision, dtype))
+def analytic(target: Density, dtype: type) -> Struct:
+    model: Struct = {"noise": target.gradient_noise, "mean": None, "precision": None}
+    if isinstance(target, GaussianDensity):
+        model.update(mean=to_device(target.mean, dtype), precision=linear(target.precision, dtype))
     return model
 
 
-def regression(model: GLM, dtype: type) -> Struct:
+def regression(model: GLMDensity, dtype: type) -> Struct:
     """On all the data, which is already on the device."""
-    X, y, offset, weights = model._rows
+    X, y, offset, weights = model.rows
     sparse = isinstance(X, DeviceCsr)
     return {
         "X": {
@@ -115,11 +115,11 @@ def regression(model: GLM, dtype: type) -> Struct:
         "y": to_device(y, dtype),
         "offset": to_device(offset, dtype),
         "weights": to_device(weights, dtype),
-        "family": model._family.code,
-        "predictors": model._family.predictors,
-        "df": model._family.df,
-        "prior": _prior(model._prior, dtype),
-        "scale_prior": model._scale_prior and _prior(model._scale_prior, dtype),
+        "family": model.family.code,
+        "predictors": model.family.predictors,
+        "df": model.family.df,
+        "prior": _prior(model.prior, dtype),
+        "scale_prior": model.scale_prior and _prior(model.scale_prior, dtype),
         "batches": None,
         "expansion": None,
     }

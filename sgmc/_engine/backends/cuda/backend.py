@@ -8,20 +8,20 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from sgmc._core.density import BaseTarget
+from sgmc._core.density import Density
 from sgmc._core.device import cupy, to_device
 from sgmc._core.validation import Array
-from sgmc._models.analytic.mixture import GaussianMixture
-from sgmc._models.analytic.simple import DoubleWell, Gaussian
+from sgmc._models.analytic.mixture import GaussianMixtureDensity
+from sgmc._models.analytic.simple import DoubleWellDensity, GaussianDensity
 from sgmc._models.custom import cuda
 from sgmc._models.custom.low_level import LowLevel
-from sgmc._models.custom.model_density import Model
-from sgmc._models.custom.target_density import Target
+from sgmc._models.custom.model_density import ModelDensity
+from sgmc._models.custom.target_density import TargetDensity
 from sgmc._models.glm.cuda import DeviceCsr, move_data
 from sgmc._models.glm.cuda_sparse import SparseGLM
-from sgmc._models.glm.density import GLM
+from sgmc._models.glm.density import GLMDensity
 from sgmc._models.mlp.cuda import DeviceMLP
-from sgmc._models.mlp.density import MLP
+from sgmc._models.mlp.density import MLPDensity
 
 from ...exchange import with_exchange
 from ...plan import Chunk, Outcome, Plan, State, Status
@@ -42,35 +42,35 @@ class CudaBackend(Backend):
     """`target` is a stand-in for the caller's, which takes the tuner's work to the device."""
 
     reads_device_data, subsamples = True, False
-    _stepped: BaseTarget  # what the loops take gradients of
+    _stepped: Density  # what the loops take gradients of
     _alias: tuple[Array, Any] | None = None
 
-    def __init__(self, target: BaseTarget, dtype: type, threads: int) -> None:
+    def __init__(self, target: Density, dtype: type, threads: int) -> None:
         self._multiprocessors = find_gpu()
         with explaining_memory():
             match target:
-                case GLM():
+                case GLMDensity():
                     target = self._stepped = move_data(target)
-                    if isinstance(target._rows.X, DeviceCsr):
+                    if isinstance(target.rows.X, DeviceCsr):
                         target = SparseGLM(target, self._multiprocessors)
                 case HasCode():
                     self._stepped = target
-                case Target() if any(isinstance(f, LowLevel) for f in target._given.values()):
+                case TargetDensity() if any(isinstance(f, LowLevel) for f in target.given.values()):
                     raise TypeError(
                         "A LowLevelCallable runs only on the host. Use backend='cpu', or give the "
                         "functions as CUDA source to Target.from_cuda."
                     )
-                case Target():
+                case TargetDensity():
                     self._stepped = cuda.DeviceTarget(target)
                     target = cuda.for_host_points(target)
-                case Model():
+                case ModelDensity():
                     target = self._stepped = cuda.move_model(target)
-                case MLP():
+                case MLPDensity():
                     target = self._stepped = DeviceMLP(target)
-                case DoubleWell() | Gaussian() | GaussianMixture():
+                case DoubleWellDensity() | GaussianDensity() | GaussianMixtureDensity():
                     self._stepped = target
                 case _:
-                    raise TypeError(f"The cuda backend cannot run a {type(target).__name__}.")
+                    raise TypeError(f"The cuda backend cannot run a {target.kind}.")
         super().__init__(target, dtype, threads)
 
     @with_exchange
@@ -127,7 +127,7 @@ class CudaBackend(Backend):
         return WeakKeyDictionary()
 
     def _planner(self, plan: Plan) -> layout.Planner:
-        return layout.Planner(self.target, self.dtype, plan, self._multiprocessors)
+        return layout.Planner(self.density, self.dtype, plan, self._multiprocessors)
 
     def _estimator(self, plan: Plan) -> Estimator:
         return Estimator(self._stepped, self._model(plan), plan, self.dtype, self._planner(plan))
@@ -145,11 +145,11 @@ class CudaBackend(Backend):
     @cached_property
     def _whole_model(self) -> Struct:
         """Made at first use, since tuning may still widen the dtype."""
-        if isinstance(self.target, GLM):
-            return arguments.regression(self.target, self.dtype)
-        if isinstance(self.target, HasCode):
-            return failures.model(self.target, self.dtype)
-        return arguments.analytic(self.target, self.dtype)
+        if isinstance(self.density, GLMDensity):
+            return arguments.regression(self.density, self.dtype)
+        if isinstance(self.density, HasCode):
+            return failures.model(self.density, self.dtype)
+        return arguments.analytic(self.density, self.dtype)
 
 
 def _pieces(chunk: Chunk, draw_bytes: int) -> Iterator[tuple[Chunk, slice]]:

@@ -15,10 +15,10 @@ class Written(NamedTuple):
 
 
 class HasCode:
-    def _written(self, order: int) -> Written:
+    def device_code(self, order: int) -> Written:
         """For a control variate of some order, which is 0 for none."""
         raise NotImplementedError
 
-    def _inputs(self, dtype: type) -> tuple[Array | None, Bounds | None]:
+    def device_inputs(self, dtype: type) -> tuple[Array | None, Bounds | None]:
         """The numbers that the code reads, and any bounds that it does not apply itself."""
         return None, None

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from sgmc._core.density import BaseTarget
+from sgmc._core.density import Density
 from sgmc._core.device import to_device
-from sgmc._models.analytic.mixture import GaussianMixture
-from sgmc._models.analytic.simple import Gaussian
+from sgmc._models.analytic.mixture import GaussianMixtureDensity
+from sgmc._models.analytic.simple import GaussianDensity
 from sgmc._models.custom.cuda import estimate_model
-from sgmc._models.custom.model_density import Model
-from sgmc._models.glm.density import GLM
+from sgmc._models.custom.model_density import ModelDensity
+from sgmc._models.glm.density import GLMDensity
 from sgmc._models.mlp.cuda import DeviceMLP
 
 from ...plan import Plan
@@ -26,21 +26,19 @@ class Estimator:
     """`model` is the target's struct. Points are rows in the plan's metric."""
 
     def __init__(
-        self, target: BaseTarget, model: Struct, plan: Plan, dtype: type, planner: Planner
+        self, target: Density, model: Struct, plan: Plan, dtype: type, planner: Planner
     ) -> None:
         self.target, self.model, self.dtype, self.planner = target, model, dtype, planner
         self.plan, self.key, self.centre = plan, plan.key, None
         if plan.metric:
             self.centre = to_device(plan.metric.centre, dtype)
             self.forward = arguments.moved(plan.metric.forward, dtype)
-        if isinstance(target, Gaussian):
+        if isinstance(target, GaussianDensity):
             self.target = _moved(target, dtype)
-        elif isinstance(target, GaussianMixture):
+        elif isinstance(target, GaussianMixtureDensity):
             self.target = mixture = copy(target)
-            mixture.means, mixture._log_heights = map(
-                to_device, (target.means, target._log_heights)
-            )
-            mixture._components = [_moved(component, dtype) for component in target._components]
+            mixture.means, mixture.log_heights = map(to_device, (target.means, target.log_heights))
+            mixture.components = [_moved(component, dtype) for component in target.components]
 
     def mapped(self, u: Any) -> Any:
         return u if self.centre is None else self.centre + self.forward(u)
@@ -63,28 +61,28 @@ class Estimator:
     ) -> tuple[Any, Any]:
         """The same, in the target's coordinates."""
         request = {"key": self.key, "index": index, "series": series, "points": x, "density": None}
-        if isinstance(self.target, GLM) or self.planner.written:
+        if isinstance(self.target, GLMDensity) or self.planner.written:
             kernel = "points" if self.planner.written else "gradients"
             variant = Variant(kernel, self.dtype, target=self.planner.written)
             layout = self.planner.gradients(len(x))
             g, density = launch_gradients(variant, layout, request, self.model, with_density)
-        elif isinstance(self.target, Model):
+        elif isinstance(self.target, ModelDensity):
             g, density = estimate_model(self.target, self.plan, x, index, with_density, series)
         elif isinstance(self.target, DeviceMLP):
             g, density = self.target.estimate(self.plan, x, index, with_density, series)
         else:
-            density = self.target._log_density(x) if with_density else None
-            g = self.target._gradient(x)
+            density = self.target.log_density(x) if with_density else None
+            g = self.target.gradient(x)
         g = to_device(g, self.dtype)
-        if self.target._gradient_noise:
+        if self.target.gradient_noise:
             variant = Variant("gradient_noise", self.dtype)
             layout = self.planner.elementwise(len(x))
             launch(variant, layout, request={**request, "gradient": g}, model=self.model)
         return g, to_device(density, np.float64)
 
 
-def _moved(normal: Gaussian, dtype: type) -> Gaussian:
+def _moved(normal: GaussianDensity, dtype: type) -> GaussianDensity:
     there = copy(normal)
     there.mean = to_device(normal.mean, dtype)
-    there._precision = arguments.moved(normal._precision, dtype)
+    there.precision = arguments.moved(normal.precision, dtype)
     return there

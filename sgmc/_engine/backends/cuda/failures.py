@@ -17,7 +17,7 @@ FAILED = (
 
 def model(target: Any, dtype: type) -> Struct:
     """The arguments of a target that HasCode."""
-    data, bounds = target._inputs(dtype)
+    data, bounds = target.device_inputs(dtype)
     if not target.n_rows:
         return point_data(dtype, data, bounds)
     sizes = {"n_rows": target.n_rows, "columns": data.shape[1]}

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from sgmc._core.density import BaseTarget
-from sgmc._models.analytic.simple import DoubleWell, Gaussian
-from sgmc._models.glm.density import GLM
+from sgmc._core.density import Density
+from sgmc._models.analytic.simple import DoubleWellDensity, GaussianDensity
+from sgmc._models.glm.density import GLMDensity
 
 from ...plan import Plan
 from .device_code import HasCode
@@ -28,7 +28,7 @@ BUFFER_BYTES = 2**28
 
 
 class Planner:
-    def __init__(self, target: BaseTarget, dtype: type, plan: Plan, multiprocessors: int) -> None:
+    def __init__(self, target: Density, dtype: type, plan: Plan, multiprocessors: int) -> None:
         self.target, self.dim, self.itemsize = target, target.dim, np.dtype(dtype).itemsize
         self.rows = plan.batches.size if plan.batches else target.n_rows or 0
         self.warps = WARPS_AT_ONCE * multiprocessors  # that fill the GPU
@@ -38,14 +38,18 @@ class Planner:
         self.thermostat = getattr(plan.dynamics, "thermostat", False)
         self.written = None
         if isinstance(target, HasCode):
-            self.written = target._written(expansion.order if expansion else 0)
+            self.written = target.device_code(expansion.order if expansion else 0)
 
     def resident(self, chains: int) -> tuple[Any, Layout] | None:
         """The resident kernel's target and layout, or None if the loop must be staged."""
         if not self.is_plain:
             return None
-        if isinstance(self.target, DoubleWell | Gaussian) and self.dim <= SMALL_DIM:
-            name = "double_well" if isinstance(self.target, DoubleWell) else f"gaussian_{self.dim}"
+        if isinstance(self.target, DoubleWellDensity | GaussianDensity) and self.dim <= SMALL_DIM:
+            name = (
+                "double_well"
+                if isinstance(self.target, DoubleWellDensity)
+                else f"gaussian_{self.dim}"
+            )
             return name, Layout(chains, self.dim, 4 * WARP)
         if self.dim > LARGE_DIM or self._parts(chains) >= 4:
             return None
@@ -53,10 +57,12 @@ class Planner:
             return self.written, self._blocks(chains, 1, vectors=10)
         if self.written and self.dim <= WRITTEN_DIM:
             return self.written, Layout(chains, self.dim, 4 * WARP)
-        if isinstance(self.target, Gaussian):
+        if isinstance(self.target, GaussianDensity):
             return "gaussian", self._blocks(chains, 1, vectors=10)
         return (
-            ("glm", self._blocks(chains, 1, vectors=12)) if isinstance(self.target, GLM) else None
+            ("glm", self._blocks(chains, 1, vectors=12))
+            if isinstance(self.target, GLMDensity)
+            else None
         )
 
     def elementwise(self, chains: int) -> Layout:
@@ -94,7 +100,7 @@ class Planner:
     def _block_bytes(self, warps: int, vectors: int) -> int:
         """What a kernel takes with Block::take. It traps if this is too little."""
         size = vectors * 8 * ((self.dim * self.itemsize + 7) // 8)
-        if isinstance(self.target, GLM):
-            scores = 3 * self.target._family.predictors * WARP * self.itemsize
-            size += warps * (8 * self.target._n_coefficients + 2 * WARP * 8 + scores)
+        if isinstance(self.target, GLMDensity):
+            scores = 3 * self.target.family.predictors * WARP * self.itemsize
+            size += warps * (8 * self.target.n_coefficients + 2 * WARP * 8 + scores)
         return size

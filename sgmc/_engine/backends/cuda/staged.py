@@ -26,7 +26,7 @@ class Staged:
         self.recentre = plan.batches and plan.batches.recentre
         self.variant = Variant("staged", dtype, plan.dynamics.loop)
         self.run = arguments.run(plan, dtype)
-        self.random = bool(plan.batches or estimator.target._gradient_noise)
+        self.random = bool(plan.batches or estimator.target.gradient_noise)
         self.momentum = self.saved = self.ledger = None
         if plan.dynamics.loop == "leapfrog":
             self.momentum = cupy().empty((layout.chains, layout.dim), dtype)

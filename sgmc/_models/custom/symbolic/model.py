@@ -15,7 +15,7 @@ from sgmc._core.validation import Array
 from sgmc._data.chunked import Chunked
 from sgmc._engine.backends.cuda.device_code import HasCode, Written
 
-from ..model_density import Model
+from ..model_density import ModelDensity
 from ..model_prior import ModelPrior
 from ..records import Batch
 from . import check_expression, compiler
@@ -29,12 +29,12 @@ from .symbols import by_name, read_parameters
 # From this many rows, the passes that find the mode and make the checks repay compiling them.
 MANY_ROWS = 1000
 # What a pickle leaves out.
-LEFT_BEHIND = ("_passes", "_rows_as_given")
+LEFT_BEHIND = ("_passes", "rows_as_given")
 
 
-class ExpressionModel(HasCode, Model):
-    _likelihood: RowFormula
-    _calls_python = False
+class ExpressionModel(HasCode, ModelDensity):
+    likelihood: RowFormula
+    calls_python = False
 
     def __init__(
         self, log_likelihood: Any, symbols: Any, data: Any, prior: Any, log_prior: Any, bounds: Any
@@ -43,14 +43,14 @@ class ExpressionModel(HasCode, Model):
         own, shapes = parameters.own, parameters.shapes
         likelihood, parts = read_rows(log_likelihood, parameters, data)
         dim, names = (None, None) if shapes else (len(own), parameters.names)
-        convention = self._read(parts, dim, shapes, parameters.bounds, names)
+        super().__init__(parts, dim, shapes, parameters.bounds, names)
         for lookup in likelihood.lookups:
-            lookup.check_bounds(self._bounds)
-        self._rows_as_given = self._data
-        if not any(isinstance(part, Chunked) for part in self._data):
-            self._data = (likelihood.whole_table(self._data, np.float64),)
-            likelihood, self._on_device = replace(likelihood, picks=None), False
-        used = {parameters.symbols[j] for j in likelihood.used(self._data, self.dim)}
+            lookup.check_bounds(self.bounds)
+        self.rows_as_given = self.data
+        if not any(isinstance(part, Chunked) for part in self.data):
+            self.data = (likelihood.whole_table(self.data, np.float64),)
+            likelihood, self.on_device = replace(likelihood, picks=None), False
+        used = {parameters.symbols[j] for j in likelihood.used(self.data, self.dim)}
         self._is_long = self.n_rows >= MANY_ROWS
 
         if not isinstance(prior, Prior | Mapping | None):
@@ -63,27 +63,27 @@ class ExpressionModel(HasCode, Model):
             total, in_prior = lower("log_prior", check_expression("log_prior", log_prior), own)
             formula, used = Formula(total, x), used | in_prior
             functions = formula.value, formula.gradient  # type: ignore[assignment]
-        self._assemble(likelihood, ModelPrior(convention, by_name(prior), *functions, True))
-        for at, density in self._prior.terms:
+        self.assemble(likelihood, ModelPrior(self.convention, by_name(prior), *functions, True))
+        for at, density in self.prior.terms:
             total += _as_expression(density, x[at])
             used.update(parameters.symbols[at])
-        parameters.check_used(used, self._bounds, "log_likelihood or the prior")
-        self._prior_code = Formula(total, x).point_code(self._bounds)
+        parameters.check_used(used, self.bounds, "log_likelihood or the prior")
+        self._prior_code = Formula(total, x).point_code(self.bounds)
         self._codes: dict[int, str] = {}
 
     def _code(self, order: int) -> str:
         if order not in self._codes:
-            row_code = self._likelihood.code(self._bounds, order, self.dim)
+            row_code = self.likelihood.code(self.bounds, order, self.dim)
             self._codes[order] = self._prior_code + row_code
         return self._codes[order]
 
     def _library(self, order: int, dtype: type) -> Any:
-        sizes = {"SGMC_DIM": self.dim, "SGMC_COLUMNS": len(self._likelihood.formula.columns)}
-        sizes |= {"SGMC_ORDER": order, "SGMC_CHOSEN": len(self._likelihood.lookups)}
+        sizes = {"SGMC_DIM": self.dim, "SGMC_COLUMNS": len(self.likelihood.formula.columns)}
+        sizes |= {"SGMC_ORDER": order, "SGMC_CHOSEN": len(self.likelihood.lookups)}
         return compiler.load(self._code(order), dtype, **sizes)
 
-    def _compiled(self, kernels: Any, dtype: type) -> Callable[[Expansion | None], Any]:
-        table, library = self._likelihood.whole_table(self._data, dtype), cache(self._library)
+    def kernel(self, kernels: Any, dtype: type) -> Callable[[Expansion | None], Any]:
+        table, library = self.likelihood.whole_table(self.data, dtype), cache(self._library)
         return lambda expansion: kernels.RowExpression(
             library(expansion.order if expansion else 0, dtype), self.dim, table, expansion
         )
@@ -98,33 +98,33 @@ class ExpressionModel(HasCode, Model):
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in LEFT_BEHIND}
 
-    def _log_density(self, u: Array) -> Array:
+    def log_density(self, u: Array) -> Array:
         if not (passes := self._passes):
-            return super()._log_density(u)
-        total = self._fold(lambda batch: passes.values(u, self._likelihood.table(batch)))
-        return total + self._prior._log_density(u)
+            return super().log_density(u)
+        total = self.fold(lambda batch: passes.values(u, self.likelihood.table(batch)))
+        return total + self.prior.log_density(u)
 
-    def _gradient(self, u: Array) -> Array:
-        return self._data_gradient(u) + self._prior._gradient(u)
+    def gradient(self, u: Array) -> Array:
+        return self.data_gradient(u) + self.prior.gradient(u)
 
-    def _data_gradient(self, u: Array) -> Array:
+    def data_gradient(self, u: Array) -> Array:
         if not (passes := self._passes):
-            return super()._data_gradient(u)
-        return self._fold(lambda batch: passes.gradients(u, self._likelihood.table(batch)))
+            return super().data_gradient(u)
+        return self.fold(lambda batch: passes.gradients(u, self.likelihood.table(batch)))
 
-    def _scores(self, u: Array, batch: Batch) -> Array:
+    def scores(self, u: Array, batch: Batch) -> Array:
         if not (passes := self._passes):
-            return super()._scores(u, batch)
-        return passes.scores(u, self._likelihood.table(batch))
+            return super().scores(u, batch)
+        return passes.scores(u, self.likelihood.table(batch))
 
-    def _written(self, order: int) -> Written:
+    def device_code(self, order: int) -> Written:
         return Written("rows", self.dim, self._code(order))
 
-    def _inputs(self, dtype: type) -> tuple[Array, None]:
-        return self._likelihood.whole_table(self._data, dtype), None
+    def device_inputs(self, dtype: type) -> tuple[Array, None]:
+        return self.likelihood.whole_table(self.data, dtype), None
 
-    def _work(self, batch: int | None) -> float:
-        row = 1 + self._likelihood.formula.work + 3 * len(self._likelihood.lookups)
+    def work(self, batch: int | None) -> float:
+        row = 1 + self.likelihood.formula.work + 3 * len(self.likelihood.lookups)
         return 20 + 5 * self.dim + (batch * (10 + 2 * row) if batch else self.n_rows * row)
 
 

@@ -8,7 +8,7 @@ from sgmc._core.gradient_checks import check_finite
 from sgmc._core.validation import Array
 from sgmc._engine.backends.cuda.device_code import HasCode, Written
 
-from ..target_density import Target
+from ..target_density import TargetDensity
 from . import check_expression, compiler
 from .formula import Formula
 from .lowering import lower
@@ -24,10 +24,10 @@ SGMC_INLINE int sgmc_density_at(real *x, double *value, const real *)
 """
 
 
-class ExpressionTarget(HasCode, Target):
+class ExpressionTarget(HasCode, TargetDensity):
     """The checks, the tuner's few probes and the numpy backend use its NumPy functions."""
 
-    _title = "Target from an expression,"
+    title = "Target from an expression,"
 
     def __init__(self, log_density: Any, symbols: Any, bounds: Any) -> None:
         parameters = read_parameters(symbols, bounds)
@@ -42,24 +42,24 @@ class ExpressionTarget(HasCode, Target):
             bounds=parameters.bounds,
             names=parameters.names,
         )
-        parameters.check_used(used, self._bounds, "log_density")
-        self._shapes = parameters.shapes
-        self._calls_python = False
+        parameters.check_used(used, self.bounds, "log_density")
+        self.shapes = parameters.shapes
+        self.calls_python = False
 
     @cached_property
     def _code(self) -> str:
-        return self._formula.point_code(self._bounds)
+        return self._formula.point_code(self.bounds)
 
-    def _compiled(self, kernels: Any, dtype: type) -> Callable[[Any], Any]:
+    def kernel(self, kernels: Any, dtype: type) -> Callable[[Any], Any]:
         lanes = 64 if self.dim <= MOST_IN_TILES else 1
         library = compiler.load(self._code, dtype, SGMC_DIM=self.dim, SGMC_LANES=lanes)
         return lambda _: kernels.Expression(library, self.dim, lanes)
 
-    def _written(self, order: int) -> Written:
+    def device_code(self, order: int) -> Written:
         return Written("point", self.dim, self._code + ON_DEVICE)
 
-    def _check_start(self, start: Array, thorough: bool) -> None:
+    def check_start(self, start: Array, thorough: bool) -> None:
         check_finite(self, start)
 
-    def _work(self, batch: int | None) -> float:
+    def work(self, batch: int | None) -> float:
         return 5.0 * self.dim + self._formula.work

@@ -159,9 +159,9 @@ def test_arithmetic_on_whole_numbers_and_bools_is_ordinary_arithmetic():
     table = TABLE.assign(big=TABLE.month * 4_000_000_000, a=TABLE.x > 50, b=TABLE.month > 1)
     model = sgmc.GLM.from_formula("y ~ 0 + I(big**2) + I(month**-1) + I(a + b)", table)
     expected = np.c_[(1.0 * table.big) ** 2, 1 / table.month, 1 * table.a + table.b]
-    np.testing.assert_allclose(model._rows.X, expected)
+    np.testing.assert_allclose(model._density.rows.X, expected)
     model = sgmc.GLM.from_formula("C(y) ~ 0 + I(a & ~b)", table)
-    assert np.array_equal(model._rows.X[:, 0], table.a & ~table.b)
+    assert np.array_equal(model._density.rows.X[:, 0], table.a & ~table.b)
 
 
 def test_terms_that_depend_on_other_rows_cannot_predict():
@@ -178,7 +178,7 @@ def test_one_new_row_may_be_a_series_or_a_dict():
 
 
 def design(formula, table):
-    return sgmc.GLM.from_formula(formula, table)._rows.X
+    return sgmc.GLM.from_formula(formula, table)._density.rows.X
 
 
 WHEN = pd.Series(pd.date_range("2020-01-01", periods=80, freq="9D"))

@@ -218,7 +218,7 @@ def test_a_dot_leaves_out_the_response_the_offset_and_the_weights():
 )
 def test_the_response_may_state_its_levels(response):
     stated = model(f"{response} ~ 1", ["ill", "ill", "well"])
-    assert stated.classes == ["well", "ill"] and stated._rows.y.tolist() == [1, 1, 0]
+    assert stated.classes == ["well", "ill"] and stated._density.rows.y.tolist() == [1, 1, 0]
 
 
 def from_csv(labels):

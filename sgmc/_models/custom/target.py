@@ -1,0 +1,117 @@
+"""Targets given as the caller's own functions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sgmc._core.target import BaseTarget
+
+from .target_density import TargetDensity
+
+
+class Target(BaseTarget):
+    """A density given by the gradient of its LOG DENSITY, by the log density, or best by both.
+
+    Each function gets a new array shaped (dim,), or (n, dim) if `vectorized`, and may keep or
+    change it. The Metropolis test needs `log_density`. With no `gradient`, central differences
+    stand in, at 2 dim calls each. With backend="cuda" they get CuPy arrays, and return arrays on
+    the GPU from any library with DLPack.
+
+    A function may instead be compiled: a scipy.LowLevelCallable, or a bare Numba cfunc, ctypes or
+    cffi function. If all are, chains run on threads without the GIL. Both have the signature
+
+        int (int64_t dim, double *x, double *out, void *user_data)
+
+    and write the gradient, or the one log density, to `out`. They return 1, or 0 to end the run
+    with an error. See also `from_jax`, `from_torch`, `from_sympy` and `from_cuda`.
+
+    `bounds` holds a (low, high) pair for each coordinate, or a dict of pairs by name, with None for
+    an open side. The functions and the draws stay in the caller's units. `names` gives each
+    coordinate a name, for trace[name] and the summary. For example, a standard normal:
+
+        target = sgmc.Target(lambda x: -x, lambda x: -(x @ x) / 2, dim=3)
+    """
+
+    def __init__(
+        self,
+        gradient: Any = None,
+        log_density: Any = None,
+        *,
+        dim: int,
+        vectorized: bool = False,
+        bounds: Any = None,
+        names: Sequence[str] | None = None,
+    ) -> None:
+        self._density = TargetDensity(
+            gradient, log_density, dim=dim, vectorized=vectorized, bounds=bounds, names=names
+        )
+
+    @classmethod
+    def from_sympy(cls, log_density: Any, symbols: Any, *, bounds: Any = None) -> "Target":
+        """A density from a SymPy expression, which sgmc differentiates and compiles.
+
+        `symbols` lists the parameters in order, and gives them their names. An IndexedBase with a
+        shape stands for all its entries, and its draws come back in that shape. `bounds` is a
+        (low, high) pair for each coordinate, or a dict of pairs by symbol. A symbol that was
+        declared positive or negative is bounded by zero, unless `bounds` says otherwise.
+
+        The cpu backend needs a C compiler, "cuda" compiles for the GPU, and "numpy" needs neither.
+        Import sgmc.symbolic for softplus, logsumexp and loggamma.
+        """
+        from .symbolic.target import ExpressionTarget
+
+        return cls._of(ExpressionTarget(log_density, symbols, bounds))
+
+    @classmethod
+    def from_cuda(
+        cls,
+        source: str,
+        *,
+        dim: int,
+        data: Any = None,
+        bounds: Any = None,
+        names: Sequence[str] | None = None,
+    ) -> "Target":
+        """A density for backend="cuda", from CUDA C++ that defines either or both of
+
+            __device__ int gradient(int dim, const real *x, real *out, const real *data)
+            __device__ int log_density(int dim, const real *x, double *out, const real *data)
+
+        `real` is double or float, as the run's dtype is. One thread calls them for each chain.
+        They write to `out` and return 1, or 0 to end the run with an error. `data` is an array of
+        numbers, which they see flattened in C order. `bounds` and `names` are as for Target.
+        """
+        from .cuda_source import DeviceFunctions
+
+        return cls._of(DeviceFunctions(source, dim, data, bounds, names))
+
+    @classmethod
+    def from_jax(
+        cls, log_density: Any, *, dim: int, bounds: Any = None, names: Sequence[str] | None = None
+    ) -> "Target":
+        """From a JAX function of one point, shaped (dim,), that gives its log density.
+
+        It is differentiated, compiled and run in float64. `bounds` and `names` are as for Target.
+        """
+        from . import jax
+
+        functions = jax.target_functions(log_density)
+        return cls(*functions, dim=dim, vectorized=True, bounds=bounds, names=names)
+
+    @classmethod
+    def from_torch(
+        cls,
+        log_density: Any,
+        *,
+        dim: int,
+        bounds: Any = None,
+        names: Sequence[str] | None = None,
+        dtype: Any = "float64",
+    ) -> "Target":
+        """From a PyTorch function of one point, shaped (dim,), that gives its log density.
+
+        It is differentiated, and given tensors of `dtype`, "float64" or "float32". `bounds` and
+        `names` are as for Target.
+        """
+        from . import torch
+
+        return cls(*torch.target_functions(log_density, dtype), dim=dim, bounds=bounds, names=names)

@@ -1,0 +1,73 @@
+"""Generalised linear models."""
+
+from typing import Any
+
+from sgmc._core.priors import Prior
+from sgmc._core.target import BaseTarget, shown
+
+from .density import GLMDensity
+
+
+class GLM(BaseTarget):
+    """A regression's posterior. The parameters are the coefficients, then any scale parameter.
+
+    X
+        Rows by columns: an array, a SciPy sparse matrix, or a pandas or polars frame. It is used
+        as given, so an intercept needs a column of ones. A C-ordered float array is not copied.
+        One that is on a GPU stays there, for backend="cuda". A large np.memmap, or HDF5, Zarr or
+        Dask array, is read by its rows and never loaded, as are `y`, `offset` and `weights` then.
+    y
+        The response. Labels may be of any kind; they are listed in order in `classes`. A binary
+        family's event is the second, and softmax's reference is the first.
+    family
+        "logistic", "probit", "poisson", "gaussian" (with `sigma`), "student_t" (with `sigma`, and
+        `df` degrees of freedom), "negative_binomial" (with variance mean + `dispersion` mean^2),
+        or "softmax" (a set of coefficients for each class but the first).
+    prior, scale_prior
+        By default weakly informative, in the data's own units. Print the model to see them.
+    offset, weights
+        A term added to each row's linear predictor, and a factor on its log likelihood.
+    """
+
+    family: str = shown("family.name")
+    classes: list[Any] | None = shown("classes")
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        family: str = "logistic",
+        prior: Prior | None = None,
+        scale_prior: Prior | None = None,
+        offset: Any = None,
+        weights: Any = None,
+        *,
+        df: float = 4.0,
+    ) -> None:
+        self._density = GLMDensity(X, y, family, prior, scale_prior, offset, weights, df=df)
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        table: Any,
+        family: str = "logistic",
+        prior: Prior | None = None,
+        scale_prior: Prior | None = None,
+        offset: Any = None,
+        weights: Any = None,
+        *,
+        df: float = 4.0,
+        missing: str = "raise",
+    ) -> "GLM":
+        """A model such as "y ~ x + C(group)", with an intercept, on a frame or a dict of columns.
+
+        `offset` may also be a column's name or an expression, such as "log(exposure)", which
+        predictions then take from their own table. `weights` may be a column's name.
+        `missing="drop"` leaves out rows that lack a value the formula uses. For counts of
+        trials, the response is "cbind(successes, failures)", under "logistic" or "probit".
+
+        A formula is Python code, which formulaic runs. Take none from an untrusted source.
+        """
+        arguments = formula, table, family, prior, scale_prior, offset, weights
+        return cls._of(GLMDensity.from_formula(*arguments, df=df, missing=missing))

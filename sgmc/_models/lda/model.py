@@ -1,0 +1,66 @@
+"""Latent Dirichlet allocation."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sgmc._core.target import BaseTarget, shown
+
+from .density import LDADensity
+
+
+class LDA(BaseTarget):
+    """Latent Dirichlet allocation (Blei, Ng and Jordan, 2003). `sample` gives its topics.
+
+    counts
+        Whole numbers shaped (documents, words): a SciPy sparse matrix, an array or a frame. Or
+        an iterable of those, which must end. It is read once, here, into temporary files.
+    topics
+        How many, up to 10,000.
+    vocabulary
+        The words in column order, a dict from word to column, or a fitted CountVectorizer. By
+        default a frame's column names, or else the column numbers.
+    topic_prior, word_prior
+        The parameters of the symmetric Dirichlet priors on a document's topic shares and on a
+        topic's word probabilities. `topic_prior` is by default fitted to the documents.
+
+    A draw is the (topics, words) matrix of word probabilities, flattened. The trace also has
+    `topics()`, `top_words()`, `predict(counts)` for topic shares, and `perplexity(counts)`.
+
+    The default sampler is collapsed Gibbs (Griffiths and Steyvers, 2004). A step draws the topics
+    of a batch's tokens anew, given those of all the others, so a batch adds no noise.
+
+    `SGLD` gives stochastic gradient Riemannian Langevin dynamics (Patterson and Teh, 2013), which
+    keeps nothing for each token. It moves weights w whose positive parts, normalised, are the
+    probabilities:
+
+        w += h (word_prior + (N/n) c - max(w, 0)) + sqrt(2 h T max(w, 0)) z
+
+    c is the batch's expected count of each word in each topic, from Gibbs sampling within each of
+    its n documents. The step size h is at most 1. The sds are too wide by about h/4, and by the
+    batch's noise once h N/n nears 1.
+    """
+
+    topics: int = shown("topics")
+    vocabulary: Sequence[Any] = shown("vocabulary")
+    topic_prior: float = shown("topic_prior")
+    word_prior: float = shown("word_prior")
+
+    def __init__(
+        self,
+        counts: Any,
+        topics: int,
+        *,
+        vocabulary: Any = None,
+        topic_prior: float | None = None,
+        word_prior: float = 0.05,
+    ) -> None:
+        self._density = LDADensity(
+            counts, topics, vocabulary=vocabulary, topic_prior=topic_prior, word_prior=word_prior
+        )
+
+    def log_density(self, x: Any) -> Any:
+        raise TypeError(
+            "An LDA has no exact log density or gradient. Score a run with trace.perplexity."
+        )
+
+    gradient = log_density

@@ -1,0 +1,54 @@
+"""Bayesian neural networks."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sgmc._core.target import BaseTarget, shown
+
+from .density import MLPDensity
+
+
+class MLP(BaseTarget):
+    """The posterior of a dense neural network, for classification or regression.
+
+    X
+        Rows by columns: an array, a SciPy sparse matrix, or a pandas or polars frame, on any
+        scales. The network centres and scales each column as it reads it. A C-ordered float array
+        is not copied, and a large np.memmap, or HDF5, Zarr or Dask array, is never loaded.
+    y
+        Labels of any kind, which are listed in order in `classes`, or numbers. A regression has
+        normal noise, whose sd is the parameter "sigma".
+    hidden
+        The width of each hidden layer.
+    task
+        "classification" or "regression". By default text, bools, categoricals and whole numbers
+        with up to 20 values are classes, and other numbers are regressed on.
+    activation
+        "relu" or "tanh".
+    prior_scale
+        A layer with n inputs has normal weights and biases of sd prior_scale / sqrt(n + 1). Give a
+        number, or one a layer. By default each layer's is learned, and its log has a standard
+        normal prior. The draws hold the weights in units of that sd.
+
+    `sample(model)` trains the chains and chooses the sampler. Use the trace through `predict`,
+    `entropy` and `log_predictive_density`, or keep no draws at all with `average_predictions`.
+    The parameters are "w1", shaped (inputs, units), "b1", "w2" and so on, then any "log_scale1"
+    and so on. `task` says which kind of model this is.
+    """
+
+    task: str = shown("task")
+    classes: list[Any] | None = shown("classes")
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        hidden: int | Sequence[int] = (100,),
+        *,
+        task: str | None = None,
+        activation: str = "relu",
+        prior_scale: float | Sequence[float] | None = None,
+    ) -> None:
+        self._density = MLPDensity(
+            X, y, hidden, task=task, activation=activation, prior_scale=prior_scale
+        )
