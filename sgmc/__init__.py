@@ -12,6 +12,7 @@ from ._core.minibatch import Minibatch
 from ._core.priors import Cauchy, Flat, Laplace, Normal, StudentT
 from ._core.rmsprop import RMSprop
 from ._core.schedules import Cyclical, PolynomialDecay
+from ._core.version import __version__ as __version__
 from ._models.analytic.mixture import GaussianMixture
 from ._models.analytic.simple import DoubleWell, Gaussian
 from ._models.custom.model import Model
@@ -31,8 +32,6 @@ from ._samplers.base import (
     ReplicaExchange,
     SubsampledMH,
 )
-
-__version__ = "0.1.0"
 
 __all__ = [
     "AMAGOLD",

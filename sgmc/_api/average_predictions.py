@@ -1,26 +1,28 @@
 """Predictions averaged as a run goes, so that its draws need not be kept."""
 
-import time
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sgmc._core.density import Density
 from sgmc._core.minibatch import Minibatch
+from sgmc._core.target import BaseTarget
 from sgmc._core.validation import Array, require_memory
 from sgmc._engine.sinks import Draws
 from sgmc._models.glm.density import GLMDensity
+from sgmc._results.assembly import finish
 from sgmc._results.diagnostics.checks import ESS_A_CHAIN
 from sgmc._results.prediction import Predictor, entropy_of
 from sgmc._results.trace import Trace
+from sgmc._run.arguments import new_run
 from sgmc._run.limits import state_bytes
-from sgmc._run.run import Request
-from sgmc._run.tuning import tune
+from sgmc._run.run import Run
 from sgmc._samplers.base import Sampler
 
 from .c_target import check_target
-from .execute import Runner
+from .execute import execute
 
 # The most draws that a chain keeps for the checks. A network's look at few, and they are large.
 KEPT = 40
@@ -42,7 +44,7 @@ class Averages(NamedTuple):
 
 
 def average_predictions(
-    target: Density,
+    target: BaseTarget,
     new: Any,
     sampler: Sampler | None = None,
     *,
@@ -65,25 +67,40 @@ def average_predictions(
     Memory does not grow with `draws`. With the same seed, the mean is that of
     `sample(...).predict(new)`. Ctrl-C returns the averages so far, with a warning.
     """
-    target = check_target(target)
-    runner = Runner(None, progress, check, time.monotonic())
-    predictor = Predictor(target, np.empty(0), np.empty(0), new, offset)
-    request = Request.checked(target, locals())
-    kept = request.chains * min(request.draws, _most_kept(target, request.chains))
-    draw_bytes = target.dim * np.dtype(request.precision(target)).itemsize
+    density = check_target(target)
+    predictor = Predictor(density, np.empty(0), np.empty(0), new, offset)
+    run = new_run(
+        density,
+        sampler,
+        draws=draws,
+        warmup=warmup,
+        thin=thin,
+        chains=chains,
+        init=init,
+        minibatch=minibatch,
+        seed=seed,
+        backend=backend,
+        dtype=dtype,
+        threads=threads,
+        check=check,
+    )
+    kept = run.chains * min(run.draws, _most_kept(density, run.chains))
     require_memory(
-        kept * draw_bytes + state_bytes(target, request),
-        f"The {kept:,} draws that the checks need, in {target.dim:,} dimensions,",
+        kept * density.dim * np.dtype(run.precision).itemsize + state_bytes(run),
+        f"The {kept:,} draws that the checks need, in {density.dim:,} dimensions,",
         "Use fewer chains.",
     )
-    with request.engine(target) as engine:
-        course, start = tune(engine, request)
-        folding = Folding(predictor, request.chains, request.draws, engine.dtype)
-        run = runner.drive(target, engine, course, start, folding)
+    run, folding, error = execute(run, partial(Folding, predictor), progress=progress)
+    assert isinstance(folding, Folding)
     # The draws that remain are those of the same run, more thinly kept.
-    settings = {"thin": request.thin * folding.every, "draws": folding.kept.capacity}
-    course = course._replace(thin=course.thin * folding.every, settings=course.settings | settings)
-    trace = runner.finish(target, course, replace(run, draws=folding.kept))
+    settings = run.settings | {"thin": run.thin * folding.every, "draws": folding.kept.capacity}
+    run = replace(
+        run,
+        draws=folding.kept.capacity,
+        thin_iterations=run.thin_iterations * folding.every,
+        settings=settings,
+    )
+    trace = finish(run, folding.kept, error, run.check)
     mean = folding.first + folding.sums[0] / folding.weight
     variance = folding.sums[1] / folding.weight - (mean - folding.first) ** 2
     entropy = entropy_of(mean) if predictor.model.classes else None
@@ -102,8 +119,8 @@ class Folding(Draws):
     The sums are about the first draw's predictions, which keeps the digits of a small variance.
     """
 
-    def __init__(self, predictor: Predictor, chains: int, capacity: int, dtype: type) -> None:
-        model = predictor.model
+    def __init__(self, predictor: Predictor, run: Run) -> None:
+        model, chains, capacity, dtype = predictor.model, run.chains, run.draws, run.precision
         size = int(np.clip(2**21 // (chains * model.dim), 1, capacity))
         self.predictor, self.every = predictor, -(-capacity // _most_kept(model, chains))
         self.buffer = Draws(chains, size, model.dim, dtype, model.converter())

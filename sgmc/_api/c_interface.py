@@ -1,6 +1,7 @@
 """The Python side of the C interface, which include/sgmc.h describes."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -37,11 +38,11 @@ class Loan:
 
     def __init__(self, chain: Chain, draws: int, real_bytes: int) -> None:
         self.chain, self.draws = chain, whole("draws", draws)
-        engine = _lendable_engine(chain, DTYPES[real_bytes])
-        self.plan = chain._course.plan
+        backend = _lendable_backend(chain, DTYPES[real_bytes])
+        self.plan = chain._run.plan
         chain._acquire()
         try:
-            self.target, self.runner, _ = engine._prepare(self.plan)
+            self.target, self.runner, _ = backend._prepare(self.plan)
             self.state = chain._checkpoint.state.copy()
             self.last = np.empty_like(self.state.position)
             self.pieces = list(self._pieces())
@@ -53,10 +54,10 @@ class Loan:
         self.chain._lock.release()
 
     def _pieces(self) -> Iterator[tuple[Chunk, Array]]:
-        course, dynamics, dtype = self.chain._course, self.plan.dynamics, self.chain._engine.dtype
-        keeping = self.plan.keeping(course.warmup, course.thin)
+        run, dynamics, dtype = self.chain._run, self.plan.dynamics, self.chain._backend.dtype
+        keeping = run.keeping
         first, made = self.chain._checkpoint.iteration, self.chain.count
-        total = course.iterations(made + self.draws)
+        total = run.iterations(made + self.draws)
         if dynamics.varies:
             size = 128 * dynamics.width * (total - first)
             require_memory(size, "The schedules of these draws", "Open the chain for fewer.")
@@ -72,7 +73,7 @@ class Loan:
         if made:
             chain._last = self.last
         if status == Status.FINISHED:
-            chain._checkpoint = Checkpoint(self.state, iteration)
+            chain._run = replace(chain._run, checkpoint=Checkpoint(self.state, iteration))
         self.release()
         if status == Status.DIVERGED:
             step_size = value_at("step_size", self.plan.dynamics.step_size, iteration)
@@ -86,24 +87,24 @@ class Loan:
             )
 
 
-def _lendable_engine(chain: Chain, dtype: type) -> CpuBackend:
+def _lendable_backend(chain: Chain, dtype: type) -> CpuBackend:
     if not isinstance(chain, Chain):
         raise TypeError(f"The C interface opens an sgmc.Chain, not a {type(chain).__name__}.")
-    engine = chain._engine
-    if engine.dtype is not dtype:
+    backend = chain._backend
+    if backend.dtype is not dtype:
         raise TypeError(
-            f"This Chain is in {engine.dtype.__name__}, but the extension was compiled for "
+            f"This Chain is in {backend.dtype.__name__}, but the extension was compiled for "
             f"{dtype.__name__}. Make the Chain with dtype={dtype.__name__!r}."
         )
-    in_chunks = any(isinstance(array, Chunked) for array in chain._target.row_arrays())
-    if not isinstance(engine, CpuBackend) or in_chunks:
+    in_chunks = any(isinstance(array, Chunked) for array in chain._run.density.row_arrays())
+    if not isinstance(backend, CpuBackend) or in_chunks:
         cause = "is not on the cpu backend with its data in memory"
     elif chain._convert:
         cause = "has bounds, or other draws that Python converts"
-    elif chain._course.plan.hotter:
+    elif chain._run.plan.hotter:
         cause = "exchanges replicas"
-    elif chain._course.plan.jumps:
+    elif chain._run.plan.jumps:
         cause = "jumps between modes"
     else:
-        return engine
+        return backend
     raise ValueError(f"This Chain needs Python between steps, since it {cause}. Use its .advance.")

@@ -1,28 +1,28 @@
 """`load` and `resume`."""
 
 import os
-import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from sgmc._core.density import Density
+from sgmc._core.target import BaseTarget
 from sgmc._core.validation import whole_or_none
 from sgmc._engine.sinks import Draws
-from sgmc._results.bare_trace import trace_class
+from sgmc._results.assembly import finish, result_of, with_result
 from sgmc._results.pickling import identity_of
 from sgmc._results.trace import Trace
-from sgmc._run.run import Request
+from sgmc._run.limits import check_threads
+from sgmc._run.run import Run
 from sgmc._samplers.base import Sampler
 
 from .c_target import check_target
-from .execute import Runner
+from .execute import Sink, check_executor, execute, in_memory
 
 
 def load(
-    path: str | os.PathLike[str] | Trace, target: Density | None = None, *, verify: bool = True
+    path: str | os.PathLike[str] | Trace, target: BaseTarget | None = None, *, verify: bool = True
 ) -> Trace:
     """Open a stored run, whether finished, still running or killed, as of its last commit.
 
@@ -46,7 +46,7 @@ def load(
 
 def resume(
     trace_or_path: Trace | str | os.PathLike[str],
-    target: Density,
+    target: BaseTarget,
     *,
     draws: int | None = None,
     sampler: Sampler | None = None,
@@ -70,47 +70,46 @@ def resume(
     threads, executor, progress, check
         As for `sample`. `threads` and `check` stay as they were, unless given.
     """
-    started = time.monotonic()
-    target = check_target(target)
+    density = check_target(target)
     more, threads = whole_or_none("draws", draws), whole_or_none("threads", threads)
     if sampler is not None and not isinstance(sampler, Sampler):
         raise TypeError(f"sampler must be the run's sampler, such as sgmc.SGLD(), not {sampler!r}.")
 
-    def runner_for(request: Request) -> Runner:
-        checking = request.check if check is None else bool(check)
-        return Runner(executor, progress, checking, started).checked(request.backend)
+    def go_on(run: Run, made: int, sink: Sink) -> Trace:
+        check_threads(threads, run.chains)
+        run = run.with_draws(run.draws if more is None else made + more, threads)
+        ending = execute(run, sink, executor=executor, progress=progress)
+        return finish(*ending, run.check if check is None else bool(check))
 
-    if isinstance(trace_or_path, Trace) and trace_or_path._bookmark.folder is None:
-        runner = runner_for(trace_or_path._bookmark.course.request)
-        return _extend(trace_or_path, target, more, threads, sampler, runner)
+    if isinstance(trace := trace_or_path, Trace) and result_of(trace).folder is None:
+        check_executor(executor, result_of(trace).run)
+        return go_on(_run_of(trace, density, sampler), trace.draws.shape[1], partial(_after, trace))
     from . import stored_runs
 
-    return stored_runs.resume(trace_or_path, target, more, threads, sampler, runner_for)
+    with stored_runs.reopened(trace_or_path, density, sampler, more, executor) as stored:
+        return go_on(*stored)
 
 
-def _with_target(trace: Trace, target: Density) -> Trace:
-    origin, bookmark = trace._origin, trace._bookmark
-    if bookmark.folder and origin.known is None:
+def _with_target(trace: Trace, density: Density) -> Trace:
+    result = result_of(trace)
+    run = replace(result.run, density=density)
+    if result.folder and result.identity is None:
         from sgmc._store.reader import Saved
 
-        saved = Saved(Path(bookmark.folder), verify=False)
-        saved.check_seed(bookmark.course.request.seed)
-        target = saved.own_target(target)
-        if saved.course and saved.is_version_1:
-            bookmark = bookmark._replace(course=saved.course, checkpoint=saved.checkpoint)
-            origin = replace(origin, kept_plan=saved.course.plan)
+        saved = Saved(Path(result.folder), verify=False)
+        saved.check_seed(run.seed)
+        own = saved.run_on(density)
+        run = own if own.checkpoint and saved.is_version_1 else replace(run, density=own.density)
     else:
-        _check_same(trace, target)
-    origin = replace(origin, target=target)
-    whole = trace_class(target)(trace.draws, dict(trace.stats), dict(trace.settings), origin)
-    whole.warnings, whole._bookmark = list(trace.warnings), bookmark
-    return whole
+        _check_same(trace, density)
+    return with_result(trace, replace(result, run=run))
 
 
-def _check_same(trace: Trace, target: Density) -> None:
+def _check_same(trace: Trace, density: Density) -> None:
     from sgmc._store import identity
 
-    if target is trace._origin.target and trace._origin.known is None:
+    result = result_of(trace)
+    if density is result.density and result.identity is None:
         return
     if (known := identity_of(trace)) is None:
         raise ValueError(
@@ -118,31 +117,25 @@ def _check_same(trace: Trace, target: Density) -> None:
             "data could not be read when it was pickled, or it is of a stored run whose folder has "
             "the record: give that folder's path."
         )
-    course = trace._bookmark.course
-    identity.check(target, known, trace.names, course.request.backend)
-    identity.check_draws(target, course, trace.draws)
+    identity.check(density, known, trace.names, result.run.backend)
+    identity.check_draws(replace(result.run, density=density), trace.draws)
 
 
-def _extend(
-    trace: Trace,
-    target: Density,
-    more: int | None,
-    threads: int | None,
-    sampler: Sampler | None,
-    runner: Runner,
-) -> Trace:
-    from sgmc._store import schedules
+def _run_of(trace: Trace, density: Density, sampler: Sampler | None) -> Run:
+    """The run of a trace in memory, ready to go on."""
+    from sgmc._store.schedules import with_functions
 
-    course, start, (chains, made, dim), _ = trace._bookmark
-    if start is None:
+    result = result_of(trace)
+    if result.run.checkpoint is None:
         raise ValueError("This run was stopped while tuning, and goes on only from its folder.")
-    if trace.draws.shape != (chains, made, dim):
+    if trace.draws.shape != result.shape:
         raise ValueError("This trace's draws were sliced or replaced, so its run cannot go on.")
-    request = schedules.restored_request(course.request, sampler, None)
-    course = schedules.restored_course(course, request, trace.stats.__getitem__)
-    _check_same(trace, target)
-    course = course.lengthened(made, more, threads)
-    dtype = np.dtype(course.settings["dtype"]).type
-    kept = Draws(chains, course.settings["draws"], dim, dtype, target.converter())
-    kept.refill(trace.draws, trace.stats["step_size"], trace.stats["temperature"])
-    return runner.go_on(target, course, start, kept)
+    run = with_functions(result.run, sampler, None, trace.stats.__getitem__)
+    _check_same(trace, density)
+    return replace(run, density=density)
+
+
+def _after(trace: Trace, run: Run) -> Draws:
+    draws = in_memory(run)
+    draws.refill(trace.draws, trace.stats["step_size"], trace.stats["temperature"])
+    return draws

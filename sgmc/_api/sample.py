@@ -1,24 +1,23 @@
-"""`sample`: target -> tuning -> plan -> backend, chunk by chunk -> draws -> trace -> checks."""
+"""`sample`: the arguments become a Run, which is executed, and its draws become a Trace."""
 
 import os
-import time
 from typing import Any
 
-from sgmc._core.density import Density
 from sgmc._core.minibatch import Minibatch
-from sgmc._engine.sinks import Draws, check_size
+from sgmc._core.target import BaseTarget
+from sgmc._engine.sinks import check_size
+from sgmc._results.assembly import finish
 from sgmc._results.trace import Trace
+from sgmc._run.arguments import new_run
 from sgmc._run.limits import state_bytes
-from sgmc._run.run import Request
-from sgmc._run.tuning import tune
 from sgmc._samplers.base import Sampler
 
 from .c_target import check_target
-from .execute import Runner
+from .execute import check_executor, execute, in_memory
 
 
 def sample(
-    target: Density,
+    target: BaseTarget,
     sampler: Sampler | None = None,
     *,
     draws: int | None = None,
@@ -70,18 +69,25 @@ def sample(
     A chain that blows up raises DivergenceError. That and any other exception from the run carries
     the draws so far as `.trace`. Ctrl-C returns them, with a warning. `resume` goes on from there.
     """
-    started = time.monotonic()
-    target = check_target(target)
-    request = Request.checked(target, locals())
-    runner = Runner(executor, progress, request.check, started).checked(backend)
+    run = new_run(
+        check_target(target),
+        sampler,
+        draws=draws,
+        warmup=warmup,
+        thin=thin,
+        chains=chains,
+        init=init,
+        minibatch=minibatch,
+        seed=seed,
+        backend=backend,
+        dtype=dtype,
+        threads=threads,
+        check=check,
+    )
+    check_executor(executor, run)
     if store is not None:
         from . import stored_runs
 
-        return stored_runs.begin(store, target, request, runner)
-    shape = request.chains, request.draws, target.dim
-    check_size(*shape, request.precision(target), besides=state_bytes(target, request))
-    with request.engine(target) as engine:
-        course, start = tune(engine, request)
-        kept = Draws(*shape, engine.dtype, target.converter())
-        run = runner.drive(target, engine, course, start, kept)
-    return runner.finish(target, course, run)
+        return stored_runs.begin(store, run, executor, progress)
+    check_size(run.chains, run.draws, run.density.dim, run.precision, besides=state_bytes(run))
+    return finish(*execute(run, in_memory, executor=executor, progress=progress), run.check)

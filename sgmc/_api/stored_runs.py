@@ -1,25 +1,22 @@
 """Beginning, continuing and opening a stored run. It is imported on first use."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from sgmc import __version__
-from sgmc._adapt.row_table import with_table
 from sgmc._core.density import Density
+from sgmc._results.assembly import finish, make_trace, result_of
 from sgmc._results.trace import Trace
-from sgmc._run.run import Course, Request
-from sgmc._run.tuning import tune
+from sgmc._run.run import Run
 from sgmc._samplers.base import Sampler
-from sgmc._store import schedules, version1
+from sgmc._store import schedules, schema, version1
 from sgmc._store.files import read_path, require_room
 from sgmc._store.reader import Saved
 from sgmc._store.sink import StoredDraws
 from sgmc._store.writer import Writer
 
-from .execute import Runner, assemble
+from .execute import Sink, check_executor, execute
 
 FORMER_PRIOR = (
     "This run was made under the default prior of an earlier sgmc, and this model has the present "
@@ -30,87 +27,74 @@ FORMER_PRIOR = (
 )
 
 
-def begin(store: Any, target: Density, request: Request, runner: Runner) -> Trace:
+def begin(store: Any, run: Run, executor: Any, progress: bool | None) -> Trace:
     folder = read_path("store", store)
-    require_room(folder, request.chains, request.draws, target.dim, request.precision(target))
-    with Writer.create(folder, target, request, __version__) as writer:
-        return _tune_and_run(writer, target, request, runner)
+    require_room(folder, run.chains, run.draws, run.density.dim, run.precision)
+    with Writer.create(folder, run) as writer:
+        ending = execute(run, _sink(writer, run), executor=executor, progress=progress)
+        return finish(*ending, run.check)
 
 
-def resume(
-    source: Any,
-    target: Density,
-    more: int | None,
-    threads: int | None,
-    sampler: Sampler | None,
-    runner_for: Callable[[Request], Runner],
-) -> Trace:
-    """`source` is the run's path, or a trace of it."""
-    known = source._bookmark.course.request if isinstance(source, Trace) else None
-    folder = source._bookmark.folder if known else read_path("trace_or_path", source)
+@contextmanager
+def reopened(
+    source: Any, density: Density, sampler: Sampler | None, more: int | None, executor: Any
+) -> Iterator[tuple[Run, int, Sink]]:
+    """The run at a path, or of a trace, with the count of its draws and the sink for more."""
+    known = result_of(source) if isinstance(source, Trace) else None
+    folder = read_path("trace_or_path", known.folder if known else source)
     writer, saved = Writer.reopen(folder)
     with writer:
+        run = saved.run
         if known:
-            saved.check_seed(known.seed)
-        runner = runner_for(saved.request)
-        wanted = more or saved.planned - saved.count
-        dtype = saved.values.dtype if saved.course else saved.request.precision(target)
-        require_room(folder, saved.request.chains, wanted, saved.absent.dim, dtype)
-        if saved.own_target(target) is not target:
+            saved.check_seed(known.run.seed)
+        check_executor(executor, run)
+        wanted = more or run.draws - saved.count
+        require_room(folder, run.chains, wanted, run.density.dim, run.precision)
+        run = saved.run_on(density)
+        if run.density is not density:
             raise ValueError(FORMER_PRIOR)
-        own = known.sampler if known else None
-        request = schedules.restored_request(saved.request, sampler, own)
-        if not (saved.course and (start := saved.checkpoint)):
-            request = request._replace(draws=wanted, threads=threads or request.threads)
-            return _tune_and_run(writer, target, request, runner)
-        course = schedules.restored_course(saved.course, request, saved.scheduled)
-        course = course.lengthened(saved.count, more, threads)
-        with course.engine(target) as engine:
-            if saved.is_version_1:
-                course = course._replace(plan=version1.with_weighting(course.plan, engine))
-                writer.migrate(target, course, start)
-            course = course._replace(plan=with_table(course.plan, engine))
-            draws = StoredDraws(writer, course, start, target.converter())
-            run = runner.drive(target, engine, course, start, draws)
-        return runner.finish(target, course, run)
+        own = known.run.sampler if known else None
+        run = schedules.with_functions(run, sampler, own, saved.scheduled)
+        if run.checkpoint and saved.is_version_1:
+            run = version1.with_weighting(run)
+            writer.migrate(run)
+        yield run, saved.count, _sink(writer, run)
 
 
-def _tune_and_run(writer: Writer, target: Density, request: Request, runner: Runner) -> Trace:
-    with request.engine(target) as engine:
-        writer.read_data(target)
-        course, start = tune(engine, request)
-        writer.settle(target, course, start)
-        draws = StoredDraws(writer, course, start, target.converter())
-        run = runner.drive(target, engine, course, start, draws)
-    return runner.finish(target, course, run)
+def _sink(writer: Writer, run: Run) -> Sink:
+    if run.checkpoint is None:
+        writer.read_data(run.density)
+
+    def sink(tuned: Run) -> StoredDraws:
+        if run.checkpoint is None:
+            writer.settle(tuned)
+        return StoredDraws(writer, tuned)
+
+    return sink
 
 
-def load(path: Any, target: Density | None, verify: bool) -> Trace:
+def load(path: Any, density: Density | None, verify: bool) -> Trace:
     saved = Saved(read_path("path", path), verify)
-    target = saved.absent if target is None else saved.own_target(target)
-    if saved.course:
-        parts = saved.course, saved.values, saved.scheduled
-    else:
-        empty = np.empty((saved.request.chains, 0, target.dim), saved.request.dtype)
-        parts = _untuned(saved.request), empty, lambda name: np.empty(0)
-    trace = assemble(target, *parts, saved.checkpoint, saved.folder)
-    trace._origin = replace(trace._origin, known=saved.portable_identity)
-    if saved.count < saved.planned:
+    run = saved.run if density is None else saved.run_on(density)
+    if run.checkpoint is None:
+        run = replace(run, settings=_settings_asked_for(run))
+    trace = make_trace(run, saved.values, saved.scheduled, saved.folder, saved.portable_identity)
+    if saved.count < run.draws:
         trace.warnings.append(
-            f"This run has made {saved.count:,} of {saved.planned:,} draws, which are unchecked. "
+            f"This run has made {saved.count:,} of {run.draws:,} draws, which are unchecked. "
             "If it has stopped, sgmc.resume(path, target) makes the rest."
         )
-    elif saved.findings is None and saved.request.check:
+    elif saved.findings is None and run.check:
         trace.warnings.append("These draws are unchecked. sgmc.resume(path, target) checks them.")
     trace.warnings += saved.findings or ()
     return trace
 
 
-def _untuned(request: Request) -> Course:
-    """With no plan, and only the settings that the caller gave."""
-    sampler = request.sampler
-    settings = {**request._asdict(), **(vars(sampler) if sampler else {})}
-    settings["sampler"] = type(sampler).__name__ if sampler else None
-    settings["exact"] = False
-    del settings["init"], settings["check"]
-    return Course(request, None, 0, request.thin, settings, ())  # type: ignore[arg-type]
+def _settings_asked_for(run: Run) -> dict[str, Any]:
+    names = [
+        name for name in schema.RECORDS["request"].fields.values() if name not in ("init", "check")
+    ]
+    settings = {name: getattr(run, name) for name in names} | {"sampler": None}
+    if run.sampler:
+        settings |= vars(run.sampler) | {"sampler": type(run.sampler).__name__}
+    return settings | {"exact": False}

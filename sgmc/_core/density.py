@@ -22,6 +22,7 @@ class Density:
     dim: int
     names: tuple[str, ...]
     n_rows: int | None = None
+    default_draws = 1000
 
     # The sd of normal noise that the loops add to each gradient.
     gradient_noise: float = 0.0

@@ -52,7 +52,7 @@ def _parameters(trace: "Trace") -> Any:
 
 def _by_row(trace: "Trace", log_likelihood: bool, predictive: bool, seed: Any) -> dict[str, Array]:
     """Groups shaped (chains * draws, rows), and the observed responses."""
-    model, draws = trace._origin.target, trace.draws[..., 0].size
+    model, draws = trace._result.density, trace.draws[..., 0].size
     trace._need_target("Giving values for each row")
     if not isinstance(model, GLMDensity | MLPDensity | ModelDensity):
         raise TypeError("Only a GLM, an MLP or a Model has values for each row of its data.")

@@ -39,7 +39,7 @@ class BareTopicTrace(BareTrace, TopicTrace):
 
     @property
     def _model(self) -> LDADensity:
-        target = self._origin.target
+        target = self._result.density
         assert isinstance(target, Absent) and isinstance(target.predictor, LDADensity)
         return target.predictor
 

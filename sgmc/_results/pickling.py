@@ -4,7 +4,6 @@ It has what a stored run has, and what predicting new rows takes.
 """
 
 import copyreg
-import os
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -20,10 +19,9 @@ from sgmc._models.glm.density import GLMDensity
 from sgmc._models.lda.density import LDADensity
 from sgmc._models.mlp.density import MLPDensity
 from sgmc._run.absent import Absent, describe
-from sgmc._run.run import Bookmark
 
 from .bare_trace import TRACES, BareTrace, trace_class
-from .diagnostics.gradients import Origin
+from .result import Result
 from .summary import Summary
 from .trace import Trace
 
@@ -51,11 +49,12 @@ PREDICTS: dict[type[Density], tuple[str, ...]] = {
 
 
 def reduce(trace: Trace) -> tuple[Any, ...]:
-    origin, (course, checkpoint, shape, folder) = trace._origin, trace._bookmark
-    course = course._replace(
-        request=_without_code(course.request),
-        plan=_without_code(course.plan and without_table(course.plan)),
-        settings=_without_code(course.settings),
+    run = trace._result.run
+    run = replace(
+        run,
+        sampler=_without_code(run.sampler),
+        tuned_plan=_without_code(run.tuned_plan and without_table(run.tuned_plan)),
+        settings=_without_code(run.settings),
     )
     # Besides the documented attributes, these are any that the caller has added.
     public = {name: value for name, value in vars(trace).items() if not name.startswith("_")}
@@ -70,19 +69,18 @@ def reduce(trace: Trace) -> tuple[Any, ...]:
         known = identity_of(trace)
     with suppress(Exception):
         summary = _summary_of_rows(trace)
-    origin = replace(origin, target=_stand_in(origin.target), kept_plan=course.plan, known=known)
-    return restore, (public, origin, Bookmark(course, checkpoint, shape, folder), summary)
+    run = replace(run, density=_stand_in(run.density))
+    return restore, (public, replace(trace._result, run=run, identity=known), summary)
 
 
-def restore(
-    public: dict[str, Any], origin: Origin, bookmark: Bookmark, summary: Summary | None
-) -> Trace:
-    trace = trace_class(origin.target)(public["draws"], public["stats"], public["settings"], origin)
-    vars(trace).update(public)
+def restore(public: dict[str, Any], result: Result, summary: Summary | None) -> Trace:
     # Away from its folder, a stored run's trace is one in memory.
-    if bookmark.folder and not os.path.exists(Path(bookmark.folder, "manifest.json")):
-        bookmark = bookmark._replace(folder=None)
-    trace._bookmark = bookmark
+    if result.folder and not Path(result.folder, "manifest.json").exists():
+        result = replace(result, folder=None)
+    trace = trace_class(result.density)(
+        public["draws"], public["stats"], public["settings"], result
+    )
+    vars(trace).update(public)
     if isinstance(trace, BareTrace):
         trace._summary = summary
     return trace
@@ -92,17 +90,17 @@ def identity_of(trace: Trace) -> "Identity | None":
     """None if it was not kept, and the trace has no target to take it from."""
     from sgmc._store.identity import identify
 
-    origin, (course, checkpoint, *_) = trace._origin, trace._bookmark
-    if origin.known is None and checkpoint and not isinstance(origin.target, Absent):
-        trace._origin = replace(origin, known=identify(origin.target, course, checkpoint))
-    return trace._origin.known
+    result = trace._result
+    if result.identity is None and result.run.checkpoint and not isinstance(result.density, Absent):
+        trace._result = replace(result, identity=identify(result.run))
+    return trace._result.identity
 
 
 def _summary_of_rows(trace: Trace) -> Summary | None:
     """A network's or an LDA's summary reads the data, so it is made beforehand."""
     if isinstance(trace, BareTrace):
         return trace._summary
-    return trace.summary() if "summary" in trace._origin.target.special else None
+    return trace.summary() if "summary" in trace._result.density.special else None
 
 
 def _without_code(value: Value) -> Value:

@@ -76,12 +76,12 @@ def pairs(trace: "Trace", names: Names, ax: Any) -> Any:
 
 def schedule(trace: "Trace", ax: Any) -> Any:
     """With the sampling threshold, where gradients are noisy and the sampler has one."""
-    origin, temperature = trace._origin, trace.stats["temperature"]
+    result, temperature = trace._result, trace.stats["temperature"]
     panels = {"step size": trace.stats["step_size"]}
     if np.ptp(temperature):
         panels["temperature"] = temperature
-    noisy = origin.plan.batches or origin.target.gradient_noise
-    known = not isinstance(origin.target, Absent)
+    noisy = result.plan.batches or result.density.gradient_noise
+    known = not isinstance(result.density, Absent)
     if noisy and known and threshold.applies(trace) and temperature.any():
         panels["sampling threshold"] = trace.sampling_threshold().alpha
     # How many panels there are is hard to foresee, so fewer axes get the first few.

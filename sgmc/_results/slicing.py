@@ -34,14 +34,13 @@ def part(trace: Kind, key: Any) -> Kind:
         chains = slice(numbers[0], numbers[-1] + 1) if adjacent else numbers
 
     stats = {name: v[kept if name in BY_DRAW else chains] for name, v in trace.stats.items()}
-    old, origin = trace.settings, trace._origin
+    old, result = trace.settings, trace._result
     settings = old | {"chains": len(numbers), "draws": len(places)}
     settings |= {"thin": old["thin"] * places.step}
     settings |= {"warmup": old["warmup"] + places.start * old["thin"]}
     # Draw k still ends iteration warmup + (k + 1) thin.
-    warmup = origin.warmup + (places.start + 1 - places.step) * origin.thin
-    origin = replace(origin, warmup=warmup, thin=origin.thin * places.step)
-    result = type(trace)(trace.draws[chains, kept], stats, settings, origin)
-    result.warnings = [WHOLE + warning.removeprefix(WHOLE) for warning in trace.warnings]
-    result._bookmark = trace._bookmark
-    return result
+    warmup = result.warmup + (places.start + 1 - places.step) * result.thin
+    result = replace(result, warmup=warmup, thin=result.thin * places.step)
+    sliced = type(trace)(trace.draws[chains, kept], stats, settings, result)
+    sliced.warnings = [WHOLE + warning.removeprefix(WHOLE) for warning in trace.warnings]
+    return sliced

@@ -78,7 +78,7 @@ class Summary:
 
 
 def summarise(trace: "Trace", interval: float) -> Summary:
-    model = trace._origin.target
+    model = trace._result.density
     header, warnings = model.describe() + describe(trace), list(trace.warnings)
     if trace._lacks("summary"):
         # A table of a network's weights, or of topics that each chain numbers anew, would mislead.

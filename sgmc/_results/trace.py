@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from copy import deepcopy
-from typing import TYPE_CHECKING, Any, Self, overload
+from typing import Any, Self, overload
 
 import numpy as np
 
@@ -14,12 +14,9 @@ from sgmc._run.absent import Absent
 
 from . import arviz, plots, slicing
 from .diagnostics import checks, stein, threshold
-from .diagnostics.gradients import Origin
 from .prediction import Predictor
+from .result import Result
 from .summary import Summary, summarise
-
-if TYPE_CHECKING:
-    from sgmc._run.run import Bookmark
 
 GIVE_TARGET = (
     "Build the same target again, and give it with sgmc.load(path, target), or for a pickled trace "
@@ -51,14 +48,13 @@ class Trace:
     For what needs the data, give the target again with sgmc.load(trace, target).
     """
 
-    _bookmark: "Bookmark"
     __iter__ = None
 
     def __init__(
-        self, draws: Array, stats: dict[str, Array], settings: dict[str, Any], origin: Origin, /
+        self, draws: Array, stats: dict[str, Array], settings: dict[str, Any], result: Result, /
     ) -> None:
-        self.draws, self.stats, self.settings, self._origin = draws, stats, settings, origin
-        self.names, self._shapes = origin.target.names, origin.target.shapes
+        self.draws, self.stats, self.settings, self._result = draws, stats, settings, result
+        self.names, self._shapes = result.density.names, result.density.shapes
         self.warnings: list[str] = []
 
     @overload
@@ -144,9 +140,9 @@ class Trace:
         self._need_target("check_bias")
         if not self._can_check_bias():
             raise ValueError("The bias check needs 100 draws or more, at temperatures above 0.")
-        x = self._spaced(self._origin.affordable_points())
+        x = self._spaced(self._result.affordable_points())
         temperature = self.stats["temperature"][self._places(x.shape[1]), None]
-        return bias.assess(x, self._origin.gradients(x) / temperature)
+        return bias.assess(x, self._result.gradients(x) / temperature)
 
     def sampling_threshold(self, ess: float = 1000) -> threshold.Threshold:
         """When sampling began, and the steps still needed for an effective sample size of `ess`.
@@ -166,7 +162,7 @@ class Trace:
         self._need_target("stein_discrepancy")
         x = self._spaced(whole("points", points, 2))
         stein.check_points(x.size // x.shape[-1])
-        g = self._origin.gradients(x) / (self.stats["temperature"][-1] or 1)
+        g = self._result.gradients(x) / (self.stats["temperature"][-1] or 1)
         return stein.discrepancy(*(a.reshape(-1, x.shape[-1]) for a in bias.whiten(x, g)))
 
     def predict(
@@ -291,7 +287,7 @@ class Trace:
 
     def _lacks(self, method: str) -> bool:
         """Whether the method is the target's own, and the run was opened without its target."""
-        return isinstance(target := self._origin.target, Absent) and method in target.special
+        return isinstance(target := self._result.density, Absent) and method in target.special
 
     def _need_matching(self) -> None:
         if self._lacks("mean"):
@@ -302,13 +298,13 @@ class Trace:
             raise ValueError("This trace has no draws: the run has not got past warm-up.")
 
     def _need_target(self, what: str) -> None:
-        if isinstance(self._origin.target, Absent):
+        if isinstance(self._result.density, Absent):
             raise ValueError(
                 f"{what} needs the target, which no stored or pickled run holds. {GIVE_TARGET}"
             )
 
     def _predictor(self, new: Any, offset: Any) -> Predictor:
-        model = self._origin.target
+        model = self._result.density
         if isinstance(model, Absent) and model.predictor and new is not None:
             model = model.predictor
         else:
@@ -332,5 +328,5 @@ class Trace:
         """About `points` draws that count equally, in free coordinates: (chains, draws, dim)."""
         chains = min(len(self.draws), most_chains or points)
         x = gather(self.draws, chains, self._places(max(1, points // chains), first)).astype(float)
-        bounds = self._origin.target.bounds
+        bounds = self._result.density.bounds
         return bounds.unconstrain(x) if bounds else x

@@ -1,13 +1,9 @@
 """The limits on a run's sizes, and the memory that it takes besides its draws."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sgmc._core.density import Density
 from sgmc._core.minibatch import Minibatch
 from sgmc._core.validation import at_most, require_memory
 from sgmc._data.design import is_sparse
@@ -17,8 +13,7 @@ from sgmc._samplers.base import ReplicaExchange
 from sgmc._samplers.replica_exchange import temperatures_for
 from sgmc._samplers.stated import is_complete
 
-if TYPE_CHECKING:
-    from .run import Request
+from .run import Run
 
 MOST_CHAINS = 50_000_000
 MOST_THREADS = 4096
@@ -29,28 +24,30 @@ PILOT_BYTES = 4000
 STACK_BYTES = 2**23
 
 
-def check_sizes(target: Density, request: Request) -> None:
+def check_sizes(run: Run) -> None:
     """Refuse a run that cannot fit, before any of its memory is taken."""
-    chains, sampler = request.chains, request.sampler
+    chains, sampler = run.chains, run.sampler
     at_most("chains", chains, MOST_CHAINS, "Use fewer chains, with more draws each.")
-    iterations = (request.warmup or 0) + request.draws * request.thin
+    iterations = (run.warmup or 0) + run.draws * run.thin
     at_most("warmup + draws * thin", iterations, MOST_ITERATIONS, "Ask for fewer.")
-    check_threads(request.threads, chains)
+    check_threads(run.threads, chains)
     require_memory(
-        state_bytes(target, request),
-        f"The state of {chains:,} chains in {target.dim:,} dimensions",
-        "Use fewer chains" + (" or temperatures." if _replicas(target, request) > 1 else "."),
+        state_bytes(run),
+        f"The state of {chains:,} chains in {run.density.dim:,} dimensions",
+        "Use fewer chains" + (" or temperatures." if _replicas(run) > 1 else "."),
     )
     if isinstance(sampler, ReplicaExchange):
         sampler = sampler.sampler
-    if not (sampler and is_complete(sampler)) and not isinstance(target, MLPDensity | LDADensity):
+    if not (sampler and is_complete(sampler)) and not isinstance(
+        run.density, MLPDensity | LDADensity
+    ):
         require_memory(
-            PILOT_BYTES * min(max(chains, 4), 16) * target.dim,
-            f"Tuning in {target.dim:,} dimensions",
+            PILOT_BYTES * min(max(chains, 4), 16) * run.density.dim,
+            f"Tuning in {run.density.dim:,} dimensions",
             "State all of a sampler's settings, as in HMC(step_size=0.01, n_steps=20).",
         )
-    if isinstance(request.minibatch, Minibatch):
-        _check_batch(target, request, request.minibatch.size)
+    if isinstance(run.minibatch, Minibatch):
+        _check_batch(run, run.minibatch.size)
 
 
 def check_threads(threads: int | None, chains: int) -> None:
@@ -61,28 +58,28 @@ def check_threads(threads: int | None, chains: int) -> None:
         require_memory(STACK_BYTES * started, f"The stacks of {started:,} threads", remedy)
 
 
-def state_bytes(target: Density, request: Request) -> int:
+def state_bytes(run: Run) -> int:
     """Each chain has a start, and several copies of its position, momentum and tallies."""
-    coordinate = 16 + 8 * np.dtype(request.precision(target)).itemsize
-    return request.chains * _replicas(target, request) * (coordinate * target.dim + 100)
+    coordinate = 16 + 8 * np.dtype(run.precision).itemsize
+    return run.chains * _replicas(run) * (coordinate * run.density.dim + 100)
 
 
-def _replicas(target: Density, request: Request) -> int:
-    if isinstance(request.sampler, ReplicaExchange):
-        return len(temperatures_for(request.sampler, target.dim))
+def _replicas(run: Run) -> int:
+    if isinstance(run.sampler, ReplicaExchange):
+        return len(temperatures_for(run.sampler, run.density.dim))
     return 1
 
 
-def _check_batch(target: Density, request: Request, size: int) -> None:
+def _check_batch(run: Run, size: int) -> None:
     """Only a batch that repeats rows can be larger than the data, which already fits."""
-    if not target.n_rows or size <= target.n_rows:
+    if not run.density.n_rows or size <= run.density.n_rows:
         return
-    remedy = f"Use a smaller one, or minibatch=None for all {target.n_rows:,} rows."
+    remedy = f"Use a smaller one, or minibatch=None for all {run.density.n_rows:,} rows."
     at_most("The minibatch size", size, MOST_REPEATED_ROWS, remedy)
     # Each row's number and factor are held for all the chains that move together.
-    row = 16 * min(request.chains, 64)
-    if target.calls_python or request.backend == "numpy":
-        arrays = [array for array in target.row_arrays() if array is not None]
+    row = 16 * min(run.chains, 64)
+    if run.density.calls_python or run.backend == "numpy":
+        arrays = [array for array in run.density.row_arrays() if array is not None]
         numbers = sum(a.nnz if is_sparse(a) else math.prod(a.shape) for a in arrays)
-        row += 24 * (numbers // target.n_rows)
+        row += 24 * (numbers // run.density.n_rows)
     require_memory(size * row, f"A minibatch of {size:,} rows", remedy)

@@ -33,7 +33,7 @@ from sgmc._samplers.refusals import check_exchange, check_together, plain_scheme
 from sgmc._samplers.stated import dynamics_of, is_complete, limit_in, mass_metric
 from sgmc._samplers.tuned import Tuned
 
-from .run import Course, Request
+from .run import Run
 from .settings import report
 
 # Targets that have no single mode to tune at. A tuner that returns None leaves the work to a pilot.
@@ -44,72 +44,78 @@ OWN_TUNERS: dict[type, Callable[..., Tuned | None]] = {
 
 
 @np.errstate(all="ignore")
-def tune(backend: Backend, request: Request) -> tuple[Course, Checkpoint]:
+def tune(run: Run, backend: Backend) -> Run:
     """Fill in the blanks, and place the chains. This may widen the backend's dtype."""
-    tuned = _plan(backend, request)
-    warmup, start, stride = request.warmup, tuned.start, tuned.stride
+    tuned = _plan(backend, run)
+    warmup, start, stride = run.warmup, tuned.start, tuned.stride
     if warmup is None:
-        warmup = tuned.default_warmup(request.draws * request.thin)
-    elif warmup == 0 and request.init is not None:
-        start = np.broadcast_to(request.init, start.shape)
-    settings = report(request, tuned)
+        warmup = tuned.default_warmup(run.draws * run.thin)
+    elif warmup == 0 and run.init is not None:
+        start = np.broadcast_to(run.init, start.shape)
+    settings = report(run, tuned)
     settings.update(warmup=warmup, dtype=backend.dtype.__name__, threads=backend.threads)
-    thin = request.thin * stride
-    course = Course(request, tuned.plan, warmup * stride, thin, settings, tuned.warnings)
-    return course, Checkpoint(State.at(tuned.plan, start, backend.dtype))
+    return replace(
+        run,
+        tuned_plan=tuned.plan,
+        warmup_iterations=warmup * stride,
+        thin_iterations=run.thin * stride,
+        settings=settings,
+        warnings=tuned.warnings,
+        checkpoint=Checkpoint(State.at(tuned.plan, start, backend.dtype)),
+    )
 
 
-def _plan(backend: Backend, request: Request) -> Tuned:
+def _plan(backend: Backend, run: Run) -> Tuned:
     """By the target's own tuner, as the caller stated it, or by way of a pilot run."""
-    target, sampler, minibatch = backend.density, request.sampler, request.minibatch
-    key, init, exchange = streams.key_from(request.seed), request.init, None
+    target, sampler, minibatch = backend.density, run.sampler, run.minibatch
+    key, init, exchange = streams.key_from(run.seed), run.init, None
     if isinstance(sampler, ReplicaExchange):
         exchange, sampler = sampler, sampler.sampler or (SGHMC() if minibatch else HMC())
         check_exchange(target, minibatch)
     for kind, tuner in OWN_TUNERS.items():
-        arguments = backend, sampler, minibatch, init, request.chains, key
+        arguments = backend, sampler, minibatch, init, run.chains, key
         if isinstance(target, kind) and (tuned := tuner(*arguments)):
             return replica_exchange.copied_ladder(tuned, exchange)
     check_together(target, sampler, minibatch)
     if isinstance(sampler, SubsampledMH):
-        backend.dtype = np.float64 if request.dtype is None else backend.dtype
+        backend.dtype = np.float64 if run.dtype is None else backend.dtype
         subsampled_mh.check(backend, minibatch)
     points = target.start()[None] if init is None else init
-    start = points.repeat(request.chains // len(points), axis=0)
-    target.check_start(points if init is None else start, request.check)
+    start = points.repeat(run.chains // len(points), axis=0)
+    target.check_start(points if init is None else start, run.check)
     T = 1.0 if sampler is None else value_at("temperature", sampler.temperature)
     hottest = T * replica_exchange.temperatures_for(exchange, target.dim)[-1] if exchange else T
     limit = target.limit() * max(1, hottest) + 10 * np.abs(points).max(axis=0)
     if sampler and sampler.step_size is not None and isinstance(minibatch, int):
         minibatch = Minibatch(minibatch, plain_scheme(sampler))
     if not (sampler and is_complete(sampler)):
-        request = request._replace(minibatch=minibatch)
+        run = replace(run, minibatch=minibatch)
         with one_blas_thread():
-            return _piloted(backend, request, sampler, exchange, start, limit, key)
+            return _piloted(backend, run, sampler, exchange, start, limit, key)
 
     assert not isinstance(minibatch, int)
     metric, inverse_mass = mass_metric(getattr(sampler, "mass", None), target.dim)
-    batches = _stated_batches(backend, minibatch, request.check and T > 0)
+    batches = _stated_batches(backend, minibatch, run.check and T > 0)
     plan = Plan(dynamics_of(sampler, inverse_mass), key, limit_in(metric, limit), batches, metric)
     return replica_exchange.copied_ladder(Tuned(plan, sampler, start), exchange)
 
 
 def _piloted(
     backend: Backend,
-    request: Request,
+    run: Run,
     sampler: Single | None,
     exchange: ReplicaExchange | None,
     start: Array,
     limit: Array,
     key: int,
 ) -> Tuned:
-    target, minibatch, init, chains = backend.density, request.minibatch, request.init, len(start)
+    target, minibatch, init, chains = backend.density, run.minibatch, run.init, len(start)
     metric, inverse_mass = mass_metric(getattr(sampler, "mass", None), target.dim)
     fit = fit_for_tuning(target, backend.map, minibatch, init)
-    if request.dtype is None and too_coarse(target, fit, backend.dtype):
+    if run.dtype is None and too_coarse(target, fit, backend.dtype):
         backend.dtype = np.float64
-    stated = backend.dtype if request.dtype else None
-    warnings = hazards(target, fit, stated) if request.check else []
+    stated = backend.dtype if run.dtype else None
+    warnings = hazards(target, fit, stated) if run.check else []
     # Schedules and temperature 0 are tuned for as temperature 1.
     T = 1.0 if sampler is None or callable(sampler.temperature) else sampler.temperature or 1.0
     size = np.clip(chains, 4, 16)
@@ -134,7 +140,7 @@ def _piloted(
     else:
         tuned = replica_exchange.copied_ladder(tuned, exchange)
     # A fit warns of other modes, which jumps have then joined.
-    if fit and request.check and not (tuned.plan.mode_count and fit.all_rivals):
+    if fit and run.check and not (tuned.plan.mode_count and fit.all_rivals):
         warnings += fit.warnings
     tuned = tuned._replace(warnings=(*warnings, *tuned.warnings))
 

@@ -83,7 +83,9 @@ def decode(value: Any, read: Callable[[str], Array]) -> Any:
     kind, fields = RECORDS[tag]
     if extra := sorted(parts.keys() - fields):
         raise Unknown(f"{extra[0]!r} in {tag!r}")
-    return kind(**{fields[name]: part for name, part in parts.items()})
+    attributes = {fields[name]: part for name, part in parts.items()}
+    # The rest of a Run is under other keys of the manifest.
+    return attributes if tag == "request" else kind(**attributes)
 
 
 def files_named(value: Any) -> set[str]:

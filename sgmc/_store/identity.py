@@ -14,11 +14,10 @@ from sgmc._core.device import to_host
 from sgmc._core.validation import Array
 from sgmc._data.chunked import fold
 from sgmc._data.design import is_sparse
-from sgmc._engine.plan import Checkpoint
 from sgmc._models.glm.density import GLMDensity
 from sgmc._models.lda.density import LDADensity
 from sgmc._models.mlp.density import MLPDensity
-from sgmc._run.run import Course
+from sgmc._run.run import Run
 
 from . import probes
 from .files import checksum
@@ -63,8 +62,9 @@ def outline(target: Density) -> Identity:
     }
 
 
-def identify(target: Density, course: Course, at: Checkpoint) -> Identity:
-    return {**outline(target), "digest": digest(target), "probe": probes.take(target, course, at)}
+def identify(run: Run) -> Identity:
+    target = run.density
+    return {**outline(target), "digest": digest(target), "probe": probes.take(run)}
 
 
 def _vocabulary(target: Density) -> int | None:
@@ -186,15 +186,16 @@ def _check_bounds(target: Density, known: Array | None) -> None:
             raise OtherTarget(f"the bounds of {name} are {sides}")
 
 
-def check_draws(target: Density, course: Course, draws: Array) -> None:
+def check_draws(run: Run, draws: Array) -> None:
     """A Metropolis test never moves to where the log density is -inf, so a target that rules out
     draws that it made has a narrower support. A probe's few points can miss that."""
+    target = run.density
     if isinstance(target, GLMDensity | MLPDensity | LDADensity) or not (
-        course.settings["exact"] and draws.size
+        run.settings["exact"] and draws.size
     ):
         return
     count = int(np.clip(5e6 / target.work(None), 1, 250))
     x = np.array(draws[:4, -count:], float).reshape(-1, target.dim)
     u = target.bounds.unconstrain(x) if target.bounds else x
-    if np.isneginf(probes.log_densities(target, course.request.backend, u)).any():
+    if np.isneginf(probes.log_densities(target, run.backend, u)).any():
         raise OtherTarget("its log density is -inf or NaN at some of the run's draws")

@@ -12,11 +12,11 @@ import numpy as np
 from sgmc._core.density import Density
 from sgmc._core.validation import Array
 from sgmc._engine.backends import BACKENDS
-from sgmc._engine.plan import Checkpoint, Plan
+from sgmc._engine.plan import Plan
 from sgmc._models.glm.density import GLMDensity
 from sgmc._models.lda.density import LDADensity
 from sgmc._models.mlp.density import MLPDensity
-from sgmc._run.run import Course
+from sgmc._run.run import Run
 
 # Gradients are taken at the first few points, and log densities at all of them. The most is of
 # those about one chain.
@@ -35,11 +35,12 @@ class Probe(TypedDict):
     log_densities: Array
 
 
-def take(target: Density, course: Course, at: Checkpoint) -> Probe | None:
+def take(run: Run) -> Probe | None:
     """None for a model that its settings and its data describe in full."""
+    target = run.density
     if isinstance(target, MLPDensity | LDADensity):
         return None
-    points, backend = _points(target, course, at), course.request.backend
+    points, backend = _points(run), run.backend
     probe = _measure(target, backend, points)
     if target.calls_python:
         again = _measure(target, backend, points)
@@ -60,12 +61,13 @@ def change(target: Density, backend: str, probe: Probe) -> str | None:
     return None
 
 
-def _points(target: Density, course: Course, at: Checkpoint) -> Array:
+def _points(run: Run) -> Array:
     """A chain's position, a point beside it, and others from its bulk out to its far tails.
 
     Then the other chains and the other modes, since a change to one mode may not show in another.
     """
-    metric, position = course.plan.metric, at.state.position
+    assert run.checkpoint
+    target, metric, position = run.density, run.plan.metric, run.checkpoint.state.position
     count = 1 if target.n_rows else int(np.clip(1024 // target.dim, 2, MOST_POINTS - 2))
     u = position.reshape(len(position), -1, target.dim)[:count, 0].astype(float)
     point, *others = metric.to_target(u) if metric else u
@@ -75,7 +77,7 @@ def _points(target: Density, course: Course, at: Checkpoint) -> Array:
     radii = np.geomspace(6, 0.5, count)[:, None]
     moves = radii * np.random.default_rng(0).standard_normal((count, target.dim))
     around = point + (metric.forward(moves) if metric else moves)
-    return np.vstack([point, point + nudge, around, *others, *_in_modes(course.plan, moves[-1])])
+    return np.vstack([point, point + nudge, around, *others, *_in_modes(run.plan, moves[-1])])
 
 
 def _in_modes(plan: Plan, u: Array) -> list[Array]:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import cast
@@ -13,23 +14,16 @@ from sgmc._core.validation import Array
 from sgmc._engine.plan import Checkpoint, State
 from sgmc._models.glm.density import GLMDensity
 from sgmc._run.absent import Absent
-from sgmc._run.run import Course, Request
+from sgmc._run.run import Run
 
 from . import codec, files, identity, schema, soundness, version1
-from .far_bounds import FormerCoordinates
 from .files import DRAWS, NAMES, SCHEDULE, Extent, Extents, damaged
 from .identity import Identity
 
 
 class Saved:
-    """`course` and `checkpoint` are None until tuning has ended.
-
-    `content` is the manifest, in the terms of the present version of the format.
-    """
-
-    request: Request
-    course: Course | None = None
-    checkpoint: Checkpoint | None = None
+    """`run` is on a stand-in for its target. `content` is the manifest, in the terms of the present
+    version of the format."""
 
     def __init__(self, folder: Path, verify: bool = True) -> None:
         self.folder, self.manifest = folder, files.read_manifest(folder)
@@ -66,38 +60,43 @@ class Saved:
         # The state goes first, since a running writer soon replaces it.
         record = manifest["state"] and read(manifest["state"])
         content = codec.decode({**manifest, "files": None}, read)
-        self.known, self.request = content["target"], content["request"]
-        self.count, self.planned = content["draws"], content["planned_draws"]
+        self.known, self.count, planned = (
+            content["target"],
+            content["draws"],
+            content["planned_draws"],
+        )
         self.findings: tuple[str, ...] | None = content["findings"]
         files.check_file(folder, NAMES, self.extents[NAMES])
         names, known = json.loads((folder / NAMES).read_bytes()), self.known
-        self.absent = Absent(tuple(names), known)
-        soundness.check_request(self.request, self.known["dim"])
-        if not (type(self.count) is type(self.planned) is int and 0 <= self.count <= self.planned):
+        run = Run(Absent(tuple(names), known), **content["request"])
+        if not (type(self.count) is type(planned) is int and 0 <= self.count <= planned):
             raise ValueError("the counts of draws do not fit")
         if len(names) != known["dim"]:
             raise ValueError("the names do not fit")
+        soundness.check_arguments(run)
+        self.run = run = replace(run, draws=planned)
         if content["plan"] is None:
+            self.values: Array = np.empty((run.chains, 0, len(names)), run.dtype)
+            self.scheduled: Callable[[str], Array] = lambda name: np.empty(0)
             return
-        self.course = Course(
-            self.request,
-            content["plan"],
-            content["warmup_iterations"],
-            content["thin_iterations"],
-            {**content["settings"], "draws": self.planned},
-            content["warnings"],
-        )
         state = State(*(np.array(record[name], order="C") for name in schema.STATE))
-        self.checkpoint = Checkpoint(state, content["iteration"])
-        soundness.check_course(self.course, self.checkpoint, self.known["dim"], self.known["rows"])
-        keeping = self.course.plan.keeping(self.course.warmup, self.course.thin)
+        self.run = run = replace(
+            run,
+            tuned_plan=content["plan"],
+            warmup_iterations=content["warmup_iterations"],
+            thin_iterations=content["thin_iterations"],
+            settings={**content["settings"], "draws": planned},
+            warnings=content["warnings"],
+            checkpoint=Checkpoint(state, content["iteration"]),
+        )
+        soundness.check_tuned(run, known["rows"])
         # A function that is not stored may have been a cycle, whose exploring keeps no draws.
-        whole = not isinstance(self.course.plan.dynamics.step_size, codec.Unstored)
-        if whole and keeping.iteration(self.count) < self.checkpoint.iteration:
+        whole = not isinstance(run.plan.dynamics.step_size, codec.Unstored)
+        if whole and run.keeping.iteration(self.count) < content["iteration"]:
             raise ValueError("the state is ahead of the draws")
         for name in self.extents.keys() & {DRAWS, SCHEDULE}:
             files.check_file(folder, name, self.extents[name], verify)
-        self.values, self.scheduled = map_draws(folder, self.extents, self.course, self.count)
+        self.values, self.scheduled = map_draws(folder, self.extents, run, self.count)
 
     @property
     def portable_identity(self) -> Identity | None:
@@ -108,58 +107,51 @@ class Saved:
         return cast(Identity, {name: self.known[name] for name in keys})
 
     def check_seed(self, seed: int) -> None:
-        if seed != self.request.seed:
+        if seed != self.run.seed:
             raise ValueError(
                 f"The run at {self.folder} is no longer the one that this trace came from."
             )
 
-    def own_target(self, target: Density) -> Density:
-        """The one that the run was made on, or else an error. It is the one given, unless that has
-        the default prior and the run has the default of version 1.
-
-        The run is put into the target's coordinates, so ask only once.
-        """
-        former = self.known.get("former_prior")
-        if self.course and former and isinstance(target, GLMDensity) and target.prior.is_default:
-            target = version1.under_former_prior(target, former)
-        backend = self.request.backend
-        identity.check(target, self.known, self.absent.names, backend)
-        if self.course and self.checkpoint:
-            if self.is_version_1:
-                if probe := self.known["row_probe"]:
-                    version1.check_gradients(target, backend, probe)
-                version1.check_bounds(target, self.course, self.checkpoint, self.values)
-            identity.check_draws(target, self.course, self.values)
-        if self.is_version_1 and (coordinates := version1.former_coordinates(target)):
-            self._move_from(coordinates)
-        return target
-
-    def _move_from(self, former: FormerCoordinates) -> None:
-        if self.course and self.checkpoint:
-            plan, self.checkpoint = former.run(self.course.plan, self.checkpoint)
-            self.course = self.course._replace(plan=plan)
-        elif self.request.init is not None:
-            self.request = self.request._replace(init=former.points(self.request.init))
+    def run_on(self, density: Density) -> Run:
+        """The run on the density that made it, or else an error. That is the one given, unless it
+        has the default prior and the run has the default of version 1."""
+        former, is_tuned = self.known.get("former_prior"), self.run.checkpoint is not None
+        if is_tuned and former and isinstance(density, GLMDensity) and density.prior.is_default:
+            density = version1.under_former_prior(density, former)
+        run = replace(self.run, density=density)
+        identity.check(density, self.known, self.run.density.names, run.backend)
+        if is_tuned and self.is_version_1:
+            if probe := self.known["row_probe"]:
+                version1.check_gradients(density, run.backend, probe)
+            version1.check_bounds(run, self.values)
+        if is_tuned:
+            identity.check_draws(run, self.values)
+        if not (self.is_version_1 and (former := version1.former_coordinates(density))):
+            return run
+        if run.checkpoint:
+            plan, checkpoint = former.run(run.plan, run.checkpoint)
+            return replace(run, tuned_plan=plan, checkpoint=checkpoint)
+        return run if run.init is None else replace(run, init=former.points(run.init))
 
 
-def layout(course: Course) -> dict[str, tuple[tuple[int, ...], str]]:
+def layout(run: Run) -> dict[str, tuple[tuple[int, ...], str]]:
     """The files that grow, with the shape and dtype of a row."""
-    dynamics, shape = course.plan.dynamics, (course.request.chains, len(course.plan.limit))
+    dynamics, shape = run.plan.dynamics, (run.chains, len(run.plan.limit))
     schedule = {SCHEDULE: ((2,), "float64")} if dynamics.scheduled else {}
-    return {DRAWS: (shape, course.settings["dtype"]), **schedule}
+    return {DRAWS: (shape, run.settings["dtype"]), **schedule}
 
 
 def map_draws(
-    folder: Path, extents: Extents, course: Course, count: int
+    folder: Path, extents: Extents, run: Run, count: int
 ) -> tuple[Array, Callable[[str], Array]]:
     """The draws shaped (chains, draws, dim), and what gives each one's step size or temperature."""
     mapped = {
         name: files.map_rows(folder / name, extents[name], (count, *shape), np.dtype(dtype))
-        for name, (shape, dtype) in layout(course).items()
+        for name, (shape, dtype) in layout(run).items()
     }
 
     def scheduled(name: str) -> Array:
-        value = getattr(course.plan.dynamics, name)
+        value = getattr(run.plan.dynamics, name)
         if SCHEDULE in mapped:
             return np.asarray(mapped[SCHEDULE][:, int(name == "temperature")])
         return np.broadcast_to(float(value), count)

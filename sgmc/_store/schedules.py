@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sgmc._core.validation import Array
-from sgmc._run.run import Course, Request
+from sgmc._run.run import Run
 from sgmc._samplers.base import ReplicaExchange, Sampler
 
 from .codec import Unstored
@@ -15,45 +15,38 @@ from .codec import Unstored
 SCHEDULED = ("step_size", "temperature")
 
 
-def restored_request(request: Request, given: Sampler | None, own: Sampler | None) -> Request:
-    """With its functions put back, from the sampler given, or else from the trace's own."""
-    asked = request.sampler
-    stored, names = _inner(asked), _lacking(request)
+def with_functions(
+    run: Run, given: Sampler | None, own: Sampler | None, scheduled: Callable[[str], Array]
+) -> Run:
+    """With its functions put back, from the sampler given, or else from the trace's own. They must
+    give the `scheduled` values of the draws so far."""
+    stored = _inner(run.sampler)
+    names = [name for name in SCHEDULED if isinstance(getattr(stored, name, None), Unstored)]
     if not names:
         if given is not None:
             raise ValueError(
                 "A run goes on with the sampler that it began with, and this one is kept whole. "
                 "Leave out sampler."
             )
-        return request
+        return run
     functions: dict[str, Any] = {name: getattr(_inner(given or own), name, None) for name in names}
     for name, function in functions.items():
         if not callable(function) or isinstance(function, Unstored):
             raise getattr(stored, name).refusal(name)
     sampler = replace(stored, **functions)
-    if isinstance(asked, ReplicaExchange):
-        sampler = replace(asked, sampler=sampler)
-    return request._replace(sampler=sampler)
-
-
-def restored_course(course: Course, request: Request, scheduled: Callable[[str], Array]) -> Course:
-    """With the functions of a restored request, which must give the draws' `scheduled` values."""
-    functions = {name: getattr(_inner(request.sampler), name) for name in _lacking(course.request)}
-    if not functions:
-        return course
-    cold, *hotter = (replace(rung.dynamics, **functions) for rung in course.plan.rungs)
-    plan = replace(course.plan, dynamics=cold, hotter=tuple(hotter))
-    keeping, count = plan.keeping(course.warmup, course.thin), len(scheduled("step_size"))
+    if isinstance(run.sampler, ReplicaExchange):
+        sampler = replace(run.sampler, sampler=sampler)
+    if run.checkpoint is None:
+        return replace(run, sampler=sampler)
+    cold, *hotter = (replace(rung.dynamics, **functions) for rung in run.plan.rungs)
+    plan = replace(run.plan, dynamics=cold, hotter=tuple(hotter))
+    run = replace(run, sampler=sampler, tuned_plan=plan, settings=run.settings | functions)
+    count = len(scheduled("step_size"))
     for draw in np.linspace(0, count - 1, min(20, count)).astype(int).tolist():
-        t = keeping.iteration(draw)
-        for name, now in zip(SCHEDULED, plan.dynamics.schedules(t, t + 1), strict=True):
+        t = run.keeping.iteration(draw)
+        for name, now in zip(SCHEDULED, cold.schedules(t, t + 1), strict=True):
             _compare(name, t, now, scheduled(name)[draw])
-    return course._replace(request=request, plan=plan, settings=course.settings | functions)
-
-
-def _lacking(request: Request) -> list[str]:
-    sampler = _inner(request.sampler)
-    return [name for name in SCHEDULED if isinstance(getattr(sampler, name, None), Unstored)]
+    return run
 
 
 def _inner(sampler: Sampler | None) -> Any:

@@ -14,7 +14,7 @@ from sgmc._core.schedules import Cyclical, PolynomialDecay
 from sgmc._engine.dynamics import Friction, Gibbs, Langevin, Leapfrog, Subsampled
 from sgmc._engine.jumps import Jump
 from sgmc._engine.plan import Plan
-from sgmc._run.run import Request
+from sgmc._run.run import Run
 from sgmc._samplers.base import Sampler
 
 
@@ -33,7 +33,7 @@ def _record(kind: type, same: str, **renamed: str) -> Record:
 _DYNAMICS = "step_size temperature n_steps refresh metropolis jitter rmsprop memory"
 RECORDS = {
     "request": _record(
-        Request,
+        Run,
         "sampler draws warmup thin chains init minibatch seed backend dtype threads check chosen",
     ),
     "plan": _record(

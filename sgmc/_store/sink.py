@@ -12,8 +12,8 @@ import numpy as np
 
 from sgmc._core.validation import Array
 from sgmc._engine.plan import Checkpoint
-from sgmc._engine.sinks import Convert, Draws, convert_in_blocks, of_kept
-from sgmc._run.run import Course
+from sgmc._engine.sinks import Draws, convert_in_blocks, of_kept
+from sgmc._run.run import Run
 
 from . import files
 from .files import DRAWS, SCHEDULE, Extent, Extents
@@ -37,12 +37,11 @@ class StoredDraws(Draws):
 
     folder: Path
 
-    def __init__(
-        self, writer: Writer, course: Course, start: Checkpoint, convert: Convert | None
-    ) -> None:
-        self._writer, self._course, self._convert = writer, course, convert
-        self.capacity, self.count = course.settings["draws"], writer.content["draws"]
-        self._layout = layout(course)
+    def __init__(self, writer: Writer, run: Run) -> None:
+        assert run.checkpoint
+        self._writer, self._run, self._convert = writer, run, run.density.converter()
+        self.capacity, self.count = run.draws, writer.content["draws"]
+        self._layout = layout(run)
         (chains, dim), dtype = self._layout[DRAWS]
         each = chains * dim * np.dtype(dtype).itemsize
         # Small enough for the cache, unless chunks would then be too short to be worth their cost.
@@ -55,7 +54,7 @@ class StoredDraws(Draws):
         for name, (shape, dtype) in self._layout.items():
             first = len(files.header((0, *shape), dtype))
             extents[name] = writer.extents.get(name, Extent(first, first, 0))
-        self._written = self._committed = Written(self.count, extents, start)
+        self._written = self._committed = Written(self.count, extents, run.checkpoint)
         self._appender = ThreadPoolExecutor(1, "sgmc-append")
         self._fault: Exception | None = None
         self._open()
@@ -100,7 +99,7 @@ class StoredDraws(Draws):
         if not (self._committing and self._committing.exception()):
             self._writer.thread.submit(self._commit, last=True).exception()
         self.count, extents, checkpoint = self._committed
-        self._values, self._of_draws = map_draws(self.folder, extents, self._course, self.count)
+        self._values, self._of_draws = map_draws(self.folder, extents, self._run, self.count)
         return checkpoint, self._fault
 
     def record(self, findings: list[str]) -> None:

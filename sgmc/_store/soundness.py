@@ -10,25 +10,27 @@ from sgmc._engine.backends import BACKENDS
 from sgmc._engine.dynamics import Dynamics, Friction, Gibbs, Subsampled
 from sgmc._engine.integrators import INTEGRATORS
 from sgmc._engine.jumps import Jump
-from sgmc._engine.plan import Checkpoint, Plan, State
+from sgmc._engine.plan import Plan, State
 from sgmc._engine.subsampling import BATCH
-from sgmc._run.run import Course, Request
+from sgmc._run.run import Run
 
 
-def check_request(request: Request, dim: int) -> None:
-    _require("the request", isinstance(request, Request) and request.backend in BACKENDS)
-    _counts("the request", request.draws, request.thin, request.chains, request.threads or 1)
-    _counts("the request", request.seed, request.warmup or 0, least=0)
-    _require("the dtype", request.dtype in (None, "float32", "float64"))
-    _shaped("init", request.init, (1, dim), (request.chains, dim))
+def check_arguments(run: Run) -> None:
+    dim = run.density.dim
+    _require("the request", run.backend in BACKENDS)
+    _counts("the request", run.draws, run.thin, run.chains, run.threads or 1)
+    _counts("the request", run.seed, run.warmup or 0, least=0)
+    _require("the dtype", run.dtype in (None, "float32", "float64"))
+    _shaped("init", run.init, (1, dim), (run.chains, dim))
 
 
-def check_course(course: Course, checkpoint: Checkpoint, dim: int, rows: int | None) -> None:
-    plan, settings = course.plan, course.settings
-    _counts("the thinning", course.thin)
-    _counts("the iteration", course.warmup, checkpoint.iteration, least=0)
+def check_tuned(run: Run, rows: int | None) -> None:
+    assert run.checkpoint
+    plan, settings, checkpoint, dim = run.plan, run.settings, run.checkpoint, run.density.dim
+    _counts("the thinning", run.thin_iterations)
+    _counts("the iteration", run.warmup_iterations, checkpoint.iteration, least=0)
     _require("the dtype", settings["dtype"] in ("float32", "float64"))
-    _require("the backend", settings["backend"] == course.request.backend)
+    _require("the backend", settings["backend"] == run.backend)
     _require("the plan", isinstance(plan, Plan) and np.shape(plan.limit) == (dim,))
     _require("the key", isinstance(plan.key, int) and 0 <= plan.key < 2**64)
     _counts("the time between swaps", plan.swap_every)
@@ -55,7 +57,7 @@ def check_course(course: Course, checkpoint: Checkpoint, dim: int, rows: int | N
         _check_batches(plan.batches, dim, rows)
     model = State.at(plan, np.zeros((1, dim)), np.dtype(settings["dtype"]).type)
     for name, part, like in zip(State._fields, checkpoint.state, model, strict=True):
-        shape = (course.request.chains, *like.shape[1:])
+        shape = (run.chains, *like.shape[1:])
         _require(f"the state's {name}", (part.shape, part.dtype) == (shape, like.dtype))
 
 

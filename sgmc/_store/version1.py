@@ -18,16 +18,16 @@ from sgmc._adapt.row_weights import MOST_HEAVY
 from sgmc._core.blas import one_blas_thread
 from sgmc._core.density import Density
 from sgmc._core.metric import Metric
-from sgmc._core.minibatch import Weighting
+from sgmc._core.minibatch import Batches, Weighting
 from sgmc._core.priors import Kind, PriorDensity
 from sgmc._core.validation import Array
 from sgmc._engine.backends import Backend
 from sgmc._engine.dynamics import Subsampled
-from sgmc._engine.plan import Checkpoint, Plan
+from sgmc._engine.plan import Plan
 from sgmc._engine.sinks import blocks
 from sgmc._models.glm.density import GLMDensity
 from sgmc._models.lda.density import LDADensity
-from sgmc._run.run import Course
+from sgmc._run.run import Run
 
 from . import probes
 from .far_bounds import FormerCoordinates
@@ -97,11 +97,12 @@ def check_gradients(target: Density, backend: str, probe: RowProbe) -> None:
         raise OtherTarget(probes.OTHER_GRADIENT)
 
 
-def check_bounds(target: Density, course: Course, at: Checkpoint, draws: Array) -> None:
+def check_bounds(run: Run, draws: Array) -> None:
     """The bounds that made the draws take the state to the last of them, and hold them all."""
-    if isinstance(target, LDADensity) or not draws.size:
+    target, at = run.density, run.checkpoint
+    if isinstance(target, LDADensity) or not (at and draws.size):
         return
-    keeping, metric = course.plan.keeping(course.warmup, course.thin), course.plan.metric
+    keeping, metric = run.keeping, run.plan.metric
     # After an error the draws run ahead of the state, and after a kill it may lie between two.
     made = bisect_left(range(draws.shape[1]), at.iteration - 1, key=keeping.iteration)
     if made < draws.shape[1] and keeping.iteration(made) == at.iteration - 1:
@@ -124,11 +125,16 @@ def check_bounds(target: Density, course: Course, at: Checkpoint, draws: Array) 
             raise OtherTarget("some of the run's draws lie outside its bounds")
 
 
-def with_weighting(plan: Plan, backend: Backend) -> Plan:
+def with_weighting(run: Run) -> Run:
     """Add the weighting that makes the plan's own table again, if one does so bit for bit."""
-    batches = plan.batches
+    batches = run.plan.batches
     if not batches or batches.alias is None or batches.weighting:
-        return plan
+        return run
+    with run.open_backend() as backend:
+        return replace(run, tuned_plan=_weighted(run.plan, batches, backend))
+
+
+def _weighted(plan: Plan, batches: Batches, backend: Backend) -> Plan:
     order = None if isinstance(plan.dynamics, Subsampled) else batches.described().control_variate
     most = batches.n_rows if batches.heavy is None else MOST_HEAVY
     plans = (

@@ -15,9 +15,10 @@ import numpy as np
 from sgmc._adapt.row_table import without_table
 from sgmc._core.density import Density
 from sgmc._core.validation import Array
+from sgmc._core.version import __version__
 from sgmc._engine.plan import Checkpoint
 from sgmc._run.absent import describe
-from sgmc._run.run import Course, Request
+from sgmc._run.run import Run
 
 from . import codec, files, identity, probes, schema
 from .files import DRAWS, LOCK, MANIFEST, NAMES, NEXT_MANIFEST, SCHEDULE, Extents
@@ -46,7 +47,7 @@ class Writer:
         self.resources = ExitStack()  # closed before the lock is freed
 
     @classmethod
-    def create(cls, folder: Path, target: Density, request: Request, version: str) -> Self:
+    def create(cls, folder: Path, run: Run) -> Self:
         """A new folder appears with its manifest in it, so a kill at any moment leaves a run."""
         place = folder
         if folder.exists():
@@ -63,7 +64,7 @@ class Writer:
             raise _taken(folder)
         writer._made_folder, writer.created = place != folder, time.monotonic()
         try:
-            writer._describe(target, request, version)
+            writer._describe(run)
             writer.commit()
             if place != folder:
                 writer.folder = place.rename(folder)
@@ -90,18 +91,18 @@ class Writer:
         writer.extents, writer._synced = dict(saved.extents), saved.extents
         return writer, saved
 
-    def _describe(self, target: Density, request: Request, version: str) -> None:
-        names = json.dumps(list(target.names)).encode()
+    def _describe(self, run: Run) -> None:
+        names = json.dumps(list(run.density.names)).encode()
         self.extents = {NAMES: files.write_file(self.folder / NAMES, [names])}
         self.content = {
-            "written_by": f"sgmc {version}",
+            "written_by": f"sgmc {__version__}",
             "draws": 0,
-            "planned_draws": request.draws,
+            "planned_draws": run.draws,
             "iteration": 0,
             "state": None,
             "findings": None,
-            "target": self._outlined(target),
-            "request": self._encode(request),
+            "target": self._outlined(run.density),
+            "request": self._encode(run),
             "plan": None,
         }
 
@@ -122,34 +123,35 @@ class Writer:
         """Begin the pass over the data for its digest, which can run beside tuning."""
         self._digest = self.thread.submit(identity.digest, target, self._stop)
 
-    def settle(self, target: Density, course: Course, start: Checkpoint) -> None:
+    def settle(self, run: Run) -> None:
         """Add what tuning chose to the next commit.
 
         The target is described again. A run that was killed while tuning has no draws to splice,
         and may begin afresh on another prior.
         """
-        self.content["target"] = self._outlined(target)
-        self._add_probe_and_plan(target, course, start)
+        self.content["target"] = self._outlined(run.density)
+        self._add_probe_and_plan(run)
         self.content.update(
-            settings=self._encode(course.settings),
-            warmup_iterations=course.warmup,
-            thin_iterations=course.thin,
-            warnings=list(course.warnings),
+            settings=self._encode(run.settings),
+            warmup_iterations=run.warmup_iterations,
+            thin_iterations=run.thin_iterations,
+            warnings=list(run.warnings),
         )
         self._tuned = True
 
-    def migrate(self, target: Density, course: Course, at: Checkpoint) -> None:
+    def migrate(self, run: Run) -> None:
         """Add to the next commit what a run of version 1 lacks, and drop what tells of its rows."""
         known = {name: v for name, v in self.content["target"].items() if name != "row_probe"}
         words = {"vocabulary": known.get("vocabulary")}  # the target may have left them out
-        self.content["target"] = known | self._encode(identity.outline(target)) | words
-        self._add_probe_and_plan(target, course, at)
+        self.content["target"] = known | self._encode(identity.outline(run.density)) | words
+        self._add_probe_and_plan(run)
         # Its coordinates may have changed, and its file must last until the commit.
-        self.content["state"] = self._encode(_records(at))["file"]
+        assert run.checkpoint
+        self.content["state"] = self._encode(_records(run.checkpoint))["file"]
 
-    def _add_probe_and_plan(self, target: Density, course: Course, at: Checkpoint) -> None:
-        self.content["target"]["probe"] = self._encode(probes.take(target, course, at))
-        plan = course.plan
+    def _add_probe_and_plan(self, run: Run) -> None:
+        self.content["target"]["probe"] = self._encode(probes.take(run))
+        plan = run.plan
         can_rebuild = plan.batches and plan.batches.weighting
         self.content["plan"] = self._encode(without_table(plan) if can_rebuild else plan)
 

@@ -11,6 +11,7 @@ from stored_runs import CASES, PROCESSES, assert_same, logistic, resume, sample
 
 import sgmc
 from sgmc._engine.backends import remote
+from sgmc._models.glm.density import GLMDensity
 
 
 @pytest.fixture(autouse=True)
@@ -69,7 +70,7 @@ def test_divergence_is_reported_as_at_home(threads):
     assert np.array_equal(errors[0].trace.draws, errors[1].trace.draws)
 
 
-class Counted(sgmc.GLM):
+class Counted(GLMDensity):
     sent = 0
 
     def __getstate__(self):
@@ -79,7 +80,7 @@ class Counted(sgmc.GLM):
 
 def test_the_data_is_not_sent_with_each_chunk(processes, monkeypatch):
     monkeypatch.setattr(remote.RemoteBackend, "growth", lambda self, seconds: 0)
-    model = Counted(*logistic()._density.rows[:2])
+    model = sgmc.GLM._of(Counted(*logistic()._density.rows[:2]))
     options = {"draws": 100, "warmup": 0, "check": False, "executor": processes}
     sgmc.sample(model, sgmc.SGLD(1e-3), **options)
     # Nothing steers a task to a worker, so a copy may go to one that already has it.

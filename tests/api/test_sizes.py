@@ -13,7 +13,7 @@ from support import regression
 import sgmc
 from sgmc._core import memory
 from sgmc._results.diagnostics import stein
-from sgmc._run.run import Request
+from sgmc._run.arguments import new_run
 
 GB = 2**30
 X, Y = regression("logistic")
@@ -98,9 +98,9 @@ def test_an_absurd_size_is_refused_before_it_is_taken(size, attempt, tmp_path, m
 
 @pytest.mark.usefixtures("capped")
 def test_real_sizes_are_allowed():
-    given = dict.fromkeys(["warmup", "init", "minibatch", "dtype", "threads"])
+    given = dict.fromkeys(["draws", "warmup", "init", "minibatch", "dtype", "threads"])
     given |= {"sampler": None, "thin": 1, "seed": 0, "backend": "cuda", "check": True}
-    assert Request.checked(WELL, given | {"chains": 2**22}).chains == 2**22
+    assert new_run(WELL._density, **given, chains=2**22).chains == 2**22
     assert 3.9 * GB < memory.allowance() <= 4.1 * GB or memory.installed() < 4 * GB
 
 

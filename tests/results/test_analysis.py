@@ -37,7 +37,7 @@ def test_a_part_keeps_its_draws_with_their_weights(chains, first, every):
     assert np.array_equal(part.draws, draws)
     np.testing.assert_allclose(part.mean(), np.average(draws.mean(axis=0), 0, steps))
     assert (part.settings["chains"], part.settings["draws"]) == draws.shape[:2]
-    last = part._origin.warmup + len(steps) * part._origin.thin - 1
+    last = part._result.warmup + len(steps) * part._result.thin - 1
     assert steps[-1] == pytest.approx(0.1 * (1 + last) ** -0.3)
 
 

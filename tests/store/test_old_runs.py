@@ -119,7 +119,8 @@ def test_it_opens_and_goes_on_as_it_would_have(version, name, tmp_path):
 
 
 def test_the_schema_leaves_out_no_attribute():
-    for kind, fields in schema.RECORDS.values():
+    # A request is the part of a Run that has no default, less its density.
+    for kind, fields in (schema.RECORDS[tag] for tag in schema.RECORDS.keys() - {"request"}):
         assert set(fields.values()) == set(inspect.signature(kind).parameters)
 
 
@@ -132,11 +133,11 @@ def test_they_use_every_record():
 def test_resuming_drops_a_table_that_can_be_made_again(name, tmp_path):
     """The table is written again here, so that it has this machine's rounding."""
     run, target = copied("1", name, tmp_path), regression()
-    content, course = files.read_manifest(run), sgmc.load(run)._bookmark.course
-    plan, order = course.plan, None if name == "subsampled" else 2
-    metric = plan.metric if order is None else find_mode(target, map).metric
+    content, stored = files.read_manifest(run), sgmc.load(run)._result.run
+    plan, order = stored.plan, None if name == "subsampled" else 2
+    metric = plan.metric if order is None else find_mode(target._density, map).metric
     batches = replace(plan.batches, alias=None, weighting=Weighting(metric, order, 24))
-    with course.engine(target) as engine:
+    with replace(stored, density=target._density).open_backend() as engine:
         table = with_table(replace(plan, batches=batches), engine).batches.alias
     file = content["plan"]["batches"]["alias"]["file"]
     assert np.allclose(table["scale"][:, 0], np.load(run / file)["scale"][:, 0], rtol=1e-3)

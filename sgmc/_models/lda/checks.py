@@ -120,9 +120,9 @@ def diagnose(trace: "TopicTrace") -> list[str]:
 
 
 def _step(trace: "TopicTrace") -> str | None:
-    if not isinstance(trace._origin.plan.dynamics, Langevin):
+    if not isinstance(trace._result.plan.dynamics, Langevin):
         return None
-    h, batches = float(trace.weights @ trace.stats["step_size"]), trace._origin.plan.batches
+    h, batches = float(trace.weights @ trace.stats["step_size"]), trace._result.plan.batches
     # The variance that the step and the batches add, as a share of the posterior's, if no word
     # repeats within a document. Within a shuffled pass, most of the batches' noise cancels.
     renewal = h * (batches.n_rows / batches.size - 1) if batches else 0
@@ -140,7 +140,7 @@ def _step(trace: "TopicTrace") -> str | None:
 def _length(trace: "TopicTrace") -> str | None:
     chains, draws, _ = trace.draws.shape
     # A chain cannot forget its past before the steps add up to 1.
-    time = trace.stats["step_size"].sum() * trace._origin.thin
+    time = trace.stats["step_size"].sum() * trace._result.thin
     if chains * draws >= 10 and time >= 0.2:
         return None
     return (

@@ -133,7 +133,7 @@ class TopicTrace(Trace):
 
     @property
     def _model(self) -> LDADensity:
-        model = self._origin.target
+        model = self._result.density
         assert isinstance(model, LDADensity)
         return model
 

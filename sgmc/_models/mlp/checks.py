@@ -94,18 +94,18 @@ class Review:
     @cached_property
     def temperatures(self) -> Array | None:
         """Each layer's kinetic temperature, over that asked for. None where that has no meaning."""
-        trace, origin = self.trace, self.trace._origin
-        dynamics, T = origin.plan.dynamics, trace.stats["temperature"][-1]
+        trace, result = self.trace, self.trace._result
+        dynamics, T = result.plan.dynamics, trace.stats["temperature"][-1]
         adaptive = (
             getattr(dynamics, "rmsprop", None) or getattr(dynamics, "fisher", None) is not None
         )
-        if not T or dynamics.metropolis or adaptive or getattr(origin.plan, "hotter", ()):
+        if not T or dynamics.metropolis or adaptive or getattr(result.plan, "hotter", ()):
             return None
         if isinstance(dynamics, Langevin):
             # The mean square of a step, over 2h.
-            g = origin.estimates(trace._spaced(32), origin.plan)
+            g = result.estimates(trace._spaced(32), result.plan)
             squares = T + trace.stats["step_size"][-1] / 2 * (g * g).mean(axis=(0, 1))
-        elif isinstance(dynamics, Friction) and trace._bookmark.checkpoint:
+        elif isinstance(dynamics, Friction) and trace._result.run.checkpoint:
             squares = self._momentum_squares()
         else:
             return None
@@ -113,14 +113,14 @@ class Review:
 
     def _momentum_squares(self) -> Array:
         """From the run's last state, and 200 more steps that are not kept."""
-        origin, at = self.trace._origin, self.trace._bookmark.checkpoint
+        result, at = self.trace._result, self.trace._result.run.checkpoint
         assert at
         squares = [np.square(at.state.momentum, dtype=float).mean(axis=0)]
-        with origin._opened() as backend:
+        with result.opened() as backend:
             for _ in range(8):
-                kept = Draws(len(at.state.momentum), 1, self.model.dim, origin.dtype)
-                thin = -(-25 // origin.plan.dynamics.n_steps)
-                at = driver.run(backend, origin.plan, at, kept, at.iteration, thin).checkpoint
+                kept = Draws(len(at.state.momentum), 1, self.model.dim, result.run.precision)
+                thin = -(-25 // result.plan.dynamics.n_steps)
+                at = driver.run(backend, result.plan, at, kept, at.iteration, thin).checkpoint
                 squares.append(np.square(at.state.momentum, dtype=float).mean(axis=0))
         return np.mean(squares, axis=0)
 

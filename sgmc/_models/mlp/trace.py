@@ -32,7 +32,7 @@ class NetworkTrace(Trace):
     @cached_property
     def _review(self) -> Review:
         self._need_draws()
-        model = self._origin.target
+        model = self._result.density
         assert isinstance(model, MLPDensity)
         with np.errstate(all="ignore"):
             return Review(self, model)

@@ -84,7 +84,7 @@ def _divisor(trace: "Trace", report: BiasReport) -> int:
     factor = report.variance_factor
     if not np.isfinite(factor):
         return 10
-    order = 1 if isinstance(trace._origin.plan.dynamics, Langevin) else 2
+    order = 1 if isinstance(trace._result.plan.dynamics, Langevin) else 2
     heat, decline = _heat(trace)
     heat = min(heat, abs(factor - 1))
     # As a share of the larger, since the ratio itself has no bound near an unstable step.
@@ -98,7 +98,7 @@ def _divisor(trace: "Trace", report: BiasReport) -> int:
 
 def _heat(trace: "Trace") -> tuple[float, Array]:
     """The share h V / 2CT that noise adds to the temperature, and what each divisor leaves."""
-    dynamics = trace._origin.plan.dynamics
+    dynamics = trace._result.plan.dynamics
     h, T = trace.weights @ trace.stats["step_size"], trace.stats["temperature"][-1]
     with np.errstate(all="ignore"):
         variance = np.nan_to_num(largest_variance(gradient_noise(trace, 400)) / 2, nan=np.inf)

@@ -54,11 +54,11 @@ def stuck(trace: "Trace") -> str | None:
 
 
 def _forbidden(trace: "Trace") -> str | None:
-    target = trace._origin.target
+    target = trace._result.density
     if not (isinstance(target, TargetDensity | ModelDensity) and target.has_log_density):
         return None
     points = int(np.clip(1e8 / target.work(None), 8, 400))
-    share = 1 - np.isfinite(trace._origin.log_density(trace._spaced(points))).mean()
+    share = 1 - np.isfinite(trace._result.log_density(trace._spaced(points))).mean()
     if not share:
         return None
     return (
@@ -105,7 +105,7 @@ def _precision(trace: "Trace") -> tuple[str | None, str | None]:
         return None, None
     columns = np.linspace(0, dim - 1, min(dim, 1000)).round().astype(int)
     x = trace._spaced(int(max(2000, min(16_000, 2e6 / len(columns)))), most_chains=16)
-    bounds = trace._origin.target.bounds
+    bounds = trace._result.density.bounds
     reported = bounds.constrain(x) if bounds else x
     mixing = _mixing(trace, x[..., columns], columns, wanted)
     return mixing, heavy_tails(trace, reported[..., columns], columns)

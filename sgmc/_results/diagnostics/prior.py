@@ -38,7 +38,7 @@ class Influence(NamedTuple):
 
 @np.errstate(all="ignore")
 def findings(trace: "Trace") -> list[str]:
-    model = trace._origin.target
+    model = trace._result.density
     if not isinstance(model, GLMDensity | ModelDensity):
         return []
     x = trace._spaced(int(np.clip(1e6 / model.dim, 32, 400)), most_chains=16)
@@ -51,7 +51,7 @@ def findings(trace: "Trace") -> list[str]:
     if model.dim > DENSE_LIMIT:
         together = alone = _one_at_a_time(model, centre)
     else:
-        metric = trace._origin.plan.metric or Metric.scaled(centre, np.ones(model.dim))
+        metric = trace._result.plan.metric or Metric.scaled(centre, np.ones(model.dim))
         together, alone = _against_likelihood(model, Metric(centre, metric.forward, metric.inverse))
     pinned = together.share > PINNED_SHARE
     pinned[: model.n_coefficients] = False

@@ -18,16 +18,16 @@ SHORTFALL = 3
 
 def missed_mode(trace: "Trace") -> str | None:
     """R-hat and the effective sample size cannot see a mode that the draws all but miss."""
-    origin, plan = trace._origin, trace._origin.plan
+    result, plan = trace._result, trace._result.plan
     if not plan.hotter:
         return None
-    x = trace._spaced(4000).reshape(-1, origin.target.dim)
+    x = trace._spaced(4000).reshape(-1, result.density.dim)
     T = float(trace.stats["temperature"][0])
     hottest = T * trace.settings["temperatures"][-1]
     # Tuning has searched already, unless the step size was given.
-    gradients = origin.iterations * plan.dynamics.n_steps * len(plan.rungs)
+    gradients = result.iterations * plan.dynamics.n_steps * len(plan.rungs)
     points = 0 if "step_size" in trace.settings["chosen"] else gradients
-    with origin._opened() as backend:
+    with result.opened() as backend:
         # A narrow mode is a high one, so a single draw from it is likely among the highest.
         highest = x[np.argsort(-backend.density.log_density(x))[:2]]
         seeds = np.vstack([*(mode.centre for mode in plan.modes), highest, x[:: -(-len(x) // 4)]])
@@ -43,7 +43,7 @@ def missed_mode(trace: "Trace") -> str | None:
     if not short.any():
         return None
     k = int((short * found.weights).argmax())
-    centre, bounds = found.metrics[k].centre, origin.target.bounds
+    centre, bounds = found.metrics[k].centre, result.density.bounds
     centre = bounds.constrain(centre) if bounds else centre
     place = np.array2string(centre, 999, 3, suppress_small=True, separator=", ", threshold=10)
     return (

@@ -38,7 +38,9 @@ class Threshold:
 
 def applies(trace: "Trace") -> bool:
     """Other samplers put the gradient's noise to use, absorb it, or test it away."""
-    return _sampler(trace) in ("SGLD", "SGHMC") and not isinstance(trace._origin.target, LDADensity)
+    return _sampler(trace) in ("SGLD", "SGHMC") and not isinstance(
+        trace._result.density, LDADensity
+    )
 
 
 def _sampler(trace: "Trace") -> str:
@@ -46,7 +48,7 @@ def _sampler(trace: "Trace") -> str:
 
 
 def sampling_threshold(trace: "Trace", wanted: float) -> Threshold:
-    origin, dynamics = trace._origin, trace._origin.plan.dynamics
+    result, dynamics = trace._result, trace._result.plan.dynamics
     if not applies(trace):
         raise ValueError(
             f"The sampling threshold applies to SGLD and SGHMC, not to {_sampler(trace)}."
@@ -67,35 +69,35 @@ def sampling_threshold(trace: "Trace", wanted: float) -> Threshold:
     x = trace._spaced(trace.draws[:, began:, 0].size, first=began)
     ess = float(effective_size(x, "bulk").min())
     # Effective draws grow with the sum of the steps, so a decaying step yields ever fewer.
-    owed = trace.stats["step_size"][began:].sum() * origin.thin * (wanted / ess - 1)
+    owed = trace.stats["step_size"][began:].sum() * result.thin * (wanted / ess - 1)
     return Threshold(alpha, began, ess, _steps_to_cover(trace, owed))
 
 
 def gradient_noise(trace: "Trace", points: int = 4000) -> Array:
     """Differences of two gradient estimates at each of the later draws, as the update sees them."""
-    origin, dim = trace._origin, trace.draws.shape[2]
+    result, dim = trace._result, trace.draws.shape[2]
     late = trace._spaced(points, first=trace.draws.shape[1] // 2).reshape(-1, dim)
     late = np.resize(late, (min(points, max(400, 4 * 10**6 // dim)), dim))
-    noise = origin.estimates(late, origin.plan) - origin.estimates(late, origin.plan, len(late))
+    noise = result.estimates(late, result.plan) - result.estimates(late, result.plan, len(late))
     return noise * _rmsprop_scale(trace)
 
 
 def _rmsprop_scale(trace: "Trace") -> Array | float:
     """The update runs on x/s, whose gradient is s g."""
-    origin, last = trace._origin, trace._bookmark.checkpoint
-    if not (origin.plan.dynamics.rmsprop and last):
+    result, last = trace._result, trace._result.run.checkpoint
+    if not (result.plan.dynamics.rmsprop and last):
         return 1.0
     memory = last.state.memory
-    coldest = memory.reshape(len(memory), -1, memory.shape[-1])[:, 0, : origin.target.dim]
-    return rmsprop_scale(origin.plan.dynamics.rmsprop, coldest.mean(axis=0))
+    coldest = memory.reshape(len(memory), -1, memory.shape[-1])[:, 0, : result.density.dim]
+    return rmsprop_scale(result.plan.dynamics.rmsprop, coldest.mean(axis=0))
 
 
 def _steps_to_cover(trace: "Trace", owed: float) -> int | None:
-    origin = trace._origin
-    now, steps = origin.warmup + trace.draws.shape[1] * origin.thin, 0
+    result = trace._result
+    now, steps = result.warmup + trace.draws.shape[1] * result.thin, 0
     while owed > 0 and steps < HORIZON:
         # Stretches of 1% follow any smooth schedule closely enough.
         stretch, t = max(1, (now + steps) // 100), now + steps
-        h = value_at("step_size", origin.plan.dynamics.step_size, t)
+        h = value_at("step_size", result.plan.dynamics.step_size, t)
         steps, owed = steps + int(min(stretch, np.ceil(owed / h))), owed - stretch * h
     return steps if owed <= 0 else None

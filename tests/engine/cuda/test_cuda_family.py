@@ -53,7 +53,7 @@ def test_mala_on_a_mixture(gpu, dtype):
 def test_fisher_scoring(gpu, kernels):
     """The plan is the CPU's, since an emulated pilot run would take long."""
     target = sgmc.Gaussian(0.0, covariance(3), gradient_noise=3.0)
-    plan = sgmc.sample(target, sgmc.SGFS(0.3), draws=1, check=False, seed=0)._origin.plan
+    plan = sgmc.sample(target, sgmc.SGFS(0.3), draws=1, check=False, seed=0)._result.plan
     found = []
     for name in ("cpu", "cuda"):
         with BACKENDS[name](target, np.float64, 1) as backend:

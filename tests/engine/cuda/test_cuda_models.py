@@ -22,7 +22,7 @@ def test_a_run_matches_the_cpu(gpu, sampler, minibatch):
     theirs = short_run(model, sampler, minibatch=minibatch)
     np.testing.assert_allclose(ours.draws, theirs.draws, atol=1e-5)
     points = theirs._spaced(4)
-    estimates = (trace._origin.estimates(points, theirs._origin.plan) for trace in (ours, theirs))
+    estimates = (trace._result.estimates(points, theirs._result.plan) for trace in (ours, theirs))
     np.testing.assert_allclose(*estimates, atol=1e-5)
 
 

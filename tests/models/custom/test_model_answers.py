@@ -114,7 +114,7 @@ def test_a_rare_row_is_drawn_more_often():
     X, y = regression("logistic", 2000)
     X[:, 2], y[:4] = np.arange(2000) < 4, [0, 1, 1, 1]
     trace = short_run(logistic(data=(X, y)), minibatch=sgmc.Minibatch(4000, "weighted", 2), draws=1)
-    rows, _ = trace._origin.plan.batches.draw(0, 1, 0)
+    rows, _ = trace._result.plan.batches.draw(0, 1, 0)
     assert (rows < 4).mean() > 0.3
 
 

@@ -1,5 +1,6 @@
-"""Fresh gradients at a finished run's draws, at a cost that stays a fraction of the run's."""
+"""What stands behind a trace: its run, and fresh gradients at a small share of that run's cost."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -15,70 +16,81 @@ from sgmc._core.density import Density
 from sgmc._core.minibatch import Batches
 from sgmc._core.validation import Array
 from sgmc._data.chunked import Chunked
-from sgmc._engine.backends import Backend, Opener
+from sgmc._engine.backends import Backend
 from sgmc._engine.plan import Plan
 from sgmc._run.absent import Absent
+from sgmc._run.run import Run
 
 if TYPE_CHECKING:
     from sgmc._store.identity import Identity
 
 
 @dataclass(frozen=True, eq=False)
-class Origin:
-    """What made a trace."""
+class Result:
+    """`shape` is that of all the run's draws, of which a sliced trace holds only some.
 
-    target: Density
-    kept_plan: Plan  # which has no table of weighted rows if the run was stored or pickled
-    backend: Opener
-    dtype: type
-    threads: int
-    iterations: int  # of all chains together
-    warmup: int  # iterations
-    thin: int  # iterations
-    # What tells the target from others, if that has been recorded.
-    known: "Identity | None" = None
+    The trace's draw k ends iteration warmup + (k + 1) thin. `identity` tells the run's target from
+    others, if that has been recorded.
+    """
+
+    run: Run
+    shape: tuple[int, ...]
+    folder: os.PathLike[str] | None
+    warmup: int
+    thin: int
+    identity: "Identity | None" = None
+
+    @property
+    def density(self) -> Density:
+        return self.run.density
+
+    @property
+    def iterations(self) -> int:
+        """Of all chains together."""
+        chains, draws, _ = self.shape
+        return chains * (self.run.warmup_iterations + draws * self.run.thin_iterations)
 
     @cached_property
     def plan(self) -> Plan:
         """With any table of weighted rows, where there is a target to make it from."""
-        batches = self.kept_plan.batches
-        if isinstance(self.target, Absent) or not (batches and batches.lacks_table):
-            return self.kept_plan
-        with self._opened() as backend:
-            return with_table(self.kept_plan, backend)
+        batches = self.run.plan.batches
+        if isinstance(self.density, Absent) or not (batches and batches.lacks_table):
+            return self.run.plan
+        with self.opened() as backend:
+            return with_table(self.run.plan, backend)
 
     def estimates(self, x: Array, plan: Plan, first_index: int = 0) -> Array:
         """At free points of any leading shape, in the plan's metric, on a key of their own."""
-        flat = x.reshape(-1, self.target.dim)
+        flat = x.reshape(-1, self.density.dim)
         points = plan.metric.from_target(flat) if plan.metric else flat
         plan = replace(plan, key=streams.derive(plan.key, 0))
-        with self._opened() as backend:
+        with self.opened() as backend:
             return backend.gradients(plan, points, first_index).reshape(x.shape).astype(float)
 
     def log_density(self, x: Array) -> Array:
-        with self._opened() as backend:
-            return backend.density.log_density(x.reshape(-1, self.target.dim))
+        with self.opened() as backend:
+            return backend.density.log_density(x.reshape(-1, self.density.dim))
 
     @contextmanager
-    def _opened(self) -> Iterator[Backend]:
-        backend = self.backend(self.target, self.dtype, self.threads)
+    def opened(self) -> Iterator[Backend]:
+        backend = self.run.open_backend()
         with backend, np.errstate(all="ignore"):
             yield backend
 
     def affordable_points(self) -> int:
         evaluations = self.iterations * self.plan.dynamics.n_steps
-        return int(min(np.clip(evaluations // 4, 2000, 40_000), max(400, 4e6 / self.target.dim)))
+        return int(min(np.clip(evaluations // 4, 2000, 40_000), max(400, 4e6 / self.density.dim)))
 
     def gradients(self, x: Array) -> Array:
         """Unbiased gradients with little noise, in the free coordinates."""
-        model, batches, points = self.target, self.plan.batches, x[..., 0].size
+        model, batches, points = self.density, self.plan.batches, x[..., 0].size
         if batches:
             if points * model.work(None) < 1e8:
                 batches = None
             elif batches.alias is None or batches.expansion is None:
                 # A control variate at the draws' own mean needs no mode. Going through all the
                 # rows four times makes sure that even a rare one is heard.
-                with self._opened() as backend:
+                with self.opened() as backend:
                     expansion = first_order(backend.density, x.mean(axis=(0, 1)))
                 size = min(batches.n_rows, max(256, batches.size, 4 * batches.n_rows // points))
                 if any(isinstance(array, Chunked) for array in model.row_arrays()):
