@@ -120,7 +120,10 @@ def used(target, sampler, folder):
     trace, model = run(target, sampler), TARGETS[target]()
     point = trace.draws[0, -1]
     return {
-        "target": [model, *(attempt(partial(f, point)) for f in (model.log_density, model.gradient))],
+        "target": [
+            model,
+            *(attempt(partial(f, point)) for f in (model.log_density, model.gradient)),
+        ],
         "trace": results(trace, target),
         "arviz": attempt(lambda: exported(trace)),
         "unpickled": results(pickle.loads(pickle.dumps(trace)), target),
