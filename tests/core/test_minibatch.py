@@ -1,30 +1,15 @@
 import numpy as np
 import pytest
+from batch_gradients import compiled_counts, estimates
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import sparse, stats
+from scipy import stats
 from support import FAMILIES, assert_mean, regression
 
 import sgmc
 from sgmc._adapt.batches import prepare_batches
 from sgmc._adapt.mode import find_mode
 from sgmc._core.minibatch import FEW_ROWS, SCHEMES, Batches, _below, alias_table
-from sgmc._engine.backends import BACKENDS
-from sgmc._engine.dynamics import Langevin
-from sgmc._engine.plan import Plan
-
-
-def estimates(model, batches, points, backend="cpu", key=1):
-    plan = Plan(Langevin(1.0, 1.0), key, model._density.limit(), batches)
-    with BACKENDS[backend](model, np.float64, 1) as engine:
-        return engine.gradients(plan, points)
-
-
-def compiled_counts(batches, steps, key=1):
-    """How much each row counts in each of the compiled loop's batches."""
-    n = batches.n_rows
-    model = sgmc.GLM(sparse.eye_array(n), np.full(n, 2), "poisson", prior=sgmc.Flat())
-    return estimates(model, batches, np.zeros((steps, n)), key=key)
 
 
 @given(n=st.integers(1, 700), share=st.floats(0.01, 1), key=st.integers(0, 2**64 - 1))
@@ -94,8 +79,8 @@ def test_a_permutation_of_ten_billion_rows_needs_no_table():
 @pytest.mark.parametrize("family", ["student_t", "negative_binomial"])
 def test_estimates_are_unbiased_when_the_batch_does_not_divide_the_rows(family, scheme, order):
     model = sgmc.GLM(*regression(family, 103), family, weights=np.arange(103) / 50)
-    fit = find_mode(model, map)
-    batches = prepare_batches(model, sgmc.Minibatch(10, scheme, order), fit, map)
+    fit = find_mode(model._density, map)
+    batches = prepare_batches(model._density, sgmc.Minibatch(10, scheme, order), fit, map)
     x = fit.metric.to_target(np.full((1, 4), 1.5))
     g = estimates(model, batches, np.repeat(x, 32 * 1000, axis=0))
     assert_mean(g.reshape(32, 1000, 4), model._density.gradient(x)[0])
@@ -104,9 +89,9 @@ def test_estimates_are_unbiased_when_the_batch_does_not_divide_the_rows(family, 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_control_variate_leaves_an_error_of_the_next_order(family, backend):
     model = sgmc.GLM(*regression(family), family)
-    fit = find_mode(model, map)
+    fit = find_mode(model._density, map)
     for order in (1, 2):
-        batches = prepare_batches(model, sgmc.Minibatch(9, "subset", order), fit, map)
+        batches = prepare_batches(model._density, sgmc.Minibatch(9, "subset", order), fit, map)
         points = [fit.metric.to_target(np.full((1, model.dim), move)) for move in (0.02, 0.01)]
         far, near = (
             estimates(model, batches, x, backend) - model._density.gradient(x) for x in points

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from core.test_minibatch import compiled_counts
+from batch_gradients import compiled_counts
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import FAMILIES, assert_moments, regression

@@ -40,7 +40,7 @@ def differences(function, x, width=1e-6):
 
 def compiled_gradient(target, x, dtype):
     plan = Plan(Langevin(1.0, 1.0), 0, target._density.limit())
-    with BACKENDS["cpu"](target, np.dtype(dtype).type, 1) as engine:
+    with BACKENDS["cpu"](target._density, np.dtype(dtype).type, 1) as engine:
         return engine.gradients(plan, x[None])[0]
 
 
@@ -113,7 +113,8 @@ def test_hessians(family, skew):
     model = sgmc.GLM(X, y, family, weights=np.linspace(0, 2, 200))
     x, unit = np.linspace(0.1, 0.4, model.dim), np.eye(model.dim)
     factor = (1 - skew) * unit + skew
-    local = expand_regression(model, Metric.scaled(x, np.ones(model.dim)).refined(x, factor), map)
+    metric = Metric.scaled(x, np.ones(model.dim)).refined(x, factor)
+    local = expand_regression(model._density, metric, map)
     expected = -factor @ differences(model._density.gradient, x) @ factor.T
     np.testing.assert_allclose(local.precision, expected, rtol=1e-6, atol=1e-5)
 

@@ -146,7 +146,7 @@ def test_no_row_passes_its_bound(family, dim, distance, stride, seed):
     X *= np.exp(rng.normal(-1.5, 1.5, (600, 1))) / distance
     offset = rng.normal(0, 2, 600)
     model = sgmc.GLM(X, np.arange(600) % 2, family, offset=offset)
-    changes = subsampling.remainder_changes(model, np.zeros(dim), ends, np.arange(600))
+    changes = subsampling.remainder_changes(model._density, np.zeros(dim), ends, np.arange(600))
     bound = subsampling.move_bound(*ends)
     bounds = subsampling.THIRD_DERIVATIVE[family] * np.linalg.norm(X, axis=1) ** 3 * bound
     assert np.all(np.abs(changes) <= bounds + 1e-13)

@@ -31,9 +31,7 @@ def only_density(mixture):
 
 
 def assert_mixture(trace, mixture):
-    variances = np.array(
-        [component._density.variances for component in mixture._density.components]
-    )
+    variances = np.array([component.variances for component in mixture._density.components])
     mean = mixture.weights @ mixture.means
     assert_mean(trace.draws, mean)
     squares = mixture.weights @ (variances + (mixture.means - mean) ** 2)

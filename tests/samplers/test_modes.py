@@ -103,7 +103,7 @@ def test_a_narrow_mode_is_found_from_the_density_alone():
     mixture = narrow(3)
     target = sgmc.Target(mixture.gradient, mixture.log_density, dim=3, vectorized=True)
     with np.errstate(all="ignore"):
-        found = scout(target, mixture.means[:1], 1.0, 300.0, 1e5, 0)
+        found = scout(target._density, mixture.means[:1], 1.0, 300.0, 1e5, 0)
     np.testing.assert_allclose(
         [mode.centre for mode in found.metrics], mixture.means[::-1], atol=0.05
     )

@@ -41,7 +41,7 @@ def in_a_new_folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def by_rows(monkeypatch):
-    monkeypatch.setattr(sgmc.chunked.array, "SMALL_BYTES", 0)
+    monkeypatch.setattr("sgmc._data.chunked.array.SMALL_BYTES", 0)
 
 
 @pytest.mark.usefixtures("by_rows")

@@ -9,6 +9,7 @@ from support import FAMILIES
 import sgmc
 from sgmc._adapt import batches, curvature, mode
 from sgmc._core.device import on_device
+from sgmc._data import design
 from sgmc._engine.backends.cuda import CudaBackend
 from sgmc._models.glm import mode_checks
 from sgmc._models.glm.cuda import DeviceCsr
@@ -34,7 +35,7 @@ def test_a_model_on_the_device_is_the_same_model(gpu, family, dtype):
 
 def test_device_data_is_not_copied(gpu):
     X = gpu.asarray(np.arange(12, dtype="float32").reshape(6, 2))
-    backend = CudaBackend(sgmc.GLM(X, [0, 1] * 3), np.float32, 1)
+    backend = CudaBackend(sgmc.GLM(X, [0, 1] * 3)._density, np.float32, 1)
     assert backend._whole_model["X"]["values"].data.ptr == X.data.ptr
 
 
@@ -78,11 +79,11 @@ def test_pytorch_and_cupyx_matrices(hardware):
 @pytest.mark.parametrize("sparse", [False, True], ids=["dense", "sparse"])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_tuners_passes_run_on_the_device(gpu, monkeypatch, family, sparse):
-    here = regression(family, sparse=sparse)
+    here = regression(family, sparse=sparse)._density
     there = CudaBackend(here, np.float64, 1).target
-    assert all(on_device(part) for part in there._density.rows if part is not None)
-    for module in (sgmc.targets.data.design, batches):
-        monkeypatch.setattr(module, "block_rows", lambda X, _=0: 30, raising=False)
+    assert all(on_device(part) for part in there.rows if part is not None)
+    for module in (design, batches):
+        monkeypatch.setattr(module, "block_rows", lambda X, _=0: 30)
 
     def passes(model):
         fit, weighted = mode.find_mode(model, map), sgmc.Minibatch(8, "weighted", 2)
@@ -92,8 +93,8 @@ def test_the_tuners_passes_run_on_the_device(gpu, monkeypatch, family, sparse):
         return [
             x,
             fit.metric.sds,
-            model._density.log_density(x[None]),
-            model._density.gradient(x[None] + 0.1),
+            model.log_density(x[None]),
+            model.gradient(x[None] + 0.1),
             expand_regression(model, skewed, map, concave=True).precision,
             diagonal_precision(model, x),
             batches.prepare_batches(model, weighted, fit, map).alias["scale"][:, 0],
@@ -104,7 +105,7 @@ def test_the_tuners_passes_run_on_the_device(gpu, monkeypatch, family, sparse):
 
 
 def test_a_long_regression_finds_the_same_mode_on_the_device(gpu):
-    here = regression("poisson", 20_000, 3, False)
+    here = regression("poisson", 20_000, 3, False)._density
     ours, theirs = (
         mode.find_mode(m, map).metric for m in (CudaBackend(here, np.float64, 1).target, here)
     )
@@ -112,7 +113,8 @@ def test_a_long_regression_finds_the_same_mode_on_the_device(gpu):
 
 
 def test_a_wide_sparse_mode_takes_few_passes_that_expand_the_rows(gpu, monkeypatch):
-    here = regression("poisson", 40, curvature.DENSE_LIMIT + 1, True, prior=sgmc.Laplace(0, 0.3))
+    prior = sgmc.Laplace(0, 0.3)
+    here = regression("poisson", 40, curvature.DENSE_LIMIT + 1, True, prior=prior)._density
     there = CudaBackend(here, np.float64, 1).target
     expansions, expand = [], DeviceCsr.__getitem__
     monkeypatch.setattr(DeviceCsr, "__getitem__", lambda *a: expansions.append(1) or expand(*a))
@@ -127,7 +129,7 @@ def test_hazards_are_found_on_the_device(gpu, sparse):
     X = np.c_[np.ones(60), np.arange(60) < 2]
     y = 1e6 + np.r_[-20, 25, np.random.default_rng(0).normal(size=58)]
     prior = sgmc.Normal([1e6, 0], 30)
-    here = sgmc.GLM(scipy.sparse.csr_array(X) if sparse else X, y, "student_t", prior)
+    here = sgmc.GLM(scipy.sparse.csr_array(X) if sparse else X, y, "student_t", prior)._density
     there, fit = CudaBackend(here, np.float32, 1).target, mode.find_mode(here, map)
     ours, theirs = (mode_checks.hazards(model, fit, np.float32) for model in (there, here))
     assert ours == theirs and len(ours) == 1

@@ -56,7 +56,7 @@ def test_fisher_scoring(gpu, kernels):
     plan = sgmc.sample(target, sgmc.SGFS(0.3), draws=1, check=False, seed=0)._result.plan
     found = []
     for name in ("cpu", "cuda"):
-        with BACKENDS[name](target, np.float64, 1) as backend:
+        with BACKENDS[name](target._density, np.float64, 1) as backend:
             run = driver.run(backend, plan, np.ones((2, 3)), Draws(2, 6, 3, np.float64))
         found.append(run.draws.values)
     assert found[1].shape == (2, 6, 3)

@@ -113,7 +113,7 @@ def test_log_densities(gpu, kernels, family, priors, dtype):
     model = regression(family, **(priors if has_scale else {"prior": priors["prior"]}))
     points = np.random.default_rng(0).normal(0, 0.5, (4, model.dim)).astype(dtype)
     plan = Plan(Langevin(1.0, 1.0), 0, model._density.limit())
-    estimator = CudaBackend(model, points.dtype.type, 1)._estimator(plan)
+    estimator = CudaBackend(model._density, points.dtype.type, 1)._estimator(plan)
     ours = estimator(gpu.asarray(points), 0, with_density=True)[1].get()
     theirs = model._density.log_density(points.astype(float))
     tolerance = (1e-11 if dtype == "float64" else 1e-6) * np.abs(theirs).max()

@@ -60,7 +60,7 @@ def test_low_rank_metric_and_jitter(gpu, kernels, target, jitter):
     plan = stretched_plan(target, Leapfrog(0.5, 1.0, 4, True, True, jitter))
     cpu, cuda = (
         driver.run(
-            BACKENDS[name](target, np.float64, 1),
+            BACKENDS[name](target._density, np.float64, 1),
             plan,
             np.zeros((3, target.dim)),
             Draws(3, 8, target.dim, np.float64),
@@ -81,7 +81,7 @@ def test_gradients_far_along_the_streams(gpu, monkeypatch, target):
     points = np.random.default_rng(1).normal(size=(11, target.dim))
     monkeypatch.setattr(layout.Planner, "points_at_once", lambda *_: 4)
     cpu, cuda = (
-        BACKENDS[name](target, np.float64, 1).gradients(plan, points, 2**40 + 1)
+        BACKENDS[name](target._density, np.float64, 1).gradients(plan, points, 2**40 + 1)
         for name in ("cpu", "cuda")
     )
     np.testing.assert_allclose(cuda, cpu, atol=1e-6)

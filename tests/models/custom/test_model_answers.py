@@ -78,7 +78,7 @@ def test_the_other_loops(sampler, dtype):
 def test_the_mode_of_badly_scaled_data_is_found_from_gradients_alone():
     X, y = regression("gaussian", 500)
     X, y = np.add(X, [0, 3, 0]) * [1, 1e6, 1e-6], 1e3 * y + 5e4
-    fit = find_mode(linear(log_likelihood=None, data=(X, y), prior=None), map)
+    fit = find_mode(linear(log_likelihood=None, data=(X, y), prior=None)._density, map)
     exact = sgmc.laplace(sgmc.GLM(X, y, "gaussian", sgmc.Flat(), sgmc.Flat()))
     assert np.abs((fit.metric.centre - exact.mode) / exact.sd)[:3].max() < NEAR**0.5
     np.testing.assert_allclose(fit.metric.sds[:3], exact.sd[:3], rtol=0.02)
@@ -93,7 +93,7 @@ def test_laplace():
 def test_the_fit_above_the_dense_limit(monkeypatch):
     monkeypatch.setattr(mode, "DENSE_LIMIT", 2)
     fit, exact = (
-        find_mode(logistic(), map),
+        find_mode(logistic()._density, map),
         sgmc.laplace(sgmc.GLM(*regression("logistic"), prior=sgmc.Normal(0, 2))),
     )
     assert fit.expansion.order == 1
@@ -105,7 +105,7 @@ def test_the_fit_above_the_dense_limit(monkeypatch):
 def test_kinks_get_no_second_order_control_variate(rows):
     y = np.random.default_rng(0).laplace(size=rows)
     model = sgmc.Model(lambda m, y: np.sign(y - m), data=y, dim=1, prior=sgmc.Normal(0, 3))
-    assert 0.5 < find_mode(model, map).metric.sds[0] * rows**0.5 < 2
+    assert 0.5 < find_mode(model._density, map).metric.sds[0] * rows**0.5 < 2
     with pytest.raises(ValueError, match="kinks"):
         short_run(model, minibatch=sgmc.Minibatch(10, control_variate=2))
 
@@ -120,16 +120,17 @@ def test_a_rare_row_is_drawn_more_often():
 
 @pytest.mark.parametrize("with_density", [True, False])
 def test_a_mode_that_no_chain_can_reach_is_reported(with_density):
-    model = tied_means(20_000, with_density)
-    assert "more than one mode" in fit_for_tuning(model, map, None, None).warnings[0]
-    chosen = fit_for_tuning(model, map, None, np.array([[1.0, -1]]))
+    density = tied_means(20_000, with_density)._density
+    assert "more than one mode" in fit_for_tuning(density, map, None, None).warnings[0]
+    chosen = fit_for_tuning(density, map, None, np.array([[1.0, -1]]))
     assert chosen.metric.centre[1] < 0 and not chosen.warnings
 
 
 def test_modes_that_chains_can_share_are_not_summarised_by_one():
-    assert fit_for_tuning(tied_means(1000), map, 10, None) is None
+    density = tied_means(1000)._density
+    assert fit_for_tuning(density, map, 10, None) is None
     # A control variate still needs a centre.
-    assert fit_for_tuning(tied_means(1000), map, sgmc.Minibatch(10, control_variate=1), None)
+    assert fit_for_tuning(density, map, sgmc.Minibatch(10, control_variate=1), None)
 
 
 @pytest.mark.parametrize("fault", ["separated", "duplicated", "no events"])

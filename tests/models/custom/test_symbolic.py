@@ -49,7 +49,7 @@ def compiled(target, points, dtype="float64"):
     """The log density and gradient that the generated C gives."""
     points = np.ascontiguousarray(np.transpose(points), dtype)
     sizes = {"SGMC_DIM": target.dim, "SGMC_LANES": 64}
-    library = compiler.load(target._code, points.dtype.type, **sizes)
+    library = compiler.load(target._density._code, points.dtype.type, **sizes)
     slopes, values = np.empty_like(points), np.empty(points.shape[1])
     library.sweep_lanes(points.shape[1], *(a.ctypes for a in (points, slopes, values)))
     return values, slopes.T
@@ -117,7 +117,7 @@ def test_bounds_declared_signs_and_awkward_names():
     trace = sgmc.sample(pickle.loads(pickle.dumps(target)), draws=4000, seed=0)
     sds = [law.std() for law in (stats.gamma(2), stats.beta(2, 5), stats.gamma(3))]
     assert_correct(trace, [2, 2 / 7, 0], sds)
-    assert trace.names == (a.name, b.name, c.name) and "exit" not in target._code
+    assert trace.names == (a.name, b.name, c.name) and "exit" not in target._density._code
     ours, plain = (
         sgmc.sample(target, sgmc.HMC(0.5, 3), backend=backend, **SHORT).draws
         for backend in ("cpu", "numpy")

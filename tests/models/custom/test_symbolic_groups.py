@@ -36,7 +36,7 @@ def test_varying_intercepts_match_the_exact_posterior():
 
 @pytest.mark.parametrize("rows", [50, 1200])
 def test_every_form_of_index_is_the_same_as_dummy_columns(rows, monkeypatch):
-    monkeypatch.setattr(sgmc.targets.own.posterior, "NUDGE", 1e-7)
+    monkeypatch.setattr("sgmc._models.custom.posterior.NUDGE", 1e-7)
     sd, b = sp.IndexedBase("sd", shape=(2,), positive=True), sp.IndexedBase("b", shape=(2, 2))
 
     def model(at):

@@ -56,7 +56,7 @@ def line():
 )
 def test_compiled_rows_follow_numpy(line, sampler, minibatch, dtype, monkeypatch):
     # NumPy takes a row's curvature by a difference, where the compiled code is exact.
-    monkeypatch.setattr(sgmc.targets.own.posterior, "NUDGE", 1e-5)
+    monkeypatch.setattr("sgmc._models.custom.posterior.NUDGE", 1e-5)
     options = {**SHORT, "init": [0, 0, 1.3], "minibatch": minibatch, "dtype": dtype}
     ours = sgmc.sample(pickle.loads(pickle.dumps(line)), sampler, **options).draws
     plain = sgmc.sample(line, sampler, backend="numpy", **options).draws

@@ -100,10 +100,10 @@ def test_a_few_rows_lead_to_the_same_mode(case, monkeypatch):
         return expand(model, *arguments, **options)
 
     monkeypatch.setattr(mode, "expand_regression", counted)
-    quick = find_mode(model, map).metric
+    quick = find_mode(model._density, map).metric
     assert rows_read[0] < ROWS / 2 and rows_read.count(ROWS) <= 2
     monkeypatch.setattr(mode, "few_rows", lambda _: None)
-    exact = find_mode(model, map, EXACT).metric
+    exact = find_mode(model._density, map, EXACT).metric
     assert (exact.from_target(quick.centre) ** 2).sum() < 1.2 * NEAR
     np.testing.assert_allclose(quick.sds, exact.sds, rtol=0.05)
 
@@ -135,7 +135,7 @@ def test_far_rows_are_fitted_where_that_has_more_mass_and_a_tie_is_reported():
 
 def test_a_rare_columns_rows_are_all_among_the_few():
     model = awkward("logistic")
-    X, _, _, weights = few_rows(model)._density.rows
+    X, _, _, weights = few_rows(model._density).rows
     assert len(X) < ROWS / 4 and X[:, -1].sum() == model._density.rows.X[:, -1].sum()
     assert weights.sum() == pytest.approx(ROWS, rel=0.03)
 
@@ -150,7 +150,7 @@ def test_only_all_the_rows_decide_whether_a_flat_prior_will_do():
     # One row on the wrong side is enough, and this one is not among the few.
     y[1] = not y[1]
     model = sgmc.GLM(X, y, prior=sgmc.Flat())
-    assert X[1, 1] not in few_rows(model)._density.rows.X[:, 1]
+    assert X[1, 1] not in few_rows(model._density).rows.X[:, 1]
     fit = sgmc.laplace(model)
     assert np.abs(model.gradient(fit.mode) * fit.sd).max() < 1e-3
 
@@ -158,12 +158,10 @@ def test_only_all_the_rows_decide_whether_a_flat_prior_will_do():
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("spread", [0.5, 30])
 def test_a_fall_from_the_mode_is_never_understated(family, spread):
-    model = sgmc.GLM(*regression(family, 500), family)
+    model = sgmc.GLM(*regression(family, 500), family)._density
     metric = find_mode(model, map, EXACT).metric
     moves = metric.forward(np.random.default_rng(0).normal(0, spread, (4, model.dim)))
-    exact = model._density.log_density(metric.centre[None]) - model._density.log_density(
-        metric.centre + moves
-    )
+    exact = model.log_density(metric.centre[None]) - model.log_density(metric.centre + moves)
     ratio = falls(model, metric, moves, map) / exact
     assert np.all((ratio > 1 - 1e-6) & (ratio < (4 if spread < 1 else 1 + 1e-6)))
 
@@ -176,7 +174,8 @@ def test_counts_close_to_poisson_are_sampled_on_minibatches():
     assert trace.settings["minibatch"].size < 200 and not trace.warnings
     # The coefficients are Gaussian, and all but independent of the dispersion.
     logs = np.log(fit.mode[-1]) + np.linspace(-8, 3, 45)
-    heights = np.array([slope_at(model, np.append(fit.mode[:-1], s), map)[0] for s in logs])
+    points = [np.append(fit.mode[:-1], s) for s in logs]
+    heights = np.array([slope_at(model._density, x, map)[0] for x in points])
     mass = scipy.special.softmax(heights)
     mean = mass @ np.exp(logs)
     sd = (mass @ (np.exp(logs) - mean) ** 2) ** 0.5

@@ -60,7 +60,7 @@ def test_rows_on_disk_lead_to_the_same_mode(tmp_path):
     with h5py.File(tmp_path / "rows.h5", "w") as file:
         model = sgmc.GLM(X, y, "student_t")
         rows = model._density.rows._replace(X=wrap(file.create_dataset("X", data=X)))
-        on_disk = sgmc.laplace(model._density.with_rows(rows))
+        on_disk = sgmc.laplace(sgmc.GLM._of(model._density.with_rows(rows)))
     np.testing.assert_allclose(on_disk.mode, sgmc.laplace(model).mode)
     assert np.abs(on_disk.mode[1:-1] - 3).max() < 0.2
 
@@ -71,7 +71,7 @@ def test_far_rows_beside_a_factor_with_over_a_thousand_levels():
     levels = scipy.sparse.eye_array(1100, format="csr")[np.arange(len(y)) % 1100]
     design = scipy.sparse.hstack([scipy.sparse.csr_array(X), levels])
     with np.errstate(all="ignore"):
-        fit = find_mode(sgmc.GLM(design, y, "student_t", sgmc.Normal(0, 5)), map)
+        fit = find_mode(sgmc.GLM(design, y, "student_t", sgmc.Normal(0, 5))._density, map)
     assert abs(fit.metric.centre[1] - 3) < 0.2
 
 
@@ -124,7 +124,7 @@ def test_a_mode_that_fits_one_far_row_gets_its_weight():
     y = 1 + 0.3 * x + rng.standard_t(4, 1000)
     x[1] = 9999
     model = sgmc.GLM(np.c_[np.ones(1000), x], y, "student_t", sgmc.Normal(0, 10))
-    fit = find_mode(model, map)
+    fit = find_mode(model._density, map)
     masses = []
     for metric in (fit.metric, fit.rivals[0].metric):
         u = rng.standard_t(3, (3000, 3))

@@ -69,10 +69,10 @@ def test_a_stream_is_not_held():
 
 
 def test_a_large_memory_map_is_read_by_blocks(tmp_path, monkeypatch):
-    monkeypatch.setattr(sgmc.chunked.array, "SMALL_BYTES", 0)
+    monkeypatch.setattr("sgmc._data.chunked.array.SMALL_BYTES", 0)
     np.save(tmp_path / "counts.npy", COUNTS)
     trace = run(np.load(tmp_path / "counts.npy", "r"))
-    assert isinstance(trace._model._density.corpus.words, np.memmap)
+    assert isinstance(trace._model.corpus.words, np.memmap)
     np.testing.assert_array_equal(trace.draws, run(COUNTS).draws)
 
 

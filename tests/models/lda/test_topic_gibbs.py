@@ -52,7 +52,8 @@ def test_reseating_matches_enumeration(topics, isa, dtype):
     counts = sparse.csr_array(([2, 0, 1, 1], [0, 1, 2, 2], [0, 3, 3, 4]), shape=(3, 3))
     model = sgmc.LDA(counts, topics, topic_prior=alpha, word_prior=beta)
     dtype = np.dtype(dtype).type
-    runner = GibbsRunner(model, Plan(Gibbs(1, 1, sweeps=2), 0, np.ones(model.dim)), dtype)
+    plan = Plan(Gibbs(1, 1, sweeps=2), 0, np.ones(model.dim))
+    runner = GibbsRunner(model._density, plan, dtype)
     seating, found = runner.seated(0, 0, np.ones(model.dim, dtype)), np.empty((10_000, 4), int)
     for iteration in range(len(found)):
         runner.reseat(0, iteration, seating)

@@ -98,7 +98,7 @@ def test_a_deep_network_on_raw_scales():
     assert np.mean((lower < y[400:]) & (y[400:] < upper)) == pytest.approx(0.9, abs=0.07)
     summary = trace.summary()
     assert summary.names == ("log_likelihood", "rms_error", "sigma")
-    assert "Temperature of each layer" in repr(summary) and not summary._density.warnings
+    assert "Temperature of each layer" in repr(summary) and not summary._warnings
 
 
 @pytest.mark.parametrize(
