@@ -172,6 +172,6 @@ class Model(BaseTarget):
             term = -((y - alpha[group]) ** 2) / 2    # groups count from 0
             model = sgmc.Model.from_sympy(term, [alpha], data=frame, prior=sgmc.Normal(0, 10))
         """
-        from .symbolic.model import ExpressionModel
+        from .symbolic.densities import ExpressionModel
 
         return cls._of(ExpressionModel(log_likelihood, symbols, data, prior, log_prior, bounds))

@@ -57,7 +57,7 @@ class Target(BaseTarget):
         The cpu backend needs a C compiler, "cuda" compiles for the GPU, and "numpy" needs neither.
         Import sgmc.symbolic for softplus, logsumexp and loggamma.
         """
-        from .symbolic.target import ExpressionTarget
+        from .symbolic.densities import ExpressionTarget
 
         return cls._of(ExpressionTarget(log_density, symbols, bounds))
 

@@ -15,8 +15,7 @@ from sgmc._data.summaries import Columns
 from sgmc._data.tables import Column, check_aligned
 
 from . import default_priors
-from .formula import Encoding
-from .formula.tabulate import tabulate
+from .formula import Encoding, tabulate
 from .regression import Regression
 from .term_columns import TermColumns
 from .weak_prior import weak_prior

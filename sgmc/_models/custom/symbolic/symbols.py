@@ -32,7 +32,7 @@ def by_name(values: Any) -> Any:
     return {str(k): v for k, v in values.items()} if isinstance(values, Mapping) else values
 
 
-class Parameters(NamedTuple):
+class ParameterSymbols(NamedTuple):
     """A symbol and a name for each coordinate. There are `shapes` if any came as a whole array."""
 
     symbols: list[Any]
@@ -55,7 +55,7 @@ class Parameters(NamedTuple):
             )
 
 
-def read_parameters(symbols: Any, bounds: Any) -> Parameters:
+def read_parameters(symbols: Any, bounds: Any) -> ParameterSymbols:
     heads = _listed(symbols)
     check_names(heads, len(heads))
     shapes = read_shapes({str(head): _shape(head) for head in heads})
@@ -70,7 +70,7 @@ def read_parameters(symbols: Any, bounds: Any) -> Parameters:
         named = {**declared, **opposite, **by_name(bounds or {})}
         bounds = by_coordinate(named, shapes) if named else None
     shaped = shapes if any(shapes.values()) else None
-    return Parameters(entries, coordinate_names(shapes), shaped, bounds)
+    return ParameterSymbols(entries, coordinate_names(shapes), shaped, bounds)
 
 
 def _listed(symbols: Any) -> list[Any]:

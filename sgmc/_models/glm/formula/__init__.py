@@ -1,5 +1,5 @@
 """Formulas. formulaic expands and codes the terms; this package computes their factors."""
 
-from .encoding import Encoding
+from .encoding import Encoding, tabulate
 
-__all__ = ["Encoding"]
+__all__ = ["Encoding", "tabulate"]

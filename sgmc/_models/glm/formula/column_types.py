@@ -25,7 +25,7 @@ class View(IntEnum):
     CATEGORICAL = 3  # also, a categorical is one even where its order changes nothing
 
 
-class Kind(Enum):
+class ColumnKind(Enum):
     """All that the fit records of a column."""
 
     BOOL = "bools"
@@ -38,26 +38,31 @@ class Kind(Enum):
     DURATION = "durations"
 
 
-NOT_NUMBERS = {Kind.TEXT: "O", Kind.DATE: "M8[us]", Kind.DURATION: "m8[us]"}
+NOT_NUMBERS = {ColumnKind.TEXT: "O", ColumnKind.DATE: "M8[us]", ColumnKind.DURATION: "m8[us]"}
 
 
-def column_kind(column: Column) -> Kind:
+def column_kind(column: Column) -> ColumnKind:
     if column.exact is not None:
         boxed = column.exact.dtype == object
         whole = not boxed or all(isinstance(value, int) for value in column.exact)
-        return Kind.INTEGER if whole else Kind.DECIMAL
+        return ColumnKind.INTEGER if whole else ColumnKind.DECIMAL
     dtype = column.values.dtype
     if dtype.kind == "f":
-        return Kind.FLOAT32 if dtype.itemsize == 4 else Kind.FLOAT
-    others = {"b": Kind.BOOL, "O": Kind.TEXT, "M": Kind.DATE, "m": Kind.DURATION}
-    return others.get(dtype.kind, Kind.INTEGER)
+        return ColumnKind.FLOAT32 if dtype.itemsize == 4 else ColumnKind.FLOAT
+    others = {
+        "b": ColumnKind.BOOL,
+        "O": ColumnKind.TEXT,
+        "M": ColumnKind.DATE,
+        "m": ColumnKind.DURATION,
+    }
+    return others.get(dtype.kind, ColumnKind.INTEGER)
 
 
-def conformed(column: Column, kind: Kind) -> Column:
+def conformed(column: Column, kind: ColumnKind) -> Column:
     """A column of new rows, as the kind that it was in the fit."""
     label, values, missing = column[:3]
     if missing.all():
-        dtype = {Kind.BOOL: "?", Kind.INTEGER: "i8", **NOT_NUMBERS}.get(kind, "f8")
+        dtype = {ColumnKind.BOOL: "?", ColumnKind.INTEGER: "i8", **NOT_NUMBERS}.get(kind, "f8")
         return Column(label, np.zeros(len(values), dtype), missing)
     if kind in NOT_NUMBERS:
         if column_kind(column) is not kind:
@@ -68,18 +73,18 @@ def conformed(column: Column, kind: Kind) -> Column:
         return Column(label, values, missing)
     values, exact = np.where(missing, False, column.undated().values), column.exact
     Column(label, values, np.zeros_like(missing)).numbers()
-    if kind is Kind.BOOL and ((values == 0) | (values == 1)).all():
+    if kind is ColumnKind.BOOL and ((values == 0) | (values == 1)).all():
         return Column(label, values.astype(bool), missing)
-    if kind is Kind.FLOAT:
+    if kind is ColumnKind.FLOAT:
         return Column(label, values.astype(float), missing)
-    if kind is Kind.FLOAT32:
+    if kind is ColumnKind.FLOAT32:
         return Column(label, values.astype(float), missing, exact=values.astype(np.float32))
     given = column_kind(column)
-    if given is Kind.BOOL:
+    if given is ColumnKind.BOOL:
         values = values.astype(np.int64)
-    if kind is Kind.DECIMAL:
+    if kind is ColumnKind.DECIMAL:
         exact = as_fractions(values if exact is None else exact)
-    elif given is not Kind.INTEGER and values.dtype.kind == "f":
+    elif given is not ColumnKind.INTEGER and values.dtype.kind == "f":
         if exact is None and is_long(values):
             raise TypeError(
                 f"{label} held integers in the fit, but here holds floats so large that they may "
@@ -162,7 +167,7 @@ def labels_of(column: Column) -> Array:
     return column.values
 
 
-def kind_of(data: Data) -> str:
+def dtype_kind(data: Data) -> str:
     """NumPy's letter for the type of a Series, an array or a number."""
     if isinstance(data, bool | int | float):
         return "b" if isinstance(data, bool) else "i" if isinstance(data, int) else "f"
@@ -173,4 +178,4 @@ def is_long(data: Data) -> bool:
     """Whether it has a number so large that a float may have lost its last digits."""
     if isinstance(data, int):
         return abs(data) >= LONG
-    return kind_of(data) in "iuf" and bool(np.any(abs(np.asarray(data, float)) >= LONG))
+    return dtype_kind(data) in "iuf" and bool(np.any(abs(np.asarray(data, float)) >= LONG))

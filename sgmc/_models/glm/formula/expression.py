@@ -16,11 +16,19 @@ import pandas as pd
 from sgmc._data.tables import Column, read_column
 
 from . import operations as known
-from .arithmetic import compute
-from .column_types import Kind, View, as_series, column_kind, conformed, is_long, kind_of, recoded
-from .functions import INSTEAD, STATEFUL, Data, State, check_size
-from .operations import Operation, operation_at, run
-from .syntax import Code, column_of, columns_in, gaps_handled
+from .column_types import (
+    ColumnKind,
+    View,
+    as_series,
+    column_kind,
+    conformed,
+    dtype_kind,
+    is_long,
+    recoded,
+)
+from .functions import INSTEAD, STATEFUL, Data, TransformState, check_size
+from .operations import Operation, compute, operation_at, run
+from .parsing import Code, column_of, columns_in, gaps_handled
 
 UNDATE = "Terms cannot stay as dates or durations: take .dt.year or .dt.days, say."
 HINTS = {
@@ -37,37 +45,37 @@ class Scope(Enum):
     TABLE = "anything else"
 
 
-class Value(NamedTuple):
+class ScopedValue(NamedTuple):
     data: Data
     scope: Scope
 
 
 @dataclass
-class Record:
+class FitRecord:
     """What the fit found. Nothing in it has an entry for each row."""
 
-    columns: dict[str, Kind] = field(default_factory=dict)
+    columns: dict[str, ColumnKind] = field(default_factory=dict)
     ordered: set[str] = field(default_factory=set)
     summaries: dict[ast.expr, Data] = field(default_factory=dict)
-    states: dict[ast.expr, State] = field(default_factory=dict)
+    states: dict[ast.expr, TransformState] = field(default_factory=dict)
     # pandas infers a result's type, and a categorical's levels, from the rows at hand.
     types: dict[tuple[ast.expr, View], Data] = field(default_factory=dict)
 
 
-class Expression:
+class FactorExpression:
     """`as_labels`: its values will be categories, so long integers must keep their digits."""
 
     def __init__(self, code: Code, as_labels: bool = False) -> None:
         self.label, self.tree, self._as_labels = code.label, code.tree, as_labels
         self.column, self.columns = column_of(code.tree), columns_in(code.tree)
         self.needs_complete = self.columns - gaps_handled(code.tree)
-        self._record: Record | None = None
+        self._record: FitRecord | None = None
         self._whole: set[str] = set()
 
     def fit(self, columns: dict[str, Column], n_rows: int, whole: set[str] | None = None) -> Data:
         """A Column, or a block of several. The columns in `whole` are never seen as floats."""
         types = {name: column_kind(columns[name]) for name in self.columns}
-        record = Record(types, {name for name in self.columns if columns[name].ordered})
+        record = FitRecord(types, {name for name in self.columns if columns[name].ordered})
         self._whole = self.columns & (whole or set())
         data, scope = self._compute(_Walk(record, columns, n_rows, self._whole, fitting=True))
         self._record = record if scope is Scope.ROW else None
@@ -81,14 +89,14 @@ class Expression:
                 "remember the fit, such as scale(x) or I(x - x.max())."
             )
         types = self._record.columns
-        if self.column is not None and types[self.column] in (Kind.TEXT, Kind.DECIMAL):
+        if self.column is not None and types[self.column] in (ColumnKind.TEXT, ColumnKind.DECIMAL):
             return columns[self.column]  # as labels or as floats, these need no conversion
         columns = {name: conformed(columns[name], kind) for name, kind in types.items()}
         return self._compute(_Walk(self._record, columns, n_rows, self._whole, fitting=False)).data
 
-    def _compute(self, walk: "_Walk") -> Value:
+    def _compute(self, walk: "_Walk") -> ScopedValue:
         if self.column is not None:
-            return Value(walk.columns[self.column], Scope.ROW)
+            return ScopedValue(walk.columns[self.column], Scope.ROW)
         data, scope = walk.explained(self.label, self.tree, View.FLOAT)
         if self._as_labels and is_long(data):
             data, scope = walk.explained(self.label, self.tree, View.EXACT)
@@ -97,28 +105,28 @@ class Expression:
                 f"{self.label} must give a value for each of the {walk.n_rows:,} rows."
             )
         if hasattr(data, "__formulaic_metadata__") or np.ndim(data) == 2 or isinstance(data, dict):
-            return Value(data, scope)
+            return ScopedValue(data, scope)
         if isinstance(self.tree, ast.Call) and ast.unparse(self.tree.func).endswith(".astype"):
             # To convert to text or objects is to ask for categories.
-            data = pd.Series(data).astype("category") if kind_of(data) in "OU" else data
-        return Value(read_column(self.label, data, dates=True), scope)
+            data = pd.Series(data).astype("category") if dtype_kind(data) in "OU" else data
+        return ScopedValue(read_column(self.label, data, dates=True), scope)
 
 
 def fitted_value(label: str, tree: ast.expr, columns: dict[str, Column], n_rows: int) -> Data:
     """An argument that only the fit needs, such as the levels of C()."""
-    walk = _Walk(Record(), columns, n_rows, set(), fitting=True)
+    walk = _Walk(FitRecord(), columns, n_rows, set(), fitting=True)
     return walk.explained(label, tree, View.CATEGORICAL).data
 
 
 @dataclass
 class _Walk:
-    record: Record
+    record: FitRecord
     columns: dict[str, Column]
     n_rows: int
     whole: set[str]
     fitting: bool
 
-    def explained(self, label: str, tree: ast.expr, view: View) -> Value:
+    def explained(self, label: str, tree: ast.expr, view: View) -> ScopedValue:
         try:
             with np.errstate(all="ignore"):
                 return self.value(tree, view)
@@ -134,9 +142,9 @@ class _Walk:
             hint = next((f" {hint}" for sign, hint in HINTS.items() if sign in cause), "")
             raise ValueError(f"Cannot compute {label}: {cause}.{hint}") from error
 
-    def value(self, node: ast.expr, view: View) -> Value:
+    def value(self, node: ast.expr, view: View) -> ScopedValue:
         if not self.fitting and node in self.record.summaries:
-            return Value(self.record.summaries[node], Scope.FIXED)
+            return ScopedValue(self.record.summaries[node], Scope.FIXED)
         if (name := column_of(node)) is not None:
             view = max(view, View.EXACT) if name in self.whole else view
             data, scope = as_series(self.columns[name], view), Scope.ROW
@@ -146,12 +154,12 @@ class _Walk:
             random = any(getattr(inner, "attr", "") == "random" for inner in ast.walk(node))
             data, scope = run(node, {}), Scope.TABLE if random else Scope.FIXED
         if not self.fitting:
-            return Value(self._as_fitted(node, view, data), scope)
+            return ScopedValue(self._as_fitted(node, view, data), scope)
         if _is_single(data):
             self.record.summaries[node], scope = data, Scope.FIXED
         elif scope is Scope.ROW and hasattr(data, "dtype"):
             self.record.types[node, view] = data.dtype
-        return Value(data, scope)
+        return ScopedValue(data, scope)
 
     def _as_fitted(self, node: ast.expr, view: View, data: Data) -> Data:
         dtype = self.record.types.get((node, view))
@@ -159,17 +167,17 @@ class _Walk:
             name = column_of(node)
             series = recoded("It" if name is None else f"Column {name!r}", data, dtype)
             return series if isinstance(data, pd.Series) else series.array
-        if dtype is not None and dtype.kind == "f" and kind_of(data) in "biu":
+        if dtype is not None and dtype.kind == "f" and dtype_kind(data) in "biu":
             return data.astype(dtype)
         return data
 
-    def _operate(self, node: ast.expr, wanted: View) -> Value:
+    def _operate(self, node: ast.expr, wanted: View) -> ScopedValue:
         operation = operation_at(node)
         view = operation.view(wanted)
         if operation.name in known.EXTREMES and columns_in(node) & self.record.ordered:
             view = max(view, View.ORDERED)
         kinds = {self.record.columns.get(name) for name in columns_in(node)}
-        if operation.name in known.ROUNDING and Kind.DECIMAL in kinds:
+        if operation.name in known.ROUNDING and ColumnKind.DECIMAL in kinds:
             view = max(view, View.EXACT)
         operands = [self.value(operand, view) for operand in operation.operands]
         blurred = view is View.FLOAT and operation.name in known.NEEDS_DIGITS
@@ -185,19 +193,19 @@ class _Walk:
 
         scopes = [operand.scope for operand in operands]
         if set(scopes) == {Scope.FIXED}:
-            return Value(result, Scope.FIXED)
+            return ScopedValue(result, Scope.FIXED)
         if operation.name in known.QUANTILES and set(scopes[1:]) <= {Scope.FIXED}:
             self.record.summaries[node] = result
-            return Value(result, Scope.FIXED)
+            return ScopedValue(result, Scope.FIXED)
         listed = operation.name in ("List", "Tuple")
         if not _by_row(operation, operands) or not (listed or _has_rows(result, self.n_rows)):
-            return Value(result, Scope.TABLE)
+            return ScopedValue(result, Scope.TABLE)
         if operation.name in STATEFUL:
             self.record.states[node] = state
-        return Value(result, Scope.ROW)
+        return ScopedValue(result, Scope.ROW)
 
 
-def _by_row(operation: Operation, operands: list[Value]) -> bool:
+def _by_row(operation: Operation, operands: list[ScopedValue]) -> bool:
     name, first = operation.name, operands[0].data
     if Scope.TABLE in {v.scope for v in operands}:
         return False

@@ -13,16 +13,16 @@ from sgmc._data.labels import check_levels, is_capped_count
 from sgmc._data.tables import Column
 
 from ..term_columns import two_valued
-from .column_types import kind_of, labels_of, recoded, unseen_error
-from .expression import UNDATE, Expression, fitted_value
+from .column_types import dtype_kind, labels_of, recoded, unseen_error
+from .expression import UNDATE, FactorExpression, fitted_value
 from .functions import MOST_BINS, Data
-from .syntax import Code, columns_in
+from .parsing import Code, columns_in
 
 C_PARAMETERS = ("data", "contrasts", "levels", "spans_intercept")
 NO_VALUE = "Each term needs a value in every row; the log of 0 or of a negative has none."
 
 
-class Values(NamedTuple):
+class CodedFactor(NamedTuple):
     """A factor in the form that formulaic takes.
 
     It has `width` columns, of which one is redundant beside an intercept if it `spans_intercept`.
@@ -47,7 +47,7 @@ class Factor:
         self.label, self._arguments = code.label, _arguments_of_c(code)
         self.declared = bool(self._arguments)
         inner = self._arguments.pop("data", code.tree)
-        self.expression = Expression(Code(code.label, inner), as_labels=self.declared)
+        self.expression = FactorExpression(Code(code.label, inner), as_labels=self.declared)
         self.columns = columns_in(code.tree)
         self.options: dict[str, Data] = {}
         self._levels: pd.CategoricalDtype | None = None
@@ -76,7 +76,7 @@ class Factor:
 
     def fit(
         self, columns: dict[str, Column], n_rows: int, whole: set[str]
-    ) -> tuple[Values, list[str]]:
+    ) -> tuple[CodedFactor, list[str]]:
         """Also returns any warnings."""
         self.read_options(columns, n_rows)
         data, warnings = self.expression.fit(columns, n_rows, whole), []
@@ -98,7 +98,7 @@ class Factor:
             return self._categories(coded), warnings
         return self._numbers(data, whole), warnings
 
-    def apply(self, columns: dict[str, Column], n_rows: int, whole: set[str]) -> Values:
+    def apply(self, columns: dict[str, Column], n_rows: int, whole: set[str]) -> CodedFactor:
         data = self.expression.apply(columns, n_rows)
         if self._levels is None:
             return self._numbers(data, whole)
@@ -146,16 +146,16 @@ class Factor:
             f"C(`{name}`)" if name == self.label and not name.isidentifier() else f"C({self.label})"
         )
 
-    def _categories(self, coded: pd.Series) -> Values:
+    def _categories(self, coded: pd.Series) -> CodedFactor:
         levels, codes = list(coded.cat.categories), coded.cat.codes.to_numpy()
         if not self.declared:
-            return Values(coded, len(levels), True, codes)
+            return CodedFactor(coded, len(levels), True, codes)
         self.reference(levels)
         spans = self.options.get("spans_intercept", True)
         data = C(coded, self.options.get("contrasts"), spans_intercept=spans)
-        return Values(data, len(levels), spans, codes)
+        return CodedFactor(data, len(levels), spans, codes)
 
-    def _numbers(self, data: Data, whole: set[str]) -> Values:
+    def _numbers(self, data: Data, whole: set[str]) -> CodedFactor:
         if not isinstance(data, Column):
             return self._block(data)
         name = self.expression.column
@@ -170,26 +170,26 @@ class Factor:
             raise ValueError(f"Cannot use {self.label}. {UNDATE}")
         values = data.complete(NO_VALUE).numbers()
         if values.dtype.kind == "b":
-            return Values(values)
+            return CodedFactor(values)
         if name is not None and name not in whole:
-            return Values(values.astype(float))
+            return CodedFactor(values.astype(float))
         if values.dtype.kind in "iu":
             # Products of up to four such integers cannot wrap around.
             small = abs(values.astype(float)).max(initial=0) < 2**15
-            return Values(values.astype(np.int64 if small else float))
-        return Values(values)
+            return CodedFactor(values.astype(np.int64 if small else float))
+        return CodedFactor(values)
 
-    def _block(self, data: Data) -> Values:
+    def _block(self, data: Data) -> CodedFactor:
         """Several columns, as from a spline; or the buckets of hashed()."""
         metadata = getattr(data, "__formulaic_metadata__", None)
         spans = bool(metadata and metadata.spans_intercept)
         if metadata and metadata.kind.value == "categorical":
-            return Values(data, len(metadata.column_names), spans, np.asarray(data))
+            return CodedFactor(data, len(metadata.column_names), spans, np.asarray(data))
         matrix = _matrix(data)
-        if self.declared or kind_of(matrix) not in "biuf":
+        if self.declared or dtype_kind(matrix) not in "biuf":
             raise ValueError(f"{self.label} must give numbers, or one column of categories.")
         Column(self.label, matrix, np.asarray(~np.isfinite(matrix).all(axis=1))).complete(NO_VALUE)
-        return Values(data, matrix.shape[1], spans)
+        return CodedFactor(data, matrix.shape[1], spans)
 
 
 def _matrix(data: Data) -> Array:

@@ -14,7 +14,7 @@ from sgmc._core.validation import Array, require_memory
 
 # Whatever a piece of Python in a formula gives: a Series, an array, a number, a list and so on.
 Data = Any
-State = dict[str, Data]
+TransformState = dict[str, Data]
 
 MOST_BASIS_COLUMNS = 1000
 MOST_BINS = 100_000
@@ -54,7 +54,9 @@ def check_size(name: str, arguments: list[Data], options: dict[str, Data], n_row
             )
 
 
-def _binned(cut: Callable[..., Data], x: Data, *args: Data, _state: State, **options: Data) -> Data:
+def _binned(
+    cut: Callable[..., Data], x: Data, *args: Data, _state: TransformState, **options: Data
+) -> Data:
     """pd.cut or pd.qcut, which place their edges by the data if asked for a number of bins."""
     if not _state:
         binned, edges = cut(x, *args, retbins=True, **options)
@@ -75,7 +77,7 @@ def _binned(cut: Callable[..., Data], x: Data, *args: Data, _state: State, **opt
     return pd.Series(pd.Categorical(labels.take(codes), dtype=dtype)).where(codes >= 0)
 
 
-def _to_datetime(text: Data, *args: Data, _state: State, **options: Data) -> Data:
+def _to_datetime(text: Data, *args: Data, _state: TransformState, **options: Data) -> Data:
     """pandas guesses the format from the first row, so 01/02 could change its meaning."""
     if not _state and not {"format", "unit"} & options.keys():
         first = next(iter(pd.Series(text).dropna()), None)

@@ -11,7 +11,7 @@ import pytest
 
 import sgmc
 from sgmc._core import memory
-from sgmc._models.glm.formula.tabulate import tabulate
+from sgmc._models.glm.formula import tabulate
 
 RISKS = ["low", "mid", "high"]
 RISK = pd.Categorical(RISKS, RISKS, ordered=True)

@@ -17,10 +17,9 @@ from sgmc._data.labels import MANY_LEVELS
 from sgmc._data.tables import Column
 
 from ..term_columns import TermColumns, cells_of
-from .factor import Factor, Values
+from .factor import CodedFactor, Factor
 from .functions import Data
-from .parsing import Term
-from .syntax import Code
+from .parsing import Code, Term
 
 # Interactions may make this many columns, or one for each row if that is more.
 MOST_CROSSED_COLUMNS = 20_000
@@ -30,14 +29,14 @@ MOST_MARGINS = 2**8
 MARK = "\ufdd0"  # a noncharacter
 
 
-class Fitted(NamedTuple):
+class ModelMatrix(NamedTuple):
     X: Data
     names: list[str]
     terms: list[TermColumns]
     warnings: list[str]
 
 
-class Design:
+class MatrixBuilder:
     def __init__(self, factors: dict[str, Code], terms: list[Term]) -> None:
         self.factors = {label: Factor(code) for label, code in factors.items()}
         self._terms = terms
@@ -52,7 +51,7 @@ class Design:
         # formulaic's choice of columns for each term.
         self._structure: list[EncodedTermStructure] | None = None
 
-    def fit(self, columns: dict[str, Column], n_rows: int) -> Fitted:
+    def fit(self, columns: dict[str, Column], n_rows: int) -> ModelMatrix:
         values, warnings = {}, []
         for label, factor in self.factors.items():
             values[label], found = factor.fit(columns, n_rows, self._declared)
@@ -72,7 +71,7 @@ class Design:
         # C(x > 0) might have had as many levels as x has values.
         if self._output == "sparse" and X.shape[1] < MANY_LEVELS / 10:
             X = X.toarray()
-        return Fitted(X, names, terms, list(dict.fromkeys(warnings)))
+        return ModelMatrix(X, names, terms, list(dict.fromkeys(warnings)))
 
     def apply(self, columns: dict[str, Column], n_rows: int) -> Data:
         values = {k: f.apply(columns, n_rows, self._declared) for k, f in self.factors.items()}
@@ -93,7 +92,7 @@ class Design:
             if name in declared or column.order is not None or column.values.dtype == object
         )
 
-    def _check_size(self, values: dict[str, Values], n_rows: int) -> None:
+    def _check_size(self, values: dict[str, CodedFactor], n_rows: int) -> None:
         most = max(MOST_CROSSED_COLUMNS, n_rows)
         crossed = [term.factors for term in self._terms if len(term.factors) > 1]
         for labels in reversed(crossed):
@@ -123,7 +122,7 @@ class Design:
     def _is_dense(self, label: str) -> bool:
         return self.factors[label].dense_contrasts
 
-    def _build(self, values: dict[str, Values], n_rows: int) -> tuple[Data, Data]:
+    def _build(self, values: dict[str, CodedFactor], n_rows: int) -> tuple[Data, Data]:
         formula = SimpleFormula(
             types.Term(
                 [types.Factor(number, eval_method="literal") for number in term.numbers]
@@ -147,7 +146,7 @@ class Design:
 
 
 def _new_columns(
-    labels: tuple[str, ...], values: dict[str, Values], spanned: set[frozenset[str]]
+    labels: tuple[str, ...], values: dict[str, CodedFactor], spanned: set[frozenset[str]]
 ) -> int:
     """How many columns a term adds: one block for each of its margins that no earlier term has."""
     choices = [(label, None) if values[label].spans_intercept else (label,) for label in labels]

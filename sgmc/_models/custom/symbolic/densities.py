@@ -1,4 +1,4 @@
-"""A Model from SymPy expressions."""
+"""The densities behind Target.from_sympy and Model.from_sympy."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import sympy
 
+from sgmc._core.gradient_checks import check_finite
 from sgmc._core.minibatch import Expansion
 from sgmc._core.priors import Kind, Prior, PriorDensity
 from sgmc._core.validation import Array
@@ -18,13 +19,64 @@ from sgmc._engine.backends.cuda.device_code import HasCode, Written
 from ..model_density import ModelDensity
 from ..model_prior import ModelPrior
 from ..records import Batch
+from ..target_density import TargetDensity
 from . import check_expression, compiler
 from . import primitives as op
-from .columns import read_rows
-from .formula import Formula
+from .codegen import SymbolicFunction
 from .lowering import lower
-from .rows import Passes, RowFormula
+from .row_likelihood import CompiledPasses, RowLikelihood, read_rows
 from .symbols import by_name, read_parameters
+
+# Beyond this many parameters a vector loop costs the compiler more than it is likely to save.
+MOST_IN_TILES = 64
+ON_DEVICE = """
+SGMC_INLINE int sgmc_gradient_at(real *x, real *g, const real *)
+{ return sgmc_slopes(x, g, 1), 1; }
+SGMC_INLINE int sgmc_density_at(real *x, double *value, const real *)
+{ return *value = sgmc_value(x, 1), 1; }
+"""
+
+
+class ExpressionTarget(HasCode, TargetDensity):
+    """The checks, the tuner's few probes and the numpy backend use its NumPy functions."""
+
+    title = "Target from an expression,"
+
+    def __init__(self, log_density: Any, symbols: Any, bounds: Any) -> None:
+        parameters = read_parameters(symbols, bounds)
+        own = parameters.own
+        expression, used = lower("log_density", check_expression("log_density", log_density), own)
+        self._formula = SymbolicFunction(expression, list(own.values()))
+        super().__init__(
+            self._formula.gradient,
+            self._formula.value,
+            dim=len(own),
+            vectorized=True,
+            bounds=parameters.bounds,
+            names=parameters.names,
+        )
+        parameters.check_used(used, self.bounds, "log_density")
+        self.shapes = parameters.shapes
+        self.calls_python = False
+
+    @cached_property
+    def _code(self) -> str:
+        return self._formula.point_code(self.bounds)
+
+    def kernel(self, kernels: Any, dtype: type) -> Callable[[Any], Any]:
+        lanes = 64 if self.dim <= MOST_IN_TILES else 1
+        library = compiler.load(self._code, dtype, SGMC_DIM=self.dim, SGMC_LANES=lanes)
+        return lambda _: kernels.Expression(library, self.dim, lanes)
+
+    def device_code(self, order: int) -> Written:
+        return Written("point", self.dim, self._code + ON_DEVICE)
+
+    def check_start(self, start: Array, thorough: bool) -> None:
+        check_finite(self, start)
+
+    def work(self, batch: int | None) -> float:
+        return 5.0 * self.dim + self._formula.work
+
 
 # From this many rows, the passes that find the mode and make the checks repay compiling them.
 MANY_ROWS = 1000
@@ -33,7 +85,7 @@ LEFT_BEHIND = ("_passes", "rows_as_given")
 
 
 class ExpressionModel(HasCode, ModelDensity):
-    likelihood: RowFormula
+    likelihood: RowLikelihood
     calls_python = False
 
     def __init__(
@@ -61,14 +113,14 @@ class ExpressionModel(HasCode, ModelDensity):
         x, total, functions = list(own.values()), sympy.S.Zero, (None, None)
         if log_prior is not None:
             total, in_prior = lower("log_prior", check_expression("log_prior", log_prior), own)
-            formula, used = Formula(total, x), used | in_prior
+            formula, used = SymbolicFunction(total, x), used | in_prior
             functions = formula.value, formula.gradient  # type: ignore[assignment]
         self.assemble(likelihood, ModelPrior(self.convention, by_name(prior), *functions, True))
         for at, density in self.prior.terms:
             total += _as_expression(density, x[at])
             used.update(parameters.symbols[at])
         parameters.check_used(used, self.bounds, "log_likelihood or the prior")
-        self._prior_code = Formula(total, x).point_code(self.bounds)
+        self._prior_code = SymbolicFunction(total, x).point_code(self.bounds)
         self._codes: dict[int, str] = {}
 
     def _code(self, order: int) -> str:
@@ -89,10 +141,10 @@ class ExpressionModel(HasCode, ModelDensity):
         )
 
     @cached_property
-    def _passes(self) -> Passes | None:
+    def _passes(self) -> CompiledPasses | None:
         """None where NumPy will do, or must. A backend that needs the compiler will say so."""
         with suppress(RuntimeError, OSError):
-            return Passes(self._library(0, np.float64)) if self._is_long else None
+            return CompiledPasses(self._library(0, np.float64)) if self._is_long else None
         return None
 
     def __getstate__(self) -> dict[str, Any]:

@@ -1,0 +1,224 @@
+"""The log likelihood of a row of data, from a SymPy expression."""
+
+from collections.abc import Mapping, Sequence
+from ctypes import c_int64, c_void_p
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import sympy
+
+from sgmc._core.bounds import Bounds
+from sgmc._core.device import to_host
+from sgmc._core.validation import Array, require_memory
+from sgmc._data.chunked import fold
+from sgmc._data.tables import named_columns
+
+from .. import records
+from ..likelihood import Likelihood
+from ..records import Batch
+from . import check_expression
+from .codegen import SymbolicFunction
+from .lowering import lower
+from .symbols import ENTRIES, ParameterSymbols, numbered
+
+
+def choices(node: Any, symbols: Sequence[Any]) -> list[int]:
+    """The coordinates that an entry such as beta[group, 0] could stand for."""
+
+    def fits(symbol: Any) -> bool:
+        if type(symbol) is not type(node) or len(symbol.args) != len(node.args):
+            return False
+        indices = zip(node.args[1:], symbol.args[1:], strict=True)
+        return symbol.args[0] == node.args[0] and all(
+            own.is_Integer and (own == asked or not asked.is_Number) for asked, own in indices
+        )
+
+    return [j for j, s in enumerate(symbols) if fits(s)] if isinstance(node, ENTRIES) else []
+
+
+class Lookup:
+    """`indices` are formulas of the data's columns."""
+
+    def __init__(self, node: Any, indices: list[SymbolicFunction], symbols: Sequence[Any]) -> None:
+        self.label, self.indices, self.choices = str(node), indices, choices(node, symbols)
+        self.known = f"{symbols[self.choices[0]]} to {symbols[self.choices[-1]]}"
+        entries = np.array([symbols[j].args[1:] for j in self.choices], int)
+        self.least = entries.min(axis=0)
+        self.coordinates = np.full(entries.max(axis=0) - self.least + 1, -1)
+        self.coordinates[tuple((entries - self.least).T)] = self.choices
+
+    def __call__(self, columns: Array) -> Array:
+        """Each row's coordinate."""
+        asked = np.stack([index.value(columns) for index in self.indices], axis=1)
+        at = asked - self.least
+        inside = ((at >= 0) & (at < self.coordinates.shape) & (at == np.floor(at))).all(axis=1)
+        places = np.where(inside[:, None], at, 0).astype(int)
+        found = np.where(inside, self.coordinates[tuple(places.T)], -1)
+        for index in asked[found < 0][:1]:
+            raise ValueError(
+                f"A row of data gives {self.label} the index {', '.join(f'{i:g}' for i in index)}, "
+                f"but the parameters are {self.known}. Number the groups to match: "
+                "pandas.factorize counts from 0."
+            )
+        return found
+
+    def check_bounds(self, bounds: Bounds | None) -> None:
+        if bounds and len({(bounds.low[j], bounds.high[j]) for j in self.choices}) > 1:
+            raise ValueError(f"{self.label} picks from {self.known}, whose bounds must be equal.")
+
+
+@dataclass(frozen=True, eq=False)
+class RowLikelihood(Likelihood):
+    """The formula's parameters are the coordinates in `fixed`, and then one for each lookup.
+
+    Its columns are those of `picks`, each an array of the batch and a column of that, and then the
+    coordinate that each lookup finds. With no `picks`, a batch is already one table of them all.
+    """
+
+    formula: SymbolicFunction
+    fixed: list[int]
+    lookups: list[Lookup]
+    picks: list[tuple[int, int]] | None
+
+    def code(self, bounds: Bounds | None, order: int, dim: int) -> str:
+        places = self.fixed + [lookup.choices[0] for lookup in self.lookups]
+        return self.formula.row_code(bounds, order, places, len(self.lookups), dim)
+
+    def table(self, batch: Batch) -> Array:
+        if self.picks is None:
+            return np.ascontiguousarray(batch[0], float)
+        arrays = [to_host(records.dense(part)) for part in batch]
+        columns = [arrays[k].reshape(len(arrays[k]), -1)[:, j] for k, j in self.picks]
+        table = np.stack(columns, axis=1, dtype=float)
+        return np.c_[table, *(lookup(table) for lookup in self.lookups)] if self.lookups else table
+
+    def whole_table(self, data: Batch, dtype: type) -> Array:
+        if self.picks is None:
+            return np.ascontiguousarray(data[0], dtype)
+        shape, size = (data[0].shape[0], len(self.formula.columns)), records.block_rows(data)
+        remedy = "Use backend='cpu' with minibatches, which reads the rows where they lie."
+        require_memory(shape[0] * shape[1] * np.dtype(dtype).itemsize, "A copy of data", remedy)
+        table: Array = np.empty(shape, dtype)
+        for first in range(0, len(table), size):
+            rows = slice(first, first + size)
+            table[rows] = self.table(records.take(data, rows))
+        return table
+
+    def used(self, data: Batch, dim: int) -> list[int]:
+        """The coordinates that any row reads."""
+
+        def count(block: list[Any], _: int) -> Array:
+            return np.bincount(self._chosen(self.table(tuple(block))).ravel(), minlength=dim)
+
+        counts = fold(count, data, records.block_rows(data)) if self.lookups else ()
+        return self.fixed + np.flatnonzero(counts).tolist()
+
+    def values(self, x: Array, batch: Batch) -> Array:
+        table = self.table(batch)
+        return self.formula.value(x[self.fixed], x[self._chosen(table)], table)
+
+    def scores(self, x: Array, batch: Batch) -> Array:
+        table = self.table(batch)
+        chosen, scores = self._chosen(table), np.zeros((len(table), len(x)))
+        slopes = self.formula.gradient(x[self.fixed], x[chosen], table)
+        scores[:, self.fixed] = slopes[:, : len(self.fixed)]
+        np.add.at(scores, (np.arange(len(table))[:, None], chosen), slopes[:, len(self.fixed) :])
+        return scores
+
+    def _chosen(self, table: Array) -> Array:
+        return table[:, table.shape[1] - len(self.lookups) :].astype(int)
+
+
+class CompiledPasses:
+    """The float64 functions of sweeps.h. Points are in free coordinates, and there is no prior."""
+
+    def __init__(self, library: Any) -> None:
+        self.library = library
+        library.sum_rows.argtypes = [c_void_p, c_int64, *[c_void_p] * 6]
+        library.score_rows.argtypes = [c_void_p, c_int64, c_void_p, c_void_p]
+
+    def values(self, u: Array, table: Array) -> Array:
+        out = np.empty((len(u), 1))
+        for point, value in zip(np.ascontiguousarray(u, float), out, strict=True):
+            self._sum(table, point, None, value.ctypes.data)
+        return out[:, 0]
+
+    def gradients(self, u: Array, table: Array) -> Array:
+        out = np.empty(u.shape)
+        for point, gradient in zip(np.ascontiguousarray(u, float), out, strict=True):
+            self._sum(table, point, gradient.ctypes.data, None)
+        return out
+
+    def scores(self, u: Array, table: Array) -> Array:
+        point, out = np.ascontiguousarray(u, float), np.zeros((len(table), len(u)))
+        self.library.score_rows(table.ctypes.data, len(table), point.ctypes.data, out.ctypes.data)
+        return out
+
+    def _sum(self, table: Array, point: Array, *outputs: int | None) -> None:
+        rows = table.ctypes.data, len(table), None, None
+        self.library.sum_rows(*rows, point.ctypes.data, None, *outputs)
+
+
+def read_rows(
+    log_likelihood: Any, parameters: ParameterSymbols, data: Any
+) -> tuple[RowLikelihood, dict[str, Any]]:
+    """The formula, and the parts of the data that it reads."""
+    (parts, columns), symbols, own = _offered(data), parameters.symbols, parameters.own
+    names = dict.fromkeys(map(str, symbols))
+    if isinstance(data, Mapping) and (both := [name for name in names if name in columns]):
+        raise ValueError(f"{both[0]!r} is both a parameter, in symbols, and a column of data.")
+    others = [name for name in columns if name not in names]
+    offered = dict(zip(others, numbered("c", len(others)), strict=True))
+    chosen: list[Any] = []
+
+    def choose(node: Any) -> Any:
+        if not choices(node, symbols):
+            return None
+        chosen.append(node)
+        return sympy.Symbol(f"p{len(chosen) - 1}")
+
+    expression = check_expression("log_likelihood", log_likelihood)
+    term, used = lower("log_likelihood", expression, own | offered, choose)
+    indices = [[lower(f"The index of {n}", i, offered) for i in n.args[1:]] for n in chosen]
+    used = used.union(*(names for each in indices for _, names in each))
+    if not (read := [name for name in offered if name in used]):
+        raise ValueError(
+            "log_likelihood uses no column of data. It must be the term of one row. For a "
+            "density with no data, use Target.from_sympy."
+        )
+    inputs = [offered[name] for name in read]
+    lookups = [
+        Lookup(node, [SymbolicFunction(index, (), inputs) for index, _ in each], symbols)
+        for node, each in zip(chosen, indices, strict=True)
+    ]
+    fixed = [j for j, symbol in enumerate(symbols) if symbol in used]
+    x = [own[symbols[j]] for j in fixed] + numbered("p", len(chosen))
+    formula = SymbolicFunction(term, x, inputs + numbered("k", len(chosen)))
+    parts = {columns[name][0]: parts[columns[name][0]] for name in read}
+    picks = [(list(parts).index(columns[name][0]), columns[name][1]) for name in read]
+    return RowLikelihood(formula, fixed, lookups, picks), parts
+
+
+def _offered(data: Any) -> tuple[dict[str, Any], dict[str, tuple[str, int]]]:
+    """The parts of the data by name, and the part and place of every column that they hold."""
+    parts = named_columns(data)
+    if parts is None:
+        raise TypeError(
+            "data must be a frame whose columns are named as the symbols are, or a dict of arrays "
+            f"by symbol, such as {{x: xs, y: ys}}, not a {type(data).__name__}."
+        )
+    keys, columns = list(data if isinstance(data, Mapping) else parts), {}
+    if len(keys) != len(parts):
+        raise ValueError("Two keys of data have the same name.")
+    for key, (label, part) in zip(keys, parts.items(), strict=True):
+        shape = part.shape if hasattr(part, "shape") else np.shape(part)
+        names = [f"{label}[{', '.join(map(str, at))}]" for at in np.ndindex(shape[1:]) if at]
+        if isinstance(key, tuple):
+            if len(key) != max(1, len(names)):
+                raise ValueError(f"data has {len(key)} symbols, {label}, for the shape {shape}.")
+            names = [str(symbol) for symbol in key]
+        elif len(names) <= 1:
+            columns[label] = label, 0
+        columns.update({name: (label, j) for j, name in enumerate(names)})
+    return parts, columns
