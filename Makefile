@@ -33,13 +33,13 @@ examples: compile $(VENV)/with-examples
 	for script in examples/*.py; do $(BIN)/python $$script || exit; done
 
 bench: compile $(VENV)/with-bench
-	$(BIN)/python bench/steps.py
+	$(BIN)/python -m bench.engine.steps
 
 bench-numpy: compile $(VENV)/installed
-	$(BIN)/python bench/steps.py --peers numpy
+	$(BIN)/python -m bench.engine.steps --peers numpy
 
 bench-posterior: compile $(VENV)/with-bench
-	$(BIN)/python bench/posterior.py
+	$(BIN)/python -m bench.models.glm.posterior
 
 gpu-check:
 	PYTHON=$(PYTHON) tests/engine/cuda/check_hardware.sh

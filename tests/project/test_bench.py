@@ -11,27 +11,28 @@ import pytest
 
 import sgmc
 
-BENCH = Path(__file__).parents[2] / "bench"
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture
 def workloads(monkeypatch):
-    monkeypatch.syspath_prepend(BENCH)
-    return import_module("workloads")
+    monkeypatch.syspath_prepend(ROOT)
+    return import_module("bench.engine.workloads")
 
 
 @pytest.fixture(params=["sgmc", "numpy", "numba"])
 def contender(request, workloads):
     pytest.importorskip(request.param)
-    return import_module(f"steps_{request.param}")
+    return import_module(f"bench.engine.steps_{request.param}")
 
 
-def tables(script, folder, *arguments):
+def tables(module, folder, *arguments):
     """The cells of every table row that the command prints."""
+    path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(ROOT)]))
     output = subprocess.check_output(
-        [sys.executable, BENCH / script, *arguments],
+        [sys.executable, "-m", module, *arguments],
         cwd=folder,
-        env={**os.environ, "MPLBACKEND": "agg"},
+        env={**os.environ, "MPLBACKEND": "agg", "PYTHONPATH": path},
         text=True,
     )
     lines = [line for line in output.splitlines() if line.startswith("| ") and "---" not in line]
@@ -86,7 +87,7 @@ def test_contenders_sample_the_regression(workloads, contender):
 @pytest.mark.slow
 def test_steps_prints_its_tables_and_saves_its_plot(tmp_path):
     tiny = ["--seconds", "0.001", "--repeats", "1", "--most-rows", "1000"]
-    header, *rows = tables("steps.py", tmp_path, "--peers", "numpy", *tiny)
+    header, *rows = tables("bench.engine.steps", tmp_path, "--peers", "numpy", *tiny)
     assert header[1:4] == ["sgmc", "sgmc float32", "NumPy"]
     steps, floors, first_calls = rows[:9], rows[10:19], rows[20:]
     targets = ["1.5", "5", "3", "2.5", "1.5", "1", "3", "1", "1"]
@@ -101,13 +102,13 @@ def test_steps_prints_its_tables_and_saves_its_plot(tmp_path):
 
 def test_scaling_reports_the_chosen_sampler_and_the_size_of_the_data(tmp_path):
     tiny = ["--rows", "30000", "--draws", "1000", "--repeats", "1"]
-    _, costs, _, memory = tables("scaling.py", tmp_path, *tiny)
+    _, costs, _, memory = tables("bench.models.glm.scaling", tmp_path, *tiny)
     assert costs[1].startswith("SubsampledMH, ")
     assert memory[:2] == ["30,000", "4 MB"]
 
 
 def test_flights_accuracy_holds_means_and_sds_to_the_standard(workloads):
-    flights = import_module("flights")
+    flights = import_module("bench.flights")
     exact = flights.REFERENCE["coefficients"].values()
     mean, sd = (np.array([entry[key] for entry in exact]) for key in ("mean", "sd"))
     assert flights.accuracy(mean - 0.09 * sd, 1.06 * sd) == pytest.approx((0.09, 1.06, 1.06))

@@ -14,7 +14,7 @@ sanitize=(compute-sanitizer --error-exitcode 1
 tests() { "${pytest[@]}" -rs tests/engine/cuda; }
 memcheck() { SGMC_TEST_NO_POOL=1 "${sanitize[@]}" --tool memcheck "${pytest[@]}" "${kernel_tests[@]}"; }
 racecheck() { "${sanitize[@]}" --tool racecheck "${pytest[@]}" "${kernel_tests[@]}"; }
-bench() { "$python" bench/gpu.py; }
+bench() { "$python" -m bench.gpu.steps; }
 
 steps=("$@")
 [ $# -gt 0 ] || steps=(tests bench memcheck racecheck)

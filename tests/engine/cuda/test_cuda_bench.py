@@ -12,10 +12,10 @@ from support import assert_mean
 @pytest.fixture
 def bench(gpu, monkeypatch):
     """Imports a module of bench/ afresh, so that it finds this test's cupy."""
-    monkeypatch.syspath_prepend(Path(__file__).parents[3] / "bench")
-    for name in ("gpu", "gpu_sgmc", "gpu_cupy"):
-        monkeypatch.delitem(sys.modules, name, raising=False)
-    return import_module
+    monkeypatch.syspath_prepend(Path(__file__).parents[3])
+    for name in ("steps", "steps_sgmc", "steps_cupy"):
+        monkeypatch.delitem(sys.modules, f"bench.gpu.{name}", raising=False)
+    return lambda name: import_module(f"bench.{name}")
 
 
 @pytest.mark.slow
@@ -23,19 +23,21 @@ def bench(gpu, monkeypatch):
 @pytest.mark.parametrize("function", ["double_well", "logistic"])
 def test_peers_draw_from_the_same_distribution(bench, peer, function):
     pytest.importorskip(peer)
-    workloads = bench("gpu_workloads")
+    workloads = bench("gpu.workloads")
     work = workloads.Wells(4000, n_steps=4, thin=2)
     if function == "logistic":
-        X, y = (part.astype(np.float32) for part in bench("workloads").logistic_data(200, 2))
+        X, y = (part.astype(np.float32) for part in bench("engine.workloads").logistic_data(200, 2))
         work = workloads.Regression(X, y, 8, chains=400, thin=6)
-    ours, theirs = (getattr(bench(f"gpu_{name}"), function)(work)(2) for name in ("sgmc", peer))
+    ours, theirs = (
+        getattr(bench(f"gpu.steps_{name}"), function)(work)(2) for name in ("sgmc", peer)
+    )
     assert ours.dtype == theirs.dtype == np.float32 and ours.shape == theirs.shape
     assert_mean(ours - theirs, 0)
     assert_mean((ours - ours.mean(axis=0)) ** 2 - (theirs - theirs.mean(axis=0)) ** 2, 0)
 
 
 def test_the_command_judges_every_target(bench, capsys):
-    bench("gpu").main(["--peers", "cupy", "--seconds", "0.01", "--shrink", "2000"])
+    bench("gpu.steps").main(["--peers", "cupy", "--seconds", "0.01", "--shrink", "2000"])
     verdicts = [
         line
         for line in capsys.readouterr().out.splitlines()

@@ -1,0 +1,133 @@
+"""Stored runs: whether they survive kills, what storing costs, and the memory that it saves.
+
+PYTHONPATH=tests python -m bench.store.storage [kills] [overhead] [memory]
+"""
+
+import itertools
+import resource
+import shutil
+import sys
+import tempfile
+import time
+import warnings
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+import stored_runs
+
+import sgmc
+from bench import flights
+from bench.engine.workloads import logistic_data
+from bench.harness import duration, print_table, timed
+
+KILLS = 100
+
+
+def kills(root: Path) -> None:
+    """Each run is killed, killed again while it resumes, and then resumed to its end."""
+    rng, counts, wholes = np.random.default_rng(0), Counter(), {}
+    for number, case in enumerate(itertools.cycle(stored_runs.CASES)):
+        if counts["Kills"] >= KILLS:
+            break
+        if case not in wholes:
+            wholes[case] = unbroken(case)
+        (whole, seconds), folder = wholes[case], root / str(number)
+        hurried = number // len(stored_runs.CASES) % 3 != 1
+        for attempt in range(min(2, KILLS - counts["Kills"])):
+            # The second kill waits for some draws, or most would fall before there were any.
+            wait = partial(pause, folder, attempt, rng.uniform(0, 0.6 * seconds))
+            left = stored_runs.kill(case, folder, whole, wait, hurried)
+            if left is None:
+                break
+            counts["Kills"] += 1
+            counts["with draws committed" if left else "before the first draw was committed"] += 1
+            counts["within a commit, by its leftover files"] += (
+                folder / "manifest.next"
+            ).exists() or len(list(folder.glob("state-*"))) > 1
+        stored_runs.assert_same(stored_runs.resume(case, folder), whole)
+        counts["Runs resumed, and equal to the unbroken run"] += 1
+        shutil.rmtree(folder)
+    title = f"SIGKILL over {len(wholes)} kinds of run: {', '.join(wholes)}"
+    print_table(title, ["", "Count"], [[name, str(n)] for name, n in counts.items()])
+
+
+def pause(folder: Path, draws: int, seconds: float) -> None:
+    deadline = time.monotonic() + 60
+    while stored_runs.committed(folder) < draws and time.monotonic() < deadline:
+        time.sleep(0.001)
+    time.sleep(seconds)
+
+
+def unbroken(case: str) -> tuple[sgmc.Trace, float]:
+    """A run that takes long enough to be killed in, and its seconds."""
+    for draws in (100 * 3**power for power in itertools.count()):
+        began = time.process_time()
+        seconds, trace = timed(stored_runs.sample, case, draws=draws)
+        # The first call also pays for imports.
+        if time.process_time() - began > 0.15 and draws > 100:
+            break
+    return trace, seconds
+
+
+def overhead(root: Path) -> None:
+    table = sgmc.GLM(*flights.load(), prior=sgmc.Normal(0, flights.PRIOR_SD))
+    medium, small = sgmc.GLM(*logistic_data(100_000, 50)), sgmc.GLM(*logistic_data(1000, 3))
+    runs = {
+        "flights, untuned": (table, None, {}),
+        "flights, untuned, 10,000 draws": (table, None, {"draws": 10_000}),
+        "100,000 x 50, SGLD, batch 256": (
+            medium,
+            sgmc.SGLD(1e-6),
+            {"minibatch": 256, "draws": 20_000},
+        ),
+        "1,000 x 3, untuned": (small, None, {}),
+        "1,000 x 3, SGLD, batch 32": (small, sgmc.SGLD(1e-4), {"minibatch": 32, "draws": 400_000}),
+    }
+    rows = []
+    for name, (model, sampler, options) in runs.items():
+        seconds: dict[bool, list[float]] = {False: [], True: []}
+        for _, storing in itertools.product(range(9), seconds):
+            store = tempfile.mkdtemp(dir=root) if storing else None
+            took, trace = timed(sgmc.sample, model, sampler, seed=0, store=store, **options)
+            seconds[storing].append(took)
+        plain, stored = map(min, seconds.values())
+        size = f"{trace.draws.nbytes / 1e6:.1f} MB"
+        rows.append([name, size, duration(plain), duration(stored), f"{stored / plain - 1:+.0%}"])
+    header = ["Logistic regression", "Draws", "In memory", "Stored", "Change"]
+    print_table("Whole calls with 4 chains on all cores, the best of 9 taken in turn", header, rows)
+
+
+def peak_megabytes(draws: int, store: Path | None) -> float:
+    warnings.simplefilter("ignore", sgmc.SamplingWarning)
+    model = sgmc.GLM(*logistic_data(1000, 50))
+    sgmc.sample(model, sgmc.SGLD(1e-4), minibatch=8, draws=draws, seed=0, store=store)
+    if store:
+        sgmc.load(store).sd()
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
+        1e6 if sys.platform == "darwin" else 1e3
+    )
+
+
+def memory(root: Path) -> None:
+    rows = []
+    for draws in (50_000, 500_000):
+        row = [f"{draws:,}", f"{4 * draws * 50 * 8 / 1e6:.0f} MB"]
+        for store in (None, root / str(draws)):
+            with ProcessPoolExecutor(1, get_context("forkserver")) as pool:
+                row.append(f"{pool.submit(peak_megabytes, draws, store).result():.0f} MB")
+        rows.append(row)
+    title = "Peak resident memory of a process that samples and checks 4 chains in 50 dimensions"
+    print_table(title, ["Draws", "Their size", "In memory", "Stored"], rows)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", sgmc.SamplingWarning)
+    parts = {"kills": kills, "overhead": overhead, "memory": memory}
+    for part in sys.argv[1:] or parts:
+        # Here, since the system's temporary folder may be in memory.
+        with tempfile.TemporaryDirectory(dir=".") as root:
+            parts[part](Path(root))
