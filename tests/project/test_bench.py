@@ -1,6 +1,7 @@
 """The benchmarks compare equal work, and their commands run. Nothing here asserts a time."""
 
 import os
+import re
 import subprocess
 import sys
 from importlib import import_module
@@ -42,6 +43,26 @@ def tables(module, folder, *arguments):
 def seconds(cell):
     value, unit = cell.split()
     return float(value) * {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1}[unit]
+
+
+def test_every_benchmark_has_its_command_in_the_manual_or_the_makefile():
+    scripts = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts): text
+        for path in ROOT.glob("bench/**/*.py")
+        if '__name__ == "__main__"' in (text := path.read_text("utf-8"))
+    }
+    helpers = "|".join(path.stem for path in ROOT.glob("tests/*.py"))
+    imports_helper = re.compile(rf"^(from|import) ({helpers})\b", re.MULTILINE)
+    needs_tests = {(name, bool(imports_helper.search(text))) for name, text in scripts.items()}
+
+    pages = [ROOT / "Makefile", ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    command = re.compile(r"(PYTHONPATH=tests )?\S*python -m (bench[.\w]+)")
+    shown = [found for page in pages for found in command.findall(page.read_text("utf-8"))]
+    assert {(name, bool(path)) for path, name in shown} == needs_tests
+
+
+def test_the_floors_compile(workloads):
+    import_module("bench.engine.steps_floor").hmc(workloads.Hmc(chains=2))(1)
 
 
 def test_contenders_sample_the_double_well(workloads, contender):
