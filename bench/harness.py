@@ -2,11 +2,16 @@
 
 import multiprocessing
 import os
+import resource
+import sys
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Result = TypeVar("Result")
 
@@ -21,19 +26,31 @@ ONE_THREAD = {
 }
 
 
-def on_one_core(function: Callable[..., Result], *arguments: Any) -> Result:
-    """Call it in a new process, since libraries size their thread pools once, at import."""
-    os.environ.update(ONE_THREAD)
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+def in_new_process(function: Callable[..., Result], *arguments: object) -> Result:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 
 
-def timed(function: Callable[..., Result], *arguments: Any, **options: Any) -> tuple[float, Result]:
+def on_one_core(function: Callable[..., Result], *arguments: object) -> Result:
+    """Call it in a new process, since libraries size their thread pools once, at import."""
+    os.environ.update(ONE_THREAD)
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    return in_new_process(function, *arguments)
+
+
+def timed(
+    function: Callable[..., Result], *arguments: object, **options: object
+) -> tuple[float, Result]:
     started = time.perf_counter()
     result = function(*arguments, **options)
     return time.perf_counter() - started, result
+
+
+def peak_bytes() -> int:
+    """The most resident memory that this process has held."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
 def duration(seconds: float) -> str:
@@ -51,7 +68,7 @@ def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]
         print("| " + " | ".join(map(str.ljust, row, widths)) + " |", flush=True)
 
 
-def save_figure(figure: Any, name: str) -> None:
+def save_figure(figure: "Figure", name: str) -> None:
     path = Path("figures", name)
     path.parent.mkdir(exist_ok=True)
     figure.savefig(path, dpi=120)

@@ -50,9 +50,9 @@ def tiny_calls() -> None:
     rows = []
     for label, arguments in calls.items():
         call = partial(sgmc.sample, *arguments, seed=0)
-        plain = partial(call, draws=10, chains=1, check=False)
+        unchecked = partial(call, draws=10, chains=1, check=False)
         checked = [partial(call, draws=draws) for draws in (10, 100)]
-        rows.append([label, *map(typical, [plain, *checked])])
+        rows.append([label, *map(typical, [unchecked, *checked])])
     header = ["Call", "1 x 10 draws, unchecked", "4 x 10, checked", "4 x 100, checked"]
     print_table(f"A tiny call: the median of {TINY_CALLS}", header, rows)
 

@@ -16,7 +16,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from bench.harness import ONE_THREAD, duration, print_table
+from bench.harness import ONE_THREAD, duration, peak_bytes, print_table
 
 KINDS = ("memmap", "hdf5", "zarr")
 CHUNK_ROWS = 2**14
@@ -74,7 +74,7 @@ def evict(paths):
 
 
 def read_seconds(paths):
-    """One plain pass from the disk."""
+    """One pass from the disk, which does nothing but read."""
     evict(paths)
     buffer, started = bytearray(2**22), time.perf_counter()
     for path in paths:
@@ -108,7 +108,7 @@ def fit(kind, folder, cap, cached):
     seconds, usage = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF)
     errors = (trace.mean() - truth(X.shape[1])) / trace.sd()
     found = {"worst": np.abs(errors).max(), "rms": np.sqrt(np.mean(errors**2))}
-    found.update(seconds=seconds, resident=usage.ru_maxrss * 1024, disk=usage.ru_inblock * 512)
+    found.update(seconds=seconds, resident=peak_bytes(), disk=usage.ru_inblock * 512)
     print(json.dumps({**counts, **found, "warnings": len(trace.warnings)}, default=float))
 
 
@@ -125,8 +125,8 @@ def measure(kind, folder, options):
         step("write")
         os.sync()
     size, cap = sum(path.stat().st_size for path in files(folder)), options.cap * 1e6
-    plain, found = read_seconds(files(folder)), json.loads(step("fit"))
-    reading = plain * found["disk"] / size
+    one_pass, found = read_seconds(files(folder)), json.loads(step("fit"))
+    reading = one_pass * found["disk"] / size
     return [
         kind,
         f"{size / 1e9:.2f} GB, {size / cap:.1f}x cap",
@@ -134,7 +134,7 @@ def measure(kind, folder, options):
         f"{found['worst']:.1f}, {found['rms']:.2f}",
         str(found["warnings"]),
         f"{found['passes']} + {found['fetches']}",
-        f"{found['disk'] / size:.1f} x {duration(plain)}",
+        f"{found['disk'] / size:.1f} x {duration(one_pass)}",
         duration(found["seconds"]),
         f"{found['seconds'] / reading:.1f}x" if reading and not options.cached else "cached",
     ]

@@ -1,6 +1,7 @@
 """The workloads in BlackJAX, each compiled whole with jit and scan."""
 
 from functools import partial
+from math import ceil
 
 import blackjax
 import jax
@@ -64,8 +65,8 @@ def sgld_chain(
         rows = jax.random.randint(keys[0], (length, batch), 0, len(X), jnp.int32)
         return jax.lax.scan(step, x, (keys[1:], rows))
 
-    blocks = -(-draws // BLOCK)
-    length = -(-draws // blocks)
+    blocks = ceil(draws / BLOCK)
+    length = ceil(draws / blocks)
     keys = jax.random.split(jax.random.key(0), blocks)
     return jax.lax.scan(block, jnp.zeros(X.shape[1]), keys)[1].reshape(blocks * length, -1)[:draws]
 

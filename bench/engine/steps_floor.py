@@ -28,7 +28,7 @@ def library() -> ctypes.CDLL:
         return ctypes.CDLL(str(built))
 
 
-def doing(steps_per_draw: int, *arguments: int, **per_step: float) -> Run:
+def run_of(steps_per_draw: int, *arguments: int, **per_step: float) -> Run:
     """`per_step` gives the count for each function of floors.c."""
 
     def run(draws: int) -> np.ndarray:
@@ -42,21 +42,21 @@ def doing(steps_per_draw: int, *arguments: int, **per_step: float) -> Run:
 def double_well(work: DoubleWell) -> Run:
     """One chain waits for 1 - x^2, the gradient and the move in turn. Many wait for noise."""
     if work.chains == 1:
-        return doing(work.steps_per_draw, dependent_fmas=3)
-    return doing(work.steps_per_draw, normals=2)
+        return run_of(work.steps_per_draw, dependent_fmas=3)
+    return run_of(work.steps_per_draw, normals=2)
 
 
 def logistic(work: Logistic) -> Run:
     n_rows, dim = work.X.shape
     if work.X.nbytes > CACHE_BYTES:
-        return doing(1, work.X.ctypes.data, n_rows, dim, read_rows=work.batch)
+        return run_of(1, work.X.ctypes.data, n_rows, dim, read_rows=work.batch)
     arithmetic = {"sigmoids": work.batch, "independent_fmas": 2 * work.batch * dim}
-    return doing(1, philox_blocks=work.batch / 4, normals=dim, **arithmetic)
+    return run_of(1, philox_blocks=work.batch / 4, normals=dim, **arithmetic)
 
 
 def hmc(work: Hmc) -> Run:
     if work.covariance is None and work.chains == 1:
-        return doing(work.steps_per_draw, dependent_fmas=2)
+        return run_of(work.steps_per_draw, dependent_fmas=2)
     gradient = 1 if work.precision is None else work.precision.size
     noise = {"normals": work.dim / work.n_steps, "philox_blocks": 1 / work.n_steps}
-    return doing(work.steps_per_draw, independent_fmas=gradient + 2 * work.dim, **noise)
+    return run_of(work.steps_per_draw, independent_fmas=gradient + 2 * work.dim, **noise)

@@ -44,7 +44,7 @@ def logistic(work: Logistic) -> Run:
 def hmc(work: Hmc) -> Run:
     h, precision, shape = work.step_size, work.precision, (work.chains, work.dim)
 
-    def pull(x: np.ndarray) -> np.ndarray:
+    def potential_gradient(x: np.ndarray) -> np.ndarray:
         if precision is None:
             return 4 * x * (x * x - 1)
         return x * precision if precision.ndim == 1 else x @ precision
@@ -57,13 +57,13 @@ def hmc(work: Hmc) -> Run:
         rng = np.random.default_rng(0)
         x, kept = np.zeros(shape), np.empty((draws, *shape))
         for draw in range(draws):
-            p, g, moved = rng.standard_normal(shape), pull(x), x.copy()
+            p, g, moved = rng.standard_normal(shape), potential_gradient(x), x.copy()
             allowed = energy(x, p, g) + rng.standard_exponential((work.chains, 1))
             p += h / 2 * g
             for _ in range(work.n_steps):
                 p -= h * g
                 moved += h * p
-                g = pull(moved)
+                g = potential_gradient(moved)
             kept[draw] = x = np.where(energy(moved, p - h / 2 * g, g) < allowed, moved, x)
         return kept.swapaxes(0, 1)
 

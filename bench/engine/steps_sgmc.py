@@ -1,7 +1,5 @@
 """The workloads through `sgmc.sample`, with all of its overhead."""
 
-from typing import Any
-
 import numpy as np
 
 import sgmc
@@ -9,7 +7,7 @@ import sgmc
 from .workloads import DoubleWell, Hmc, Logistic, Run
 
 
-def double_well(work: DoubleWell, dtype: str = "float64", **options: Any) -> Run:
+def double_well(work: DoubleWell, dtype: str = "float64", **options: object) -> Run:
     sampler = sgmc.SGHMC(
         step_size=work.step_size,
         friction=work.friction,
@@ -21,14 +19,14 @@ def double_well(work: DoubleWell, dtype: str = "float64", **options: Any) -> Run
     return run_of(target, sampler, chains=work.chains, dtype=dtype, **options)
 
 
-def logistic(work: Logistic, dtype: str = "float64", **options: Any) -> Run:
+def logistic(work: Logistic, dtype: str = "float64", **options: object) -> Run:
     model = sgmc.GLM(work.X.astype(dtype, copy=False), work.y, prior=sgmc.Normal(0, 1))
     batches = sgmc.Minibatch(work.batch, "replacement")
     options = {"chains": 1} | options
     return run_of(model, sgmc.SGLD(work.step_size), minibatch=batches, dtype=dtype, **options)
 
 
-def hmc(work: Hmc, dtype: str = "float64", **options: Any) -> Run:
+def hmc(work: Hmc, dtype: str = "float64", **options: object) -> Run:
     if work.covariance is None:
         target = sgmc.DoubleWell()
     else:
@@ -37,6 +35,6 @@ def hmc(work: Hmc, dtype: str = "float64", **options: Any) -> Run:
     return run_of(target, sampler, chains=work.chains, dtype=dtype, **options)
 
 
-def run_of(target: Any, sampler: Any, **options: Any) -> Run:
+def run_of(target: object, sampler: object, **options: object) -> Run:
     options = dict(init=0, warmup=0, seed=0, threads=1, check=False, progress=False) | options
     return lambda draws: sgmc.sample(target, sampler, draws=draws, **options).draws

@@ -3,7 +3,6 @@
 import argparse
 import os
 from importlib import import_module
-from typing import Any
 
 import cupy
 import numpy as np
@@ -48,7 +47,9 @@ def verdict(claim: str, measured: float, wanted: float) -> list[str]:
     return [claim, f"{measured:.3g}", f"{wanted:.3g}", "met" if measured >= wanted else "MISSED"]
 
 
-def race(label: str, function: str, work: Any, options: argparse.Namespace) -> tuple[float, list]:
+def race(
+    label: str, function: str, work: Wells | Regression, options: argparse.Namespace
+) -> tuple[float, list]:
     """Prints each contender's speed. Returns sgmc's, and the verdicts against its peers."""
     speeds, rows = {}, []
     for name in ["sgmc", *options.peers]:

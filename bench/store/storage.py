@@ -4,7 +4,6 @@ PYTHONPATH=tests python -m bench.store.storage [kills] [overhead] [memory]
 """
 
 import itertools
-import resource
 import shutil
 import sys
 import tempfile
@@ -22,7 +21,7 @@ import stored_runs
 import sgmc
 from bench import flights
 from bench.engine.workloads import logistic_data
-from bench.harness import duration, print_table, timed
+from bench.harness import duration, peak_bytes, print_table, timed
 
 KILLS = 100
 
@@ -45,14 +44,16 @@ def kills(root: Path) -> None:
                 break
             counts["Kills"] += 1
             counts["with draws committed" if left else "before the first draw was committed"] += 1
-            counts["within a commit, by its leftover files"] += (
-                folder / "manifest.next"
-            ).exists() or len(list(folder.glob("state-*"))) > 1
+            counts["within a commit, by its leftover files"] += has_leftovers(folder)
         stored_runs.assert_same(stored_runs.resume(case, folder), whole)
         counts["Runs resumed, and equal to the unbroken run"] += 1
         shutil.rmtree(folder)
     title = f"SIGKILL over {len(wholes)} kinds of run: {', '.join(wholes)}"
     print_table(title, ["", "Count"], [[name, str(n)] for name, n in counts.items()])
+
+
+def has_leftovers(folder: Path) -> bool:
+    return (folder / "manifest.next").exists() or len(list(folder.glob("state-*"))) > 1
 
 
 def pause(folder: Path, draws: int, seconds: float) -> None:
@@ -94,9 +95,10 @@ def overhead(root: Path) -> None:
             store = tempfile.mkdtemp(dir=root) if storing else None
             took, trace = timed(sgmc.sample, model, sampler, seed=0, store=store, **options)
             seconds[storing].append(took)
-        plain, stored = map(min, seconds.values())
+        in_memory, stored = map(min, seconds.values())
         size = f"{trace.draws.nbytes / 1e6:.1f} MB"
-        rows.append([name, size, duration(plain), duration(stored), f"{stored / plain - 1:+.0%}"])
+        change = f"{stored / in_memory - 1:+.0%}"
+        rows.append([name, size, duration(in_memory), duration(stored), change])
     header = ["Logistic regression", "Draws", "In memory", "Stored", "Change"]
     print_table("Whole calls with 4 chains on all cores, the best of 9 taken in turn", header, rows)
 
@@ -107,9 +109,7 @@ def peak_megabytes(draws: int, store: Path | None) -> float:
     sgmc.sample(model, sgmc.SGLD(1e-4), minibatch=8, draws=draws, seed=0, store=store)
     if store:
         sgmc.load(store).sd()
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-        1e6 if sys.platform == "darwin" else 1e3
-    )
+    return peak_bytes() / 1e6
 
 
 def memory(root: Path) -> None:

@@ -3,19 +3,18 @@
 import os
 import tempfile
 import time
-from typing import Any
 
 import numpy as np
 
 import sgmc
 from bench.harness import duration, on_one_core, print_table, timed
 
-PLAIN = {"init": 0, "warmup": 0, "seed": 0, "threads": 1, "check": False, "progress": False}
+STEPS_ONLY = {"init": 0, "warmup": 0, "seed": 0, "threads": 1, "check": False, "progress": False}
 
 
-def least_times(targets: list[Any], sampler: Any, **options: Any) -> np.ndarray:
+def least_times(targets: list[object], sampler: object, **options: object) -> np.ndarray:
     """The targets take turns, so that a busy moment does not fall on one alone."""
-    options = {**PLAIN, **options}
+    options = {**STEPS_ONLY, **options}
     rounds = [[timed(sgmc.sample, t, sampler, **options)[0] for t in targets] for _ in range(3)]
     return np.min(rounds, axis=0)
 
@@ -32,7 +31,7 @@ def double_well() -> None:
 
     x, started = sympy.Symbol("x"), time.perf_counter()
     expression = sgmc.Target.from_sympy(2 * x**2 - x**4, x)
-    sgmc.sample(expression, sgmc.SGLD(0.01), draws=1, **PLAIN)
+    sgmc.sample(expression, sgmc.SGLD(0.01), draws=1, **STEPS_ONLY)
     print(f"From the expression to a first draw: {duration(time.perf_counter() - started)}")
 
     targets, rows = [sgmc.DoubleWell(), expression, sgmc.Target(gradient, dim=1)], []

@@ -122,10 +122,12 @@ def main() -> None:
     ours = on_one_core(run_sgmc, X, y)
     results = ours + on_one_core(run_laplace, X, y)
     passes, rows = on_one_core(measure_floor, X, y)
+    by_peer = {}
     for peer in peers:
         print(f"Timing {peer}." if find_spec(peer) else f"{peer} is not installed.", flush=True)
         if find_spec(peer):
-            results += on_one_core(PEERS[peer], X, y)
+            by_peer[peer] = on_one_core(PEERS[peer], X, y)
+            results += by_peer[peer]
 
     header = ["Method", "Time", "Bulk ESS", f"To ESS {WANTED_ESS:,}"]
     header += ["Worst mean error, sds", "Sd ratios", "Right"]
@@ -138,7 +140,7 @@ def main() -> None:
     )
     for result in ours:
         print(f"{result.method}: {result.seconds / floor:.1f}x the floor")
-    for nuts in (result for result in results if "NUTS" in result.method):
+    for nuts in by_peer.get("numpyro", []):
         for result in ours:
             ratio = nuts.to_wanted / result.to_wanted
             verdict = f"target {TARGET_RATIO}x, {'met' if ratio >= TARGET_RATIO else 'MISSED'}"

@@ -24,8 +24,8 @@ def sample(
 
     @jax.jit
     def chain(data: Pair) -> jax.Array:
-        plain = gradients.grad_estimator(log_prior, whitened_likelihood, len(X))
-        gradient = gradients.control_variates(plain, jnp.zeros(X.shape[1]), data)
+        minibatch_gradient = gradients.grad_estimator(log_prior, whitened_likelihood, len(X))
+        gradient = gradients.control_variates(minibatch_gradient, jnp.zeros(X.shape[1]), data)
         return sgld_chain(blackjax.sgld(gradient), data, batch, step_size, draws)
 
     return fit.mode + np.asarray(chain((X, y)))[None] @ root.T

@@ -1,14 +1,12 @@
 """How the step, the set-up and the memory of a logistic regression grow with its rows."""
 
 import argparse
-import resource
-import sys
 
 import numpy as np
 
 import sgmc
 from bench.engine.workloads import logistic_data
-from bench.harness import duration, on_one_core, print_table, timed
+from bench.harness import duration, on_one_core, peak_bytes, print_table, timed
 
 COLUMNS = 16
 FEW_DRAWS = 100
@@ -53,11 +51,6 @@ def extra_memory(rows: int, stated: bool) -> str:
     before = peak_bytes()
     fit(X, y, **options)
     return megabytes(peak_bytes() - before)
-
-
-def peak_bytes() -> int:
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
 def megabytes(size: int) -> str:

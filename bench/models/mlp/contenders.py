@@ -8,13 +8,12 @@ it does when nothing is tuned; the peers are spared that.
 
 from collections.abc import Callable
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
 from bench.harness import timed
 
-Run = Callable[[int], Any]
+TakeSteps = Callable[[int], np.ndarray]
 STEP_SIZE, FRICTION = 2e-4, 50.0
 
 
@@ -25,32 +24,33 @@ def first_weights(X: np.ndarray, y: np.ndarray, hidden: int) -> list[np.ndarray]
     return [w.astype(np.float32) for w in weights]
 
 
-def with_sgmc(X: np.ndarray, y: np.ndarray, hidden: int, batch: int) -> Run:
+def with_sgmc(X: np.ndarray, y: np.ndarray, hidden: int, batch: int) -> TakeSteps:
     import sgmc
 
     model = sgmc.MLP(X, y, hidden)
     sampler = sgmc.SGHMC(STEP_SIZE, FRICTION, mass=1.0, integrator="euler")
-    options: dict[str, Any] = {"draws": 1, "warmup": 0, "chains": 1, "seed": 0, "check": False}
+    options = {"draws": 1, "warmup": 0, "chains": 1, "seed": 0, "check": False}
     return lambda steps: sgmc.sample(model, sampler, thin=steps, minibatch=batch, **options).draws
 
 
-def with_blackjax(X: np.ndarray, y: np.ndarray, hidden: int, batch: int) -> Run:
+def with_blackjax(X: np.ndarray, y: np.ndarray, hidden: int, batch: int) -> TakeSteps:
     import jax
     import jax.numpy as jnp
     from blackjax.sgmcmc import diffusions
 
-    def log_density(weights: list[Any], rows: Any, labels: Any) -> Any:
+    def log_density(weights: list[jax.Array], rows: jax.Array, labels: jax.Array) -> jax.Array:
         w1, b1, w2, b2 = weights
         log_p = jax.nn.log_softmax(jax.nn.relu(rows @ w1 + b1) @ w2 + b2)
         likelihood = jnp.take_along_axis(log_p, labels[:, None], 1).sum() * len(X) / batch
         return likelihood - sum((w * w).sum() for w in weights) / 2
 
+    State = tuple[list[jax.Array], list[jax.Array]]  # weights and momenta
     # blackjax.sghmc holds one batch for a whole trajectory. Its integrator takes a fresh one.
     integrator = diffusions.sghmc(FRICTION, 0.0)
 
     @jax.jit
-    def chain(weights: list[Any], X: Any, y: Any, steps: int) -> Any:
-        def step(number: int, state: Any) -> Any:
+    def chain(weights: list[jax.Array], X: jax.Array, y: jax.Array, steps: int) -> jax.Array:
+        def step(number: int, state: State) -> State:
             for_rows, for_noise = jax.random.split(jax.random.fold_in(jax.random.key(0), number))
             rows = jax.random.randint(for_rows, (batch,), 0, len(X))
             gradient = jax.grad(log_density)(state[0], X[rows], y[rows])
@@ -62,13 +62,13 @@ def with_blackjax(X: np.ndarray, y: np.ndarray, hidden: int, batch: int) -> Run:
     return lambda steps: np.asarray(chain(*arguments, steps))
 
 
-def with_pytorch(X: np.ndarray, y: np.ndarray, hidden: int, batch: int) -> Run:
+def with_pytorch(X: np.ndarray, y: np.ndarray, hidden: int, batch: int) -> TakeSteps:
     import torch
 
     data, labels = torch.from_numpy(X), torch.from_numpy(y.astype(np.int64))
     h, spread = STEP_SIZE, (2 * FRICTION * STEP_SIZE) ** 0.5
 
-    def run(steps: int) -> Any:
+    def run(steps: int) -> np.ndarray:
         weights = [torch.from_numpy(w.copy()).requires_grad_() for w in first]
         momenta, noises = ([torch.zeros_like(w) for w in weights] for _ in range(2))
         w1, b1, w2, b2 = weights
@@ -86,14 +86,14 @@ def with_pytorch(X: np.ndarray, y: np.ndarray, hidden: int, batch: int) -> Run:
     return run
 
 
-def bare_products(X: np.ndarray, y: np.ndarray, hidden: int, batch: int) -> Run:
+def bare_products(X: np.ndarray, y: np.ndarray, hidden: int, batch: int) -> TakeSteps:
     """The five matrix products of a step in NumPy's BLAS, on one batch that stays in cache."""
     w1, _, w2, _ = first_weights(X, y, hidden)
     rows = X[:batch].copy()
     units, out, back = rows @ w1, rows @ w1 @ w2, rows @ w1
     g1, g2 = np.empty_like(w1), np.empty_like(w2)
 
-    def run(steps: int) -> Any:
+    def run(steps: int) -> np.ndarray:
         for _ in range(steps):
             np.matmul(np.matmul(rows, w1, units), w2, out)
             np.matmul(units.T, out, g2)

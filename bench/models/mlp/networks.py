@@ -5,16 +5,14 @@ The images come from Debian's dataset-fashion-mnist package.
 
 import argparse
 import gzip
-import multiprocessing
 import os
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
 import sgmc
-from bench.harness import duration, on_one_core, print_table, timed
+from bench.harness import duration, in_new_process, on_one_core, print_table, timed
 
 from . import contenders
 
@@ -102,8 +100,7 @@ def step_times(folder: Path, rows: int | None, steps: int) -> dict[int, dict[str
 
 def speed(*arguments: object) -> None:
     # All the cores come first, since on_one_core confines this process for good.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        results = {os.cpu_count(): pool.submit(step_times, *arguments).result()}  # type: ignore[arg-type]
+    results = {os.cpu_count(): in_new_process(step_times, *arguments)}
     results[1] = on_one_core(step_times, *arguments)
     rows = []
     for cores, by_batch in results.items():
