@@ -21,17 +21,15 @@ from ._models.glm.model import GLM
 from ._models.lda.model import LDA
 from ._models.mlp.model import MLP
 from ._results.trace import Trace
-from ._samplers.base import (
-    AMAGOLD,
-    HMC,
-    MALA,
-    SGFS,
-    SGHMC,
-    SGLD,
-    SGNHT,
-    ReplicaExchange,
-    SubsampledMH,
-)
+from ._samplers.amagold import AMAGOLD
+from ._samplers.hmc import HMC
+from ._samplers.mala import MALA
+from ._samplers.replica_exchange import ReplicaExchange
+from ._samplers.sgfs import SGFS
+from ._samplers.sghmc import SGHMC
+from ._samplers.sgld import SGLD
+from ._samplers.sgnht import SGNHT
+from ._samplers.subsampled_mh import SubsampledMH
 
 __all__ = [
     "AMAGOLD",

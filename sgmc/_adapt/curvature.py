@@ -1,7 +1,7 @@
 """A target's shape around a point, by differences, and the metric that whitens it."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,14 +9,12 @@ from sgmc._core.density import Density
 from sgmc._core.metric import Metric
 from sgmc._core.minibatch import Expansion
 from sgmc._core.validation import Array
-from sgmc._models.custom.model_density import ModelDensity
-from sgmc._models.glm.density import GLMDensity
 
 # Above this dimension nothing of size dim x dim is formed.
 DENSE_LIMIT = 1000
 LANCZOS_STEPS = 60
-
-Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
+# A second mode matters if its log density is within this of the first.
+COMPARABLE = 5.0
 
 
 class Local(NamedTuple):
@@ -39,7 +37,7 @@ class LaplaceFit(NamedTuple):
     """The metric is centred on the mode. Only targets with data have an expansion.
 
     `warnings` tell of other modes, which do not matter to a run that jumps between them. A
-    regression measures those as `rivals`, and a Model only places them, at `other_peaks`.
+    search may measure those as `rivals`, or only place them, at `other_peaks`.
     """
 
     metric: Metric
@@ -48,16 +46,6 @@ class LaplaceFit(NamedTuple):
     rivals: tuple[Rival, ...] = ()
     all_rivals: bool = True
     other_peaks: tuple[Array, ...] = ()
-
-
-def first_order(target: Density, centre: Array) -> Expansion | None:
-    """None for a target that takes no control variate."""
-    x = centre[None]
-    if isinstance(target, GLMDensity):
-        return Expansion(centre, (target.gradient(x) - target.expand_prior(x)[1])[0])
-    return (
-        Expansion(centre, target.data_gradient(x)[0]) if isinstance(target, ModelDensity) else None
-    )
 
 
 def expand_by_differences(target: Density, metric: Metric, width: float = 1e-3) -> Local:

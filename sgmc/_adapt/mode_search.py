@@ -16,14 +16,15 @@ from sgmc._core.density import Density
 from sgmc._core.metric import Metric
 from sgmc._core.validation import Array
 from sgmc._engine.jumps import Jump
-from sgmc._models.analytic.mixture import GaussianMixtureDensity
-from sgmc._models.custom.posterior import Posterior
-from sgmc._models.custom.target_density import TargetDensity
-from sgmc._models.glm.density import GLMDensity
 
+from .abilities import HasKnownModes, HasLaplace
 from .curvature import DENSE_LIMIT, expand_by_differences, probe_scales, whitening
 from .lbfgs import ascend, ascend_together
 
+# It flattens the valley between two Gaussian modes that are 100 sds apart.
+HOTTEST = 300.0
+# Of the chains' starts, this many are climbed from.
+MOST_SEEDS = 32
 MOST_MODES = 256
 MOST_DIM = 100
 # In the units of Backend.work.
@@ -41,7 +42,7 @@ BATCH_SIZES = (1, 4, 16, 64)
 NEGLIGIBLE = 1e-3
 
 
-class Found(NamedTuple):
+class Modes(NamedTuple):
     """Narrowest first. `weights` are estimates of the modes' shares of the mass.
 
     `slight` are the modes of negligible mass. `complete` is False if there were too many to list.
@@ -53,15 +54,15 @@ class Found(NamedTuple):
     complete: bool = True
 
 
-def can_scout(target: Density) -> bool:
-    if isinstance(target, GaussianMixtureDensity):
+def can_search(target: Density) -> bool:
+    if isinstance(target, HasKnownModes):
         return target.dim <= DENSE_LIMIT
     affordable = target.dim <= MOST_DIM and 1e3 * target.dim * target.work(None) <= MOST_WORK
-    # A regression has one mode, or a search of its own.
-    return affordable and target.has_log_density and not isinstance(target, GLMDensity)
+    searched = isinstance(target, HasLaplace) and target.finds_all_modes
+    return affordable and target.has_log_density and not searched
 
 
-def scout(
+def find_modes(
     target: Density,
     seeds: Array,
     T: float,
@@ -69,17 +70,17 @@ def scout(
     points: float,
     key: int,
     patience: int = 3 * ROUNDS,
-) -> Found:
+) -> Modes:
     """Climb from `seeds`, and then in rounds from points about each mode found so far.
 
     A round looks at `points` points, which spread as a replica's would at temperatures from `T`
     to `hottest`. While it knows only one mode, the search gives up after `patience` rounds.
     """
-    if not can_scout(target):
-        return Found()
+    if not can_search(target):
+        return Modes()
     rng = np.random.default_rng(key)
-    if isinstance(target, GaussianMixtureDensity):
-        return _weighed(target, target.component_metrics(), T, rng)
+    if isinstance(target, HasKnownModes):
+        return _weighed(target, target.mode_metrics(), T, rng)
     dim, guarded = target.dim, Guarded(target)
     # A basin is ever harder to hit as the dimension grows, until no number of points will do.
     most = min(1e4 * 3.0**dim, 8e6 / dim, MOST_WORK / target.work(None)) / ROUNDS
@@ -90,7 +91,7 @@ def scout(
     if not metrics:
         _add_peaks(guarded, seeds[:0:-1], metrics)
     if not metrics:
-        return Found()
+        return Modes()
     _explore(guarded, seeds, metrics[0], metrics)
     done = idle = 0
     while done < len(metrics) or idle < (patience if len(metrics) == 1 else ROUNDS):
@@ -112,7 +113,7 @@ class Guarded(Density):
 
     def __init__(self, target: Density) -> None:
         self._target, self.dim, self.bounds = target, target.dim, target.bounds
-        self._sizes = BATCH_SIZES if _is_vectorized(target) else ()
+        self._sizes = BATCH_SIZES if target.vectorized else ()
 
     def log_density(self, x: Array) -> Array:
         return self._guarded(self._target.log_density, x, ())
@@ -128,12 +129,6 @@ class Guarded(Density):
         is_main = threading.current_thread() is threading.main_thread()
         with warnings.catch_warnings(action="ignore") if is_main else nullcontext():
             return _or_nan(function, np.resize(x, (size, self.dim)), shape)[: len(x)]
-
-
-def _is_vectorized(target: Density) -> bool:
-    if isinstance(target, Posterior):
-        return target.calls_python and target.likelihood.shares_calls
-    return isinstance(target, TargetDensity) and target.vectorized
 
 
 def _or_nan(function: Callable[[Array], Array], x: Array, shape: tuple[int, ...]) -> Array:
@@ -183,15 +178,15 @@ def _far_points(
     return np.vstack(points)
 
 
-def _weighed(target: Density, metrics: list[Metric], T: float, rng: "np.random.Generator") -> Found:
+def _weighed(target: Density, metrics: list[Metric], T: float, rng: "np.random.Generator") -> Modes:
     if len(metrics) == 1:
-        return Found(tuple(metrics), np.ones(1))
+        return Modes(tuple(metrics), np.ones(1))
     modes = Jump.between(metrics)
     masses = np.array([_log_mass(target, modes, k, T, rng) for k in range(len(metrics))])
     weights = np.exp(masses - masses.max())
     kept = [k for k in np.argsort(modes.log_volumes) if weights[k] > NEGLIGIBLE]
     slight = tuple(metric for k, metric in enumerate(metrics) if k not in kept)
-    return Found(tuple(metrics[k] for k in kept), weights[kept] / weights[kept].sum(), slight)
+    return Modes(tuple(metrics[k] for k in kept), weights[kept] / weights[kept].sum(), slight)
 
 
 def _oddest(target: Density, metric: Metric, radii: Array, rng: "np.random.Generator") -> Array:

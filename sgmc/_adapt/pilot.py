@@ -1,55 +1,120 @@
 """Short trial runs, and the metric learned from them."""
 
-from dataclasses import replace
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 
 from sgmc._core import streams
 from sgmc._core.errors import DivergenceError
-from sgmc._core.metric import Metric, matrix_power
-from sgmc._core.minibatch import Batches
+from sgmc._core.metric import Metric, limit_in, matrix_power
+from sgmc._core.minibatch import Batches, Minibatch
 from sgmc._core.validation import Array
 from sgmc._engine import driver
 from sgmc._engine.backends import Backend
 from sgmc._engine.dynamics import Dynamics, Langevin
+from sgmc._engine.jumps import Jump
 from sgmc._engine.plan import Plan
 from sgmc._engine.sinks import Draws
-from sgmc._models.custom.model_density import ModelDensity
-from sgmc._models.glm.density import GLMDensity
-from sgmc._models.glm.derivatives import falls
-from sgmc._samplers.stated import limit_in
 
+from .abilities import HasLaplace
 from .curvature import DENSE_LIMIT, LaplaceFit, expand_by_differences, probe_scales, whitening
-from .walls import NO_WALLS, Walls, find_model_walls, find_walls
+from .walls import NO_WALLS, Walls
 
 MOST_THINNING = 10
+# Chains start this many sds apart, so that R-hat means something.
+SPREAD = 0.5
 
 
 class RunawayError(ValueError):
     """Tuning found no way to keep the chains from infinity."""
 
 
-class Pilot:
-    """A few chains that carry on from one trial to the next, each trial on a key of its own."""
+@dataclass(frozen=True, eq=False)
+class PilotState:
+    """What adaptation has learned so far: where the pilot's few chains are, and how they move.
 
-    def __init__(
-        self,
-        backend: Backend,
-        key: int,
-        start: Array,
-        limit: Array,
-        T: float,
-        fit: LaplaceFit | None,
-    ) -> None:
-        self.backend, self.temperature, self.fit = backend, T, fit
-        self.dim = backend.density.dim
-        self.batches: Batches | None = None
-        self._limit, self._keys = limit, (streams.derive(key, n) for n in count(1))
-        self.rng = np.random.default_rng(next(self._keys))
-        self.metric = fit.metric if fit else self._probe(start[0])
-        self.position = start
+    A tuner must end in `fixed_metric`, if there is one. `inverse_mass` is that of the caller's
+    mass along each of its axes. With `free_batch`, the size of the batches may be changed.
+    """
+
+    position: Array
+    metric: Metric
+    temperature: float
+    batches: Batches | None = None
+    jumps: tuple[Jump, ...] = ()
+    fixed_metric: Metric | None = None
+    inverse_mass: Array | float = 1.0
+    free_batch: bool = False
+
+    def fixed(self) -> "PilotState":
+        return replace(self, metric=self.fixed_metric or self.metric)
+
+    @property
+    def window(self) -> int:
+        """Draws a chain that are enough for a dense metric, where that is affordable."""
+        chains, dim = self.position.shape
+        wanted = math.ceil(6 * dim / chains)
+        return max(50, wanted) if wanted <= 300 else 100
+
+
+class Trial(NamedTuple):
+    """If it `diverged`, the state is as it was before. `rates` are the mean tallies, by name."""
+
+    state: PilotState
+    draws: Array
+    rates: dict[str, float]
+    diverged: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Pilot:
+    """Runs trials for a tuner, each on a key of its own that is derived from the run's `key`.
+
+    `minibatch` is the caller's. `starts` are those of the run's chains, and `has_init` says whether
+    the caller gave them. `temperature` is that of the replica whose draws are kept.
+    """
+
+    backend: Backend
+    key: int
+    limit: Array
+    temperature: float
+    fit: LaplaceFit | None
+    minibatch: Minibatch | int | None
+    starts: Array
+    has_init: bool
+    _trials: Iterator[int] = field(default_factory=lambda: count(2))
+
+    @property
+    def dim(self) -> int:
+        return self.backend.density.dim
+
+    @cached_property
+    def rng(self) -> "np.random.Generator":
+        return np.random.default_rng(streams.derive(self.key, 1))
+
+    @cached_property
+    def walls(self) -> Walls:
+        density = self.backend.density
+        if self.fit and isinstance(density, HasLaplace):
+            return density.walls(self.fit.metric, self.temperature, self.backend.map)
+        return NO_WALLS
+
+    def begin(self, starts: Array) -> PilotState:
+        """As many chains about the mode, or if there is none, at these starts."""
+        density = self.backend.density
+        if not (self.fit and isinstance(density, HasLaplace)):
+            state = PilotState(starts, self._probe(starts[0]), self.temperature)
+            return state if self.has_init else self.scatter(state)
+        metric = self.fit.metric
+        moves = metric.forward(SPREAD * self.rng.normal(size=starts.shape))
+        sound = density.falls(metric, moves, self.backend.map) < 10 + self.dim
+        position = np.where(sound[:, None], metric.centre + moves, metric.centre)
+        return PilotState(position, metric, self.temperature)
 
     def _probe(self, x: Array) -> Metric:
         target = self.backend.density
@@ -62,112 +127,108 @@ class Pilot:
                     return metric.refined(x, factor)
         return metric
 
-    @cached_property
-    def walls(self) -> Walls:
-        target = self.backend.density
-        if self.fit and isinstance(target, GLMDensity):
-            return find_walls(target, self.fit.metric, self.temperature, self.backend.map)
-        if self.fit and isinstance(target, ModelDensity):
-            return find_model_walls(target, self.fit.metric, self.temperature)
-        return NO_WALLS
+    def scatter(self, state: PilotState) -> PilotState:
+        """Move the chains apart, wherever the density allows."""
+        density, position = self.backend.density, state.position
+        moved = position + state.metric.forward(SPREAD * self.rng.normal(size=position.shape))
+        sound = np.all(np.isfinite(density.gradient(moved)), axis=1)
+        if density.has_log_density:
+            sound &= density.log_density(position) - density.log_density(moved) < 10 + self.dim
+        return replace(state, position=np.where(sound[:, None], moved, position))
 
-    def scatter(self, spread: float) -> None:
-        """Start the chains apart, wherever the density allows, so that R-hat means something."""
-        target = self.backend.density
-        moves = self.metric.forward(spread * self.rng.normal(size=self.position.shape))
-        moved = self.position + moves
-        sound = np.isfinite(target.gradient(moved)).all(axis=1) if not self.fit else True
-        if self.fit and isinstance(target, GLMDensity):
-            sound = falls(target, self.fit.metric, moves, self.backend.map) < 10 + self.dim
-        elif target.has_log_density:
-            fall = target.log_density(self.position) - target.log_density(moved)
-            sound = sound & (fall < 10 + self.dim)
-        self.position = np.where(np.reshape(sound, (-1, 1)), moved, self.position)
+    def plan(self, state: PilotState, dynamics: Dynamics, key: int | None = None) -> Plan:
+        limit = np.maximum(limit_in(state.metric, self.limit), 1e6)
+        key = streams.derive(self.key, next(self._trials)) if key is None else key
+        return Plan(dynamics, key, limit, state.batches, state.metric, jumps=state.jumps)
 
-    def plan(self, dynamics: Dynamics, key: int | None = None) -> Plan:
-        limit = np.maximum(limit_in(self.metric, self._limit), 1e6)
-        key = next(self._keys) if key is None else key
-        return Plan(dynamics, key, limit, self.batches, self.metric)
+    def work(self, state: PilotState, dynamics: Dynamics) -> float:
+        return self.backend.work(self.plan(state, dynamics))
 
     def run(
-        self, dynamics: Dynamics, draws: int, thin: int = 1, warmup: int = 0, leap: float = np.inf
-    ) -> driver.Segment:
-        """A divergence is returned on the run, and leaves the chains where they were.
+        self,
+        state: PilotState,
+        dynamics: Dynamics,
+        draws: int,
+        *,
+        thin: int = 1,
+        warmup: int = 0,
+        leap: float = np.inf,
+    ) -> Trial:
+        """A move of over `leap` between draws, in the metric, counts as a divergence.
 
-        So is a move of over `leap` between draws, in the metric. An unstable step may throw a chain
-        onto a gentle slope, where it stays within its limits and takes for ever to come back.
+        An unstable step may throw a chain far out on a flat tail, where it stays within its limits
+        and takes for ever to come back.
         """
-        kept = Draws(len(self.position), draws, self.dim, self.backend.dtype)
-        run = driver.run(self.backend, self.plan(dynamics), self.position, kept, warmup, thin)
-        if run.error is None and leap < np.inf:
-            moves = np.diff(kept.values, axis=1, prepend=self.position[:, None])
-            if np.abs(self.metric.inverse(moves)).max() > leap:
-                return replace(run, error=DivergenceError())
-        if run.error is None:
-            self.position = kept.values[:, -1].astype(float)
-        elif not isinstance(run.error, DivergenceError):
+        position = state.position
+        kept = Draws(len(position), draws, self.dim, self.backend.dtype)
+        run = driver.run(self.backend, self.plan(state, dynamics), position, kept, warmup, thin)
+        diverged = isinstance(run.error, DivergenceError)
+        if run.error and not diverged:
             raise run.error
-        return run
+        if not diverged and leap < np.inf:
+            moves = np.diff(kept.values, axis=1, prepend=position[:, None])
+            diverged = np.abs(state.metric.inverse(moves)).max() > leap
+        if not diverged:
+            state = replace(state, position=kept.values[:, -1].astype(float))
+        rates = dict(zip(dynamics.tallied, run.tallies.mean(axis=0), strict=True))
+        return Trial(state, kept.values, rates, diverged)
 
-    def ease_in(self, dynamics: Dynamics, start: Array, stride: int) -> Array:
+    def ease_in(self, state: PilotState, dynamics: Dynamics, start: Array, stride: int) -> Array:
         """Bring chains in from `start` on a growing step. One tuned for the bulk of the density
         may be unstable, or never accepted, far out in its tails."""
         assert isinstance(dynamics.step_size, float)
-        self.position = start
+        state = replace(state, position=start)
         for share in np.geomspace(1e-3, 1, 10):
-            gentle = replace(dynamics, step_size=share * dynamics.step_size)
-            self.run(replace(gentle, temperature=self.temperature), 1, 20 * stride)
-        return self.position
+            step_size = share * dynamics.step_size
+            gentle = replace(dynamics, step_size=step_size, temperature=state.temperature)
+            state = self.run(state, gentle, 1, thin=20 * stride).state
+        return state.position
 
-    def gradients(self, points: Array) -> Array:
+    def gradients(self, state: PilotState, points: Array) -> Array:
         """Estimates in the metric, at points of the target's coordinates of any leading shape."""
-        u = self.metric.from_target(points.reshape(-1, self.dim))
-        plan = self.plan(Langevin(1.0, 1.0))
+        u = state.metric.from_target(points.reshape(-1, self.dim))
+        plan = self.plan(state, Langevin(1.0, 1.0))
         return self.backend.gradients(plan, u).reshape(points.shape).astype(float)
 
-    def adapt_metric(self, draws: Array, gradients: Array) -> float:
-        """Refit the metric, and return the log of the largest factor by which it changed.
-
-        The new covariance is the geometric mean of the draws' covariance and the inverse of their
-        gradients'. For a Gaussian that is exact even before the chains have mixed. Elsewhere it is
-        a compromise between the widest and the stiffest parts of the density.
-        """
-        x = draws.reshape(-1, self.dim).astype(float)
-        u, g = self.metric.from_target(x), gradients.reshape(x.shape)
-        u, g = u - u.mean(axis=0), g - g.mean(axis=0)
-        width, pull = u.std(axis=0), g.std(axis=0)
-        scale = np.where(pull > 0, np.sqrt(width / pull), width / self.temperature**0.5)
-        scale = np.clip(np.where((width > 0) & np.isfinite(scale), scale, 1), 1e-3, 1e3)
-        factor, sizes = scale, scale
-        if 1 < self.dim <= min(DENSE_LIMIT, len(x) / 5) and (width * pull > 0).all():
-            u, g = u / scale, g * scale
-            ridge = 1e-8 * np.diag((u * u).sum(axis=0))
-            root = matrix_power(g.T @ g + ridge, 0.5)
-            unroot = matrix_power(root, -1)
-            covariance = unroot @ matrix_power(root @ (u.T @ u + ridge) @ root, 0.5) @ unroot
-            factor = matrix_power(covariance, 0.5) * scale
-            sizes = np.linalg.svd(factor, compute_uv=False)
-        self.metric = self.metric.refined(x.mean(axis=0), factor)
-        return float(np.abs(np.log(sizes)).max())
-
-    def thinning(self, draws: Array) -> float:
+    def thinning(self, state: PilotState, draws: Array) -> float:
         """How much further apart than these the draws must be, on a posterior with walls.
 
         Opposite a wall lies a long tail, which decides the sd. So the squares must mix too.
         """
-        u = self.metric.from_target(draws)
+        u = state.metric.from_target(draws)
         rate = min(mixing(u), mixing((u - u.mean(axis=(0, 1))) ** 2))
         # Long stays in a heavy tail are too rare to show in that rate.
         return min(1.2 / max(rate, 1e-3) * (2.5 if self.walls.heavy_tails else 1), MOST_THINNING)
 
-    @property
-    def window(self) -> int:
-        """Draws a chain that are enough for a dense metric, where that is affordable."""
-        wanted = -(-6 * self.dim // len(self.position))
-        return max(50, wanted) if wanted <= 300 else 100
+
+def adapt_metric(state: PilotState, draws: Array, gradients: Array) -> tuple[PilotState, float]:
+    """Refit the metric. The number is the log of the largest factor by which it changed.
+
+    The new covariance is the geometric mean of the draws' covariance and the inverse of their
+    gradients'. For a Gaussian that is exact even before the chains have mixed. Elsewhere it is
+    a compromise between the widest and the stiffest parts of the density.
+    """
+    dim = draws.shape[-1]
+    x = draws.reshape(-1, dim).astype(float)
+    u, g = state.metric.from_target(x), gradients.reshape(x.shape)
+    u, g = u - u.mean(axis=0), g - g.mean(axis=0)
+    width, spread = u.std(axis=0), g.std(axis=0)
+    scale = np.where(spread > 0, np.sqrt(width / spread), width / state.temperature**0.5)
+    scale = np.clip(np.where((width > 0) & np.isfinite(scale), scale, 1), 1e-3, 1e3)
+    factor, sizes = scale, scale
+    if 1 < dim <= min(DENSE_LIMIT, len(x) / 5) and (width * spread > 0).all():
+        u, g = u / scale, g * scale
+        ridge = 1e-8 * np.diag((u * u).sum(axis=0))
+        root = matrix_power(g.T @ g + ridge, 0.5)
+        unroot = matrix_power(root, -1)
+        covariance = unroot @ matrix_power(root @ (u.T @ u + ridge) @ root, 0.5) @ unroot
+        factor = matrix_power(covariance, 0.5) * scale
+        sizes = np.linalg.svd(factor, compute_uv=False)
+    metric = state.metric.refined(x.mean(axis=0), factor)
+    return replace(state, metric=metric), float(np.abs(np.log(sizes)).max())
 
 
-def jumps(u: Array, direction: Array) -> Array:
+def squared_jumps(u: Array, direction: Array) -> Array:
     """The mean squared jump in each coordinate, and lastly along `direction`."""
     moves = np.diff(u, axis=1)
     return np.append((moves**2).mean(axis=(0, 1)), ((moves @ direction) ** 2).mean())
@@ -179,7 +240,7 @@ def mixing_rates(u: Array) -> tuple[Array, Array]:
     centred = (u - u.mean(axis=(0, 1))).reshape(-1, u.shape[-1])
     widest = np.linalg.svd(centred, full_matrices=False)[2][0]
     variances = np.append(centred.var(axis=0), (centred @ widest).var())
-    return np.nan_to_num(jumps(u, widest) / (2 * variances)), widest
+    return np.nan_to_num(squared_jumps(u, widest) / (2 * variances)), widest
 
 
 def mixing(u: Array) -> float:

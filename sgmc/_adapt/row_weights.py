@@ -11,10 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sgmc._core.validation import Array
+from sgmc._core.validation import Array, Mapper
 from sgmc._data.chunked import Chunked, fold
-
-from .curvature import Mapper
 
 # The share of draws that is uniform. A row that adds no noise near the mode may do so further out.
 UNIFORM_SHARE = 0.1

@@ -5,34 +5,23 @@ draws, picks settings that keep the predicted bias small, and tries them in a pi
 """
 
 import math
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from sgmc._core.metric import Metric
-from sgmc._core.rmsprop import rmsprop_scale
-from sgmc._core.schedules import value_at
+from sgmc._core.rmsprop import RMSprop, rmsprop_scale
+from sgmc._core.schedules import Schedule, value_at
 from sgmc._core.validation import Array
 from sgmc._engine.dynamics import Dynamics, Friction
-from sgmc._samplers.base import HMC, SGHMC, SGLD, SGNHT, ByGradient
-from sgmc._samplers.stated import damping_rate, dynamics_of
 
-from .adjusted import PATH
 from .bias import assess
-from .pilot import Pilot, RunawayError, largest_variance
+from .pilot import Pilot, PilotState, RunawayError, adapt_metric, largest_variance
 
 # The share by which gradient noise may widen a variance.
 NOISE_BUDGET = 0.02
-# Steps on a unit Gaussian. BAOAB is exact there; the others then widen its variance by 2%.
-STEPS = {
-    "baoab": 0.55,
-    "euler": 0.25,
-    "ubu": 0.35,
-    "thermostat": 0.3,
-    "leapfrog": 0.28,
-    "langevin": 0.04,
-}
 # The share of a wall's stiffness that sets the step. Most collisions are slower than the one that
 # it was measured for, which BAOAB then still survives.
 WALL_SHARE = 0.25
@@ -54,188 +43,216 @@ class Shape(NamedTuple):
     mean_noise: float  # and its mean over the coordinates
 
 
+@dataclass(frozen=True)
+class Scheme:
+    """What the tuner must know of an update. `step_size` and `damping` are None if they are free.
+
+    `unit_step` is the step that widens a unit Gaussian's variance by 2%. `damping` is the least
+    friction over the mass. Gradient noise is made up for as far as it is `known_noise`, or by a
+    `thermostat` as far as it is alike in all directions.
+    """
+
+    unit_step: float
+    step_size: Schedule | None
+    overdamped: bool = False
+    damping: float | None = None
+    known_noise: float = 0.0
+    thermostat: bool = False
+    rmsprop: RMSprop | None = None
+
+
+class Proposal(NamedTuple):
+    """Values for a sampler's blanks, and the shape that they were chosen for."""
+
+    step: float
+    damping: float
+    shape: Shape
+
+
 class Choice(NamedTuple):
-    sampler: ByGradient
+    proposal: Proposal
     dynamics: Dynamics
     stride: int  # iterations a draw
     verified: bool = False
 
 
 class UnadjustedTuner:
-    def __init__(self, pilot: Pilot, sampler: ByGradient, free_batch: bool) -> None:
-        self.pilot, self.sampler = pilot, sampler
-        self.scheme = "leapfrog" if isinstance(sampler, HMC) else "langevin"
-        if isinstance(sampler, SGHMC):
-            self.scheme = sampler.integrator
-        elif isinstance(sampler, SGNHT):
-            self.scheme = "thermostat"
-        self.rmsprop, self.squares = getattr(sampler, "preconditioner", None), np.ones(1)
-        # A larger batch would change the mean squares that the step was chosen for.
-        self.free_batch = free_batch and not self.rmsprop
-        self.batches = pilot.batches
-        self.inverse_mass: Any = 1.0
+    """Adapts `state`. `dynamics` gives those of the sampler with its blanks filled in."""
+
+    def __init__(
+        self,
+        pilot: Pilot,
+        state: PilotState,
+        scheme: Scheme,
+        dynamics: Callable[[Proposal], Dynamics],
+    ) -> None:
+        self.pilot, self.state, self.scheme, self.dynamics = pilot, state, scheme, dynamics
+        self.squares = np.ones(1)
+        # With RMSprop, a larger batch would change the mean squares that the step was chosen for.
+        resizes = state.free_batch and not scheme.rmsprop
+        self.least_batch = state.batches.size if state.batches and resizes else None
         self.caution = 1.0
 
-    def tune(self, fixed: tuple[Metric, Any] | None, budget: float = math.inf) -> Choice | None:
-        """`fixed` is the caller's metric and inverse mass. None if a draw would read more rows
-        than `budget`."""
-        pilot = self.pilot
-        draws, approximate = first_draws(pilot)
-        if fixed:
-            pilot.metric, self.inverse_mass = fixed
-        shape = self._measure(draws, approximate)
+    def tune(self, budget: float = math.inf) -> Choice | None:
+        """None if a draw would read more rows than `budget`."""
+        pilot, rmsprop, T = self.pilot, self.scheme.rmsprop, self.state.temperature
+        state, draws = first_draws(pilot, self.state)
+        self.state = state.fixed()
+        shape = self._measure(draws, pilot.fit.metric if pilot.fit else None)
         choice = self._choose(shape, first=True)
-        if self.sampler.step_size is not None:
+        if self.scheme.step_size is not None:
             return choice._replace(stride=1, verified=True)
         for attempt in range(ROUNDS):
-            steps = choice.stride * choice.dynamics.n_steps
-            rows = pilot.batches.size if pilot.batches else pilot.backend.density.n_rows or 0
-            if steps * rows > budget:
+            dynamics, stride, batches = choice.dynamics, choice.stride, self.state.batches
+            steps = stride * dynamics.n_steps
+            if steps * (batches.size if batches else pilot.backend.density.n_rows or 0) > budget:
                 return None
-            work = pilot.backend.work(pilot.plan(choice.dynamics)) * choice.stride
-            count = int(np.clip(1e9 / work, 100, 500))
-            widest = shape.width * (
-                rmsprop_scale(self.rmsprop, self.squares).max() if self.rmsprop else 1
+            count = int(np.clip(1e9 / (pilot.work(self.state, dynamics) * stride), 100, 500))
+            widest = shape.width * (rmsprop_scale(rmsprop, self.squares).max() if rmsprop else 1)
+            leap = LEAP * widest * T**0.5
+            trial = pilot.run(
+                self.state, dynamics, count, thin=stride, warmup=10 * stride, leap=leap
             )
-            leap = LEAP * widest * pilot.temperature**0.5
-            run = pilot.run(choice.dynamics, count, choice.stride, 10 * choice.stride, leap)
-            if run.error:
+            if trial.diverged:
                 self.caution /= 3
                 choice = self._choose(shape)
                 continue
+            self.state = trial.state
             if steps >= MOST_STEPS_A_DRAW:
                 # No pilot is long enough to test so slow a chain. The real run's checks will.
                 return choice._replace(verified=True)
-            draws = run.draws.values.astype(float)
-            gradients = pilot.gradients(draws)
-            u = pilot.metric.from_target(draws)
-            if assess(u, gradients / pilot.temperature, slack=0.02).biased:
+            draws = trial.draws.astype(float)
+            gradients = pilot.gradients(self.state, draws)
+            if assess(self.state.metric.from_target(draws), gradients / T, slack=0.02).biased:
                 self.caution *= 0.6
             # Beside a wall, the Laplace approximation misled the first choice, which only explores.
-            elif attempt or not pilot.walls.found:
-                tried, shape = pilot.batches, self._measure(draws, gradients=gradients)
-                wanted = self._choose(shape)
-                batch_holds = not tried or (pilot.batches and pilot.batches.size < 2 * tried.size)
-                if batch_holds and _step(wanted) > 0.7 * _step(choice):
-                    pilot.batches = tried
-                    span = wanted.stride * _step(wanted)
-                    if pilot.walls.found:
-                        span = max(span, choice.stride * _step(choice) * pilot.thinning(draws))
-                    return choice._replace(stride=self._stride(span / _step(choice)), verified=True)
-            if not fixed:
-                pilot.adapt_metric(draws, gradients)
+            elif (attempt or not pilot.walls.found) and (
+                confirmed := self._confirm(choice, draws, gradients)
+            ):
+                return confirmed
+            if not self.state.fixed_metric:
+                self.state, _ = adapt_metric(self.state, draws, gradients)
             shape = self._measure(draws)
             choice = self._choose(shape)
         return None if budget < math.inf else choice
 
+    def _confirm(self, choice: Choice, draws: Array, gradients: Array) -> Choice | None:
+        """The choice behind these draws, unless they ask for a shorter step or a larger batch."""
+        tried = self.state
+        wanted = self._choose(self._measure(draws, gradients=gradients))
+        before, now, step = tried.batches, self.state.batches, choice.proposal.step
+        batch_holds = not before or (now and now.size < 2 * before.size)
+        if not (batch_holds and wanted.proposal.step > 0.7 * step):
+            return None
+        self.state, span = tried, wanted.stride * wanted.proposal.step
+        if self.pilot.walls.found:
+            span = max(span, choice.stride * step * self.pilot.thinning(tried, draws))
+        return choice._replace(stride=_stride(span / step), verified=True)
+
     def _measure(
         self, draws: Array, approximate: Metric | None = None, gradients: Array | None = None
     ) -> Shape:
-        pilot, T = self.pilot, self.pilot.temperature
+        """`approximate` is the metric of the normal that the draws are from, if they are."""
+        pilot, state, rmsprop = self.pilot, self.state, self.scheme.rmsprop
+        metric, T = state.metric, state.temperature
         draws = draws.reshape(-1, pilot.dim)
-        g = pilot.gradients(draws) if gradients is None else gradients.reshape(draws.shape)
-        errors = g - pilot.gradients(draws)
-        scale: Any = 1.0
-        if self.rmsprop:
+        g = pilot.gradients(state, draws) if gradients is None else gradients.reshape(draws.shape)
+        errors = g - pilot.gradients(state, draws)
+        scale, scaled = np.ones(1), metric
+        if rmsprop:
             self.squares = (g * g).mean(axis=0)
-            scale = rmsprop_scale(self.rmsprop, self.squares)
+            scale = rmsprop_scale(rmsprop, self.squares)
+            scaled = metric.refined(metric.centre, scale)
         errors *= scale
         noise, mean_noise = largest_variance(errors) / 2, (errors**2).mean() / 2
         if approximate:
             # Draws of an approximation may lie behind walls that no true draw reaches.
-            g = pilot.metric.pull(approximate.inverse.transposed()(approximate.from_target(draws)))
+            g = metric.pull(approximate.inverse.transposed()(approximate.from_target(draws)))
         g = g * scale
         # The fourth moment answers to a rare steep wall, which the variance averages away.
         stiffness = max(largest_variance(g), math.sqrt((g**4).mean(axis=0).max() / 3))
-        scaled = pilot.metric.refined(pilot.metric.centre, scale) if self.rmsprop else pilot.metric
         stiffness = max(stiffness, T * WALL_SHARE * pilot.walls.stiffness(scaled))
-        u = pilot.metric.from_target(draws) / scale
+        u = metric.from_target(draws) / scale
         width = math.sqrt(largest_variance(u - u.mean(axis=0)) / T)
         return Shape(width, stiffness / T, min(noise / T, 1e30), min(mean_noise / T, 1e30))
 
-    def _choose(self, shape: Shape, first: bool = False) -> Choice:
-        sampler, langevin = self.sampler, self.scheme == "langevin"
-        known = getattr(sampler, "noise_variance", 0) * np.max(self.inverse_mass)
-        known /= self.pilot.temperature
-        stated = getattr(sampler, "friction", None)
-        thermostat = self.scheme == "thermostat"
-        inverse_mass = 1.0 if thermostat else self.inverse_mass
-        friction = 1 / shape.width
-        if stated is not None:
-            friction = np.min(damping_rate(sampler, inverse_mass))
-        damping = 1 if langevin else max(friction, 0.01 / shape.width)
+    def _choose(self, shape: Shape, *, first: bool = False) -> Choice:
+        scheme, T = self.scheme, self.state.temperature
+        known = scheme.known_noise / T
+        friction = 1 / shape.width if scheme.damping is None else scheme.damping
+        damping = 1 if scheme.overdamped else max(friction, 0.01 / shape.width)
 
-        if sampler.step_size is not None:
-            h = value_at("step_size", sampler.step_size)
+        if scheme.step_size is not None:
+            h = value_at("step_size", scheme.step_size)
             friction = max(friction, min(h * shape.noise / (2 * NOISE_BUDGET), 0.5 / h), known * h)
         else:
-            h = self.caution * STEPS[self.scheme] / shape.stiffness ** (1 if langevin else 0.5)
-            h = min(h, 0.5 / friction) if friction and not langevin else h
-            noise = self._resize_batch(
-                shape.noise, 2 * damping * NOISE_BUDGET * self.caution / h, first
+            h = (
+                self.caution
+                * scheme.unit_step
+                / shape.stiffness ** (1 if scheme.overdamped else 0.5)
             )
-            absorbed = noise * shape.mean_noise / shape.noise if thermostat and noise else known
+            h = min(h, 0.5 / friction) if friction and not scheme.overdamped else h
+            allowed = 2 * damping * NOISE_BUDGET * self.caution / h
+            noise = self._resize_batch(shape.noise, allowed, first=first)
+            absorbed = (
+                noise * shape.mean_noise / shape.noise if scheme.thermostat and noise else known
+            )
             left = max(abs(noise - absorbed), 0.1 * noise, 1e-300)
             h = min(h, 2 * damping * NOISE_BUDGET / left)
             h = min(h, friction / known) if known and friction else h
 
-        sampler = replace(sampler, step_size=sampler.step_size or h)
-        # The time in which the widest direction forgets where it was.
-        span = 2 * shape.width**2 if langevin else 2.5 * max(shape.width, damping * shape.width**2)
-        jitter = None
-        if isinstance(sampler, SGHMC | SGNHT) and stated is None:
-            mass = 1.0 if thermostat or sampler.mass is None else sampler.mass
-            sampler = replace(sampler, friction=friction * mass)
-        elif isinstance(sampler, HMC) and sampler.n_steps is None:
-            n_steps = min(MOST_STEPS_A_DRAW, math.ceil(PATH * shape.width / h))
-            sampler, jitter = replace(sampler, n_steps=n_steps), "n_steps"
-        dynamics = dynamics_of(sampler, inverse_mass, jitter)
-        dynamics = replace(dynamics, temperature=self.pilot.temperature)
-        if self.rmsprop:
+        proposal = Proposal(h, friction, shape)
+        dynamics = replace(self.dynamics(proposal), temperature=T)
+        if scheme.rmsprop:
             dynamics = replace(dynamics, memory=self.squares)
-        elif thermostat and stated is None:
-            dynamics = replace(dynamics, memory=friction + min(h * shape.mean_noise / 2, 1 / h))
-        if isinstance(sampler, SGLD) or not dynamics.refresh:
-            return Choice(sampler, dynamics, self._stride(span / h))
-        # Redrawing the momentum after a short path turns the motion into a random walk.
-        paths = max(1, (shape.width / (h * dynamics.n_steps)) ** 2)
-        return Choice(
-            sampler, dynamics, self._stride(min(paths, MOST_STEPS_A_DRAW / dynamics.n_steps))
-        )
+        if dynamics.refresh:
+            # Redrawing the momentum after a short path turns the motion into a random walk.
+            paths = max(1, (shape.width / (h * dynamics.n_steps)) ** 2)
+            return Choice(
+                proposal, dynamics, _stride(min(paths, MOST_STEPS_A_DRAW / dynamics.n_steps))
+            )
+        # The time in which the widest direction forgets where it was.
+        variance = shape.width**2
+        span = 2 * variance if scheme.overdamped else 2.5 * max(shape.width, damping * variance)
+        return Choice(proposal, dynamics, _stride(span / h))
 
-    def _resize_batch(self, noise: float, allowed: float, first: bool) -> float:
+    def _resize_batch(self, noise: float, allowed: float, *, first: bool) -> float:
         """Grow a batch that is ours to choose until its noise is allowed. Returns that noise."""
-        batches = self.pilot.batches
-        if not (self.free_batch and batches and self.batches):
+        batches = self.state.batches
+        if not (batches and self.least_batch):
             return noise
         needed = batches.size * noise / allowed
-        size = max(self.batches.size, 8 * math.ceil(min(needed, 16 * batches.size) / 8))
-        self.pilot.batches = replace(batches, size=size) if 3 * size < batches.n_rows else None
-        return 0 if first or not self.pilot.batches else noise * batches.size / size
-
-    def _stride(self, iterations: float) -> int:
-        return min(MOST_STEPS_A_DRAW, math.ceil(iterations))
+        size = max(self.least_batch, 8 * math.ceil(min(needed, 16 * batches.size) / 8))
+        resized = replace(batches, size=size) if 3 * size < batches.n_rows else None
+        self.state = replace(self.state, batches=resized)
+        return 0 if first or not resized else noise * batches.size / size
 
 
-def first_draws(pilot: Pilot) -> tuple[Array, Metric | None]:
-    """From the Laplace approximation, whose metric then comes too, or else from a warm-up."""
+def _stride(iterations: float) -> int:
+    return min(MOST_STEPS_A_DRAW, math.ceil(iterations))
+
+
+def first_draws(pilot: Pilot, state: PilotState) -> tuple[PilotState, Array]:
+    """From the Laplace approximation, or else from a warm-up that also adapts the metric."""
+    T = state.temperature
     if pilot.fit:
-        u = pilot.rng.normal(0, pilot.temperature**0.5, (256, pilot.dim))
-        return pilot.fit.metric.to_target(u), pilot.fit.metric
+        return state, pilot.fit.metric.to_target(pilot.rng.normal(0, T**0.5, (256, pilot.dim)))
     step, ceiling, draws, repelled = 0.2, 0.2, None, True
     for _ in range(40):
-        # Under unit friction, a chain's speed is thermal, or that of a fall down its first slope.
-        speed = 10 * pilot.temperature**0.5 + 3 * np.abs(pilot.gradients(pilot.position)).max()
-        dynamics = Friction(step, pilot.temperature)
-        run = pilot.run(dynamics, 2 * pilot.window, 10, leap=10 * step * speed)
-        gradients = None if run.error else pilot.gradients(run.draws.values)
+        # Under unit friction, a chain's speed is thermal, or that which its first gradient gives.
+        speed = 10 * T**0.5 + 3 * np.abs(pilot.gradients(state, state.position)).max()
+        dynamics, leap = Friction(step, T), 10 * step * speed
+        trial = pilot.run(state, dynamics, 2 * state.window, thin=10, leap=leap)
+        state = trial.state
+        gradients = None if trial.diverged else pilot.gradients(state, trial.draws)
         if gradients is None or not np.isfinite(gradients).all():
             step, ceiling = step / 4, max(step / 2, 0.02)
             continue
-        settled, draws = draws is not None, run.draws.values.astype(float)
-        u = pilot.metric.from_target(draws)
+        settled, draws = draws is not None, trial.draws.astype(float)
+        u = state.metric.from_target(draws)
         repelled = ((u - u.mean(axis=(0, 1))) * gradients).sum() > 0 and step < 0.01
-        if pilot.adapt_metric(draws, gradients) < 0.5 and settled:
+        state, change = adapt_metric(state, draws, gradients)
+        if change < 0.5 and settled:
             break
         step = min(ceiling, 2 * step)
     if draws is None or repelled:
@@ -243,9 +260,4 @@ def first_draws(pilot: Pilot) -> tuple[Array, Metric | None]:
             "The chains diverged at every step size that tuning tried. Check that the gradient "
             "is that of the log density, not of the energy, and that the density is proper."
         )
-    return draws, None
-
-
-def _step(choice: Choice) -> float:
-    assert isinstance(choice.sampler.step_size, float)
-    return choice.sampler.step_size
+    return state, draws

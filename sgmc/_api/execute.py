@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from sgmc._adapt.row_table import with_table
+from sgmc._adapt.batches import with_table
 from sgmc._engine import driver
 from sgmc._engine.backends import Backend
 from sgmc._engine.backends.out_of_core import FetchingBackend
@@ -56,14 +56,10 @@ def execute(
 
 def prepare(run: Run, resources: ExitStack) -> tuple[Run, Backend]:
     """The run with nothing left to choose, and its backend, which `resources` will close."""
+    if run.checkpoint is None:
+        return tune(run, resources)
     backend = resources.enter_context(run.open_backend())
-    if run.checkpoint:
-        return replace(run, tuned_plan=with_table(run.plan, backend)), backend
-    run = tune(run, backend)
-    if run.precision is not backend.dtype:
-        resources.close()
-        backend = resources.enter_context(run.open_backend())
-    return run, backend
+    return replace(run, tuned_plan=with_table(run.plan, backend)), backend
 
 
 def in_memory(run: Run) -> Draws:

@@ -1,18 +1,18 @@
 """The mode and the Laplace approximation, as a baseline for the samplers."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from sgmc._adapt.curvature import DENSE_LIMIT
-from sgmc._adapt.mode import find_mode
-from sgmc._adapt.newton import EXACT
+from sgmc._adapt.abilities import HasLaplace
+from sgmc._adapt.curvature import DENSE_LIMIT, LaplaceFit, expand_by_differences, probe_scales
+from sgmc._adapt.newton import EXACT, newton
+from sgmc._core.density import Density
 from sgmc._core.errors import warn
-from sgmc._core.priors import Kind
+from sgmc._core.metric import Metric
 from sgmc._core.target import BaseTarget
 from sgmc._core.validation import Array
-from sgmc._models.custom.model_density import ModelDensity
-from sgmc._models.glm.density import GLMDensity
 
 from .c_target import check_target
 
@@ -42,15 +42,11 @@ def laplace(target: BaseTarget) -> LaplaceApproximation:
             f"laplace forms a dense covariance, and is offered up to {DENSE_LIMIT:,} parameters. "
             f"This target has {density.dim:,}. Use sample instead."
         )
-    priors = [density.prior] if isinstance(density, GLMDensity) else []
-    priors += (
-        [prior for _, prior in density.prior.terms] if isinstance(density, ModelDensity) else []
-    )
-    if any(prior.kind == Kind.LAPLACE for prior in priors):
+    if isinstance(density, HasLaplace) and density.has_kinked_prior:
         raise ValueError("A Laplace prior has a kink, so there is no curvature at the mode to use.")
     with np.errstate(all="ignore"):
         density.check_start(density.start()[None], thorough=True)
-        fit = find_mode(density, map, EXACT)
+        fit = density.laplace(map, EXACT) if isinstance(density, HasLaplace) else _newton(density)
     if fit is None:
         raise ValueError("Newton's method found no mode. The density may have none; try sample.")
     for message in fit.warnings:
@@ -59,3 +55,10 @@ def laplace(target: BaseTarget) -> LaplaceApproximation:
     if density.bounds:
         mode, factor = density.bounds.constrain(mode), factor * density.bounds.slope(mode)
     return LaplaceApproximation(density.names, mode, factor.T @ factor)
+
+
+def _newton(density: Density) -> LaplaceFit | None:
+    start = density.start()
+    metric = Metric.scaled(start, probe_scales(density, start))
+    expand = partial(expand_by_differences, density)
+    return newton(metric, expand, lambda x: density.log_density(x[None])[0], EXACT)

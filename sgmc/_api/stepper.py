@@ -13,8 +13,7 @@ from sgmc._core.errors import DivergenceError
 from sgmc._core.validation import Array, listing, number
 from sgmc._engine.dynamics import Dynamics
 from sgmc._engine.plan import Status
-from sgmc._samplers.base import SGHMC, SGLD
-from sgmc._samplers.stated import dynamics_of, is_complete
+from sgmc._samplers.base import Sampler
 
 # Columns of a friction row: those that move x, those that multiply g, and the first kick's share.
 MOVES_X, TAKES_G, FIRST_KICK = slice(4, 7), slice(5, 9, 3), slice(1, 2)
@@ -35,9 +34,7 @@ class Stepper:
     A pickled or copied Stepper goes on exactly where the original was.
     """
 
-    def __init__(
-        self, sampler: SGLD | SGHMC, seed: Any = None, *, gradient_scale: float = 1.0
-    ) -> None:
+    def __init__(self, sampler: Sampler, seed: Any = None, *, gradient_scale: float = 1.0) -> None:
         self._coefficients = _Coefficients.of(sampler, number("gradient_scale", gradient_scale))
         self._seed = streams.resolve_seed(seed)
         self._layout: _Layout | None = None
@@ -134,29 +131,28 @@ class _Coefficients:
     gradient_scale: float
 
     @classmethod
-    def of(cls, sampler: Any, gradient_scale: float) -> "_Coefficients":
-        if type(sampler) not in (SGLD, SGHMC):
+    def of(cls, sampler: object, gradient_scale: float) -> "_Coefficients":
+        if not (isinstance(sampler, Sampler) and sampler.is_diffusion):
             raise TypeError(
                 f"A Stepper takes sgmc.SGLD(...) or sgmc.SGHMC(...), not {sampler!r}. Other "
                 "samplers need the target itself: use sgmc.Chain."
             )
-        if sampler.preconditioner or getattr(sampler, "integrator", None) == "ubu":
+        if sampler.preconditioner or vars(sampler).get("integrator") == "ubu":
             raise ValueError(
                 "A Stepper makes one fixed linear move for each gradient, so it offers neither "
                 "RMSprop nor integrator='ubu'. Give SGHMC a mass and 'baoab', or use sgmc.Chain."
             )
-        if not is_complete(sampler):
+        if not sampler.is_complete:
             raise ValueError(
                 "A Stepper sees no target, so it cannot tune. Give the sampler a step_size (and "
                 "SGHMC a friction), or use sgmc.Chain."
             )
         if gradient_scale == 0:
             raise ValueError("gradient_scale must not be zero.")
-        mass = getattr(sampler, "mass", None)
-        mass = np.asarray(1.0 if mass is None else mass)
+        mass = np.asarray(1.0 if sampler.mass is None else sampler.mass)
         if mass.ndim > 1:
             raise ValueError("A Stepper's mass must be a number or a vector, not a matrix.")
-        made = cls(dynamics_of(sampler, 1 / mass), mass**-0.5, gradient_scale)
+        made = cls(sampler.dynamics(1 / mass), mass**-0.5, gradient_scale)
         if not made.dynamics.varies:
             made.rows(0, 0, np.float64)  # refuses too low a friction now
         return made

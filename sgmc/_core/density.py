@@ -6,6 +6,7 @@ and the density includes the Jacobian.
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self
 
 import numpy as np
@@ -34,6 +35,10 @@ class Density:
     on_device: bool = False
     # Whether the compiled target calls into Python, which keeps all chains on the calling thread.
     calls_python: bool = False
+    # Whether the caller's functions take several points at once, and so may compile for each count.
+    vectorized: bool = False
+    # False if chains are known to find all its modes unaided, so that none are searched for.
+    may_hide_modes: bool = True
     # What a summary calls it, if not by its class.
     title: str = ""
     # Which of a trace's "summary" and "mean" would mislead if a stored run were opened without it.
@@ -103,6 +108,10 @@ class Density:
         A backend asks once, so data that is converted here is shared by all of its plans.
         """
         raise TypeError(f"The cpu backend cannot run a {self.kind}.")
+
+    def inner_threads(self, kernel: Any = None, threads: int = 1) -> AbstractContextManager[Any]:
+        """Held while its `kernel` runs, which may use `threads` for each gradient."""
+        return nullcontext()
 
     def start(self) -> Array:
         """Where chains begin if the caller does not say."""

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .validation import Array
+from .validation import Array, inverse_root, require_memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,3 +119,30 @@ def matrix_power(matrix: Array, power: float) -> Array:
     values, vectors = np.linalg.eigh(matrix)
     floor = max(1e-15 * values[-1], 1e-300)
     return (vectors * np.maximum(values, floor) ** power) @ vectors.T
+
+
+def mass_metric(mass: Array | None, dim: int) -> tuple[Metric | None, Array | float]:
+    """The metric in which the mass is 1, and the inverse of the mass along each of its axes.
+
+    Friction and gradient noise, which are stated in the caller's coordinates, scale by the latter.
+    """
+    if mass is None:
+        return None, 1.0
+    if mass.shape not in ((), (dim,), (dim, dim)):
+        raise ValueError(
+            f"mass has shape {mass.shape}. It must be a number, {dim} numbers, or a {dim} x {dim} "
+            "matrix."
+        )
+    if mass.ndim < 2:
+        return Metric.scaled(np.zeros(dim), np.full(dim, mass**-0.5)), 1 / mass
+    require_memory(8 * mass.nbytes, f"A dense mass in {dim:,} dimensions", "Give a diagonal one.")
+    root = inverse_root("mass", mass)
+    rotation, singular_values, _ = np.linalg.svd(root)
+    forward = rotation.T @ root
+    maps = (LinearMap(dim, right=matrix) for matrix in (forward, np.linalg.inv(forward)))
+    return Metric(np.zeros(dim), *maps), singular_values**2
+
+
+def limit_in(metric: Metric | None, limit: Array) -> Array:
+    """Bounds on the sizes of the coordinates, carried into a metric."""
+    return limit if metric is None else metric.inverse.magnitudes()(limit + np.abs(metric.centre))

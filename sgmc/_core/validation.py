@@ -3,7 +3,7 @@
 import importlib
 import math
 import numbers
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from . import memory
 
 Array = NDArray[Any]
+# `map`, or a like function that spreads the items over threads.
+Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
 
 def number(name: str, value: Any) -> float:

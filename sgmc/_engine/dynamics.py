@@ -25,8 +25,8 @@ class Dynamics:
     """
 
     loop: ClassVar[str]
-    # The trace's names for the last two of a Metropolis test's tallies.
-    tallied: ClassVar[tuple[str, str]] = ("acceptance", "blown_up")
+    # What the loop adds up for each chain, if it has a Metropolis test.
+    tallied: ClassVar[tuple[str, ...]] = ("probability", "acceptance", "blown_up")
 
     step_size: Schedule
     temperature: Schedule
@@ -185,7 +185,7 @@ class Subsampled(Dynamics):
     """
 
     loop = "subsampled"
-    tallied = ("acceptance", "rows")
+    tallied = ("probability", "acceptance", "rows")
 
     total_bound: float = 0.0
     walking: float = 0.0

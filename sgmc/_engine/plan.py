@@ -79,7 +79,8 @@ class Plan:
             found["swap_acceptance"] = np.minimum(1, 2 * self.swap_every * tallies[:, :-1, 3])
             tallies = tallies[:, 0, :3]
         if self.dynamics.metropolis:
-            found.update(zip(self.dynamics.tallied, tallies.T[1:], strict=True))
+            found.update(zip(self.dynamics.tallied, tallies.T, strict=True))
+            del found["probability"]  # only tuning reads it
         return found
 
 

@@ -1,6 +1,6 @@
 """An exact Metropolis-Hastings test on a few rows, after Prado, Nemeth and Sherlock (2024).
 
-A binary regression's log density is its prior, the second-order expansion of its log likelihood,
+The log density is the prior, the second-order expansion of the log likelihood,
 and a remainder from each row. In whitened coordinates, a move changes row i's remainder by at most
 c_i M, where c_i depends only on the row and M only on the move. The test draws Poisson(M sum(c))
 rows in proportion to c_i. The compiled loop, in subsampled.pxi, draws the same ones.
@@ -11,19 +11,38 @@ import math
 import numpy as np
 
 from sgmc._core import streams
+from sgmc._core.density import Density
+from sgmc._core.metric import Metric
 from sgmc._core.minibatch import Batches, Expansion
 from sgmc._core.streams import Stream
-from sgmc._core.validation import Array
-from sgmc._models.glm.density import GLMDensity
-from sgmc._models.glm.regression import weighted
+from sgmc._core.validation import Array, Mapper
 
 from .plan import Plan
 
-# The largest third derivative of a row's log likelihood in its linear predictor.
-THIRD_DERIVATIVE = {"logistic": math.sqrt(3) / 18, "probit": 0.3}
 # Rows are drawn as weighted batches of this size, and each iteration owns a range of batch numbers.
 BATCH = 32
 BATCHES_EACH = 2**19
+
+
+class HasRowBounds(Density):
+    """A posterior that may be able to bound its rows' remainders."""
+
+    n_rows: int
+
+    @property
+    def can_bound_rows(self) -> bool:
+        raise NotImplementedError
+
+    def log_prior(self, x: Array) -> Array:
+        raise NotImplementedError
+
+    def row_bounds(self, metric: Metric, mapper: Mapper, every: int = 1) -> Array:
+        """c_i of every so many rows, for moves in a metric that is centred on the expansion."""
+        raise NotImplementedError
+
+    def remainder_changes(self, centre: Array, ends: Array, rows: Array) -> Array:
+        """D_i: the rise in each row's negative log likelihood, less that in its expansion."""
+        raise NotImplementedError
 
 
 def move_bound(u: Array, proposal: Array) -> float:
@@ -37,22 +56,12 @@ def move_bound(u: Array, proposal: Array) -> float:
     return length * total / 2
 
 
-def surrogate(model: GLMDensity, expansion: Expansion, x: Array) -> Array:
+def surrogate(model: HasRowBounds, expansion: Expansion, x: Array) -> Array:
     """The log density without the rows' remainders."""
     assert expansion.hessian
     move = x - expansion.centre
     taylor = ((expansion.gradient + expansion.hessian(move) / 2) * move).sum(axis=1)
-    return model.expand_prior(x)[0] + taylor
-
-
-def remainder_changes(model: GLMDensity, centre: Array, ends: Array, rows: Array) -> Array:
-    """D_i: the rise in each row's negative log likelihood, less that in its expansion."""
-    X, y, offset, weights = model.rows.take(rows)
-    family, eta = model.family, model.predictors(X, offset, np.vstack([centre, ends]))
-    anchor, move = eta[:, :1], eta[0, 1:] - eta[0, 0]
-    slope, bend = family.scores(y, anchor)[0], family.curvature(y, anchor)[0, 0]
-    before, after = family.log_likelihood(y, eta[:, 1:]) - (slope + bend * move / 2) * move
-    return weighted(before - after, weights)
+    return model.log_prior(x) + taylor
 
 
 def draw_rows(
@@ -70,7 +79,7 @@ def draw_rows(
 
 
 def log_ratio(
-    model: GLMDensity,
+    model: HasRowBounds,
     plan: Plan,
     total_bound: float,
     u: Array,
@@ -88,7 +97,7 @@ def log_ratio(
     total = np.diff(surrogate(model, expansion, ends))[0]
     rows, bounds, uniforms = draw_rows(plan.batches, plan.key, chain, iteration, expected)
     if len(rows):
-        changes = np.clip(remainder_changes(model, expansion.centre, ends, rows), -bounds, bounds)
+        changes = np.clip(model.remainder_changes(expansion.centre, ends, rows), -bounds, bounds)
         rates = bounds + np.minimum(0, changes)
         kept = uniforms * bounds < rates
         total += np.log1p(-changes[kept] / rates[kept]).sum()

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from sgmc._adapt.mode import SMALL_WORK
+from sgmc._adapt.abilities import SMALL_WORK
 from sgmc._core.errors import warn
 from sgmc._core.validation import Array
 from sgmc._engine.sinks import Draws

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from sgmc._adapt.row_table import without_table
+from sgmc._adapt.batches import without_table
 from sgmc._core.density import Density
 from sgmc._core.validation import Array
 from sgmc._data.design import Rows

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sgmc._adapt.curvature import first_order
-from sgmc._adapt.row_table import with_table
+from sgmc._adapt.abilities import HasControlVariate
+from sgmc._adapt.batches import with_table
 from sgmc._core import streams
 from sgmc._core.density import Density
 from sgmc._core.minibatch import Batches
@@ -20,6 +20,7 @@ from sgmc._engine.backends import Backend
 from sgmc._engine.plan import Plan
 from sgmc._run.absent import Absent
 from sgmc._run.run import Run
+from sgmc._samplers.base import SAMPLERS, Sampler
 
 if TYPE_CHECKING:
     from sgmc._store.identity import Identity
@@ -43,6 +44,12 @@ class Result:
     @property
     def density(self) -> Density:
         return self.run.density
+
+    @property
+    def sampler_class(self) -> type[Sampler]:
+        """That of the sampler whose draws were kept. A model's own sampler has no remedies."""
+        settings = self.run.settings
+        return SAMPLERS.get(settings.get("replicas", settings["sampler"]), Sampler)
 
     @property
     def iterations(self) -> int:
@@ -88,10 +95,12 @@ class Result:
             if points * model.work(None) < 1e8:
                 batches = None
             elif batches.alias is None or batches.expansion is None:
-                # A control variate at the draws' own mean needs no mode. Going through all the
-                # rows four times makes sure that even a rare one is heard.
+                # A control variate at the draws' own mean needs no mode. The batches go through
+                # all the rows four times, so that rare rows are included.
                 with self.opened() as backend:
-                    expansion = first_order(backend.density, x.mean(axis=(0, 1)))
+                    density, expansion = backend.density, None
+                    if isinstance(density, HasControlVariate):
+                        expansion = density.control_variate(x.mean(axis=(0, 1)))
                 size = min(batches.n_rows, max(256, batches.size, 4 * batches.n_rows // points))
                 if any(isinstance(array, Chunked) for array in model.row_arrays()):
                     # Scattered rows of a file are dear, so take no more than the run itself did.

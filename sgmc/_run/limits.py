@@ -7,12 +7,9 @@ import numpy as np
 from sgmc._core.minibatch import Minibatch
 from sgmc._core.validation import at_most, require_memory
 from sgmc._data.design import is_sparse
-from sgmc._models.lda.density import LDADensity
-from sgmc._models.mlp.density import MLPDensity
-from sgmc._samplers.base import ReplicaExchange
-from sgmc._samplers.replica_exchange import temperatures_for
-from sgmc._samplers.stated import is_complete
+from sgmc._samplers.base import WarmsUp
 
+from .pilot_run import pilot_size
 from .run import Run
 
 MOST_CHAINS = 50_000_000
@@ -36,13 +33,9 @@ def check_sizes(run: Run) -> None:
         f"The state of {chains:,} chains in {run.density.dim:,} dimensions",
         "Use fewer chains" + (" or temperatures." if _replicas(run) > 1 else "."),
     )
-    if isinstance(sampler, ReplicaExchange):
-        sampler = sampler.sampler
-    if not (sampler and is_complete(sampler)) and not isinstance(
-        run.density, MLPDensity | LDADensity
-    ):
+    if not (sampler and sampler.is_complete) and not isinstance(run.density, WarmsUp):
         require_memory(
-            PILOT_BYTES * min(max(chains, 4), 16) * run.density.dim,
+            PILOT_BYTES * pilot_size(chains) * run.density.dim,
             f"Tuning in {run.density.dim:,} dimensions",
             "State all of a sampler's settings, as in HMC(step_size=0.01, n_steps=20).",
         )
@@ -65,9 +58,7 @@ def state_bytes(run: Run) -> int:
 
 
 def _replicas(run: Run) -> int:
-    if isinstance(run.sampler, ReplicaExchange):
-        return len(temperatures_for(run.sampler, run.density.dim))
-    return 1
+    return len(run.sampler.ladder(run.density.dim)) if run.sampler else 1
 
 
 def _check_batch(run: Run, size: int) -> None:

@@ -62,8 +62,9 @@ class Run:
         """How many it takes to make this many draws."""
         return self.keeping.iteration(draws - 1) + 1
 
-    def open_backend(self) -> Backend:
-        return BACKENDS[self.backend](self.density, self.precision, self.threads or cores())
+    def open_backend(self, dtype: type | None = None) -> Backend:
+        open_it = BACKENDS[self.backend]
+        return open_it(self.density, dtype or self.precision, self.threads or cores())
 
     def with_draws(self, draws: int, threads: int | None) -> "Run":
         """The same run, to end after `draws` in all. `threads` stay as they were if None."""

@@ -1,112 +1,158 @@
-"""Decides which sampler runs, and hands what is left as None to the tuner for it."""
+"""What runs if the caller names no sampler. Only this file picks one sampler over another."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from sgmc._adapt.adjusted import HmcTuner
-from sgmc._adapt.batches import prepare_batches
-from sgmc._adapt.mode import SMALL_WORK
-from sgmc._adapt.pilot import Pilot
-from sgmc._adapt.unadjusted import UnadjustedTuner
+from sgmc._adapt import mode_jumps
+from sgmc._adapt.abilities import SMALL_WORK, HasKnownModes
+from sgmc._adapt.curvature import DENSE_LIMIT
+from sgmc._adapt.mode_search import HOTTEST, MOST_MODES, MOST_SEEDS, can_search, find_modes
+from sgmc._adapt.pilot import Pilot, PilotState
+from sgmc._core import streams
+from sgmc._core.density import Density
 from sgmc._core.metric import Metric
-from sgmc._core.minibatch import Batches, Minibatch
-from sgmc._models.custom.model_density import ModelDensity
+from sgmc._core.minibatch import Minibatch
+from sgmc._core.validation import Array
+from sgmc._engine.jumps import Jump
 
-from . import subsampled_mh
-from .base import AMAGOLD, HMC, MALA, SGFS, SGHMC, ByGradient, Single, SubsampledMH
-from .refusals import is_exact, plain_scheme
-from .sgfs import tune_fisher
-from .stated import dynamics_of
-from .tuned import Tuned
+from .base import Sampler, Tuned
+from .hmc import HMC
+from .sghmc import SGHMC
+from .sgld import SGLD
+from .subsampled_mh import SubsampledMH
 
 # Minibatches are kept while a draw reads fewer rows than this many passes. An HMC draw takes about
 # five passes, and a random row with its control variate costs about three rows read in order.
 PASSES_A_DRAW = 1.5
-UNCONFIRMED = (
-    "Tuning found no step that its pilot run could confirm, so the draws may be biased. HMC() on "
-    "all the data is exact. With minibatches, leave minibatch=None to have them chosen."
+# A round of the search looks at this much work's worth of points, or at least this many. Either
+# is a small part of a default run.
+SEARCH_WORK = 2e6
+FEWEST_POINTS = 512
+# Rates of crossing between modes, as shares of the rate in independent draws. Chains that cross
+# this often on their own need no jumps, and the others are thinned until they reach the second.
+MIXED = 0.18
+WANTED = 0.7
+MOST_STRIDE = 20
+# Iterations of a pilot run that counts crossings.
+TRIAL = 100
+
+TOO_MANY = (
+    f"The density has more than {MOST_MODES} modes. The chains jump between that many, and may "
+    "miss the rest. If the modes are copies of each other, rule the copies out with bounds."
+)
+SELDOM = (
+    "The density has several modes, and the chains seldom accept a jump between them, so the "
+    "modes may not get their right weights. Try ReplicaExchange(), or reparametrise the model."
+)
+TOO_WIDE = (
+    f"Jumps between modes are offered in up to {DENSE_LIMIT:,} dimensions, so each chain will stay "
+    "in one component of this mixture."
 )
 
-# A metric that tuning must keep, and the inverse of the caller's mass along each of its axes.
-Fixed = tuple[Metric, Any] | None
+
+def default_sampler(density: Density, minibatch: Minibatch | int | None) -> Sampler:
+    """Where there is no pilot run to choose by."""
+    return HMC() if minibatch is None and density.has_log_density else SGHMC()
 
 
-def choose(
-    pilot: Pilot, sampler: Single | None, minibatch: Minibatch | int | None, fixed: Fixed, key: int
-) -> Tuned:
-    target = pilot.backend.density
-    if isinstance(sampler, SubsampledMH):
-        return subsampled_mh.tune(pilot, sampler, key)
-    if sampler is None and minibatch is None and target.has_log_density:
-        if pilot.fit and target.work(None) > SMALL_WORK and (tuned := _for_large_data(pilot, key)):
+def default_diffusion(*, momentum: bool) -> Sampler:
+    """For a model that warms its own chains up."""
+    return SGHMC() if momentum else SGLD()
+
+
+def choose_sampler(density: Density, minibatch: Minibatch | int | None) -> Sampler:
+    sampler = default_sampler(density, minibatch)
+    return Automatic() if sampler.exact else sampler
+
+
+class Automatic(Sampler):
+    """An exact sampler where that is cheap, with jumps between any modes that need them."""
+
+    @property
+    def exact(self) -> bool:
+        return True
+
+    def adapt(self, pilot: Pilot, state: PilotState) -> Tuned:
+        density, fit = pilot.backend.density, pilot.fit
+        if fit and fit.rivals and density.dim <= DENSE_LIMIT:
+            jumps = [mode_jumps.block_jump(fit.metric, rival) for rival in fit.rivals]
+            return _with_jumps(pilot, state, jumps, [fit.metric, *(r.metric for r in fit.rivals)])
+        if not (density.may_hide_modes and can_search(density)):
+            tuned = _cheapest(pilot, state)
+            several = isinstance(density, HasKnownModes) and density.mode_count > 1
+            return tuned.warning(TOO_WIDE) if several else tuned
+        # Minibatches are tuned about one mode, so a fit that has seen another must do without them.
+        tuned = HMC().adapt(pilot, state) if fit and fit.warnings else _cheapest(pilot, state)
+        return tuned if tuned.plan.batches else _join_modes(pilot, tuned.continuing(state), tuned)
+
+
+def _cheapest(pilot: Pilot, state: PilotState) -> Tuned:
+    """On large data, the exact test on a few rows if it is about as cheap as SGHMC, which comes
+    next. HMC comes last."""
+    density = pilot.backend.density
+    if pilot.fit and density.work(None) > SMALL_WORK:
+        if tuned := SubsampledMH().adapt_if_cheap(pilot, state):
             return tuned
-        sampler = HMC()
-    sampler = sampler or SGHMC()
-    if isinstance(sampler, AMAGOLD) or not is_exact(sampler):
-        pilot.batches = _first_batches(pilot, sampler, minibatch)
-    tuned = tune(pilot, sampler, fixed, key, free_batch=minibatch is None)
-    assert tuned
-    return tuned
+        batched = replace(state, batches=SGHMC().first_batches(pilot))
+        if tuned := SGHMC().adapt_within(pilot, batched, PASSES_A_DRAW * (density.n_rows or 0)):
+            return tuned
+    return HMC().adapt(pilot, state)
 
 
-def tune(
-    pilot: Pilot,
-    sampler: ByGradient,
-    fixed: Fixed,
-    key: int,
-    free_batch: bool = False,
-    budget: float = np.inf,
-) -> Tuned | None:
-    """On the pilot's batches. None if a draw would read more rows than `budget`."""
-    if isinstance(sampler, HMC | MALA | AMAGOLD) and is_exact(sampler):
-        hmc = HmcTuner(pilot, sampler, fixed)
-        sampler, stride = hmc.tune()
-        dynamics = dynamics_of(sampler, hmc.inverse_mass, hmc.jitter)
-        return Tuned(pilot.plan(dynamics, key), sampler, pilot.position, stride)
-    if isinstance(sampler, SGFS):
-        choice: Any = tune_fisher(pilot, sampler)
-    else:
-        choice = UnadjustedTuner(pilot, sampler, free_batch).tune(fixed, budget)
-    if choice is None:
-        return None
-    dynamics = replace(choice.dynamics, temperature=sampler.temperature)
-    stride = 1 if callable(sampler.temperature) else choice.stride
-    tuned = Tuned(pilot.plan(dynamics, key), choice.sampler, pilot.position, stride)
-    return tuned if choice.verified else tuned._replace(warnings=(UNCONFIRMED,))
-
-
-def _for_large_data(pilot: Pilot, key: int) -> Tuned | None:
-    """The exact test on a few rows if it is about as cheap as SGHMC, which comes next."""
-    before = pilot.metric, pilot.position
-    if tuned := subsampled_mh.tune_if_cheap(pilot, key):
+def _join_modes(pilot: Pilot, state: PilotState, tuned: Tuned) -> Tuned:
+    """Search for other modes, and add jumps if the chains would not cross between them unaided."""
+    density, fit, starts = pilot.backend.density, pilot.fit, np.unique(pilot.starts, axis=0)
+    seeds = np.vstack([state.position, starts[:MOST_SEEDS], *(fit.other_peaks if fit else ())])
+    points = max(FEWEST_POINTS, SEARCH_WORK / (density.work(None) + 100 * density.dim))
+    key = streams.derive(pilot.key, 2**31)
+    found = find_modes(density, seeds, 1.0, HOTTEST, points, key, patience=1)
+    if len(found.metrics) + len(found.slight) < 2:
         return tuned
-    pilot.metric, pilot.position = before
-    pilot.batches = _first_batches(pilot, SGHMC(), None)
-    budget = PASSES_A_DRAW * (pilot.backend.density.n_rows or 0)
-    if tuned := tune(pilot, SGHMC(), None, key, free_batch=True, budget=budget):
+    chains = np.vstack([state.position, starts]) if pilot.has_init else state.position
+    modes, weights = mode_jumps.with_homes(found, chains)
+    if len(modes) == 1:
         return tuned
-    (pilot.metric, pilot.position), pilot.batches = before, None
-    return None
+    jump = mode_jumps.jump_between(modes, weights)
+    rate = 0 if fit and fit.warnings else _unaided_rate(pilot, state, tuned, jump, weights)
+    if rate >= MIXED:
+        return tuned
+    if rate >= MIXED / 2:
+        # A few more compiled trajectories cost less than a jump in Python.
+        return tuned._replace(stride=tuned.stride * math.ceil(2 * MIXED / rate))
+    if len(found.metrics) == 1 and not pilot.has_init:
+        # The chains fell into a mode of no weight, to which they need never come back.
+        position = np.tile(modes[0].centre, (len(state.position), 1))
+        return HMC().adapt(pilot, pilot.scatter(replace(state, position=position, metric=modes[0])))
+    tuned = _with_jumps(pilot, state, [jump], modes)
+    return tuned if found.complete else tuned.warning(TOO_MANY)
 
 
-def _first_batches(
-    pilot: Pilot, sampler: Single, minibatch: Minibatch | int | None
-) -> Batches | None:
-    model, fit = pilot.backend.density, pilot.fit
-    if model.n_rows is None:
-        return None
-    if minibatch is None:
-        minibatch = model.least_batch()
-        if sampler.step_size is not None or not fit or 3 * minibatch >= model.n_rows:
-            return None
-    if isinstance(minibatch, int) and fit and fit.expansion:
-        # In a flat tail the second-order term is all noise, which grows the further a chain goes.
-        # A Model's comes from differences, whose error also outweighs the weak pull of the prior.
-        unsafe = pilot.walls.heavy_tails or (pilot.walls.found and isinstance(model, ModelDensity))
-        order = 1 if unsafe else fit.expansion.order
-        minibatch = Minibatch(minibatch, "weighted", order)
-    elif isinstance(minibatch, int):
-        minibatch = Minibatch(minibatch, plain_scheme(sampler))
-    return prepare_batches(model, minibatch, fit, pilot.backend.map)
+def _unaided_rate(
+    pilot: Pilot, state: PilotState, tuned: Tuned, jump: Jump, weights: Array
+) -> float:
+    """The rate of crossing with no jumps, for the mode that is entered least."""
+    trial = pilot.run(state, tuned.plan.dynamics, 2 * TRIAL, thin=tuned.stride)
+    if trial.diverged or not weights.all():
+        return 0.0
+    crossings, expected = mode_jumps.count_crossings(jump, trial.draws, weights)
+    return float((crossings / expected).min())
+
+
+def _with_jumps(
+    pilot: Pilot, state: PilotState, jumps: Sequence[Jump], modes: Sequence[Metric]
+) -> Tuned:
+    state = replace(state, jumps=tuple(jumps), fixed_metric=mode_jumps.narrowest(modes))
+    tuned = HMC().adapt(pilot, state)
+    state = tuned.continuing(state)
+    for iterations in (TRIAL, 10 * TRIAL):
+        trial = pilot.run(state, tuned.plan.dynamics, iterations)
+        state = trial.state
+        rate = min(mode_jumps.crossing_rate(jump, trial.draws.astype(float)) for jump in jumps)
+        if rate >= 1 / MOST_STRIDE:
+            break
+    stride = max(tuned.stride, min(MOST_STRIDE, round(WANTED / max(rate, 1e-9))))
+    tuned = tuned._replace(start=state.position, stride=stride)
+    return tuned.warning(SELDOM) if rate * stride < MIXED else tuned

@@ -1,41 +1,254 @@
-"""The samplers, as the caller states them.
+"""What a run may ask of a sampler, and the checks on the settings that samplers share."""
 
-In the updates, g estimates the gradient of the log density (with N/n applied), z is standard
-normal, h is the step size, T the temperature and m the mass. A sampler at temperature T draws from
-the density to the power 1/T. The step size and the temperature may be schedules.
-
-What is set is obeyed exactly. With a step size, the update runs in the caller's coordinates. With
-none, sgmc also chooses a preconditioner, unless there is a mass.
-"""
-
-from dataclasses import KW_ONLY, dataclass
-from operator import length_hint
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 
+from sgmc._adapt.abilities import HasLaplace
+from sgmc._adapt.batches import prepare_batches
+from sgmc._adapt.pilot import Pilot, PilotState
+from sgmc._core.density import Density
+from sgmc._core.minibatch import Batches, Minibatch
 from sgmc._core.rmsprop import RMSprop
 from sgmc._core.schedules import Schedule, check_schedule
-from sgmc._core.validation import at_most, finite_array, flag, one_of, positive, whole
+from sgmc._core.validation import Array, at_most, finite_array, positive, whole
+from sgmc._engine.backends import Backend
+from sgmc._engine.dynamics import Dynamics
+from sgmc._engine.plan import Plan
 
 MOST_STEPS = 10_000_000
-MOST_TEMPERATURES = 10_000
+FRICTION_SHAPE = "friction must be a number, or for SGHMC an array shaped as the mass."
 
 
-class _Checked:
+class Tuned(NamedTuple):
+    """`sampler` has its blanks filled in. A draw takes `stride` iterations before any thinning.
+
+    `warmup` is in strides, and is None where tuning has not brought the chains in.
+    """
+
+    plan: Plan
+    sampler: "Sampler"
+    start: Array
+    stride: int = 1
+    warmup: int | None = None
+    warnings: tuple[str, ...] = ()
+    temperatures: tuple[float, ...] = ()  # of any replicas
+
+    def continuing(self, state: PilotState) -> PilotState:
+        """The state in which the pilot run that began at `state` has ended."""
+        assert self.plan.metric
+        return replace(
+            state, position=self.start, metric=self.plan.metric, batches=self.plan.batches
+        )
+
+    def warning(self, message: str) -> "Tuned":
+        return self._replace(warnings=(*self.warnings, message))
+
+
+class Remedies(NamedTuple):
+    """For biased draws: those that come `before` the advice to shorten the step, and `after` it."""
+
+    before: tuple[str, ...] = ()
+    after: tuple[str, ...] = ()
+    shorter_step_helps: bool = True
+
+
+class Sampler:
+    """A subclass is a frozen dataclass of the caller's settings, where None is left to be chosen.
+
+    It needs `dynamics` and `adapt`. Its dynamics name the statistics that a trace keeps.
+    """
+
+    # The settings that several samplers have, as they stand for one that lacks them.
+    step_size: Schedule | None = None
+    temperature: Schedule = 1.0
+    friction: Any = None
+    n_steps: int | None = None
+    mass: Any = None
+    preconditioner: RMSprop | None = None
+
+    # The settings without which it must be tuned.
+    needs: ClassVar[tuple[str, ...]] = ("step_size",)
+    # Whether its update is fitted to one mode, so that it is tuned even if all is stated.
+    fitted_to_mode: ClassVar[bool] = False
+    # Whether it is Langevin dynamics that takes each gradient as it is, and then of which kind.
+    is_diffusion: ClassVar[bool] = False
+    has_momentum: ClassVar[bool] = True
+    # The scheme of a minibatch that is given as a size.
+    batch_scheme: ClassVar[str] = "shuffle"
+    # The dtype to use if the caller names none, where that is not the target's own.
+    dtype: ClassVar[type | None] = None
+    if_unmixed: ClassVar[str] = "the density may have several modes, which ReplicaExchange can join"
+
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            blank = name in ("step_size", "friction", "n_steps", "mass", "preconditioner")
-            if value is not None or not blank:
+            if value is not None or name == "temperature":
                 object.__setattr__(self, name, _checked(name, value))
-        if isinstance(vars(self).get("friction"), np.ndarray):
-            _check_friction_array(self)
-        if vars(self).get("preconditioner") and (
-            vars(self).get("mass") is not None or vars(self).get("noise_variance")
-        ):
+        if np.ndim(self.friction):
+            self._check_friction_array()
+
+    def _check_friction_array(self) -> None:
+        raise ValueError(FRICTION_SHAPE)
+
+    def __dir__(self) -> list[str]:
+        """Its settings are public, and the rest is for sgmc's own use."""
+        return [*dir(object), *vars(self)]
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    @property
+    def exact(self) -> bool:
+        """Whether a Metropolis test takes away its bias."""
+        return False
+
+    @property
+    def takes_minibatch(self) -> bool:
+        return not self.exact
+
+    @property
+    def is_complete(self) -> bool:
+        return not self.fitted_to_mode and all(getattr(self, n) is not None for n in self.needs)
+
+    @property
+    def is_textbook(self) -> bool:
+        """Whether it has a step size, and an update that needs no metric fitted to the target."""
+        return self.step_size is not None and not self.fitted_to_mode
+
+    @property
+    def keeps_coordinates(self) -> bool:
+        """Whether a setting is stated in the caller's coordinates, which tuning must then keep."""
+        return self.is_textbook
+
+    @property
+    def tuning_temperature(self) -> float:
+        """Schedules and temperature 0 are tuned for as temperature 1."""
+        return 1.0 if callable(self.temperature) else self.temperature or 1.0
+
+    def validate(self, backend: Backend, minibatch: Minibatch | int | None) -> None:
+        """Refuse a target or a minibatch that it cannot work with."""
+        if self.exact:
+            self._need_log_density(backend.density)
+        if minibatch and not self.takes_minibatch:
             raise ValueError(
-                "RMSprop sets each coordinate's scale, so it takes no mass or noise_variance."
+                f"The Metropolis test of {self.name} needs the exact log density, which a "
+                "minibatch does not give. Use AMAGOLD, which tests a trajectory of minibatch "
+                "gradients on all the data, or leave out minibatch."
             )
+
+    def dynamics(self, inverse_mass: Array | float = 1.0) -> Dynamics:
+        """Those of a complete sampler, in the metric in which its mass is 1."""
+        raise NotImplementedError
+
+    def adapt(self, pilot: Pilot, state: PilotState) -> Tuned:
+        """Fill in the blanks, by trials that go on from `state`."""
+        raise NotImplementedError
+
+    def first_batches(self, pilot: Pilot) -> Batches | None:
+        """What `adapt` begins with: the caller's minibatch, or the least that is worth taking."""
+        density, fit, minibatch = pilot.backend.density, pilot.fit, pilot.minibatch
+        if density.n_rows is None or not self.takes_minibatch:
+            return None
+        if minibatch is None:
+            minibatch = density.least_batch()
+            if self.step_size is not None or not fit or 3 * minibatch >= density.n_rows:
+                return None
+        if isinstance(minibatch, int) and fit and fit.expansion:
+            order = 1 if pilot.walls.spoils_second_order else fit.expansion.order
+            minibatch = Minibatch(minibatch, "weighted", order)
+        elif isinstance(minibatch, int):
+            minibatch = Minibatch(minibatch, self.batch_scheme)
+        return prepare_batches(density, minibatch, fit, pilot.backend.map)
+
+    def ease_in(self, pilot: Pilot, state: PilotState, tuned: Tuned) -> Array:
+        """Bring the run's chains in from where the caller put them."""
+        density = pilot.backend.density
+        chains = pilot.ease_in(state, tuned.plan.dynamics, pilot.starts, tuned.stride)
+        if pilot.fit and isinstance(density, HasLaplace):
+            return density.rescue(chains, state.position, state.temperature)
+        return chains
+
+    @classmethod
+    def remedies(cls, settings: Mapping[str, Any], *, cold: bool) -> Remedies:
+        """What is its own, for a trace with these settings whose draws are too cold or too hot."""
+        return Remedies()
+
+    # A sampler that runs another at several temperatures overrides the next six.
+
+    def replica(self, density: Density, minibatch: Minibatch | int | None) -> "Sampler":
+        """The sampler whose draws are kept."""
+        return self
+
+    def ladder(self, dim: int) -> tuple[float, ...]:
+        """The factor on that sampler's temperature, for each replica of a chain."""
+        return (1.0,)
+
+    def replicate(self, tuned: Tuned) -> Tuned:
+        """Add replicas that differ from the one in `tuned` in nothing but their temperature."""
+        return tuned
+
+    def stated(self) -> dict[str, Any]:
+        """The caller's settings, under their names in a trace's settings."""
+        return {"sampler": self, **vars(self)}
+
+    def reported(self, tuned: Tuned) -> dict[str, Any]:
+        """A trace's settings, besides those of the sampler whose draws are kept."""
+        return {}
+
+    def with_settings(self, **settings: Any) -> Self:
+        return replace(self, **settings)  # type: ignore[type-var]
+
+    def _need_log_density(self, density: Density) -> None:
+        if not density.has_log_density:
+            raise ValueError(
+                f"The Metropolis test of {self.name} needs the exact log density, which this "
+                f"{density.kind} lacks. Give it one, or use SGHMC or SGLD. With a log density, "
+                "AMAGOLD makes even noisy gradients exact."
+            )
+
+    def _need_fixed_centre(self, minibatch: Minibatch | int | None) -> None:
+        if isinstance(minibatch, Minibatch) and minibatch.recentre:
+            raise ValueError(
+                f"{self.name} needs gradient noise that does not depend on where the chain has "
+                "been. Leave out recentre, to keep the centre at the mode."
+            )
+
+    def _need_independent_batches(self, minibatch: Minibatch | int | None) -> None:
+        if isinstance(minibatch, Minibatch) and minibatch.scheme == "shuffle":
+            raise ValueError(
+                f"{self.name} is right only if its batches are independent, and those of one "
+                f"shuffle are not. Use minibatch={minibatch.size}, or scheme='subset'."
+            )
+        self._need_fixed_centre(minibatch)
+
+
+class WarmsUp(Density):
+    """A posterior that has no one mode to tune at, and so warms its own chains up."""
+
+    def warm_up(
+        self,
+        backend: Backend,
+        sampler: Sampler | None,
+        minibatch: Minibatch | int | None,
+        init: Array | None,
+        chains: int,
+        key: int,
+    ) -> Tuned | None:
+        """None leaves this sampler to be tuned as on any other target."""
+        raise NotImplementedError
+
+
+# By name, which is how stored runs and a trace's settings refer to them.
+SAMPLERS: dict[str, type[Sampler]] = {}
+Registered = TypeVar("Registered", bound=type[Sampler])
+
+
+def register(kind: Registered) -> Registered:
+    SAMPLERS[kind.__name__] = kind
+    return kind
 
 
 def _checked(name: str, value: Any) -> Any:
@@ -44,253 +257,13 @@ def _checked(name: str, value: Any) -> Any:
             return check_schedule(name, value)
         case "friction" if np.ndim(value):
             return finite_array(name, value, above_zero=np.ndim(value) < 2)
-        case "friction" | "noise_variance":
+        case "friction":
             return positive(name, value, or_zero=True)
         case "n_steps":
-            return at_most(
-                name, whole(name, value), MOST_STEPS, "Take fewer, with more draws or thin."
-            )
+            remedy = "Take fewer, with more draws or thin."
+            return at_most(name, whole(name, value), MOST_STEPS, remedy)
         case "mass":
             return finite_array(name, value, above_zero=finite_array(name, value).ndim < 2)[()]
-        case "integrator":
-            one_of(name, value, ("baoab", "euler", "ubu"))
-        case "metropolis" | "diagonal":
-            return flag(name, value)
         case "preconditioner" if not isinstance(value, RMSprop):
             raise TypeError(f"preconditioner must be sgmc.RMSprop() or None, not {value!r}.")
     return value
-
-
-def _check_friction_array(sampler: Any) -> None:
-    friction, mass = sampler.friction, sampler.mass
-    if not isinstance(sampler, SGHMC) or friction.shape != np.shape(mass):
-        raise ValueError("friction must be a number, or for SGHMC an array shaped as the mass.")
-    rate = friction.flat[0] / mass.flat[0]
-    if mass.ndim > 1 and not (rate > 0 and np.allclose(friction, rate * mass, 1e-6, 0)):
-        raise ValueError("A matrix of friction must be a positive multiple of the mass.")
-
-
-@dataclass(frozen=True, eq=False)
-class SGLD(_Checked):
-    """Stochastic gradient Langevin dynamics (Welling and Teh, 2011, whose epsilon is 2h).
-
-        x += h g + sqrt(2 h T) z
-
-    The bias is of order h. On a Gaussian of precision lam, with gradient noise of variance V, the
-    variance is too large by (1 + h V/2) / (1 - h lam/2). Temperature 0 gives SGD.
-    """
-
-    step_size: Schedule | None = None
-    temperature: Schedule = 1.0
-    _: KW_ONLY
-    preconditioner: RMSprop | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class SGFS(_Checked):
-    """Stochastic gradient Fisher scoring (Ahn, Korattikara and Welling, 2012; B = 1, epsilon = 2h).
-
-        x += (1/h + S/2T)^-1 (g + sqrt(2 T/h) z)
-
-    S is the covariance of g along the chain, which is the paper's gamma N I: the Fisher information
-    plus the gradient's noise. It is a running mean over tuning, and is then frozen. A small step
-    gives SGLD, and in a large one the batches' own noise does the sampling.
-
-    There is no bias on a Gaussian, at any step. On other densities a large step samples something
-    nearer to a Gaussian. `diagonal` keeps only the diagonal of S, which suits many parameters, but
-    is biased where the gradient's coordinates are correlated.
-    """
-
-    step_size: Schedule | None = None
-    _: KW_ONLY
-    diagonal: bool = False
-    temperature: Schedule = 1.0
-
-
-@dataclass(frozen=True, eq=False)
-class SGHMC(_Checked):
-    """Stochastic gradient Hamiltonian Monte Carlo, with friction C and a fresh batch each step.
-
-    "euler" (Chen, Fox and Guestrin, 2014), where V is `noise_variance`:
-
-        p += h g - h C p/m + sqrt(2 (C T - V h/2) h) z;   x += h p/m, with the new p
-
-    "baoab" (Leimkuhler and Matthews, 2013), with a = exp(-C h/m):
-
-        p += h g;   x += h p/2m;   p = a p + s z;   x += h p/2m
-        s^2 = (1 - a^2) m T - V (h (1 + a)/2)^2
-
-    "ubu" (Paulin, Whalley, Chada and Leimkuhler, 2025), where U solves the motion with friction and
-    noise but no force exactly, for a time h/2, at temperature T - V h/2C:
-
-        U;   p += h g;   U
-
-    With `n_steps`, each draw redraws p from N(0, m T) and takes that many steps. BAOAB's first kick
-    is then h g/2, because its kick joins the half kicks of two steps. With None, each step is a
-    draw and p is kept. `mass` is a number, a vector or a matrix. `friction` is a number, a vector
-    like the mass, or a multiple of a matrix mass. A chosen one is a multiple of the mass, which
-    damps all directions alike.
-
-    Gradient noise beyond V widens the variance by about h (noise variance - V) / 2CT. With exact
-    gradients and p kept, BAOAB has no bias on a Gaussian. Otherwise the bias is of order h^2.
-    """
-
-    step_size: Schedule | None = None
-    friction: Any = None
-    n_steps: int | None = None
-    mass: Any = None
-    noise_variance: float = 0.0
-    integrator: str = "baoab"
-    temperature: Schedule = 1.0
-    _: KW_ONLY
-    preconditioner: RMSprop | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class SGNHT(_Checked):
-    """The stochastic gradient Nose-Hoover thermostat (Ding and others, 2014), split as BAOAB is.
-
-    Each chain's friction C starts at `friction`, A, and follows the kinetic temperature. With D for
-    C += (h/2) (p.p/(m dim) - T):
-
-        p += h g;   D;   x += h p/2m
-        p = exp(-C h) p + sqrt((1 - exp(-2 A h)) m T) z;   x += h p/2m;   D
-
-    That absorbs gradient noise of any size, as long as it is alike in all directions once divided
-    by the mass. C takes about C/h steps to settle. The bias that is left is of order h^2.
-    """
-
-    step_size: Schedule | None = None
-    friction: float | None = None
-    _: KW_ONLY
-    mass: Any = None
-    temperature: Schedule = 1.0
-
-
-@dataclass(frozen=True, eq=False)
-class HMC(_Checked):
-    """Hamiltonian Monte Carlo (Duane, Kennedy, Pendleton and Roweth, 1987).
-
-    Each draw takes p from N(0, m T), and then `n_steps` leapfrog steps:
-
-        p += h g/2;   x += h p/m;   p += h g/2
-
-    The Metropolis test accepts with probability min(1, exp(-dH/T)), where H is p^2/2m less the log
-    density, and makes the draws exact. Without it the bias is of order h^2, and gradient noise
-    heats the chain with nothing to cool it. `mass` is a number, a vector or a matrix.
-    """
-
-    step_size: Schedule | None = None
-    n_steps: int | None = None
-    mass: Any = None
-    metropolis: bool = True
-    temperature: Schedule = 1.0
-
-
-@dataclass(frozen=True, eq=False)
-class MALA(_Checked):
-    """The Metropolis-adjusted Langevin algorithm (Roberts and Tweedie, 1996), which is exact.
-
-    It proposes x + h g/m + sqrt(2 h T/m) z, as HMC does with one step of size sqrt(2h).
-    """
-
-    step_size: Schedule | None = None
-    _: KW_ONLY
-    mass: Any = None
-    temperature: Schedule = 1.0
-
-
-@dataclass(frozen=True, eq=False)
-class AMAGOLD(_Checked):
-    """SGHMC made exact by one full-data Metropolis test a draw (Zhang, Cooper and De Sa, 2020).
-
-    Each draw takes p from N(0, m T), and then `n_steps` steps, with a fresh batch for each and with
-    b = C/2m, the paper's beta:
-
-        x += h p/2m;   p' = ((1 - h b) p + h g + sqrt(2 h C T) z) / (1 + h b);   x += h p'/2m
-        rho -= h g.(p + p')/2m
-
-    It is accepted with probability min(1, exp((the rise in log density + rho)/T)). Gradient noise
-    lowers the acceptance, and adds no bias.
-    """
-
-    step_size: Schedule | None = None
-    friction: float | None = None
-    n_steps: int | None = None
-    _: KW_ONLY
-    mass: Any = None
-    temperature: Schedule = 1.0
-
-
-@dataclass(frozen=True, eq=False)
-class SubsampledMH(_Checked):
-    """Exact draws of a logistic or probit regression, from a few rows a step.
-
-    In coordinates u where the Laplace approximation is standard normal, it proposes
-
-        u' = sqrt(1 - h^2) u + h z
-
-    for a step size h of at most 1. Where h is chosen, some steps are a random walk instead, which
-    reaches tails that the approximation lacks. The test (Prado, Nemeth and Sherlock, 2024) bounds
-    each row's departure from the approximation, and draws rows in proportion to that bound. It
-    reads fewer rows the more there are, and more with many columns or rare categories.
-    """
-
-    step_size: float | None = None
-    temperature: ClassVar[float] = 1.0
-
-    def __post_init__(self) -> None:
-        if self.step_size is not None and positive("step_size", self.step_size) > 1:
-            raise ValueError(f"SubsampledMH's step_size is at most 1, not {self.step_size}.")
-        super().__post_init__()
-
-
-ByGradient = SGLD | SGFS | SGHMC | SGNHT | HMC | MALA | AMAGOLD
-Single = ByGradient | SubsampledMH
-
-
-@dataclass(frozen=True, eq=False)
-class ReplicaExchange:
-    """Gives each chain a replica at each of `temperatures`, and keeps the draws of the first.
-
-    This is parallel tempering (Geyer, 1991), in which even and odd pairs take turns to swap (Okabe,
-    Kawata, Okamoto and Mikami, 2001).
-
-    Hot replicas cross between modes. Every `swap_every` iterations, neighbours swap places with
-    probability min(1, exp((1/T - 1/T') (log p(x') - log p(x)))), on all the data. That adds no
-    bias to that of `sampler`, and gives the modes their right weights. The temperatures multiply
-    the sampler's own, and by default rise from 1 to 300.
-
-    Heat seldom finds a mode that is much narrower than the rest. So where the step size is chosen,
-    tuning also searches for modes, from `init` among other places, and the first replica jumps
-    between them under a Metropolis test. settings["modes"] counts them. With a step size there are
-    no jumps, and the checks warn of a mode that lacks its weight. No search finds every mode.
-    """
-
-    sampler: Single | None = None
-    temperatures: Any = None
-    _: KW_ONLY
-    swap_every: int | None = None
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.sampler, Single | None):
-            raise TypeError(f"sampler must be a sampler such as sgmc.HMC(), not {self.sampler!r}.")
-        if isinstance(self.sampler, SubsampledMH | SGFS):
-            name = type(self.sampler).__name__
-            raise ValueError(f"{name} is fitted to one mode, so it cannot exchange replicas.")
-        if self.sampler and (callable(self.sampler.temperature) or not self.sampler.temperature):
-            raise ValueError("ReplicaExchange needs a sampler of constant, positive temperature.")
-        if self.temperatures is not None:
-            count = length_hint(self.temperatures)
-            at_most("The number of temperatures", count, MOST_TEMPERATURES, "Space them wider.")
-            ladder = finite_array("temperatures", self.temperatures, above_zero=True)
-            if ladder.ndim != 1 or len(ladder) < 2 or ladder[0] != 1 or np.diff(ladder).min() <= 0:
-                raise ValueError(
-                    f"temperatures must rise from 1, as [1, 3, 10] does, not {ladder}."
-                )
-            object.__setattr__(self, "temperatures", tuple(ladder.tolist()))
-        if self.swap_every is not None:
-            object.__setattr__(self, "swap_every", whole("swap_every", self.swap_every))
-
-
-Sampler = Single | ReplicaExchange

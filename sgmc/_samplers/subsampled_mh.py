@@ -1,27 +1,22 @@
-"""The rows' bounds for SubsampledMH, its proposal, and whether it is worth choosing."""
+"""Proposals from the Laplace approximation, under an exact test that reads a few rows."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
+from sgmc._adapt.batches import bound_table
 from sgmc._adapt.curvature import DENSE_LIMIT
-from sgmc._adapt.pilot import Pilot, mixing
-from sgmc._core.metric import Metric
-from sgmc._core.minibatch import Batches, Minibatch, Weighting, alias_table
-from sgmc._core.validation import Array
+from sgmc._adapt.pilot import Pilot, PilotState, mixing
+from sgmc._core.minibatch import Batches, Minibatch, Weighting
+from sgmc._core.validation import Array, positive
 from sgmc._data.chunked import Chunked
-from sgmc._data.design import Rows
 from sgmc._engine.backends import Backend
 from sgmc._engine.dynamics import Friction, Subsampled
-from sgmc._engine.subsampling import BATCH, THIRD_DERIVATIVE
-from sgmc._models.glm.density import GLMDensity
-from sgmc._models.glm.derivatives import predictor_variances
-from sgmc._models.glm.regression import weighted
+from sgmc._engine.subsampling import BATCH, HasRowBounds
 
-from .base import SubsampledMH
-from .tuned import Tuned
+from .base import Sampler, Tuned, register
 
 STEPS = 0.7 ** np.arange(12)
 # Above this acceptance at a step of 1, the Laplace approximation is close.
@@ -31,140 +26,156 @@ BRIEF, PLAINLY_CLOSE = 250, 0.86
 # The automatic mode pays up to this many times what SGHMC could cost at best, for exact draws.
 PREMIUM = 4
 # SGHMC's steps to an effective draw, on a whitened Gaussian.
-SGHMC_STEPS = 5
+MINIBATCH_STEPS = 5
 # A bound above this marks a row whose predictor the data hardly pin down, as in a category with
 # one event. The posterior then has a long tail, which these proposals would seldom reach.
 LARGEST_BOUND = 0.03
 
 
-class Trial(NamedTuple):
+class Candidate(NamedTuple):
     dynamics: Subsampled
     acceptance: float
     mixing: float
     cost: float  # of an effective draw, in rows
 
 
-def obstacle(backend: Backend) -> str | None:
+@register
+@dataclass(frozen=True, eq=False)
+class SubsampledMH(Sampler):
+    """Exact draws of a logistic or probit regression, from a few rows a step.
+
+    In coordinates u where the Laplace approximation is standard normal, it proposes
+
+        u' = sqrt(1 - h^2) u + h z
+
+    for a step size h of at most 1. Where h is chosen, some steps are a random walk instead, which
+    reaches tails that the approximation lacks. The test (Prado, Nemeth and Sherlock, 2024) bounds
+    each row's departure from the approximation, and draws rows in proportion to that bound. It
+    reads fewer rows the more there are, and more with many columns or rare categories.
+    """
+
+    step_size: float | None = None
+
+    fitted_to_mode = True
+    dtype = np.float64
+    if_unmixed = "the posterior is too far from Gaussian for these proposals: use HMC()"
+
+    def __post_init__(self) -> None:
+        if self.step_size is not None and positive("step_size", self.step_size) > 1:
+            raise ValueError(f"SubsampledMH's step_size is at most 1, not {self.step_size}.")
+        super().__post_init__()
+
+    @property
+    def exact(self) -> bool:
+        return True
+
+    def validate(self, backend: Backend, minibatch: Minibatch | int | None) -> None:
+        if minibatch:
+            raise ValueError(
+                "SubsampledMH decides how many rows each step reads. Leave out minibatch."
+            )
+        if reason := _obstacle(backend):
+            raise ValueError(f"SubsampledMH {reason}. AMAGOLD and HMC are exact too.")
+
+    def adapt(self, pilot: Pilot, state: PilotState) -> Tuned:
+        if not pilot.fit:
+            raise ValueError(
+                "SubsampledMH needs the posterior's mode, and none was found. Use HMC()."
+            )
+        state, total = _with_bounds(pilot, state, _row_bounds(pilot, state))
+        if self.step_size is not None:
+            dynamics = Subsampled(self.step_size, 1.0, metropolis=True, total_bound=total)
+            return Tuned(pilot.plan(state, dynamics, pilot.key), self, state.position)
+        state, best = _try(pilot, state, _proposal(1.0, total, pilot.dim, close=True))
+        if best.acceptance < CLOSE:
+            best = best._replace(cost=math.inf)
+            for step in STEPS.tolist():
+                state, tried = _try(pilot, state, _proposal(step, total, pilot.dim, close=False))
+                if not (tried.cost < best.cost or best.acceptance < 0.15):
+                    break
+                best = tried
+        return _tuned(pilot, state, best)
+
+    def adapt_if_cheap(self, pilot: Pilot, state: PilotState) -> Tuned | None:
+        """None unless it can run here, and at little more than the least cost of minibatches."""
+        model = pilot.backend.density
+        if _obstacle(pilot.backend):
+            return None
+        assert model.n_rows
+        allowed = PREMIUM * MINIBATCH_STEPS * (model.least_batch() + model.dim)
+        # A step reads about dim^1.5 rows for each unit of the bounds' sum.
+        largest_sum = allowed / model.dim**1.5
+        # The typical row often settles it, which saves a pass.
+        some = np.sort(_row_bounds(pilot, state, model.n_rows // 500 + 1))
+        if some[: -len(some) // 20].sum() / len(some) * model.n_rows > 1.2 * largest_sum:
+            return None
+        bounds = _row_bounds(pilot, state)
+        if bounds.max() > LARGEST_BOUND or bounds.sum() > largest_sum:
+            return None
+        state, total = _with_bounds(pilot, state, bounds)
+        proposal = _proposal(1.0, total, model.dim, close=True)
+        state, tried = _try(pilot, state, proposal, BRIEF)
+        if not (tried.acceptance > PLAINLY_CLOSE and tried.cost < 0.8 * allowed):
+            state, tried = _try(pilot, state, proposal)
+        is_cheap = tried.acceptance > CLOSE and tried.cost < allowed
+        return _tuned(pilot, state, tried) if is_cheap else None
+
+    def ease_in(self, pilot: Pilot, state: PilotState, tuned: Tuned) -> Array:
+        """The proposals ignore the gradient, and from far out are never accepted. So chains come in
+        along it, and any that have not arrived go the rest of the way straight towards the mode."""
+        u = state.metric.from_target(pilot.ease_in(state, Friction(0.5, 1.0), pilot.starts, 5))
+        reach, distance = pilot.dim**0.5 + 3, np.linalg.norm(u, axis=1, keepdims=True)
+        return state.metric.to_target(u * reach / np.maximum(reach, distance))
+
+
+def _obstacle(backend: Backend) -> str | None:
     """Why SubsampledMH cannot run here, if it cannot."""
     model = backend.density
-    if not isinstance(model, GLMDensity) or model.family.name not in THIRD_DERIVATIVE:
+    if not (isinstance(model, HasRowBounds) and model.can_bound_rows):
         return "bounds each row's third derivative, so it needs a logistic or probit GLM"
     if model.dim > DENSE_LIMIT:
         return f"needs the Hessian, and is offered up to {DENSE_LIMIT:,} parameters"
-    if not backend.subsamples or isinstance(model.rows.X, Chunked):
+    if not backend.subsamples or isinstance(model.row_arrays()[0], Chunked):
         return "runs on the cpu and numpy backends, with the data in memory"
     if backend.dtype is not np.float64:
         return "compares terms too small for float32, so it needs dtype='float64'"
     return None
 
 
-def check(backend: Backend, minibatch: Minibatch | int | None) -> None:
-    if minibatch:
-        raise ValueError("SubsampledMH decides how many rows each step reads. Leave out minibatch.")
-    if reason := obstacle(backend):
-        raise ValueError(f"SubsampledMH {reason}. AMAGOLD and HMC are exact too.")
+def _row_bounds(pilot: Pilot, state: PilotState, every: int = 1) -> Array:
+    assert isinstance(pilot.backend.density, HasRowBounds)
+    return pilot.backend.density.row_bounds(state.metric, pilot.backend.map, every)
 
 
-def tune(pilot: Pilot, sampler: SubsampledMH, key: int) -> Tuned:
-    if not pilot.fit:
-        raise ValueError("SubsampledMH needs the posterior's mode, and none was found. Use HMC().")
-    total = _use_bounds(pilot, row_bounds(pilot.backend, pilot.metric))
-    if sampler.step_size is not None:
-        dynamics = Subsampled(sampler.step_size, 1.0, metropolis=True, total_bound=total)
-        return Tuned(pilot.plan(dynamics, key), sampler, pilot.position)
-    best = _try(pilot, _proposal(1.0, total, pilot.dim, close=True))
-    if best.acceptance < CLOSE:
-        best = best._replace(cost=math.inf)
-        for step in STEPS.tolist():
-            trial = _try(pilot, _proposal(step, total, pilot.dim, close=False))
-            if trial.cost < best.cost or best.acceptance < 0.15:
-                best = trial
-            else:
-                break
-    return _tuned(pilot, best, key)
-
-
-def tune_if_cheap(pilot: Pilot, key: int) -> Tuned | None:
-    model = pilot.backend.density
-    if obstacle(pilot.backend):
-        return None
-    assert model.n_rows
-    allowed = PREMIUM * SGHMC_STEPS * (model.least_batch() + model.dim)
-    # A step reads about dim^1.5 rows for each unit of the bounds' sum.
-    largest_sum = allowed / model.dim**1.5
-    # The typical row often settles it, which saves a pass.
-    some = np.sort(row_bounds(pilot.backend, pilot.metric, model.n_rows // 500 + 1))
-    if some[: -len(some) // 20].sum() / len(some) * model.n_rows > 1.2 * largest_sum:
-        return None
-    bounds = row_bounds(pilot.backend, pilot.metric)
-    if bounds.max() > LARGEST_BOUND or bounds.sum() > largest_sum:
-        return None
-    proposal = _proposal(1.0, _use_bounds(pilot, bounds), model.dim, close=True)
-    trial = _try(pilot, proposal, BRIEF)
-    if not (trial.acceptance > PLAINLY_CLOSE and trial.cost < 0.8 * allowed):
-        trial = _try(pilot, proposal)
-    return _tuned(pilot, trial, key) if trial.acceptance > CLOSE and trial.cost < allowed else None
-
-
-def ease_in(pilot: Pilot, start: Array) -> Array:
-    """The proposals ignore the gradient, and from far out are never accepted. So chains come in
-    along it, and any that have not arrived go the rest of the way straight towards the mode."""
-    u = pilot.metric.from_target(pilot.ease_in(Friction(0.5, 1.0), start, 5))
-    reach, distance = pilot.dim**0.5 + 3, np.linalg.norm(u, axis=1, keepdims=True)
-    return pilot.metric.to_target(u * reach / np.maximum(reach, distance))
-
-
-def row_bounds(backend: Backend, metric: Metric, every: int = 1) -> Array:
-    """c_i, from the sd of each row's predictor under the Laplace approximation."""
-    model = backend.density
-    assert isinstance(model, GLMDensity)
-    variances = predictor_variances(model, metric)
-    rows = model.rows if every == 1 else model.rows.take(np.arange(0, model.n_rows, every))
-
-    def bound_block(block: Rows, _: int) -> list[Array]:
-        variance = variances(block.X)[0]
-        bounds = THIRD_DERIVATIVE[model.family.name] * variance * np.sqrt(variance)
-        return [weighted(bounds, block.weights)]
-
-    return np.concatenate(rows.fold(bound_block, model.dim, backend.map))
-
-
-def bound_table(bounds: Array) -> tuple[Array, float]:
-    """The alias table that draws rows in proportion to `bounds`, which it spoils, and their sum."""
-    bounds += 1e-9 * bounds.mean() + 1e-300  # the table needs a probability above 0
-    total = float(bounds.sum())
-    return alias_table(np.divide(bounds, total, out=bounds)), total
-
-
-def _use_bounds(pilot: Pilot, bounds: Array) -> float:
-    """Have the pilot draw rows in proportion to their bounds. Returns their sum."""
+def _with_bounds(pilot: Pilot, state: PilotState, bounds: Array) -> tuple[PilotState, float]:
+    """The state that draws rows in proportion to their bounds, and the sum of those."""
     assert pilot.fit
-    alias, total = bound_table(bounds)
-    weighting = Weighting(pilot.metric, None, len(bounds))
-    pilot.batches = Batches(
-        BATCH, "weighted", len(bounds), alias, pilot.fit.expansion, weighting=weighting
-    )
-    return total
+    (alias, total), n_rows = bound_table(bounds), len(bounds)
+    weighting = Weighting(state.metric, None, n_rows)
+    batches = Batches(BATCH, "weighted", n_rows, alias, pilot.fit.expansion, weighting=weighting)
+    return replace(state, batches=batches), total
 
 
-def _proposal(step: float, total: float, dim: int, close: bool) -> Subsampled:
+def _proposal(step: float, total: float, dim: int, *, close: bool) -> Subsampled:
     dynamics = Subsampled(step, 1.0, metropolis=True, jitter="proposal", total_bound=total)
     return replace(dynamics, walking=0.15 if close else 0.5, walk=2.4 * min(step, dim**-0.5))
 
 
-def _try(pilot: Pilot, dynamics: Subsampled, most: int = 1000) -> Trial:
-    work = pilot.backend.work(pilot.plan(dynamics))
-    run = pilot.run(dynamics, int(np.clip(2e7 / work, 100, most)), warmup=20)
-    _, accepted, rows = run.tallies.mean(axis=0)
-    rate = max(1e-3, mixing(pilot.metric.from_target(run.draws.values)))
+def _try(
+    pilot: Pilot, state: PilotState, dynamics: Subsampled, most: int = 1000
+) -> tuple[PilotState, Candidate]:
+    count = int(np.clip(2e7 / pilot.work(state, dynamics), 100, most))
+    trial = pilot.run(state, dynamics, count, warmup=20)
+    rate = max(1e-3, mixing(state.metric.from_target(trial.draws)))
     # The walk's own acceptance, of a quarter or more, says nothing of the approximation.
-    acceptance = (accepted - dynamics.walking / 4) / (1 - dynamics.walking)
-    return Trial(dynamics, acceptance, rate, (rows + pilot.dim) * (2 - min(rate, 1)) / rate)
+    acceptance = (trial.rates["acceptance"] - dynamics.walking / 4) / (1 - dynamics.walking)
+    cost = (trial.rates["rows"] + pilot.dim) * (2 - min(rate, 1)) / rate
+    return trial.state, Candidate(dynamics, acceptance, rate, cost)
 
 
-def _tuned(pilot: Pilot, trial: Trial, key: int) -> Tuned:
+def _tuned(pilot: Pilot, state: PilotState, best: Candidate) -> Tuned:
     # Stays in a long tail are rare and slow to end, so single jumps overstate the mixing there.
-    stride = min(1000, math.ceil((1.2 if trial.acceptance > CLOSE else 4) / trial.mixing))
-    assert isinstance(trial.dynamics.step_size, float)
-    sampler = SubsampledMH(trial.dynamics.step_size)
-    return Tuned(pilot.plan(trial.dynamics, key), sampler, pilot.position, stride)
+    stride = min(1000, math.ceil((1.2 if best.acceptance > CLOSE else 4) / best.mixing))
+    assert isinstance(best.dynamics.step_size, float)
+    sampler = SubsampledMH(best.dynamics.step_size)
+    return Tuned(pilot.plan(state, best.dynamics, pilot.key), sampler, state.position, stride)

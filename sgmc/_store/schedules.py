@@ -8,7 +8,7 @@ import numpy as np
 
 from sgmc._core.validation import Array
 from sgmc._run.run import Run
-from sgmc._samplers.base import ReplicaExchange, Sampler
+from sgmc._samplers.base import Sampler
 
 from .codec import Unstored
 
@@ -20,8 +20,8 @@ def with_functions(
 ) -> Run:
     """With its functions put back, from the sampler given, or else from the trace's own. They must
     give the `scheduled` values of the draws so far."""
-    stored = _inner(run.sampler)
-    names = [name for name in SCHEDULED if isinstance(getattr(stored, name, None), Unstored)]
+    stored = _settings(run.sampler)
+    names = [name for name in SCHEDULED if isinstance(stored.get(name), Unstored)]
     if not names:
         if given is not None:
             raise ValueError(
@@ -29,13 +29,12 @@ def with_functions(
                 "Leave out sampler."
             )
         return run
-    functions: dict[str, Any] = {name: getattr(_inner(given or own), name, None) for name in names}
+    functions: dict[str, Any] = {name: _settings(given or own).get(name) for name in names}
     for name, function in functions.items():
         if not callable(function) or isinstance(function, Unstored):
-            raise getattr(stored, name).refusal(name)
-    sampler = replace(stored, **functions)
-    if isinstance(run.sampler, ReplicaExchange):
-        sampler = replace(run.sampler, sampler=sampler)
+            raise stored[name].refusal(name)
+    assert run.sampler
+    sampler = run.sampler.with_settings(**functions)
     if run.checkpoint is None:
         return replace(run, sampler=sampler)
     cold, *hotter = (replace(rung.dynamics, **functions) for rung in run.plan.rungs)
@@ -49,8 +48,8 @@ def with_functions(
     return run
 
 
-def _inner(sampler: Sampler | None) -> Any:
-    return sampler.sampler if isinstance(sampler, ReplicaExchange) else sampler
+def _settings(sampler: Sampler | None) -> dict[str, Any]:
+    return sampler.stated() if sampler else {}
 
 
 def _compare(name: str, t: int, now: Array, then: float) -> None:

@@ -5,7 +5,7 @@ table. A record may gain a field whose attribute has a default, which older runs
 """
 
 import inspect
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 from sgmc._core.metric import LinearMap, Metric
 from sgmc._core.minibatch import Batches, Expansion, Minibatch, Weighting
@@ -15,7 +15,7 @@ from sgmc._engine.dynamics import Friction, Gibbs, Langevin, Leapfrog, Subsample
 from sgmc._engine.jumps import Jump
 from sgmc._engine.plan import Plan
 from sgmc._run.run import Run
-from sgmc._samplers.base import Sampler
+from sgmc._samplers.base import SAMPLERS
 
 
 class Record(NamedTuple):
@@ -57,6 +57,6 @@ STATE = ("position", "momentum", "tallies", "memory")
 
 def records() -> dict[str, Record]:
     """With the caller's settings, which go by their public names and arguments."""
-    public = Minibatch, PolynomialDecay, Cyclical, RMSprop, *get_args(Sampler)
+    public = Minibatch, PolynomialDecay, Cyclical, RMSprop, *SAMPLERS.values()
     arguments = {kind: " ".join(inspect.signature(kind).parameters) for kind in public}
     return RECORDS | {kind.__name__: _record(kind, names) for kind, names in arguments.items()}

@@ -12,8 +12,8 @@ from typing import Any, TypedDict
 
 import numpy as np
 
+from sgmc._adapt.batches import with_table, without_table
 from sgmc._adapt.mode import find_mode
-from sgmc._adapt.row_table import with_table, without_table
 from sgmc._adapt.row_weights import MOST_HEAVY
 from sgmc._core.blas import one_blas_thread
 from sgmc._core.density import Density

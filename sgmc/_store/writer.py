@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from sgmc._adapt.row_table import without_table
+from sgmc._adapt.batches import without_table
 from sgmc._core.density import Density
 from sgmc._core.validation import Array
 from sgmc._core.version import __version__

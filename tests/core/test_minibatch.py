@@ -8,7 +8,6 @@ from support import FAMILIES, assert_mean, regression
 
 import sgmc
 from sgmc._adapt.batches import prepare_batches
-from sgmc._adapt.mode import find_mode
 from sgmc._core.minibatch import FEW_ROWS, SCHEMES, Batches, _below, alias_table
 
 
@@ -79,7 +78,7 @@ def test_a_permutation_of_ten_billion_rows_needs_no_table():
 @pytest.mark.parametrize("family", ["student_t", "negative_binomial"])
 def test_estimates_are_unbiased_when_the_batch_does_not_divide_the_rows(family, scheme, order):
     model = sgmc.GLM(*regression(family, 103), family, weights=np.arange(103) / 50)
-    fit = find_mode(model._density, map)
+    fit = model._density.laplace(map)
     batches = prepare_batches(model._density, sgmc.Minibatch(10, scheme, order), fit, map)
     x = fit.metric.to_target(np.full((1, 4), 1.5))
     g = estimates(model, batches, np.repeat(x, 32 * 1000, axis=0))
@@ -89,7 +88,7 @@ def test_estimates_are_unbiased_when_the_batch_does_not_divide_the_rows(family, 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_control_variate_leaves_an_error_of_the_next_order(family, backend):
     model = sgmc.GLM(*regression(family), family)
-    fit = find_mode(model._density, map)
+    fit = model._density.laplace(map)
     for order in (1, 2):
         batches = prepare_batches(model._density, sgmc.Minibatch(9, "subset", order), fit, map)
         points = [fit.metric.to_target(np.full((1, model.dim), move)) for move in (0.02, 0.01)]

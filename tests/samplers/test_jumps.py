@@ -11,7 +11,7 @@ from support import assert_correct, assert_mean
 
 import sgmc
 from sgmc._adapt import mode_search
-from sgmc._samplers import mode_jumps
+from sgmc._samplers import automatic
 
 TWO = sgmc.GaussianMixture([-4, 4], [0.25, 0.06], [0.3, 0.7])
 TILTED = [[[1, 0.99], [0.99, 1]], [[1, -0.99], [-0.99, 1]], [[1e-4, 0], [0, 4]]]
@@ -56,7 +56,9 @@ def test_modes_are_found_from_the_density_alone(name):
 def test_the_search_finds_a_whole_grid():
     grid = sgmc.GaussianMixture(list(itertools.product(range(-4, 5, 2), repeat=2)), 0.03)
     with np.errstate(all="ignore"):
-        found = mode_search.scout(only_density(grid), grid.means[:1], 1.0, 300.0, 0, 0, patience=1)
+        found = mode_search.find_modes(
+            only_density(grid), grid.means[:1], 1.0, 300.0, 0, 0, patience=1
+        )
     np.testing.assert_allclose(found.weights, np.full(25, 0.04), atol=0.005)
 
 
@@ -96,7 +98,7 @@ def test_one_mode_keeps_its_draws_and_the_search_costs_little(monkeypatch):
     searched = sgmc.sample(sgmc.Target(gradient, log_density, dim=2), seed=0)
     with_search = len(calls)
     calls.clear()
-    monkeypatch.setattr(mode_jumps, "can_scout", lambda _: False)
+    monkeypatch.setattr(automatic, "can_search", lambda _: False)
     plain = sgmc.sample(sgmc.Target(gradient, log_density, dim=2), seed=0)
     assert np.array_equal(searched.draws, plain.draws) and searched.settings["modes"] is None
     assert with_search < 1.15 * len(calls)

@@ -147,7 +147,7 @@ def small_logistic():
 
 def test_a_moving_control_variate_needs_no_mode(monkeypatch):
     model, mean, sd = small_logistic()
-    monkeypatch.setattr("sgmc._run.tuning.find_mode", None)
+    monkeypatch.setattr(model._density, "laplace", None)
     options = {"sampler": sgmc.SGHMC(0.02, 10.0), "draws": 4000, "thin": 10, "init": 3.0}
     moving = sgmc.Minibatch(10, "replacement", 1, recentre=10)
     trace = sgmc.sample(model, minibatch=moving, seed=0, **options)

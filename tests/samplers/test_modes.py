@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support import assert_mean
 
 import sgmc
-from sgmc._adapt.mode_search import scout
+from sgmc._adapt.mode_search import find_modes
 from sgmc._core.schedules import exploring
 from sgmc._engine.plan import Keeping
 
@@ -103,7 +103,7 @@ def test_a_narrow_mode_is_found_from_the_density_alone():
     mixture = narrow(3)
     target = sgmc.Target(mixture.gradient, mixture.log_density, dim=3, vectorized=True)
     with np.errstate(all="ignore"):
-        found = scout(target._density, mixture.means[:1], 1.0, 300.0, 1e5, 0)
+        found = find_modes(target._density, mixture.means[:1], 1.0, 300.0, 1e5, 0)
     np.testing.assert_allclose(
         [mode.centre for mode in found.metrics], mixture.means[::-1], atol=0.05
     )

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import sgmc
-from sgmc._adapt.mode_search import scout
+from sgmc._adapt.mode_search import find_modes
 
 
 def test_warnings_from_where_no_chain_goes_are_not_shown():
@@ -48,6 +48,6 @@ def test_a_vectorized_function_gets_batches_of_few_sizes():
 
     target = sgmc.Target(gradient, log_density, dim=1, vectorized=True)
     with np.errstate(all="ignore"):
-        found = scout(target._density, np.array([[2.0]]), 1.0, 100.0, 512, key=0)
+        found = find_modes(target._density, np.array([[2.0]]), 1.0, 100.0, 512, key=0)
     np.testing.assert_allclose(sorted(b.centre[0] for b in found.metrics), [-3, 3], atol=0.02)
     assert {size for size in sizes if size <= 64} <= {1, 4, 16, 64}

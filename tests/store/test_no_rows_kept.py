@@ -13,9 +13,9 @@ from stored_runs import assert_same, row_gradients
 from support import regression
 
 import sgmc
-from sgmc._adapt import batches, row_weights
+from sgmc._adapt import row_weights
 from sgmc._data.chunked import wrap
-from sgmc._samplers import subsampled_mh
+from sgmc._models.glm import row_sizes
 
 QUICK = {"warmup": 2, "chains": 2, "seed": 0, "check": False}
 WEIGHTED = {"sampler": sgmc.SGLD(1e-5), "minibatch": sgmc.Minibatch(8, "weighted", 2)}
@@ -101,14 +101,11 @@ def test_a_table_that_comes_out_otherwise_is_as_sound(sampler, tmp_path, monkeyp
     target = glm(2000)
     minibatch = 32 if isinstance(sampler, sgmc.SGHMC) else None
     sgmc.sample(target, sampler, minibatch=minibatch, draws=1, seed=0, check=False, store=tmp_path)
-    exact, real = (
-        sgmc.sample(target, sgmc.HMC(), draws=2500, seed=1),
-        subsampled_mh.predictor_variances,
+    exact = sgmc.sample(target, sgmc.HMC(), draws=2500, seed=1)
+    real = row_sizes.predictor_variances
+    monkeypatch.setattr(
+        row_sizes, "predictor_variances", lambda *a: lambda X: real(*a)(X) * (1 + X[:, 1] ** 2)
     )
-    for module in (batches, subsampled_mh):
-        monkeypatch.setattr(
-            module, "predictor_variances", lambda *a: lambda X: real(*a)(X) * (1 + X[:, 1] ** 2)
-        )
     trace = sgmc.resume(tmp_path, target, draws=2500)
     assert np.abs((trace.mean() - exact.mean()) / exact.sd()).max() < 0.1
     assert np.abs(trace.sd() / exact.sd() - 1).max() < 0.07

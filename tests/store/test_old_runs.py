@@ -16,8 +16,7 @@ import numpy as np
 import pytest
 
 import sgmc
-from sgmc._adapt.mode import find_mode
-from sgmc._adapt.row_table import with_table
+from sgmc._adapt.batches import with_table
 from sgmc._core.minibatch import Weighting
 from sgmc._store import files, schema
 
@@ -135,7 +134,7 @@ def test_resuming_drops_a_table_that_can_be_made_again(name, tmp_path):
     run, target = copied("1", name, tmp_path), regression()
     content, stored = files.read_manifest(run), sgmc.load(run)._result.run
     plan, order = stored.plan, None if name == "subsampled" else 2
-    metric = plan.metric if order is None else find_mode(target._density, map).metric
+    metric = plan.metric if order is None else target._density.laplace(map).metric
     batches = replace(plan.batches, alias=None, weighting=Weighting(metric, order, 24))
     with replace(stored, density=target._density).open_backend() as engine:
         table = with_table(replace(plan, batches=batches), engine).batches.alias

@@ -3,7 +3,6 @@
 import itertools
 import math
 import pickle
-from typing import get_args
 
 import numpy as np
 import pytest
@@ -153,7 +152,7 @@ def test_replicas_take_the_callers_schedule_again(tmp_path):
 
 
 def test_every_sampler_is_among_the_cases():
-    assert {type(sampler) for _, sampler, _ in CASES.values()} >= set(get_args(base.Sampler))
+    assert {type(sampler) for _, sampler, _ in CASES.values()} >= set(base.SAMPLERS.values())
 
 
 def test_a_sampler_cannot_be_swapped(tmp_path):

@@ -10,12 +10,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from sgmc import _native
+from sgmc._core.density import Density
 from sgmc._core.minibatch import Expansion
 from sgmc._core.validation import Array
-from sgmc._models.lda.gibbs import GibbsRunner
-from sgmc._models.mlp.threads import inner_threads
 
-from ..dynamics import Gibbs
 from ..exchange import with_exchange
 from ..plan import Chunk, Outcome, Plan, State, Status
 from .base import Backend
@@ -24,6 +22,14 @@ from .base import Backend
 SHARED_WORK = 2e5
 # An iteration that may take this long runs off the main thread, which stays free for Ctrl-C.
 LONG_WORK = 3e7
+
+
+class HasOwnLoop(Density):
+    """A model with dynamics of its own, which none of the compiled loops runs."""
+
+    def runner(self, plan: Plan, dtype: type) -> Any:
+        """What stands in for the compiled Runner, or None if that can run this plan."""
+        raise NotImplementedError
 
 
 class CpuBackend(Backend):
@@ -39,7 +45,7 @@ class CpuBackend(Backend):
         # Starting the threads costs many times more than waking them.
         least = SHARED_WORK * (1 if "pool" in vars(self) else 10)
         shares = min(self.threads, chains) if work * (chunk.end - chunk.first) > least else 1
-        with inner_threads(self.density, target, self.threads // shares):
+        with self.density.inner_threads(target, self.threads // shares):
             if self.density.calls_python or (shares == 1 and work < LONG_WORK):
                 iteration, chain, status = advance((0, chains))
             else:
@@ -70,7 +76,7 @@ class CpuBackend(Backend):
                 raise target.error
 
         spread = map if self.density.calls_python or len(points) <= size else self.map
-        with inner_threads(self.density, target):
+        with self.density.inner_threads(target):
             list(spread(evaluate, range(0, len(points), size)))
         return out
 
@@ -78,9 +84,12 @@ class CpuBackend(Backend):
         """The compiled target, its runner, and the work of an iteration."""
         if plan not in self._prepared:
             target = self._compile(plan.batches.expansion if plan.batches else None)
-            if isinstance(plan.dynamics, Gibbs):
-                runner = GibbsRunner(self.density, plan, self.dtype)
-            else:
+            runner = (
+                self.density.runner(plan, self.dtype)
+                if isinstance(self.density, HasOwnLoop)
+                else None
+            )
+            if runner is None:
                 runner = _native.kernels(self.dtype).Runner(target, plan)
             self._prepared[plan] = target, runner, self.work(plan)
         return self._prepared[plan]
@@ -91,5 +100,4 @@ class CpuBackend(Backend):
 
     @cached_property
     def _compile(self) -> Callable[[Expansion | None], Any]:
-        """Made at first use, since tuning may still widen the dtype."""
         return self.density.kernel(_native.kernels(self.dtype), self.dtype)

@@ -8,7 +8,6 @@ from sgmc._core import streams
 from sgmc._core.rmsprop import rmsprop_scale
 from sgmc._core.streams import Stream
 from sgmc._core.validation import Array
-from sgmc._models.glm.density import GLMDensity
 
 from .. import metropolis, subsampling
 from ..dynamics import Friction, Langevin
@@ -129,7 +128,7 @@ class Chains:
             )
 
     def subsampled(self, row: Array) -> None:
-        assert isinstance(self.density, GLMDensity)
+        assert isinstance(self.density, subsampling.HasRowBounds)
         keep, spread, pull, total_bound = row[:, 0]
         u, tallies = self.state.position, self.state.tallies
         proposals = keep * u + spread * self.normals(Stream.MOMENTUM, self.iteration)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sgmc._core.density import Density
+from sgmc._adapt.abilities import HasKnownModes
 from sgmc._core.metric import Metric, matrix_power
 from sgmc._core.target import BaseTarget, shown
 from sgmc._core.validation import Array, finite_array, positive
@@ -39,7 +39,7 @@ class GaussianMixture(BaseTarget):
         self._density = GaussianMixtureDensity(means, cov, weights, gradient_noise)
 
 
-class GaussianMixtureDensity(Density):
+class GaussianMixtureDensity(HasKnownModes):
     def __init__(
         self, means: Any, cov: Any, weights: Any = None, gradient_noise: float = 0.0
     ) -> None:
@@ -49,6 +49,7 @@ class GaussianMixtureDensity(Density):
             raise ValueError(f"means must be shaped (components, dim), not {means.shape}.")
         self.means = means.reshape(len(means), -1)
         count, self.dim = self.means.shape
+        self.mode_count = count
         square = (self.dim, self.dim)
         if cov.shape not in ((), (count,), square, (count, *square)):
             raise ValueError(
@@ -85,8 +86,7 @@ class GaussianMixtureDensity(Density):
         parts = [component.kernel(kernels, dtype)(None) for component in self.components]
         return lambda _: kernels.GaussianMixture(parts, self.log_heights, self.gradient_noise)
 
-    def component_metrics(self) -> list[Metric]:
-        """The coordinates in which each component is standard normal."""
+    def mode_metrics(self) -> list[Metric]:
         metrics = []
         for component in self.components:
             sds = np.sqrt(component.variances)

@@ -39,6 +39,7 @@ class Gaussian(BaseTarget):
 
 
 class DoubleWellDensity(Density):
+    may_hide_modes = False  # its valley is shallow
     dim = 1
     names = ("x",)
 
@@ -60,6 +61,8 @@ class DoubleWellDensity(Density):
 
 
 class GaussianDensity(Density):
+    may_hide_modes = False
+
     def __init__(self, mean: Any, cov: Any, gradient_noise: float = 0.0) -> None:
         self.gradient_noise = positive("gradient_noise", gradient_noise, or_zero=True)
         for given in (mean, cov):

@@ -6,21 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sgmc._adapt.curvature import DENSE_LIMIT, LaplaceFit, stretched_metric, whitening
+from sgmc._adapt.curvature import COMPARABLE, DENSE_LIMIT, LaplaceFit, stretched_metric, whitening
 from sgmc._adapt.lbfgs import ascend
 from sgmc._core.metric import LinearMap, Metric
 from sgmc._core.minibatch import Expansion
 from sgmc._core.validation import Array, listing
 from sgmc._data.chunked import Chunked
 
-from .model_density import ModelDensity
-from .posterior import NUDGE
+from .posterior import NUDGE, Posterior
 from .records import Batch, row_width, take
 
 MOST_STARTS = 4
-# A second mode matters if its log density is within this of the first. No chain crosses a valley
-# this deep.
-COMPARABLE = 5.0
+# No chain crosses a valley this deep.
 IMPASSABLE = 10.0
 
 
@@ -31,7 +28,7 @@ class Search(NamedTuple):
     shared: bool = False
 
 
-def search(model: ModelDensity, starts: Array | None, tolerance: float) -> Search:
+def search(model: Posterior, starts: Array | None, tolerance: float) -> Search:
     """Climb from several points, and fit the highest mode. `starts` are the caller's, if any."""
     model = copy(model)
     model.prior = copy(model.prior)
@@ -48,7 +45,7 @@ def search(model: ModelDensity, starts: Array | None, tolerance: float) -> Searc
     return Search(None)
 
 
-def _explore(model: ModelDensity, given: Array | None) -> list[Metric]:
+def _explore(model: Posterior, given: Array | None) -> list[Metric]:
     """Unless the caller has chosen the basins, go on from far either side of the first peak.
 
     Another mode most often lies along the direction that the data pin down least.
@@ -63,9 +60,7 @@ def _explore(model: ModelDensity, given: Array | None) -> list[Metric]:
     return _peaks(model, x + np.vstack([moves, -moves]), peaks)
 
 
-def _peaks(
-    model: ModelDensity, starts: Iterable[Array], found: Iterable[Metric] = ()
-) -> list[Metric]:
+def _peaks(model: Posterior, starts: Iterable[Array], found: Iterable[Metric] = ()) -> list[Metric]:
     peaks = list(found)
     for x in starts:
         peak = _climb(model, x)
@@ -76,7 +71,7 @@ def _peaks(
     return peaks
 
 
-def _rough_peaks(model: ModelDensity, starts: Array | None) -> list[Array]:
+def _rough_peaks(model: Posterior, starts: Array | None) -> list[Array]:
     """Where each pass reads a file, most of the climbing is done on a sample of its rows."""
     count = min(2**16, 2**20 // row_width(model.data))
     if not any(isinstance(array, Chunked) for array in model.data) or model.n_rows < 4 * count:
@@ -86,13 +81,13 @@ def _rough_peaks(model: ModelDensity, starts: Array | None) -> list[Array]:
     return [peak.centre for peak in _explore(some, starts)]
 
 
-def check_proper(model: ModelDensity, starts: Array | None) -> None:
+def check_proper(model: Posterior, starts: Array | None) -> None:
     """What `search` would find out about a flat prior, for a fraction of its work."""
     if model.prior.flat.any() and (peak := _climb(model, _starts(model, starts)[0])):
         _refuse_level_ground(model, peak)
 
 
-def _refuse_level_ground(model: ModelDensity, peak: Metric) -> None:
+def _refuse_level_ground(model: Posterior, peak: Metric) -> None:
     """Look far along the way the climb came, the widest axis, and each coordinate with no prior."""
     flat, sds = model.prior.flat, peak.sds
     if not flat.any() or model.dim > DENSE_LIMIT:
@@ -114,7 +109,7 @@ def _refuse_level_ground(model: ModelDensity, peak: Metric) -> None:
     )
 
 
-def _starts(model: ModelDensity, given: Array | None) -> Array:
+def _starts(model: Posterior, given: Array | None) -> Array:
     """A little off the caller's points or the default one, which may lie on a symmetry."""
     points = model.start()[None] if given is None else np.unique(given, axis=0)[:MOST_STARTS]
     move = _reach(model, points[0]) * np.random.default_rng(0).standard_normal(model.dim)
@@ -123,7 +118,7 @@ def _starts(model: ModelDensity, given: Array | None) -> Array:
     return points + move / (model.dim * model.n_rows) ** 0.5
 
 
-def _reach(model: ModelDensity, x: Array) -> Array:
+def _reach(model: Posterior, x: Array) -> Array:
     """The change in each coordinate that a single row, or the prior, would notice."""
     return _information(model, x, dense=False, share=1 / model.n_rows) ** -0.5
 
@@ -132,7 +127,7 @@ def _distance(metric: Metric, x: Array) -> float:
     return float(np.linalg.norm(metric.from_target(x)))
 
 
-def _information(model: ModelDensity, x: Array, dense: bool, share: float = 1.0) -> Array:
+def _information(model: Posterior, x: Array, dense: bool, share: float = 1.0) -> Array:
     """The rows' squared scores and the prior's curvature: a precision for the price of a pass."""
     if model.dim > DENSE_LIMIT:
         rng, plain = np.random.default_rng(0), model.constrain(x)
@@ -159,7 +154,7 @@ def _information(model: ModelDensity, x: Array, dense: bool, share: float = 1.0)
     return np.where(np.isfinite(total), total, 0)
 
 
-def _climb(model: ModelDensity, x: Array) -> Metric | None:
+def _climb(model: Posterior, x: Array) -> Metric | None:
     """Scores far from the mode give poor scales, so they are measured afresh along the way."""
     dense = model.dim <= DENSE_LIMIT
     for _ in range(12 if dense else 6):
@@ -176,7 +171,7 @@ def _climb(model: ModelDensity, x: Array) -> Metric | None:
     return None
 
 
-def _settle(model: ModelDensity, metric: Metric, tolerance: float) -> LaplaceFit | None:
+def _settle(model: Posterior, metric: Metric, tolerance: float) -> LaplaceFit | None:
     """Swap the scores' estimate of the precision for the Hessian. None at a saddle or a ridge."""
     if model.dim > DENSE_LIMIT:
         x = metric.centre
@@ -220,7 +215,7 @@ def _refine(metric: Metric, falls: Array) -> tuple[Metric | None, float]:
     return metric.refined(metric.centre, factor), float(change)
 
 
-def _is_smooth(model: ModelDensity, metric: Metric, expansion: Expansion) -> bool:
+def _is_smooth(model: Posterior, metric: Metric, expansion: Expansion) -> bool:
     """Whether the rows' curvatures, as a batch measures them, add up to the Hessian.
 
     Kinks and float32 both break that, and a second-order control variate would then be biased.
@@ -235,7 +230,7 @@ def _is_smooth(model: ModelDensity, metric: Metric, expansion: Expansion) -> boo
     return bool(error < 0.03 and 0.2 < down - up < 5)
 
 
-def _profile(model: ModelDensity, peak: Metric, end: Array) -> Array:
+def _profile(model: Posterior, peak: Metric, end: Array) -> Array:
     """The log density along the line from a peak, less its value there."""
     line = peak.centre + np.outer(np.linspace(0, 1, 17), end - peak.centre)
     if model.has_log_density:
@@ -245,7 +240,7 @@ def _profile(model: ModelDensity, peak: Metric, end: Array) -> Array:
     return np.append(0, np.cumsum(slopes[:-2:2] + 4 * slopes[1::2] + slopes[2::2]) / 3)
 
 
-def _judge(model: ModelDensity, fit: LaplaceFit, others: list[Array]) -> Search:
+def _judge(model: Posterior, fit: LaplaceFit, others: list[Array]) -> Search:
     for other in others:
         profile = np.nan_to_num(_profile(model, fit.metric, other), nan=-np.inf)
         valley = min(0, profile[-1]) - profile.min()

@@ -2,19 +2,26 @@
 
 from typing import Any
 
+from sgmc._adapt.abilities import SMALL_WORK, HasControlVariate, HasLaplace
+from sgmc._adapt.curvature import LaplaceFit
+from sgmc._adapt.newton import NEAR
+from sgmc._adapt.walls import Walls
 from sgmc._core.bounds import read_bounds
 from sgmc._core.density import check_names
 from sgmc._core.device import on_device
+from sgmc._core.metric import Metric
+from sgmc._core.minibatch import Expansion, Minibatch, Weighting, needs_mode
 from sgmc._core.parameters import check_dim, coordinate_names, read_shapes
-from sgmc._core.validation import Array, whole
+from sgmc._core.priors import Kind
+from sgmc._core.validation import Array, Mapper, whole
 
-from . import records
+from . import local_shape, mode, records
 from .convention import Convention
 from .model_checks import check_model
 from .posterior import Posterior
 
 
-class ModelDensity(Posterior):
+class ModelDensity(Posterior, HasLaplace, HasControlVariate):
     """It is of use once `assemble` has given it a likelihood and a prior in its `convention`."""
 
     def __init__(self, data: Any, dim: Any, parameters: Any, bounds: Any, names: Any) -> None:
@@ -35,3 +42,29 @@ class ModelDensity(Posterior):
 
     def check_start(self, start: Array, thorough: bool) -> None:
         check_model(self, start, thorough)
+
+    @property
+    def has_kinked_prior(self) -> bool:
+        return any(prior.kind == Kind.LAPLACE for _, prior in self.prior.terms)
+
+    def laplace(self, mapper: Mapper, tolerance: float = NEAR) -> LaplaceFit | None:
+        return mode.search(self, None, tolerance).fit
+
+    def laplace_for_tuning(
+        self, mapper: Mapper, minibatch: Minibatch | int | None, starts: Array | None
+    ) -> LaplaceFit | None:
+        # The caller's likelihood may have any shape. Where all the data is cheap, assume none.
+        if minibatch is None and self.work(None) <= SMALL_WORK:
+            mode.check_proper(self, starts)
+            return None
+        fit, shared = mode.search(self, starts, NEAR)
+        return None if shared and not needs_mode(minibatch) else fit
+
+    def walls(self, metric: Metric, temperature: float, mapper: Mapper) -> Walls:
+        return local_shape.find_walls(self, metric, temperature)
+
+    def control_variate(self, centre: Array) -> Expansion:
+        return Expansion(centre, self.data_gradient(centre[None])[0])
+
+    def row_probabilities(self, weighting: Weighting, mapper: Mapper) -> tuple[Array, Array | None]:
+        return local_shape.row_probabilities(self, weighting)

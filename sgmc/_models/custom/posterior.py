@@ -32,6 +32,10 @@ class Posterior(Density):
         self.likelihood, self.prior = likelihood, prior
         self.has_log_density = likelihood.has_values and prior.has_log_density
 
+    @property
+    def vectorized(self) -> bool:  # type: ignore[override]
+        return self.calls_python and self.likelihood.shares_calls
+
     def row_arrays(self) -> Batch:
         return self.data
 

@@ -11,8 +11,7 @@ from sgmc._data.chunked import fold
 from sgmc._data.design import Rows, block_rows
 from sgmc._data.long_columns import BLOCK_ROWS
 
-from .density import GLMDensity
-from .regression import weighted
+from .regression import Regression, weighted
 
 # Enough for a Hessian that is right to about a sixth.
 ROWS_A_PARAMETER = 40
@@ -22,7 +21,7 @@ FEWEST = 2**14
 GOLDEN = (5**0.5 - 1) / 2
 
 
-def few_rows(model: GLMDensity) -> GLMDensity | None:
+def few_rows(model: Regression) -> Regression | None:
     """Each row that is kept has the inverse of its chance as a weight. None if too many would be.
 
     The few rows that decide a rare column, or a rare outcome, are given a better chance. On a GPU
@@ -61,7 +60,7 @@ def few_rows(model: GLMDensity) -> GLMDensity | None:
     return model.with_rows(Rows(X, y, offset, weighted(1 / chances, weights)))
 
 
-def _rare_references(model: GLMDensity, most: float) -> Iterator[tuple[slice, float]]:
+def _rare_references(model: Regression, most: float) -> Iterator[tuple[slice, float]]:
     """Runs of dummies that never overlap, and leave fewer than `most` rows to a reference level.
     Each comes with the number of those rows."""
     columns, dummy = model.columns, model.columns.two_valued
@@ -81,7 +80,7 @@ def _rare_references(model: GLMDensity, most: float) -> Iterator[tuple[slice, fl
                 yield run, left[first]
 
 
-def _outcome_shares(model: GLMDensity) -> Callable[[Array, Array | None], Array]:
+def _outcome_shares(model: Regression) -> Callable[[Array, Array | None], Array]:
     """From y and the offset to shares, whose weighted sum over all the rows is 1.
 
     Each class gets as much as any other. Of a numeric response, half goes evenly, and half to

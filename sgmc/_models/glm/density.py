@@ -2,28 +2,40 @@
 
 from typing import Any
 
+import numpy as np
+
+from sgmc._adapt.abilities import HasControlVariate, HasLaplace
+from sgmc._adapt.curvature import LaplaceFit
+from sgmc._adapt.newton import NEAR
+from sgmc._adapt.walls import Walls
 from sgmc._core import families
 from sgmc._core.bounds import Bounds
 from sgmc._core.density import check_names
 from sgmc._core.device import beside, on_device, to_host
-from sgmc._core.priors import Prior
-from sgmc._core.validation import listing, one_of, positive
+from sgmc._core.metric import Metric
+from sgmc._core.minibatch import Weighting
+from sgmc._core.priors import Kind, Prior
+from sgmc._core.validation import Array, Mapper, listing, one_of, positive
 from sgmc._data import response
 from sgmc._data.design import Rows, read_design
 from sgmc._data.long_columns import LongColumn, check_weights, read_beside, read_numbers
 from sgmc._data.summaries import Columns
 from sgmc._data.tables import Column, check_aligned
+from sgmc._engine.subsampling import HasRowBounds
 
-from . import default_priors
+from . import default_priors, derivatives, mode_checks, robust_modes, row_sizes
 from .formula import Encoding, tabulate
+from .mode import regression_mode
 from .regression import Regression
 from .term_columns import TermColumns
+from .walls import find_walls
 from .weak_prior import weak_prior
 
 
-class GLMDensity(Regression):
+class GLMDensity(Regression, HasLaplace, HasControlVariate, HasRowBounds):
     """A regression with its data read and its priors set."""
 
+    finds_all_modes = True
     encoding: Encoding | None = None
     source = ""  # which rows of a table, and which formula
 
@@ -126,6 +138,56 @@ class GLMDensity(Regression):
             self.scale_prior = scale_prior._density("scale_prior", 1)
         elif scale_prior is not None:
             raise ValueError(f"The {family.name} family has no scale parameter for a scale_prior.")
+
+    @property
+    def has_kinked_prior(self) -> bool:
+        return self.prior.kind == Kind.LAPLACE
+
+    @property
+    def may_be_improper(self) -> bool:
+        return self.prior.is_flat
+
+    def laplace(self, mapper: Mapper, tolerance: float = NEAR) -> LaplaceFit | None:
+        return regression_mode(self, mapper, tolerance)
+
+    def walls(self, metric: Metric, temperature: float, mapper: Mapper) -> Walls:
+        return find_walls(self, metric, temperature, mapper)
+
+    def falls(self, metric: Metric, moves: Array, mapper: Mapper) -> Array:
+        return derivatives.falls(self, metric, moves, mapper)
+
+    def too_coarse(self, fit: LaplaceFit | None, dtype: type) -> bool:
+        return dtype is np.float32 and fit is not None and mode_checks.too_coarse(self, fit)
+
+    def mode_warnings(self, fit: LaplaceFit | None) -> list[str]:
+        if fit or self.family.response != "real" or self.n_rows <= self.dim:
+            return []
+        return [
+            "The posterior has no mode. Most likely the model fits most rows exactly, so that "
+            "sigma falls to zero. Check that the response is not constant, mostly one value, or "
+            "computed from the columns."
+        ]
+
+    def rescue(self, chains: Array, settled: Array, temperature: float) -> Array:
+        if self.family.name != "student_t":
+            return chains
+        return robust_modes.rescue(self, chains, settled, temperature)
+
+    def row_probabilities(self, weighting: Weighting, mapper: Mapper) -> tuple[Array, Array | None]:
+        return row_sizes.row_probabilities(self, weighting, mapper)
+
+    @property
+    def can_bound_rows(self) -> bool:
+        return self.family.name in row_sizes.THIRD_DERIVATIVE
+
+    def log_prior(self, x: Array) -> Array:
+        return self.expand_prior(x)[0]
+
+    def row_bounds(self, metric: Metric, mapper: Mapper, every: int = 1) -> Array:
+        return row_sizes.row_bounds(self, metric, mapper, every)
+
+    def remainder_changes(self, centre: Array, ends: Array, rows: Array) -> Array:
+        return row_sizes.remainder_changes(self, centre, ends, rows)
 
     def describe(self) -> list[str]:
         name = f"student_t (df {self.family.df:g})" if self.family.df else self.family.name

@@ -9,19 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from sgmc._adapt.curvature import Local, Mapper
+from sgmc._adapt.curvature import Local
 from sgmc._core.device import beside, on_device
 from sgmc._core.metric import LinearMap, Metric
 from sgmc._core.minibatch import Expansion
-from sgmc._core.validation import Array
+from sgmc._core.validation import Array, Mapper
 from sgmc._data.design import Rows
 from sgmc._data.products import gram, squared_norms
 
-from .density import GLMDensity
-from .regression import weighted
+from .regression import Regression, weighted
 
 
-def slope_at(model: GLMDensity, x: Array, mapper: Mapper) -> tuple[float, Array]:
+def slope_at(model: Regression, x: Array, mapper: Mapper) -> tuple[float, Array]:
     """The log density and its gradient."""
     if on_device(model.rows.X):
         # For sparse rows, the backend has put kernels behind these.
@@ -32,7 +31,7 @@ def slope_at(model: GLMDensity, x: Array, mapper: Mapper) -> tuple[float, Array]
 
 
 def expand_regression(
-    model: GLMDensity, metric: Metric, mapper: Mapper, concave: bool = False
+    model: Regression, metric: Metric, mapper: Mapper, concave: bool = False
 ) -> Local:
     """At the metric's centre.
 
@@ -48,7 +47,7 @@ def expand_regression(
     )
 
 
-def expand_likelihood(model: GLMDensity, metric: Metric, mapper: Mapper, concave: bool) -> Local:
+def expand_likelihood(model: Regression, metric: Metric, mapper: Mapper, concave: bool) -> Local:
     x, spans = metric.centre, _coefficient_spans(model)
     forward, inverse = metric.forward(np.eye(model.dim)), metric.inverse(np.eye(model.dim))
     turn, rest = None, forward.copy()
@@ -77,7 +76,7 @@ def expand_likelihood(model: GLMDensity, metric: Metric, mapper: Mapper, concave
     return Local(value, gradient, precision, expansion)
 
 
-def expand_prior(model: GLMDensity, metric: Metric, concave: bool) -> Local:
+def expand_prior(model: Regression, metric: Metric, concave: bool) -> Local:
     forward = metric.forward(np.eye(model.dim))
     value, gradient, bend = (part[0] for part in model.expand_prior(metric.centre[None], True))
     precision = (forward * (np.abs(bend) if concave else -bend)) @ forward.T
@@ -87,12 +86,12 @@ def expand_prior(model: GLMDensity, metric: Metric, concave: bool) -> Local:
     return Local(value, gradient, precision)
 
 
-def diagonal_precision(model: GLMDensity, x: Array) -> Array:
+def diagonal_precision(model: Regression, x: Array) -> Array:
     """The size of each parameter's own curvature."""
     return diagonal_of_prior(model, x) + diagonal_of_likelihood(model, x)[1]
 
 
-def diagonal_of_likelihood(model: GLMDensity, x: Array) -> tuple[Array, Array]:
+def diagonal_of_likelihood(model: Regression, x: Array) -> tuple[Array, Array]:
     """The gradient, and the size of each parameter's own curvature."""
 
     def diagonal_of(X: Any, _: Array, bend: Array) -> Array:
@@ -103,14 +102,14 @@ def diagonal_of_likelihood(model: GLMDensity, x: Array) -> tuple[Array, Array]:
     return gradient, precision
 
 
-def diagonal_of_prior(model: GLMDensity, x: Array) -> Array:
+def diagonal_of_prior(model: Regression, x: Array) -> Array:
     total = np.abs(model.expand_prior(x[None], True)[2][0])
     if model.prior.root is not None:
         total[: model.n_coefficients] += (model.prior.root.T**2 * model.prior.signs).sum(axis=1)
     return total
 
 
-def falls(model: GLMDensity, metric: Metric, moves: Array, mapper: Mapper) -> Array:
+def falls(model: Regression, metric: Metric, moves: Array, mapper: Mapper) -> Array:
     """How far the log density falls from the mode with each move, or an estimate from above."""
     spans = _coefficient_spans(model)
     shift = np.max([model.columns.largest_shift(moves[:, span]) for span in spans], axis=0)
@@ -134,7 +133,7 @@ def falls(model: GLMDensity, metric: Metric, moves: Array, mapper: Mapper) -> Ar
     return values[0] - values[1:]
 
 
-def predictor_variances(model: GLMDensity, metric: Metric) -> Callable[[Any], Any]:
+def predictor_variances(model: Regression, metric: Metric) -> Callable[[Any], Any]:
     """From a block of X to the variances of its linear predictors, shaped (predictors, rows).
 
     Above the dense limit, correlations are left out.
@@ -148,7 +147,7 @@ def predictor_variances(model: GLMDensity, metric: Metric) -> Callable[[Any], An
 
 
 def _fold(
-    model: GLMDensity,
+    model: Regression,
     x: Array,
     mapper: Mapper,
     more: Callable[[Any, Array, Array], Array] | None = None,
@@ -166,7 +165,7 @@ def _fold(
     return model.rows.fold(of_block, model.family.predictors**2, mapper)
 
 
-def _coefficient_spans(model: GLMDensity) -> list[slice]:
+def _coefficient_spans(model: Regression) -> list[slice]:
     """The coefficients behind each linear predictor."""
     width = model.rows.X.shape[1]
     return [slice(start, start + width) for start in range(0, model.n_coefficients, width)]

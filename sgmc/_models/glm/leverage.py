@@ -4,16 +4,15 @@ from functools import cached_property
 
 import numpy as np
 
-from sgmc._adapt.curvature import DENSE_LIMIT, Mapper, whitening
+from sgmc._adapt.curvature import DENSE_LIMIT, whitening
 from sgmc._core.device import beside, on_device, to_host
 from sgmc._core.metric import LinearMap
-from sgmc._core.validation import Array
+from sgmc._core.validation import Array, Mapper
 from sgmc._data.design import Rows, is_sparse
 from sgmc._data.products import gram, squared_norms
 
 from .coreset import GOLDEN, few_rows
-from .density import GLMDensity
-from .regression import weighted
+from .regression import Regression, weighted
 
 # Rows that are drawn evenly, and by their leverage for each column. A level of a factor has a
 # leverage of about 1 in all, so a small one is kept whole.
@@ -29,7 +28,7 @@ class LeverageSample:
     `weights` include those repeats, and `y` is less any offset.
     """
 
-    def __init__(self, whole: GLMDensity, mapper: Mapper) -> None:
+    def __init__(self, whole: Regression, mapper: Mapper) -> None:
         places, chances = _pick(whole, mapper)
         X, y, offset, weights = _fetch(whole.rows, places)
         if is_sparse(X) and X.nnz > X.shape[0] * X.shape[1] / 10:
@@ -88,7 +87,7 @@ def _skewed_projections(X: Array, shares: Array, even: Array) -> Array:
     return Z @ directions.T
 
 
-def _pick(model: GLMDensity, mapper: Mapper) -> tuple[Array, Array]:
+def _pick(model: Regression, mapper: Mapper) -> tuple[Array, Array]:
     """The places of the rows, and the chance that each had."""
     X = model.rows.X
     columns = X.shape[1]
@@ -113,7 +112,7 @@ def _pick(model: GLMDensity, mapper: Mapper) -> tuple[Array, Array]:
     return np.concatenate(places), np.concatenate(chances)
 
 
-def _inverse_root(model: GLMDensity, mapper: Mapper) -> tuple[LinearMap, float]:
+def _inverse_root(model: Regression, mapper: Mapper) -> tuple[LinearMap, float]:
     """R with R'R the inverse of X'WX, or of its diagonal if that is large. Also W's total."""
     columns = model.rows.X.shape[1]
 

@@ -8,22 +8,20 @@ from sgmc._adapt.curvature import (
     DENSE_LIMIT,
     LaplaceFit,
     Local,
-    Mapper,
-    first_order,
     stretched_metric,
     whitening,
 )
 from sgmc._adapt.newton import EXACT, UnpinnedError, newton
 from sgmc._core.metric import Metric
-from sgmc._core.validation import Array, listing
+from sgmc._core.validation import Array, Mapper, listing
 
 from .coreset import few_rows
-from .density import GLMDensity
 from .derivatives import diagonal_precision, expand_regression, slope_at
+from .regression import Regression
 from .robust_modes import heaviest_mode
 
 
-def regression_mode(model: GLMDensity, mapper: Mapper, tolerance: float) -> LaplaceFit | None:
+def regression_mode(model: Regression, mapper: Mapper, tolerance: float) -> LaplaceFit | None:
     """None if there is no mode to be found. Raises if a flat prior leaves no posterior."""
     flat = model.prior.is_flat
     try:
@@ -40,14 +38,14 @@ def regression_mode(model: GLMDensity, mapper: Mapper, tolerance: float) -> Lapl
     return fit
 
 
-def _search(model: GLMDensity, mapper: Mapper, tolerance: float) -> LaplaceFit | None:
+def _search(model: Regression, mapper: Mapper, tolerance: float) -> LaplaceFit | None:
     start = model.start()
     if (intercept := model.columns.intercept) is not None and model.family.predictors == 1:
         start[intercept] = model.level / model.columns.mean[intercept]
         if model.family.response == "real":
             start[-1] = np.log(model.unit)
 
-    def climb(model: GLMDensity, metric: Metric) -> LaplaceFit | None:
+    def climb(model: Regression, metric: Metric) -> LaplaceFit | None:
         if model.dim > DENSE_LIMIT:
             return _quasi_newton(model, metric.centre, mapper)
         return _newton(model, metric, mapper, tolerance)
@@ -63,7 +61,7 @@ def _search(model: GLMDensity, mapper: Mapper, tolerance: float) -> LaplaceFit |
 
 
 def _climb(
-    model: GLMDensity, metric: Metric, mapper: Mapper, tolerance: float
+    model: Regression, metric: Metric, mapper: Mapper, tolerance: float
 ) -> LaplaceFit | None:
     # A few rows may mislead in any way. They only give a start, and no verdict rests on it.
     with suppress(UnpinnedError):
@@ -77,7 +75,7 @@ def _climb(
 
 
 def _approach(
-    model: GLMDensity, metric: Metric, shrink: float, mapper: Mapper, tolerance: float
+    model: Regression, metric: Metric, shrink: float, mapper: Mapper, tolerance: float
 ) -> Metric:
     """Newton steps that keep the metric's Hessian, for as long as they converge quickly.
 
@@ -101,7 +99,7 @@ def _approach(
 
 
 def _newton(
-    model: GLMDensity, metric: Metric, mapper: Mapper, tolerance: float
+    model: Regression, metric: Metric, mapper: Mapper, tolerance: float
 ) -> LaplaceFit | None:
     def expand(at: Metric) -> Local:
         local = expand_regression(model, at, mapper)
@@ -117,7 +115,7 @@ def _newton(
     return newton(metric, expand, value_at, tolerance, units, _lowest(model))
 
 
-def _lowest(model: GLMDensity) -> Array:
+def _lowest(model: Regression) -> Array:
     """Below this the data are fitted to rounding error, and sigma has run off to zero."""
     lowest = np.full(model.dim, -np.inf)
     if model.family.response == "real":
@@ -125,13 +123,13 @@ def _lowest(model: GLMDensity) -> Array:
     return lowest
 
 
-def _units(model: GLMDensity) -> Array:
+def _units(model: Regression) -> Array:
     """The change in each parameter that moves a predictor by its natural unit."""
     units = np.tile(model.unit / model.columns.typical_change(), model.family.predictors)
     return np.append(units, [1.0] * (model.dim - len(units)))
 
 
-def _quasi_newton(model: GLMDensity, x: Array, mapper: Mapper) -> LaplaceFit | None:
+def _quasi_newton(model: Regression, x: Array, mapper: Mapper) -> LaplaceFit | None:
     """L-BFGS for the mode, then a diagonal metric with its worst directions put right."""
     import scipy.optimize
 
@@ -160,4 +158,4 @@ def _quasi_newton(model: GLMDensity, x: Array, mapper: Mapper) -> LaplaceFit | N
     metric, values, directions = stretched_metric(lambda at: model.gradient(at, True), x, scale)
     if model.prior.is_flat and values.min(initial=1) < 1e-8:
         raise UnpinnedError(np.abs(directions[0]), "columns are linearly dependent")
-    return LaplaceFit(metric, first_order(model, x))
+    return LaplaceFit(metric, model.control_variate(x))

@@ -24,6 +24,8 @@ class Regression(Density):
     rows: Rows
     columns: Columns
     family: Family
+    labels: list[str]  # of the columns
+    classes: list[Any] | None
     n_coefficients: int
     prior: PriorDensity
     scale_prior: PriorDensity | None
@@ -84,6 +86,10 @@ class Regression(Density):
 
         total = self.rows.fold(of_block, len(x) * self.family.predictors)
         return total + self.expand_prior(x, rounded)[1]
+
+    def control_variate(self, centre: Array) -> Expansion:
+        x = centre[None]
+        return Expansion(centre, (self.gradient(x) - self.expand_prior(x)[1])[0])
 
     def batch_gradient(
         self, x: Array, rows: Array, scale: Array, expansion: Expansion | None

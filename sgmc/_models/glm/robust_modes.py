@@ -12,16 +12,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sgmc._adapt.curvature import DENSE_LIMIT, LaplaceFit, Mapper, Rival
+from sgmc._adapt.curvature import COMPARABLE, DENSE_LIMIT, LaplaceFit, Rival
 from sgmc._adapt.mode_search import NEGLIGIBLE
 from sgmc._adapt.newton import UnpinnedError
 from sgmc._core.metric import Metric
-from sgmc._core.validation import Array
-from sgmc._models.custom.mode import COMPARABLE
+from sgmc._core.validation import Array, Mapper
 
-from .density import GLMDensity
 from .derivatives import slope_at
 from .leverage import LeverageSample
+from .regression import Regression
 from .robust_starts import (
     DOUBT,
     PROFILE,
@@ -37,7 +36,7 @@ from .robust_starts import (
 MOST_NEIGHBOURS = 100
 MOST_MOVES = 10
 
-Climb = Callable[[GLMDensity, Metric], LaplaceFit | None]
+Climb = Callable[[Regression, Metric], LaplaceFit | None]
 
 
 class Peak(NamedTuple):
@@ -73,7 +72,7 @@ class Summit(NamedTuple):
         return bool(left @ left < 9 + np.sum(metric.from_target(other.centre) ** 2) / 100)
 
 
-def heaviest_mode(model: GLMDensity, first: LaplaceFit, climb: Climb, mapper: Mapper) -> LaplaceFit:
+def heaviest_mode(model: Regression, first: LaplaceFit, climb: Climb, mapper: Mapper) -> LaplaceFit:
     """`first` is the mode that least squares leads to."""
     search = Search(model, climb, mapper)
     summits: list[Summit] = []
@@ -93,7 +92,7 @@ def heaviest_mode(model: GLMDensity, first: LaplaceFit, climb: Climb, mapper: Ma
     return main._replace(rivals=tuple(rivals), warnings=warnings, all_rivals=best.complete)
 
 
-def rescue(model: GLMDensity, chains: Array, settled: Array, T: float) -> Array:
+def rescue(model: Regression, chains: Array, settled: Array, T: float) -> Array:
     """A chain that the caller's start has led to a mode of no weight goes on from a settled one."""
     heights = model.log_density(np.vstack([chains, settled])) / T
     lost = heights[: len(chains)] < heights[len(chains) :].min() - DOUBT - 2 * model.dim
@@ -101,11 +100,11 @@ def rescue(model: GLMDensity, chains: Array, settled: Array, T: float) -> Array:
 
 
 class Search:
-    def __init__(self, model: GLMDensity, climb: Climb, mapper: Mapper) -> None:
+    def __init__(self, model: Regression, climb: Climb, mapper: Mapper) -> None:
         self.model, self._climb, self.mapper = model, climb, mapper
         self.sample = LeverageSample(model, mapper)
 
-    def climb(self, model: GLMDensity, metric: Metric, start: Array) -> LaplaceFit | None:
+    def climb(self, model: Regression, metric: Metric, start: Array) -> LaplaceFit | None:
         # A start may mislead in any way, and no verdict rests on it.
         with suppress(UnpinnedError):
             return self._climb(model, Metric(start, metric.forward, metric.inverse))
@@ -185,13 +184,13 @@ def _are_apart(one: Metric, other: Metric) -> bool:
     return bool(np.linalg.norm(gaps, axis=1).max() > 3)
 
 
-def _depth(model: GLMDensity, one: Metric, other: Metric) -> float:
+def _depth(model: Regression, one: Metric, other: Metric) -> float:
     line = one.centre + np.outer(PROFILE, other.centre - one.centre)
     return float(valley_depth(model.log_density(line)))
 
 
 def _warnings(
-    model: GLMDensity, main: Metric, rivals: list[Rival], complete: bool
+    model: Regression, main: Metric, rivals: list[Rival], complete: bool
 ) -> tuple[str, ...]:
     rival = max(rivals, key=lambda rival: rival.log_odds, default=None)
     if rival is None or (rival.log_odds < -COMPARABLE and complete):

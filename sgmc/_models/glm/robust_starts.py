@@ -11,8 +11,8 @@ import numpy as np
 from sgmc._core.validation import Array
 from sgmc._data.design import is_sparse
 
-from .density import GLMDensity
 from .leverage import LeverageSample
+from .regression import Regression
 
 # The shares of the rows that the trimmed fits keep.
 CENTRAL = (0.5, 0.85)
@@ -47,7 +47,7 @@ def profile(sample: LeverageSample, start: Array, end: Array) -> tuple[Array, fl
     return terms.sum(axis=1) + sample.model.expand_prior(line)[0], error
 
 
-def trimmed_models(sample: LeverageSample) -> Iterator[GLMDensity]:
+def trimmed_models(sample: LeverageSample) -> Iterator[Regression]:
     """The regression on its central rows. The rest keep a trace of weight, for a column that only
     they have."""
     far, rows = sample.outlyingness, sample.model.rows

@@ -13,7 +13,7 @@ from sgmc._engine.dynamics import Langevin
 from sgmc._results.diagnostics.convergence import effective_size
 
 from .corpus import Corpus
-from .density import LDADensity
+from .topic_model import TopicModel
 
 if TYPE_CHECKING:
     from .trace import TopicTrace
@@ -35,7 +35,7 @@ class Fit(NamedTuple):
     topics: Array
 
     @classmethod
-    def of(cls, model: LDADensity, draws: Array, weights: Array) -> "Fit":
+    def of(cls, model: TopicModel, draws: Array, weights: Array) -> "Fit":
         means = np.stack([average(model, chain, weights) for chain in draws])
         orders = np.stack([match(means[0], mean) for mean in means])
         means = np.take_along_axis(means, orders[..., None], axis=1)
@@ -61,7 +61,7 @@ class Fit(NamedTuple):
         return np.min([part.sum(axis=1) for part in shared], axis=0)
 
 
-def average(model: LDADensity, chain: Array, weights: Array) -> Array:
+def average(model: TopicModel, chain: Array, weights: Array) -> Array:
     """One chain's mean, shaped (topics, words), with no float64 copy of all its draws."""
     size, total = max(1, 2**20 // model.dim), np.zeros(model.dim)
     for first in range(0, len(chain), size):
@@ -107,7 +107,7 @@ def log_likelihood(topics: Array, shares: Array, corpus: Corpus) -> Array:
     return np.bincount(owners, corpus.counts * np.log(chances), len(shares))
 
 
-def some_documents(model: LDADensity, tokens: int) -> Corpus:
+def some_documents(model: TopicModel, tokens: int) -> Corpus:
     rows = np.flatnonzero(model.corpus.lengths)
     count = min(len(rows), max(20, tokens * len(rows) // model.tokens))
     return model.corpus.take(np.random.default_rng(0).choice(rows, count, replace=False))

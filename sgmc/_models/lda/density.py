@@ -1,188 +1,29 @@
-"""Latent Dirichlet allocation.
+"""A topic model, with the abilities that it offers to a run."""
 
-A chain moves unnormalised weights shaped (words, topics), which are in units of tokens.
-"""
+from sgmc._core.minibatch import Minibatch
+from sgmc._core.validation import Array
+from sgmc._engine.backends import Backend
+from sgmc._engine.backends.cpu import HasOwnLoop
+from sgmc._engine.dynamics import Gibbs
+from sgmc._engine.plan import Plan
+from sgmc._samplers.base import Sampler, Tuned, WarmsUp
 
-import re
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
-from typing import Any
-
-import numpy as np
-
-from sgmc._core.blas import one_blas_thread
-from sgmc._core.density import Density, check_names
-from sgmc._core.minibatch import Expansion
-from sgmc._core.validation import Array, at_most, finite_array, positive, require_memory, whole
-
-from .corpus import Corpus, read_corpus
-from .mode import Search, find_mode
-
-# What a weight of 0 or less is read as, so that no word is ever impossible.
-LEAST_WEIGHT = 1e-10
-# Of the Gibbs step. The later half are averaged.
-SWEEPS = 6
-# What the draws of four chains may take in float32, unless the caller asks for a number.
-DRAW_BYTES = 2**29
-MOST_TOPICS = 10_000
+from .gibbs import GibbsRunner
+from .topic_model import TopicModel
+from .warm_up import tune_topics
 
 
-class LDADensity(Density):
-    n_rows: int
-    special = ("summary", "mean")
-    dtype = np.float32
-    has_log_density = False
-
-    def __init__(
+class LDADensity(TopicModel, WarmsUp, HasOwnLoop):
+    def warm_up(
         self,
-        counts: Any,
-        topics: int,
-        *,
-        vocabulary: Any = None,
-        topic_prior: float | None = None,
-        word_prior: float = 0.05,
-    ) -> None:
-        remedy = "Use fewer: most corpora support from ten to a few hundred."
-        self.topics = at_most("topics", whole("topics", topics), MOST_TOPICS, remedy)
-        self._topic_prior = (
-            None if topic_prior is None else _check_prior("topic_prior", topic_prior)
-        )
-        self.word_prior = _check_prior("word_prior", word_prior)
-        words = _read_vocabulary(vocabulary)
-        self.corpus = corpus = read_corpus(counts, "counts", words and len(words), words)
-        self.tokens = int(corpus.lengths.sum())
-        if not self.tokens:
-            raise ValueError("counts holds no words: it has no documents, or only empty ones.")
-        # The least that any run holds: a few arrays of weights, and four documents' tokens.
-        require_memory(
-            40 * self.topics * corpus.width + 48 * int(corpus.lengths.max()),
-            f"{self.topics:,} topics over {corpus.width:,} words",
-            "Use fewer topics, or drop the rarest words.",
-        )
-        self.words = words or corpus.names
-        self.vocabulary: Sequence[Any] = self.words or range(corpus.width)
-        self.n_rows, self.dim = len(corpus.lengths), self.topics * corpus.width
-        self.shapes = {"topics": (self.topics, corpus.width)}
-        self.names = CellNames(self.topics, corpus.width)  # type: ignore[assignment]
-        self.default_draws = int(np.clip(DRAW_BYTES // (16 * self.dim), 10, 1000))
+        backend: Backend,
+        sampler: Sampler | None,
+        minibatch: Minibatch | int | None,
+        init: Array | None,
+        chains: int,
+        key: int,
+    ) -> Tuned:
+        return tune_topics(self, backend, sampler, minibatch, init, chains, key)
 
-    @cached_property
-    def topic_prior(self) -> float:
-        """As given, or else fitted. The fit has a key of its own, so no seed changes the model."""
-        if self._topic_prior:
-            return self._topic_prior
-        with one_blas_thread():
-            fitted = Search(self, 0, None).topic_prior
-        # Estimated topics are blurred, so fewer of them explain a document. On planted corpora the
-        # fit is low by a factor of 1.2 to 2.4.
-        return float(f"{1.5 * fitted:.2g}")
-
-    @cached_property
-    def second_mode(self) -> Array:
-        """Topics that were found apart from any run, which show how much the start matters."""
-        return self.probabilities(find_mode(self, 1))
-
-    def unconstrain(self, x: Any, name: str = "x") -> tuple[Array, tuple[int, ...]]:
-        points = finite_array(name, self.joined(x, name))
-        topics = points.reshape(-1, self.topics, self.corpus.width)
-        totals = topics.sum(axis=-1, keepdims=True)
-        if (topics < 0).any() or not totals.all():
-            raise ValueError(
-                f"{name} must hold each topic's word probabilities: none negative, and not all 0."
-            )
-        size = self.tokens / self.topics + self.word_prior * self.corpus.width
-        return (size * topics / totals).swapaxes(1, 2).reshape(-1, self.dim), points.shape
-
-    def probabilities(self, weights: Array) -> Array:
-        """One point's topics, shaped (topics, words)."""
-        weights = np.maximum(weights.reshape(-1, self.topics), LEAST_WEIGHT)
-        return (weights * (1 / weights.sum(axis=0, dtype=float)).astype(weights.dtype)).T
-
-    def converter(self) -> Callable[[Array], None]:
-        def convert(weights: Array) -> None:
-            for at in np.ndindex(weights.shape[:-1]):
-                weights[at] = self.probabilities(weights[at]).ravel()
-
-        return convert
-
-    def gibbs_kernel(
-        self,
-        kernels: Any,
-        corpus: Corpus,
-        topics: int | None = None,
-        topic_prior: float | None = None,
-        sweeps: int | None = None,
-    ) -> Any:
-        priors = topic_prior or self.topic_prior, self.word_prior
-        return kernels.LDA(corpus, topics or self.topics, *priors, LEAST_WEIGHT, sweeps or SWEEPS)
-
-    def kernel(self, kernels: Any, dtype: type) -> Callable[[Expansion | None], Any]:
-        return lambda _: self.gibbs_kernel(kernels, self.corpus)
-
-    def row_arrays(self) -> tuple[Any, ...]:
-        sizes = self.topics, self.corpus.width, self.topic_prior, self.word_prior
-        return (*self.corpus[:3], np.array(sizes))
-
-    def work(self, batch: int | None) -> float:
-        tokens = self.tokens * (batch or self.n_rows) / self.n_rows
-        return 4.0 * self.dim + tokens * SWEEPS * (20 + self.topics / 4)
-
-    def describe(self) -> list[str]:
-        return [
-            f"LDA with {self.topics} topic{'s' * (self.topics > 1)}: {self.n_rows:,} documents, "
-            f"{self.tokens:,} tokens, {self.corpus.width:,} words",
-            f"Priors: topic_prior {self.topic_prior:.3g}, word_prior {self.word_prior:.3g}",
-        ]
-
-
-class CellNames(Sequence[str]):
-    """topics[0,0], topics[0,1] and so on, made when asked for, since there may be millions."""
-
-    def __init__(self, topics: int, width: int) -> None:
-        self.topics, self.width = topics, width
-
-    def __len__(self) -> int:
-        return self.topics * self.width
-
-    def __getitem__(self, place: Any) -> Any:
-        at = range(len(self))[place]
-        if isinstance(at, range):
-            return tuple(self[j] for j in at)
-        return f"topics[{at // self.width},{at % self.width}]"
-
-    def __contains__(self, name: object) -> bool:
-        return self._find(name) is not None
-
-    def index(self, name: Any, start: int = 0, stop: int | None = None) -> int:
-        if (place := self._find(name)) is None:
-            raise ValueError(f"There is no parameter {name!r}.")
-        return place
-
-    def _find(self, name: object) -> int | None:
-        match = re.fullmatch(r"topics\[(\d+),(\d+)\]", str(name))
-        if match and int(match[1]) < self.topics and int(match[2]) < self.width:
-            return int(match[1]) * self.width + int(match[2])
-        return None
-
-
-def _check_prior(name: str, value: Any) -> float:
-    # Beyond these, the Gibbs step's float32 products would underflow or overflow.
-    if not 1e-8 <= positive(name, value) <= 1e8:
-        raise ValueError(f"{name} must lie between 1e-8 and 1e8, not {value}.")
-    return float(value)
-
-
-def _read_vocabulary(vocabulary: Any) -> Any:
-    if vocabulary is None:
-        return None
-    if hasattr(vocabulary, "get_feature_names_out"):
-        vocabulary = vocabulary.get_feature_names_out()
-    elif isinstance(vocabulary, Mapping):
-        if set(vocabulary.values()) != set(range(len(vocabulary))):
-            raise ValueError("A vocabulary dict must map each word to a column of its own, from 0.")
-        vocabulary = sorted(vocabulary, key=vocabulary.get)  # type: ignore[arg-type]
-    if isinstance(vocabulary, str | set | frozenset) or not hasattr(vocabulary, "__len__"):
-        raise TypeError("vocabulary must list the words in the order of the columns.")
-    if not len(vocabulary):
-        raise ValueError("vocabulary is empty. It needs a word for each column.")
-    return check_names(vocabulary, len(vocabulary))
+    def runner(self, plan: Plan, dtype: type) -> GibbsRunner | None:
+        return GibbsRunner(self, plan, dtype) if isinstance(plan.dynamics, Gibbs) else None

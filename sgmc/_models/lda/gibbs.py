@@ -10,13 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from sgmc import _native
-from sgmc._core.density import Density
 from sgmc._core.validation import Array
 from sgmc._engine.dynamics import Gibbs
 from sgmc._engine.plan import Chunk, Plan, State, Status
 
 from .assignments import Seating, dirichlet_weights
-from .density import LDADensity
+from .topic_model import TopicModel
 
 # Tokens that one call seats, so that Ctrl-C is heard.
 PIECE = 2**17
@@ -37,8 +36,8 @@ class Held(NamedTuple):
 class GibbsRunner:
     """Has the methods of the compiled Runner. Threads may advance different chains at once."""
 
-    def __init__(self, model: Density, plan: Plan, dtype: type) -> None:
-        assert isinstance(model, LDADensity) and isinstance(plan.dynamics, Gibbs)
+    def __init__(self, model: TopicModel, plan: Plan, dtype: type) -> None:
+        assert isinstance(plan.dynamics, Gibbs)
         self.model, self.key, self.batches = model, plan.key, plan.batches
         self.renewal, self.kernels = plan.dynamics.renewal, _native.kernels(dtype)
         self.kernel = model.gibbs_kernel(self.kernels, model.corpus, sweeps=plan.dynamics.sweeps)

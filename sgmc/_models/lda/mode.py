@@ -19,7 +19,7 @@ from sgmc._core.blas import one_blas_thread
 from sgmc._core.validation import Array, require_memory
 
 if TYPE_CHECKING:
-    from .density import LDADensity
+    from .topic_model import TopicModel
 
 # A round is this many batches. Each is assigned under the counts of the others.
 FOLDS = 4
@@ -31,7 +31,7 @@ LAST_ROUNDS, MOST_REPEATS, LEAST_DRIFT = 6, 25, 0.004
 SMOOTHING = 0.05
 
 
-def find_mode(model: "LDADensity", key: int) -> Array:
+def find_mode(model: "TopicModel", key: int) -> Array:
     """The weights of a fit from a random start, flattened."""
     with one_blas_thread():
         return Search(model, key, model.topic_prior).settle(3).ravel()
@@ -40,7 +40,7 @@ def find_mode(model: "LDADensity", key: int) -> Array:
 class Search:
     """Counts are shaped (words, topics). A `topic_prior` of None is fitted along with them."""
 
-    def __init__(self, model: "LDADensity", key: int, topic_prior: float | None) -> None:
+    def __init__(self, model: "TopicModel", key: int, topic_prior: float | None) -> None:
         self.model, self.random = model, np.random.default_rng(key)
         self.topic_prior, self.fits_prior = topic_prior or 0.1, topic_prior is None
         self.documents = self.random.permutation(np.flatnonzero(model.corpus.lengths))

@@ -16,8 +16,8 @@ from sgmc._results.trace import Trace
 from . import checks
 from .assignments import dirichlet_weights
 from .corpus import Corpus, read_parts
-from .density import LDADensity
 from .summary import summarise
+from .topic_model import TopicModel
 
 # Of the Gibbs step, for a document's shares.
 SWEEPS = 100
@@ -132,9 +132,9 @@ class TopicTrace(Trace):
     check_bias = sampling_threshold = stein_discrepancy = _predictor = _refuse
 
     @property
-    def _model(self) -> LDADensity:
+    def _model(self) -> TopicModel:
         model = self._result.density
-        assert isinstance(model, LDADensity)
+        assert isinstance(model, TopicModel)
         return model
 
     @cached_property

@@ -1,7 +1,7 @@
 """The plan for an LDA: its sampler, a batch, the run's length, and a good mode to start from."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import count
 
 import numpy as np
@@ -14,13 +14,13 @@ from sgmc._engine.backends import Backend
 from sgmc._engine.backends.cpu import CpuBackend
 from sgmc._engine.dynamics import Dynamics, Gibbs, Langevin
 from sgmc._engine.plan import Plan
-from sgmc._samplers.base import SGLD, Sampler
-from sgmc._samplers.tuned import Tuned
+from sgmc._samplers.automatic import default_diffusion
+from sgmc._samplers.base import Sampler, Tuned
 
 from .assignments import MOST_TOKENS
-from .density import LDADensity
 from .gibbs import GibbsRunner
 from .mode import find_mode
+from .topic_model import TopicModel
 
 # Collapsed Gibbs. The passes between renewals, which are the most that resuming must replay.
 RENEWAL_PASSES = 200
@@ -47,14 +47,15 @@ CHEAP_WORK = 1e9
 
 
 @dataclass(frozen=True)
-class CollapsedGibbs:
+class CollapsedGibbs(Sampler):
     """What a trace's settings say of the default sampler. See sgmc._engine.dynamics.Gibbs."""
 
-    step_size: float
+    step_size: float = 1.0
     temperature: float = 1.0
 
 
 def tune_topics(
+    model: TopicModel,
     backend: Backend,
     sampler: Sampler | None,
     minibatch: Minibatch | int | None,
@@ -62,18 +63,17 @@ def tune_topics(
     chains: int,
     key: int,
 ) -> Tuned:
-    model = backend.density
-    assert isinstance(model, LDADensity)
     if not isinstance(backend, CpuBackend):
         raise ValueError("An LDA's Gibbs step is compiled for the CPU only. Use backend='cpu'.")
     batches = None if minibatch is None else _stated_batches(model, minibatch)
     if sampler is None and model.tokens <= MOST_TOKENS:
         return _gibbs(model, backend.dtype, batches, init, chains, key)
-    return _langevin(model, backend.dtype, sampler or SGLD(), batches, init, chains, key)
+    sampler = sampler or default_diffusion(momentum=False)
+    return _langevin(model, backend.dtype, sampler, batches, init, chains, key)
 
 
 def _gibbs(
-    model: LDADensity,
+    model: TopicModel,
     dtype: type,
     batches: Batches | None,
     init: Array | None,
@@ -98,16 +98,16 @@ def _gibbs(
     # The pilot has brought the chains in, unless each has a start of its own.
     warmup = math.ceil((passes / 10 if init is None else passes) / share / stride)
     start = np.broadcast_to(settled if init is None else init, (chains, model.dim))
-    return Tuned(plan, CollapsedGibbs(share), start, stride, warmup)  # type: ignore[arg-type]
+    return Tuned(plan, CollapsedGibbs(share), start, stride, warmup)
 
 
-def _share(model: LDADensity, wanted: float) -> Batches | None:
+def _share(model: TopicModel, wanted: float) -> Batches | None:
     """Batches of about this share of the documents."""
     size = math.ceil(model.n_rows * min(wanted, LARGEST_BATCH / model.tokens))
     return Batches(size, "shuffle", model.n_rows) if size < model.n_rows else None
 
 
-def _gibbs_plan(model: LDADensity, dtype: type, batches: Batches | None, key: int) -> Plan:
+def _gibbs_plan(model: TopicModel, dtype: type, batches: Batches | None, key: int) -> Plan:
     share = batches.size / model.n_rows if batches else 1.0
     dynamics = Gibbs(share, 1.0, renewal=math.ceil(RENEWAL_PASSES / share), sweeps=SEATING_SWEEPS)
     return _plan(model, dtype, dynamics, batches, key)
@@ -141,7 +141,7 @@ def _pilot(runner: GibbsRunner, start: Array) -> tuple[float, Array]:
 
 
 def _langevin(
-    model: LDADensity,
+    model: TopicModel,
     dtype: type,
     sampler: Sampler,
     batches: Batches | None,
@@ -149,9 +149,9 @@ def _langevin(
     chains: int,
     key: int,
 ) -> Tuned:
-    if type(sampler) is not SGLD:
+    if not sampler.is_diffusion or sampler.has_momentum:
         raise ValueError(
-            f"{type(sampler).__name__} cannot move on the simplex. Leave the sampler out, or give "
+            f"{sampler.name} cannot move on the simplex. Leave the sampler out, or give "
             "SGLD(...), which for an LDA is its Riemannian form."
         )
     if sampler.preconditioner:
@@ -182,16 +182,16 @@ def _langevin(
     plan = _plan(model, dtype, Langevin(h, sampler.temperature, positive=True), batches, key)
     start = find_mode(model, streams.derive(key, 1)) if init is None else init
     start = np.broadcast_to(start, (chains, model.dim))
-    return Tuned(plan, replace(sampler, step_size=h), start, stride, warmup)
+    return Tuned(plan, sampler.with_settings(step_size=h), start, stride, warmup)
 
 
 def _plan(
-    model: LDADensity, dtype: type, dynamics: Dynamics, batches: Batches | None, key: int
+    model: TopicModel, dtype: type, dynamics: Dynamics, batches: Batches | None, key: int
 ) -> Plan:
     return Plan(dynamics, key, np.full(model.dim, 1e30, dtype), batches)
 
 
-def _stated_batches(model: LDADensity, minibatch: Minibatch | int) -> Batches:
+def _stated_batches(model: TopicModel, minibatch: Minibatch | int) -> Batches:
     stated = minibatch if isinstance(minibatch, Minibatch) else Minibatch(minibatch)
     if stated.scheme == "weighted" or stated.control_variate:
         raise ValueError(

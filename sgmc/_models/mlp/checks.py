@@ -18,7 +18,7 @@ from sgmc._engine.sinks import Draws
 from sgmc._results.diagnostics.checks import too_few
 from sgmc._results.diagnostics.convergence import rhat
 
-from .density import MLPDensity
+from .network import Network
 
 if TYPE_CHECKING:
     from sgmc._results.trace import Trace
@@ -36,7 +36,7 @@ HOTTEST, HOTTEST_LAYER = 1.5, 3.0
 class Review:
     """What evenly spaced draws say of some training rows. Arrays begin with (chains, draws)."""
 
-    def __init__(self, trace: "Trace", model: MLPDensity) -> None:
+    def __init__(self, trace: "Trace", model: Network) -> None:
         self.trace, self.model = trace, model
         chains = min(len(trace.draws), MOST_DRAWS // 8)
         self.places = trace._places(MOST_DRAWS // chains)

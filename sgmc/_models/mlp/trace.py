@@ -9,7 +9,7 @@ from sgmc._results.summary import Summary, describe, estimates
 from sgmc._results.trace import Trace
 
 from .checks import Review
-from .density import MLPDensity
+from .network import Network
 
 
 class NetworkTrace(Trace):
@@ -33,7 +33,7 @@ class NetworkTrace(Trace):
     def _review(self) -> Review:
         self._need_draws()
         model = self._result.density
-        assert isinstance(model, MLPDensity)
+        assert isinstance(model, Network)
         with np.errstate(all="ignore"):
             return Review(self, model)
 

@@ -6,7 +6,6 @@ limits on each layer's step. Its largest variance is the curvature, which decide
 mean variance is the heat that minibatches add.
 """
 
-from dataclasses import replace
 from itertools import count
 
 import numpy as np
@@ -14,7 +13,7 @@ import numpy as np
 from sgmc._core import streams
 from sgmc._core.device import beside
 from sgmc._core.errors import DivergenceError
-from sgmc._core.metric import Metric
+from sgmc._core.metric import Metric, limit_in
 from sgmc._core.minibatch import Batches, Minibatch
 from sgmc._core.validation import Array
 from sgmc._engine import driver
@@ -22,12 +21,10 @@ from sgmc._engine.backends import Backend
 from sgmc._engine.dynamics import Dynamics, Friction, Langevin
 from sgmc._engine.plan import Plan
 from sgmc._engine.sinks import Draws
-from sgmc._samplers.base import SGHMC, SGLD, Sampler, Single
-from sgmc._samplers.stated import dynamics_of, limit_in
-from sgmc._samplers.tuned import Tuned
+from sgmc._samplers.automatic import default_diffusion
+from sgmc._samplers.base import Sampler, Tuned
 
-from .density import MLPDensity
-from .threads import inner_threads
+from .network import Network
 
 WINDOWS = 30
 # The fewest and most steps of warm-up, and between those, its work.
@@ -51,6 +48,7 @@ NOT_TUNED_AROUND = "step_size", "mass", "noise_variance", "preconditioner"
 
 
 def tune_network(
+    model: Network,
     backend: Backend,
     sampler: Sampler | None,
     minibatch: Minibatch | int | None,
@@ -59,8 +57,7 @@ def tune_network(
     key: int,
 ) -> Tuned | None:
     """None for a sampler whose blanks this does not know, which is tuned as on any target."""
-    model, asked = backend.density, sampler or SGHMC()
-    assert isinstance(model, MLPDensity)
+    asked = sampler or default_diffusion(momentum=True)
     stated = Minibatch(minibatch) if isinstance(minibatch, int) else minibatch
     if stated and (stated.control_variate or stated.scheme == "weighted"):
         raise ValueError(
@@ -68,21 +65,19 @@ def tune_network(
             "network has none. Give minibatch as a size alone."
         )
     given = (getattr(asked, name, None) for name in NOT_TUNED_AROUND)
-    if type(asked) not in (SGHMC, SGLD) or any(map(np.any, given)):
+    if not asked.is_diffusion or any(map(np.any, given)):
         return None
-    assert isinstance(asked, SGHMC | SGLD)
-    # Schedules and temperature 0 are tuned for as temperature 1.
-    T = 1.0 if callable(asked.temperature) else asked.temperature or 1.0
+    T = asked.tuning_temperature
     start = model.layers.start(np.random.default_rng(streams.derive(key, 1)), chains)
     start = start if init is None else np.broadcast_to(init, start.shape)
     trainer = Trainer(backend, model, _batches(model, stated), start, T, key)
     damping = trainer.train()
 
     # The step and the friction are those of the largest layer, whose coordinates are not scaled.
-    if isinstance(asked, SGLD):
+    if not asked.has_momentum:
         steps = trainer.steps(2 * trainer.heat)
         h = float(steps[trainer.largest]) ** 2
-        chosen: Single = replace(asked, step_size=h)
+        chosen = asked.with_settings(step_size=h)
         relaxation = 1 / h
     else:
         steps = trainer.steps(2 * trainer.heat * damping)
@@ -90,9 +85,9 @@ def tune_network(
             steps = trainer.steps_for(asked.friction, asked.n_steps, damping)
         h = float(steps[trainer.largest])
         friction = damping / h if asked.friction is None else asked.friction
-        chosen = replace(asked, step_size=h, friction=friction)
+        chosen = asked.with_settings(step_size=h, friction=friction)
         relaxation = (1 + friction) / h
-    plan = trainer.plan(dynamics_of(chosen), steps, key)
+    plan = trainer.plan(chosen.dynamics(), steps, key)
 
     # Draws a quarter of the prior's relaxation time apart, as far as that is affordable.
     affordable = max(min(DRAW_WORK / trainer.work, 300), min(2 * trainer.epoch, 256), 10)
@@ -101,7 +96,7 @@ def tune_network(
     return Tuned(plan, chosen, trainer.position, stride, warmup=5)
 
 
-def _batches(model: MLPDensity, stated: Minibatch | None) -> Batches | None:
+def _batches(model: Network, stated: Minibatch | None) -> Batches | None:
     if stated is None:
         if model.n_rows <= FEW_ROWS:
             return None
@@ -117,7 +112,7 @@ class Trainer:
     def __init__(
         self,
         backend: Backend,
-        model: MLPDensity,
+        model: Network,
         batches: Batches | None,
         start: Array,
         T: float,
@@ -206,7 +201,7 @@ class Trainer:
     def _fit(self, points: Array) -> Array:
         """The mean log likelihood of some of the rows."""
         x = points.astype(float)
-        with inner_threads(self.model):
+        with self.model.inner_threads():
             density = self.some.log_density(x)
         return (density - self.model.layers.log_prior(x)) / self.some.n_rows
 

@@ -48,29 +48,19 @@ def bias_warning(trace: "Trace", report: BiasReport, converged: bool) -> str:
 def _remedies(trace: "Trace", report: BiasReport) -> str:
     """Causes that no smaller step removes come first."""
     settings, cold = trace.settings, report.variance_factor < 1
-    sampler, remedies = settings.get("replicas", settings["sampler"]), []
-    if settings.get("diagonal"):
-        remedies.append("use diagonal=False")
+    own = trace._result.sampler_class.remedies(settings, cold=cold)
+    remedies = list(own.before)
     if not getattr(settings["preconditioner"], "freeze", True):
         remedies.append("use RMSprop(freeze=True)")
-    if sampler == "SGNHT":
-        remedies.append(
-            "raise warmup, or give an init near the mode, so that the thermostat has settled"
-        )
-        if getattr(settings["minibatch"], "scheme", None) == "shuffle":
-            remedies.append("use scheme='subset', as a thermostat cools shuffled batches too much")
     cycles = isinstance(settings["step_size"], Cyclical)
     if cycles and cold:
         remedies.append("lengthen period or lower exploration, which cools the chains")
     # A smaller step only slows the recovery of chains that were cooled.
-    if not (cold and (cycles or sampler == "SGNHT")):
+    if own.shorter_step_helps and not (cold and cycles):
         remedies.append(f"divide step_size by {_divisor(trace, report)}, and multiply thin by that")
     if settings["minibatch"]:
         remedies.append("use a larger minibatch or a control variate")
-    if cold and settings.get("noise_variance"):
-        remedies.append("lower noise_variance")
-    elif sampler == "SGHMC":
-        remedies.append("raise friction")
+    remedies += own.after
     last = "use HMC(), which is exact" if "step_size" in settings["chosen"] else "set no step_size"
     return f"{'; '.join(remedies)}; or {last}"
 

@@ -8,6 +8,7 @@ from sgmc._adapt.batch_means import batch_means
 from sgmc._core.validation import Array, listing
 from sgmc._models.custom.model_density import ModelDensity
 from sgmc._models.custom.target_density import TargetDensity
+from sgmc._samplers.base import SAMPLERS, Sampler
 
 from . import prior
 from .bias_warning import bias_warning
@@ -141,12 +142,7 @@ def _ways_to_mix(trace: "Trace") -> str:
     first = "Raise warmup and thin"
     if "step_size" not in settings["chosen"]:
         first += ", or leave the step size as None so that a preconditioner is chosen"
-    if settings["sampler"] == "ReplicaExchange":
-        last = "the replicas seldom carry a mode down to the draws: give hotter temperatures"
-    elif settings["sampler"] == "SubsampledMH":
-        last = "the posterior is too far from Gaussian for these proposals: use HMC()"
-    else:
-        last = "the density may have several modes, which ReplicaExchange can join"
+    last = SAMPLERS.get(settings["sampler"], Sampler).if_unmixed
     return f"{first}. If that does not help, {last}."
 
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sgmc._adapt.mode_search import ROUNDS, scout
+from sgmc._adapt.mode_search import ROUNDS, find_modes
 from sgmc._core import streams
 from sgmc._engine.jumps import Jump
 
@@ -32,7 +32,7 @@ def missed_mode(trace: "Trace") -> str | None:
         highest = x[np.argsort(-backend.density.log_density(x))[:2]]
         seeds = np.vstack([*(mode.centre for mode in plan.modes), highest, x[:: -(-len(x) // 4)]])
         key = streams.derive(plan.key, 0)
-        found = scout(backend.density, seeds, T, hottest, points, key, patience=ROUNDS)
+        found = find_modes(backend.density, seeds, T, hottest, points, key, patience=ROUNDS)
     if len(found.metrics) < 2:
         return None
     # The weights leave out whatever lies far from the modes that were found, so the shares do too.

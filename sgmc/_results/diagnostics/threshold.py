@@ -8,8 +8,7 @@ import numpy as np
 from sgmc._core.rmsprop import rmsprop_scale
 from sgmc._core.schedules import value_at
 from sgmc._core.validation import Array
-from sgmc._engine.dynamics import Friction
-from sgmc._models.lda.density import LDADensity
+from sgmc._engine.dynamics import Friction, Langevin
 
 from .convergence import effective_size
 
@@ -38,9 +37,9 @@ class Threshold:
 
 def applies(trace: "Trace") -> bool:
     """Other samplers put the gradient's noise to use, absorb it, or test it away."""
-    return _sampler(trace) in ("SGLD", "SGHMC") and not isinstance(
-        trace._result.density, LDADensity
-    )
+    dynamics = trace._result.run.plan.dynamics if trace._result.run.tuned_plan else None
+    riemannian = isinstance(dynamics, Langevin) and dynamics.positive
+    return trace._result.sampler_class.is_diffusion and not riemannian
 
 
 def _sampler(trace: "Trace") -> str:

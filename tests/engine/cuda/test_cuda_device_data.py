@@ -7,11 +7,10 @@ from cuda_cases import assert_matches_cpu, regression, regression_data, short_ru
 from support import FAMILIES
 
 import sgmc
-from sgmc._adapt import batches, curvature, mode
+from sgmc._adapt import batches, curvature
 from sgmc._core.device import on_device
 from sgmc._data import design
 from sgmc._engine.backends.cuda import CudaBackend
-from sgmc._models.glm import mode_checks
 from sgmc._models.glm.cuda import DeviceCsr
 from sgmc._models.glm.derivatives import diagonal_precision, expand_regression
 
@@ -86,7 +85,7 @@ def test_the_tuners_passes_run_on_the_device(gpu, monkeypatch, family, sparse):
         monkeypatch.setattr(module, "block_rows", lambda X, _=0: 30)
 
     def passes(model):
-        fit, weighted = mode.find_mode(model, map), sgmc.Minibatch(8, "weighted", 2)
+        fit, weighted = model.laplace(map), sgmc.Minibatch(8, "weighted", 2)
         x = fit.metric.centre
         # Columns this unequal in length make the pass whiten the rows first.
         skewed = fit.metric.refined(x, np.eye(model.dim) + 1e5 * np.eye(model.dim, k=model.dim - 1))
@@ -106,9 +105,7 @@ def test_the_tuners_passes_run_on_the_device(gpu, monkeypatch, family, sparse):
 
 def test_a_long_regression_finds_the_same_mode_on_the_device(gpu):
     here = regression("poisson", 20_000, 3, False)._density
-    ours, theirs = (
-        mode.find_mode(m, map).metric for m in (CudaBackend(here, np.float64, 1).target, here)
-    )
+    ours, theirs = (m.laplace(map).metric for m in (CudaBackend(here, np.float64, 1).target, here))
     assert np.abs(theirs.from_target(ours.centre)).max() < 0.3
 
 
@@ -118,7 +115,7 @@ def test_a_wide_sparse_mode_takes_few_passes_that_expand_the_rows(gpu, monkeypat
     there = CudaBackend(here, np.float64, 1).target
     expansions, expand = [], DeviceCsr.__getitem__
     monkeypatch.setattr(DeviceCsr, "__getitem__", lambda *a: expansions.append(1) or expand(*a))
-    ours, theirs = (mode.find_mode(model, map).metric for model in (there, here))
+    ours, theirs = (model.laplace(map).metric for model in (there, here))
     assert np.abs(theirs.from_target(ours.centre)).max() < 0.01
     assert 0 < len(expansions) <= 7
 
@@ -130,7 +127,6 @@ def test_hazards_are_found_on_the_device(gpu, sparse):
     y = 1e6 + np.r_[-20, 25, np.random.default_rng(0).normal(size=58)]
     prior = sgmc.Normal([1e6, 0], 30)
     here = sgmc.GLM(scipy.sparse.csr_array(X) if sparse else X, y, "student_t", prior)._density
-    there, fit = CudaBackend(here, np.float32, 1).target, mode.find_mode(here, map)
-    ours, theirs = (mode_checks.hazards(model, fit, np.float32) for model in (there, here))
-    assert ours == theirs and len(ours) == 1
-    assert mode.find_mode(there, map).warnings == fit.warnings and len(fit.warnings) == 1
+    there, fit = CudaBackend(here, np.float32, 1).target, here.laplace(map)
+    assert there.too_coarse(fit, np.float32) and here.too_coarse(fit, np.float32)
+    assert there.laplace(map).warnings == fit.warnings and len(fit.warnings) == 1

@@ -15,7 +15,7 @@ from scipy import special
 from support import assert_correct, reference, regression
 
 import sgmc
-from sgmc._adapt.mode import NEAR, find_mode, fit_for_tuning
+from sgmc._adapt.newton import NEAR
 from sgmc._models.custom import mode
 
 
@@ -58,7 +58,8 @@ def test_logistic_regression_on_raw_columns_matches_the_reference():
 )
 def test_steps_are_those_of_the_same_regression(minibatch, monkeypatch, backend):
     """The two searches stop at different points near the mode, unless told to go on."""
-    monkeypatch.setattr(find_mode, "__defaults__", (1e-12,))
+    for model in (linear(), linear_glm()):
+        monkeypatch.setattr(type(model._density).laplace, "__defaults__", (1e-12,))
     ours, theirs = (
         short_run(model, minibatch=minibatch, init=[0, 0.5, 0, 1], backend=backend).draws
         for model in (linear(), linear_glm())
@@ -78,7 +79,7 @@ def test_the_other_loops(sampler, dtype):
 def test_the_mode_of_badly_scaled_data_is_found_from_gradients_alone():
     X, y = regression("gaussian", 500)
     X, y = np.add(X, [0, 3, 0]) * [1, 1e6, 1e-6], 1e3 * y + 5e4
-    fit = find_mode(linear(log_likelihood=None, data=(X, y), prior=None)._density, map)
+    fit = linear(log_likelihood=None, data=(X, y), prior=None)._density.laplace(map)
     exact = sgmc.laplace(sgmc.GLM(X, y, "gaussian", sgmc.Flat(), sgmc.Flat()))
     assert np.abs((fit.metric.centre - exact.mode) / exact.sd)[:3].max() < NEAR**0.5
     np.testing.assert_allclose(fit.metric.sds[:3], exact.sd[:3], rtol=0.02)
@@ -93,7 +94,7 @@ def test_laplace():
 def test_the_fit_above_the_dense_limit(monkeypatch):
     monkeypatch.setattr(mode, "DENSE_LIMIT", 2)
     fit, exact = (
-        find_mode(logistic()._density, map),
+        logistic()._density.laplace(map),
         sgmc.laplace(sgmc.GLM(*regression("logistic"), prior=sgmc.Normal(0, 2))),
     )
     assert fit.expansion.order == 1
@@ -105,7 +106,7 @@ def test_the_fit_above_the_dense_limit(monkeypatch):
 def test_kinks_get_no_second_order_control_variate(rows):
     y = np.random.default_rng(0).laplace(size=rows)
     model = sgmc.Model(lambda m, y: np.sign(y - m), data=y, dim=1, prior=sgmc.Normal(0, 3))
-    assert 0.5 < find_mode(model._density, map).metric.sds[0] * rows**0.5 < 2
+    assert 0.5 < model._density.laplace(map).metric.sds[0] * rows**0.5 < 2
     with pytest.raises(ValueError, match="kinks"):
         short_run(model, minibatch=sgmc.Minibatch(10, control_variate=2))
 
@@ -121,16 +122,16 @@ def test_a_rare_row_is_drawn_more_often():
 @pytest.mark.parametrize("with_density", [True, False])
 def test_a_mode_that_no_chain_can_reach_is_reported(with_density):
     density = tied_means(20_000, with_density)._density
-    assert "more than one mode" in fit_for_tuning(density, map, None, None).warnings[0]
-    chosen = fit_for_tuning(density, map, None, np.array([[1.0, -1]]))
+    assert "more than one mode" in density.laplace_for_tuning(map, None, None).warnings[0]
+    chosen = density.laplace_for_tuning(map, None, np.array([[1.0, -1]]))
     assert chosen.metric.centre[1] < 0 and not chosen.warnings
 
 
 def test_modes_that_chains_can_share_are_not_summarised_by_one():
     density = tied_means(1000)._density
-    assert fit_for_tuning(density, map, 10, None) is None
+    assert density.laplace_for_tuning(map, 10, None) is None
     # A control variate still needs a centre.
-    assert fit_for_tuning(density, map, sgmc.Minibatch(10, control_variate=1), None)
+    assert density.laplace_for_tuning(map, sgmc.Minibatch(10, control_variate=1), None)
 
 
 @pytest.mark.parametrize("fault", ["separated", "duplicated", "no events"])

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from support import FAMILIES, assert_correct, regression
 
 import sgmc
-from sgmc._adapt.mode import find_mode
 from sgmc._adapt.newton import EXACT, NEAR
 from sgmc._data.products import NARROW, gram, squared_norms
 from sgmc._data.summaries import Columns
@@ -100,10 +99,10 @@ def test_a_few_rows_lead_to_the_same_mode(case, monkeypatch):
         return expand(model, *arguments, **options)
 
     monkeypatch.setattr(mode, "expand_regression", counted)
-    quick = find_mode(model._density, map).metric
+    quick = model._density.laplace(map).metric
     assert rows_read[0] < ROWS / 2 and rows_read.count(ROWS) <= 2
     monkeypatch.setattr(mode, "few_rows", lambda _: None)
-    exact = find_mode(model._density, map, EXACT).metric
+    exact = model._density.laplace(map, EXACT).metric
     assert (exact.from_target(quick.centre) ** 2).sum() < 1.2 * NEAR
     np.testing.assert_allclose(quick.sds, exact.sds, rtol=0.05)
 
@@ -159,7 +158,7 @@ def test_only_all_the_rows_decide_whether_a_flat_prior_will_do():
 @pytest.mark.parametrize("spread", [0.5, 30])
 def test_a_fall_from_the_mode_is_never_understated(family, spread):
     model = sgmc.GLM(*regression(family, 500), family)._density
-    metric = find_mode(model, map, EXACT).metric
+    metric = model.laplace(map, EXACT).metric
     moves = metric.forward(np.random.default_rng(0).normal(0, spread, (4, model.dim)))
     exact = model.log_density(metric.centre[None]) - model.log_density(metric.centre + moves)
     ratio = falls(model, metric, moves, map) / exact

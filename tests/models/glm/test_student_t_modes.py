@@ -8,7 +8,6 @@ import scipy.special
 from support import assert_mean
 
 import sgmc
-from sgmc._adapt.mode import find_mode
 from sgmc._data.chunked import wrap
 
 
@@ -71,7 +70,7 @@ def test_far_rows_beside_a_factor_with_over_a_thousand_levels():
     levels = scipy.sparse.eye_array(1100, format="csr")[np.arange(len(y)) % 1100]
     design = scipy.sparse.hstack([scipy.sparse.csr_array(X), levels])
     with np.errstate(all="ignore"):
-        fit = find_mode(sgmc.GLM(design, y, "student_t", sgmc.Normal(0, 5))._density, map)
+        fit = sgmc.GLM(design, y, "student_t", sgmc.Normal(0, 5))._density.laplace(map)
     assert abs(fit.metric.centre[1] - 3) < 0.2
 
 
@@ -124,7 +123,7 @@ def test_a_mode_that_fits_one_far_row_gets_its_weight():
     y = 1 + 0.3 * x + rng.standard_t(4, 1000)
     x[1] = 9999
     model = sgmc.GLM(np.c_[np.ones(1000), x], y, "student_t", sgmc.Normal(0, 10))
-    fit = find_mode(model._density, map)
+    fit = model._density.laplace(map)
     masses = []
     for metric in (fit.metric, fit.rivals[0].metric):
         u = rng.standard_t(3, (3000, 3))

@@ -8,9 +8,8 @@ from scipy import optimize, sparse, special
 from support import FAMILIES, assert_correct, grid_moments, regression
 
 import sgmc
-from sgmc._adapt.mode import find_mode
 from sgmc._adapt.newton import EXACT
-from sgmc._adapt.walls import FALL, find_model_walls, find_walls
+from sgmc._adapt.walls import FALL
 
 
 def with_a_rare_level(family, rows, size, events=0, prior=None, reference=False):
@@ -29,8 +28,8 @@ def with_a_rare_level(family, rows, size, events=0, prior=None, reference=False)
 
 
 def walls_of(model):
-    metric = find_mode(model._density, map, EXACT).metric
-    return find_walls(model._density, metric, 1.0, map), metric
+    metric = model._density.laplace(map, EXACT).metric
+    return model._density.walls(metric, 1.0, map), metric
 
 
 @pytest.mark.parametrize(
@@ -97,7 +96,7 @@ def test_a_model_has_the_walls_of_its_regression(events):
     prior = sgmc.Normal(0, 20)
     glm = with_a_rare_level("logistic", 2000, 100, events, prior)[0]
     walls, metric = walls_of(glm)
-    own = find_model_walls(as_a_model(glm, prior)._density, metric, 1.0)
+    own = as_a_model(glm, prior)._density.walls(metric, 1.0, map)
     assert own.found == (events == 0)
     assert own.stiffness(metric) == pytest.approx(walls.stiffness(metric), rel=0.05)
 

@@ -1,0 +1,87 @@
+"""How much each row of a regression matters to a minibatch, and to a test on a few rows."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from sgmc._adapt.row_weights import weigh_rows
+from sgmc._core.device import to_host
+from sgmc._core.metric import Metric
+from sgmc._core.minibatch import Weighting
+from sgmc._core.validation import Array, Mapper
+from sgmc._data.design import Rows, block_rows
+
+from .derivatives import predictor_variances
+from .regression import Regression, weighted
+
+# The largest third derivative of a row's log likelihood in its linear predictor.
+THIRD_DERIVATIVE = {"logistic": math.sqrt(3) / 18, "probit": 0.3}
+
+
+def row_probabilities(
+    model: Regression, weighting: Weighting, mapper: Mapper
+) -> tuple[Array, Array | None]:
+    """Measured two posterior sds either side of the mode, in each predictor.
+
+    For a logistic row and order 2 that is close to curvature times leverage to the power 1.5, but
+    it stays right for a row that is flat at the mode, and for every family.
+    """
+    family, metric, order = model.family, weighting.metric, weighting.order or 0
+    variances = predictor_variances(model, metric)
+
+    def size_block(block: list[Any]) -> Array:
+        X, y, offset, weights = block
+        X = X.astype(float, copy=False)
+        spread = np.sqrt(variances(X))
+        if model.scale_prior:
+            spread = np.stack([spread[0], np.full_like(spread[0], metric.sds[-1])])
+        eta = model.predictors(X, offset, metric.centre[None])[:, 0]
+        _, scores, curvature = family.terms(y, eta)
+        total = np.zeros_like(y, float)
+        for k in range(len(eta)):
+            bend = partial(_bend_along, curvature, k)
+            reach = 2 * spread[k]
+            if weighting.walled and family.response != "real" and k < family.predictors:
+                # A loose predictor meets an exponential wall first. This is how far it then goes.
+                reach = np.log1p(reach + reach * reach / 2)
+            for side in (1, -1):
+                move = np.zeros_like(eta)
+                move[k] = side * reach
+                left = family.quick_scores(y, eta + move)
+                if order:
+                    left -= family.taylor(scores, bend, move) if order > 1 else scores
+                left *= spread
+                total += np.einsum("ij,ij->j", left, left)
+        return to_host(weighted(np.sqrt(total), weights))
+
+    size = block_rows(model.rows.X, family.predictors**2 + model.dim * metric.forward.is_dense)
+    return weigh_rows(size_block, model.rows, size, mapper, weighting.most_heavy)
+
+
+def _bend_along(curvature: Array, k: int, move: Array) -> Array:
+    """Each row's curvature times a move that is in predictor k alone."""
+    return curvature[:, k] * move[k]
+
+
+def row_bounds(model: Regression, metric: Metric, mapper: Mapper, every: int) -> Array:
+    """From the sd of each row's predictor under the Laplace approximation."""
+    variances = predictor_variances(model, metric)
+    rows = model.rows if every == 1 else model.rows.take(np.arange(0, model.n_rows, every))
+
+    def bound_block(block: Rows, _: int) -> list[Array]:
+        variance = variances(block.X)[0]
+        bounds = THIRD_DERIVATIVE[model.family.name] * variance * np.sqrt(variance)
+        return [weighted(bounds, block.weights)]
+
+    return np.concatenate(rows.fold(bound_block, model.dim, mapper))
+
+
+def remainder_changes(model: Regression, centre: Array, ends: Array, rows: Array) -> Array:
+    X, y, offset, weights = model.rows.take(rows)
+    family, eta = model.family, model.predictors(X, offset, np.vstack([centre, ends]))
+    anchor, move = eta[:, :1], eta[0, 1:] - eta[0, 0]
+    slope, bend = family.scores(y, anchor)[0], family.curvature(y, anchor)[0, 0]
+    before, after = family.log_likelihood(y, eta[:, 1:]) - (slope + bend * move / 2) * move
+    return weighted(before - after, weights)
