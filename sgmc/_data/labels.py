@@ -15,7 +15,7 @@ FEW_COUNTS = 25
 # With more suffixes than this, 4D, 21A and the like may well be codes.
 FEW_UNITS = 3
 
-# These match labels in their plain form.
+# These match labels once they are normalised.
 CURRENCY = r"(?:[a-z]{0,2}[$¢-¥₠-₿]|usd|eur|gbp|chf|jpy|cny|inr|rs\.?|kr\.?)"
 NUMBER = rf"(?:[-+(=']|{CURRENCY})*[.,]?\d[\d.,'_]*(?:e[-+]?\d+)?(?:[%)]|{CURRENCY})*"
 WITH_UNIT = re.compile(rf"({NUMBER})(?!(?:st|nd|rd|th)\D*$)([^\d.,+<>-][^\d+<>]{{0,15}}[23]?)")
@@ -48,10 +48,10 @@ def check_levels(
     levels, rows = list(counts), sum(counts.values())
     warnings = [] if declared else _check_text(label, wrapped, counts)
     if len(levels) > max(10, rows / 2) or (not declared and len(levels) > MANY_LEVELS):
+        otherwise = f", or write {wrapped} if that is meant" if 2 * len(levels) <= rows else ""
         raise ValueError(
             f"{label} has {len(levels):,} different values in {rows:,} rows, like an id, and each "
-            "would get a coefficient. Leave it out"
-            + (f", or write {wrapped} if that is meant." if 2 * len(levels) <= rows else ".")
+            f"would get a coefficient. Leave it out{otherwise}."
         )
     if listed:
         return warnings
@@ -69,8 +69,9 @@ def check_levels(
 
 
 def _check_text(label: str, wrapped: str, counts: dict[object, int]) -> list[str]:
-    plain = {level: plain_form(str(level)) for level in counts}
-    filled = {level: text for level, text in plain.items() if not GAP.fullmatch(text)}
+    """Look for dates, numbers and measurements that were read as text."""
+    texts = {level: normalised(str(level)) for level in counts}
+    filled = {level: text for level, text in texts.items() if not GAP.fullmatch(text)}
     if filled and all(map(DATE.fullmatch, filled.values())):
         raise ValueError(
             f"{label} holds dates as text, such as {listing(list(filled)[:2])}. Convert it to "
@@ -79,21 +80,21 @@ def _check_text(label: str, wrapped: str, counts: dict[object, int]) -> list[str
     if is_capped_count(counts):
         return []
 
-    def prevail(found: list[object]) -> bool:
-        in_most_rows = len(found) > 1 and sum(map(counts.__getitem__, found)) > 0.9 * rows
+    def are_most(found: list[object]) -> bool:
+        in_most_rows = len(found) > 1 and sum(counts[level] for level in found) > 0.9 * rows
         return 2 * len(found) > len(filled) or in_most_rows
 
     rows, remedy = sum(counts.values()), f"to numbers, or write {wrapped} if they are categories."
     numbers = [level for level, text in filled.items() if re.fullmatch(NUMBER, text)]
-    if prevail(numbers):
-        odd = [level for level, text in plain.items() if not re.fullmatch(NUMBER, text)]
+    if are_most(numbers):
+        odd = [level for level, text in texts.items() if not re.fullmatch(NUMBER, text)]
         shown = listing(numbers[:2] + odd[:2])
         raise ValueError(f"{label} holds numbers as text, such as {shown}. Convert it {remedy}")
     measures = {v: found for v, text in filled.items() if (found := WITH_UNIT.fullmatch(text))}
     # In codes such as 1a, 1b, 2a and 2b, the numbers repeat. Two amounts fit as two levels do.
     amounts = len({found[1] for found in measures.values()} | {filled[v] for v in numbers})
     units = len({found[2] for found in measures.values()})
-    if prevail([*measures, *numbers]) and amounts > max(2, units, len(filled) / 2):
+    if are_most([*measures, *numbers]) and amounts > max(2, units, len(filled) / 2):
         message = (
             f"{label} holds numbers with a unit, such as {listing(list(measures)[:3])}, and each "
             f"value gets a coefficient. Convert it {remedy}"
@@ -108,7 +109,7 @@ def is_capped_count(levels: Collection[object]) -> bool:
     """Whether they are like 0, 1, 2 and "3+": a few whole numbers, with the rest in groups."""
     if len(levels) > FEW_COUNTS or len(set(map(str, levels))) < len(levels):
         return False
-    texts = [plain_form(str(level)) for level in levels]
+    texts = [normalised(str(level)) for level in levels]
     fractions = any(re.search(r"\d[.,]\d", text) for text in texts)
     return not fractions and any(map(OPEN_ENDED.fullmatch, texts))
 
@@ -123,7 +124,7 @@ def lookalikes(labels: Collection[object]) -> tuple[str, str] | None:
     seen: dict[str, str] = {}
     for label in labels:
         if isinstance(label, str):
-            first = seen.setdefault(label if is_alphabet else plain_form(label), label)
+            first = seen.setdefault(label if is_alphabet else normalised(label), label)
             if first != label:
                 return first, label
     return None
@@ -144,7 +145,7 @@ def _visible(text: str) -> str:
     return "".join(c for c in normal if unicodedata.category(c) not in ("Zs", "Zl", "Cf", "Cc"))
 
 
-def plain_form(text: str) -> str:
+def normalised(text: str) -> str:
     """What is left of a label without the differences that typing and exporting bring."""
     text = html.unescape(text).translate(TYPOGRAPHY)
     if wrapped := WRAPPED.fullmatch(text.strip()):

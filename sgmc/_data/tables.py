@@ -15,7 +15,11 @@ from sgmc._core.validation import Array, listing
 
 DROP_OR_FILL = "Drop or fill those rows first."
 # From here on, a float cannot hold every integer.
-LONG = 2**53
+FLOAT_EXACT_BELOW = 2**53
+
+# These come from any of several libraries, and are told apart by their attributes.
+Table = Any  # a frame, a record array, or a dict of columns
+ColumnLike = Any  # a list, an array or a series
 
 
 class Column(NamedTuple):
@@ -40,7 +44,7 @@ class Column(NamedTuple):
 
     def complete(self, remedy: str = DROP_OR_FILL) -> "Column":
         if self.missing.any():
-            raise missing_error(self.label, self.missing, remedy)
+            raise missing_rows_error(self.label, flagged(self.missing), remedy)
         return self
 
     def undated(self, remedy: str = "Convert them to real numbers.") -> "Column":
@@ -80,7 +84,7 @@ class Column(NamedTuple):
             ) from None
 
 
-def has_mask(data: Any) -> bool:
+def has_mask(data: object) -> bool:
     """Whether it is a masked array. Asking numpy.ma would import it, which takes 12 ms."""
     return "numpy.ma" in sys.modules and np.ma.isMA(data)
 
@@ -96,24 +100,21 @@ def _distinct(values: Array) -> list[Any]:
     return [*values[:1].tolist(), *values[1:][values[1:] != values[:-1]].tolist()]
 
 
-def flagged(flags: Any, first: int = 0) -> tuple[int, list[int]]:
+def flagged(flags: Array | np.bool_, first: int = 0) -> tuple[int, list[int]]:
     """How many rows are flagged, and the earliest if any is, in a form that blocks can add up."""
     return int(flags.sum()), [first + int(flags.argmax())] if flags.any() else []
 
 
-def missing_error(label: str, missing: Array, remedy: str) -> ValueError:
-    return missing_rows_error(label, flagged(missing), remedy)
-
-
 def missing_rows_error(label: str, missing: tuple[int, list[int]], remedy: str) -> ValueError:
+    """`missing` is as `flagged` gives it."""
     count, rows = missing
     return ValueError(
-        f"{label} has {count:,} missing or infinite value{'s' * (count > 1)} (NaN, None, inf or "
-        f"masked), the first in row {rows[0]}. {remedy}"
+        f"{label} has {count:,} missing or infinite {'values' if count > 1 else 'value'} (NaN, "
+        f"None, inf or masked), the first in row {rows[0]}. {remedy}"
     )
 
 
-def _narwhals(data: Any) -> Any:
+def _narwhals(data: object) -> Any:
     """The data through one interface for all frame libraries, or None for any other object."""
     if isinstance(data, np.ndarray | list | tuple | Mapping):
         return None
@@ -125,7 +126,7 @@ def _narwhals(data: Any) -> Any:
     return None if wrapped is data else wrapped
 
 
-def named_columns(table: Any) -> dict[str, Any] | None:
+def named_columns(table: Table) -> dict[str, ColumnLike] | None:
     """The columns of a frame, a mapping or a record array. None for anything else."""
     if isinstance(table, Mapping):
         return _by_name(table.items())
@@ -139,7 +140,7 @@ def named_columns(table: Any) -> dict[str, Any] | None:
     return _by_name((name, frame.get_column(name).to_native()) for name in frame.columns)
 
 
-def _by_name(columns: Iterable[tuple[object, Any]]) -> dict[str, Any]:
+def _by_name(columns: Iterable[tuple[object, ColumnLike]]) -> dict[str, ColumnLike]:
     named = {}
     for name, column in columns:
         if str(name) in named:
@@ -148,13 +149,13 @@ def _by_name(columns: Iterable[tuple[object, Any]]) -> dict[str, Any]:
     return named
 
 
-def as_table(data: Any, needed: Sequence[str] = ()) -> Any:
+def as_table(data: Table, needed: Sequence[str] = ()) -> Table:
     """A dict of columns from one row, a list of rows, or a dict in which some values are single.
 
     Anything else comes back as it is. A pandas Series may be a row, as from table.iloc[0], or the
     only column that is `needed`.
     """
-    is_series = hasattr(getattr(data, "index", None), "equals") and data.ndim == 1
+    is_series = _is_pandas(data) and data.ndim == 1
     if is_series and (len(needed) != 1 or needed[0] in data.index):
         data = dict(data.items())
     elif isinstance(data, np.void) and data.dtype.names:
@@ -169,22 +170,23 @@ def as_table(data: Any, needed: Sequence[str] = ()) -> Any:
     return {name: [value] * n_rows if name in single else value for name, value in data.items()}
 
 
-def _is_single(value: Any) -> bool:
+def _is_pandas(data: object) -> bool:
+    return hasattr(getattr(data, "index", None), "equals")
+
+
+def _is_single(value: object) -> bool:
     sized = hasattr(value, "__len__") and getattr(value, "shape", None) != ()
     return isinstance(value, str | bytes) or not sized
 
 
-def read_column(label: str, data: Any, *, dates: bool = False) -> Column:
+def read_column(label: str, data: ColumnLike, *, dates: bool = False) -> Column:
     """With `dates`, those and durations are let through, as on the clock of their own time zone."""
     data = to_host(data)
     series, order, exact = _narwhals(data), None, None
     if series is not None and hasattr(series, "columns") and len(series.columns) == 1:
         series = series.get_column(series.columns[0])
     if series is None or hasattr(series, "columns"):
-        has_text = isinstance(data, list | tuple) and any(isinstance(v, str) for v in data)
-        values = np.asarray(data, object if has_text else None)
-        if isinstance(data, list | tuple) and values.dtype.kind == "f" and _has_long(values):
-            values = np.asarray(data, object)
+        values = _as_array(data)
         missing = np.ma.getmaskarray(data) if has_mask(data) else np.zeros(values.shape, bool)
     else:
         if series.dtype.is_nested():
@@ -194,16 +196,31 @@ def read_column(label: str, data: Any, *, dates: bool = False) -> Column:
         if getattr(series.dtype, "time_zone", None):
             series = series.dt.replace_time_zone(None)
         values, missing = series.to_numpy(), series.is_null().to_numpy()
-        if series.dtype.is_integer() and values.dtype.kind == "f":
+        if series.dtype.is_integer() and values.dtype.kind == "f":  # because it has gaps
             exact = series.fill_null(0).to_numpy()
         data = series.to_native()
     # A polars Categorical has no order of its own; its Enum, like any pandas categorical, does.
     categories = getattr(getattr(data, "dtype", None), "categories", None)
-    if hasattr(categories, "to_list"):
-        order = categories.to_list()  # type: ignore[union-attr]
+    if categories is not None and hasattr(categories, "to_list"):
+        order = categories.to_list()
         if values.dtype.kind == "f" and order and type(order[0]) is int:
             exact = np.asarray(data.fillna(order[0]))
     ordered = order is not None and getattr(data.dtype, "ordered", True)
+    raw = Column(label, values, missing, order, ordered=ordered, exact=exact)
+    return _cleaned(raw, dates=dates)
+
+
+def _as_array(data: ColumnLike) -> Array:
+    """A list is held as objects where NumPy would turn its numbers to text, or round them."""
+    if not isinstance(data, list | tuple):
+        return np.asarray(data)
+    values = np.asarray(data, object if any(isinstance(v, str) for v in data) else None)
+    return np.asarray(data, object) if values.dtype.kind == "f" and _has_huge(values) else values
+
+
+def _cleaned(raw: Column, *, dates: bool) -> Column:
+    """With one axis, one of the dtypes that a Column may have, and every gap marked."""
+    label, values, missing, order, _, ordered, exact = raw
     if values.ndim == 2 and values.shape[1] == 1:
         values, missing = values[:, 0], missing[:, 0]
     if values.ndim != 1:
@@ -211,9 +228,8 @@ def read_column(label: str, data: Any, *, dates: bool = False) -> Column:
     if values.dtype.kind == "c":
         raise TypeError(f"{label} holds {values.dtype} values. Convert them to real numbers.")
     if values.dtype.kind in "mM":
-        column = Column(
-            label, values.astype(f"{values.dtype.kind}8[us]"), missing | np.isnat(values)
-        )
+        microseconds = values.astype(f"{values.dtype.kind}8[us]")
+        column = Column(label, microseconds, missing | np.isnat(values))
         return column if dates else column.undated()
     # HDF5 gives text as bytes, which are boxed if their lengths vary.
     if values.dtype.kind in "SO" and order is None and bytes in map(type, values[:1].tolist()):
@@ -229,16 +245,16 @@ def read_column(label: str, data: Any, *, dates: bool = False) -> Column:
     return Column(label, values, missing, order, ordered=ordered, exact=exact)
 
 
-def _has_long(values: Array) -> bool:
-    return bool((np.isfinite(values) & (abs(values) >= LONG)).any())
+def _has_huge(values: Array) -> bool:
+    return bool((np.isfinite(values) & (abs(values) >= FLOAT_EXACT_BELOW)).any())
 
 
-def _decoded(value: Any) -> Any:
+def _decoded(value: object) -> object:
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
 
 
 def _read_objects(values: Array, missing: Array) -> tuple[Array, Array, Array | None]:
-    """Find what is missing, and turn a column of nothing but boxed numbers into a plain one."""
+    """Find what is missing, and unbox a column of nothing but numbers. Also gives its `exact`."""
     kinds = set(map(type, values[~missing]))
     if kinds <= {str}:
         return values, missing, None
@@ -247,24 +263,23 @@ def _read_objects(values: Array, missing: Array) -> tuple[Array, Array, Array | 
     present = values[~missing]
     if not all(isinstance(v, numbers.Real | Decimal | np.bool_) for v in present):
         return values, missing, None
-    plain = np.array([float(v) if isinstance(v, Decimal) else v for v in present])
-    filled = np.zeros(len(values), float if plain.dtype == object else plain.dtype)
-    filled[~missing] = plain
-    blurred = kinds & {Decimal, Fraction} or (_has_long(filled) and int in kinds)
-    if filled.dtype.kind == "f" and blurred:
+    unboxed = np.array([float(v) if isinstance(v, Decimal) else v for v in present])
+    filled = np.zeros(len(values), float if unboxed.dtype == object else unboxed.dtype)
+    filled[~missing] = unboxed
+    rounded = kinds & {Decimal, Fraction} or (_has_huge(filled) and int in kinds)
+    if filled.dtype.kind == "f" and rounded:
         return filled, missing, np.where(missing | ~np.isfinite(filled), 0, values)
     return filled, missing, None
 
 
 def _unboxed_dates(values: Array, missing: Array) -> Array:
+    present = values[~missing]
     for kind, dtype in ((datetime.date, "M8[us]"), (datetime.timedelta, "m8[us]")):
-        if all(isinstance(value, kind) for value in values[~missing]):
-            clock = [
-                v.replace(tzinfo=None) if hasattr(v, "tzinfo") else v for v in values[~missing]
-            ]
-            plain = np.full(len(values), "NaT", dtype)
-            plain[~missing] = clock
-            return plain
+        if all(isinstance(value, kind) for value in present):
+            clock = [v.replace(tzinfo=None) if hasattr(v, "tzinfo") else v for v in present]
+            unboxed = np.full(len(values), "NaT", dtype)
+            unboxed[~missing] = clock
+            return unboxed
     return values
 
 
@@ -276,7 +291,7 @@ def _reads_as_number(value: Any) -> bool:
     return True
 
 
-def check_aligned(n_rows: int, /, **parts: Any) -> None:
+def check_aligned(n_rows: int, /, **parts: ColumnLike | Table) -> None:
     """Rows are matched by position, so lengths must agree, and so must pandas indexes."""
     first = None
     for name, part in parts.items():
@@ -285,7 +300,7 @@ def check_aligned(n_rows: int, /, **parts: Any) -> None:
         shape = part.shape if hasattr(part, "shape") else () if np.isscalar(part) else (len(part),)
         if shape[:1] != (n_rows,) and not isinstance(part, Mapping):
             raise ValueError(f"{name} has shape {shape}, but the data has {n_rows:,} rows.")
-        if hasattr(getattr(part, "index", None), "equals"):
+        if _is_pandas(part):
             first = first or (name, part.index)
             if not part.index.equals(first[1]):
                 raise ValueError(

@@ -57,9 +57,9 @@ def _run(command: list[str], source: str) -> str:
             command, input=source, capture_output=True, text=True, errors="replace", check=True
         ).stdout
     except (OSError, subprocess.CalledProcessError) as error:
-        said = (getattr(error, "stderr", None) or str(error)).strip()[-2000:]
+        output = (getattr(error, "stderr", None) or str(error)).strip()[-2000:]
         raise RuntimeError(
-            f"A SymPy expression needs a C compiler, and running {command[0]!r} failed:\n{said}\n"
+            f"A SymPy expression needs a C compiler, and running {command[0]!r} failed:\n{output}\n"
             f"Install GCC or Clang, or set CC to one. {ALTERNATIVE}"
         ) from error
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from ctypes import CDLL
 from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
-import sympy
+from sympy import Add, Expr, Mul, S, Symbol
 
 from sgmc._core.gradient_checks import check_finite
 from sgmc._core.minibatch import Expansion
@@ -24,11 +25,14 @@ from . import check_expression, compiler
 from . import primitives as op
 from .codegen import SymbolicFunction
 from .lowering import lower
-from .row_likelihood import CompiledPasses, RowLikelihood, read_rows
-from .symbols import by_name, read_parameters
+from .row_likelihood import CompiledPasses, RowLikelihood, read_likelihood
+from .symbols import ParameterSymbols, by_name, read_parameters
 
 # Beyond this many parameters a vector loop costs the compiler more than it is likely to save.
 MOST_IN_TILES = 64
+# From this many rows, the passes that find the mode and make the checks repay compiling them.
+MANY_ROWS = 1000
+NOT_PICKLED = ("_passes", "rows_as_given")
 ON_DEVICE = """
 SGMC_INLINE int sgmc_gradient_at(real *x, real *g, const real *)
 { return sgmc_slopes(x, g, 1), 1; }
@@ -42,15 +46,15 @@ class ExpressionTarget(HasCode, TargetDensity):
 
     title = "Target from an expression,"
 
-    def __init__(self, log_density: Any, symbols: Any, bounds: Any) -> None:
+    def __init__(self, log_density: object, symbols: object, bounds: object) -> None:
         parameters = read_parameters(symbols, bounds)
-        own = parameters.own
-        expression, used = lower("log_density", check_expression("log_density", log_density), own)
-        self._formula = SymbolicFunction(expression, list(own.values()))
+        log_density = check_expression("log_density", log_density)
+        expression, used = lower("log_density", log_density, parameters.internal)
+        self._function = SymbolicFunction(expression, list(parameters.internal.values()))
         super().__init__(
-            self._formula.gradient,
-            self._formula.value,
-            dim=len(own),
+            self._function.gradient,
+            self._function.value,
+            dim=len(parameters.names),
             vectorized=True,
             bounds=parameters.bounds,
             names=parameters.names,
@@ -61,9 +65,9 @@ class ExpressionTarget(HasCode, TargetDensity):
 
     @cached_property
     def _code(self) -> str:
-        return self._formula.point_code(self.bounds)
+        return self._function.point_code(self.bounds)
 
-    def kernel(self, kernels: Any, dtype: type) -> Callable[[Any], Any]:
+    def kernel(self, kernels: Any, dtype: type) -> Callable[[Expansion | None], Any]:
         lanes = 64 if self.dim <= MOST_IN_TILES else 1
         library = compiler.load(self._code, dtype, SGMC_DIM=self.dim, SGMC_LANES=lanes)
         return lambda _: kernels.Expression(library, self.dim, lanes)
@@ -75,13 +79,7 @@ class ExpressionTarget(HasCode, TargetDensity):
         check_finite(self, start)
 
     def work(self, batch: int | None) -> float:
-        return 5.0 * self.dim + self._formula.work
-
-
-# From this many rows, the passes that find the mode and make the checks repay compiling them.
-MANY_ROWS = 1000
-# What a pickle leaves out.
-LEFT_BEHIND = ("_passes", "rows_as_given")
+        return 5.0 * self.dim + self._function.work
 
 
 class ExpressionModel(HasCode, ModelDensity):
@@ -89,48 +87,66 @@ class ExpressionModel(HasCode, ModelDensity):
     calls_python = False
 
     def __init__(
-        self, log_likelihood: Any, symbols: Any, data: Any, prior: Any, log_prior: Any, bounds: Any
+        self,
+        log_likelihood: object,
+        symbols: object,
+        data: object,
+        prior: object,
+        log_prior: object,
+        bounds: object,
     ) -> None:
         parameters = read_parameters(symbols, bounds)
-        own, shapes = parameters.own, parameters.shapes
-        likelihood, parts = read_rows(log_likelihood, parameters, data)
-        dim, names = (None, None) if shapes else (len(own), parameters.names)
-        super().__init__(parts, dim, shapes, parameters.bounds, names)
+        likelihood, arrays = read_likelihood(log_likelihood, parameters, data)
+        shapes, names = parameters.shapes, None if parameters.shapes else parameters.names
+        super().__init__(arrays, len(names) if names else None, shapes, parameters.bounds, names)
         for lookup in likelihood.lookups:
             lookup.check_bounds(self.bounds)
         self.rows_as_given = self.data
         if not any(isinstance(part, Chunked) for part in self.data):
+            # Joined once, so that no batch has to be.
             self.data = (likelihood.whole_table(self.data, np.float64),)
             likelihood, self.on_device = replace(likelihood, picks=None), False
-        used = {parameters.symbols[j] for j in likelihood.used(self.data, self.dim)}
-        self._is_long = self.n_rows >= MANY_ROWS
+        used = {parameters.symbols[j] for j in likelihood.coordinates_used(self.data, self.dim)}
+        self._has_many_rows = self.n_rows >= MANY_ROWS
 
+        model_prior, prior_function, in_prior = self._read_prior(prior, log_prior, parameters)
+        self.assemble(likelihood, model_prior)
+        parameters.check_used(used | in_prior, self.bounds, "log_likelihood or the prior")
+        self._prior_code = prior_function.point_code(self.bounds)
+        self._codes: dict[int, str] = {}
+
+    def _read_prior(
+        self, prior: object, log_prior: object, parameters: ParameterSymbols
+    ) -> tuple[ModelPrior, SymbolicFunction, set[Expr]]:
+        """The whole prior for NumPy, the same as one expression, and the parameters in it."""
         if not isinstance(prior, Prior | Mapping | None):
             raise TypeError(
                 "prior must be a prior such as sgmc.Normal(0, 1), or a dict of them by symbol. "
                 "Give an expression as log_prior=."
             )
-        x, total, functions = list(own.values()), sympy.S.Zero, (None, None)
+        internal = parameters.internal
+        x, total, value, gradient = list(internal.values()), S.Zero, None, None
+        used: set[Expr] = set()
         if log_prior is not None:
-            total, in_prior = lower("log_prior", check_expression("log_prior", log_prior), own)
-            formula, used = SymbolicFunction(total, x), used | in_prior
-            functions = formula.value, formula.gradient  # type: ignore[assignment]
-        self.assemble(likelihood, ModelPrior(self.convention, by_name(prior), *functions, True))
-        for at, density in self.prior.terms:
+            total, used = lower("log_prior", check_expression("log_prior", log_prior), internal)
+            function = SymbolicFunction(total, x)
+            value, gradient = function.value, function.gradient
+        model_prior = ModelPrior(self.convention, by_name(prior), value, gradient, derived=True)
+        for at, density in model_prior.terms:
             total += _as_expression(density, x[at])
             used.update(parameters.symbols[at])
-        parameters.check_used(used, self.bounds, "log_likelihood or the prior")
-        self._prior_code = SymbolicFunction(total, x).point_code(self.bounds)
-        self._codes: dict[int, str] = {}
+        return model_prior, SymbolicFunction(total, x), used
 
     def _code(self, order: int) -> str:
         if order not in self._codes:
-            row_code = self.likelihood.code(self.bounds, order, self.dim)
+            rows = self.likelihood
+            looked_up = [lookup.choices[0] for lookup in rows.lookups]
+            row_code = rows.function.row_code(self.bounds, order, rows.fixed, looked_up, self.dim)
             self._codes[order] = self._prior_code + row_code
         return self._codes[order]
 
-    def _library(self, order: int, dtype: type) -> Any:
-        sizes = {"SGMC_DIM": self.dim, "SGMC_COLUMNS": len(self.likelihood.formula.columns)}
+    def _library(self, order: int, dtype: type) -> CDLL:
+        sizes = {"SGMC_DIM": self.dim, "SGMC_COLUMNS": len(self.likelihood.function.columns)}
         sizes |= {"SGMC_ORDER": order, "SGMC_CHOSEN": len(self.likelihood.lookups)}
         return compiler.load(self._code(order), dtype, **sizes)
 
@@ -144,11 +160,11 @@ class ExpressionModel(HasCode, ModelDensity):
     def _passes(self) -> CompiledPasses | None:
         """None where NumPy will do, or must. A backend that needs the compiler will say so."""
         with suppress(RuntimeError, OSError):
-            return CompiledPasses(self._library(0, np.float64)) if self._is_long else None
+            return CompiledPasses(self._library(0, np.float64)) if self._has_many_rows else None
         return None
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in LEFT_BEHIND}
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name not in NOT_PICKLED}
 
     def log_density(self, u: Array) -> Array:
         if not (passes := self._passes):
@@ -176,20 +192,20 @@ class ExpressionModel(HasCode, ModelDensity):
         return self.likelihood.whole_table(self.data, dtype), None
 
     def work(self, batch: int | None) -> float:
-        row = 1 + self.likelihood.formula.work + 3 * len(self.likelihood.lookups)
+        row = 1 + self.likelihood.function.work + 3 * len(self.likelihood.lookups)
         return 20 + 5 * self.dim + (batch * (10 + 2 * row) if batch else self.n_rows * row)
 
 
-def _as_expression(density: PriorDensity, x: list[Any]) -> Any:
-    """As PriorDensity.expand."""
-    gaps, terms = [x_j - loc for x_j, loc in zip(x, density.loc.tolist(), strict=True)], []
-    for gap, inverse, df in zip(gaps, density.inverse_scale, density.df.tolist(), strict=True):
+def _as_expression(density: PriorDensity, x: list[Symbol]) -> Expr:
+    """Its log density, up to a constant. This must agree with PriorDensity.expand."""
+    centred, terms = [x_j - loc for x_j, loc in zip(x, density.loc.tolist(), strict=True)], []
+    for z, inverse, df in zip(centred, density.inverse_scale, density.df.tolist(), strict=True):
         if density.kind == Kind.STUDENT_T:
-            terms.append(-(df + 1) / 2 * op.log1p(gap**2 * float(inverse**2 / df)))
+            terms.append(-(df + 1) / 2 * op.log1p(z**2 * float(inverse**2 / df)))
         elif density.kind == Kind.LAPLACE:
-            terms.append(-float(inverse) * op.absolute(gap))
+            terms.append(-float(inverse) * op.absolute(z))
         elif density.kind == Kind.NORMAL:
-            terms.append(-float(inverse**2 / 2) * gap**2)
+            terms.append(-float(inverse**2 / 2) * z**2)
     for row in [] if density.root is None else density.root.tolist():
-        terms.append(-(sympy.Add(*map(sympy.Mul, row, gaps)) ** 2) / 2)
-    return sympy.Add(*terms)
+        terms.append(-(Add(*map(Mul, row, centred)) ** 2) / 2)
+    return Add(*terms)

@@ -1,4 +1,4 @@
-"""From the caller's expression to one in primitives and in sgmc's own symbols.
+"""From the caller's expression to one in primitives and in sgmc's internal symbols.
 
 Only numbers and structure get through, so no name of the caller's can reach generated code.
 """
@@ -6,10 +6,9 @@ Only numbers and structure get through, so no name of the caller's can reach gen
 import math
 from collections.abc import Callable, Mapping
 from functools import cache, reduce
-from typing import Any
 
 import sympy
-from sympy import Mul
+from sympy import Basic, Expr, Mul, Symbol
 from sympy.codegen import cfunctions
 
 from sgmc._core.validation import listing
@@ -19,7 +18,7 @@ from . import stable
 from .symbols import VARIABLES, check_terms
 
 
-def _piecewise(*pieces: Any) -> Any:
+def _piecewise(*pieces: tuple[Expr, Expr]) -> Expr:
     """Where no condition holds, the value is NaN."""
     value = op.log(-1)
     for branch, condition in reversed(pieces):
@@ -27,16 +26,17 @@ def _piecewise(*pieces: Any) -> Any:
     return value
 
 
-def _log1p(z: Any) -> Any:
-    plain = stable.log(stable.add(sympy.S.One, z))
-    return op.log1p(z) if plain.func is op.log else plain
+def _log1p(z: Expr) -> Expr:
+    rearranged = stable.log(stable.add(sympy.S.One, z))
+    return op.log1p(z) if rearranged.func is op.log else rearranged
 
 
-def _log_beta(a: Any, b: Any) -> Any:
+def _log_beta(a: Expr, b: Expr) -> Expr:
     return op.loggamma(a) + op.loggamma(b) - op.loggamma(a + b)
 
 
-FUNCTIONS: dict[Any, Callable[..., Any]] = {
+# The rule for each kind of node, which takes its lowered arguments.
+FUNCTIONS: dict[type, Callable[..., Expr]] = {
     sympy.exp: op.exp,
     sympy.log: stable.log,
     cfunctions.expm1: op.expm1,
@@ -66,7 +66,8 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     sympy.Min: lambda *z: -reduce(op.larger, [-each for each in z]),
     sympy.Piecewise: _piecewise,
 }
-STRUCTURE: dict[Any, Callable[..., Any]] = {
+# Likewise, but an error does not list these by name.
+STRUCTURE: dict[type, Callable[..., Expr]] = {
     sympy.Add: stable.add,
     sympy.Mul: stable.multiply,
     sympy.Pow: stable.power,
@@ -91,27 +92,31 @@ STRUCTURE: dict[Any, Callable[..., Any]] = {
 
 
 def lower(
-    name: str, expression: Any, own: Mapping[Any, Any], other: Callable[[Any], Any] | None = None
-) -> tuple[Any, set[Any]]:
-    """`own` maps the caller's symbols, or their names, to sgmc's. Also returns the keys it met.
+    name: str,
+    expression: Basic,
+    internal: Mapping[Expr | str, Symbol],
+    fallback: Callable[[Expr], Symbol | None] | None = None,
+) -> tuple[Expr, set[Expr | str]]:
+    """The expression in primitives, and the keys of `internal` that it uses.
 
-    `other` is asked for the symbol of any variable that is not there, and may answer None.
+    `internal` maps the caller's parameters, and the names of any columns, to sgmc's symbols.
+    `fallback` is asked about any other variable.
     """
     used = set()
 
     @cache
-    def visit(node: Any) -> Any:
+    def visit(node: Basic) -> Expr:
         if isinstance(node, VARIABLES):
-            if (key := node if node in own else str(node)) not in own:
-                if other and (symbol := other(node)) is not None:
+            if (key := node if node in internal else str(node)) not in internal:
+                if fallback and (symbol := fallback(node)) is not None:
                     return symbol
-                raise _stray(name, node, own)
+                raise _unknown_symbol(name, node, internal)
             used.add(key)
-            return own[key]
+            return internal[key]
         if node is sympy.true or node is sympy.false:
             return sympy.Integer(bool(node))
         if isinstance(node, sympy.Sum | sympy.Product):
-            return visit(_written_out(name, node))
+            return visit(_unrolled(name, node))
         rule = FUNCTIONS.get(type(node)) or STRUCTURE.get(type(node))
         if getattr(node, "is_number", False) and (rule is None or not node.has(sympy.Piecewise)):
             return _number(name, node)
@@ -128,14 +133,14 @@ def lower(
     return visit(expression), used
 
 
-def _number(name: str, node: Any) -> Any:
+def _number(name: str, node: Basic) -> Expr:
     value = node if node.is_Number else node.evalf(20)
     if not value.is_Number or value is sympy.nan:
         raise ValueError(f"{name} holds {node}, which is not a real number.")
     return value
 
 
-def _written_out(name: str, node: Any) -> Any:
+def _unrolled(name: str, node: Basic) -> Expr:
     index, low, high = node.limits[-1]
     if not (low.is_Integer and high.is_Integer):
         raise ValueError(
@@ -150,9 +155,10 @@ def _written_out(name: str, node: Any) -> Any:
     return join(*(term.xreplace({index: sympy.Integer(k)}) for k in range(low, high + 1)))
 
 
-def _stray(name: str, symbol: Any, own: Mapping[Any, Any]) -> ValueError:
-    known = [str(other) for other in own]
-    allowed = "the symbols" + " or the columns of data" * any(isinstance(k, str) for k in own)
+def _unknown_symbol(name: str, symbol: Expr, internal: Mapping[Expr | str, Symbol]) -> ValueError:
+    known = [str(other) for other in internal]
+    has_columns = any(isinstance(key, str) for key in internal)
+    allowed = "the symbols or the columns of data" if has_columns else "the symbols"
     remedy = (
         "One of them has the same name, but other assumptions (such as real=True), so to SymPy it "
         "is another symbol. Use one object for both."

@@ -1,12 +1,11 @@
-"""The log likelihood of a row of data, from a SymPy expression."""
+"""The log likelihood of one row of data, from a SymPy expression in parameters and columns."""
 
 from collections.abc import Mapping, Sequence
-from ctypes import c_int64, c_void_p
+from ctypes import CDLL, c_int64, c_void_p
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-import sympy
+from sympy import Expr, Symbol
 
 from sgmc._core.bounds import Bounds
 from sgmc._core.device import to_host
@@ -23,10 +22,10 @@ from .lowering import lower
 from .symbols import ENTRIES, ParameterSymbols, numbered
 
 
-def choices(node: Any, symbols: Sequence[Any]) -> list[int]:
+def _choices(node: Expr, symbols: Sequence[Expr]) -> list[int]:
     """The coordinates that an entry such as beta[group, 0] could stand for."""
 
-    def fits(symbol: Any) -> bool:
+    def fits(symbol: Expr) -> bool:
         if type(symbol) is not type(node) or len(symbol.args) != len(node.args):
             return False
         indices = zip(node.args[1:], symbol.args[1:], strict=True)
@@ -38,13 +37,18 @@ def choices(node: Any, symbols: Sequence[Any]) -> list[int]:
 
 
 class Lookup:
-    """`indices` are formulas of the data's columns."""
+    """A parameter that each row chooses, as in alpha[group]. `indices` are functions of the row.
 
-    def __init__(self, node: Any, indices: list[SymbolicFunction], symbols: Sequence[Any]) -> None:
-        self.label, self.indices, self.choices = str(node), indices, choices(node, symbols)
+    Python turns a row's indices into the number of a coordinate, which it checks, and which becomes
+    one more column of the row. So generated code cannot read past the end of a point.
+    """
+
+    def __init__(self, node: Expr, indices: list[SymbolicFunction], symbols: list[Expr]) -> None:
+        self.label, self.indices, self.choices = str(node), indices, _choices(node, symbols)
         self.known = f"{symbols[self.choices[0]]} to {symbols[self.choices[-1]]}"
         entries = np.array([symbols[j].args[1:] for j in self.choices], int)
         self.least = entries.min(axis=0)
+        # By index, counted from the least. An entry that is no parameter has -1.
         self.coordinates = np.full(entries.max(axis=0) - self.least + 1, -1)
         self.coordinates[tuple((entries - self.least).T)] = self.choices
 
@@ -55,11 +59,11 @@ class Lookup:
         inside = ((at >= 0) & (at < self.coordinates.shape) & (at == np.floor(at))).all(axis=1)
         places = np.where(inside[:, None], at, 0).astype(int)
         found = np.where(inside, self.coordinates[tuple(places.T)], -1)
-        for index in asked[found < 0][:1]:
+        if (found < 0).any():
+            index = ", ".join(f"{i:g}" for i in asked[found < 0][0])
             raise ValueError(
-                f"A row of data gives {self.label} the index {', '.join(f'{i:g}' for i in index)}, "
-                f"but the parameters are {self.known}. Number the groups to match: "
-                "pandas.factorize counts from 0."
+                f"A row of data gives {self.label} the index {index}, but the parameters are "
+                f"{self.known}. Number the groups to match: pandas.factorize counts from 0."
             )
         return found
 
@@ -70,20 +74,16 @@ class Lookup:
 
 @dataclass(frozen=True, eq=False)
 class RowLikelihood(Likelihood):
-    """The formula's parameters are the coordinates in `fixed`, and then one for each lookup.
+    """The parameters of `function` are the coordinates in `fixed`, and then one for each lookup.
 
-    Its columns are those of `picks`, each an array of the batch and a column of that, and then the
+    Its columns are the `picks`, each (array of the batch, column of that array), and then the
     coordinate that each lookup finds. With no `picks`, a batch is already one table of them all.
     """
 
-    formula: SymbolicFunction
+    function: SymbolicFunction
     fixed: list[int]
     lookups: list[Lookup]
     picks: list[tuple[int, int]] | None
-
-    def code(self, bounds: Bounds | None, order: int, dim: int) -> str:
-        places = self.fixed + [lookup.choices[0] for lookup in self.lookups]
-        return self.formula.row_code(bounds, order, places, len(self.lookups), dim)
 
     def table(self, batch: Batch) -> Array:
         if self.picks is None:
@@ -96,7 +96,7 @@ class RowLikelihood(Likelihood):
     def whole_table(self, data: Batch, dtype: type) -> Array:
         if self.picks is None:
             return np.ascontiguousarray(data[0], dtype)
-        shape, size = (data[0].shape[0], len(self.formula.columns)), records.block_rows(data)
+        shape, size = (data[0].shape[0], len(self.function.columns)), records.block_rows(data)
         remedy = "Use backend='cpu' with minibatches, which reads the rows where they lie."
         require_memory(shape[0] * shape[1] * np.dtype(dtype).itemsize, "A copy of data", remedy)
         table: Array = np.empty(shape, dtype)
@@ -105,10 +105,8 @@ class RowLikelihood(Likelihood):
             table[rows] = self.table(records.take(data, rows))
         return table
 
-    def used(self, data: Batch, dim: int) -> list[int]:
-        """The coordinates that any row reads."""
-
-        def count(block: list[Any], _: int) -> Array:
+    def coordinates_used(self, data: Batch, dim: int) -> list[int]:
+        def count(block: list[Array], _: int) -> Array:
             return np.bincount(self._chosen(self.table(tuple(block))).ravel(), minlength=dim)
 
         counts = fold(count, data, records.block_rows(data)) if self.lookups else ()
@@ -116,14 +114,14 @@ class RowLikelihood(Likelihood):
 
     def values(self, x: Array, batch: Batch) -> Array:
         table = self.table(batch)
-        return self.formula.value(x[self.fixed], x[self._chosen(table)], table)
+        return self.function.value(x[self.fixed], x[self._chosen(table)], table)
 
     def scores(self, x: Array, batch: Batch) -> Array:
         table = self.table(batch)
         chosen, scores = self._chosen(table), np.zeros((len(table), len(x)))
-        slopes = self.formula.gradient(x[self.fixed], x[chosen], table)
-        scores[:, self.fixed] = slopes[:, : len(self.fixed)]
-        np.add.at(scores, (np.arange(len(table))[:, None], chosen), slopes[:, len(self.fixed) :])
+        gradients = self.function.gradient(x[self.fixed], x[chosen], table)
+        scores[:, self.fixed] = gradients[:, : len(self.fixed)]
+        np.add.at(scores, (np.arange(len(table))[:, None], chosen), gradients[:, len(self.fixed) :])
         return scores
 
     def _chosen(self, table: Array) -> Array:
@@ -131,9 +129,9 @@ class RowLikelihood(Likelihood):
 
 
 class CompiledPasses:
-    """The float64 functions of sweeps.h. Points are in free coordinates, and there is no prior."""
+    """The float64 functions of sweeps.h. Points are unconstrained, and there is no prior."""
 
-    def __init__(self, library: Any) -> None:
+    def __init__(self, library: CDLL) -> None:
         self.library = library
         library.sum_rows.argtypes = [c_void_p, c_int64, *[c_void_p] * 6]
         library.score_rows.argtypes = [c_void_p, c_int64, c_void_p, c_void_p]
@@ -141,13 +139,13 @@ class CompiledPasses:
     def values(self, u: Array, table: Array) -> Array:
         out = np.empty((len(u), 1))
         for point, value in zip(np.ascontiguousarray(u, float), out, strict=True):
-            self._sum(table, point, None, value.ctypes.data)
+            self._sum(table, point, value=value.ctypes.data)
         return out[:, 0]
 
     def gradients(self, u: Array, table: Array) -> Array:
         out = np.empty(u.shape)
         for point, gradient in zip(np.ascontiguousarray(u, float), out, strict=True):
-            self._sum(table, point, gradient.ctypes.data, None)
+            self._sum(table, point, gradient=gradient.ctypes.data)
         return out
 
     def scores(self, u: Array, table: Array) -> Array:
@@ -155,33 +153,36 @@ class CompiledPasses:
         self.library.score_rows(table.ctypes.data, len(table), point.ctypes.data, out.ctypes.data)
         return out
 
-    def _sum(self, table: Array, point: Array, *outputs: int | None) -> None:
+    def _sum(
+        self, table: Array, point: Array, gradient: int | None = None, value: int | None = None
+    ) -> None:
+        """Over all rows, unweighted and with no control variate. The outputs are addresses."""
         rows = table.ctypes.data, len(table), None, None
-        self.library.sum_rows(*rows, point.ctypes.data, None, *outputs)
+        self.library.sum_rows(*rows, point.ctypes.data, None, gradient, value)
 
 
-def read_rows(
-    log_likelihood: Any, parameters: ParameterSymbols, data: Any
-) -> tuple[RowLikelihood, dict[str, Any]]:
-    """The formula, and the parts of the data that it reads."""
-    (parts, columns), symbols, own = _offered(data), parameters.symbols, parameters.own
+def read_likelihood(
+    log_likelihood: object, parameters: ParameterSymbols, data: object
+) -> tuple[RowLikelihood, dict[str, object]]:
+    """The likelihood, and the arrays of the data that it reads, by name."""
+    arrays, columns = _arrays_and_columns(data)
+    symbols, internal = parameters.symbols, parameters.internal
     names = dict.fromkeys(map(str, symbols))
     if isinstance(data, Mapping) and (both := [name for name in names if name in columns]):
         raise ValueError(f"{both[0]!r} is both a parameter, in symbols, and a column of data.")
     others = [name for name in columns if name not in names]
     offered = dict(zip(others, numbered("c", len(others)), strict=True))
-    chosen: list[Any] = []
+    looked_up: dict[Expr, Symbol] = {}
 
-    def choose(node: Any) -> Any:
-        if not choices(node, symbols):
-            return None
-        chosen.append(node)
-        return sympy.Symbol(f"p{len(chosen) - 1}")
+    def look_up(node: Expr) -> Symbol | None:
+        if _choices(node, symbols):
+            looked_up[node] = Symbol(f"p{len(looked_up)}")
+        return looked_up.get(node)
 
     expression = check_expression("log_likelihood", log_likelihood)
-    term, used = lower("log_likelihood", expression, own | offered, choose)
-    indices = [[lower(f"The index of {n}", i, offered) for i in n.args[1:]] for n in chosen]
-    used = used.union(*(names for each in indices for _, names in each))
+    term, used = lower("log_likelihood", expression, internal | offered, look_up)
+    indices = [[lower(f"The index of {n}", i, offered) for i in n.args[1:]] for n in looked_up]
+    used = used.union(*(in_index for each in indices for _, in_index in each))
     if not (read := [name for name in offered if name in used]):
         raise ValueError(
             "log_likelihood uses no column of data. It must be the term of one row. For a "
@@ -189,30 +190,29 @@ def read_rows(
         )
     inputs = [offered[name] for name in read]
     lookups = [
-        Lookup(node, [SymbolicFunction(index, (), inputs) for index, _ in each], symbols)
-        for node, each in zip(chosen, indices, strict=True)
+        Lookup(node, [SymbolicFunction(index, [], inputs) for index, _ in each], symbols)
+        for node, each in zip(looked_up, indices, strict=True)
     ]
     fixed = [j for j, symbol in enumerate(symbols) if symbol in used]
-    x = [own[symbols[j]] for j in fixed] + numbered("p", len(chosen))
-    formula = SymbolicFunction(term, x, inputs + numbered("k", len(chosen)))
-    parts = {columns[name][0]: parts[columns[name][0]] for name in read}
-    picks = [(list(parts).index(columns[name][0]), columns[name][1]) for name in read]
-    return RowLikelihood(formula, fixed, lookups, picks), parts
+    x = [*(internal[symbols[j]] for j in fixed), *looked_up.values()]
+    function = SymbolicFunction(term, x, inputs + numbered("k", len(lookups)))
+    sources = [columns[name] for name in read]
+    arrays = {label: arrays[label] for label, _ in sources}
+    picks = [(list(arrays).index(label), j) for label, j in sources]
+    return RowLikelihood(function, fixed, lookups, picks), arrays
 
 
-def _offered(data: Any) -> tuple[dict[str, Any], dict[str, tuple[str, int]]]:
-    """The parts of the data by name, and the part and place of every column that they hold."""
-    parts = named_columns(data)
-    if parts is None:
+def _arrays_and_columns(data: object) -> tuple[dict[str, object], dict[str, tuple[str, int]]]:
+    """The data's arrays by name, and for each column's name, its array and its place in that."""
+    arrays = named_columns(data)
+    if arrays is None:
         raise TypeError(
             "data must be a frame whose columns are named as the symbols are, or a dict of arrays "
             f"by symbol, such as {{x: xs, y: ys}}, not a {type(data).__name__}."
         )
-    keys, columns = list(data if isinstance(data, Mapping) else parts), {}
-    if len(keys) != len(parts):
-        raise ValueError("Two keys of data have the same name.")
-    for key, (label, part) in zip(keys, parts.items(), strict=True):
-        shape = part.shape if hasattr(part, "shape") else np.shape(part)
+    keys, columns = list(data if isinstance(data, Mapping) else arrays), {}
+    for key, (label, array) in zip(keys, arrays.items(), strict=True):
+        shape = array.shape if hasattr(array, "shape") else np.shape(array)
         names = [f"{label}[{', '.join(map(str, at))}]" for at in np.ndindex(shape[1:]) if at]
         if isinstance(key, tuple):
             if len(key) != max(1, len(names)):
@@ -221,4 +221,4 @@ def _offered(data: Any) -> tuple[dict[str, Any], dict[str, tuple[str, int]]]:
         elif len(names) <= 1:
             columns[label] = label, 0
         columns.update({name: (label, j) for j, name in enumerate(names)})
-    return parts, columns
+    return arrays, columns

@@ -1,18 +1,18 @@
-"""Logs, powers, sums and products of primitives, rearranged where the plain form would overflow."""
+"""Logs, powers, sums and products of primitives, rearranged where they would overflow or cancel."""
 
 from functools import reduce
-from typing import Any
 
 import sympy
-from sympy import Add, Mul
+from sympy import Add, Expr, Mul
 
 from . import primitives as op
 
 # Whole powers up to this are written as products.
-MOST_FACTORS = 32
+LARGEST_POWER = 32
 
 
-def log(u: Any) -> Any:
+def log(u: Expr) -> Expr:
+    """Takes the log inside products, powers and sums of exponentials."""
     if u.is_Number and u > 0:
         return sympy.log(u).evalf(20)
     if u.func is op.exp:
@@ -35,21 +35,21 @@ def log(u: Any) -> Any:
         (first, p), (second, q) = (term.as_coeff_Mul() for term in pair)
         if p.func is q.func is op.sigmoid and (first - second).is_zero:  # an ordinal outcome
             a, b = p.args[0], q.args[0]
-            return log(first) + _log_of_gap(b - a) - op.softplus(-a) - op.softplus(b)
+            return log(first) + _log1mexp(b - a) - op.softplus(-a) - op.softplus(b)
         (first, a), (second, b) = map(_as_exponential, pair)
         if first == second == 1:
-            return a + _log_of_gap(b - a)
+            return a + _log1mexp(b - a)
     if u.is_Add and any(map(_has_exp, u.args)):
         return _log_of_sum(u)
     return op.log(u)
 
 
-def _log_of_gap(z: Any) -> Any:
+def _log1mexp(z: Expr) -> Expr:
     """log(1 - exp(z)), which rounding would make -inf near 0."""
     return op.log(-op.expm1(z))
 
 
-def _as_difference(u: Any) -> tuple[Any, Any] | None:
+def _as_difference(u: Expr) -> tuple[Expr, Expr] | None:
     """(a, b) with u = a - b, if u has just one term of each sign."""
     if not (u.is_Add and len(u.args) == 2):
         return None
@@ -57,38 +57,39 @@ def _as_difference(u: Any) -> tuple[Any, Any] | None:
     return (plus[0], -minus[0]) if len(plus) == 1 else None
 
 
-def _sign(u: Any) -> Any:
+def _sign(u: Expr) -> Expr:
     return 1 - 2 * op.less(u, 0)
 
 
-def _is_root(u: Any) -> bool:
-    """Whether it is a power that, in a density, is not there to be negative."""
+def _is_root(u: Expr) -> bool:
+    """Whether it is a power that, in a density, is not meant to be negative."""
     return u.func in (op.sqrt, op.power)
 
 
-def _log_of_sum(u: Any) -> Any:
+def _log_of_sum(u: Expr) -> Expr:
+    """Log-sum-exp, shifted by the largest exponent."""
     if logistic := _as_logistic(u):
         return logistic[0] + op.softplus(logistic[1])
     terms = [_as_exponential(term) for term in u.args]
-    top = reduce(op.peak, [z for _, z in terms])
-    return top + op.log(Add(*(weight * op.exp(z - top) for weight, z in terms)))
+    shift = reduce(op.peak, [z for _, z in terms])
+    return shift + op.log(Add(*(weight * op.exp(z - shift) for weight, z in terms)))
 
 
-def power(base: Any, e: Any) -> Any:
+def power(base: Expr, e: Expr) -> Expr:
     if base.func is op.exp:
         return op.exp(base.args[0] * e)
     if base.is_Number and base > 0:
         return op.exp(e * log(base))
     if e.is_Number and e < 0 and (logistic := _as_logistic(base)):
-        size, z = logistic
-        return _exp(e * size) * power(op.sigmoid(-z), -e)
-    if e.is_Number and abs(e) <= MOST_FACTORS and float(2 * e).is_integer():
+        log_scale, z = logistic
+        return _exp(e * log_scale) * power(op.sigmoid(-z), -e)
+    if e.is_Number and abs(e) <= LARGEST_POWER and float(2 * e).is_integer():
         halves = int(2 * e)
         return op.sqrt(base) ** halves if halves % 2 else base ** (halves // 2)
     return op.power(base, e)
 
 
-def add(*terms: Any) -> Any:
+def add(*terms: Expr) -> Expr:
     """1 - sigmoid(z) and 1 + erf(z) would lose their tails to rounding."""
     total = Add(*terms)
     constant, rest = total.as_coeff_Add()
@@ -100,7 +101,7 @@ def add(*terms: Any) -> Any:
     return total
 
 
-def multiply(*factors: Any) -> Any:
+def multiply(*factors: Expr) -> Expr:
     """Joins exponentials, and makes exp(z) sigmoid(-z) into sigmoid(z)."""
     product = Mul(*factors)
     if not (product.is_Mul and _has_exp(product)):
@@ -114,19 +115,19 @@ def multiply(*factors: Any) -> Any:
     return weight * op.exp(z)
 
 
-def erfc(z: Any) -> Any:
+def erfc(z: Expr) -> Expr:
     return op.exp(op.log_erfc(z))
 
 
-def _exp(z: Any) -> Any:
+def _exp(z: Expr) -> Expr:
     return sympy.exp(z).evalf(20) if z.is_Number else op.exp(z)
 
 
-def _has_exp(term: Any) -> bool:
+def _has_exp(term: Expr) -> bool:
     return any(factor.as_base_exp()[0].func is op.exp for factor in Mul.make_args(term))
 
 
-def _is_positive(u: Any) -> bool:
+def _is_positive(u: Expr) -> bool:
     """By its form alone."""
     if u.is_Add or u.is_Mul:
         return all(map(_is_positive, u.args))
@@ -135,7 +136,7 @@ def _is_positive(u: Any) -> bool:
     return u.func in (op.exp, op.sigmoid) or bool(u.is_Number and u.is_positive)
 
 
-def _as_exponential(term: Any) -> tuple[Any, Any]:
+def _as_exponential(term: Expr) -> tuple[Expr, Expr]:
     """(w, z) with term = w exp(z). A number goes into z: SymPy may have taken e^800 out of it."""
     number, rest = term.as_coeff_Mul()
     weights, exponents = [sympy.sign(number)], [log(abs(number))]
@@ -148,7 +149,7 @@ def _as_exponential(term: Any) -> tuple[Any, Any]:
     return Mul(*weights), Add(*exponents)
 
 
-def _as_logistic(u: Any) -> tuple[Any, Any] | None:
+def _as_logistic(u: Expr) -> tuple[Expr, Expr] | None:
     """(a, z) with u = exp(a) (1 + exp(z)), if u is the sum of two exponentials."""
     if not (u.is_Add and len(u.args) == 2):
         return None

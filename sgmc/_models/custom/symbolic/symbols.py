@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import sympy
+from sympy import Expr, Symbol
 from sympy.matrices.expressions.matexpr import MatrixElement
 
 from sgmc._core.bounds import Bounds, by_coordinate
@@ -24,28 +25,30 @@ def check_terms(name: str, count: int) -> None:
     at_most(name, count, MOST_TERMS, remedy)
 
 
-def numbered(letter: str, count: int) -> list[Any]:
+def numbered(letter: str, count: int) -> list[Symbol]:
+    """Internal symbols. SymPy orders terms by these names, so they decide how a sum rounds."""
     return [sympy.Symbol(f"{letter}{j}") for j in range(count)]
 
 
-def by_name(values: Any) -> Any:
+def by_name(values: object) -> Any:
+    """A dict by symbol becomes one by name."""
     return {str(k): v for k, v in values.items()} if isinstance(values, Mapping) else values
 
 
 class ParameterSymbols(NamedTuple):
     """A symbol and a name for each coordinate. There are `shapes` if any came as a whole array."""
 
-    symbols: list[Any]
+    symbols: list[Expr]
     names: list[str]
     shapes: Shapes | None
-    bounds: Any
+    bounds: object
 
     @property
-    def own(self) -> dict[Any, Any]:
+    def internal(self) -> dict[Expr, Symbol]:
         """sgmc's symbol for each of the caller's."""
         return dict(zip(self.symbols, numbered("x", len(self.symbols)), strict=True))
 
-    def check_used(self, used: set[Any], bounds: Bounds | None, where: str) -> None:
+    def check_used(self, used: set[Expr], bounds: Bounds | None, where: str) -> None:
         boxed = set(np.flatnonzero(bounds.boxed())) if bounds else ()
         unused = [str(s) for j, s in enumerate(self.symbols) if s not in used and j not in boxed]
         if unused:
@@ -55,7 +58,7 @@ class ParameterSymbols(NamedTuple):
             )
 
 
-def read_parameters(symbols: Any, bounds: Any) -> ParameterSymbols:
+def read_parameters(symbols: object, bounds: object) -> ParameterSymbols:
     heads = _listed(symbols)
     check_names(heads, len(heads))
     shapes = read_shapes({str(head): _shape(head) for head in heads})
@@ -65,28 +68,27 @@ def read_parameters(symbols: Any, bounds: Any) -> ParameterSymbols:
         raise ValueError(f"Parameters are continuous, but {listing(discrete)} is an integer.")
     if isinstance(bounds, Mapping | None):
         # SymPy simplifies on the strength of a declared sign, so that sign is a bound.
-        declared = {str(head): (0, None) for head in heads if head.is_nonnegative}
-        opposite = {str(head): (None, 0) for head in heads if head.is_nonpositive}
-        named = {**declared, **opposite, **by_name(bounds or {})}
+        signs: dict[str, object] = {str(head): (0, None) for head in heads if head.is_nonnegative}
+        signs |= {str(head): (None, 0) for head in heads if head.is_nonpositive}
+        named = signs | by_name(bounds or {})
         bounds = by_coordinate(named, shapes) if named else None
     shaped = shapes if any(shapes.values()) else None
     return ParameterSymbols(entries, coordinate_names(shapes), shaped, bounds)
 
 
-def _listed(symbols: Any) -> list[Any]:
+def _listed(symbols: Any) -> list[Expr]:
+    """Each parameter as a symbol, an entry of an array, or a whole IndexedBase."""
     if isinstance(symbols, set | frozenset):
         raise TypeError("symbols is a set, which has no order. Give a list or a tuple.")
     is_list = hasattr(symbols, "__len__") and not isinstance(symbols, str | sympy.MatrixSymbol)
-    given = list(symbols) if is_list else [symbols]
-    for matrix in (each for each in given if isinstance(each, sympy.MatrixSymbol)):
-        if all(side.is_Integer for side in matrix.shape):
-            check_terms(f"The size of {matrix}", int(math.prod(matrix.shape)))
-    heads = sympy.flatten(
-        [
-            list(each.as_explicit()) if isinstance(each, sympy.MatrixSymbol) else each
-            for each in given
-        ]
-    )
+    given = []
+    for each in list(symbols) if is_list else [symbols]:
+        if isinstance(each, sympy.MatrixSymbol):
+            if all(side.is_Integer for side in each.shape):
+                check_terms(f"The size of {each}", int(math.prod(each.shape)))
+            each = list(each.as_explicit())
+        given.append(each)
+    heads = sympy.flatten(given)
     if not heads or not all(isinstance(head, (sympy.IndexedBase, *VARIABLES)) for head in heads):
         raise TypeError(
             f"symbols must list the parameters as SymPy symbols, not {symbols!r:.200}. Make them "
@@ -95,7 +97,7 @@ def _listed(symbols: Any) -> list[Any]:
     return heads
 
 
-def _shape(head: Any) -> tuple[int, ...]:
+def _shape(head: Expr) -> tuple[int, ...]:
     if not isinstance(head, sympy.IndexedBase):
         return ()
     if not (head.shape and all(side.is_Integer for side in head.shape)):

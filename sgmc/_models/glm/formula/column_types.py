@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from sgmc._core.validation import Array, listing
-from sgmc._data.tables import LONG, Column
+from sgmc._data.tables import FLOAT_EXACT_BELOW, Column
 
 from .functions import Data
 
@@ -37,55 +37,51 @@ class ColumnKind(Enum):
     DATE = "dates"
     DURATION = "durations"
 
+    @classmethod
+    def of(cls, column: Column) -> "ColumnKind":
+        if column.exact is not None:
+            boxed = column.exact.dtype == object
+            whole = not boxed or all(isinstance(value, int) for value in column.exact)
+            return cls.INTEGER if whole else cls.DECIMAL
+        dtype = column.values.dtype
+        if dtype.kind == "f":
+            return cls.FLOAT32 if dtype.itemsize == 4 else cls.FLOAT
+        others = {"b": cls.BOOL, "O": cls.TEXT, "M": cls.DATE, "m": cls.DURATION}
+        return others.get(dtype.kind, cls.INTEGER)
 
+
+# With the dtype that holds each.
 NOT_NUMBERS = {ColumnKind.TEXT: "O", ColumnKind.DATE: "M8[us]", ColumnKind.DURATION: "m8[us]"}
-
-
-def column_kind(column: Column) -> ColumnKind:
-    if column.exact is not None:
-        boxed = column.exact.dtype == object
-        whole = not boxed or all(isinstance(value, int) for value in column.exact)
-        return ColumnKind.INTEGER if whole else ColumnKind.DECIMAL
-    dtype = column.values.dtype
-    if dtype.kind == "f":
-        return ColumnKind.FLOAT32 if dtype.itemsize == 4 else ColumnKind.FLOAT
-    others = {
-        "b": ColumnKind.BOOL,
-        "O": ColumnKind.TEXT,
-        "M": ColumnKind.DATE,
-        "m": ColumnKind.DURATION,
-    }
-    return others.get(dtype.kind, ColumnKind.INTEGER)
 
 
 def conformed(column: Column, kind: ColumnKind) -> Column:
     """A column of new rows, as the kind that it was in the fit."""
-    label, values, missing = column[:3]
+    label, values, missing = column.label, column.values, column.missing
     if missing.all():
         dtype = {ColumnKind.BOOL: "?", ColumnKind.INTEGER: "i8", **NOT_NUMBERS}.get(kind, "f8")
         return Column(label, np.zeros(len(values), dtype), missing)
     if kind in NOT_NUMBERS:
-        if column_kind(column) is not kind:
+        if ColumnKind.of(column) is not kind:
             raise TypeError(
                 f"{label} held {kind.value} in the fit, but here holds "
                 f"{listing(values[~missing][:1])}. Convert it to {kind.value}."
             )
         return Column(label, values, missing)
     values, exact = np.where(missing, False, column.undated().values), column.exact
-    Column(label, values, np.zeros_like(missing)).numbers()
+    Column(label, values, np.zeros_like(missing)).numbers()  # which refuses text
     if kind is ColumnKind.BOOL and ((values == 0) | (values == 1)).all():
         return Column(label, values.astype(bool), missing)
     if kind is ColumnKind.FLOAT:
         return Column(label, values.astype(float), missing)
     if kind is ColumnKind.FLOAT32:
         return Column(label, values.astype(float), missing, exact=values.astype(np.float32))
-    given = column_kind(column)
+    given = ColumnKind.of(column)
     if given is ColumnKind.BOOL:
         values = values.astype(np.int64)
     if kind is ColumnKind.DECIMAL:
         exact = as_fractions(values if exact is None else exact)
     elif given is not ColumnKind.INTEGER and values.dtype.kind == "f":
-        if exact is None and is_long(values):
+        if exact is None and is_huge(values):
             raise TypeError(
                 f"{label} held integers in the fit, but here holds floats so large that they may "
                 "have lost digits. Give it as integers; for one row, use table.iloc[[0]]."
@@ -111,9 +107,11 @@ def as_series(column: Column, view: View) -> pd.Series:
         values = values.astype(object)
     series = pd.Series(values, dtype=object if values.dtype == object else None)
     series = series.mask(column.missing) if column.missing.any() else series
-    if view is View.CATEGORICAL or (view is View.ORDERED and _order_matters(column)):
-        return series if column.order is None else _categorical(series, column)
-    return series
+    if column.order is None or view < View.ORDERED:
+        return series
+    if view is View.ORDERED and not _order_matters(column):
+        return series
+    return recoded(column.label, series, pd.CategoricalDtype(column.order, column.ordered))
 
 
 def _fraction(value: object) -> object:
@@ -128,14 +126,9 @@ def as_fractions(data: Data) -> Data:
 
 
 def _order_matters(column: Column) -> bool:
-    if column.order is None:
-        return False
+    """Whether a categorical would compare otherwise than its bare values."""
     unsorted = not pd.Index(column.order).is_monotonic_increasing
     return (column.ordered and unsorted) if column.is_numeric else (column.ordered or unsorted)
-
-
-def _categorical(series: pd.Series, column: Column) -> pd.Series:
-    return recoded(column.label, series, pd.CategoricalDtype(column.order, column.ordered))
 
 
 def recoded(label: str, values: Data, dtype: pd.CategoricalDtype) -> pd.Series:
@@ -162,7 +155,7 @@ def unseen_error(label: str, unseen: list[object], known: list[object]) -> Value
 
 def labels_of(column: Column) -> Array:
     """A column's values as categories, among which no two different numbers are merged."""
-    if column.exact is not None and (column.exact.dtype.kind == "f" or is_long(column.values)):
+    if column.exact is not None and (column.exact.dtype.kind == "f" or is_huge(column.values)):
         return column.exact
     return column.values
 
@@ -174,8 +167,10 @@ def dtype_kind(data: Data) -> str:
     return getattr(getattr(data, "dtype", None), "kind", "?")
 
 
-def is_long(data: Data) -> bool:
+def is_huge(data: Data) -> bool:
     """Whether it has a number so large that a float may have lost its last digits."""
     if isinstance(data, int):
-        return abs(data) >= LONG
-    return dtype_kind(data) in "iuf" and bool(np.any(abs(np.asarray(data, float)) >= LONG))
+        return abs(data) >= FLOAT_EXACT_BELOW
+    return dtype_kind(data) in "iuf" and bool(
+        np.any(abs(np.asarray(data, float)) >= FLOAT_EXACT_BELOW)
+    )

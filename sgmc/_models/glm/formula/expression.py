@@ -6,6 +6,7 @@ that record and from operations that are known to work row by row.
 """
 
 import ast
+from collections.abc import Set
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
@@ -15,27 +16,18 @@ import pandas as pd
 
 from sgmc._data.tables import Column, read_column
 
-from . import operations as known
-from .column_types import (
-    ColumnKind,
-    View,
-    as_series,
-    column_kind,
-    conformed,
-    dtype_kind,
-    is_long,
-    recoded,
-)
+from . import operations
+from .column_types import ColumnKind, View, as_series, conformed, dtype_kind, is_huge, recoded
 from .functions import INSTEAD, STATEFUL, Data, TransformState, check_size
 from .operations import Operation, compute, operation_at, run
 from .parsing import Code, column_of, columns_in, gaps_handled
 
-UNDATE = "Terms cannot stay as dates or durations: take .dt.year or .dt.days, say."
+NO_DATES = "Terms cannot stay as dates or durations: take .dt.year or .dt.days, say."
 HINTS = {
     "`extrapolation`": "For example, fit with bs(x, df=4, extrapolation='extend').",
     "truth value": "Write &, | and ~ for and, or and not, with each comparison in brackets.",
     "Unordered Categoricals": "Make the column an ordered categorical, or use .isin([...]).",
-    **dict.fromkeys(("Time64DType", "Delta64DType", "M8[", "m8["), UNDATE),
+    **dict.fromkeys(("Time64DType", "Delta64DType", "M8[", "m8["), NO_DATES),
 }
 
 
@@ -56,6 +48,7 @@ class FitRecord:
 
     columns: dict[str, ColumnKind] = field(default_factory=dict)
     ordered: set[str] = field(default_factory=set)
+    exact: Set[str] = frozenset()  # the columns that are never seen as floats
     summaries: dict[ast.expr, Data] = field(default_factory=dict)
     states: dict[ast.expr, TransformState] = field(default_factory=dict)
     # pandas infers a result's type, and a categorical's levels, from the rows at hand.
@@ -65,19 +58,18 @@ class FitRecord:
 class FactorExpression:
     """`as_labels`: its values will be categories, so long integers must keep their digits."""
 
-    def __init__(self, code: Code, as_labels: bool = False) -> None:
+    def __init__(self, code: Code, *, as_labels: bool) -> None:
         self.label, self.tree, self._as_labels = code.label, code.tree, as_labels
         self.column, self.columns = column_of(code.tree), columns_in(code.tree)
         self.needs_complete = self.columns - gaps_handled(code.tree)
         self._record: FitRecord | None = None
-        self._whole: set[str] = set()
 
-    def fit(self, columns: dict[str, Column], n_rows: int, whole: set[str] | None = None) -> Data:
-        """A Column, or a block of several. The columns in `whole` are never seen as floats."""
-        types = {name: column_kind(columns[name]) for name in self.columns}
-        record = FitRecord(types, {name for name in self.columns if columns[name].ordered})
-        self._whole = self.columns & (whole or set())
-        data, scope = self._compute(_Walk(record, columns, n_rows, self._whole, fitting=True))
+    def fit(self, columns: dict[str, Column], n_rows: int, exact: Set[str] = frozenset()) -> Data:
+        """A Column, or a block of several."""
+        kinds = {name: ColumnKind.of(columns[name]) for name in self.columns}
+        ordered = {name for name in self.columns if columns[name].ordered}
+        record = FitRecord(kinds, ordered, self.columns & exact)
+        data, scope = self._compute(_Walk(record, columns, n_rows, fitting=True))
         self._record = record if scope is Scope.ROW else None
         return data
 
@@ -88,18 +80,18 @@ class FactorExpression:
                 "encoded like the fitted ones. Compute the column beforehand, or use terms that "
                 "remember the fit, such as scale(x) or I(x - x.max())."
             )
-        types = self._record.columns
-        if self.column is not None and types[self.column] in (ColumnKind.TEXT, ColumnKind.DECIMAL):
+        kinds = self._record.columns
+        if self.column is not None and kinds[self.column] in (ColumnKind.TEXT, ColumnKind.DECIMAL):
             return columns[self.column]  # as labels or as floats, these need no conversion
-        columns = {name: conformed(columns[name], kind) for name, kind in types.items()}
-        return self._compute(_Walk(self._record, columns, n_rows, self._whole, fitting=False)).data
+        columns = {name: conformed(columns[name], kind) for name, kind in kinds.items()}
+        return self._compute(_Walk(self._record, columns, n_rows, fitting=False)).data
 
     def _compute(self, walk: "_Walk") -> ScopedValue:
         if self.column is not None:
             return ScopedValue(walk.columns[self.column], Scope.ROW)
-        data, scope = walk.explained(self.label, self.tree, View.FLOAT)
-        if self._as_labels and is_long(data):
-            data, scope = walk.explained(self.label, self.tree, View.EXACT)
+        data, scope = walk.evaluate(self.label, self.tree, View.FLOAT)
+        if self._as_labels and is_huge(data):
+            data, scope = walk.evaluate(self.label, self.tree, View.EXACT)
         if not _has_rows(data, walk.n_rows):
             raise ValueError(
                 f"{self.label} must give a value for each of the {walk.n_rows:,} rows."
@@ -114,22 +106,23 @@ class FactorExpression:
 
 def fitted_value(label: str, tree: ast.expr, columns: dict[str, Column], n_rows: int) -> Data:
     """An argument that only the fit needs, such as the levels of C()."""
-    walk = _Walk(FitRecord(), columns, n_rows, set(), fitting=True)
-    return walk.explained(label, tree, View.CATEGORICAL).data
+    walk = _Walk(FitRecord(), columns, n_rows, fitting=True)
+    return walk.evaluate(label, tree, View.CATEGORICAL).data
 
 
 @dataclass
 class _Walk:
+    """One pass over a syntax tree. It writes the record if `fitting`, and otherwise reads it."""
+
     record: FitRecord
     columns: dict[str, Column]
     n_rows: int
-    whole: set[str]
     fitting: bool
 
-    def explained(self, label: str, tree: ast.expr, view: View) -> ScopedValue:
+    def evaluate(self, label: str, tree: ast.expr, view: View) -> ScopedValue:
         try:
             with np.errstate(all="ignore"):
-                return self.value(tree, view)
+                return self._value(tree, view)
         except NameError as error:
             remedy = INSTEAD.get(
                 str(error.name),
@@ -142,11 +135,11 @@ class _Walk:
             hint = next((f" {hint}" for sign, hint in HINTS.items() if sign in cause), "")
             raise ValueError(f"Cannot compute {label}: {cause}.{hint}") from error
 
-    def value(self, node: ast.expr, view: View) -> ScopedValue:
+    def _value(self, node: ast.expr, view: View) -> ScopedValue:
         if not self.fitting and node in self.record.summaries:
             return ScopedValue(self.record.summaries[node], Scope.FIXED)
         if (name := column_of(node)) is not None:
-            view = max(view, View.EXACT) if name in self.whole else view
+            view = max(view, View.EXACT) if name in self.record.exact else view
             data, scope = as_series(self.columns[name], view), Scope.ROW
         elif columns_in(node):
             data, scope = self._operate(node, view)
@@ -155,7 +148,7 @@ class _Walk:
             data, scope = run(node, {}), Scope.TABLE if random else Scope.FIXED
         if not self.fitting:
             return ScopedValue(self._as_fitted(node, view, data), scope)
-        if _is_single(data):
+        if _is_scalar(data):
             self.record.summaries[node], scope = data, Scope.FIXED
         elif scope is Scope.ROW and hasattr(data, "dtype"):
             self.record.types[node, view] = data.dtype
@@ -174,27 +167,27 @@ class _Walk:
     def _operate(self, node: ast.expr, wanted: View) -> ScopedValue:
         operation = operation_at(node)
         view = operation.view(wanted)
-        if operation.name in known.EXTREMES and columns_in(node) & self.record.ordered:
+        if operation.name in operations.EXTREMES and columns_in(node) & self.record.ordered:
             view = max(view, View.ORDERED)
         kinds = {self.record.columns.get(name) for name in columns_in(node)}
-        if operation.name in known.ROUNDING and ColumnKind.DECIMAL in kinds:
+        if operation.name in operations.ROUNDING and ColumnKind.DECIMAL in kinds:
             view = max(view, View.EXACT)
-        operands = [self.value(operand, view) for operand in operation.operands]
-        blurred = view is View.FLOAT and operation.name in known.NEEDS_DIGITS
-        if blurred and any(is_long(operand.data) for operand in operands):
-            operands = [self.value(operand, View.EXACT) for operand in operation.operands]
+        operands = [self._value(operand, view) for operand in operation.operands]
+        may_round = view is View.FLOAT and operation.name in operations.NEEDS_DIGITS
+        if may_round and any(is_huge(operand.data) for operand in operands):
+            operands = [self._value(operand, View.EXACT) for operand in operation.operands]
 
         data = [operand.data for operand in operands]
         n_placed = len(data) - len(operation.keywords)
         options = dict(zip(map(str, operation.keywords), data[n_placed:], strict=True))
         check_size(operation.name, data[:n_placed], options, self.n_rows)
         state = {} if self.fitting else self.record.states.get(node, {})
-        result = compute(operation, operation.function(state), data)
+        result = compute(operation, data, state)
 
         scopes = [operand.scope for operand in operands]
         if set(scopes) == {Scope.FIXED}:
             return ScopedValue(result, Scope.FIXED)
-        if operation.name in known.QUANTILES and set(scopes[1:]) <= {Scope.FIXED}:
+        if operation.name in operations.QUANTILES and set(scopes[1:]) <= {Scope.FIXED}:
             self.record.summaries[node] = result
             return ScopedValue(result, Scope.FIXED)
         listed = operation.name in ("List", "Tuple")
@@ -206,28 +199,29 @@ class _Walk:
 
 
 def _by_row(operation: Operation, operands: list[ScopedValue]) -> bool:
+    """Whether each row of the result is known to depend on that row alone."""
     name, first = operation.name, operands[0].data
     if Scope.TABLE in {v.scope for v in operands}:
         return False
-    if known.KEYWORDS_NOT_BY_ROW.intersection(operation.keywords):
+    if operations.KEYWORDS_NOT_BY_ROW.intersection(operation.keywords):
         return False
     rows = [i for i, operand in enumerate(operands) if operand.scope is Scope.ROW]
     fixed = [operand.data for operand in operands if operand.scope is Scope.FIXED]
-    if name in known.COMBINING:
+    if name in operations.COMBINING:
         # A fixed list could hold a vector that is matched to the rows by position.
-        singles = [item for v in fixed for item in (v if isinstance(v, list | tuple) else [v])]
-        return isinstance(first, list | tuple) and all(map(_is_single, singles))
+        items = [item for v in fixed for item in (v if isinstance(v, list | tuple) else [v])]
+        return isinstance(first, list | tuple) and all(map(_is_scalar, items))
     if any(isinstance(operation.operands[i], ast.List | ast.Tuple) for i in rows):
         return False
     if operation.is_elementwise:
         alike = len({np.ndim(operands[i].data) for i in rows}) == 1
-        return alike and all(map(_is_single, fixed))
-    if name in known.MAPPING_SECOND:
+        return alike and all(map(_is_scalar, fixed))
+    if name in operations.MAPPING_SECOND:
         return rows == [1]
     if rows != [0]:
         return False
     if isinstance(first, pd.DataFrame):
-        return name[1:] in ("astype", *first.columns) or (name == "[]" and _is_single(fixed[0]))
+        return name[1:] in ("astype", *first.columns) or (name == "[]" and _is_scalar(fixed[0]))
     if name == ".apply":
         return callable(fixed[0])  # a name would call a method of the whole column
     if name in (".transform", ".pipe"):
@@ -238,18 +232,16 @@ def _by_row(operation: Operation, operands: list[ScopedValue]) -> bool:
         whole_columns = isinstance(fixed[0], tuple) and fixed[0][0] == slice(None)
         return whole_columns or isinstance(first, dict)
     accessed = name.startswith((".str.", ".str[", ".dt.", ".cat.")) and name != ".cat.categories"
-    return name in known.MAPPING or (accessed and name not in known.NOT_BY_ROW)
+    return name in operations.MAPPING or (accessed and name not in operations.NOT_BY_ROW)
 
 
-def _is_single(data: Data) -> bool:
-    return (
-        not data.ndim
-        if isinstance(data, np.ndarray)
-        else not isinstance(data, dict) and pd.api.types.is_scalar(data)
-    )
+def _is_scalar(data: Data) -> bool:
+    if isinstance(data, np.ndarray):
+        return not data.ndim
+    return not isinstance(data, dict) and pd.api.types.is_scalar(data)
 
 
 def _has_rows(data: Data, n_rows: int) -> bool:
     if isinstance(data, dict):
         return all(_has_rows(column, n_rows) for column in data.values())
-    return not _is_single(data) and hasattr(data, "__len__") and len(data) == n_rows
+    return not _is_scalar(data) and hasattr(data, "__len__") and len(data) == n_rows

@@ -14,7 +14,7 @@ from sgmc._data.tables import Column
 
 from ..term_columns import two_valued
 from .column_types import dtype_kind, labels_of, recoded, unseen_error
-from .expression import UNDATE, FactorExpression, fitted_value
+from .expression import NO_DATES, FactorExpression, fitted_value
 from .functions import MOST_BINS, Data
 from .parsing import Code, columns_in
 
@@ -51,7 +51,8 @@ class Factor:
         self.columns = columns_in(code.tree)
         self.options: dict[str, Data] = {}
         self._levels: pd.CategoricalDtype | None = None
-        self._seen = np.zeros(0, bool)
+        self._seen = np.zeros(0, bool)  # which levels the fitted rows have
+        self._exact = False
 
     def read_options(self, columns: dict[str, Column], n_rows: int) -> None:
         """The arguments of C(), which are computed once."""
@@ -75,33 +76,31 @@ class Factor:
                 raise ValueError(f"{self.label} lists a level twice.")
 
     def fit(
-        self, columns: dict[str, Column], n_rows: int, whole: set[str]
+        self, columns: dict[str, Column], n_rows: int, exact: set[str]
     ) -> tuple[CodedFactor, list[str]]:
-        """Also returns any warnings."""
+        """Also returns any warnings. The columns in `exact` are never turned into floats."""
         self.read_options(columns, n_rows)
-        data, warnings = self.expression.fit(columns, n_rows, whole), []
-        if isinstance(data, Column) and (
-            self.declared or data.order is not None or data.values.dtype == object
-        ):
-            data = data.complete(NO_VALUE)
-            self._levels = pd.CategoricalDtype(self.levels_of(data))
-            coded = recoded(data.label, labels_of(data), self._levels)
-            counts = np.bincount(coded.cat.codes, minlength=len(self._levels.categories))
-            warnings = check_levels(
-                data.label,
-                self._wrapped_in_c(),
-                dict(zip(self._levels.categories, counts.tolist(), strict=True)),
-                declared=self.declared or data.order is not None,
-                listed="levels" in self.options,
-            )
-            self._seen = counts > 0
-            return self._categories(coded), warnings
-        return self._numbers(data, whole), warnings
+        self._exact = self.expression.column is None or self.expression.column in exact
+        data = self.expression.fit(columns, n_rows, exact)
+        if not isinstance(data, Column):
+            return self._block(data), []
+        declared = self.declared or data.order is not None
+        if not declared and data.values.dtype != object:
+            return self._numbers(data), []
+        self._levels = pd.CategoricalDtype(self.levels_of(data.complete(NO_VALUE)))
+        coded = recoded(data.label, labels_of(data), self._levels)
+        counts = np.bincount(coded.cat.codes, minlength=len(self._levels.categories))
+        self._seen = counts > 0
+        by_level = dict(zip(self._levels.categories, counts.tolist(), strict=True))
+        warnings = check_levels(
+            data.label, self._in_c(), by_level, declared=declared, listed="levels" in self.options
+        )
+        return self._categories(coded), warnings
 
-    def apply(self, columns: dict[str, Column], n_rows: int, whole: set[str]) -> CodedFactor:
+    def apply(self, columns: dict[str, Column], n_rows: int) -> CodedFactor:
         data = self.expression.apply(columns, n_rows)
         if self._levels is None:
-            return self._numbers(data, whole)
+            return self._numbers(data) if isinstance(data, Column) else self._block(data)
         coded = recoded(data.label, labels_of(data.complete(NO_VALUE)), self._levels)
         if len(empty := coded[~self._seen[coded.cat.codes]].unique()):
             raise unseen_error(data.label, list(empty), list(self._levels.categories[self._seen]))
@@ -140,24 +139,21 @@ class Factor:
     def dense_contrasts(self) -> bool:
         return not isinstance(self.options.get("contrasts"), TreatmentContrasts | None)
 
-    def _wrapped_in_c(self) -> str:
-        name = self.expression.column
-        return (
-            f"C(`{name}`)" if name == self.label and not name.isidentifier() else f"C({self.label})"
-        )
+    def _in_c(self) -> str:
+        """How the caller would declare it as categories."""
+        quoted = self.expression.column == self.label and not self.label.isidentifier()
+        return f"C(`{self.label}`)" if quoted else f"C({self.label})"
 
     def _categories(self, coded: pd.Series) -> CodedFactor:
         levels, codes = list(coded.cat.categories), coded.cat.codes.to_numpy()
         if not self.declared:
-            return CodedFactor(coded, len(levels), True, codes)
+            return CodedFactor(coded, len(levels), spans_intercept=True, codes=codes)
         self.reference(levels)
         spans = self.options.get("spans_intercept", True)
         data = C(coded, self.options.get("contrasts"), spans_intercept=spans)
         return CodedFactor(data, len(levels), spans, codes)
 
-    def _numbers(self, data: Data, whole: set[str]) -> CodedFactor:
-        if not isinstance(data, Column):
-            return self._block(data)
+    def _numbers(self, data: Column) -> CodedFactor:
         name = self.expression.column
         if name is not None:
             data.undated(
@@ -167,11 +163,11 @@ class Factor:
                 else f"Compute numbers from them, as in I({name}.dt.days)."
             )
         elif data.values.dtype.kind in "mM":
-            raise ValueError(f"Cannot use {self.label}. {UNDATE}")
+            raise ValueError(f"Cannot use {self.label}. {NO_DATES}")
         values = data.complete(NO_VALUE).numbers()
         if values.dtype.kind == "b":
             return CodedFactor(values)
-        if name is not None and name not in whole:
+        if not self._exact:
             return CodedFactor(values.astype(float))
         if values.dtype.kind in "iu":
             # Products of up to four such integers cannot wrap around.

@@ -14,6 +14,8 @@ from sgmc._core.validation import Array, require_memory
 
 # Whatever a piece of Python in a formula gives: a Series, an array, a number, a list and so on.
 Data = Any
+Function = Callable[..., Data]
+# What a stateful transform, such as scale(x), has learnt from the fitted rows.
 TransformState = dict[str, Data]
 
 MOST_BASIS_COLUMNS = 1000
@@ -54,9 +56,7 @@ def check_size(name: str, arguments: list[Data], options: dict[str, Data], n_row
             )
 
 
-def _binned(
-    cut: Callable[..., Data], x: Data, *args: Data, _state: TransformState, **options: Data
-) -> Data:
+def _binned(cut: Function, x: Data, *args: Data, _state: TransformState, **options: Data) -> Data:
     """pd.cut or pd.qcut, which place their edges by the data if asked for a number of bins."""
     if not _state:
         binned, edges = cut(x, *args, retbins=True, **options)
@@ -102,10 +102,9 @@ def _misplaced_c(*_args: Data, **_options: Data) -> NoReturn:
 
 
 # These learn a `_state` from the fitted rows, and then apply it to any others.
-STATEFUL: dict[str, Callable[..., Data]] = {
-    **{
-        n: TRANSFORMS[n] for n in ("scale", "center", "standardize", "poly", "bs", "cr", "cs", "cc")
-    },
+STATEFUL: dict[str, Function] = {
+    **{name: TRANSFORMS[name] for name in ("scale", "center", "standardize")},
+    **{name: TRANSFORMS[name] for name in ("poly", "bs", "cr", "cs", "cc")},
     "pd.cut": partial(_binned, pd.cut),
     "pd.qcut": partial(_binned, pd.qcut),
     "pd.to_datetime": _to_datetime,

@@ -40,23 +40,20 @@ class MatrixBuilder:
     def __init__(self, factors: dict[str, Code], terms: list[Term]) -> None:
         self.factors = {label: Factor(code) for label, code in factors.items()}
         self._terms = terms
-        # The columns that C() takes as they stand.
-        self._declared = {
-            factor.expression.column
-            for factor in self.factors.values()
-            if factor.declared and factor.expression.column is not None
-        }
-        self._output = "numpy"
+        self._sparse = False
         self._widths: dict[str, int] = {}
         # formulaic's choice of columns for each term.
         self._structure: list[EncodedTermStructure] | None = None
 
     def fit(self, columns: dict[str, Column], n_rows: int) -> ModelMatrix:
+        # A column that C() takes as it stands keeps its own type in the other factors too.
+        declared = (f.expression.column for f in self.factors.values() if f.declared)
+        exact = {name for name in declared if name is not None}
         values, warnings = {}, []
         for label, factor in self.factors.items():
-            values[label], found = factor.fit(columns, n_rows, self._declared)
+            values[label], found = factor.fit(columns, n_rows, exact)
             warnings += found
-        self._output = "sparse" if self._most_levels(columns) > MANY_LEVELS else "numpy"
+        self._sparse = self._most_levels(columns) > MANY_LEVELS
         self._check_size(values, n_rows)
         X, spec = self._build(values, n_rows)
         self._structure, self._widths = spec.structure, {k: v.width for k, v in values.items()}
@@ -69,12 +66,12 @@ class MatrixBuilder:
             terms.append(TermColumns(slice(start, start + len(built.columns)), cells, discrete))
             start += len(built.columns)
         # C(x > 0) might have had as many levels as x has values.
-        if self._output == "sparse" and X.shape[1] < MANY_LEVELS / 10:
+        if self._sparse and X.shape[1] < MANY_LEVELS / 10:
             X = X.toarray()
         return ModelMatrix(X, names, terms, list(dict.fromkeys(warnings)))
 
     def apply(self, columns: dict[str, Column], n_rows: int) -> Data:
-        values = {k: f.apply(columns, n_rows, self._declared) for k, f in self.factors.items()}
+        values = {label: factor.apply(columns, n_rows) for label, factor in self.factors.items()}
         for label, width in self._widths.items():
             if values[label].width != width:
                 raise ValueError(
@@ -99,28 +96,26 @@ class MatrixBuilder:
             width = math.prod(values[label].width for label in labels)
             if width > most:
                 raise _too_wide(f"The term {':'.join(labels)}", width, most)
+        dense = {label for label, factor in self.factors.items() if factor.dense_contrasts}
+        # The most entries that a factor has in one row of a sparse matrix.
+        stored = {k: v.width if v.codes is None or k in dense else 1 for k, v in values.items()}
         width = in_row = n_crossed = 0
         spanned: set[frozenset[str]] = set()
         for term in self._terms:
-            own = _new_columns(term.factors, values, spanned)
-            width, n_crossed = width + own, n_crossed + own * (len(term.factors) > 1)
+            added = _new_columns(term.factors, values, spanned)
+            width += added
+            n_crossed += added if len(term.factors) > 1 else 0
             if n_crossed > most:
                 raise _too_wide("The formula's interactions", n_crossed, most)
-            dense = (k for k in term.factors if values[k].codes is None or self._is_dense(k))
-            in_row += min(own, math.prod(values[label].width for label in dense))
+            in_row += min(added, math.prod(stored[label] for label in term.factors))
         # formulaic holds each column about three times, and a sparse one in objects of its own.
-        size = (
-            24 * n_rows * width if self._output == "numpy" else 36 * n_rows * in_row + 2e3 * width
-        )
-        size += sum(24 * value.width**2 for label, value in values.items() if self._is_dense(label))
+        size = 36 * n_rows * in_row + 2e3 * width if self._sparse else 24 * n_rows * width
+        size += sum(24 * values[label].width ** 2 for label in dense)
         require_memory(
             size,
             f"Building a design of {n_rows:,} rows and {width:,} columns",
             "Use fewer terms or levels, or give GLM(X, y) a sparse matrix or an array on disk.",
         )
-
-    def _is_dense(self, label: str) -> bool:
-        return self.factors[label].dense_contrasts
 
     def _build(self, values: dict[str, CodedFactor], n_rows: int) -> tuple[Data, Data]:
         formula = SimpleFormula(
@@ -131,11 +126,12 @@ class MatrixBuilder:
             for term in self._terms
         )
         context = {MARK + label: factor.data for label, factor in values.items()}
-        builder = PandasMaterializer(pd.DataFrame(index=range(n_rows)), context=context)
+        materializer = PandasMaterializer(pd.DataFrame(index=range(n_rows)), context=context)
+        output = "sparse" if self._sparse else "numpy"
         try:
             with np.errstate(all="ignore"):
-                matrix = builder.get_model_matrix(
-                    formula, output=self._output, na_action="ignore", structure=self._structure
+                matrix = materializer.get_model_matrix(
+                    formula, output=output, na_action="ignore", structure=self._structure
                 )
         except (FormulaicError, ValueError, TypeError, IndexError) as error:
             coded = [label for label, f in self.factors.items() if "contrasts" in f.options]

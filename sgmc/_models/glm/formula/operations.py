@@ -1,4 +1,4 @@
-"""The operations in a factor's syntax tree: what each needs, and which work row by row.
+"""The operations in a factor's syntax tree: what each needs, which work by row, and running one.
 
 Only those listed here are trusted on new rows. An operator goes by its class in `ast`, and a
 method or attribute by its name after a dot.
@@ -6,8 +6,8 @@ method or attribute by its name after a dot.
 
 import ast
 import copy
-from collections.abc import Callable
 from fractions import Fraction
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ import pandas as pd
 from sgmc._data.tables import read_column
 
 from .column_types import View, as_fractions, as_series, dtype_kind
-from .functions import NAMESPACE, STATEFUL, Data, TransformState
+from .functions import NAMESPACE, STATEFUL, Data, Function, TransformState
 from .parsing import column_of, columns_in
 
 
@@ -83,12 +83,12 @@ QUANTILES = _named("", ".quantile np.quantile np.percentile np.nanquantile np.na
 
 
 class Operation(NamedTuple):
-    """`keywords` name the last operands. `shell` is the node, with operand i replaced by _i."""
+    """`keywords` name the last operands. `template` is the node, with _i for operand i."""
 
     name: str
     operands: list[ast.expr]
     keywords: list[str | None]
-    shell: ast.expr
+    template: ast.expr
 
     @property
     def is_elementwise(self) -> bool:
@@ -114,9 +114,11 @@ class Operation(NamedTuple):
             return View.EXACT
         return min(wanted, View.EXACT)
 
-    def function(self, state: TransformState) -> Callable[[list[Data]], Data]:
-        extras = {"_function": STATEFUL.get(self.name), "_state": state}
-        return lambda data: run(self.shell, extras | {f"_{i}": v for i, v in enumerate(data)})
+    def call(self, state: TransformState, data: list[Data]) -> Data:
+        operands = {f"_{i}": operand for i, operand in enumerate(data)}
+        return run(
+            self.template, {"_function": STATEFUL.get(self.name), "_state": state, **operands}
+        )
 
 
 def run(tree: ast.expr, names: dict[str, Data]) -> Data:
@@ -145,7 +147,7 @@ def operation_at(node: ast.expr) -> Operation:
         owner, path = member(child.value) if accessed else (slot(child.value), "")
         return ast.Attribute(owner, child.attr, ast.Load()), f"{path}.{child.attr}"
 
-    shell: ast.expr
+    template: ast.expr
     match node:
         case ast.Call(function, arguments, named):
             function, name = member(function)
@@ -155,41 +157,48 @@ def operation_at(node: ast.expr) -> Operation:
             if name in STATEFUL:
                 function = ast.Name("_function", ast.Load())
                 named.append(ast.keyword("_state", ast.Name("_state", ast.Load())))
-            shell = ast.Call(function, arguments, named)
+            template = ast.Call(function, arguments, named)
         case ast.Attribute():
-            shell, name = member(node)
+            template, name = member(node)
         case ast.Subscript(owner, index):
             owner, name = member(owner)
-            shell, name = ast.Subscript(owner, slot(index), ast.Load()), f"{name}[]"
+            template, name = ast.Subscript(owner, slot(index), ast.Load()), f"{name}[]"
         case ast.BinOp(left, operator, right):
-            shell, name = ast.BinOp(slot(left), operator, slot(right)), type(operator).__name__
+            template, name = ast.BinOp(slot(left), operator, slot(right)), type(operator).__name__
         case ast.UnaryOp(sign, operand):
-            shell, name = ast.UnaryOp(sign, slot(operand)), type(sign).__name__
+            template, name = ast.UnaryOp(sign, slot(operand)), type(sign).__name__
         case ast.Compare(left, [test], [right]):
-            shell, name = ast.Compare(slot(left), [test], [slot(right)]), type(test).__name__
+            template, name = ast.Compare(slot(left), [test], [slot(right)]), type(test).__name__
         case ast.List(items) | ast.Tuple(items):
-            shell = type(node)([slot(item) for item in items], ast.Load())
+            template = type(node)([slot(item) for item in items], ast.Load())
             name = type(node).__name__
         case ast.ListComp(item, [ast.comprehension(target, source, [])]) if not columns_in(item):
             loop = ast.comprehension(target, slot(source), [], 0)
-            shell, name = ast.ListComp(item, [loop]), "for"
+            template, name = ast.ListComp(item, [loop]), "for"
         case _:
-            shell, name = copy.deepcopy(node), "?"
-            for inner in ast.walk(shell):
+            template, name = copy.deepcopy(node), "?"
+            for inner in ast.walk(template):
                 if isinstance(inner, ast.Name) and column_of(inner) is not None:
                     inner.id = ast.unparse(slot(copy.copy(inner)))
-    return Operation(name, operands, keywords, shell)
+    return Operation(name, operands, keywords, template)
 
 
-def compute(operation: Operation, function: Callable[[list[Data]], Data], data: list[Data]) -> Data:
-    name, kinds = operation.name, {dtype_kind(operand) for operand in data}
+def compute(operation: Operation, data: list[Data], state: TransformState) -> Data:
+    """Run an operation so that it gives the mathematical value, whatever its operands' types.
+
+    NumPy adds bools as "or", takes their square root in float16, and lets integers wrap around.
+    """
+    name, function = operation.name, partial(operation.call, state)
+    kinds = {dtype_kind(operand) for operand in data}
     if name == "BitXor" and kinds != {"b"}:
         raise TypeError("^ is for True and False. Write ** for a power.")
     if name == "Invert" and kinds != {"b"}:
         raise TypeError("~ is for True and False. For numbers, write x == 0.")
     if any(map(_has_fractions, data)):
-        keeps_them = name in ARITHMETIC | EQUALITY | ORDERING | SELECTING
-        data = [_beside_fractions(v) if keeps_them else _without_fractions(v) for v in data]
+        if name in ARITHMETIC | EQUALITY | ORDERING | SELECTING:
+            data = [as_fractions(v) if dtype_kind(v) in "fO" else v for v in data]
+        else:
+            data = [v.astype(float) if _has_fractions(v) else v for v in data]
     if name in ARITHMETIC:
         try:
             result = _arithmetic(operation, function, data)
@@ -206,12 +215,10 @@ def compute(operation: Operation, function: Callable[[list[Data]], Data], data: 
         result = function(data)
     if name == "for":
         result = pd.Series(result)
-    return result if name == ".astype" else _tidied(result)
+    return result if name == ".astype" else _as_numpy_types(result)
 
 
-def _arithmetic(
-    operation: Operation, function: Callable[[list[Data]], Data], data: list[Data]
-) -> Data:
+def _arithmetic(operation: Operation, function: Function, data: list[Data]) -> Data:
     # A column of bools counts as any other column of whole numbers does.
     data = [
         operand.astype(float) if dtype_kind(operand) == "b" and column_of(node) else operand
@@ -222,6 +229,7 @@ def _arithmetic(
     data = [_widened(operand) for operand in data]
     if not all(dtype_kind(operand) == "i" for operand in data):
         return function(data)
+    # Floats show whether the result is whole, and whether int64 can hold it.
     estimate = function([operand * 1.0 for operand in data])
     if not np.all(np.isfinite(estimate) & (estimate % 1 == 0)):
         return estimate
@@ -229,7 +237,7 @@ def _arithmetic(
         negative_power = "pow" in operation.name.lower() and any(np.any(v < 0) for v in data)
         if not negative_power:
             return function(data)
-    return function([_boxed(operand) for operand in data])
+    return function([_as_python_integers(operand) for operand in data])
 
 
 def _widened(data: Data) -> Data:
@@ -238,7 +246,7 @@ def _widened(data: Data) -> Data:
     return data.astype(float if dtype_kind(data) == "f" else np.int64)
 
 
-def _boxed(data: Data) -> Data:
+def _as_python_integers(data: Data) -> Data:
     """As Python's integers, which have no limit."""
     return data.astype(object) if np.ndim(data) else int(data)
 
@@ -251,20 +259,11 @@ def _unboxed(data: Data) -> Data:
 
 
 def _has_fractions(data: Data) -> bool:
-    boxed = dtype_kind(data) == "O" and np.ndim(data) == 1
-    return boxed and Fraction in set(map(type, data))
+    return dtype_kind(data) == "O" and np.ndim(data) == 1 and Fraction in set(map(type, data))
 
 
-def _beside_fractions(data: Data) -> Data:
-    return as_fractions(data) if dtype_kind(data) in "fO" else data
-
-
-def _without_fractions(data: Data) -> Data:
-    return data.astype(float) if _has_fractions(data) else data
-
-
-def _tidied(result: Data) -> Data:
-    """Numbers and bools that pandas left boxed or nullable, in plain types."""
+def _as_numpy_types(result: Data) -> Data:
+    """Numbers and bools that pandas left boxed or nullable, in NumPy's types."""
     if not isinstance(result, pd.Series) or isinstance(result.dtype, pd.CategoricalDtype):
         return result
     nullable = dtype_kind(result) in "biuf" and not isinstance(result.dtype, np.dtype)

@@ -1,7 +1,7 @@
 """From the text of a formula to its response and its terms.
 
 formulaic expands the operators between factors. It is shown only a placeholder for each factor, so
-no column's name and no piece of Python can confuse it.
+no column's name and no piece of Python can confuse it. Each factor becomes a syntax tree.
 """
 
 import ast
@@ -44,6 +44,195 @@ class Code(NamedTuple):
     tree: ast.expr
 
 
+class Term(NamedTuple):
+    """The labels of its factors, and any numbers that multiply it. The intercept is only a "1"."""
+
+    factors: tuple[str, ...]
+    numbers: tuple[str, ...]
+
+
+class ParsedFormula(NamedTuple):
+    response: Code
+    factors: dict[str, Code]
+    terms: list[Term]
+    # Each column that stands alone as a factor, even in a term that is then removed.
+    named: list[str]
+
+
+def parse_formula(formula: str, columns: Collection[str], reserved: Iterable[str]) -> ParsedFormula:
+    """A dot stands for the columns that are neither `reserved` nor read by the response."""
+    placeholders, tokens, taken = _Placeholders(), [], set()
+    try:
+        for piece in _pieces(formula, columns):
+            if isinstance(piece, Code) and "~" not in tokens:
+                taken |= columns_in(piece.tree)
+            tokens.append(placeholders.add(piece) if isinstance(piece, Code) else piece)
+        text = "".join(tokens)
+        if power := re.search(r"(_\d+_)\s*(\*\*|\^)", text):
+            base = placeholders.restore(power[1])
+            raise ValueError(
+                f"In a formula, {power[2]} crosses terms, and leaves {base} as it is. For a "
+                f"square, write I({base}**2) or poly({base}, 2)."
+            )
+        if shift := IGNORED_NUMBER.search(text):
+            raise ValueError(
+                f"In {formula!r}, + and - add and remove terms, so the number in "
+                f"{' '.join(placeholders.restore(shift[0]).split())} would be ignored. Put "
+                "arithmetic inside I(), as in I((x - 5)**2)."
+            )
+        available = []
+        if "." in tokens:
+            taken.update(reserved)
+            others = (column_code(name) for name in columns if name not in taken)
+            available = [placeholders.add(code).strip() for code in others]
+        parsed = Formula(
+            text,
+            _parser=DefaultFormulaParser(operator_resolver=_BoundedOperators()),
+            _context={"__formulaic_variables_available__": available},
+        )
+    except (FormulaicError, SyntaxError, RecursionError) as error:
+        # The later lines repeat the formula, with a terminal's colour codes.
+        cause = placeholders.restore(str(error).partition("\n")[0])
+        hint = NO_GROUPS if "|" in tokens else _backtick_hint(formula, columns)
+        raise ValueError(f"Cannot read the formula {formula!r}: {cause}{hint}") from None
+    if "|" in tokens or not hasattr(parsed, "lhs"):
+        hint = NO_GROUPS if "|" in tokens else ""
+        raise ValueError(f"The formula must read 'response ~ predictors', not {formula!r}.{hint}")
+    if str(parsed.lhs) not in placeholders.codes:
+        raise ValueError(
+            f"The formula must read 'response ~ predictors', not {formula!r}. Write I(a / b) for "
+            "arithmetic, or cbind(successes, failures) for counts of trials."
+        )
+    codes, factors, terms = placeholders.codes, {}, []
+    for term in parsed.rhs:
+        parts = [factor.expr for factor in term.factors]
+        in_term = {codes[part].label: codes[part] for part in parts if part in codes}
+        factors.update(in_term)
+        terms.append(Term(tuple(in_term), tuple(part for part in parts if part not in codes)))
+    named = [name for code in codes.values() if (name := column_of(code.tree)) is not None]
+    return ParsedFormula(codes[str(parsed.lhs)], factors, terms, named)
+
+
+def parse_offset(text: str, columns: Collection[str]) -> Code:
+    try:
+        return column_code(text) if text in columns else read_code(text, columns)
+    except SyntaxError as error:
+        hint = _backtick_hint(text, columns)
+        raise ValueError(f"Cannot read the offset {text!r}: {error}{hint}") from None
+
+
+def _backtick_hint(text: str, columns: Collection[str]) -> str:
+    odd = [name for name in columns if keyword.iskeyword(name) or not name.isidentifier()]
+    bare = [name for name in odd if name in text and f"`{name}`" not in text]
+    return "".join(f" Write `{name}` in backticks." for name in bare if name)
+
+
+def _pieces(formula: str, columns: Collection[str]) -> Iterator[Code | str]:
+    """The factors, and the operators, numbers and spaces between them."""
+    pieces, start = PIECE.findall(formula), 0
+    while start < len(pieces):
+        piece, end = pieces[start], start + 1
+        quoted = len(piece) > 1 and piece[0] == "`"
+        if piece == "{":
+            end = _past_brackets(pieces, start)
+            yield read_code("".join(pieces[start + 1 : end - 1]), columns)
+        elif quoted or (re.match(r"[\w.]", piece) and not re.fullmatch(r"[0-9.]+", piece)):
+            while end < len(pieces) and pieces[end][0] in "([.":
+                end = end + 1 if pieces[end][0] == "." else _past_brackets(pieces, end)
+            if end > start + 1:
+                yield read_code("".join(pieces[start:end]), columns)
+            else:
+                yield column_code(piece[1:-1] if quoted else piece)
+        else:
+            yield piece
+        start = end
+
+
+def _past_brackets(pieces: list[str], start: int) -> int:
+    depth = 0
+    for end in range(start, len(pieces)):
+        depth += (pieces[end] in ("(", "[", "{")) - (pieces[end] in (")", "]", "}"))
+        if not depth:
+            return end + 1
+    raise SyntaxError(f"A {pieces[start]} is never closed.")
+
+
+class _Placeholders:
+    def __init__(self) -> None:
+        self.codes: dict[str, Code] = {}
+        self._by_label: dict[str, str] = {}
+
+    def add(self, code: Code) -> str:
+        name = self._by_label.setdefault(code.label, f"_{len(self.codes)}_")
+        if column_of(self.codes.setdefault(name, code).tree) != column_of(code.tree):
+            raise ValueError(f"{code.label} is both a term and a column's name. Rename the column.")
+        return f" {name} "
+
+    def restore(self, text: str) -> str:
+        labels = {name: code.label for name, code in self.codes.items()}
+        return re.sub(r"_\d+_", lambda found: labels.get(found[0], found[0]), text)
+
+
+class _BoundedOperators(DefaultOperatorResolver):
+    """formulaic's operators, but those that multiply terms count them first."""
+
+    @property
+    def operators(self) -> list[Operator]:
+        operators = super().operators
+        for i, old in enumerate(operators):
+            if old.symbol in ("*", ":", "**", "^"):
+                crosses = old.symbol in ("*", ":")
+                operators[i] = Operator(
+                    old.symbol,
+                    arity=old.arity,
+                    precedence=old.precedence,
+                    associativity=old.associativity,
+                    to_terms=partial(_cross, old.to_terms) if crosses else _power,
+                )
+        return operators
+
+
+def _cross(product: Callable[..., OrderedSet], left: OrderedSet, right: OrderedSet) -> OrderedSet:
+    _check_count(len(left) * len(right))
+    terms = product(left, right)
+    _check_order(max((term.degree for term in terms), default=0))
+    return terms
+
+
+def _power(terms: OrderedSet, exponent: OrderedSet) -> OrderedSet:
+    """In formulaic's order, but without its walk through all len(terms)**exponent products."""
+    order = "+".join(map(str, exponent))
+    if not order.isdigit():
+        raise SyntaxError("The right-hand argument of `**` must be a positive integer.")
+    most = min(int(order), len(terms))
+    _check_order(most)
+    _check_count(sum(math.comb(len(terms), k) for k in range(1, most + 1)))
+    given = {frozenset(factor.expr for factor in term.factors): term.factors for term in terms}
+    crossed = given
+    for _ in range(most - 1):
+        lower, crossed = crossed, {}
+        for left, right in itertools.product(lower, given):
+            crossed.setdefault(left | right, lower[left] + given[right])
+    _check_order(max(map(len, crossed), default=0))
+    return OrderedSet(map(types.Term, crossed.values()))
+
+
+def _check_order(order: int) -> None:
+    if order > MOST_FACTORS:
+        raise ValueError(
+            f"The formula crosses {order:,} factors or more in one term, which with its margins "
+            f"makes at least {2 ** min(order, 30):,} columns. The limit is {MOST_FACTORS} factors."
+        )
+
+
+def _check_count(count: int) -> None:
+    if count > MOST_TERMS:
+        raise ValueError(
+            f"The formula's interactions expand to {count:,} terms or more, and the limit is "
+            f"{MOST_TERMS:,}. Cross fewer factors, or only in pairs, as in (a + b + c)**2."
+        )
+
+
 def column_code(name: str) -> Code:
     return Code(name, ast.Name(f"`{name}`", ast.Load()))
 
@@ -66,9 +255,9 @@ def read_code(text: str, columns: Collection[str]) -> Code:
     tree = ast.parse(f"({''.join(pieces)})", mode="eval").body
     for node in _names(tree):
         node.id = aliases.get(node.id, node.id)
-    label, spared = ast.unparse(tree), set(_not_columns(tree))
+    label, not_columns = ast.unparse(tree), set(_not_columns(tree))
     for node in _names(tree):
-        if node.id in columns and node not in spared:
+        if node.id in columns and node not in not_columns:
             node.id = f"`{node.id}`"
     return Code(label, _Unquote().visit(tree))
 
@@ -141,192 +330,3 @@ def gaps_handled(tree: ast.AST) -> set[str | None]:
                 if method in {"nan_to_num", "isnan", *tests} and arguments:
                     handled.add(column_of(arguments[0]))
     return handled
-
-
-class Term(NamedTuple):
-    """The labels of its factors, and any numbers that multiply it. The intercept is only a "1"."""
-
-    factors: tuple[str, ...]
-    numbers: tuple[str, ...]
-
-
-class ParsedFormula(NamedTuple):
-    response: Code
-    factors: dict[str, Code]
-    terms: list[Term]
-    # Each column that stands alone as a factor, even in a term that is then removed.
-    named: list[str]
-
-
-def parse_formula(formula: str, columns: Collection[str], reserved: Iterable[str]) -> ParsedFormula:
-    """A dot stands for the columns that are neither `reserved` nor read by the response."""
-    placeholders, shown, taken = _Placeholders(), [], set()
-    try:
-        for piece in _pieces(formula, columns):
-            if isinstance(piece, Code) and "~" not in shown:
-                taken |= columns_in(piece.tree)
-            shown.append(placeholders.add(piece) if isinstance(piece, Code) else piece)
-        text = "".join(shown)
-        if power := re.search(r"(_\d+_)\s*(\*\*|\^)", text):
-            base = placeholders.spell(power[1])
-            raise ValueError(
-                f"In a formula, {power[2]} crosses terms, and leaves {base} as it is. For a "
-                f"square, write I({base}**2) or poly({base}, 2)."
-            )
-        if shift := IGNORED_NUMBER.search(text):
-            raise ValueError(
-                f"In {formula!r}, + and - add and remove terms, so the number in "
-                f"{' '.join(placeholders.spell(shift[0]).split())} would be ignored. Put "
-                "arithmetic inside I(), as in I((x - 5)**2)."
-            )
-        available = []
-        if "." in shown:
-            taken.update(reserved)
-            others = (column_code(name) for name in columns if name not in taken)
-            available = [placeholders.add(code).strip() for code in others]
-        parsed = Formula(
-            text,
-            _parser=DefaultFormulaParser(operator_resolver=_BoundedOperators()),
-            _context={"__formulaic_variables_available__": available},
-        )
-    except (FormulaicError, SyntaxError, RecursionError) as error:
-        # The later lines repeat the formula, with a terminal's colour codes.
-        cause = placeholders.spell(str(error).partition("\n")[0])
-        hint = NO_GROUPS if "|" in shown else _on_backticks(formula, columns)
-        raise ValueError(f"Cannot read the formula {formula!r}: {cause}{hint}") from None
-    if "|" in shown or not hasattr(parsed, "lhs"):
-        hint = NO_GROUPS if "|" in shown else ""
-        raise ValueError(f"The formula must read 'response ~ predictors', not {formula!r}.{hint}")
-    if str(parsed.lhs) not in placeholders.codes:
-        raise ValueError(
-            f"The formula must read 'response ~ predictors', not {formula!r}. Write I(a / b) for "
-            "arithmetic, or cbind(successes, failures) for counts of trials."
-        )
-    codes, factors, terms = placeholders.codes, {}, []
-    for term in parsed.rhs:
-        parts = [factor.expr for factor in term.factors]
-        own = {codes[part].label: codes[part] for part in parts if part in codes}
-        factors.update(own)
-        terms.append(Term(tuple(own), tuple(part for part in parts if part not in codes)))
-    named = [name for code in codes.values() if (name := column_of(code.tree)) is not None]
-    return ParsedFormula(codes[str(parsed.lhs)], factors, terms, named)
-
-
-def parse_offset(text: str, columns: Collection[str]) -> Code:
-    try:
-        return column_code(text) if text in columns else read_code(text, columns)
-    except SyntaxError as error:
-        hint = _on_backticks(text, columns)
-        raise ValueError(f"Cannot read the offset {text!r}: {error}{hint}") from None
-
-
-def _on_backticks(text: str, columns: Collection[str]) -> str:
-    odd = [name for name in columns if keyword.iskeyword(name) or not name.isidentifier()]
-    bare = [name for name in odd if name in text and f"`{name}`" not in text]
-    return "".join(f" Write `{name}` in backticks." for name in bare if name)
-
-
-def _pieces(formula: str, columns: Collection[str]) -> Iterator[Code | str]:
-    """The factors, and the operators, numbers and spaces between them."""
-    pieces, start = PIECE.findall(formula), 0
-    while start < len(pieces):
-        piece, end = pieces[start], start + 1
-        quoted = len(piece) > 1 and piece[0] == "`"
-        if piece == "{":
-            end = _past_brackets(pieces, start)
-            yield read_code("".join(pieces[start + 1 : end - 1]), columns)
-        elif quoted or (re.match(r"[\w.]", piece) and not re.fullmatch(r"[0-9.]+", piece)):
-            while end < len(pieces) and pieces[end][0] in "([.":
-                end = end + 1 if pieces[end][0] == "." else _past_brackets(pieces, end)
-            if end > start + 1:
-                yield read_code("".join(pieces[start:end]), columns)
-            else:
-                yield column_code(piece[1:-1] if quoted else piece)
-        else:
-            yield piece
-        start = end
-
-
-def _past_brackets(pieces: list[str], start: int) -> int:
-    depth = 0
-    for end in range(start, len(pieces)):
-        depth += (pieces[end] in ("(", "[", "{")) - (pieces[end] in (")", "]", "}"))
-        if not depth:
-            return end + 1
-    raise SyntaxError(f"A {pieces[start]} is never closed.")
-
-
-class _Placeholders:
-    def __init__(self) -> None:
-        self.codes: dict[str, Code] = {}
-        self._by_label: dict[str, str] = {}
-
-    def add(self, code: Code) -> str:
-        name = self._by_label.setdefault(code.label, f"_{len(self.codes)}_")
-        if column_of(self.codes.setdefault(name, code).tree) != column_of(code.tree):
-            raise ValueError(f"{code.label} is both a term and a column's name. Rename the column.")
-        return f" {name} "
-
-    def spell(self, text: str) -> str:
-        labels = {name: code.label for name, code in self.codes.items()}
-        return re.sub(r"_\d+_", lambda found: labels.get(found[0], found[0]), text)
-
-
-class _BoundedOperators(DefaultOperatorResolver):
-    """formulaic's operators, but those that multiply terms count them first."""
-
-    @property
-    def operators(self) -> list[Operator]:
-        operators = super().operators
-        for i, old in enumerate(operators):
-            if old.symbol in ("*", ":", "**", "^"):
-                crosses = old.symbol in ("*", ":")
-                operators[i] = Operator(
-                    old.symbol,
-                    arity=old.arity,
-                    precedence=old.precedence,
-                    associativity=old.associativity,
-                    to_terms=partial(_cross, old.to_terms) if crosses else _power,
-                )
-        return operators
-
-
-def _cross(product: Callable[..., OrderedSet], left: OrderedSet, right: OrderedSet) -> OrderedSet:
-    _check_count(len(left) * len(right))
-    terms = product(left, right)
-    _check_order(max((term.degree for term in terms), default=0))
-    return terms
-
-
-def _power(terms: OrderedSet, exponent: OrderedSet) -> OrderedSet:
-    """In formulaic's order, but without its walk through all len(terms)**exponent products."""
-    order = "+".join(map(str, exponent))
-    if not order.isdigit():
-        raise SyntaxError("The right-hand argument of `**` must be a positive integer.")
-    most = min(int(order), len(terms))
-    _check_order(most)
-    _check_count(sum(math.comb(len(terms), k) for k in range(1, most + 1)))
-    given = {frozenset(factor.expr for factor in term.factors): term.factors for term in terms}
-    crossed = given
-    for _ in range(most - 1):
-        lower, crossed = crossed, {}
-        for left, right in itertools.product(lower, given):
-            crossed.setdefault(left | right, lower[left] + given[right])
-    _check_order(max(map(len, crossed), default=0))
-    return OrderedSet(map(types.Term, crossed.values()))
-
-
-def _check_order(order: int) -> None:
-    if order > MOST_FACTORS:
-        raise ValueError(
-            f"The formula crosses {order:,} factors or more in one term, which with its margins "
-            f"makes at least {2 ** min(order, 30):,} columns. The limit is {MOST_FACTORS} factors."
-        )
-
-
-def _check_count(count: int) -> None:
-    if count > MOST_TERMS:
-        raise ValueError(
-            f"The formula's interactions expand to {count:,} terms or more, and the limit is "
-            f"{MOST_TERMS:,}. Cross fewer factors, or only in pairs, as in (a + b + c)**2."
-        )
