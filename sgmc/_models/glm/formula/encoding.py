@@ -18,9 +18,8 @@ from sgmc._data.tables import DROP_OR_FILL, Column, Table, check_aligned, read_c
 from ..term_columns import TermColumns
 
 if TYPE_CHECKING:
-    from .factor import Factor
     from .functions import Data
-    from .model_matrix import ModelMatrix
+    from .model_matrix import Factor, ModelMatrix
 
 DROP = "Fill them in, or pass missing='drop' to leave those rows out."
 
@@ -41,8 +40,7 @@ class Encoding:
                 "comes second."
             )
         optional("formulaic", "formula")  # which the rest of this package imports
-        from .factor import Factor
-        from .model_matrix import MatrixBuilder
+        from .model_matrix import Factor, MatrixBuilder
         from .parsing import parse_formula, parse_offset
 
         self.text, available = formula, _columns_of(table)
