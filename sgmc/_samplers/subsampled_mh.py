@@ -65,6 +65,9 @@ class SubsampledMH(Sampler):
             raise ValueError(f"SubsampledMH's step_size is at most 1, not {self.step_size}.")
         super().__post_init__()
 
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), "temperature"]
+
     @property
     def exact(self) -> bool:
         return True
