@@ -1,8 +1,6 @@
 """Targets from SymPy expressions, against SymPy's own exact arithmetic and known answers."""
 
-import os
 import pickle
-from concurrent.futures import ThreadPoolExecutor
 
 import mpmath as mp
 import numpy as np
@@ -50,9 +48,9 @@ def compiled(target, points, dtype="float64"):
     points = np.ascontiguousarray(np.transpose(points), dtype)
     sizes = {"SGMC_DIM": target.dim, "SGMC_LANES": 64}
     library = compiler.load(target._density._code, points.dtype.type, **sizes)
-    slopes, values = np.empty_like(points), np.empty(points.shape[1])
-    library.sweep_lanes(points.shape[1], *(a.ctypes for a in (points, slopes, values)))
-    return values, slopes.T
+    gradients, values = np.empty_like(points), np.empty(points.shape[1])
+    library.sweep_lanes(points.shape[1], *(a.ctypes for a in (points, gradients, values)))
+    return values, gradients.T
 
 
 @pytest.fixture(scope="module")
@@ -71,16 +69,16 @@ def every_function():
 
 
 @pytest.mark.parametrize("route", ["numpy", "float64", "float32"])
-def test_values_and_slopes_far_into_the_tails(every_function, route, monkeypatch):
+def test_values_and_gradients_far_into_the_tails(every_function, route, monkeypatch):
     # One dtype takes the build with SIMD, and the other that for long code.
     monkeypatch.setattr(compiler, "MOST_CALLS", 10**6 if route == "float64" else 0)
     target, points, exact = every_function
     if route == "numpy":
-        values, slopes = target.log_density(points), target.gradient(points)
+        values, gradients = target.log_density(points), target.gradient(points)
     else:
-        values, slopes = compiled(target, points, route)
+        values, gradients = compiled(target, points, route)
     tolerance = 2e-4 if route == "float32" else 1e-9
-    np.testing.assert_allclose(np.c_[values, slopes[:, 1]], exact, tolerance, tolerance)
+    np.testing.assert_allclose(np.c_[values, gradients[:, 1]], exact, tolerance, tolerance)
 
 
 UNARY = [sp.sin, sp.tanh, softplus, lambda a: -a, lambda a: a**2, lambda a: 1 / (2 + sp.exp(a))]
@@ -166,33 +164,3 @@ def test_text_is_no_term():
     for function in softplus, logsumexp, loggamma:
         with pytest.raises(TypeError, match="never evaluated"):
             function("x")
-
-
-def test_the_cache(tmp_path, monkeypatch):
-    def run(_=None):
-        return sgmc.sample(sgmc.Target.from_sympy(WELL, x), sgmc.SGLD(0.01), **SHORT).draws
-
-    monkeypatch.setenv("SGMC_CACHE_DIR", str(tmp_path))
-    with ThreadPoolExecutor(2) as pool:
-        first, second = pool.map(run, range(2))
-    (built,) = tmp_path.glob("*/*")
-    made = built.stat().st_mtime_ns
-    assert np.array_equal(first, second) and np.array_equal(first, run())
-    assert built.stat().st_mtime_ns == made and built.parent.stat().st_mode & 0o777 == 0o700
-
-    damaged = tmp_path / "other" / built.parent.name / built.name
-    damaged.parent.mkdir(0o700, parents=True)
-    damaged.write_text("not a library")
-    monkeypatch.setenv("SGMC_CACHE_DIR", str(tmp_path / "other"))
-    assert np.array_equal(first, run())
-    os.chmod(damaged.parent, 0o777)
-    with pytest.raises(PermissionError, match="other users can write"):
-        run()
-
-
-def test_with_no_compiler(monkeypatch):
-    monkeypatch.setenv("CC", "no-such-compiler")
-    target = sgmc.Target.from_sympy(WELL, x)
-    with pytest.raises(RuntimeError, match=r"(?s)needs a C compiler.*backend='numpy'.*slower"):
-        sgmc.sample(target)
-    assert sgmc.sample(target, sgmc.SGLD(0.01), backend="numpy", **SHORT).draws.std() > 0

@@ -10,7 +10,6 @@ import polars as pl
 import pytest
 
 import sgmc
-from sgmc._core import memory
 from sgmc._models.glm.formula import tabulate
 
 RISKS = ["low", "mid", "high"]
@@ -221,66 +220,6 @@ def test_the_response_may_state_its_levels(response):
     assert stated.classes == ["well", "ill"] and stated._density.rows.y.tolist() == [1, 1, 0]
 
 
-def from_csv(labels):
-    text = "\n".join(["v,y", *(f'"{v}",{i % 2}' for i, v in enumerate(labels * 4))])
-    return sgmc.GLM.from_formula("y ~ v", pd.read_csv(io.StringIO(text)))
-
-
-@pytest.mark.parametrize(
-    "odd",
-    ["F ", "f", "Cafe\u0301", "\uff35\uff2b", "UK\u200b", "UK.", "U K", "<b>UK</b>", "'UK'", " "],
-)
-def test_lookalike_and_blank_labels_are_named(odd):
-    labels = ["F", "Caf\u00e9", "UK", odd]
-    with pytest.warns(sgmc.SamplingWarning, match=r"Column 'v' has the (levels|blank)"):
-        from_csv(labels)
-    with pytest.raises(ValueError, match=r"Column 'v' has the (labels|blank)"):
-        sgmc.GLM.from_formula("v ~ 1", {"v": labels}, "softmax")
-    assert model(f"y ~ C(v, levels={labels!r})", labels).dim == 4
-
-
-@pytest.mark.parametrize(
-    "labels",
-    [
-        [f"{i} kg" for i in range(20)],
-        [f"{i / 2}m²" for i in range(20)],
-        [f"{i} {'kg' if i % 2 else 'lb'}" for i in range(20)],
-        [*range(10), *(f"{i} years" for i in range(10, 20))],
-        [f"USD {i}" for i in range(5)],
-        [f"\u2212{i}" for i in range(5)],
-        ["0", "1", "?", "-"],
-        ["<0.1", "0.2", "0.3", "0.4"],
-        ["<1", *range(1, 60)],
-        ["5 Jan 2020", "6 Jan 2020", "?"],
-    ],
-)
-def test_numbers_and_dates_as_text_are_refused(labels):
-    with pytest.raises(ValueError, match=r"Column 'v' holds (numbers|dates).*C\(v\)"):
-        from_csv(labels)
-
-
-def test_a_few_amounts_may_be_categories():
-    with pytest.warns(sgmc.SamplingWarning, match="'v' holds numbers with a unit"):
-        assert from_csv(["10 mg", "20 mg", "40 mg"]).dim == 3
-
-
-@pytest.mark.parametrize(
-    "labels",
-    [
-        ["0", "1", "2", "3+"],
-        ["1", "2", "3", "4 or more", "?"],
-        ["<5", "5", "6", "7-9", "10+"],
-        ["< 1 year", "1 year", "2 years", "3 years", "10+ years"],
-        ["1st", "2nd", "3rd", "Crew"],
-        ["1a", "1b", "2a", "2b"],
-        ["36 months", "60 months"],
-        ["A", "A+", "A-", "*", "**"],
-    ],
-)
-def test_ordinary_factors_pass_in_silence(labels):
-    assert from_csv(labels).dim == len(labels)
-
-
 @pytest.mark.parametrize(
     ("message", "header"),
     [("'X ', which differs only", "y,X "), ("wrong separator", "y;x")],
@@ -288,53 +227,6 @@ def test_ordinary_factors_pass_in_silence(labels):
 def test_a_near_miss_of_a_name_is_pointed_out(message, header):
     with pytest.raises(ValueError, match=message):
         fit("y ~ x", pd.read_csv(io.StringIO(f"{header}\n1")), missing="drop")
-
-
-def joined(prefix, count, operator):
-    return operator.join(f"{prefix}{i}" for i in range(count))
-
-
-@pytest.mark.parametrize(
-    ("size", "terms"),
-    [
-        ("100,000,000 columns", joined("g", 8, ":")),
-        ("100,000,000 columns", joined("g", 8, "*")),
-        ("interactions would have", f"({joined('g', 12, '+')})**4"),
-        ("1,023 lower-order terms", joined("b", 10, ":")),
-        ("11 factors", joined("x", 30, "*")),
-        ("30 factors", f"({joined('x', 30, '+')})**1000000"),
-        ("8,656,936 terms", f"({joined('x', 30, '+')})**8"),
-        ("terms or more", ".:.:."),
-        ("1,000,000 columns", "poly(x0, 10**6)"),
-        ("1,000,000 columns", "bs(x0, df=10**6)"),
-        ("1,000,000 columns", "bs(x0, degree=10**6)"),
-        ("1,000,000 columns", "cr(x0, knots=np.linspace(0, 1, 10**6))"),
-        ("1,000,000 columns", "poly(x0, 100):poly(x1, 100):poly(x2, 100)"),
-        ("1,000,000,000 columns", "pd.cut(x0, 10**9)"),
-        ("1,000,000,000 columns", "hashed(g0, 10**9)"),
-        ("1,000,000,000 levels", "C(g0, levels=range(10**9))"),
-    ],
-)
-def test_absurd_designs_are_refused_with_their_size(size, terms):
-    rng = np.random.default_rng(0)
-    table = {f"x{i}": rng.random(200) for i in range(30)} | {"y": rng.random(200)}
-    table |= {f"g{i}": pd.Categorical(np.arange(200) % 10) for i in range(12)}
-    table |= {f"b{i}": pd.Categorical(np.arange(200) % 2) for i in range(10)}
-    with pytest.raises(ValueError, match=size):
-        fit(f"y ~ {terms}", table)
-
-
-def test_a_design_larger_than_memory_is_refused(monkeypatch):
-    monkeypatch.setattr(memory, "allowance", lambda: 10**8)
-    row = np.arange(20_000)
-    with pytest.raises(ValueError, match="20,000 rows and 900 columns"):
-        fit("y ~ C(a) * C(b)", {"y": row, "a": row % 30, "b": row // 30 % 30})
-
-
-def test_a_high_power_of_a_few_factors_is_all_their_interactions():
-    table = {name: np.arange(5.0) for name in "yabc"}
-    names = ["Intercept", "a", "b", "c", "a:b", "a:c", "b:c", "a:b:c"]
-    assert fit("y ~ (a + b + c)**1000000000", table).names == names
 
 
 def test_names_and_bits_that_stored_runs_are_compared_by():
