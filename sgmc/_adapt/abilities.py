@@ -8,7 +8,7 @@ from sgmc._core.minibatch import Expansion, Minibatch, Weighting
 from sgmc._core.validation import Array, Mapper
 
 from .curvature import LaplaceFit
-from .newton import NEAR
+from .optimisation import NEAR
 from .walls import Walls
 
 # A full gradient of less work than this makes exact HMC quick, so nothing else is tried.

@@ -13,8 +13,7 @@ import numpy as np
 from sgmc._core.metric import matrix_power
 from sgmc._core.validation import Array
 
-from .batch_means import BATCHES, mean_and_error
-
+BATCHES = 32
 FALSE_ALARMS = 0.01
 # Variances within this factor, and means within this many sds, count as right.
 VARIANCE_TOLERANCE = 1.07**2
@@ -36,6 +35,20 @@ class BiasReport:
     mean_shift: float
     mean_error: float
     coordinate: int
+
+
+def batch_means(series: Array) -> Array:
+    """Means of about 32 stretches, or of whole chains if there are more. Shaped (batches, ...)."""
+    chains, draws = series.shape[:2]
+    pieces = min(draws, math.ceil(BATCHES / chains))
+    length = draws // pieces
+    return series[:, draws - pieces * length :].reshape(chains * pieces, length, -1).mean(axis=1)
+
+
+def mean_and_error(series: Array) -> tuple[Array, Array]:
+    """The error is rough, but quick enough to find after every call."""
+    means = batch_means(series)
+    return means.mean(axis=0), means.std(axis=0, ddof=1) / np.sqrt(len(means))
 
 
 def whiten(x: Array, g: Array) -> tuple[Array, Array]:

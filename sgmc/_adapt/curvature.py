@@ -56,18 +56,20 @@ def expand_by_differences(target: Density, metric: Metric, width: float = 1e-3) 
 
 
 def probe_scales(target: Density, x: Array) -> Array:
-    """For each coordinate, the distance over which the log density bends by about 1."""
+    """For each coordinate, the distance over which the log density leaves its tangent by 1."""
     if target.dim > DENSE_LIMIT:
         return np.ones(target.dim)
-    slope, scale = np.abs(target.gradient(x[None])[0]), np.full(target.dim, 0.1)
+    gradient, scale = np.abs(target.gradient(x[None])[0]), np.full(target.dim, 0.1)
     # Within far bounds a density may be as wide as they are.
     widest = np.maximum(1e11, target.reach())
     for _ in range(1 + round(np.log10(widest.max()))):
         moves = np.diag(scale)
-        bend = np.abs(np.diag(target.gradient(x + moves) - target.gradient(x - moves))) * scale / 2
-        factor = np.where(np.isfinite(bend), np.clip(bend**-0.25, 0.1, 10), 0.1)
-        # On a straight slope, looking ever further would call the caller's function at wild points.
-        factor = np.minimum(factor, np.maximum(1, 10 / (slope * scale)))
+        change = (
+            np.abs(np.diag(target.gradient(x + moves) - target.gradient(x - moves))) * scale / 2
+        )
+        factor = np.where(np.isfinite(change), np.clip(change**-0.25, 0.1, 10), 0.1)
+        # Where it is linear, looking ever further would call the caller's function at wild points.
+        factor = np.minimum(factor, np.maximum(1, 10 / (gradient * scale)))
         scale = np.minimum(scale * factor, 10 * widest)
         if np.abs(np.log(factor)).max() < 0.2:
             break
@@ -90,13 +92,14 @@ def whitening(precision: Array) -> tuple[Array, Array]:
 def stretched_metric(
     gradient: Callable[[Array], Array], x: Array, scale: Array
 ) -> tuple[Metric, Array, Array]:
-    """A diagonal metric with its worst directions put right, and their curvatures and selves."""
+    """A diagonal metric with its worst directions put right, their curvatures, and those
+    directions."""
 
-    def bend(v: Array) -> Array:
+    def hessian_times(v: Array) -> Array:
         down, up = gradient(x + np.outer([-1e-2, 1e-2], scale * v))
         return scale * (down - up) / 2e-2
 
-    values, directions = _extreme_eigenpairs(bend, len(x))
+    values, directions = _extreme_eigenpairs(hessian_times, len(x))
     sds = np.maximum(np.abs(values), 1e-12) ** -0.5
     return Metric.stretched(x, scale, directions, sds), values, directions
 

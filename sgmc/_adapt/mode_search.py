@@ -19,7 +19,7 @@ from sgmc._engine.jumps import Jump
 
 from .abilities import HasKnownModes, HasLaplace
 from .curvature import DENSE_LIMIT, expand_by_differences, probe_scales, whitening
-from .lbfgs import ascend, ascend_together
+from .optimisation import ascend, ascend_together
 
 # It flattens the valley between two Gaussian modes that are 100 sds apart.
 HOTTEST = 300.0

@@ -251,7 +251,7 @@ def largest_variance(samples: Array) -> float:
     """The mean square along the widest direction, less the excess that noise alone would give."""
     samples = samples.reshape(-1, samples.shape[-1])
     widest = (samples**2).mean(axis=0).max()
-    samples = samples[:: -(-len(samples) // 512)] if samples.shape[1] > 256 else samples
+    samples = samples[:: math.ceil(len(samples) / 512)] if samples.shape[1] > 256 else samples
     n, dim = samples.shape
     gram = samples.T @ samples if dim <= n else samples @ samples.T
     if not np.isfinite(gram).all():

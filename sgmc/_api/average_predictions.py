@@ -16,8 +16,7 @@ from sgmc._results.assembly import finish
 from sgmc._results.diagnostics.checks import ESS_A_CHAIN
 from sgmc._results.prediction import Predictor, entropy_of
 from sgmc._results.trace import Trace
-from sgmc._run.arguments import new_run
-from sgmc._run.limits import state_bytes
+from sgmc._run.arguments import new_run, state_bytes
 from sgmc._run.run import Run
 from sgmc._samplers.base import Sampler
 

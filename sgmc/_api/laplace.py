@@ -7,7 +7,7 @@ import numpy as np
 
 from sgmc._adapt.abilities import HasLaplace
 from sgmc._adapt.curvature import DENSE_LIMIT, LaplaceFit, expand_by_differences, probe_scales
-from sgmc._adapt.newton import EXACT, newton
+from sgmc._adapt.optimisation import EXACT, newton
 from sgmc._core.density import Density
 from sgmc._core.errors import warn
 from sgmc._core.metric import Metric

@@ -13,7 +13,7 @@ from sgmc._engine.sinks import Draws
 from sgmc._results.assembly import finish, result_of, with_result
 from sgmc._results.pickling import identity_of
 from sgmc._results.trace import Trace
-from sgmc._run.limits import check_threads
+from sgmc._run.arguments import check_threads
 from sgmc._run.run import Run
 from sgmc._samplers.base import Sampler
 

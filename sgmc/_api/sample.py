@@ -8,8 +8,7 @@ from sgmc._core.target import BaseTarget
 from sgmc._engine.sinks import check_size
 from sgmc._results.assembly import finish
 from sgmc._results.trace import Trace
-from sgmc._run.arguments import new_run
-from sgmc._run.limits import state_bytes
+from sgmc._run.arguments import new_run, state_bytes
 from sgmc._samplers.base import Sampler
 
 from .c_target import check_target
@@ -42,7 +41,7 @@ def sample(
         otherwise SGHMC with weighted rows and control variates.
     draws, warmup, thin
         Each chain discards `warmup` iterations, then keeps the last of every `thin`, `draws` times.
-        By default that is 1,000, unless the model says otherwise.
+        By default that is 1,000, unless the target says otherwise.
     init
         One starting point, or one a chain. Tuning counts as warm-up, and moves the chains on from
         there, unless `warmup` is 0. Named parameters may be given as a dict.
@@ -54,7 +53,7 @@ def sample(
         "cpu" for the compiled loops, "cuda" for an NVIDIA GPU, or "numpy" for the same samplers as
         array code.
     dtype
-        "float64" or "float32". By default float64, unless a regression's X is float32.
+        "float64" or "float32". By default float64, unless the target's data are float32.
     store
         A new folder, to which the draws and the chains' state go as they are made. Memory then
         stays flat, `load` opens the run at any time, and `resume` continues it after a crash.

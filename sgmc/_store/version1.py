@@ -12,8 +12,8 @@ from typing import Any, TypedDict
 
 import numpy as np
 
+from sgmc._adapt.abilities import HasLaplace
 from sgmc._adapt.batches import with_table, without_table
-from sgmc._adapt.mode import find_mode
 from sgmc._adapt.row_weights import MOST_HEAVY
 from sgmc._core.blas import one_blas_thread
 from sgmc._core.density import Density
@@ -160,7 +160,8 @@ def _likely_metrics(plan: Plan, backend: Backend) -> Iterator[Metric]:
     """The rows were weighed in the metric at the mode, which tuning most often went on to use."""
     if plan.metric:
         yield plan.metric
+    assert isinstance(backend.density, HasLaplace)
     with one_blas_thread(), np.errstate(all="ignore"):
-        fit = find_mode(backend.density, backend.map)
+        fit = backend.density.laplace(backend.map)
     if fit:
         yield fit.metric

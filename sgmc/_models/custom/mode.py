@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sgmc._adapt.curvature import COMPARABLE, DENSE_LIMIT, LaplaceFit, stretched_metric, whitening
-from sgmc._adapt.lbfgs import ascend
+from sgmc._adapt.optimisation import ascend
 from sgmc._core.metric import LinearMap, Metric
 from sgmc._core.minibatch import Expansion
 from sgmc._core.validation import Array, listing

@@ -4,7 +4,7 @@ from typing import Any
 
 from sgmc._adapt.abilities import SMALL_WORK, HasControlVariate, HasLaplace
 from sgmc._adapt.curvature import LaplaceFit
-from sgmc._adapt.newton import NEAR
+from sgmc._adapt.optimisation import NEAR
 from sgmc._adapt.walls import Walls
 from sgmc._core.bounds import read_bounds
 from sgmc._core.density import check_names

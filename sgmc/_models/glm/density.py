@@ -6,7 +6,7 @@ import numpy as np
 
 from sgmc._adapt.abilities import HasControlVariate, HasLaplace
 from sgmc._adapt.curvature import LaplaceFit
-from sgmc._adapt.newton import NEAR
+from sgmc._adapt.optimisation import NEAR
 from sgmc._adapt.walls import Walls
 from sgmc._core import families
 from sgmc._core.bounds import Bounds

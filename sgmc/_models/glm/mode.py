@@ -11,7 +11,7 @@ from sgmc._adapt.curvature import (
     stretched_metric,
     whitening,
 )
-from sgmc._adapt.newton import EXACT, UnpinnedError, newton
+from sgmc._adapt.optimisation import EXACT, UnpinnedError, newton
 from sgmc._core.metric import Metric
 from sgmc._core.validation import Array, Mapper, listing
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from sgmc._adapt.curvature import COMPARABLE, DENSE_LIMIT, LaplaceFit, Rival
 from sgmc._adapt.mode_search import NEGLIGIBLE
-from sgmc._adapt.newton import UnpinnedError
+from sgmc._adapt.optimisation import UnpinnedError
 from sgmc._core.metric import Metric
 from sgmc._core.validation import Array, Mapper
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from sgmc._adapt.batch_means import BATCHES, mean_and_error
+from sgmc._adapt.bias import BATCHES, mean_and_error
 from sgmc._core.validation import Array, listing
 from sgmc._engine.dynamics import Langevin
 from sgmc._results.diagnostics.convergence import effective_size

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sgmc._adapt.batch_means import batch_means
+from sgmc._adapt.bias import batch_means
 from sgmc._core.validation import Array, listing
 from sgmc._models.custom.model_density import ModelDensity
 from sgmc._models.custom.target_density import TargetDensity

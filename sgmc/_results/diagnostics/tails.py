@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sgmc._adapt.batch_means import mean_and_error
+from sgmc._adapt.bias import mean_and_error
 from sgmc._core.validation import Array
 
 from .convergence import error_of_sd

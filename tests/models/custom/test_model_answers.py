@@ -15,7 +15,7 @@ from scipy import special
 from support import assert_correct, reference, regression
 
 import sgmc
-from sgmc._adapt.newton import NEAR
+from sgmc._adapt.optimisation import NEAR
 from sgmc._models.custom import mode
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support import FAMILIES, assert_correct, regression
 
 import sgmc
-from sgmc._adapt.newton import EXACT, NEAR
+from sgmc._adapt.optimisation import EXACT, NEAR
 from sgmc._data.products import NARROW, gram, squared_norms
 from sgmc._data.summaries import Columns
 from sgmc._models.glm import mode

@@ -8,7 +8,7 @@ from scipy import optimize, sparse, special
 from support import FAMILIES, assert_correct, grid_moments, regression
 
 import sgmc
-from sgmc._adapt.newton import EXACT
+from sgmc._adapt.optimisation import EXACT
 from sgmc._adapt.walls import FALL
 
 
