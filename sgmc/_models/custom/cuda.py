@@ -8,8 +8,8 @@ import numpy as np
 from sgmc._core.device import on_device, to_device
 from sgmc._engine.plan import Plan
 
+from .convention import real_numbers
 from .model_density import ModelDensity
-from .returns import real_numbers
 from .target_density import Function, TargetDensity
 
 

@@ -9,10 +9,9 @@ from sgmc._core.device import on_device, to_host
 from sgmc._core.errors import warn
 from sgmc._core.validation import Array, optional
 
-from .convention import Convention, Function, check_functions
+from .convention import Convention, Function, check_functions, shape_message
 from .likelihood import Likelihood
 from .records import Batch, dense, widened
-from .returns import shape_message
 
 jax = optional("jax", "jax")
 

@@ -6,11 +6,10 @@ from typing import Any
 from sgmc._core.target import BaseTarget
 
 from .convention import Function, check_functions
-from .likelihood import Functions, Likelihood
+from .likelihood import CompiledRows, Functions, Likelihood
 from .low_level import is_low_level
-from .low_level_rows import CompiledRows
 from .model_density import ModelDensity
-from .model_prior import ModelPrior
+from .posterior import ModelPrior
 
 
 class Model(BaseTarget):
@@ -128,11 +127,11 @@ class Model(BaseTarget):
         Tensors are float64, or float32 with dtype="float32". The other arguments are those of
         Model, but for the two gradients. `log_prior` is a PyTorch function too.
         """
-        from . import torch, torch_module
+        from . import torch
 
         check_functions(log_likelihood=log_likelihood, log_prior=log_prior)
         dtype = torch.read_dtype(dtype)
-        if network := torch_module.find_network(log_likelihood, module, dtype):
+        if network := torch.find_network(log_likelihood, module, dtype):
             parameters = network.shapes(dim, parameters, names)
         model = ModelDensity(data, dim, parameters, bounds, names)
         convention = model.convention

@@ -12,8 +12,7 @@ from sgmc._data.chunked import fold
 from sgmc._data.tables import flagged
 
 from . import records
-from .model_prior import ModelPrior
-from .posterior import Posterior
+from .posterior import ModelPrior, Posterior
 
 OF_ROWS = ("gradient", "log_likelihood")
 OF_PRIOR = ("prior_gradient", "log_prior")

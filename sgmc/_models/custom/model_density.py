@@ -15,7 +15,7 @@ from sgmc._core.parameters import check_dim, coordinate_names, read_shapes
 from sgmc._core.priors import Kind
 from sgmc._core.validation import Array, Mapper, whole
 
-from . import local_shape, mode, records
+from . import mode, records
 from .convention import Convention
 from .model_checks import check_model
 from .posterior import Posterior
@@ -61,10 +61,10 @@ class ModelDensity(Posterior, HasLaplace, HasControlVariate):
         return None if shared and not needs_mode(minibatch) else fit
 
     def walls(self, metric: Metric, temperature: float, mapper: Mapper) -> Walls:
-        return local_shape.find_walls(self, metric, temperature)
+        return mode.find_walls(self, metric, temperature)
 
     def control_variate(self, centre: Array) -> Expansion:
         return Expansion(centre, self.data_gradient(centre[None])[0])
 
     def row_probabilities(self, weighting: Weighting, mapper: Mapper) -> tuple[Array, Array | None]:
-        return local_shape.row_probabilities(self, weighting)
+        return mode.row_probabilities(self, weighting)

@@ -4,6 +4,7 @@ A chain's seating is as large as the corpus and tells of each document, so it is
 state. It is kept here between chunks, and is replayed from the last renewal when it is missing.
 """
 
+import tempfile
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -14,8 +15,40 @@ from sgmc._core.validation import Array
 from sgmc._engine.dynamics import Gibbs
 from sgmc._engine.plan import Chunk, Plan, State, Status
 
-from .assignments import Seating, dirichlet_weights
+from .corpus import Corpus
 from .topic_model import TopicModel
+
+# The tallies are 32-bit.
+MOST_TOKENS = 2**31 - 1
+
+
+class Seating:
+    """Empty at first, for the kernel to fill. `starts` is the place of each document's first seat.
+
+    The seats of a corpus that is in temporary files are kept in one too.
+    """
+
+    def __init__(self, corpus: Corpus, starts: Array, topics: int) -> None:
+        self.starts, dim = starts, corpus.width * topics
+        if isinstance(corpus.words, np.memmap):
+            with tempfile.TemporaryFile() as file:
+                self.seats: Array = np.memmap(file, np.uint16, "w+", shape=int(starts[-1]))
+        else:
+            self.seats = np.empty(starts[-1], np.uint16)
+        # The kernel reads whole vectors of eight.
+        self.counts = np.zeros(dim + 8, np.int32)[:dim].reshape(corpus.width, topics)
+        self.totals = np.zeros(topics, np.int32)
+
+
+def dirichlet_weights(random: np.random.Generator, shapes: Array) -> Array:
+    """Each column, once normalised, is a draw from the Dirichlet with that column of `shapes`.
+
+    A Gamma(a) variate is a Gamma(a + 1) times U^(1/a). That power underflows when a is small, so
+    it is taken relative to the column's largest.
+    """
+    powers = random.standard_exponential(shapes.shape) / shapes
+    return random.standard_gamma(shapes + 1) * np.exp(powers.min(axis=0) - powers)
+
 
 # Tokens that one call seats, so that Ctrl-C is heard.
 PIECE = 2**17

@@ -14,8 +14,8 @@ from sgmc._results.summary import Summary
 from sgmc._results.trace import Trace
 
 from . import checks
-from .assignments import dirichlet_weights
 from .corpus import Corpus, read_parts
+from .gibbs import dirichlet_weights
 from .summary import summarise
 from .topic_model import TopicModel
 

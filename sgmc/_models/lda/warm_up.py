@@ -17,8 +17,7 @@ from sgmc._engine.plan import Plan
 from sgmc._samplers.automatic import default_diffusion
 from sgmc._samplers.base import Sampler, Tuned
 
-from .assignments import MOST_TOKENS
-from .gibbs import GibbsRunner
+from .gibbs import MOST_TOKENS, GibbsRunner
 from .mode import find_mode
 from .topic_model import TopicModel
 

@@ -18,7 +18,7 @@ from sgmc._data.chunked import Chunked
 from sgmc._engine.backends.cuda.device_code import HasCode, Written
 
 from ..model_density import ModelDensity
-from ..model_prior import ModelPrior
+from ..posterior import ModelPrior
 from ..records import Batch
 from ..target_density import TargetDensity
 from . import check_expression, compiler
