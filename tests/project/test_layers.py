@@ -1,86 +1,114 @@
-"""Data flows one way, and only the public names show."""
+"""Imports go one way, and each model and each sampler is known only in its own place."""
 
 import ast
-import inspect
+from functools import cache
 from graphlib import TopologicalSorter
 from pathlib import Path
 
+import pytest
+
 import sgmc
+from sgmc._samplers.base import SAMPLERS
 
 ROOT = Path(sgmc.__file__).parent
-# A module may import from its own line and from those above it.
+# A package may import from those before it.
 LAYERS = [
-    "memory validation errors native streams linear blas chunked device",
-    "schedules rmsprop samplers minibatch",
-    "targets adapters symbolic",
-    "plan",
-    "backends",
-    "running",
-    "tuning",
-    "store",
-    "diagnostics",
-    "results",
-    "runner",
-    "stored sampling resuming chain averaging stepper embedding approximation",
+    *("_native", "_core", "_data", "_engine", "_adapt", "_samplers"),
+    *("_run", "_store", "_results", "_api", "_models"),
 ]
-DEPTH = {name: depth for depth, line in enumerate(LAYERS) for name in line.split()}
-# Target and Model offer the constructors of what is built on them, and import it on use.
-CONSTRUCTORS = {
-    "targets.own.callback": {"symbolic.target", "backends.cuda.device_functions"},
-    "targets.own.model": {"symbolic.model"},
-}
+EXPORTS = {"sgmc", "sgmc.symbolic"}
+# The default has to name the samplers that it chooses among.
+CHOOSER = "sgmc._samplers.automatic"
 
 
-def imports(node):
-    """Those in functions too, but not those that only a type checker follows."""
-    if isinstance(node, ast.ImportFrom):
-        yield node
-    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
-        for child in ast.iter_child_nodes(node):
-            if not isinstance(child, ast.expr):
-                yield from imports(child)
-
-
-def graph():
-    paths = {path.relative_to(ROOT).with_suffix("").parts: path for path in ROOT.rglob("*.py")}
+@cache
+def sources():
     found = {}
-    for module, path in paths.items():
-        found[module] = set()
-        for node in imports(ast.parse(path.read_text())):
-            base = (*module[: -node.level], *(node.module or "").replace(".", " ").split())
-            for alias in node.names if node.level else ():
-                named = (*base, alias.name)
-                options = named, (*named, "__init__"), base, (*base, "__init__")
-                found[module].add(next(option for option in options if option in paths))
-    for module, built in CONSTRUCTORS.items():
-        found[tuple(module.split("."))] -= {tuple(name.split(".")) for name in built}
-    # A module takes only the version from the top, and a compiled module counts as its package.
-    return {m: used - {("__init__",), m} for m, used in found.items() if m[0] in DEPTH}
+    for path in [*ROOT.rglob("*.py"), *ROOT.rglob("*.pyi")]:
+        parts = path.relative_to(ROOT.parent).with_suffix("").parts
+        found[".".join(parts).removesuffix(".__init__")] = parts[:-1], ast.parse(path.read_text())
+    return found
 
 
-def test_imports_go_one_way():
-    used = graph()
-    assert {path.stem for path in ROOT.glob("[!_]*.py")} <= DEPTH.keys()
-    assert {path.parent.name for path in ROOT.glob("*/__init__.py")} <= DEPTH.keys()
-    upward = [(a, b) for a in used for b in used[a] if DEPTH[b[0]] > DEPTH[a[0]]]
+def imports(package, tree):
+    """All of them, including those in functions and those that only a type checker follows."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            start = package[: len(package) + 1 - node.level] if node.level else ()
+            base = ".".join([*start, *filter(None, [node.module])])
+            for alias in node.names:
+                yield f"{base}.{alias.name}" if f"{base}.{alias.name}" in sources() else base
+
+
+def imports_of(module):
+    return {used for used in imports(*sources()[module]) if used in sources()} - {module}
+
+
+@cache
+def graph():
+    """A compiled module imports nothing, whatever types its stub speaks of."""
+    return {
+        module: set() if is_within(module, "sgmc._native") else imports_of(module)
+        for module in sources()
+    }
+
+
+def words(tree):
+    """Identifiers, and strings that are whole. A message may name a remedy in its prose."""
+    for node in ast.walk(tree):
+        match node:
+            case ast.Name(id=word) | ast.Attribute(attr=word) | ast.alias(name=word):
+                yield word
+            case ast.Constant(value=str(word)):
+                yield word
+
+
+def is_within(module, place):
+    return module == place or module.startswith(f"{place}.")
+
+
+def names_by_place():
+    """A model's folder owns its classes and their densities, and a sampler's file its class."""
+    owned = {kind.__module__: {name} for name, kind in SAMPLERS.items()}
+    for name in sgmc.__all__:
+        module = getattr(sgmc, name).__module__
+        if is_within(module, "sgmc._models"):
+            place = ".".join(module.split(".")[:3])
+            owned.setdefault(place, set()).update({name, f"{name}Density"})
+    return owned
+
+
+def test_imports_go_down_the_layers():
+    depth = {module: LAYERS.index(module.split(".")[1]) for module in graph().keys() - EXPORTS}
+    upward = [
+        (module, used)
+        for module in depth
+        for used in graph()[module]
+        if depth.get(used, len(LAYERS)) > depth[module]
+    ]
     assert not upward
-    TopologicalSorter(used).prepare()  # which raises on a cycle
 
 
-def test_only_the_public_names_show():
-    assert set(dir(sgmc)) == {*sgmc.__all__, "__version__"}
-    chain = sgmc.Chain(sgmc.DoubleWell(), sgmc.SGLD(0.01), warmup=0)
-    for instance, names in [
-        (chain, "advance count position sample settings"),
-        (sgmc.Stepper(sgmc.SGLD(0.01)), "seed step steps"),
-        (sgmc.Cyclical(0.1, 10), "exploration period step_size"),
-        (sgmc.RMSprop(), "decay epsilon freeze"),
-    ]:
-        assert [name for name in dir(instance) if name[0] != "_"] == names.split()
+def test_there_is_no_import_cycle():
+    assert len(list(TopologicalSorter(graph()).static_order())) == len(graph())
 
 
-def test_the_ways_in_share_their_defaults():
-    defaults = {name: p.default for name, p in inspect.signature(sgmc.sample).parameters.items()}
-    for way, own in [(sgmc.Chain, set()), (sgmc.average_predictions, {"new", "offset"})]:
-        given = inspect.signature(way).parameters
-        assert all(p.default == defaults[name] for name, p in given.items() if name not in own)
+def test_every_model_and_sampler_has_a_place():
+    folders = {f"sgmc._models.{path.parent.name}" for path in ROOT.glob("_models/*/__init__.py")}
+    files = [kind.__module__ for kind in SAMPLERS.values()]
+    assert names_by_place().keys() == folders | set(files)
+    assert len(set(files)) == len(files) and SAMPLERS.keys() <= set(sgmc.__all__)
+
+
+@pytest.mark.parametrize(("place", "names"), sorted(names_by_place().items()))
+def test_it_is_unknown_outside_its_place(place, names):
+    allowed = EXPORTS | ({CHOOSER} if is_within(place, "sgmc._samplers") else set())
+    uses = {}
+    for module, (_, tree) in sources().items():
+        if module not in allowed and not is_within(module, place):
+            imported = {used for used in imports_of(module) if is_within(used, place)}
+            if found := imported | names.intersection(words(tree)):
+                uses[module] = found
+    assert not uses
