@@ -56,7 +56,7 @@ cdef class Handle(Holder):
 
 
 cdef sgmc_handle *api_open(chain, int64_t draws) except NULL:
-    from sgmc.embedding import Loan
+    from sgmc._api.c_interface import Loan
 
     loan = Loan(chain, draws, sizeof(real))
     try:
