@@ -14,12 +14,10 @@ from sgmc._core.device import to_host
 from sgmc._core.validation import Array
 from sgmc._data.chunked import fold
 from sgmc._data.design import is_sparse
-from sgmc._models.glm.density import GLMDensity
-from sgmc._models.lda.density import LDADensity
-from sgmc._models.mlp.density import MLPDensity
 from sgmc._run.run import Run
 
 from . import probes
+from .abilities import HasKnownLikelihood
 from .files import checksum
 
 
@@ -68,24 +66,12 @@ def identify(run: Run) -> Identity:
 
 
 def _vocabulary(target: Density) -> int | None:
-    """A digest of an LDA's words, which the names of its parameters do not show."""
-    if not isinstance(target, LDADensity) or isinstance(target.vocabulary, range):
-        return None
-    return checksum(list(map(str, target.vocabulary)))
+    words = target.column_words() if isinstance(target, HasKnownLikelihood) else None
+    return checksum(list(map(str, words))) if words else None
 
 
 def _likelihood(target: Density) -> str | None:
-    """The settings that, with the data, decide a built-in likelihood."""
-    if isinstance(target, GLMDensity):
-        family = (
-            f"{target.family.name} (df {df!r})" if (df := target.family.df) else target.family.name
-        )
-        # The digest does not show whether a column is the offset or the weights.
-        return family if target.rows.offset is None else f"{family} with an offset"
-    if isinstance(target, MLPDensity):
-        gains = ", ".join(f"{gain:.12g}" for gain in target.layers.gains)
-        return f"{target.layers.activation} {target.task} (prior sds {gains})"
-    return None
+    return target.settings_text() if isinstance(target, HasKnownLikelihood) else None
 
 
 def _bounds(target: Density) -> Array | None:
@@ -190,9 +176,7 @@ def check_draws(run: Run, draws: Array) -> None:
     """A Metropolis test never moves to where the log density is -inf, so a target that rules out
     draws that it made has a narrower support. A probe's few points can miss that."""
     target = run.density
-    if isinstance(target, GLMDensity | MLPDensity | LDADensity) or not (
-        run.settings["exact"] and draws.size
-    ):
+    if isinstance(target, HasKnownLikelihood) or not (run.settings["exact"] and draws.size):
         return
     count = int(np.clip(5e6 / target.work(None), 1, 250))
     x = np.array(draws[:4, -count:], float).reshape(-1, target.dim)

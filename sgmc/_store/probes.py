@@ -13,10 +13,9 @@ from sgmc._core.density import Density
 from sgmc._core.validation import Array
 from sgmc._engine.backends import BACKENDS
 from sgmc._engine.plan import Plan
-from sgmc._models.glm.density import GLMDensity
-from sgmc._models.lda.density import LDADensity
-from sgmc._models.mlp.density import MLPDensity
 from sgmc._run.run import Run
+
+from .abilities import HasKnownLikelihood, HasProbedPrior
 
 # Gradients are taken at the first few points, and log densities at all of them. The most is of
 # those about one chain.
@@ -38,7 +37,7 @@ class Probe(TypedDict):
 def take(run: Run) -> Probe | None:
     """None for a model that its settings and its data describe in full."""
     target = run.density
-    if isinstance(target, MLPDensity | LDADensity):
+    if isinstance(target, HasKnownLikelihood) and not isinstance(target, HasProbedPrior):
         return None
     points, backend = _points(run), run.backend
     probe = _measure(target, backend, points)
@@ -87,9 +86,9 @@ def _in_modes(plan: Plan, u: Array) -> list[Array]:
 
 
 def _measure(target: Density, backend: str, points: Array) -> Probe:
-    if isinstance(target, GLMDensity):
+    if isinstance(target, HasProbedPrior):
         with np.errstate(all="ignore"):
-            values, gradients, _ = target.expand_prior(points)
+            values, gradients = target.probe_prior(points)
     else:
         with opened(target, backend) as twin:
             gradients = _where_given(twin.gradient, points[:GRADIENTS], (target.dim,))
@@ -145,7 +144,7 @@ def _tolerance(target: Density) -> float:
     regression's prior may come of inverting a matrix."""
     if target.calls_python:
         return 1e-6
-    return 1e-7 if isinstance(target, GLMDensity) else 1e-10
+    return 1e-7 if isinstance(target, HasProbedPrior) else 1e-10
 
 
 def _finite(values: Array) -> Array:

@@ -12,11 +12,11 @@ import numpy as np
 from sgmc._core.density import Density
 from sgmc._core.validation import Array
 from sgmc._engine.plan import Checkpoint, State
-from sgmc._models.glm.density import GLMDensity
 from sgmc._run.absent import Absent
 from sgmc._run.run import Run
 
 from . import codec, files, identity, schema, soundness, version1
+from .abilities import HasProbedPrior
 from .files import DRAWS, NAMES, SCHEDULE, Extent, Extents, damaged
 from .identity import Identity
 
@@ -116,8 +116,8 @@ class Saved:
         """The run on the density that made it, or else an error. That is the one given, unless it
         has the default prior and the run has the default of version 1."""
         former, is_tuned = self.known.get("former_prior"), self.run.checkpoint is not None
-        if is_tuned and former and isinstance(density, GLMDensity) and density.prior.is_default:
-            density = version1.under_former_prior(density, former)
+        if is_tuned and former and isinstance(density, HasProbedPrior):
+            density = density.with_former_default_prior(former)
         run = replace(self.run, density=density)
         identity.check(density, self.known, self.run.density.names, run.backend)
         if is_tuned and self.is_version_1:

@@ -6,7 +6,6 @@ It kept no bounds and no log densities, and a regression's default prior was ano
 
 from bisect import bisect_left
 from collections.abc import Iterator
-from copy import copy
 from dataclasses import replace
 from typing import Any, TypedDict
 
@@ -19,14 +18,11 @@ from sgmc._core.blas import one_blas_thread
 from sgmc._core.density import Density
 from sgmc._core.metric import Metric
 from sgmc._core.minibatch import Batches, Weighting
-from sgmc._core.priors import Kind, PriorDensity
 from sgmc._core.validation import Array
 from sgmc._engine.backends import Backend
 from sgmc._engine.dynamics import Subsampled
 from sgmc._engine.plan import Plan
 from sgmc._engine.sinks import blocks
-from sgmc._models.glm.density import GLMDensity
-from sgmc._models.lda.density import LDADensity
 from sgmc._run.run import Run
 
 from . import probes
@@ -52,26 +48,6 @@ def migrated(manifest: dict[str, Any]) -> dict[str, Any]:
     defaults = [line.removeprefix("Prior: ") for line in priors if line.endswith("(the default)")]
     target.update(warnings=[], former_prior=defaults[0] if defaults else None)
     return {**manifest, "target": target}
-
-
-def under_former_prior(model: GLMDensity, text: str) -> GLMDensity:
-    """The model with the default prior of version 1.
-
-    That was normal, with an sd of 2.5 units for a typical change in each column. An intercept's
-    prior was on the linear predictor at the columns' means.
-    """
-    columns, repeats = model.columns, model.family.predictors
-    intercept = columns.intercept
-    sd = 2.5 * (float(np.hypot(model.level, model.unit)) if intercept is None else model.unit)
-    inverse_scale = columns.typical_change() / sd
-    loc, root = np.zeros(len(inverse_scale)), None
-    if intercept is not None:
-        loc[intercept], inverse_scale[intercept] = model.level / columns.mean[intercept], 0
-        root = np.kron(np.eye(repeats), columns.mean / sd)
-    loc, inverse_scale = np.tile(loc, repeats), np.tile(inverse_scale, repeats)
-    twin = copy(model)
-    twin.prior = PriorDensity(Kind.NORMAL, loc, inverse_scale, np.ones_like(loc), text, root)
-    return twin
 
 
 def former_coordinates(target: Density) -> FormerCoordinates | None:
@@ -100,7 +76,8 @@ def check_gradients(target: Density, backend: str, probe: RowProbe) -> None:
 def check_bounds(run: Run, draws: Array) -> None:
     """The bounds that made the draws take the state to the last of them, and hold them all."""
     target, at = run.density, run.checkpoint
-    if isinstance(target, LDADensity) or not (at and draws.size):
+    has_own_conversion = target.converter() and not target.bounds
+    if has_own_conversion or not (at and draws.size):
         return
     keeping, metric = run.keeping, run.plan.metric
     # After an error the draws run ahead of the state, and after a kill it may lie between two.

@@ -1,6 +1,7 @@
 """Generalised linear models."""
 
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from sgmc._data.long_columns import LongColumn, check_weights, read_beside, read
 from sgmc._data.summaries import Columns
 from sgmc._data.tables import Column, check_aligned
 from sgmc._engine.subsampling import HasRowBounds
+from sgmc._store.abilities import HasProbedPrior
 
 from . import default_priors, derivatives, mode_checks, robust_modes, row_sizes
 from .formula import Encoding, tabulate
@@ -32,7 +34,7 @@ from .walls import find_walls
 from .weak_prior import weak_prior
 
 
-class GLMDensity(Regression, HasLaplace, HasControlVariate, HasRowBounds):
+class GLMDensity(Regression, HasLaplace, HasControlVariate, HasRowBounds, HasProbedPrior):
     """A regression with its data read and its priors set."""
 
     finds_all_modes = True
@@ -188,6 +190,22 @@ class GLMDensity(Regression, HasLaplace, HasControlVariate, HasRowBounds):
 
     def remainder_changes(self, centre: Array, ends: Array, rows: Array) -> Array:
         return row_sizes.remainder_changes(self, centre, ends, rows)
+
+    def settings_text(self) -> str:
+        family = self.family
+        name = f"{family.name} (df {family.df!r})" if family.df else family.name
+        # The digest of the data does not show whether a column is the offset or the weights.
+        return name if self.rows.offset is None else f"{name} with an offset"
+
+    def probe_prior(self, x: Array) -> tuple[Array, Array]:
+        return self.expand_prior(x)[:2]
+
+    def with_former_default_prior(self, text: str) -> Self:
+        if not self.prior.is_default:
+            return self
+        twin = copy(self)
+        twin.prior = default_priors.former_default(self, text)
+        return twin
 
     def describe(self) -> list[str]:
         name = f"student_t (df {self.family.df:g})" if self.family.df else self.family.name

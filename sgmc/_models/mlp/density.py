@@ -4,12 +4,13 @@ from sgmc._core.minibatch import Minibatch
 from sgmc._core.validation import Array
 from sgmc._engine.backends import Backend
 from sgmc._samplers.base import Sampler, Tuned, WarmsUp
+from sgmc._store.abilities import HasKnownLikelihood
 
 from .network import Network
 from .warm_up import tune_network
 
 
-class MLPDensity(Network, WarmsUp):
+class MLPDensity(Network, WarmsUp, HasKnownLikelihood):
     def warm_up(
         self,
         backend: Backend,
@@ -20,3 +21,7 @@ class MLPDensity(Network, WarmsUp):
         key: int,
     ) -> Tuned | None:
         return tune_network(self, backend, sampler, minibatch, init, chains, key)
+
+    def settings_text(self) -> str:
+        gains = ", ".join(f"{gain:.12g}" for gain in self.layers.gains)
+        return f"{self.layers.activation} {self.task} (prior sds {gains})"
