@@ -9,7 +9,7 @@ from support import regression
 
 import sgmc
 from sgmc._engine import driver
-from sgmc._store import sink as stored
+from sgmc._store import writer as stored
 
 DECAY = sgmc.PolynomialDecay(0.002, 10, 0.1)
 

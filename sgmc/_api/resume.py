@@ -123,7 +123,7 @@ def _check_same(trace: Trace, density: Density) -> None:
 
 def _run_of(trace: Trace, density: Density, sampler: Sampler | None) -> Run:
     """The run of a trace in memory, ready to go on."""
-    from sgmc._store.schedules import with_functions
+    from sgmc._store.schema import with_functions
 
     result = result_of(trace)
     if result.run.checkpoint is None:

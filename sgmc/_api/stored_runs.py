@@ -10,11 +10,10 @@ from sgmc._results.assembly import finish, make_trace, result_of
 from sgmc._results.trace import Trace
 from sgmc._run.run import Run
 from sgmc._samplers.base import Sampler
-from sgmc._store import schedules, schema, version1
+from sgmc._store import schema, version1
 from sgmc._store.files import read_path, require_room
 from sgmc._store.reader import Saved
-from sgmc._store.sink import StoredDraws
-from sgmc._store.writer import Writer
+from sgmc._store.writer import StoredDraws, Writer
 
 from .execute import Sink, check_executor, execute
 
@@ -54,7 +53,7 @@ def reopened(
         if run.density is not density:
             raise ValueError(FORMER_PRIOR)
         own = known.run.sampler if known else None
-        run = schedules.with_functions(run, sampler, own, saved.scheduled)
+        run = schema.with_functions(run, sampler, own, saved.scheduled)
         if run.checkpoint and saved.is_version_1:
             run = version1.with_weighting(run)
             writer.migrate(run)

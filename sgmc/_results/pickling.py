@@ -105,7 +105,7 @@ def _summary_of_rows(trace: Trace) -> Summary | None:
 
 def _without_code(value: Value) -> Value:
     """As it would come back from a stored run, with only the names of the caller's functions."""
-    from sgmc._store import codec
+    from sgmc._store import schema
 
     arrays: list[Array] = []
 
@@ -113,7 +113,7 @@ def _without_code(value: Value) -> Value:
         arrays.append(array)
         return str(len(arrays) - 1)
 
-    return codec.decode(codec.encode(value, keep), lambda place: arrays[int(place)])
+    return schema.decode(schema.encode(value, keep), lambda place: arrays[int(place)])
 
 
 def _stand_in(target: Density) -> Absent:

@@ -15,7 +15,7 @@ from sgmc._engine.plan import Checkpoint, State
 from sgmc._run.absent import Absent
 from sgmc._run.run import Run
 
-from . import codec, files, identity, schema, soundness, version1
+from . import files, identity, schema, soundness, version1
 from .abilities import HasProbedPrior
 from .files import DRAWS, NAMES, SCHEDULE, Extent, Extents, damaged
 from .identity import Identity
@@ -38,7 +38,7 @@ class Saved:
                     raise damaged(folder, f"{Path(error.filename).name} is missing") from None
             except files.Damage:
                 raise
-            except codec.Unknown as error:
+            except schema.Unknown as error:
                 raise ValueError(
                     f"The run at {folder} uses {error}, which only a newer version of sgmc knows. "
                     "Upgrade sgmc to open it."
@@ -59,7 +59,7 @@ class Saved:
 
         # The state goes first, since a running writer soon replaces it.
         record = manifest["state"] and read(manifest["state"])
-        content = codec.decode({**manifest, "files": None}, read)
+        content = schema.decode({**manifest, "files": None}, read)
         self.known, self.count, planned = (
             content["target"],
             content["draws"],
@@ -91,7 +91,7 @@ class Saved:
         )
         soundness.check_tuned(run, known["rows"])
         # A function that is not stored may have been a cycle, whose exploring keeps no draws.
-        whole = not isinstance(run.plan.dynamics.step_size, codec.Unstored)
+        whole = not isinstance(run.plan.dynamics.step_size, schema.Unstored)
         if whole and run.keeping.iteration(self.count) < content["iteration"]:
             raise ValueError("the state is ahead of the draws")
         for name in self.extents.keys() & {DRAWS, SCHEDULE}:

@@ -5,17 +5,23 @@ table. A record may gain a field whose attribute has a default, which older runs
 """
 
 import inspect
-from typing import NamedTuple
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
 
 from sgmc._core.metric import LinearMap, Metric
 from sgmc._core.minibatch import Batches, Expansion, Minibatch, Weighting
 from sgmc._core.rmsprop import RMSprop
 from sgmc._core.schedules import Cyclical, PolynomialDecay
+from sgmc._core.validation import Array
 from sgmc._engine.dynamics import Friction, Gibbs, Langevin, Leapfrog, Subsampled
 from sgmc._engine.jumps import Jump
 from sgmc._engine.plan import Plan
 from sgmc._run.run import Run
-from sgmc._samplers.base import SAMPLERS
+from sgmc._samplers.base import SAMPLERS, Sampler
 
 
 class Record(NamedTuple):
@@ -60,3 +66,136 @@ def records() -> dict[str, Record]:
     public = Minibatch, PolynomialDecay, Cyclical, RMSprop, *SAMPLERS.values()
     arguments = {kind: " ".join(inspect.signature(kind).parameters) for kind in public}
     return RECORDS | {kind.__name__: _record(kind, names) for kind, names in arguments.items()}
+
+
+TAG = "@"
+ALL_RECORDS = records()
+TAGS = {record.kind: tag for tag, record in ALL_RECORDS.items()}
+
+
+class Unknown(ValueError):
+    """A tag or a field that only a later release writes."""
+
+
+class Unstored:
+    """Stands for a schedule that was the caller's own function."""
+
+    def __init__(self, name: str) -> None:
+        self.__name__ = name
+
+    def __repr__(self) -> str:
+        return f"<the function {self.__name__}, not stored>"
+
+    def __call__(self, t: int) -> NoReturn:
+        raise self.refusal("schedule")
+
+    def refusal(self, name: str) -> ValueError:
+        return ValueError(
+            f"This run's {name} is your own function, {self.__name__}, and code is never stored. "
+            "To go on, give the same sampler again: resume(run, target, sampler=sampler)."
+        )
+
+
+def encode(value: Any, keep: Callable[[Array], str]) -> Any:
+    """`keep` takes an array, and returns the name of its file."""
+    if isinstance(value, np.ndarray | np.float32):
+        return {TAG: "array", "file": keep(np.asarray(value))}
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float) and not math.isfinite(value):
+        return {TAG: "float", "value": str(value)}
+    if value is None or isinstance(value, str | int | float):
+        return value
+    # A subclass of a schedule may compute anything, so it counts as the caller's function.
+    for kind in type(value).__mro__[: 1 if callable(value) else None]:
+        if tag := TAGS.get(kind):
+            fields = ALL_RECORDS[tag].fields.items()
+            return {TAG: tag} | {name: encode(getattr(value, own), keep) for name, own in fields}
+    if isinstance(value, dict):
+        return {name: encode(item, keep) for name, item in value.items()}
+    if type(value) in (tuple, list):
+        return [encode(item, keep) for item in value]
+    if callable(value):
+        return {TAG: "function", "name": str(getattr(value, "__name__", type(value).__name__))}
+    raise TypeError(f"A {type(value).__name__} cannot be stored.")
+
+
+def decode(value: Any, read: Callable[[str], Array]) -> Any:
+    """Lists come back as tuples."""
+    if isinstance(value, list):
+        return tuple(decode(item, read) for item in value)
+    if not isinstance(value, dict):
+        return value
+    parts = {name: decode(item, read) for name, item in value.items() if name != TAG}
+    match tag := value.get(TAG):
+        case None:
+            return parts
+        case "array":
+            return read(parts["file"])
+        case "float":
+            return float(parts["value"])
+        case "function":
+            return Unstored(str(parts["name"]))
+    if tag not in ALL_RECORDS:
+        raise Unknown(repr(tag))
+    kind, fields = ALL_RECORDS[tag]
+    if extra := sorted(parts.keys() - fields):
+        raise Unknown(f"{extra[0]!r} in {tag!r}")
+    attributes = {fields[name]: part for name, part in parts.items()}
+    # The rest of a Run is under other keys of the manifest.
+    return attributes if tag == "request" else kind(**attributes)
+
+
+def files_named(value: Any) -> set[str]:
+    """The files of the arrays in something encoded."""
+    if isinstance(value, dict):
+        return {value["file"]} if value.get(TAG) == "array" else files_named(list(value.values()))
+    return set().union(*map(files_named, value)) if isinstance(value, list) else set()
+
+
+SCHEDULED = ("step_size", "temperature")
+
+
+def with_functions(
+    run: Run, given: Sampler | None, own: Sampler | None, scheduled: Callable[[str], Array]
+) -> Run:
+    """With its functions put back, from the sampler given, or else from the trace's own. They must
+    give the `scheduled` values of the draws so far."""
+    stored = _settings(run.sampler)
+    names = [name for name in SCHEDULED if isinstance(stored.get(name), Unstored)]
+    if not names:
+        if given is not None:
+            raise ValueError(
+                "A run goes on with the sampler that it began with, and this one is kept whole. "
+                "Leave out sampler."
+            )
+        return run
+    functions: dict[str, Any] = {name: _settings(given or own).get(name) for name in names}
+    for name, function in functions.items():
+        if not callable(function) or isinstance(function, Unstored):
+            raise stored[name].refusal(name)
+    assert run.sampler
+    sampler = run.sampler.with_settings(**functions)
+    if run.checkpoint is None:
+        return replace(run, sampler=sampler)
+    cold, *hotter = (replace(rung.dynamics, **functions) for rung in run.plan.rungs)
+    plan = replace(run.plan, dynamics=cold, hotter=tuple(hotter))
+    run = replace(run, sampler=sampler, tuned_plan=plan, settings=run.settings | functions)
+    count = len(scheduled("step_size"))
+    for draw in np.linspace(0, count - 1, min(20, count)).astype(int).tolist():
+        t = run.keeping.iteration(draw)
+        for name, now in zip(SCHEDULED, cold.schedules(t, t + 1), strict=True):
+            _compare(name, t, now, scheduled(name)[draw])
+    return run
+
+
+def _settings(sampler: Sampler | None) -> dict[str, Any]:
+    return sampler.stated() if sampler else {}
+
+
+def _compare(name: str, t: int, now: Array, then: float) -> None:
+    if not np.isclose(now[0], then, 1e-12, 0):
+        raise ValueError(
+            f"This is not the schedule that the run was made with: {name}({t}) is {now[0]:g}, and "
+            f"was {then:g}."
+        )

@@ -132,7 +132,7 @@ def test_every_listed_file_is_synced_before_its_manifest_appears(monkeypatch):
     commits = []
     monkeypatch.setattr(os, "fsync", lambda file: synced.add(mark(os.fstat(file))) or fsync(file))
     monkeypatch.setattr(os, "replace", checked)
-    monkeypatch.setattr("sgmc._store.sink.COMMIT_SECONDS", 1e9)
+    monkeypatch.setattr("sgmc._store.writer.COMMIT_SECONDS", 1e9)
     model = sgmc.GLM(X[:100, :2], Y[:100])
     sgmc.sample(model, store="run", **BRIEF)
     assert len(commits) == 2

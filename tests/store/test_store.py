@@ -21,8 +21,8 @@ from support import regression
 
 import sgmc
 from sgmc._engine import driver
-from sgmc._store import codec, files
-from sgmc._store import sink as stored
+from sgmc._store import files, schema
+from sgmc._store import writer as stored
 
 
 @pytest.fixture(scope="module")
@@ -114,8 +114,8 @@ def test_names_stay_text_and_shapes_are_kept(tmp_path):
     )
 )
 def test_values_survive_as_strict_json(value):
-    text = json.dumps(codec.encode(value, None), allow_nan=False)
-    assert repr(codec.decode(json.loads(text), None)) == repr(value)
+    text = json.dumps(schema.encode(value, None), allow_nan=False)
+    assert repr(schema.decode(json.loads(text), None)) == repr(value)
 
 
 @pytest.mark.parametrize(("case", "draws"), [("SGLD", 3000), ("HMC-bounded", 1500)])
