@@ -7,12 +7,12 @@ from ._api.laplace import laplace
 from ._api.resume import load, resume
 from ._api.sample import sample
 from ._api.stepper import Stepper
+from ._core import __version__ as __version__
 from ._core.errors import DivergenceError, SamplingWarning
+from ._core.metric import RMSprop
 from ._core.minibatch import Minibatch
 from ._core.priors import Cauchy, Flat, Laplace, Normal, StudentT
-from ._core.rmsprop import RMSprop
 from ._core.schedules import Cyclical, PolynomialDecay
-from ._core.version import __version__ as __version__
 from ._models.analytic.mixture import GaussianMixture
 from ._models.analytic.simple import DoubleWell, Gaussian
 from ._models.custom.model import Model

@@ -83,7 +83,7 @@ cdef inline bint gradient(Tile *tile, int64_t index, double *log_density) noexce
     return True
 
 
-# RMSprop, as sgmc/_core/rmsprop.py states it. The mean squares come first in a tile's memory.
+# RMSprop, as sgmc/_core/metric.py states it. The mean squares come first in a tile's memory.
 
 cdef inline void scales_from(int64_t n, output scale, source squares, real epsilon) noexcept nogil:
     cdef int64_t i

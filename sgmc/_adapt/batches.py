@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from sgmc._core.blas import one_blas_thread
 from sgmc._core.density import Density
+from sgmc._core.machine import one_blas_thread
 from sgmc._core.minibatch import Batches, Minibatch, Weighting, alias_table, needs_mode
 from sgmc._core.validation import Array, Mapper
 from sgmc._engine.backends import Backend

@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sgmc._core.metric import Metric
-from sgmc._core.rmsprop import RMSprop, rmsprop_scale
+from sgmc._core.metric import Metric, RMSprop, rmsprop_scale
 from sgmc._core.schedules import Schedule, value_at
 from sgmc._core.validation import Array
 from sgmc._engine.dynamics import Dynamics, Friction

@@ -1,11 +1,11 @@
-"""Linear maps, and the changes of coordinates made from them. Vectors are rows."""
+"""Preconditioning: linear maps, the metrics made from them, and RMSprop. Vectors are rows."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from .validation import Array, inverse_root, require_memory
+from .validation import Array, flag, inverse_root, positive, require_memory, share
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,3 +146,29 @@ def mass_metric(mass: Array | None, dim: int) -> tuple[Metric | None, Array | fl
 def limit_in(metric: Metric | None, limit: Array) -> Array:
     """Bounds on the sizes of the coordinates, carried into a metric."""
     return limit if metric is None else metric.inverse.magnitudes()(limit + np.abs(metric.centre))
+
+
+@dataclass(frozen=True)
+class RMSprop:
+    """A diagonal preconditioner that each chain learns from its own gradients.
+
+        v = decay v + (1 - decay) g^2;   s = (epsilon + sqrt(v))^-1/2
+
+    The sampler's update then runs on x/s, whose gradient is s g. For a Langevin step that is the
+    update of Li, Chen, Carlson and Carin (2016). v starts at 1, and stops changing after warm-up.
+    With `freeze=False` it goes on adapting, which adds a bias that no smaller step removes.
+    """
+
+    decay: float = 0.99
+    epsilon: float = 1e-5
+    freeze: bool = True
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "decay", share("decay", self.decay))
+        object.__setattr__(self, "epsilon", positive("epsilon", self.epsilon))
+        object.__setattr__(self, "freeze", flag("freeze", self.freeze))
+
+
+def rmsprop_scale(rmsprop: RMSprop, squares: Array) -> Array:
+    """s, from the mean squares v. The compiled loops apply the same rule, in gradient.pxi."""
+    return (rmsprop.epsilon + squares**0.5) ** -0.5

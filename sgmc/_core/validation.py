@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import memory
+from . import machine
 
 Array = NDArray[Any]
 # `map`, or a like function that spreads the items over threads.
@@ -108,7 +108,7 @@ def listing(values: Iterable[Any], most: int = 8) -> str:
 
 def require_memory(size: float, what: str, remedy: str) -> None:
     """Refuse at once. The system would grant the request, and kill the process much later."""
-    if size > 1e6 and size > (spare := 0.9 * memory.allowance()):
+    if size > 1e6 and size > (spare := 0.9 * machine.allowance()):
         raise ValueError(
             f"{what} would take {_bytes(size)}, and this process can spare {_bytes(spare)} of "
             f"memory. {remedy}"

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from sgmc._core import streams
-from sgmc._core.rmsprop import RMSprop
+from sgmc._core.metric import RMSprop
 from sgmc._core.schedules import Cyclical, Schedule, evaluate, exploring
 from sgmc._core.streams import Stream
 from sgmc._core.validation import Array

@@ -8,7 +8,7 @@ import numpy as np
 from sgmc._adapt.abilities import HasLaplace
 from sgmc._adapt.pilot import Pilot
 from sgmc._core import streams
-from sgmc._core.blas import one_blas_thread
+from sgmc._core.machine import one_blas_thread
 from sgmc._core.metric import Metric, limit_in, mass_metric
 from sgmc._core.validation import Array
 from sgmc._engine.backends import Backend

@@ -9,7 +9,7 @@ import numpy as np
 from sgmc._adapt.abilities import HasLaplace
 from sgmc._adapt.batches import prepare_batches
 from sgmc._core import streams
-from sgmc._core.blas import one_blas_thread
+from sgmc._core.machine import one_blas_thread
 from sgmc._core.metric import limit_in, mass_metric
 from sgmc._core.minibatch import Batches, Minibatch, needs_mode
 from sgmc._core.schedules import value_at

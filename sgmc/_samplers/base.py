@@ -10,8 +10,8 @@ from sgmc._adapt.abilities import HasLaplace
 from sgmc._adapt.batches import prepare_batches
 from sgmc._adapt.pilot import Pilot, PilotState
 from sgmc._core.density import Density
+from sgmc._core.metric import RMSprop
 from sgmc._core.minibatch import Batches, Minibatch
-from sgmc._core.rmsprop import RMSprop
 from sgmc._core.schedules import Schedule, check_schedule
 from sgmc._core.validation import Array, at_most, finite_array, positive, whole
 from sgmc._engine.backends import Backend

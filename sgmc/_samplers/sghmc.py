@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from sgmc._adapt.unadjusted import Proposal, Scheme
-from sgmc._core.rmsprop import RMSprop
+from sgmc._core.metric import RMSprop
 from sgmc._core.schedules import Schedule
 from sgmc._core.validation import Array, one_of, positive
 from sgmc._engine.dynamics import Dynamics, Friction

@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY, dataclass
 
 from sgmc._adapt.unadjusted import Scheme
-from sgmc._core.rmsprop import RMSprop
+from sgmc._core.metric import RMSprop
 from sgmc._core.schedules import Schedule
 from sgmc._core.validation import Array
 from sgmc._engine.dynamics import Dynamics, Langevin

@@ -18,8 +18,8 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import DTypeLike
 
+from sgmc._core.machine import affordable_threads
 from sgmc._core.validation import Array
-from sgmc._data.chunked.limits import affordable_threads
 
 FORMAT, VERSION = "sgmc-run", 2
 MANIFEST, NEXT_MANIFEST, LOCK = "manifest.json", "manifest.next", "lock"

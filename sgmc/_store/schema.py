@@ -12,9 +12,8 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from sgmc._core.metric import LinearMap, Metric
+from sgmc._core.metric import LinearMap, Metric, RMSprop
 from sgmc._core.minibatch import Batches, Expansion, Minibatch, Weighting
-from sgmc._core.rmsprop import RMSprop
 from sgmc._core.schedules import Cyclical, PolynomialDecay
 from sgmc._core.validation import Array
 from sgmc._engine.dynamics import Friction, Gibbs, Langevin, Leapfrog, Subsampled

@@ -14,9 +14,9 @@ import numpy as np
 from sgmc._adapt.abilities import HasLaplace
 from sgmc._adapt.batches import with_table, without_table
 from sgmc._adapt.row_weights import MOST_HEAVY
-from sgmc._core.blas import one_blas_thread
 from sgmc._core.bounds import Bounds
 from sgmc._core.density import Density
+from sgmc._core.machine import one_blas_thread
 from sgmc._core.metric import LinearMap, Metric
 from sgmc._core.minibatch import Batches, Expansion, Weighting
 from sgmc._core.validation import Array

@@ -15,9 +15,9 @@ from typing import IO, Any, NamedTuple, Self
 import numpy as np
 
 from sgmc._adapt.batches import without_table
+from sgmc._core import __version__
 from sgmc._core.density import Density
 from sgmc._core.validation import Array
-from sgmc._core.version import __version__
 from sgmc._engine.plan import Checkpoint
 from sgmc._engine.sinks import Draws, convert_in_blocks, of_kept
 from sgmc._run.absent import describe

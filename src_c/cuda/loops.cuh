@@ -48,7 +48,7 @@ template <class Team> struct Chain {
         team.each([&](int j) { p[j] = sd * momentum_noise.at(iteration * team.dim + j); });
     }
 
-    /* RMSprop's scale, as sgmc/_core/rmsprop.py states it. A `fresh` gradient is learned from first. */
+    /* RMSprop's scale, as sgmc/_core/metric.py states it. A `fresh` gradient is learned from first. */
     SGMC_METHOD real scale(const Run &run, int j, bool fresh)
     {
         if (!Team::STAGED || !run.epsilon) return 1;

@@ -11,7 +11,7 @@ import sympy
 from support import regression
 
 import sgmc
-from sgmc._core import memory
+from sgmc._core import machine
 from sgmc._results.diagnostics import stein
 from sgmc._run.arguments import new_run
 
@@ -75,7 +75,7 @@ ABSURD = [
 def capped():
     """Leaves the process 4 GB of addresses beyond those that it has."""
     before = resource.getrlimit(resource.RLIMIT_AS)
-    used = int(Path("/proc/self/statm").read_text().split()[0]) * memory.PAGE
+    used = int(Path("/proc/self/statm").read_text().split()[0]) * machine.PAGE
     resource.setrlimit(resource.RLIMIT_AS, (used + 4 * GB, before[1]))
     yield
     resource.setrlimit(resource.RLIMIT_AS, before)
@@ -101,7 +101,7 @@ def test_real_sizes_are_allowed():
     given = dict.fromkeys(["draws", "warmup", "init", "minibatch", "dtype", "threads"])
     given |= {"sampler": None, "thin": 1, "seed": 0, "backend": "cuda", "check": True}
     assert new_run(WELL._density, **given, chains=2**22).chains == 2**22
-    assert 3.9 * GB < memory.allowance() <= 4.1 * GB or memory.installed() < 4 * GB
+    assert 3.9 * GB < machine.allowance() <= 4.1 * GB or machine.installed() < 4 * GB
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,7 @@ def test_real_sizes_are_allowed():
         ("0::/a/b", {"a/b/memory.max": "max", "a/memory.max": "700", "memory.max": "900"}, 700),
         ("0::/not/mounted", {"memory.max": "900"}, 900),
         ("3:cpu:/c\n2:memory:/a\n0::/", {"memory/a/memory.limit_in_bytes": "500"}, 500),
-        ("0::/", {}, memory.UNLIMITED),
+        ("0::/", {}, machine.UNLIMITED),
     ],
 )
 def test_the_tightest_control_group_counts(tmp_path, groups, files, limit):
@@ -118,4 +118,4 @@ def test_the_tightest_control_group_counts(tmp_path, groups, files, limit):
     for name, text in texts.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    assert memory.cgroup_limit(tmp_path) == limit
+    assert machine.cgroup_limit(tmp_path) == limit

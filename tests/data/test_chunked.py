@@ -22,7 +22,7 @@ KINDS = ["memmap", "hdf5", "zarr", "dask"]
 
 @pytest.fixture(autouse=True)
 def nothing_is_small(monkeypatch):
-    monkeypatch.setattr(chunked.array, "SMALL_BYTES", 0)
+    monkeypatch.setattr(chunked, "SMALL_BYTES", 0)
 
 
 @pytest.fixture

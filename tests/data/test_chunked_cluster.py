@@ -26,7 +26,7 @@ def client():
 
 
 def test_only_sums_and_sampled_rows_travel(client, monkeypatch):
-    monkeypatch.setattr(chunked.array, "SMALL_BYTES", 0)
+    monkeypatch.setattr(chunked, "SMALL_BYTES", 0)
     X, y = regression("logistic", 60_000, 8)
     before = bytes_sent(client)
     model, local = sgmc.GLM(halves(client, X), halves(client, y)), sgmc.GLM(chunked.wrap(X), y)

@@ -7,7 +7,7 @@ from support import regression
 from test_chunked import KINDS, Watched, keep, logistic_model  # noqa: F401
 
 import sgmc
-from sgmc._core import memory
+from sgmc._core import machine
 from sgmc._data import chunked
 
 SHORT = {"draws": 20, "warmup": 5, "chains": 2, "seed": 0, "check": False}
@@ -69,7 +69,7 @@ def test_a_float_map_is_not_copied(hold):
 def test_what_fits_follows_the_memory_and_the_size_as_floats(
     monkeypatch, shape, dtype, allowed, large
 ):
-    monkeypatch.setattr(memory, "allowance", lambda: allowed * MB)
+    monkeypatch.setattr(machine, "allowance", lambda: allowed * MB)
     assert chunked.is_large(Watched(np.broadcast_to(np.zeros((), dtype), shape), 1000)) == large
 
 
@@ -79,7 +79,7 @@ def test_a_run_begun_by_rows_resumes_with_more_memory(hold, make, monkeypatch, t
     held = hold(X, "memmap"), hold(y, "memmap")
     options = {**SHORT, "sampler": sgmc.SGLD(1e-6), "minibatch": sgmc.Minibatch(20, "weighted")}
     with monkeypatch.context() as patch:
-        patch.setattr(memory, "allowance", lambda: 50 * MB)
+        patch.setattr(machine, "allowance", lambda: 50 * MB)
         by_rows = make(*held)
         assert isinstance(by_rows._density.row_arrays()[0], chunked.Chunked)
     sgmc.sample(by_rows, store=tmp_path / "run", **options)

@@ -13,8 +13,9 @@ import pytest
 import threadpoolctl
 
 import sgmc
-from sgmc._core.blas import one_blas_thread
-from sgmc._data.chunked import limits, passes
+from sgmc._core import machine
+from sgmc._core.machine import one_blas_thread
+from sgmc._data.chunked import ahead
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(5000, 110))
@@ -41,7 +42,7 @@ def in_a_new_folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def by_rows(monkeypatch):
-    monkeypatch.setattr("sgmc._data.chunked.array.SMALL_BYTES", 0)
+    monkeypatch.setattr("sgmc._data.chunked.SMALL_BYTES", 0)
 
 
 @pytest.mark.usefixtures("by_rows")
@@ -113,9 +114,9 @@ def test_overlapping_runs_hold_blas_to_the_end_and_then_restore_it():
 
 
 def test_few_addresses_mean_no_more_threads(monkeypatch):
-    monkeypatch.setattr(limits, "_addresses", lambda: 400 * 2**20)
-    assert limits.affordable_threads(8) == 1
-    assert set(passes.ahead(lambda _: threading.get_ident(), range(3))) == {threading.get_ident()}
+    monkeypatch.setattr(machine, "soft_limits", lambda: [400 * 2**20, machine.UNLIMITED])
+    assert machine.affordable_threads(8) == 1
+    assert set(ahead(lambda _: threading.get_ident(), range(3))) == {threading.get_ident()}
 
 
 def test_every_listed_file_is_synced_before_its_manifest_appears(monkeypatch):

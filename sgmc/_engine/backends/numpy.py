@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from sgmc._core import streams
-from sgmc._core.rmsprop import rmsprop_scale
+from sgmc._core.metric import rmsprop_scale
 from sgmc._core.streams import Stream
 from sgmc._core.validation import Array
 

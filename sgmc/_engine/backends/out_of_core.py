@@ -14,11 +14,10 @@ import numpy as np
 
 from sgmc import _native
 from sgmc._core.density import Density
+from sgmc._core.machine import MB, affordable_threads, soft_limits
 from sgmc._core.minibatch import Given
 from sgmc._core.validation import Array
 from sgmc._data.chunked import Chunked, ahead
-from sgmc._data.chunked.limits import affordable_piece, affordable_threads
-from sgmc._data.chunked.sources import MB, Spread
 
 from ..plan import Chunk, Outcome, Plan, State, Status
 from .base import Backend
@@ -54,7 +53,7 @@ class FetchingBackend(CpuBackend):
     def fetches(self, plan: Plan) -> bool:
         """Whether to read the data here, even if there are workers for the chains. A Dask array's
         passes run on its workers already, and would move the data if a task began them."""
-        spread = any(isinstance(s, Spread) for array in self._chunked for s in array.sources)
+        spread = any(s.is_dask for array in self._chunked for s in array.sources)
         return spread or self._in_pieces(plan)
 
     def expect(self, end: int) -> None:
@@ -104,7 +103,9 @@ class FetchingBackend(CpuBackend):
         """Two pieces are in memory at once."""
         total = sum(array.nbytes for array in self._chunked)
         wanted = max(s.piece_bytes(total) for array in self._chunked for s in array.sources)
-        size = np.clip(wanted, MB, affordable_piece())
+        # Python and its libraries take about 300 MB of any limit.
+        limit = min(soft_limits())
+        size = np.clip(wanted, MB, min(128 * MB, max(limit - 300 * MB, limit // 5) // 6))
         return int(size // (total // len(self._chunked[0]) + BOOKKEEPING_BYTES))
 
     def _in_pieces(self, plan: Plan) -> bool:

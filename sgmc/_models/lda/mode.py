@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sgmc import _native
-from sgmc._core.blas import one_blas_thread
+from sgmc._core.machine import one_blas_thread
 from sgmc._core.validation import Array, require_memory
 
 if TYPE_CHECKING:

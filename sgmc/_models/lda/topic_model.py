@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from sgmc._core.blas import one_blas_thread
 from sgmc._core.density import Density, check_names
+from sgmc._core.machine import one_blas_thread
 from sgmc._core.minibatch import Expansion
 from sgmc._core.validation import Array, at_most, finite_array, positive, require_memory, whole
 

@@ -9,10 +9,10 @@ from typing import Any, Self
 import numpy as np
 
 from sgmc._core import families
-from sgmc._core.blas import find_blas, one_blas_thread
 from sgmc._core.bounds import Bounds
 from sgmc._core.density import Density, check_names
 from sgmc._core.device import beside, on_device, to_host
+from sgmc._core.machine import find_blas, one_blas_thread
 from sgmc._core.minibatch import Expansion
 from sgmc._core.parameters import coordinate_names
 from sgmc._core.validation import Array, listing, one_of, positive, require_memory, whole

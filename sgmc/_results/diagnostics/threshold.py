@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sgmc._core.rmsprop import rmsprop_scale
+from sgmc._core.metric import rmsprop_scale
 from sgmc._core.schedules import value_at
 from sgmc._core.validation import Array
 from sgmc._engine.dynamics import Friction, Langevin

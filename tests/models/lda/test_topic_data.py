@@ -14,7 +14,7 @@ from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer
 
 import sgmc
-from sgmc._core import memory
+from sgmc._core import machine
 
 COUNTS = np.random.default_rng(0).poisson(np.kron(np.eye(2), np.full((6, 3), 2.0)))
 WORDS = ["ant", "bee", "fly", "elm", "oak", "yew"]
@@ -69,7 +69,7 @@ def test_a_stream_is_not_held():
 
 
 def test_a_large_memory_map_is_read_by_blocks(tmp_path, monkeypatch):
-    monkeypatch.setattr("sgmc._data.chunked.array.SMALL_BYTES", 0)
+    monkeypatch.setattr("sgmc._data.chunked.SMALL_BYTES", 0)
     np.save(tmp_path / "counts.npy", COUNTS)
     trace = run(np.load(tmp_path / "counts.npy", "r"))
     assert isinstance(trace._model.corpus.words, np.memmap)
@@ -180,7 +180,7 @@ def one_entry(documents, words):
     ],
 )
 def test_absurd_sizes_are_refused_before_their_memory_is_taken(message, attempt, monkeypatch):
-    monkeypatch.setattr(memory, "allowance", lambda: 4 * 10**9)
+    monkeypatch.setattr(machine, "allowance", lambda: 4 * 10**9)
     tracemalloc.start()
     try:
         with pytest.raises(ValueError, match=message):

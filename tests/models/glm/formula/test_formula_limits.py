@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sgmc._core import memory
+from sgmc._core import machine
 from sgmc._models.glm.formula import tabulate
 
 
@@ -47,7 +47,7 @@ def test_absurd_designs_are_refused_with_their_size(size, terms):
 
 
 def test_a_design_larger_than_memory_is_refused(monkeypatch):
-    monkeypatch.setattr(memory, "allowance", lambda: 10**8)
+    monkeypatch.setattr(machine, "allowance", lambda: 10**8)
     row = np.arange(20_000)
     with pytest.raises(ValueError, match="20,000 rows and 900 columns"):
         fit("y ~ C(a) * C(b)", {"y": row, "a": row % 30, "b": row // 30 % 30})

@@ -3,7 +3,6 @@
 import math
 import mmap
 import os
-import sys
 import zlib
 from collections.abc import Callable
 from itertools import pairwise
@@ -11,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from sgmc._core.machine import MB
 from sgmc._core.validation import Array
 
-MB = 2**20
+Shape = tuple[int, ...]
 # Rows of a file that lie further apart than this are quicker to read singly.
 SPARSE_BYTES = 2**16
 
@@ -25,15 +25,17 @@ class Source:
     `span` of rows at a time, and a pass keeps the latest span for its next block.
     """
 
+    is_dask = False
+
     def __init__(self, array: Any) -> None:
         self.array, self.shape, self.dtype = array, tuple(map(int, array.shape)), array.dtype
         self.row_bytes = max(1, math.prod(self.shape[1:]) * array.dtype.itemsize)
         chunk = (getattr(array, "chunks", None) or [None])[0]
-        self.grain = int(np.max(chunk or max(1, 2**15 // self.row_bytes)))
+        self.chunk_rows = int(np.max(chunk or max(1, 2**15 // self.row_bytes)))
         # A chunk that is a large share of the whole is cut up, and so is unpacked more than once.
         most = np.clip(self.shape[0] * self.row_bytes // 32, 2 * MB, 128 * MB)
-        self.grain = -(-self.grain // math.ceil(self.grain * self.row_bytes / most))
-        self.span = self.grain * max(1, 2 * MB // (self.grain * self.row_bytes))
+        self.chunk_rows = -(-self.chunk_rows // math.ceil(self.chunk_rows * self.row_bytes / most))
+        self.span = self.chunk_rows * max(1, 2 * MB // (self.chunk_rows * self.row_bytes))
         self._held: tuple[int, Any] = (-1, None)
 
     @staticmethod
@@ -61,7 +63,7 @@ class Source:
 
     def gather(self, rows: Array) -> Array:
         """`rows` are sorted. Each run of neighbouring chunks that holds some is read once."""
-        apart = (np.diff(rows // self.grain) > 1) | (np.diff(rows // self.span) > 0)
+        apart = (np.diff(rows // self.chunk_rows) > 1) | (np.diff(rows // self.span) > 0)
         edges = [0, *(np.flatnonzero(apart) + 1), len(rows)]
         out = np.empty((len(rows), *self.shape[1:]), self.dtype)
         for low, high in pairwise(edges):
@@ -85,7 +87,7 @@ class Source:
     def __reduce__(self) -> tuple[Any, ...]:
         return self._reopening(Source, self.array)
 
-    def _reopening(self, opener: Callable[..., "Source"], *arguments: Any) -> tuple[Any, ...]:
+    def _reopening(self, opener: Callable[..., "Source"], *arguments: object) -> tuple[Any, ...]:
         """A file travels by its name, which in another process may lead to other data or none."""
         return _reopen, (opener, arguments, self.shape, self.dtype, self._fingerprint())
 
@@ -96,7 +98,7 @@ class Source:
         )
 
 
-class Hdf5(Source):
+class Hdf5Source(Source):
     def __init__(self, array: Any) -> None:
         super().__init__(array)
         self.place = os.path.abspath(array.file.filename), array.name
@@ -113,11 +115,11 @@ class Hdf5(Source):
         return self._reopening(_open_hdf5, *self.place)
 
 
-class Lost(Source):
+class MissingSource(Source):
     """A file that could not be opened again. It fails when read, since an error while a task is
     being unpickled kills the worker."""
 
-    def __init__(self, shape: tuple[int, ...], dtype: np.dtype, fault: str) -> None:
+    def __init__(self, shape: Shape, dtype: np.dtype, fault: str) -> None:
         super().__init__(np.broadcast_to(np.empty((), dtype), shape))
         self.fault = fault
 
@@ -129,15 +131,15 @@ class Lost(Source):
         )
 
 
-class Resident(Source):
+class NumpySource(Source):
     """A NumPy array, which may be a view of a mapped file."""
 
     def __init__(self, array: Array) -> None:
         super().__init__(array)
-        self.mapping = mapping_of(array)
+        self.mapping = _mapping_of(array)
         # Forgetting the pages of a copy-on-write map would undo the caller's changes to it.
         self._shared = self.mapping is not None and self.mapping.mode != "c"
-        self.grain = self.span = max(1, 4 * MB // max(self.row_bytes, abs(array.strides[0])))
+        self.chunk_rows = self.span = max(1, 4 * MB // max(self.row_bytes, abs(array.strides[0])))
 
     @staticmethod
     def piece_bytes(total: int) -> int:
@@ -177,64 +179,13 @@ class Resident(Source):
     def __reduce__(self) -> tuple[Any, ...]:
         array, mapping = self.array, self.mapping
         if not (self._shared and mapping.filename) or np.ma.isMA(array):
-            return Resident, (array,)
+            return NumpySource, (array,)
         offset = mapping.offset + self._offset()
         layout = array.shape, array.dtype, offset, array.strides
         return self._reopening(_open_map, mapping.filename, *layout)
 
 
-class Spread(Source):
-    """A Dask array. Its rows are picked out where its chunks are."""
-
-    def __init__(self, array: Any) -> None:
-        if np.isnan(array.shape).any():
-            raise ValueError(
-                f"This Dask array has shape {array.shape}, so its rows cannot be numbered. Call "
-                "its compute_chunk_sizes() first."
-            )
-        super().__init__(array)
-        self.array = array.rechunk((array.chunks[0], *array.shape[1:]))
-
-    @staticmethod
-    def piece_bytes(total: int) -> int:
-        return max(total // 32, 16 * MB)
-
-    def is_on_cluster(self) -> bool:
-        from .graphs import runs_on_cluster
-
-        return runs_on_cluster(self.array)
-
-    def gather(self, rows: Array) -> Array:
-        from .graphs import gather_on_workers
-
-        return np.concatenate(gather_on_workers(self.array, rows))
-
-    def _slice(self, start: int, stop: int) -> Array:
-        return self.array[start:stop].compute()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Spread, (self.array,)
-
-
-def source_of(data: Any) -> Source | None:
-    """None for anything but an array with rows that NumPy, or its own slicing, can read."""
-    dtype, shape = getattr(data, "dtype", None), getattr(data, "shape", None)
-    if not (isinstance(dtype, np.dtype) and shape):
-        return None
-    if isinstance(data, np.ndarray):
-        return Resident(data)
-    if hasattr(data, "dims") and hasattr(getattr(data, "data", None), "dask"):
-        data = data.data  # xarray around Dask
-    if hasattr(data, "dask") and hasattr(data, "chunks"):
-        return Spread(data)
-    if "h5py" in sys.modules and isinstance(data, sys.modules["h5py"].Dataset):
-        return Hdf5(data)
-    # Series, sparse matrices and tensors are in memory, and are read in their own ways.
-    in_memory = any(hasattr(type(data), name) for name in ("to_numpy", "nnz", "__dlpack__"))
-    return None if in_memory or not hasattr(data, "__getitem__") else Source(data)
-
-
-def mapping_of(array: Any) -> Any:
+def _mapping_of(array: Any) -> Any:
     """The np.memmap that opened the file of which an array is a view, or None."""
     while isinstance(array, np.ndarray):
         if isinstance(array, np.memmap) and isinstance(array.base, mmap.mmap):
@@ -244,23 +195,23 @@ def mapping_of(array: Any) -> Any:
 
 
 def _reopen(
-    opener: Callable[..., Source], arguments: Any, shape: Any, dtype: np.dtype, fingerprint: int
+    opener: Callable[..., Source], arguments: tuple, shape: Shape, dtype: np.dtype, fingerprint: int
 ) -> Source:
     try:
         source = opener(*arguments)
         if source._fingerprint() == fingerprint:
             return source
     except Exception as error:
-        return Lost(shape, dtype, f"that failed ({error})")
+        return MissingSource(shape, dtype, f"that failed ({error})")
     # Zarr reads chunks that are not there as zeros.
-    return Lost(shape, dtype, "the data found there is different, or missing")
+    return MissingSource(shape, dtype, "the data found there is different, or missing")
 
 
 def _open_hdf5(path: str, name: str) -> Source:
     import h5py
 
-    return Hdf5(h5py.File(path, "r")[name])
+    return Hdf5Source(h5py.File(path, "r")[name])
 
 
-def _open_map(path: str, shape: Any, dtype: np.dtype, offset: int, strides: Any) -> Source:
-    return Resident(np.ndarray(shape, dtype, np.memmap(path, mode="r"), offset, strides))
+def _open_map(path: str, shape: Shape, dtype: np.dtype, offset: int, strides: Shape) -> Source:
+    return NumpySource(np.ndarray(shape, dtype, np.memmap(path, mode="r"), offset, strides))
