@@ -8,6 +8,7 @@ from support import assert_correct, assert_mean, assert_moments, grid_moments, r
 
 import sgmc
 from sgmc._engine import driver, subsampling
+from sgmc._models.glm.row_sizes import THIRD_DERIVATIVE
 from sgmc._results.diagnostics.convergence import effective_size
 
 NOISY = sgmc.Gaussian([1, -2], [[1, 0.6], [0.6, 0.5]], gradient_noise=1.0)
@@ -146,9 +147,9 @@ def test_no_row_passes_its_bound(family, dim, distance, stride, seed):
     X *= np.exp(rng.normal(-1.5, 1.5, (600, 1))) / distance
     offset = rng.normal(0, 2, 600)
     model = sgmc.GLM(X, np.arange(600) % 2, family, offset=offset)
-    changes = subsampling.remainder_changes(model._density, np.zeros(dim), ends, np.arange(600))
+    changes = model._density.remainder_changes(np.zeros(dim), ends, np.arange(600))
     bound = subsampling.move_bound(*ends)
-    bounds = subsampling.THIRD_DERIVATIVE[family] * np.linalg.norm(X, axis=1) ** 3 * bound
+    bounds = THIRD_DERIVATIVE[family] * np.linalg.norm(X, axis=1) ** 3 * bound
     assert np.all(np.abs(changes) <= bounds + 1e-13)
     assert bound == pytest.approx(subsampling.move_bound(*ends[::-1]))
 

@@ -57,7 +57,7 @@ def test_the_search_finds_a_whole_grid():
     grid = sgmc.GaussianMixture(list(itertools.product(range(-4, 5, 2), repeat=2)), 0.03)
     with np.errstate(all="ignore"):
         found = mode_search.find_modes(
-            only_density(grid), grid.means[:1], 1.0, 300.0, 0, 0, patience=1
+            only_density(grid)._density, grid.means[:1], 1.0, 300.0, 0, 0, patience=1
         )
     np.testing.assert_allclose(found.weights, np.full(25, 0.04), atol=0.005)
 

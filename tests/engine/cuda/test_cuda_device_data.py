@@ -11,6 +11,7 @@ from sgmc._adapt import batches, curvature
 from sgmc._core.device import on_device
 from sgmc._data import design
 from sgmc._engine.backends.cuda import CudaBackend
+from sgmc._models.glm import row_sizes
 from sgmc._models.glm.cuda import DeviceCsr
 from sgmc._models.glm.derivatives import diagonal_precision, expand_regression
 
@@ -79,9 +80,9 @@ def test_pytorch_and_cupyx_matrices(hardware):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_tuners_passes_run_on_the_device(gpu, monkeypatch, family, sparse):
     here = regression(family, sparse=sparse)._density
-    there = CudaBackend(here, np.float64, 1).target
+    there = CudaBackend(here, np.float64, 1).density
     assert all(on_device(part) for part in there.rows if part is not None)
-    for module in (design, batches):
+    for module in (design, row_sizes):
         monkeypatch.setattr(module, "block_rows", lambda X, _=0: 30)
 
     def passes(model):
@@ -105,14 +106,14 @@ def test_the_tuners_passes_run_on_the_device(gpu, monkeypatch, family, sparse):
 
 def test_a_long_regression_finds_the_same_mode_on_the_device(gpu):
     here = regression("poisson", 20_000, 3, False)._density
-    ours, theirs = (m.laplace(map).metric for m in (CudaBackend(here, np.float64, 1).target, here))
+    ours, theirs = (m.laplace(map).metric for m in (CudaBackend(here, np.float64, 1).density, here))
     assert np.abs(theirs.from_target(ours.centre)).max() < 0.3
 
 
 def test_a_wide_sparse_mode_takes_few_passes_that_expand_the_rows(gpu, monkeypatch):
     prior = sgmc.Laplace(0, 0.3)
     here = regression("poisson", 40, curvature.DENSE_LIMIT + 1, True, prior=prior)._density
-    there = CudaBackend(here, np.float64, 1).target
+    there = CudaBackend(here, np.float64, 1).density
     expansions, expand = [], DeviceCsr.__getitem__
     monkeypatch.setattr(DeviceCsr, "__getitem__", lambda *a: expansions.append(1) or expand(*a))
     ours, theirs = (model.laplace(map).metric for model in (there, here))
@@ -127,6 +128,6 @@ def test_hazards_are_found_on_the_device(gpu, sparse):
     y = 1e6 + np.r_[-20, 25, np.random.default_rng(0).normal(size=58)]
     prior = sgmc.Normal([1e6, 0], 30)
     here = sgmc.GLM(scipy.sparse.csr_array(X) if sparse else X, y, "student_t", prior)._density
-    there, fit = CudaBackend(here, np.float32, 1).target, here.laplace(map)
+    there, fit = CudaBackend(here, np.float32, 1).density, here.laplace(map)
     assert there.too_coarse(fit, np.float32) and here.too_coarse(fit, np.float32)
     assert there.laplace(map).warnings == fit.warnings and len(fit.warnings) == 1
