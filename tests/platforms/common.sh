@@ -36,5 +36,5 @@ emulated_tests=(
 compiled_tests=(
     "${core_tests[@]}"
     "$root"/tests/api/test_{stepper,chain,c_interface}.py "$root"/tests/models/custom/test_{callbacks,low_level}.py
-    "$root"/tests/models/glm/test_set_up.py "$root"/tests/models/custom/test_{model,symbolic}.py "$root"/tests/models/mlp/test_networks.py "$root"/tests/models/lda/test_topics.py "$root"/tests/data/test_chunked.py
+    "$root"/tests/models/glm/test_set_up.py "$root"/tests/models/custom/{test_model,symbolic/test_symbolic_{target,compiler}}.py "$root"/tests/models/mlp/test_networks.py "$root"/tests/models/lda/test_topics.py "$root"/tests/data/test_chunked.py
 )
