@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -24,7 +23,7 @@ def get_include() -> str:
     return str(Path(__file__).parents[1] / "include")
 
 
-def _c_api(version: int, real_bytes: int) -> Any:
+def _c_api(version: int, real_bytes: int) -> object:
     """The capsule of the function table. Compiled extensions call this by name, as sgmc._c_api."""
     return _native.kernels(DTYPES[real_bytes]).api(version)
 

@@ -16,7 +16,7 @@ DTYPES: dict[int, type] = {4: np.float32, 8: np.float64}
 
 
 class CTargetDensity(Density):
-    def __init__(self, capsule: Any) -> None:
+    def __init__(self, capsule: object) -> None:
         fields = _native.kernels().describe_capsule(capsule)
         if fields["real_bytes"] not in DTYPES:
             raise ValueError(
@@ -30,30 +30,35 @@ class CTargetDensity(Density):
         self._capsule, self.dtype = capsule, DTYPES[fields["real_bytes"]]
         self.has_log_density = bool(fields["has_log_density"])
 
-    def _twin(self) -> Any:
+    def _compiled(self) -> Any:
         return _native.kernels(self.dtype).CTarget(self._capsule)
 
     def log_density(self, x: Array) -> Array:
         if not self.has_log_density:
             raise ValueError("This target does not set has_log_density.")
-        return self._twin().at_points(x, True)[1]
+        return self._compiled().at_points(x, with_density=True)[1]
 
     def gradient(self, x: Array) -> Array:
-        return self._twin().at_points(x, False)[0].astype(float)
+        return self._compiled().at_points(x, with_density=False)[0].astype(float)
 
     def batch_gradient(
         self, x: Array, rows: Array, scale: Array, expansion: Expansion | None
     ) -> Array:
-        return self._twin().at_points(x, False, rows, scale)[0].astype(float)
+        return (
+            self._compiled()
+            .at_points(x, with_density=False, rows=rows, row_scale=scale)[0]
+            .astype(float)
+        )
 
     def kernel(self, kernels: Any, dtype: type) -> Callable[[Any], Any]:
         if dtype is not self.dtype:
+            how = "without" if dtype is np.float64 else "with"
             raise ValueError(
                 f"dtype is {dtype.__name__}, but this target was compiled for "
-                f"{self.dtype.__name__}. Leave dtype as None, or compile the target with"
-                f"{'out' * (dtype is np.float64)} SGMC_FLOAT32."
+                f"{self.dtype.__name__}. Leave dtype as None, or compile the target {how} "
+                "SGMC_FLOAT32."
             )
-        return lambda _: self._twin()
+        return lambda _: self._compiled()
 
     def work(self, batch: int | None) -> float:
         return 20.0 * self.dim * (batch or self.n_rows or 1)

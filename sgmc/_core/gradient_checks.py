@@ -19,7 +19,8 @@ def check_finite(
     labels: Labels = OF_TARGET,
     detail: Callable[[Array], str] = lambda _: "",
 ) -> None:
-    asked = [(labels[1], target.log_density)] * target.has_log_density
+    """`detail` adds to the message, given the point at fault."""
+    asked = [(labels[1], target.log_density)] if target.has_log_density else []
     for name, function in [*asked, (labels[0], target.gradient)]:
         values = function(start).reshape(len(start), -1)
         for chain, j in np.argwhere(~np.isfinite(values))[:1]:
@@ -43,26 +44,26 @@ def compare_with_differences(target: Density, start: Array, labels: Labels = OF_
     for group in np.array_split(np.arange(target.dim), min(target.dim, 32)):
         direction = np.zeros(target.dim)
         direction[group] = np.where(gradient[group] < 0, -1, 1)
-        claimed, slopes = gradient @ direction, []
+        claimed, measured = gradient @ direction, []
         for width in (1e-5, 1e-3, 1e-7, 1e-2, 1e-9):
             up, down = target.log_density(x + np.outer([width, -width], direction))
-            slopes.append((up - down) / (2 * width))
+            measured.append((up - down) / (2 * width))
             rounding = 1e-15 * (1 + abs(up)) / width if width > 1e-6 else 0
-            if abs(slopes[-1] - claimed) <= 0.01 * abs(claimed) + rounding:
+            if abs(measured[-1] - claimed) <= 0.01 * abs(claimed) + rounding:
                 break
         else:
-            if not np.isfinite(slopes[0]):
+            if not np.isfinite(measured[0]):
                 continue
             sign = direction[group[0]]
             remedy = (
                 "The sign is wrong: give the gradient of the log density, not of the energy."
-                if abs(slopes[0] + claimed) < 0.1 * claimed
+                if abs(measured[0] + claimed) < 0.1 * claimed
                 else "Check both functions."
             )
+            others = " and the coordinates after it" if len(group) > 1 else ""
             warn(
-                f"{labels[0]} disagrees with {labels[1]} along {target.names[group[0]]}"
-                f"{' and the coordinates after it' * (len(group) > 1)}: it gives "
-                f"{sign * claimed:.4g}, and finite differences give {sign * slopes[0]:.4g}. "
-                + remedy
+                f"{labels[0]} disagrees with {labels[1]} along {target.names[group[0]]}{others}: "
+                f"it gives {sign * claimed:.4g}, and finite differences give "
+                f"{sign * measured[0]:.4g}. {remedy}"
             )
             return

@@ -1,8 +1,11 @@
-"""How the caller's functions are called, and what they must return."""
+"""How the caller's functions are called, and what they must return.
+
+Their arguments and results may be arrays of any library, and so are typed as Any.
+"""
 
 import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -18,17 +21,21 @@ from sgmc._core.validation import Array
 from .records import Batch, Keys, dense
 
 Function = Callable[..., Any]
+Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Convention:
-    """A batch is `arrays` arrays, handed over as `keys` says. With `device` they are CuPy's."""
+    """That of a Model. A batch is `n_arrays` arrays, handed over as `keys` says.
+
+    With `device` the functions are given CuPy arrays.
+    """
 
     names: tuple[str, ...]
     shapes: Shapes | None
     bounds: Bounds | None
     keys: Keys
-    arrays: int
+    n_arrays: int
     device: bool = False
 
     @property
@@ -36,12 +43,12 @@ class Convention:
         return len(self.names)
 
     @cached_property
-    def places(self) -> list[tuple[str, slice, tuple[int, ...]]]:
+    def places(self) -> list[tuple[str, slice, Shape]]:
         shapes = self.shapes or {}
         return [(name, at, shapes[name]) for name, at in spans(shapes).items()]
 
     def named(self, x: Any) -> Any:
-        """A vector from any library as the first argument."""
+        """A vector as the functions take it: as it is, or as a dict of the named parameters."""
         if not self.shapes:
             return x
         return {n: x[at].reshape(shape) if shape else x[at.start] for n, at, shape in self.places}
@@ -54,18 +61,18 @@ class Convention:
         # Not closures, which would keep a Model from being pickled.
         if self.keys:
             return partial(_with_dict, function, self.keys)
-        if self.keys is not None and self.arrays > 1 and _required_arguments(function) == 2:
+        if self.keys is not None and self.n_arrays > 1 and _required_arguments(function) == 2:
             return partial(_with_tuple, function)
         return partial(_with_each, function)
 
-    def numbers(self, name: str, result: Any, lead: tuple[int, ...], shape: tuple[int, ...]) -> Any:
+    def numbers(self, name: str, result: object, lead: Shape, shape: Shape) -> Array:
         """A result shaped lead + shape, as lead + (size,). An axis of one may be added or lost."""
-        array, size = real_numbers(name, result, self.device), math.prod(shape)
+        array, size = real_numbers(name, result, device=self.device), math.prod(shape)
         if array.shape != lead + shape and not (size == 1 and array.shape in (lead, (*lead, 1))):
             raise ValueError(shape_message(name, array.shape, lead, shape))
         return array.reshape(*lead, size)
 
-    def gradients(self, name: str, result: Any, lead: tuple[int, ...]) -> list[tuple[slice, Any]]:
+    def gradients(self, name: str, result: object, lead: Shape) -> list[tuple[slice, Array]]:
         """The coordinates of each part of a gradient, with its numbers."""
         if not self.shapes:
             return [(slice(None), self.numbers(name, result, lead, (self.dim,)))]
@@ -83,7 +90,7 @@ class Convention:
         ]
 
 
-def _with_dict(function: Function, keys: tuple[Any, ...], point: Any, arrays: Batch) -> Any:
+def _with_dict(function: Function, keys: tuple[Hashable, ...], point: Any, arrays: Batch) -> Any:
     return function(point, dict(zip(keys, arrays, strict=True)))
 
 
@@ -103,13 +110,13 @@ def _required_arguments(function: Function) -> int:
     return sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in found)
 
 
-def check_functions(**functions: Any) -> None:
+def check_functions(**functions: object) -> None:
     for name, function in functions.items():
         if function is not None and not callable(function):
             raise TypeError(f"{name} must be a function, not {function!r}.")
 
 
-def real_numbers(name: str, result: Any, device: bool = False) -> Any:
+def real_numbers(name: str, result: object, *, device: bool = False) -> Any:
     """As a NumPy array or, from a function that was given arrays on the `device`, a CuPy one."""
     if device and not on_device(result):
         raise TypeError(
@@ -117,36 +124,37 @@ def real_numbers(name: str, result: Any, device: bool = False) -> Any:
             f"GPU (CuPy, PyTorch, JAX or any other with DLPack), not a {type(result).__name__}. "
             "Use backend='cpu' for functions that run on the host."
         )
-    array = None
     with suppress(ValueError):  # parts of unequal shapes, such as a value and its gradient
         array = as_cupy(result) if device else np.asarray(dense(result))
-    if array is None or array.dtype.kind not in "fiu":
-        raise TypeError(
-            f"{name} must return real numbers in one array, but returned {result!r:.200}."
-        )
-    return array
+        if array.dtype.kind in "fiu":
+            return array
+    raise TypeError(f"{name} must return real numbers in one array, but returned {result!r:.200}.")
 
 
-def shape_message(name: str, got: Any, lead: tuple[int, ...], shape: tuple[int, ...]) -> str:
+def shape_message(name: str, got: Shape, lead: Shape, shape: Shape = (), remedy: str = "") -> str:
+    """`lead` is (rows,) for a function of a batch, and only then is the `remedy` given."""
     message = f"{name} returned shape {tuple(got)}, where {lead + shape} was expected"
     if not lead:
         return f"{message}."
     hint = "Give each row's own result along the first axis: sgmc adds them up, and applies N/n."
     if tuple(got[:2]) == lead * 2:
         hint = "A column shaped (n, 1) has probably met one shaped (n,). Flatten it in data."
-    return f"{message} for a batch of {lead[0]:,} rows. {hint}"
+    return f"{message} for a batch of {lead[0]:,} rows. {hint} {remedy}".rstrip()
 
 
-def differences(function: Callable[[Array], Any], x: Array, bounds: Bounds | None = None) -> Array:
-    """Central differences within any bounds. Coordinates lie along the last axis, in and out."""
+def differences(function: Function, x: Array, bounds: Bounds | None = None) -> Array:
+    """Central differences within any bounds, which stand in for a gradient that is not given.
+
+    Coordinates lie along the last axis, in and out.
+    """
     x = x.astype(float)
     steps = 1e-6 * (1e-2 + np.abs(x))
     if bounds:
         steps = np.minimum(steps, 1e-4 * np.minimum(x - bounds.low, bounds.high - x))
-    slopes = []
+    derivatives = []
     for j in range(x.shape[-1]):
         up, down = x.copy(), x.copy()
         up[..., j] += steps[..., j]
         down[..., j] -= steps[..., j]
-        slopes.append((function(up) - function(down)) / (up[..., j] - down[..., j]))
-    return np.stack(slopes, axis=-1)
+        derivatives.append((function(up) - function(down)) / (up[..., j] - down[..., j]))
+    return np.stack(derivatives, axis=-1)

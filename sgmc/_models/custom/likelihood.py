@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, NoReturn
+from dataclasses import replace
+from typing import NoReturn
 
 import numpy as np
 
@@ -15,6 +14,13 @@ from sgmc._core.validation import Array
 from .convention import Convention, Function, differences
 from .low_level import LowLevel, is_low_level
 from .records import Batch, dense, widened
+
+
+def finite_points(x: Array) -> Iterable[int]:
+    """The places of the finite points. The caller's functions are never given any other."""
+    if math.isfinite(x.sum()):
+        return range(len(x))
+    return np.flatnonzero(np.isfinite(x).all(axis=1))
 
 
 class Likelihood:
@@ -58,21 +64,14 @@ class Likelihood:
         return self
 
 
-@dataclass(frozen=True, eq=False)
-class Functions(Likelihood):
+class PythonLikelihood(Likelihood):
     """The caller's functions of a point and a list of arrays. Each call gets its own copies."""
 
-    convention: Convention
-    row_gradients: Function | None = None
-    row_values: Function | None = None
-
-    @property
-    def has_values(self) -> bool:  # type: ignore[override]
-        return self.row_values is not None
-
-    @property
-    def needs_check(self) -> bool:  # type: ignore[override]
-        return self.row_gradients is not None
+    def __init__(
+        self, convention: Convention, gradients: Function | None, values: Function | None
+    ) -> None:
+        self.convention, self.row_gradients, self.row_values = convention, gradients, values
+        self.needs_check, self.has_values = gradients is not None, values is not None
 
     def values(self, x: Array, batch: Batch) -> Array:
         assert self.row_values
@@ -97,34 +96,27 @@ class Functions(Likelihood):
         return total
 
     def for_device(self) -> Likelihood:
-        return replace(self, convention=replace(self.convention, device=True))
+        convention = replace(self.convention, device=True)
+        return PythonLikelihood(convention, self.row_gradients, self.row_values)
 
-    def _parts(self, x: Array, batch: Batch) -> list[tuple[slice, Any]]:
+    def _parts(self, x: Array, batch: Batch) -> list[tuple[slice, Array]]:
         assert self.row_gradients
         result = self.row_gradients(self.convention.point(x), map(widened, batch))
         return self.convention.gradients("gradient", result, batch[0].shape[:1])
 
 
-def finite_points(x: Array) -> Iterable[int]:
-    """A trajectory that has blown up is no business of the caller's functions."""
-    if math.isfinite(x.sum()):
-        return range(len(x))
-    return np.flatnonzero(np.isfinite(x).all(axis=1))
+class CompiledLikelihood(Likelihood):
+    """The caller's compiled functions of one row. The loop over a batch is compiled too."""
 
-
-class CompiledRows(Likelihood):
-    """The loop over a batch is compiled. The prior and the rest of each step stay in Python."""
-
-    def __init__(self, convention: Convention, gradient: Any, log_likelihood: Any) -> None:
+    def __init__(self, convention: Convention, gradient: object, log_likelihood: object) -> None:
         if not all(f is None or is_low_level(f) for f in (gradient, log_likelihood)):
             raise TypeError("gradient and log_likelihood must be both compiled, or both Python.")
         self.convention, self._checked = convention, set[str]()
         self.needs_check, self.has_values = gradient is not None, log_likelihood is not None
-        read = partial(LowLevel, inputs=("x", "row"))
         if self.needs_check:
-            self._gradient = read("gradient", gradient, convention.dim)
+            self._gradient = LowLevel("gradient", gradient, convention.dim, ("x", "row"))
         if self.has_values:
-            self._log_likelihood = read("log_likelihood", log_likelihood, 1)
+            self._log_likelihood = LowLevel("log_likelihood", log_likelihood, 1, ("x", "row"))
 
     def values(self, x: Array, batch: Batch) -> Array:
         return self._each(self._log_likelihood, x, batch)[:, 0]
@@ -141,7 +133,7 @@ class CompiledRows(Likelihood):
         parts = [to_host(dense(part)) for part in batch]
         table = np.hstack([part.reshape(len(part), -1) for part in parts], dtype=float)
         if function.name not in self._checked:
-            function(x, table[0])
+            function(x, table[0])  # a call from Python checks what it writes
             self._checked.add(function.name)
         out = np.full((len(table), function.size), np.nan)
         point, table = np.ascontiguousarray(x, float), np.ascontiguousarray(table)

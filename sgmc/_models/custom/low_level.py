@@ -2,9 +2,10 @@
 
 import ctypes
 import re
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sgmc import _native
 from sgmc._core.validation import Array
@@ -15,7 +16,7 @@ INTEGER = r"(long|longlong|\w*int64(_t)?|\w*intp(_t)?|intptr_t|(Py_)?ssize_t|siz
 UNWRITTEN = 0x7FF8_5A5A_5A5A_5A5A
 
 
-def is_low_level(function: Any) -> bool:
+def is_low_level(function: object) -> bool:
     import scipy
 
     kind = type(function)
@@ -30,7 +31,7 @@ class LowLevel:
     """A C function that writes `size` numbers. Python can call it too, and then checks that."""
 
     def __init__(
-        self, name: str, function: Any, size: int, inputs: tuple[str, ...] = ("x",)
+        self, name: str, function: object, size: int, inputs: tuple[str, ...] = ("x",)
     ) -> None:
         import scipy
 
@@ -45,8 +46,8 @@ class LowLevel:
                 "restype. With cffi, give ffi.addressof(library, name)."
             ) from error
         found, arrays = self._held[1].signature or "none", len(inputs) + 1
-        plain = re.sub(r"\bconst\b|\s", "", found)
-        if not re.fullmatch(rf"int(32_t)?\({INTEGER},(double\*,){{{arrays}}}void\*\)", plain):
+        bare = re.sub(r"\bconst\b|\s", "", found)
+        if not re.fullmatch(rf"int(32_t)?\({INTEGER},(double\*,){{{arrays}}}void\*\)", bare):
             raise TypeError(
                 f"{wanted}, but has {found}. In Numba that is intc(int64, "
                 f"{'CPointer(float64), ' * arrays}voidptr)."
@@ -59,7 +60,7 @@ class LowLevel:
         )
         self._call = prototype(self.address)
 
-    def __call__(self, *inputs: Array) -> Any:
+    def __call__(self, *inputs: Array) -> Array:
         copies = [np.array(array, np.float64) for array in inputs]
         dim = len(copies[0])
         # The spare room catches a function that writes too much, before the loops call it.
@@ -73,9 +74,9 @@ class LowLevel:
                 "expected. It must set each of those values, and no others."
             )
         values = out[: self.size].view(np.float64)
-        return values if self.name.endswith("gradient") else values[0]
+        return values if self.name == "gradient" else values[0]
 
-    def failure(self, x: Any) -> RuntimeError:
+    def failure(self, x: ArrayLike) -> RuntimeError:
         return RuntimeError(
             f"The compiled {self.name} returned 0, which means failure, at x = "
             f"{np.array2string(np.asarray(x), threshold=8)}. It must return 1 on success. A Numba "

@@ -1,8 +1,10 @@
-"""The mode of a Model, and its shape there, from gradients alone."""
+"""The mode of a Model, and its shape there, from values and gradients alone.
+
+A peak is where an ascent ended, held as a metric that is centred on it and roughly whitens it.
+"""
 
 from collections.abc import Iterable
 from copy import copy
-from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,37 +17,39 @@ from sgmc._core.minibatch import Expansion, Weighting
 from sgmc._core.validation import Array, listing
 from sgmc._data.chunked import Chunked
 
-from . import records
 from .posterior import NUDGE, Posterior
-from .records import Batch, row_width, take
+from .records import Batch, block_rows, row_width, take
 
 MOST_STARTS = 4
 # No chain crosses a valley this deep.
 IMPASSABLE = 10.0
+# The lines along which walls are looked for. Each point on one takes all the rows.
+MOST_LINES = 16
+# Those along which rows are measured: enough that a row's own direction is seldom missed by all.
+DIRECTIONS = 8
 
 
-class Search(NamedTuple):
-    """`shared` says that chains can reach another mode, so the fit alone would mislead a tuner."""
+def search(
+    model: Posterior, starts: Array | None, tolerance: float, *, only_if_alone: bool = False
+) -> LaplaceFit | None:
+    """Climb from several points, and fit the highest mode. `starts` are the caller's, if any.
 
-    fit: LaplaceFit | None
-    shared: bool = False
-
-
-def search(model: Posterior, starts: Array | None, tolerance: float) -> Search:
-    """Climb from several points, and fit the highest mode. `starts` are the caller's, if any."""
+    `only_if_alone` gives None if chains can reach another mode, as the fit would mislead a tuner.
+    """
     model = copy(model)
     model.prior = copy(model.prior)
     model.prior.rounded = True
     peaks = _peaks(model, _rough_peaks(model, starts)) or _explore(model, starts)
     for peak in peaks:
-        _refuse_level_ground(model, peak)
+        _refuse_improper(model, peak)
     if len(peaks) > 1:
         heights = [0.0] + [_profile(model, peaks[0], peak.centre)[-1] for peak in peaks[1:]]
         peaks = [peaks[i] for i in np.argsort(-np.nan_to_num(heights, nan=-np.inf))]
     while peaks:
-        if fit := _settle(model, peaks.pop(0), tolerance):
-            return _judge(model, fit, [peak.centre for peak in peaks])
-    return Search(None)
+        if fit := _laplace_fit(model, peaks.pop(0), tolerance):
+            fit, alone = _compare(model, fit, [peak.centre for peak in peaks])
+            return fit if alone or not only_if_alone else None
+    return None
 
 
 def _explore(model: Posterior, given: Array | None) -> list[Metric]:
@@ -56,10 +60,10 @@ def _explore(model: Posterior, given: Array | None) -> list[Metric]:
     peaks = _peaks(model, _starts(model, given))
     if given is not None or not peaks or model.dim > DENSE_LIMIT:
         return peaks
-    x, reach = peaks[0].centre, _reach(model, peaks[0].centre)
-    widest = np.linalg.svd(peaks[0].forward(np.eye(model.dim)) / reach)[2][0]
+    x, scales = peaks[0].centre, _row_scales(model, peaks[0].centre)
+    widest = np.linalg.svd(peaks[0].forward(np.eye(model.dim)) / scales)[2][0]
     other = np.random.default_rng(1).standard_normal(model.dim)
-    moves = reach * np.array([widest, other / np.linalg.norm(other)])
+    moves = scales * np.array([widest, other / np.linalg.norm(other)])
     return _peaks(model, x + np.vstack([moves, -moves]), peaks)
 
 
@@ -87,10 +91,10 @@ def _rough_peaks(model: Posterior, starts: Array | None) -> list[Array]:
 def check_proper(model: Posterior, starts: Array | None) -> None:
     """What `search` would find out about a flat prior, for a fraction of its work."""
     if model.prior.flat.any() and (peak := _climb(model, _starts(model, starts)[0])):
-        _refuse_level_ground(model, peak)
+        _refuse_improper(model, peak)
 
 
-def _refuse_level_ground(model: Posterior, peak: Metric) -> None:
+def _refuse_improper(model: Posterior, peak: Metric) -> None:
     """Look far along the way the climb came, the widest axis, and each coordinate with no prior."""
     flat, sds = model.prior.flat, peak.sds
     if not flat.any() or model.dim > DENSE_LIMIT:
@@ -99,8 +103,8 @@ def _refuse_level_ground(model: Posterior, peak: Metric) -> None:
     rays = np.vstack([np.diag(sds)[flat], widest])
     rays = np.vstack([rays, -rays, flat * (peak.centre - model.start())])
     for distance in (30, 1000):
-        slopes = (model.gradient(peak.centre + distance * rays) * rays).sum(axis=1)
-        rays = rays[(distance * slopes > -0.01) & (np.abs(rays) > 1e-3 * sds).any(axis=1)]
+        rates = (model.gradient(peak.centre + distance * rays) * rays).sum(axis=1)
+        rays = rays[(distance * rates > -0.01) & (np.abs(rays) > 1e-3 * sds).any(axis=1)]
         if not len(rays):
             return
     blame = np.abs(rays[0]) / sds
@@ -115,13 +119,13 @@ def _refuse_level_ground(model: Posterior, peak: Metric) -> None:
 def _starts(model: Posterior, given: Array | None) -> Array:
     """A little off the caller's points or the default one, which may lie on a symmetry."""
     points = model.start()[None] if given is None else np.unique(given, axis=0)[:MOST_STARTS]
-    move = _reach(model, points[0]) * np.random.default_rng(0).standard_normal(model.dim)
+    move = _row_scales(model, points[0]) * np.random.default_rng(0).standard_normal(model.dim)
     if given is None:
         return points + np.outer([1, -1], move) / (2 * model.dim**0.5)
     return points + move / (model.dim * model.n_rows) ** 0.5
 
 
-def _reach(model: Posterior, x: Array) -> Array:
+def _row_scales(model: Posterior, x: Array) -> Array:
     """The change in each coordinate that a single row, or the prior, would notice."""
     return _information(model, x, dense=False, share=1 / model.n_rows) ** -0.5
 
@@ -130,15 +134,15 @@ def _distance(metric: Metric, x: Array) -> float:
     return float(np.linalg.norm(metric.from_target(x)))
 
 
-def _information(model: Posterior, x: Array, dense: bool, share: float = 1.0) -> Array:
+def _information(model: Posterior, x: Array, *, dense: bool, share: float = 1.0) -> Array:
     """The rows' squared scores and the prior's curvature: a precision for the price of a pass."""
     if model.dim > DENSE_LIMIT:
-        rng, plain = np.random.default_rng(0), model.constrain(x)
+        rng, point = np.random.default_rng(0), model.constrain(x)
 
         def squares(batch: Batch) -> Array:
             """Sums with random signs have the same mean square, and need no row's own score."""
             signs = rng.choice([-1.0, 1.0], (8, batch[0].shape[0]))
-            return np.mean([model.likelihood.gradient(plain, batch, s) ** 2 for s in signs], 0)
+            return np.mean([model.likelihood.gradient(point, batch, s) ** 2 for s in signs], 0)
 
         total = model.fold(squares) * (model.bounds.slope(x) ** 2 if model.bounds else 1)
         moves = 1e-4 * rng.choice([-1.0, 1.0], (8, model.dim))
@@ -161,44 +165,40 @@ def _climb(model: Posterior, x: Array) -> Metric | None:
     """Scores far from the mode give poor scales, so they are measured afresh along the way."""
     dense = model.dim <= DENSE_LIMIT
     for _ in range(12 if dense else 6):
-        information = _information(model, x, dense)
+        information = _information(model, x, dense=dense)
         metric = Metric.scaled(x, np.ones(model.dim))
         metric = metric.refined(x, whitening(information)[0] if dense else information**-0.5)
-        u, slope = ascend(model, metric, 0.01, 15 if dense else 40)
-        if not np.isfinite(slope):
+        u, decrement = ascend(model, metric, 0.01, 15 if dense else 40)
+        if not np.isfinite(decrement):
             return None
         x = metric.to_target(u)
-        # A score that jumps, as in a quantile regression, keeps the slope from vanishing.
-        if u @ u < 100 if slope < 0.01 else u @ u < 0.01 and slope < 1:
+        # A score that jumps, as in a quantile regression, keeps the gradient from vanishing.
+        if (decrement < 0.01 and u @ u < 100) or (decrement < 1 and u @ u < 0.01):
             return metric.moved(u)
     return None
 
 
-def _settle(model: Posterior, metric: Metric, tolerance: float) -> LaplaceFit | None:
+def _laplace_fit(model: Posterior, metric: Metric, tolerance: float) -> LaplaceFit | None:
     """Swap the scores' estimate of the precision for the Hessian. None at a saddle or a ridge."""
     if model.dim > DENSE_LIMIT:
         x = metric.centre
         metric, values, _ = stretched_metric(model.gradient, x, metric.sds)
-        return (
-            LaplaceFit(metric, Expansion(x, model.data_gradient(x[None])[0]))
-            if values[0] > 0
-            else None
-        )
+        return LaplaceFit(metric, model.control_variate(x)) if values[0] > 0 else None
     for _ in range(8):
         x, axes = metric.centre, metric.forward(np.eye(model.dim))
         at, *near = model.data_gradient(x + np.vstack([0 * x, 0.01 * axes]))
-        bend = (np.array(near) - at) / 0.01
-        hessian = LinearMap(model.dim, None, metric.inverse(np.eye(model.dim)), bend)
+        curvature = (np.array(near) - at) / 0.01
+        hessian = LinearMap(model.dim, None, metric.inverse(np.eye(model.dim)), curvature)
         prior = model.prior.gradient(x - 0.01 * axes) - model.prior.gradient(x + 0.01 * axes)
-        refined, _ = _refine(metric, prior / 0.02 - bend)
+        refined, _ = _refine(metric, prior / 0.02 - curvature)
         expansion, change = Expansion(x, at, hessian), 0.0
         if not (refined and _is_smooth(model, refined, expansion)):
             wide = (model.gradient(x - axes) - model.gradient(x + axes)) / 2
             expansion, (refined, change) = Expansion(x, at), _refine(metric, wide)
         if refined is None:
             return None
-        slope = refined.pull(at + model.prior.gradient(x[None])[0])
-        if slope @ slope < (tolerance if expansion.hessian else 1) and change < 1:
+        gradient = refined.pull(at + model.prior.gradient(x[None])[0])
+        if gradient @ gradient < (tolerance if expansion.hessian else 1) and change < 1:
             return LaplaceFit(refined, expansion)
         u, _ = ascend(model, refined, tolerance / 10, 30)
         metric = refined.moved(u)
@@ -239,11 +239,13 @@ def _profile(model: Posterior, peak: Metric, end: Array) -> Array:
     if model.has_log_density:
         values = model.log_density(line)
         return values - values[0]
-    slopes = model.gradient(line) @ (line[1] - line[0])
-    return np.append(0, np.cumsum(slopes[:-2:2] + 4 * slopes[1::2] + slopes[2::2]) / 3)
+    # Simpson's rule.
+    rates = model.gradient(line) @ (line[1] - line[0])
+    return np.append(0, np.cumsum(rates[:-2:2] + 4 * rates[1::2] + rates[2::2]) / 3)
 
 
-def _judge(model: Posterior, fit: LaplaceFit, others: list[Array]) -> Search:
+def _compare(model: Posterior, fit: LaplaceFit, others: list[Array]) -> tuple[LaplaceFit, bool]:
+    """The fit, with a warning of any other mode of weight, and whether chains can reach none."""
     for other in others:
         profile = np.nan_to_num(_profile(model, fit.metric, other), nan=-np.inf)
         valley = min(0, profile[-1]) - profile.min()
@@ -252,7 +254,7 @@ def _judge(model: Posterior, fit: LaplaceFit, others: list[Array]) -> Search:
         if profile[-1] < -COMPARABLE - doubt or _distance(fit.metric, other) < 3:
             continue
         if valley < IMPASSABLE:
-            return Search(fit, shared=True)
+            return fit, False
         j = int((np.abs(other - fit.metric.centre) / fit.metric.sds).argmax())
         here, there = model.constrain(np.array([fit.metric.centre, other]))[:, j]
         message = (
@@ -261,13 +263,7 @@ def _judge(model: Posterior, fit: LaplaceFit, others: list[Array]) -> Search:
             "only. If the modes are relabellings, rule the others out with bounds; init picks one."
         )
         fit = fit._replace(warnings=(message,), other_peaks=(*fit.other_peaks, other))
-    return Search(fit)
-
-
-# Each point on a line takes all the rows.
-MOST_LINES = 16
-# Enough that a row's own direction is seldom missed by all.
-DIRECTIONS = 8
+    return fit, True
 
 
 def find_walls(model: Posterior, metric: Metric, temperature: float) -> Walls:
@@ -303,17 +299,17 @@ def row_probabilities(model: Posterior, weighting: Weighting) -> tuple[Array, Ar
     axes = np.linalg.qr(np.random.default_rng(0).standard_normal((model.dim, count)))[0].T
     gaps = metric.forward(2 * (model.dim / count) ** 0.5 * axes)
 
-    def size_block(block: list[Any]) -> Array:
+    def size_block(block: list[Array]) -> Array:
         batch = tuple(block)
         at = model.scores(centre, batch)
         total = np.zeros(len(at))
         for gap in gaps:
-            bend = (model.scores(centre + NUDGE * gap, batch) - at) / NUDGE if order > 1 else 0
+            linear = (model.scores(centre + NUDGE * gap, batch) - at) / NUDGE if order > 1 else 0
             for side in (1, -1):
-                left = model.scores(centre + side * gap, batch) - (order > 0) * at - side * bend
-                left = metric.pull(left)
-                total += np.einsum("ij,ij->i", left, left)
+                rest = model.scores(centre + side * gap, batch) - (order > 0) * at - side * linear
+                rest = metric.pull(rest)
+                total += np.einsum("ij,ij->i", rest, rest)
         return np.sqrt(total)
 
-    size = records.block_rows(model.data, model.dim)
+    size = block_rows(model.data, model.dim)
     return weigh_rows(size_block, model.data, size, most=weighting.most_heavy)

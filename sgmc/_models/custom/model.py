@@ -6,7 +6,7 @@ from typing import Any
 from sgmc._core.target import BaseTarget
 
 from .convention import Function, check_functions
-from .likelihood import CompiledRows, Functions, Likelihood
+from .likelihood import CompiledLikelihood, Likelihood, PythonLikelihood
 from .low_level import is_low_level
 from .model_density import ModelDensity
 from .posterior import ModelPrior
@@ -52,26 +52,27 @@ class Model(BaseTarget):
         gradient: Function | None = None,
         log_likelihood: Function | None = None,
         *,
-        data: Any,
+        data: object,
         dim: int | None = None,
-        parameters: Mapping[str, Any] | None = None,
-        prior: Any = None,
+        parameters: Mapping[str, object] | None = None,
+        prior: object = None,
         log_prior: Function | None = None,
         prior_gradient: Function | None = None,
-        bounds: Any = None,
+        bounds: object = None,
         names: Sequence[str] | None = None,
     ) -> None:
         if gradient is None and log_likelihood is None:
             raise ValueError("Model needs a gradient, a log_likelihood, or both.")
         check_functions(log_prior=log_prior, prior_gradient=prior_gradient)
         self._density = model = ModelDensity(data, dim, parameters, bounds, names)
-        convention = model.convention
+        convention, given = model.convention, (gradient, log_likelihood)
         likelihood: Likelihood
-        if any(map(is_low_level, given := (gradient, log_likelihood))):
-            likelihood = CompiledRows(convention, *given)
+        if any(map(is_low_level, given)):
+            likelihood = CompiledLikelihood(convention, *given)
         else:
             check_functions(gradient=gradient, log_likelihood=log_likelihood)
-            likelihood = Functions(convention, *(f and convention.on_batch(f) for f in given))
+            on_batch = (f and convention.on_batch(f) for f in given)
+            likelihood = PythonLikelihood(convention, *on_batch)
         model.assemble(likelihood, ModelPrior(convention, prior, log_prior, prior_gradient))
 
     @classmethod
@@ -79,12 +80,12 @@ class Model(BaseTarget):
         cls,
         log_likelihood: Function,
         *,
-        data: Any,
+        data: object,
         dim: int | None = None,
-        parameters: Mapping[str, Any] | None = None,
-        prior: Any = None,
+        parameters: Mapping[str, object] | None = None,
+        prior: object = None,
         log_prior: Function | None = None,
-        bounds: Any = None,
+        bounds: object = None,
         names: Sequence[str] | None = None,
     ) -> "Model":
         """From a JAX function that gives each row's log likelihood. It is run in float64.
@@ -97,23 +98,23 @@ class Model(BaseTarget):
         check_functions(log_likelihood=log_likelihood, log_prior=log_prior)
         model = ModelDensity(data, dim, parameters, bounds, names)
         convention = model.convention
-        value, slope = jax.prior_functions(log_prior, convention) if log_prior else (None, None)
+        own = log_prior and jax.Differentiated("log_prior", log_prior, convention.named)
         likelihood = jax.JaxLikelihood(convention.on_batch(log_likelihood), convention)
-        model.assemble(likelihood, ModelPrior(convention, prior, value, slope, derived=True))
+        model.assemble(likelihood, ModelPrior.derived_from(convention, prior, own))
         return cls._of(model)
 
     @classmethod
     def from_torch(
         cls,
-        log_likelihood: Any,
+        log_likelihood: Function,
         *,
-        data: Any,
-        module: Any = None,
+        data: object,
+        module: object = None,
         dim: int | None = None,
-        parameters: Mapping[str, Any] | None = None,
-        prior: Any = None,
+        parameters: Mapping[str, object] | None = None,
+        prior: object = None,
         log_prior: Function | None = None,
-        bounds: Any = None,
+        bounds: object = None,
         names: Sequence[str] | None = None,
         dtype: Any = "float64",
     ) -> "Model":
@@ -131,31 +132,29 @@ class Model(BaseTarget):
 
         check_functions(log_likelihood=log_likelihood, log_prior=log_prior)
         dtype = torch.read_dtype(dtype)
-        if network := torch.find_network(log_likelihood, module, dtype):
-            parameters = network.shapes(dim, parameters, names)
+        if sampled := torch.find_module(log_likelihood, module, dtype):
+            parameters = sampled.shapes(dim, parameters, names)
         model = ModelDensity(data, dim, parameters, bounds, names)
         convention = model.convention
-        if network:
-            model.initial = model.unconstrain(network.start, "The module")[0][0]
-            model.warnings += network.warnings
-        function = network.on_batch(convention) if network else convention.on_batch(log_likelihood)
-        value, slope = (
-            torch.prior_functions(log_prior, convention, dtype) if log_prior else (None, None)
-        )
+        if sampled:
+            model.initial = model.unconstrain(sampled.start, "The module")[0][0]
+            model.warnings += sampled.warnings
+        function = sampled.on_batch(convention) if sampled else convention.on_batch(log_likelihood)
+        own = log_prior and torch.Differentiated("log_prior", log_prior, dtype, convention.named)
         likelihood = torch.TorchLikelihood(function, convention, dtype)
-        model.assemble(likelihood, ModelPrior(convention, prior, value, slope, derived=True))
+        model.assemble(likelihood, ModelPrior.derived_from(convention, prior, own))
         return cls._of(model)
 
     @classmethod
     def from_sympy(
         cls,
-        log_likelihood: Any,
-        symbols: Any,
+        log_likelihood: object,
+        symbols: object,
         *,
-        data: Any,
-        prior: Any = None,
-        log_prior: Any = None,
-        bounds: Any = None,
+        data: object,
+        prior: object = None,
+        log_prior: object = None,
+        bounds: object = None,
     ) -> "Model":
         """A posterior from one row's log likelihood in SymPy, which sgmc compiles to machine code.
 

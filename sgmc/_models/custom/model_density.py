@@ -10,7 +10,7 @@ from sgmc._core.bounds import read_bounds
 from sgmc._core.density import check_names
 from sgmc._core.device import on_device
 from sgmc._core.metric import Metric
-from sgmc._core.minibatch import Expansion, Minibatch, Weighting, needs_mode
+from sgmc._core.minibatch import Minibatch, Weighting, needs_mode
 from sgmc._core.parameters import check_dim, coordinate_names, read_shapes
 from sgmc._core.priors import Kind
 from sgmc._core.validation import Array, Mapper, whole
@@ -48,7 +48,7 @@ class ModelDensity(Posterior, HasLaplace, HasControlVariate):
         return any(prior.kind == Kind.LAPLACE for _, prior in self.prior.terms)
 
     def laplace(self, mapper: Mapper, tolerance: float = NEAR) -> LaplaceFit | None:
-        return mode.search(self, None, tolerance).fit
+        return mode.search(self, None, tolerance)
 
     def laplace_for_tuning(
         self, mapper: Mapper, minibatch: Minibatch | int | None, starts: Array | None
@@ -57,14 +57,10 @@ class ModelDensity(Posterior, HasLaplace, HasControlVariate):
         if minibatch is None and self.work(None) <= SMALL_WORK:
             mode.check_proper(self, starts)
             return None
-        fit, shared = mode.search(self, starts, NEAR)
-        return None if shared and not needs_mode(minibatch) else fit
+        return mode.search(self, starts, NEAR, only_if_alone=not needs_mode(minibatch))
 
     def walls(self, metric: Metric, temperature: float, mapper: Mapper) -> Walls:
         return mode.find_walls(self, metric, temperature)
-
-    def control_variate(self, centre: Array) -> Expansion:
-        return Expansion(centre, self.data_gradient(centre[None])[0])
 
     def row_probabilities(self, weighting: Weighting, mapper: Mapper) -> tuple[Array, Array | None]:
         return mode.row_probabilities(self, weighting)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -21,52 +21,73 @@ from .convention import Convention, Function, differences
 from .likelihood import Likelihood, finite_points
 from .records import Batch
 
+# A row's curvature is the change in its score over this share of the way from the centre.
+NUDGE = 1e-3
+
+
+class Differentiable(Protocol):
+    """A log density at a flat point, whose gradient a library has derived."""
+
+    def value(self, x: Array, /) -> object: ...
+    def gradient(self, x: Array, /) -> object: ...
+
 
 class ModelPrior(Density):
-    """A target of its own, so that it is checked and probed as any other. It holds the Jacobian."""
+    """sgmc's prior objects, times any density of the caller's own, and the Jacobian of the bounds.
+
+    It is a density in its own right, so that it is checked and probed as any other.
+    """
 
     # Whether a Laplace prior's kink is smoothed, for finding the mode.
     rounded = False
+    # Whether a library derived the gradient, which then needs no check.
+    derived = False
 
     def __init__(
         self,
         convention: Convention,
-        prior: Any = None,
+        prior: object = None,
         log_prior: Function | None = None,
         prior_gradient: Function | None = None,
-        derived: bool = False,
     ) -> None:
-        """`derived` functions come from an adapter: they take flat points, and need no check."""
         self.dim, self.names, self.shapes = convention.dim, convention.names, convention.shapes
-        self.convention = replace(convention, shapes=None) if derived else convention
-        self.derived = derived
+        self.convention, self.bounds = convention, convention.bounds
         self.log_prior, self.prior_gradient = log_prior, prior_gradient
-        self.bounds = convention.bounds
         self.has_log_density = bool(log_prior or not prior_gradient)
-        own, texts = bool(log_prior or prior_gradient), []
+        self.has_own, texts = bool(log_prior or prior_gradient), []
         self.terms: list[tuple[slice, PriorDensity]] = []
         # The coordinates known to have no proper prior. Two bounds make a flat one proper.
-        self.flat = np.full(self.dim, not own)
+        self.flat = np.full(self.dim, not self.has_own)
         if self.bounds:
             self.flat &= ~self.bounds.boxed()
-        for label, name, at, given in self._assign(prior, own):
+        for label, name, at, given in self._assign(prior):
             if not isinstance(given, Prior):
                 raise TypeError(
                     f"{label} must be a prior such as sgmc.Normal(0, 1), not {given!r}. Give "
                     "functions of your own as log_prior= and prior_gradient=."
                 )
             density = given._density(label, at.stop - at.start)
-            self.terms += [(at, density)] * (not density.is_flat)
-            self.flat[at] &= density.is_flat
+            if not density.is_flat:
+                self.terms.append((at, density))
+                self.flat[at] = False
             texts.append(f"{name} ~ {density.text}" if name else density.text)
-        self.text = ", ".join(texts + ["your own function"] * own) or "Flat()"
+        self.text = ", ".join([*texts, "your own function"] if self.has_own else texts) or "Flat()"
 
-    def _assign(self, prior: Any, own: bool) -> list[tuple[str, str, slice, Any]]:
+    @classmethod
+    def derived_from(
+        cls, convention: Convention, prior: object, own: Differentiable | None
+    ) -> Self:
+        made = cls(convention, prior, own.value, own.gradient) if own else cls(convention, prior)
+        made.convention, made.derived = replace(convention, shapes=None), True
+        return made
+
+    def _assign(self, prior: object) -> list[tuple[str, str, slice, object]]:
+        """Each prior, after its label for messages, its parameter's name, and its coordinates."""
         if not isinstance(prior, Mapping):
             return [] if prior is None else [("prior", "", slice(0, self.dim), prior)]
         places = spans(self.shapes or dict.fromkeys(self.names, ()))
         check_keys("prior", prior, places, complete=False)
-        if not own and (absent := [name for name in places if name not in prior]):
+        if not self.has_own and (absent := [name for name in places if name not in prior]):
             raise ValueError(
                 f"prior lacks the parameter {listing(absent)}. Give sgmc.Flat() if none is meant."
             )
@@ -79,15 +100,14 @@ class ModelPrior(Density):
             parts = density.kind, density.loc, density.inverse_scale, density.df
             table[at] = np.stack(np.broadcast_arrays(*parts), axis=1)
         coupled = [term for term in self.terms if term[1].root is not None]
-        own = self.log_prior or self.prior_gradient
 
         def add_rest(x: Array, total: Array) -> None:
             for at, density in coupled:
                 total[at] += density.gradient(x[at])
-            if own:
+            if self.has_own:
                 self._add_own_gradient(x, total)
 
-        return table, add_rest if coupled or own else None
+        return table, add_rest if coupled or self.has_own else None
 
     def for_device(self) -> "ModelPrior":
         moved = copy(self)
@@ -105,17 +125,17 @@ class ModelPrior(Density):
         return total
 
     def gradient(self, u: Array) -> Array:
-        total = self.plain_gradient(self.constrain(u))
+        total = self.constrained_gradient(self.constrain(u))
         return self.bounds.pull(u, total) if self.bounds else total
 
-    def plain_gradient(self, x: Array) -> Array:
-        """In the caller's units, and with no Jacobian."""
+    def constrained_gradient(self, x: Array) -> Array:
+        """In the constrained parameters, and so with no Jacobian."""
         total = np.zeros(x.shape)
         for at, density in self.terms:
             total[:, at] += (
                 density.expand(x[:, at], True)[1] if self.rounded else density.gradient(x[:, at])
             )
-        if self.log_prior or self.prior_gradient:
+        if self.has_own:
             for i in finite_points(x):
                 self._add_own_gradient(x[i], total[i])
         return total
@@ -134,11 +154,9 @@ class ModelPrior(Density):
             total[at] += to_host(part)
 
 
-# A row's curvature is the change in its score over this share of the way from the centre.
-NUDGE = 1e-3
-
-
 class Posterior(Density):
+    """It is of use once `assemble` has given it a likelihood and a prior."""
+
     n_rows: int
     data: Batch
     likelihood: Likelihood
@@ -157,9 +175,9 @@ class Posterior(Density):
         return self.data
 
     def with_rows(self, arrays: Batch) -> Self:
-        twin = copy(self)
-        twin.data, twin.n_rows = tuple(arrays), arrays[0].shape[0]
-        return twin
+        other = copy(self)
+        other.data, other.n_rows = tuple(arrays), arrays[0].shape[0]
+        return other
 
     def fold(self, function: Callable[[Batch], Any]) -> Any:
         """The sum of a function over blocks of all the rows."""
@@ -183,21 +201,24 @@ class Posterior(Density):
 
     def gradient(self, u: Array) -> Array:
         x = self.constrain(u)
-        total = self._plain_data_gradient(x) + self.prior.plain_gradient(x)
+        total = self._constrained_data_gradient(x) + self.prior.constrained_gradient(x)
         return self.bounds.pull(u, total) if self.bounds else total
 
     def data_gradient(self, u: Array) -> Array:
-        total = self._plain_data_gradient(self.constrain(u))
+        total = self._constrained_data_gradient(self.constrain(u))
         return total * self.bounds.slope(u) if self.bounds else total
 
-    def _plain_data_gradient(self, x: Array) -> Array:
+    def control_variate(self, centre: Array) -> Expansion:
+        return Expansion(centre, self.data_gradient(centre[None])[0])
+
+    def _constrained_data_gradient(self, x: Array) -> Array:
         def block(batch: Batch) -> Array:
             return self.likelihood.gradients(x[None], [batch], np.ones((1, batch[0].shape[0])))[0]
 
         return self.fold(block)
 
     def scores(self, u: Array, batch: Batch) -> Array:
-        """Each row's gradient at one free point."""
+        """Each row's gradient at one unconstrained point."""
         scores = self.likelihood.scores(self.constrain(u), batch)
         return scores * self.bounds.slope(u) if self.bounds else scores
 
@@ -213,14 +234,14 @@ class Posterior(Density):
             if expansion.hessian:
                 points, factors = [*points, points[1] + NUDGE * gap], [1, 1 / NUDGE - 1, -1 / NUDGE]
                 total += expansion.hessian(gap)
-        free, batches = np.stack(points, axis=1), (records.take(self.data, own) for own in rows)
-        sums = self.likelihood.gradients(self.constrain(free), batches, scale)
+        stacked, batches = np.stack(points, axis=1), (records.take(self.data, own) for own in rows)
+        sums = self.likelihood.gradients(self.constrain(stacked), batches, scale)
         if self.bounds:
-            sums *= self.bounds.slope(free)
+            sums *= self.bounds.slope(stacked)
         return total + (np.array(factors)[:, None] * sums).sum(axis=1)
 
     def kernel(self, kernels: Any, dtype: type) -> Callable[[Expansion | None], Any]:
-        def twin(expansion: Expansion | None) -> Any:
+        def compiled(expansion: Expansion | None) -> Any:
             estimate = partial(self.batch_gradient, expansion=expansion)
             whole = self.gradient, estimate, self.log_density, self.dim
             # The caller's functions and a control variate's differences need float64 points.
@@ -229,7 +250,7 @@ class Posterior(Density):
             rows = self.likelihood, self.data, self.n_rows <= self._block_rows(), records.cut
             return kernels.DirectRows(whole, *rows, self.prior, self.bounds, expansion, NUDGE)
 
-        return twin
+        return compiled
 
     def start(self) -> Array:
         return super().start() if self.initial is None else self.initial.copy()
@@ -242,8 +263,8 @@ class Posterior(Density):
         return 256 if self.calls_python else super().least_batch()
 
     def describe(self) -> list[str]:
-        size = f"{self.dim:,} parameter{'s' * (self.dim > 1)}"
+        size = f"{self.dim:,} parameters" if self.dim > 1 else "1 parameter"
         return [
             f"Model: your own likelihood, with {size}, on {self.n_rows:,} rows",
-            f"Prior: {self.prior.text}{', within the bounds' * bool(self.bounds)}",
+            f"Prior: {self.prior.text}{', within the bounds' if self.bounds else ''}",
         ]

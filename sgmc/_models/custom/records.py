@@ -1,7 +1,7 @@
 """A Model's data: arrays that share their first axis, and the batches that are cut from them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,16 +19,17 @@ from sgmc._data.tables import (
     read_column,
 )
 
+# Each is a NumPy, CuPy or SciPy sparse array, or a Chunked one.
 Batch = tuple[Any, ...]
 # How a batch is handed over: None for one array, () for a tuple, or else the keys of a dict.
-Keys = tuple[Any, ...] | None
+Keys = tuple[Hashable, ...] | None
 WIDE = {"f": np.dtype(float), "i": np.dtype(np.int64), "u": np.dtype(np.int64), "b": np.dtype(bool)}
 
 
-def read_data(data: Any) -> tuple[Batch, Keys]:
+def read_data(data: object) -> tuple[Batch, Keys]:
     """The arrays, checked and where possible not copied."""
     keys: Keys = None
-    parts = {"data": data}
+    parts: dict[str, object] = {"data": data}
     if isinstance(data, list) and any(getattr(part, "ndim", 0) for part in data):
         raise TypeError(
             "data is a list of arrays, which could be its rows or its columns. Give a tuple of "
@@ -39,7 +40,7 @@ def read_data(data: Any) -> tuple[Batch, Keys]:
     elif (columns := data if isinstance(data, Mapping) else _frame(data)) is not None:
         keys, parts = tuple(columns), {f"data[{key!r}]": part for key, part in columns.items()}
     large = is_large(*parts.values())
-    arrays = tuple(_read(label, part, large) for label, part in parts.items())
+    arrays = tuple(_read(label, part, large=large) for label, part in parts.items())
     if not (arrays and arrays[0].shape[0]):
         raise ValueError("data has no rows.")
     check_aligned(arrays[0].shape[0], **parts)
@@ -48,12 +49,12 @@ def read_data(data: Any) -> tuple[Batch, Keys]:
     return arrays, keys
 
 
-def _frame(data: Any) -> dict[str, Any] | None:
+def _frame(data: object) -> dict[str, Any] | None:
     is_table = hasattr(data, "columns") or (isinstance(data, np.ndarray) and data.dtype.names)
     return named_columns(data) if is_table else None
 
 
-def _read(label: str, part: Any, large: bool) -> Any:
+def _read(label: str, part: Any, *, large: bool) -> Any:
     """`large`: some of the data is in a file or on a cluster, and is to stay there."""
     if on_device(part):
         return as_cupy(part)
@@ -115,7 +116,7 @@ def block_rows(arrays: Batch, per_row: int = 0) -> int:
 
 
 def spaced(n_rows: int, count: int) -> Array:
-    """The numbers of some rows, from the first to the last."""
+    """The numbers of evenly spaced rows, from the first to the last."""
     return np.linspace(0, n_rows - 1, count).astype(int)
 
 
@@ -141,6 +142,6 @@ def dense(array: Any) -> Any:
     return array.toarray() if is_sparse(array) else array
 
 
-def widened(array: Any, copy: bool = True) -> Any:
+def widened(array: Any, *, copy: bool = True) -> Any:
     """In float64, int64 or bool. Narrow integers would wrap around in silence."""
     return array.astype(WIDE[array.dtype.kind], copy=copy)

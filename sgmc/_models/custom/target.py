@@ -1,10 +1,10 @@
 """Targets given as the caller's own functions."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from sgmc._core.target import BaseTarget
 
+from .convention import Function, check_functions
 from .target_density import TargetDensity
 
 
@@ -33,12 +33,12 @@ class Target(BaseTarget):
 
     def __init__(
         self,
-        gradient: Any = None,
-        log_density: Any = None,
+        gradient: object = None,
+        log_density: object = None,
         *,
         dim: int,
         vectorized: bool = False,
-        bounds: Any = None,
+        bounds: object = None,
         names: Sequence[str] | None = None,
     ) -> None:
         self._density = TargetDensity(
@@ -46,7 +46,7 @@ class Target(BaseTarget):
         )
 
     @classmethod
-    def from_sympy(cls, log_density: Any, symbols: Any, *, bounds: Any = None) -> "Target":
+    def from_sympy(cls, log_density: object, symbols: object, *, bounds: object = None) -> "Target":
         """A density from a SymPy expression, which sgmc differentiates and compiles.
 
         `symbols` lists the parameters in order, and gives them their names. An IndexedBase with a
@@ -67,8 +67,8 @@ class Target(BaseTarget):
         source: str,
         *,
         dim: int,
-        data: Any = None,
-        bounds: Any = None,
+        data: object = None,
+        bounds: object = None,
         names: Sequence[str] | None = None,
     ) -> "Target":
         """A density for backend="cuda", from CUDA C++ that defines either or both of
@@ -86,7 +86,12 @@ class Target(BaseTarget):
 
     @classmethod
     def from_jax(
-        cls, log_density: Any, *, dim: int, bounds: Any = None, names: Sequence[str] | None = None
+        cls,
+        log_density: Function,
+        *,
+        dim: int,
+        bounds: object = None,
+        names: Sequence[str] | None = None,
     ) -> "Target":
         """From a JAX function of one point, shaped (dim,), that gives its log density.
 
@@ -94,18 +99,19 @@ class Target(BaseTarget):
         """
         from . import jax
 
-        functions = jax.target_functions(log_density)
-        return cls(*functions, dim=dim, vectorized=True, bounds=bounds, names=names)
+        check_functions(log_density=log_density)
+        own = jax.Differentiated("log_density", log_density, vectorized=True)
+        return cls(own.gradient, own.value, dim=dim, vectorized=True, bounds=bounds, names=names)
 
     @classmethod
     def from_torch(
         cls,
-        log_density: Any,
+        log_density: Function,
         *,
         dim: int,
-        bounds: Any = None,
+        bounds: object = None,
         names: Sequence[str] | None = None,
-        dtype: Any = "float64",
+        dtype: object = "float64",
     ) -> "Target":
         """From a PyTorch function of one point, shaped (dim,), that gives its log density.
 
@@ -114,4 +120,6 @@ class Target(BaseTarget):
         """
         from . import torch
 
-        return cls(*torch.target_functions(log_density, dtype), dim=dim, bounds=bounds, names=names)
+        check_functions(log_density=log_density)
+        own = torch.Differentiated("log_density", log_density, torch.read_dtype(dtype))
+        return cls(own.gradient, own.value, dim=dim, bounds=bounds, names=names)

@@ -1,6 +1,6 @@
 """PyTorch functions and modules. Tensors share the memory of the copies that sgmc hands over."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +13,7 @@ from sgmc._core.errors import warn
 from sgmc._core.parameters import Shapes
 from sgmc._core.validation import Array, one_of, optional
 
-from .convention import Convention, Function, check_functions, shape_message
+from .convention import Convention, Function, Shape, shape_message
 from .likelihood import Likelihood
 from .records import Batch, dense, widened
 
@@ -23,62 +23,51 @@ else:
     torch = optional("torch", "torch")
 
 
-def read_dtype(dtype: Any) -> Any:
-    name = (
-        str(dtype).removeprefix("torch.")
-        if isinstance(dtype, torch.dtype)
-        else np.dtype(dtype).name
-    )
+NORM_REMEDY = (
+    "Train the module first, standardise the inputs yourself, or use LayerNorm or GroupNorm."
+)
+
+
+def read_dtype(dtype: Any) -> torch.dtype:
+    is_torch = isinstance(dtype, torch.dtype)
+    name = str(dtype).removeprefix("torch.") if is_torch else np.dtype(dtype).name
     one_of("dtype", name, ("float64", "float32"))
     return getattr(torch, name)
 
 
-def target_functions(log_density: Function, dtype: Any) -> tuple[Function, Function]:
-    """The gradient and the value."""
-    check_functions(log_density=log_density)
-    refuse_training_norms(log_density)
-    density = _Density("log_density", log_density, None, read_dtype(dtype))
-    return density.gradient, density.value
-
-
-def prior_functions(
-    log_prior: Function, convention: Convention, dtype: Any
-) -> tuple[Function, Function]:
-    """The value and the gradient, at one flat point."""
-    refuse_training_norms(log_prior)
-    density = _Density("log_prior", log_prior, convention.named, dtype)
-    return density.value, density.gradient
-
-
 @dataclass(frozen=True, eq=False)
-class _Density:
-    """A function of one flat point, which is a NumPy or a CuPy array."""
+class Differentiated:
+    """A log density's `gradient` and `value` at one flat point, a NumPy or a CuPy array."""
 
     name: str
     function: Function
-    named: Callable[[Any], Any] | None
-    dtype: Any
+    dtype: torch.dtype
+    named: Function | None = None
 
-    def gradient(self, x: Any) -> Any:
+    def __post_init__(self) -> None:
+        if isinstance(self.function, torch.nn.Module):
+            _check_shared_module(self.function)
+
+    def gradient(self, x: Array) -> Array | torch.Tensor:
         result = _backward(self._value, _tensor(x, self.dtype), None)
         return result if on_device(x) else result.numpy(force=True)
 
-    def value(self, x: Any) -> Any:
+    def value(self, x: Array) -> Array | torch.Tensor:
         with torch.no_grad():
             result = self._value(_tensor(x, self.dtype))
         return result if on_device(x) else result.numpy(force=True)
 
-    def _value(self, x: Any) -> Any:
+    def _value(self, x: torch.Tensor) -> torch.Tensor:
         result = self.function(self.named(x) if self.named else x)
         return _checked(self.name, result, (), self.dtype)
 
 
-def _tensor(array: Any, dtype: Any) -> Any:
+def _tensor(array: Array, dtype: torch.dtype) -> torch.Tensor:
     tensor = torch.from_dlpack(array) if on_device(array) else torch.from_numpy(array)
     return tensor.to(dtype) if array.dtype.kind == "f" else tensor
 
 
-def _checked(name: str, result: Any, lead: tuple[int, ...], dtype: Any) -> Any:
+def _checked(name: str, result: Any, lead: Shape, dtype: torch.dtype) -> torch.Tensor:
     if not isinstance(result, torch.Tensor):
         if lead or np.ndim(result) or np.isfinite(result):
             raise TypeError(
@@ -87,8 +76,8 @@ def _checked(name: str, result: Any, lead: tuple[int, ...], dtype: Any) -> Any:
             )
         result = torch.tensor(result, dtype=dtype)
     if result.shape not in (lead, (*lead, 1)):
-        hint = " A loss needs reduction='none', and a minus sign." * bool(lead)
-        raise ValueError(shape_message(name, result.shape, lead, ()) + hint)
+        remedy = "A loss needs reduction='none', and a minus sign."
+        raise ValueError(shape_message(name, result.shape, lead, remedy=remedy))
     if result.requires_grad and result.dtype.itemsize < dtype.itemsize:
         warn(
             f"{name} was given {dtype} and returned {result.dtype}, whose rounding errors can "
@@ -97,7 +86,7 @@ def _checked(name: str, result: Any, lead: tuple[int, ...], dtype: Any) -> Any:
     return result if result.shape == lead else result.reshape(lead)
 
 
-def _backward(function: Function, x: Any, weights: Any) -> Any:
+def _backward(function: Function, x: torch.Tensor, weights: torch.Tensor | None) -> torch.Tensor:
     """The gradient of a weighted sum of the results, by one backward pass."""
     with torch.enable_grad():
         # The clone lets the function write into its argument.
@@ -119,16 +108,16 @@ class TorchLikelihood(Likelihood):
 
     forms_scores = False
 
-    def __init__(self, function: Function, convention: Convention, dtype: Any) -> None:
+    def __init__(self, function: Function, convention: Convention, dtype: torch.dtype) -> None:
         self.function, self.convention, self.dtype = function, convention, dtype
         # A detached tensor drops a term of the gradient in silence. Differences need float64.
         self.needs_check = dtype == torch.float64
 
-    def _tensors(self, x: Array, batch: Batch) -> list[Any]:
+    def _tensors(self, x: Array, batch: Batch) -> list[torch.Tensor]:
         tensors = [_tensor(widened(dense(part)), self.dtype) for part in batch]
         return [torch.tensor(x, dtype=self.dtype, device=tensors[0].device), *tensors]
 
-    def _values(self, x: Any, *batch: Any) -> Any:
+    def _values(self, x: torch.Tensor, *batch: torch.Tensor) -> torch.Tensor:
         result = self.function(self.convention.named(x), batch)
         return _checked("log_likelihood", result, tuple(batch[0].shape[:1]), self.dtype)
 
@@ -144,7 +133,7 @@ class TorchLikelihood(Likelihood):
     def scores(self, x: Array, batch: Batch) -> Array:
         point, *tensors = self._tensors(x, batch)
 
-        def score(*row: Any) -> Any:
+        def score(*row: torch.Tensor) -> torch.Tensor:
             rows = [part[None] for part in row]
             return torch.func.grad(lambda at: self._values(at.clone(), *rows)[0])(point)
 
@@ -155,37 +144,23 @@ class TorchLikelihood(Likelihood):
             return super().scores(x, batch)
 
 
-def _array(tensor: Any) -> Array:
+def _array(tensor: torch.Tensor) -> Array:
     return tensor.numpy(force=True).astype(float, copy=False)
 
 
-NORM_REMEDY = (
-    "Train the module first, standardise the inputs yourself, or use LayerNorm or GroupNorm."
-)
-
-
-def find_network(log_likelihood: Any, module: Any, dtype: torch.dtype) -> "Network | None":
-    if not isinstance(log_likelihood, torch.nn.Module):
-        return None if module is None else Network(module, log_likelihood, dtype)
-    if module is not None:
-        raise TypeError("With module=net, log_likelihood must be a function f(net, ...).")
-    return Network(log_likelihood, None, dtype)
-
-
-class Network:
+class SampledModule:
     """Private copies of the caller's module, whose result is each row's log likelihood.
 
     functional_call swaps a module's parameters in place, so each call in progress needs a copy to
     itself. They are made from `template`, which is never called.
     """
 
-    def __init__(self, module: Any, function: Function | None, dtype: torch.dtype) -> None:
+    def __init__(self, module: object, function: Function, dtype: torch.dtype) -> None:
         if not isinstance(module, torch.nn.Module):
             raise TypeError(f"module must be a torch.nn.Module, not a {type(module).__name__}.")
-        _refuse_lazy(module)
-        self.warnings = check_norms(module)
+        self.warnings = _check_layers(module)
         self.template = deepcopy(module).to("cpu", dtype).eval()
-        self.function = function or _call
+        self.function = function
         self.idle: list[_Caller] = []
         self.start = {
             name: value.numpy(force=True)
@@ -195,10 +170,11 @@ class Network:
         if not self.start:
             raise ValueError("The module has no parameter with requires_grad=True to sample.")
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "idle": []}
 
     def shapes(self, *given: object) -> Shapes:
+        """`given` are the caller's own dim, parameters and names, which must be None."""
         if any(option is not None for option in given):
             raise ValueError(
                 "A module has its own parameters. Leave out dim, parameters and names."
@@ -207,9 +183,9 @@ class Network:
 
     def on_batch(self, convention: Convention) -> Function:
         """As Convention.on_batch, with the point in place of the module's parameters."""
-        return partial(self.at_point, convention.on_batch(self.function))
+        return partial(self._at_point, convention.on_batch(self.function))
 
-    def at_point(self, function: Function, point: dict[str, torch.Tensor], batch: Batch) -> Any:
+    def _at_point(self, function: Function, point: dict[str, torch.Tensor], batch: Batch) -> Any:
         try:
             caller = self.idle.pop()
         except IndexError:
@@ -235,6 +211,16 @@ class _Caller(torch.nn.Module):
         return function(self.inner, batch)
 
 
+def find_module(
+    log_likelihood: Function, module: object, dtype: torch.dtype
+) -> SampledModule | None:
+    if not isinstance(log_likelihood, torch.nn.Module):
+        return None if module is None else SampledModule(module, log_likelihood, dtype)
+    if module is not None:
+        raise TypeError("With module=net, log_likelihood must be a function f(net, ...).")
+    return SampledModule(log_likelihood, _call, dtype)
+
+
 def _call(module: torch.nn.Module, *batch: torch.Tensor) -> Any:
     return module(*batch)
 
@@ -246,16 +232,13 @@ def _layers(module: torch.nn.Module) -> Iterator[tuple[str, torch.nn.Module]]:
         yield f"The module's layer {name!r} ({kind})" if name else f"The module ({kind})", layer
 
 
-def _refuse_lazy(module: torch.nn.Module) -> None:
+def _check_layers(module: torch.nn.Module) -> tuple[str, ...]:
+    """Refuse a layer that is lazy or would not normalise in eval mode. Warn if it hardly would."""
     for label, layer in _layers(module):
         own = *layer.parameters(recurse=False), *layer.buffers(recurse=False)
         if any(map(torch.nn.parameter.is_lazy, own)):
             remedy = NORM_REMEDY if hasattr(layer, "running_mean") else "Call the module once."
             raise ValueError(f"{label} is lazy, and has not yet seen any data. {remedy}")
-
-
-def check_norms(module: torch.nn.Module) -> tuple[str, ...]:
-    """Refuse a layer that would not normalise in eval mode, and warn of one that hardly would."""
     warnings = []
     for label, layer in _layers(module):
         mean, variance = getattr(layer, "running_mean", None), getattr(layer, "running_var", None)
@@ -282,13 +265,10 @@ def check_norms(module: torch.nn.Module) -> tuple[str, ...]:
     return tuple(warnings)
 
 
-def refuse_training_norms(function: object) -> None:
-    """For a module that is called as it stands, and is not copied."""
-    if not isinstance(function, torch.nn.Module):
-        return
-    _refuse_lazy(function)
-    check_norms(function)
-    for label, layer in _layers(function):
+def _check_shared_module(module: torch.nn.Module) -> None:
+    """For one that is called as it stands, and is not copied."""
+    _check_layers(module)
+    for label, layer in _layers(module):
         if layer.training and getattr(layer, "running_mean", None) is not None:
             raise ValueError(
                 f"{label} is in training mode, so each call would change its running statistics. "

@@ -125,13 +125,12 @@ class ExpressionModel(HasCode, ModelDensity):
                 "Give an expression as log_prior=."
             )
         internal = parameters.internal
-        x, total, value, gradient = list(internal.values()), S.Zero, None, None
+        x, total, own = list(internal.values()), S.Zero, None
         used: set[Expr] = set()
         if log_prior is not None:
             total, used = lower("log_prior", check_expression("log_prior", log_prior), internal)
-            function = SymbolicFunction(total, x)
-            value, gradient = function.value, function.gradient
-        model_prior = ModelPrior(self.convention, by_name(prior), value, gradient, derived=True)
+            own = SymbolicFunction(total, x)
+        model_prior = ModelPrior.derived_from(self.convention, by_name(prior), own)
         for at, density in model_prior.terms:
             total += _as_expression(density, x[at])
             used.update(parameters.symbols[at])
