@@ -6,16 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sgmc._core.density import Density
 from sgmc._core.minibatch import Minibatch
 from sgmc._core.target import BaseTarget
 from sgmc._core.validation import Array, require_memory
 from sgmc._engine.sinks import Draws
-from sgmc._models.glm.density import GLMDensity
-from sgmc._results.assembly import finish
 from sgmc._results.diagnostics.checks import ESS_A_CHAIN
-from sgmc._results.prediction import Predictor, entropy_of
-from sgmc._results.trace import Trace
+from sgmc._results.prediction import NewRows, Predictor, PredictsResponses, entropy_of
+from sgmc._results.trace import Trace, finish
 from sgmc._run.arguments import new_run, state_bytes
 from sgmc._run.run import Run
 from sgmc._samplers.base import Sampler
@@ -23,9 +20,8 @@ from sgmc._samplers.base import Sampler
 from .c_target import check_target
 from .execute import execute
 
-# The most draws that a chain keeps for the checks. A network's look at few, and they are large.
-KEPT = 40
-KEPT_OF_REGRESSION = 1000
+# The most draws that a chain keeps for the general checks.
+MOST_KEPT = 1000
 
 
 class Averages(NamedTuple):
@@ -66,8 +62,8 @@ def average_predictions(
     Memory does not grow with `draws`. With the same seed, the mean is that of
     `sample(...).predict(new)`. Ctrl-C returns the averages so far, with a warning.
     """
-    density = check_target(target)
-    predictor = Predictor(density, np.empty(0), np.empty(0), new, offset)
+    rows = NewRows(check_target(target), new, offset)
+    density = rows.model
     run = new_run(
         density,
         sampler,
@@ -89,39 +85,38 @@ def average_predictions(
         f"The {kept:,} draws that the checks need, in {density.dim:,} dimensions,",
         "Use fewer chains.",
     )
-    run, folding, error = execute(run, partial(Folding, predictor), progress=progress)
-    assert isinstance(folding, Folding)
+    run, totals, error = execute(run, partial(RunningSums, rows), progress=progress)
+    assert isinstance(totals, RunningSums)
     # The draws that remain are those of the same run, more thinly kept.
-    settings = run.settings | {"thin": run.thin * folding.every, "draws": folding.kept.capacity}
+    settings = run.settings | {"thin": run.thin * totals.every, "draws": totals.kept.capacity}
     run = replace(
         run,
-        draws=folding.kept.capacity,
-        thin_iterations=run.thin_iterations * folding.every,
+        draws=totals.kept.capacity,
+        thin_iterations=run.thin_iterations * totals.every,
         settings=settings,
     )
-    trace = finish(run, folding.kept, error, run.check)
-    mean = folding.first + folding.sums[0] / folding.weight
-    variance = folding.sums[1] / folding.weight - (mean - folding.first) ** 2
-    entropy = entropy_of(mean) if predictor.model.classes else None
+    trace = finish(run, totals.kept, error, run.check)
+    mean = totals.first + totals.sums[0] / totals.weight
+    variance = totals.sums[1] / totals.weight - (mean - totals.first) ** 2
+    entropy = entropy_of(mean) if density.classes else None
     return Averages(mean, np.sqrt(np.maximum(variance, 0)), entropy, trace)
 
 
-def _most_kept(model: Density, chains: int) -> int:
-    if isinstance(model, GLMDensity):
-        return int(np.clip(2**22 // (chains * model.dim), 2 * ESS_A_CHAIN, KEPT_OF_REGRESSION))
-    return KEPT
+def _most_kept(model: PredictsResponses, chains: int) -> int:
+    affordable = 2**22 // (chains * model.dim)
+    return model.draws_to_check or int(np.clip(affordable, 2 * ESS_A_CHAIN, MOST_KEPT))
 
 
-class Folding(Draws):
+class RunningSums(Draws):
     """Adds each draw's predictions to running sums, and passes a few draws on to `kept`.
 
     The sums are about the first draw's predictions, which keeps the digits of a small variance.
     """
 
-    def __init__(self, predictor: Predictor, run: Run) -> None:
-        model, chains, capacity, dtype = predictor.model, run.chains, run.draws, run.precision
+    def __init__(self, rows: NewRows, run: Run) -> None:
+        model, chains, capacity, dtype = rows.model, run.chains, run.draws, run.precision
         size = int(np.clip(2**21 // (chains * model.dim), 1, capacity))
-        self.predictor, self.every = predictor, -(-capacity // _most_kept(model, chains))
+        self.rows, self.every = rows, -(-capacity // _most_kept(model, chains))
         self.buffer = Draws(chains, size, model.dim, dtype, model.converter())
         self.kept = Draws(chains, capacity // self.every, model.dim, dtype)
         self.capacity, self.count = capacity, 0
@@ -136,19 +131,17 @@ class Folding(Draws):
         if not kept:
             return
         self.buffer.commit(kept, step_size, temperature)
-        new, predictor, mean = self.buffer.values, self.predictor, self.predictor.family.mean
+        new, mean = self.buffer.values, self.rows.model.family.mean
         self.buffer.count = 0
         if self.first is None:
-            predictor.draws, predictor.weights = new[:1, 0], np.ones(1)
-            self.first = predictor.average(mean)
+            self.first = Predictor(self.rows, new[:1, 0], np.ones(1)).average(mean)
         weights = np.tile(step_size[np.array(kept) % len(step_size)], len(new))
-        predictor.draws, predictor.weights = new, weights
 
         def moments(eta: Array, weights: Array, rows: slice) -> Array:
             gap = mean(eta) - self.first[rows]
             return np.stack([np.tensordot(weights, part, 1) for part in (gap, gap * gap)], 1)
 
-        sums = predictor._gathered(moments, np.add).swapaxes(0, 1)
+        sums = Predictor(self.rows, new, weights).add_up(moments).swapaxes(0, 1)
         self.sums, self.weight = self.sums + sums, self.weight + weights.sum()
         due = slice((-self.count - 1) % self.every, None, self.every)
         self.kept.room()[:, : len(kept[due])] = new[:, due]

@@ -13,8 +13,7 @@ from sgmc._core.minibatch import Minibatch
 from sgmc._core.validation import Array, whole
 from sgmc._engine.plan import Checkpoint, State
 from sgmc._engine.sinks import Draws
-from sgmc._results.assembly import conclude, make_trace
-from sgmc._results.trace import Trace
+from sgmc._results.trace import Trace, conclude, make_trace
 from sgmc._run.arguments import check_init, new_run
 from sgmc._run.run import Run
 from sgmc._samplers.base import Sampler

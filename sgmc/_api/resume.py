@@ -10,9 +10,8 @@ from sgmc._core.density import Density
 from sgmc._core.target import BaseTarget
 from sgmc._core.validation import whole_or_none
 from sgmc._engine.sinks import Draws
-from sgmc._results.assembly import finish, result_of, with_result
 from sgmc._results.pickling import identity_of
-from sgmc._results.trace import Trace
+from sgmc._results.trace import Trace, finish, result_of, with_run
 from sgmc._run.arguments import check_threads
 from sgmc._run.run import Run
 from sgmc._samplers.base import Sampler
@@ -102,7 +101,7 @@ def _with_target(trace: Trace, density: Density) -> Trace:
         run = own if own.checkpoint and saved.is_version_1 else replace(run, density=own.density)
     else:
         _check_same(trace, density)
-    return with_result(trace, replace(result, run=run))
+    return with_run(trace, run)
 
 
 def _check_same(trace: Trace, density: Density) -> None:
@@ -111,7 +110,7 @@ def _check_same(trace: Trace, density: Density) -> None:
     result = result_of(trace)
     if density is result.density and result.identity is None:
         return
-    if (known := identity_of(trace)) is None:
+    if (known := identity_of(result)) is None:
         raise ValueError(
             "This trace has no record of its data, so no target can be checked against it. The "
             "data could not be read when it was pickled, or it is of a stored run whose folder has "

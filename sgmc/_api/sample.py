@@ -6,8 +6,7 @@ from typing import Any
 from sgmc._core.minibatch import Minibatch
 from sgmc._core.target import BaseTarget
 from sgmc._engine.sinks import check_size
-from sgmc._results.assembly import finish
-from sgmc._results.trace import Trace
+from sgmc._results.trace import Trace, finish
 from sgmc._run.arguments import new_run, state_bytes
 from sgmc._samplers.base import Sampler
 

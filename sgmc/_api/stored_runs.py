@@ -6,8 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from sgmc._core.density import Density
-from sgmc._results.assembly import finish, make_trace, result_of
-from sgmc._results.trace import Trace
+from sgmc._results.trace import Trace, finish, make_trace, result_of
 from sgmc._run.run import Run
 from sgmc._samplers.base import Sampler
 from sgmc._store import schema, version1

@@ -2,30 +2,30 @@
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from sgmc._core.validation import Array, optional
-from sgmc._run.absent import Absent
 
 from .diagnostics import threshold
-
-if TYPE_CHECKING:
-    from .trace import Trace
+from .prediction import Predictor
+from .result import Result
 
 Names = str | Sequence[str] | None
 MOST_CHAINS = 8
 MOST_POINTS = 4000
 
 
-def traces(trace: "Trace", names: Names, ax: Any) -> Any:
-    names, title = _chosen(trace, names, 12)
+def traces(result: Result, names: Names, ax: Any) -> Any:
+    names, title = _chosen(result, names, 12)
     axes = _axes(ax, len(names), 1, (9, 1.5), title, sharex=True)
-    every = -(-trace.draws.shape[1] // MOST_POINTS)
-    at = np.arange(0, trace.draws.shape[1], every)
+    every = -(-result.draws.shape[1] // MOST_POINTS)
+    at = np.arange(0, result.draws.shape[1], every)
     for axis, name in zip(axes, names, strict=True):
-        lines = axis.plot(at, trace[name][:MOST_CHAINS, ::every].T, linewidth=0.6, alpha=0.8)
+        lines = axis.plot(
+            at, result.parameter(name)[:MOST_CHAINS, ::every].T, linewidth=0.6, alpha=0.8
+        )
         axis.set_title(name, loc="left", fontsize="medium", parse_math=False)
     axes[-1].set_xlabel("draw")
     if ax is None and lines[1:]:
@@ -34,21 +34,21 @@ def traces(trace: "Trace", names: Names, ax: Any) -> Any:
     return axes[0].figure
 
 
-def marginals(trace: "Trace", names: Names, ax: Any) -> Any:
-    names, title = _chosen(trace, names, 12)
+def marginals(result: Result, names: Names, ax: Any) -> Any:
+    names, title = _chosen(result, names, 12)
     axes = _axes(ax, len(names), min(4, len(names)), (3, 2.3), title)
     for axis, name in zip(axes, names, strict=True):
-        _histogram(axis, trace, trace[name])
+        _histogram(axis, result, result.parameter(name))
         axis.set_xlabel(name, parse_math=False)
     return axes[0].figure
 
 
-def pairs(trace: "Trace", names: Names, ax: Any) -> Any:
-    names, title = _chosen(trace, names, 5)
-    places = trace._places(max(1, MOST_POINTS // min(MOST_CHAINS, len(trace.draws))))
+def pairs(result: Result, names: Names, ax: Any) -> Any:
+    names, title = _chosen(result, names, 5)
+    places = result.places(max(1, MOST_POINTS // min(MOST_CHAINS, len(result.draws))))
 
     def scatter(axis: Any, *pair: str) -> None:
-        x, y = (trace[name][:MOST_CHAINS, places].ravel() for name in pair)
+        x, y = (result.parameter(name)[:MOST_CHAINS, places].ravel() for name in pair)
         axis.scatter(x, y, s=3, alpha=0.25, linewidths=0)
 
     if len(names) == 2 and ax is not None and np.size(ax) == 1:
@@ -63,7 +63,7 @@ def pairs(trace: "Trace", names: Names, ax: Any) -> Any:
             axis.remove()
             continue
         if column == row:
-            _histogram(axis, trace, trace[names[row]])
+            _histogram(axis, result, result.parameter(names[row]))
         else:
             scatter(axis, names[column], names[row])
             axis.tick_params(labelleft=column == 0)
@@ -74,16 +74,15 @@ def pairs(trace: "Trace", names: Names, ax: Any) -> Any:
     return axes[0].figure
 
 
-def schedule(trace: "Trace", ax: Any) -> Any:
+def schedule(result: Result, ax: Any) -> Any:
     """With the sampling threshold, where gradients are noisy and the sampler has one."""
-    result, temperature = trace._result, trace.stats["temperature"]
-    panels = {"step size": trace.stats["step_size"]}
+    temperature = result.stats["temperature"]
+    panels = {"step size": result.stats["step_size"]}
     if np.ptp(temperature):
         panels["temperature"] = temperature
     noisy = result.plan.batches or result.density.gradient_noise
-    known = not isinstance(result.density, Absent)
-    if noisy and known and threshold.applies(trace) and temperature.any():
-        panels["sampling threshold"] = trace.sampling_threshold().alpha
+    if noisy and result.has_target and threshold.applies(result) and temperature.any():
+        panels["sampling threshold"] = threshold.sampling_threshold(result).alpha
     # How many panels there are is hard to foresee, so fewer axes get the first few.
     count = len(panels) if ax is None else min(np.size(ax), len(panels))
     axes = _axes(ax, count, 1, (7, 2.4), sharex=True)
@@ -99,41 +98,41 @@ def schedule(trace: "Trace", ax: Any) -> Any:
     return axes[0].figure
 
 
-def prediction(trace: "Trace", values: Array, label: str, classes: list[Any], ax: Any) -> Any:
-    """`values` has one for each draw, or for softmax a column for each of the last classes.
-
-    Whole values are places in `classes`, if there are any.
-    """
+def prediction(result: Result, predictor: Predictor, kind: str, seed: object, ax: Any) -> Any:
+    """A histogram for the predictor's one row, or under softmax for each of its last classes."""
+    values = np.asarray(predictor.predict(kind, seed, per_draw=True))[:, 0]
+    # Simulated classes are places in this list.
+    classes = [] if predictor.rows.has_trials else predictor.model.classes or []
     (axis,) = _axes(ax, 1, 1, (6, 3.5))
     names = [str(name).replace("$", r"\$") for name in classes]
     if values.ndim == 1:
-        _histogram(axis, trace, values)
+        _histogram(axis, result, values)
         if names and values.dtype.kind == "i":
             axis.set_xticks(range(len(names)), names)
     else:
         for column, name in zip(values.T, names[-values.shape[1] :], strict=True):
-            _histogram(axis, trace, column, label=name)
+            _histogram(axis, result, column, label=name)
         axis.legend(frameon=False)
-    axis.set_xlabel(label, parse_math=False)
+    axis.set_xlabel(predictor.label(kind), parse_math=False)
     return axis.figure
 
 
-def _chosen(trace: "Trace", names: Names, most: int) -> tuple[list[str], str]:
+def _chosen(result: Result, names: Names, most: int) -> tuple[list[str], str]:
     """The coordinates to show, and a title if some were left out.
 
     A shaped parameter, or a formula's factor, stands for its first `most` coordinates.
     """
-    trace._need_draws()
+    result.need_draws()
     groups = []
     for name in [names] if isinstance(names, str) else [] if names is None else names:
-        own = _coordinates(str(name), trace.names)
-        if name in trace.names or not own:
-            trace[str(name)]  # refuse an unknown name before a figure is opened
+        own = _coordinates(str(name), result.names)
+        if name in result.names or not own:
+            result.parameter(str(name))  # refuse an unknown name before a figure is opened
             own = [str(name)]
         groups.append(own)
-    groups = groups or [list(trace.names)]
+    groups = groups or [list(result.names)]
     chosen, total = [name for group in groups for name in group[:most]], sum(map(len, groups))
-    return chosen, f"{len(chosen)} of {total:,} parameters" * (len(chosen) < total)
+    return chosen, f"{len(chosen)} of {total:,} parameters" if len(chosen) < total else ""
 
 
 def _coordinates(name: str, names: Sequence[str]) -> list[str]:
@@ -176,8 +175,8 @@ def _axes(
     return axes.ravel()[:count]
 
 
-def _histogram(axis: Any, trace: "Trace", values: Array, label: str | None = None) -> None:
-    weights = np.tile(trace.weights, len(trace.draws))
+def _histogram(axis: Any, result: Result, values: Array, label: str | None = None) -> None:
+    weights = np.tile(result.weights, len(result.draws))
     counts = values.dtype.kind == "i" and np.ptp(values) < 100
     bins: Any = np.arange(values.min() - 0.5, values.max() + 1) if counts else 50
     axis.hist(values.ravel(), bins, weights=weights, density=True, alpha=0.75, label=label)

@@ -1,18 +1,201 @@
 """Predictions at new rows, by blocks of rows and groups of draws so that memory is bounded."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from sgmc._core.density import Density
-from sgmc._core.device import special
+from sgmc._core.device import special, to_host
+from sgmc._core.families import Family
 from sgmc._core.validation import Array, one_of, require_memory, share
-from sgmc._data.design import blocks
-from sgmc._models.glm.density import GLMDensity
-from sgmc._models.mlp.density import MLPDensity
+from sgmc._data import response
+from sgmc._data.design import Rows, blocks, read_design
+from sgmc._data.long_columns import read_numbers
+from sgmc._data.summaries import Columns
+from sgmc._data.tables import Column, Table, as_table, check_aligned, has_mask, read_column
+from sgmc._run.absent import Absent
 
-from .new_rows import NewRows
+from .result import Result
+
+
+class Predicts(Density):
+    """A model that can predict without its data, so that a pickled trace still does."""
+
+    # They are listed, so that an attribute that is added to a model stays out of pickles.
+    needed_to_predict: tuple[str, ...]
+
+    def without_rows(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update({name: getattr(self, name) for name in self.needed_to_predict})
+        return twin
+
+
+class HasRowValues(Density):
+    """A model that gives ArviZ a value for each of its rows under each draw."""
+
+    n_rows: int
+
+    def row_values(
+        self, result: Result, seed: object, *, log_likelihood: bool, predictive: bool
+    ) -> dict[str, Array]:
+        """By ArviZ's group. Each is shaped (chains * draws, rows), or (rows,) if it is data."""
+        raise NotImplementedError
+
+
+class TableReader(Protocol):
+    """A fitted formula. `inputs` are the columns that new rows need."""
+
+    has_trials: bool
+    inputs: list[str]
+
+    def apply(self, table: Table) -> object: ...
+    def offset(self, table: Table) -> Array | None: ...
+    def response(self, table: Table) -> Column: ...
+    def trials(self, table: Table) -> Array: ...
+
+
+class PredictsResponses(Predicts, HasRowValues):
+    """A model in which each row's response follows a family, given that row's predictors."""
+
+    rows: Rows
+    family: Family
+    classes: list[Any] | None
+    labels: list[str]  # of the design's columns
+    column_names: list[str] | None  # the same, if the caller named them
+    encoding: TableReader | None = None
+    # The most draws of a chain that its checks look at, if they are not the general ones.
+    draws_to_check: int | None = None
+    needed_to_predict: tuple[str, ...] = (
+        "dim",
+        "bounds",
+        "family",
+        "classes",
+        "labels",
+        "column_names",
+        "encoding",
+    )
+
+    def predictors(self, X: Any, offset: Array | None, x: Array) -> Array:
+        """The family's eta at unconstrained points, shaped (predictors, points, rows)."""
+        raise NotImplementedError
+
+    def unconstrain_draws(self, draws: Array) -> Array:
+        """`draws` may be overwritten."""
+        return self.bounds.unconstrain(draws) if self.bounds else draws
+
+    def check_offset(self) -> None:
+        """Raise if the model cannot take one."""
+        raise NotImplementedError
+
+    def without_rows(self) -> Self:
+        twin = super().without_rows()
+        # New rows must bring an offset if the fit had one.
+        twin.rows = Rows(None, np.empty(0), None if self.rows.offset is None else np.empty(0), None)
+        return twin
+
+    def row_values(
+        self, result: Result, seed: object, *, log_likelihood: bool, predictive: bool
+    ) -> dict[str, Array]:
+        predictor = Predictor.of(result, new=None, offset=None)
+        y = predictor.rows.responses()
+        y = y[:, 0] if predictor.rows.has_trials else y
+        groups = {"observed_data": y if self.family.response == "real" else y.astype(int)}
+        if log_likelihood:
+            groups["log_likelihood"] = predictor.log_likelihood()
+        if predictive:
+            simulated = predictor.predict("response", seed, per_draw=True)
+            groups["posterior_predictive"] = np.asarray(simulated)
+        return groups
+
+
+class NewRows:
+    """A design `X` with its `offset`. With `new` as None, the rows of the fit and their weights."""
+
+    def __init__(self, model: Density, new: Any, offset: Any) -> None:
+        if not isinstance(model, PredictsResponses):
+            raise TypeError(
+                "Predictions need a GLM or an MLP. For any other target, compute them from the "
+                "draws, as trace.mean(function) does."
+            )
+        if offset is not None:
+            model.check_offset()
+        self.model, self.encoding = model, model.encoding
+        self.has_trials = bool(self.encoding and self.encoding.has_trials)
+        self.weights, self._fitted, self._chosen = None, new is None, slice(None)
+        needed = self.encoding.inputs if self.encoding else model.column_names
+        # Without names, a Series is a row or a column by its length, as an array is.
+        self._table = as_table(new, needed) if needed is not None else new
+        self._frame = new if hasattr(new, "columns") else None
+        if self._fitted:
+            self._take_fitted()
+        else:
+            self.X = self._design()
+            self.offset = self._own_offset() if offset is None else None
+        if offset is not None:
+            offset = np.full(self.X.shape[0], offset) if np.isscalar(offset) else offset
+            check_aligned(self.X.shape[0], new=self._frame, offset=offset)
+            self.offset = read_numbers("offset", offset)
+
+    def _take_fitted(self) -> None:
+        rows = self.model.rows
+        if self.has_trials:
+            # The model holds each row twice, weighted by its successes and by its failures.
+            rows = rows.take(slice(self.model.n_rows // 2))._replace(weights=None)
+        self.X, self.offset, self.weights = map(to_host, (rows.X, rows.offset, rows.weights))
+
+    def _design(self) -> Any:
+        model, width, new = self.model, len(self.model.labels), to_host(self._table)
+        if self.encoding:
+            X = read_design(self.encoding.apply(new), "new")[0]
+        else:
+            flat = isinstance(new, list | tuple) or getattr(new, "ndim", 0) == 1
+            if flat and len(new) == width and np.ndim(new[:1]) == 1 and not _has_fields(new):
+                new = np.ma.atleast_2d(new) if has_mask(new) else np.atleast_2d(new)
+            X = read_design(new, "new", model.column_names)[0]
+        if X.shape[1] != width:
+            raise ValueError(f"new has {X.shape[1]} columns, but the model was fitted to {width}.")
+        if not X.shape[0]:
+            raise ValueError("new has no rows.")
+        Columns.of(X, "new", model.labels)
+        return X
+
+    def _own_offset(self) -> Array | None:
+        offset = self.encoding.offset(self._table) if self.encoding else None
+        if offset is None and self.model.rows.offset is not None:
+            raise ValueError("The model has an offset, so give offset= for the new rows too.")
+        return offset
+
+    def keep_only(self, row: int) -> None:
+        if row >= self.X.shape[0]:
+            raise ValueError(f"row is {row}, but new has only {self.X.shape[0]} rows.")
+        self._chosen = slice(row, row + 1)
+        self.X = self.X[self._chosen]
+        self.offset = None if self.offset is None else self.offset[self._chosen]
+
+    def responses(self, y: Any = None) -> Array:
+        """As the family reads them; or for counts of trials, (successes, failures) in each row."""
+        model = self.model
+        if y is not None and self.has_trials:
+            raise ValueError("Give the successes and failures as columns of the table, not as y.")
+        if y is not None:
+            check_aligned(self.X.shape[0], new=self._frame, y=y)
+            return self._encoded(read_column("y", [y] if np.isscalar(y) else y))
+        if self._fitted:
+            own = np.asarray(to_host(model.rows.weights if self.has_trials else model.rows.y)[:])
+            return (own.reshape(2, -1).T if self.has_trials else own)[self._chosen]
+        if not self.encoding:
+            raise ValueError("Give y, the responses of the new rows.")
+        if self.has_trials:
+            return self.encoding.trials(self._table)[self._chosen]
+        return self._encoded(self.encoding.response(self._table))
+
+    def _encoded(self, column: Column) -> Array:
+        return response.encode(column, self.model.family.response, self.model.classes)
+
+
+def _has_fields(data: object) -> bool:
+    return bool(getattr(getattr(data, "dtype", None), "names", None))
 
 
 class Interval(NamedTuple):
@@ -28,25 +211,30 @@ def tails(interval: float) -> Array:
     return (1 + np.array([-1, 1]) * share("interval", interval)) / 2
 
 
-def check_options(kind: str, kinds: tuple[str, ...], interval: Any, per_draw: bool) -> None:
+def check_options(
+    kind: str, kinds: tuple[str, ...], interval: float | None, per_draw: bool
+) -> None:
     one_of("kind", kind, kinds)
     if per_draw and interval is not None:
         raise ValueError("Ask for an interval or for per_draw values, not both.")
 
 
 class Predictor:
-    """`draws` end in an axis of parameters, in the caller's units. Their `weights` are flat, and
-    sum to 1.
-    """
+    """`draws` are constrained, with any leading axes. Their `weights` are flat, and sum to 1."""
 
-    def __init__(self, model: Density, draws: Array, weights: Array, new: Any, offset: Any) -> None:
-        if not isinstance(model, GLMDensity | MLPDensity):
-            raise TypeError(
-                "Predictions need a GLM or an MLP. For any other target, compute them from the "
-                "draws, as trace.mean(function) does."
-            )
-        self.model, self.family, self.rows = model, model.family, NewRows(model, new, offset)
+    def __init__(self, rows: NewRows, draws: Array, weights: Array) -> None:
+        self.rows, self.model, self.family = rows, rows.model, rows.model.family
         self.draws, self.weights = draws, weights
+
+    @classmethod
+    def of(cls, result: Result, new: object, offset: object) -> Self:
+        model, chains = result.density, len(result.draws)
+        if isinstance(model, Absent) and model.predictor and new is not None:
+            model = model.predictor
+        else:
+            result.need_target("Predicting the fitted rows" if new is None else "Prediction")
+        weights = np.tile(result.weights / chains, chains)
+        return cls(NewRows(model, new, offset), result.draws, weights)
 
     def label(self, kind: str) -> str:
         if kind != "mean":
@@ -56,23 +244,20 @@ class Predictor:
         return "probability" if self.model.classes else "expected response"
 
     def _groups(self, size: int) -> Iterator[tuple[Array, Array]]:
-        """Draws in free coordinates, with their weights. A network's may not fit memory at once."""
+        """Unconstrained draws, with their weights. A network's may not fit memory at once."""
         size = min(size, max(1, 2**22 // self.model.dim))
         for first in range(0, len(self.weights), size):
             weights = self.weights[first : first + size]
             places = np.unravel_index(first + np.arange(len(weights)), self.draws.shape[:-1])
-            x = np.asarray(self.draws[places])
-            if isinstance(self.model, MLPDensity):
-                x = self.model.unconstrain_in_place(x)
-            elif self.model.bounds:
-                x = self.model.bounds.unconstrain(x)
-            yield x, weights
+            yield self.model.unconstrain_draws(np.asarray(self.draws[places])), weights
 
     def _predictors(self, rows: slice, x: Array) -> Array:
         offset = None if self.rows.offset is None else self.rows.offset[rows]
         return self.model.predictors(self.rows.X[rows], offset, x)
 
-    def _gathered(self, function: Callable[[Array, Array, slice], Array], add: Any) -> Array:
+    def add_up(
+        self, function: Callable[[Array, Array, slice], Array], add: np.ufunc = np.add
+    ) -> Array:
         """Add up a function of each group's predictors and weights, for each block of rows."""
         total = None
         for x, weights in self._groups(1024):
@@ -84,16 +269,15 @@ class Predictor:
 
     def average(self, function: Callable[[Array], Array]) -> Array:
         """The weighted sum over the draws of a function of the predictors."""
-        return self._gathered(lambda eta, w, _: np.tensordot(w, function(eta), 1), np.add)
+        return self.add_up(lambda eta, w, _: np.tensordot(w, function(eta), 1))
 
     def _by_block(self, function: Callable[[Array, slice], Array]) -> Array:
         """Join, along their second axis, the function's results on all the draws at each block."""
         count, out = len(self.weights), None
         held = list(self._groups(count)) if count * self.model.dim <= 2**24 else None
         # Draws that are read again for each block make longer blocks worth their memory.
-        for rows in blocks(
-            self.rows.X, int((4 if held else 0.5) * count * (self.family.predictors + 1))
-        ):
+        working_space = int((4 if held else 0.5) * count * (self.family.predictors + 1))
+        for rows in blocks(self.rows.X, working_space):
             parts = [self._predictors(rows, x) for x, _ in held or self._groups(count)]
             part = function(np.concatenate(parts, axis=1) if parts[1:] else parts[0], rows)
             if out is None:
@@ -109,7 +293,7 @@ class Predictor:
         return out
 
     def predict(
-        self, kind: str, interval: float | None, per_draw: bool, seed: Any
+        self, kind: str, seed: Any, interval: float | None = None, *, per_draw: bool
     ) -> Array | Interval:
         check_options(kind, ("mean", "linear", "response"), interval, per_draw)
         family, rng = self.family, np.random.default_rng(seed)
@@ -157,7 +341,7 @@ class Predictor:
             terms = self._log_likelihood(responses[rows], eta)
             return special(terms).logsumexp(terms, axis=0, b=weights[:, None])
 
-        return self._gathered(average, np.logaddexp)
+        return self.add_up(average, np.logaddexp)
 
     def log_likelihood(self) -> Array:
         """Of each row under each draw, times any weight that the row had in the fit."""

@@ -1,23 +1,24 @@
-"""What stands behind a trace: its run, and fresh gradients at a small share of that run's cost."""
+"""What stands behind a trace: its draws and its run, as diagnostics, plots and models read them."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from sgmc._adapt.abilities import HasControlVariate
 from sgmc._adapt.batches import with_table
-from sgmc._core import streams
+from sgmc._core import parameters, streams
 from sgmc._core.density import Density
 from sgmc._core.minibatch import Batches
-from sgmc._core.validation import Array
+from sgmc._core.validation import Array, listing
 from sgmc._data.chunked import Chunked
 from sgmc._engine.backends import Backend
 from sgmc._engine.plan import Plan
+from sgmc._engine.sinks import blocks, gather
 from sgmc._run.absent import Absent
 from sgmc._run.run import Run
 from sgmc._samplers.base import SAMPLERS, Sampler
@@ -25,71 +26,161 @@ from sgmc._samplers.base import SAMPLERS, Sampler
 if TYPE_CHECKING:
     from sgmc._store.identity import Identity
 
+# The statistics that are kept for each draw. The others are kept for each chain.
+BY_DRAW = ("step_size", "temperature")
+WHOLE = "Of the whole run: "
+GIVE_TARGET = (
+    "Build the same target again, and give it with sgmc.load(path, target), or for a pickled trace "
+    "with sgmc.load(trace, target)."
+)
 
-@dataclass(frozen=True, eq=False)
+
+@dataclass(eq=False)
 class Result:
-    """`shape` is that of all the run's draws, of which a sliced trace holds only some.
+    """The first fields are a Trace's public attributes.
 
-    The trace's draw k ends iteration warmup + (k + 1) thin. `identity` tells the run's target from
-    others, if that has been recorded.
+    `shape` is that of all the run's draws, of which a sliced trace holds only some. Draw k ends
+    iteration warmup + (k + 1) thin. `identity` tells the run's target from others, once recorded.
     """
+
+    draws: Array
+    names: tuple[str, ...]
+    stats: dict[str, Array]
+    settings: dict[str, Any]
+    warnings: list[str]
 
     run: Run
     shape: tuple[int, ...]
-    folder: os.PathLike[str] | None
     warmup: int
     thin: int
-    identity: "Identity | None" = None
+    folder: os.PathLike[str] | None
+    identity: "Identity | None"
 
     @property
     def density(self) -> Density:
         return self.run.density
 
     @property
-    def sampler_class(self) -> type[Sampler]:
-        """That of the sampler whose draws were kept. A model's own sampler has no remedies."""
-        settings = self.run.settings
-        return SAMPLERS.get(settings.get("replicas", settings["sampler"]), Sampler)
+    def has_target(self) -> bool:
+        return not isinstance(self.density, Absent)
+
+    def need_target(self, what: str) -> None:
+        if not self.has_target:
+            raise ValueError(
+                f"{what} needs the target, which no stored or pickled run holds. {GIVE_TARGET}"
+            )
+
+    def need_draws(self) -> None:
+        if not self.draws.shape[1]:
+            raise ValueError("This trace has no draws: the run has not got past warm-up.")
 
     @property
-    def iterations(self) -> int:
-        """Of all chains together."""
-        chains, draws, _ = self.shape
-        return chains * (self.run.warmup_iterations + draws * self.run.thin_iterations)
+    def sampler_name(self) -> str:
+        """Of the sampler whose draws were kept."""
+        return self.run.settings.get("replicas", self.run.settings["sampler"])
+
+    @property
+    def sampler_class(self) -> type[Sampler]:
+        """A model's own sampler counts as the base class, which has no remedies."""
+        return SAMPLERS.get(self.sampler_name, Sampler)
+
+    @property
+    def weights(self) -> Array:
+        self.need_draws()
+        return self.stats["step_size"] / self.stats["step_size"].sum()
+
+    def parameter(self, name: str) -> Array:
+        """The draws of a shaped parameter, or of one coordinate."""
+        shapes = self.density.shapes
+        if shapes and name in shapes:
+            return parameters.split(shapes, self.draws)[name]
+        if name not in self.names:
+            import difflib
+
+            known = list(shapes or self.names)
+            near = [own for own in known if name in own] or difflib.get_close_matches(name, known)
+            hint = f"Did you mean {listing(near)}?" if near else f"There are {listing(known)}."
+            raise KeyError(f"There is no parameter {name!r}. {hint}")
+        return self.draws[..., self.names.index(name)]
+
+    def average(self, function: Callable[[Array], Array]) -> Array:
+        """The step-weighted mean of a function of the draws, which may not fit in memory."""
+        weights, draws = self.weights, np.asarray(self.draws)
+        sums = ((weights[at] @ function(draws[:, at])).sum(axis=0) for at in blocks(self.draws))
+        return np.divide(sum(sums), len(draws))
+
+    def places(self, count: int, first: int = 0) -> Array:
+        """Up to `count` draws from `first` on, evenly spaced in the sum of the steps."""
+        steps = self.stats["step_size"][first:]
+        count = min(count, len(steps))
+        if steps.min() == steps.max():
+            return first + np.arange(count) * len(steps) // count
+        time = np.cumsum(steps)
+        return first + np.searchsorted(time, (np.arange(count) + 0.5) / count * time[-1])
+
+    def spaced(self, points: int, first: int = 0, most_chains: int | None = None) -> Array:
+        """About `points` unconstrained draws that count equally, shaped (chains, draws, dim)."""
+        chains = min(len(self.draws), most_chains or points)
+        x = gather(self.draws, chains, self.places(max(1, points // chains), first)).astype(float)
+        bounds = self.density.bounds
+        return bounds.unconstrain(x) if bounds else x
+
+    def part(self, chains: slice | Array, kept: slice) -> Self:
+        """Some of the chains, and some of their draws."""
+        n_chains, n_draws, _ = self.draws.shape
+        numbers, places = np.arange(n_chains)[chains].ravel(), range(n_draws)[kept]
+        if not (len(numbers) and places):
+            raise IndexError(f"That leaves none of the {n_chains:,} chains of {n_draws:,} draws.")
+        if places.step < 0 or (np.diff(numbers) <= 0).any():
+            raise IndexError("Chains and draws must stay in order, each once.")
+        if not isinstance(chains, slice):
+            # A slice keeps stored draws on disk.
+            adjacent = np.ptp(numbers) < len(numbers)
+            chains = slice(numbers[0], numbers[-1] + 1) if adjacent else numbers
+        warmup, thin = self.settings["warmup"], self.settings["thin"]
+        changed = {"chains": len(numbers), "draws": len(places)}
+        changed |= {"thin": thin * places.step, "warmup": warmup + places.start * thin}
+        return replace(
+            self,
+            draws=self.draws[chains, kept],
+            stats={name: v[kept if name in BY_DRAW else chains] for name, v in self.stats.items()},
+            settings=self.settings | changed,
+            warnings=[WHOLE + warning.removeprefix(WHOLE) for warning in self.warnings],
+            warmup=self.warmup + (places.start + 1 - places.step) * self.thin,
+            thin=self.thin * places.step,
+        )
 
     @cached_property
     def plan(self) -> Plan:
         """With any table of weighted rows, where there is a target to make it from."""
         batches = self.run.plan.batches
-        if isinstance(self.density, Absent) or not (batches and batches.lacks_table):
+        if not (self.has_target and batches and batches.lacks_table):
             return self.run.plan
         with self.opened() as backend:
             return with_table(self.run.plan, backend)
 
+    @property
+    def evaluations(self) -> int:
+        """The gradients that all the chains took, by which the checks limit their own cost."""
+        chains, draws, _ = self.shape
+        iterations = self.run.warmup_iterations + draws * self.run.thin_iterations
+        return chains * iterations * self.plan.dynamics.n_steps
+
+    @contextmanager
+    def opened(self) -> Iterator[Backend]:
+        with self.run.open_backend() as backend, np.errstate(all="ignore"):
+            yield backend
+
     def estimates(self, x: Array, plan: Plan, first_index: int = 0) -> Array:
-        """At free points of any leading shape, in the plan's metric, on a key of their own."""
+        """The plan's gradients, in its metric, at unconstrained points. They have their own key."""
         flat = x.reshape(-1, self.density.dim)
         points = plan.metric.from_target(flat) if plan.metric else flat
         plan = replace(plan, key=streams.derive(plan.key, 0))
         with self.opened() as backend:
             return backend.gradients(plan, points, first_index).reshape(x.shape).astype(float)
 
-    def log_density(self, x: Array) -> Array:
-        with self.opened() as backend:
-            return backend.density.log_density(x.reshape(-1, self.density.dim))
-
-    @contextmanager
-    def opened(self) -> Iterator[Backend]:
-        backend = self.run.open_backend()
-        with backend, np.errstate(all="ignore"):
-            yield backend
-
-    def affordable_points(self) -> int:
-        evaluations = self.iterations * self.plan.dynamics.n_steps
-        return int(min(np.clip(evaluations // 4, 2000, 40_000), max(400, 4e6 / self.density.dim)))
-
     def gradients(self, x: Array) -> Array:
-        """Unbiased gradients with little noise, in the free coordinates."""
+        """Unbiased gradients with little noise, at unconstrained points."""
         model, batches, points = self.density, self.plan.batches, x[..., 0].size
         if batches:
             if points * model.work(None) < 1e8:
@@ -104,7 +195,7 @@ class Result:
                 size = min(batches.n_rows, max(256, batches.size, 4 * batches.n_rows // points))
                 if any(isinstance(array, Chunked) for array in model.row_arrays()):
                     # Scattered rows of a file are dear, so take no more than the run itself did.
-                    used = self.iterations * self.plan.dynamics.n_steps * batches.size
+                    used = self.evaluations * batches.size
                     size = min(size, max(batches.size, max(used, 2**20) // points))
                 batches = Batches(size, "shuffle", batches.n_rows, None, expansion)
         return self.estimates(x, replace(self.plan, batches=batches, metric=None))

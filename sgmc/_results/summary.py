@@ -2,7 +2,7 @@
 
 import textwrap
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +11,7 @@ from sgmc._core.validation import Array, listing, optional
 
 from .diagnostics.convergence import effective_size, error_of_mean, error_of_sd, rhat
 from .prediction import tails
-
-if TYPE_CHECKING:
-    from .trace import Trace
+from .result import Result
 
 FORMATS = {"mcse": ".2g", "mcse_sd": ".2g", "ess_bulk": ".0f", "ess_tail": ".0f", "r_hat": ".3f"}
 
@@ -77,16 +75,9 @@ class Summary:
         return f"<p>{header}</p><table><tr>{'</tr><tr>'.join(rows)}</tr></table>{notes}"
 
 
-def summarise(trace: "Trace", interval: float) -> Summary:
-    model = trace._result.density
-    header, warnings = model.describe() + describe(trace), list(trace.warnings)
-    if trace._lacks("summary"):
-        # A table of a network's weights, or of topics that each chain numbers anew, would mislead.
-        hint = "For this model's estimates, open the run with sgmc.load(path, target)."
-        return Summary((), {"mean": np.empty(0), "sd": np.empty(0)}, [*header, hint], warnings)
-    mean, sd = trace.mean(), trace.sd()
-    columns = estimates(trace.draws, trace.weights, mean, sd, interval)
-    return Summary(trace.names, columns, header, warnings)
+def header(result: Result, *notes: str) -> list[str]:
+    """The lines above the table: the model, the run, and any of the model's notes on it."""
+    return [*result.density.describe(), *_describe(result), *notes]
 
 
 def estimates(
@@ -111,8 +102,8 @@ def estimates(
     return {"mean": mean, "sd": sd, **dict(zip(labels, np.array(rows).T, strict=True))}
 
 
-def describe(trace: "Trace") -> list[str]:
-    settings, (chains, draws, _) = trace.settings, trace.draws.shape
+def _describe(result: Result) -> list[str]:
+    settings, (chains, draws, _) = result.settings, result.draws.shape
     groups: dict[bool, list[str]] = {False: [], True: []}
     quiet = {"noise_variance": 0, "temperature": 1, "steps_per_draw": 1, "thin": 1}
     for name, value in settings.items():
@@ -123,12 +114,12 @@ def describe(trace: "Trace") -> list[str]:
         if value is not None and not (name in quiet and value == quiet[name]):
             groups[name in settings["chosen"]].append(f"{name} {_show(value)}")
     if settings["exact"]:
-        accepted = trace.stats["acceptance"].mean()
-        rows = trace.stats.get("rows")
+        accepted = result.stats["acceptance"].mean()
+        rows = result.stats.get("rows")
         read = "all the data" if rows is None else f"{rows.mean():,.1f} rows a step"
         verdict = f"exact (a Metropolis test on {read} accepted {accepted:.0%})"
     else:
-        cause = "it explores" if "acceptance" in trace.stats else "no Metropolis test"
+        cause = "it explores" if "acceptance" in result.stats else "no Metropolis test"
         verdict = f"approximate ({cause})"
     lines = [f"Draws: {chains:,} x {draws:,} from {settings['sampler']}, {verdict}"]
     titles = {True: "Chosen", False: "Fixed"}

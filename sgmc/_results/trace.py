@@ -1,27 +1,41 @@
-"""The result of a run."""
+"""The result of a run as the caller sees it, and the way from a run's draws to a checked trace."""
 
-from collections.abc import Callable, Iterable
-from copy import deepcopy
-from typing import Any, Self, overload
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from copy import copy, deepcopy
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn, Self, overload
 
 import numpy as np
 
-from sgmc._adapt import bias
-from sgmc._core import parameters
-from sgmc._core.validation import Array, listing, positive, share, whole
-from sgmc._engine.sinks import blocks, gather
+from sgmc._adapt.abilities import SMALL_WORK
+from sgmc._adapt.bias import BiasReport
+from sgmc._core.density import Density
+from sgmc._core.errors import warn
+from sgmc._core.validation import Array, listing, share, whole
+from sgmc._engine.sinks import Draws
 from sgmc._run.absent import Absent
+from sgmc._run.run import Run
 
-from . import arviz, plots, slicing
-from .diagnostics import checks, stein, threshold
+from . import arviz, plots
+from .diagnostics import bias_warning, checks, stein, threshold
+from .pickling import identity_of, portable
 from .prediction import Predictor
-from .result import Result
-from .summary import Summary, summarise
+from .result import BY_DRAW, GIVE_TARGET, Result
+from .summary import Summary, estimates, header
 
-GIVE_TARGET = (
-    "Build the same target again, and give it with sgmc.load(path, target), or for a pickled trace "
-    "with sgmc.load(trace, target)."
-)
+if TYPE_CHECKING:
+    from sgmc._store.identity import Identity
+
+
+def _field(name: str) -> Any:
+    """An attribute of a trace, which is that of its result."""
+    return property(
+        lambda self: getattr(self._result, name),
+        lambda self, value: setattr(self._result, name, value),
+    )
 
 
 class Trace:
@@ -48,35 +62,32 @@ class Trace:
     For what needs the data, give the target again with sgmc.load(trace, target).
     """
 
+    draws: Array = _field("draws")
+    names: tuple[str, ...] = _field("names")
+    stats: dict[str, Array] = _field("stats")
+    settings: dict[str, Any] = _field("settings")
+    warnings: list[str] = _field("warnings")
     __iter__ = None
 
-    def __init__(
-        self, draws: Array, stats: dict[str, Array], settings: dict[str, Any], result: Result, /
-    ) -> None:
-        self.draws, self.stats, self.settings, self._result = draws, stats, settings, result
-        self.names, self._shapes = result.density.names, result.density.shapes
-        self.warnings: list[str] = []
+    def __init__(self, result: Result, /) -> None:
+        self._result = result
 
     @overload
     def __getitem__(self, key: str) -> Array: ...
     @overload
     def __getitem__(self, key: tuple[Any, slice]) -> Self: ...
-    def __getitem__(self, key: Any) -> Any:
-        if not isinstance(key, str):
-            return slicing.part(self, key)
-        if self._shapes and key in self._shapes:
-            return parameters.split(self._shapes, self.draws)[key]
-        if key not in self.names:
-            import difflib
-
-            known = list(self._shapes or self.names)
-            near = [name for name in known if key in name] or difflib.get_close_matches(key, known)
-            hint = f"Did you mean {listing(near)}?" if near else f"There are {listing(known)}."
-            raise KeyError(f"There is no parameter {key!r}. {hint}")
-        return self.draws[..., self.names.index(key)]
+    def __getitem__(self, key: object) -> Array | Self:
+        if isinstance(key, str):
+            return self._result.parameter(key)
+        if isinstance(key, tuple) and len(key) == 2 and isinstance(key[1], slice):
+            return type(self)(self._result.part(*key))
+        raise TypeError(
+            "Index a trace by one parameter's name, or by chains and then draws, as in "
+            "trace[:, 500::2] or trace[[0, 2], :]. Its numbers are in trace.draws."
+        )
 
     def __contains__(self, name: str) -> bool:
-        return name in (self._shapes or ()) or name in self.names
+        return name in (self._result.density.shapes or ()) or name in self.names
 
     def __repr__(self) -> str:
         chains, draws, _ = self.draws.shape
@@ -86,21 +97,29 @@ class Trace:
     def __copy__(self) -> Self:
         """Unlike a pickle, a copy keeps the target."""
         twin = type(self).__new__(type(self))
-        vars(twin).update(vars(self))
+        vars(twin).update(vars(self), _result=copy(self._result))
         return twin
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
         """The target is shared, since no trace changes it, and it may be code or a file."""
-        twin = memo[id(self)] = self.__copy__()
-        public = {name: value for name, value in vars(self).items() if not name.startswith("_")}
-        vars(twin).update(deepcopy(public, memo))
+        twin = memo[id(self)] = copy(self)
+        for name in ("draws", "names", "stats", "settings", "warnings", *self._added()):
+            setattr(twin, name, deepcopy(getattr(self, name), memo))
         return twin
+
+    def __reduce__(self) -> tuple[object, ...]:
+        state = {name: getattr(self, name) for name in self._added()}
+        # The draws must not be lost to data that can no longer be read, such as a closed file.
+        with suppress(Exception):
+            identity_of(self._result)
+        with suppress(Exception):
+            state["_summary"] = self._summary_to_pickle()
+        return _unpickle, (portable(self._result),), state
 
     @property
     def weights(self) -> Array:
         """Each draw's share of its chain: its step size, over the sum of them."""
-        self._need_draws()
-        return self.stats["step_size"] / self.stats["step_size"].sum()
+        return self._result.weights
 
     def mean(self, function: Callable[[Array], Any] | None = None) -> Array:
         """The step-weighted mean of each parameter, or of a function of the draws.
@@ -108,18 +127,18 @@ class Trace:
         The function gets one chain's (draws, dim), and returns a value or an array for each draw:
         trace.mean(lambda x: x[:, 1] > 0) is a posterior probability.
         """
-        self._need_matching()
         if function is None:
-            return self._average(lambda x: x)
+            return self._result.average(self._matched)
         weights, total = self.weights, 0
-        for chain in self._chains():
-            total += np.tensordot(weights, function(chain), 1)
+        for chain in range(len(self.draws)):
+            (draws,) = self._matched(self.draws[chain : chain + 1], chain)
+            total += np.tensordot(weights, function(draws), 1)
         return np.divide(total, len(self.draws))
 
     def sd(self) -> Array:
         """The step-weighted standard deviation of each parameter."""
         mean = self.mean()
-        return np.sqrt(self._average(lambda x: (x - mean) ** 2))
+        return np.sqrt(self._result.average(lambda x: (self._matched(x) - mean) ** 2))
 
     def summary(self, interval: float = 0.9) -> Summary:
         """A table of estimates, under a note of the model and the settings. Print it.
@@ -128,21 +147,18 @@ class Trace:
         and "mcse_sd" (the Monte Carlo errors of the mean and the sd), "ess_bulk", "ess_tail" and
         "r_hat". Take one with summary["sd"], or all with summary.to_pandas().
         """
-        return summarise(self, share("interval", interval))
+        interval = share("interval", interval)
+        columns = estimates(self.draws, self.weights, self.mean(), self.sd(), interval)
+        return Summary(self.names, columns, header(self._result), list(self.warnings))
 
-    def check_bias(self) -> bias.BiasReport:
+    def check_bias(self) -> BiasReport:
         """Test the draws against fresh gradients, which shows a bias that all chains share.
 
         The report has `biased`, a `variance_factor` that should be 1 and a `mean_shift`, in sds,
         that should be 0, with their Monte Carlo errors `variance_error` and `mean_error`.
         Only on a Gaussian are the factor and the shift the errors of the variance and the mean.
         """
-        self._need_target("check_bias")
-        if not self._can_check_bias():
-            raise ValueError("The bias check needs 100 draws or more, at temperatures above 0.")
-        x = self._spaced(self._result.affordable_points())
-        temperature = self.stats["temperature"][self._places(x.shape[1]), None]
-        return bias.assess(x, self._result.gradients(x) / temperature)
+        return bias_warning.check_bias(self._result)
 
     def sampling_threshold(self, ess: float = 1000) -> threshold.Threshold:
         """When sampling began, and the steps still needed for an effective sample size of `ess`.
@@ -150,8 +166,7 @@ class Trace:
         For SGLD and SGHMC. The result has each draw's `alpha`, the ratio of the gradient's noise
         to the injected noise; the draw that sampling `began` at; the `ess` since; and `more_steps`.
         """
-        self._need_target("sampling_threshold")
-        return threshold.sampling_threshold(self, positive("ess", ess))
+        return threshold.sampling_threshold(self._result, ess)
 
     def stein_discrepancy(self, points: int = 1000) -> float:
         """Kernel Stein discrepancy of evenly spaced draws, in whitened coordinates.
@@ -159,11 +174,7 @@ class Trace:
         Lower is better, between runs on one target with as many points. It takes time in
         proportion to the square of `points`.
         """
-        self._need_target("stein_discrepancy")
-        x = self._spaced(whole("points", points, 2))
-        stein.check_points(x.size // x.shape[-1])
-        g = self._result.gradients(x) / (self.stats["temperature"][-1] or 1)
-        return stein.discrepancy(*(a.reshape(-1, x.shape[-1]) for a in bias.whiten(x, g)))
+        return stein.stein_discrepancy(self._result, points)
 
     def predict(
         self,
@@ -195,7 +206,7 @@ class Trace:
         seed
             For simulated responses.
         """
-        return self._predictor(new, offset).predict(kind, interval, per_draw, seed)
+        return self._predictor(new, offset).predict(kind, seed, interval, per_draw=per_draw)
 
     def entropy(self, new: Any = None, *, offset: Any = None) -> Array:
         """The entropy, in nats, of each row's class probabilities, as `predict` gives them."""
@@ -218,8 +229,8 @@ class Trace:
 
         Each is a variable "y" of 8 bytes a row and draw, so thin first if there are many rows.
         """
-        self._need_matching()
-        return arviz.to_arviz(self, log_likelihood, posterior_predictive, seed)
+        result = replace(self._result, draws=self._matched(self.draws))
+        return arviz.to_arviz(result, log_likelihood, posterior_predictive, seed)
 
     def plot_traces(self, names: plots.Names = None, *, ax: Any = None) -> Any:
         """A matplotlib figure of each chain's path, for the named parameters or the first twelve.
@@ -227,25 +238,25 @@ class Trace:
         The name of a factor, or of a shaped parameter, stands for its first twelve coordinates.
         `ax` gives your own Axes, or an array with one for each panel.
         """
-        return plots.traces(self, names, ax)
+        return plots.traces(self._result, names, ax)
 
     def plot_marginals(self, names: plots.Names = None, *, ax: Any = None) -> Any:
         """A figure of histograms. `names` and `ax` are as for `plot_traces`."""
-        return plots.marginals(self, names, ax)
+        return plots.marginals(self._result, names, ax)
 
     def plot_pairs(self, names: plots.Names = None, *, ax: Any = None) -> Any:
         """A figure of scatter plots, of the named parameters or the first five.
 
         `ax` is a square array of Axes, or for two parameters a single one.
         """
-        return plots.pairs(self, names, ax)
+        return plots.pairs(self._result, names, ax)
 
     def plot_schedule(self, *, ax: Any = None) -> Any:
         """A figure of the step size by draw, then any varying temperature and sampling threshold.
 
         `ax` gives your own Axes, for as many of those panels as it holds.
         """
-        return plots.schedule(self, ax)
+        return plots.schedule(self._result, ax)
 
     def plot_prediction(
         self,
@@ -260,73 +271,150 @@ class Trace:
         """A histogram of one row's prediction over the draws, on `ax` if given. See `predict`."""
         predictor = self._predictor(new, offset)
         predictor.rows.keep_only(whole("row", row, 0))
-        values = np.asarray(predictor.predict(kind, None, True, seed))[:, 0]
-        classes = None if predictor.rows.has_trials else predictor.model.classes
-        return plots.prediction(self, values, predictor.label(kind), classes or [], ax)
-
-    def _diagnose(self) -> list[str]:
-        """What is wrong with a finished run. An optimiser makes no claim to sample."""
-        return self._problems() if self.stats["temperature"][-1] else []
+        return plots.prediction(self._result, predictor, kind, seed, ax)
 
     def _problems(self) -> list[str]:
-        return checks.diagnose(self)
+        return checks.diagnose(self._result)
 
-    def _comparable(self) -> Array:
-        """The draws, with each coordinate meaning the same in every chain."""
-        return self.draws
+    def _matched(self, draws: Array, first_chain: int = 0) -> Array:
+        """Some draws of consecutive chains, with each coordinate meaning the same in all."""
+        if "mean" in self._result.density.special:
+            self._result.need_target("Combining the chains of this model")
+        return draws
 
-    def _chains(self) -> Iterable[Array]:
-        """The same, one chain at a time."""
-        return self.draws
+    def _predictor(self, new: object, offset: object) -> Predictor:
+        return Predictor.of(self._result, new, offset)
 
-    def _average(self, function: Callable[[Array], Array]) -> Array:
-        """Block by block, since stored draws may not fit in memory."""
-        weights, draws = self.weights, np.asarray(self.draws)
-        sums = ((weights[at] @ function(draws[:, at])).sum(axis=0) for at in blocks(self.draws))
-        return np.divide(sum(sums), len(draws))
+    def _summary_to_pickle(self) -> Summary | None:
+        """A model's own summary reads the data, so it is made beforehand."""
+        return self.summary() if "summary" in self._result.density.special else None
 
-    def _lacks(self, method: str) -> bool:
-        """Whether the method is the target's own, and the run was opened without its target."""
-        return isinstance(target := self._result.density, Absent) and method in target.special
+    def _added(self) -> list[str]:
+        """The attributes that the caller has added."""
+        return [name for name in vars(self) if not name.startswith("_")]
 
-    def _need_matching(self) -> None:
-        if self._lacks("mean"):
-            self._need_target("Combining the chains of this model")
 
-    def _need_draws(self) -> None:
-        if not self.draws.shape[1]:
-            raise ValueError("This trace has no draws: the run has not got past warm-up.")
+class BareTrace(Trace):
+    """Of a run without its target, which lacks the methods that only its model has."""
 
-    def _need_target(self, what: str) -> None:
-        if isinstance(self._result.density, Absent):
-            raise ValueError(
-                f"{what} needs the target, which no stored or pickled run holds. {GIVE_TARGET}"
+    _summary: Summary | None = None
+
+    def summary(self, interval: float = 0.9) -> Summary:
+        """As for any trace. A pickled network's is kept only for the default interval."""
+        if self._summary is not None:
+            if interval != 0.9:
+                self._result.need_target("This model's summary with another interval")
+            return self._summary
+        if "summary" not in self._result.density.special:
+            return Trace.summary(self, interval)
+        # A table of a network's weights, or of topics that each chain numbers anew, would mislead.
+        share("interval", interval)
+        hint = "For this model's estimates, open the run with sgmc.load(path, target)."
+        columns = {"mean": np.empty(0), "sd": np.empty(0)}
+        return Summary((), columns, header(self._result, hint), list(self.warnings))
+
+    def _summary_to_pickle(self) -> Summary | None:
+        return self._summary
+
+    def __getattr__(self, name: str) -> NoReturn:
+        hint = f"A model's own methods need the target. {GIVE_TARGET}"
+        raise AttributeError(f"This trace has no attribute {name!r}. {hint}")
+
+
+class HasOwnTrace(Density):
+    """A model whose runs have their own summary, checks or methods."""
+
+    trace_class: type[Trace]
+    pickled_trace_class: type[BareTrace] = BareTrace
+
+
+def trace_of(result: Result) -> Trace:
+    density = result.density
+    if not isinstance(density, Absent):
+        return (density.trace_class if isinstance(density, HasOwnTrace) else Trace)(result)
+    model = density.predictor
+    return (model.pickled_trace_class if isinstance(model, HasOwnTrace) else BareTrace)(result)
+
+
+def result_of(trace: Trace) -> Result:
+    return trace._result
+
+
+def with_run(trace: Trace, run: Run) -> Trace:
+    """A new trace of the same draws, whose run has its target again."""
+    own = {name: copy(getattr(trace, name)) for name in ("stats", "settings", "warnings")}
+    return trace_of(replace(result_of(trace), run=run, names=run.density.names, **own))
+
+
+def _unpickle(result: Result) -> Trace:
+    # Away from its folder, a stored run's trace is one in memory.
+    if result.folder and not Path(result.folder, "manifest.json").exists():
+        result.folder = None
+    return trace_of(result)
+
+
+def make_trace(
+    run: Run,
+    values: Array,
+    scheduled: Callable[[str], Array],
+    folder: os.PathLike[str] | None = None,
+    identity: "Identity | None" = None,
+) -> Trace:
+    stats = {name: scheduled(name) for name in BY_DRAW}
+    if run.checkpoint:
+        stats.update(run.plan.statistics(run.checkpoint.rates(run.warmup_iterations)))
+    result = Result(
+        draws=values,
+        names=run.density.names,
+        stats=stats,
+        settings=dict(run.settings),
+        warnings=[*run.density.warnings, *run.warnings],
+        run=run,
+        shape=values.shape,
+        warmup=run.warmup_iterations,
+        thin=run.thin_iterations,
+        folder=folder,
+        identity=identity,
+    )
+    return trace_of(result)
+
+
+def finish(run: Run, draws: Draws, error: BaseException | None, check: bool) -> Trace:
+    trace, density = make_trace(run, draws.values, draws.scheduled, draws.folder), run.density
+    is_cheap = density.calls_python and density.work(None) <= SMALL_WORK
+    if is_cheap and check and not (error or draws.folder):
+        # The caller's functions may read variables that are changed before the run is resumed.
+        identity_of(result_of(trace))
+    return conclude(trace, error, check, draws.record)
+
+
+def conclude(
+    trace: Trace,
+    error: BaseException | None,
+    check: bool,
+    record: Callable[[list[str]], None] | None = None,
+) -> Trace:
+    """Check the draws and warn, or raise what ended the run with the draws on it."""
+    made, wanted = trace.draws.shape[1], trace.settings["draws"]
+    try:
+        if isinstance(error, KeyboardInterrupt) and made:
+            trace.warnings.append(
+                f"Interrupted after {made:,} of {wanted:,} draws, unchecked. "
+                "sgmc.resume(trace, target) makes the rest."
             )
-
-    def _predictor(self, new: Any, offset: Any) -> Predictor:
-        model = self._result.density
-        if isinstance(model, Absent) and model.predictor and new is not None:
-            model = model.predictor
-        else:
-            self._need_target("Predicting the fitted rows" if new is None else "Prediction")
-        weights = np.tile(self.weights / len(self.draws), len(self.draws))
-        return Predictor(model, self.draws, weights, new, offset)
-
-    def _can_check_bias(self) -> bool:
-        return self.draws[..., 0].size >= 100 and self.stats["temperature"].min() > 0
-
-    def _places(self, count: int, first: int = 0) -> Array:
-        """Up to `count` draws from `first` on, evenly spaced in the sum of the steps."""
-        steps = self.stats["step_size"][first:]
-        count = min(count, len(steps))
-        if steps.min() == steps.max():
-            return first + np.arange(count) * len(steps) // count
-        time = np.cumsum(steps)
-        return first + np.searchsorted(time, (np.arange(count) + 0.5) / count * time[-1])
-
-    def _spaced(self, points: int, first: int = 0, most_chains: int | None = None) -> Array:
-        """About `points` draws that count equally, in free coordinates: (chains, draws, dim)."""
-        chains = min(len(self.draws), most_chains or points)
-        x = gather(self.draws, chains, self._places(max(1, points // chains), first)).astype(float)
-        bounds = self._result.density.bounds
-        return bounds.unconstrain(x) if bounds else x
+        elif error:
+            raise error
+        elif check:
+            # At temperature 0 the run is an optimiser, which makes no claim to sample.
+            findings = trace._problems() if trace.stats["temperature"][-1] else []
+            trace.warnings += findings
+            if record:
+                record(findings)
+        for message in trace.warnings:
+            # The model issued its own when it was made.
+            if message not in result_of(trace).density.warnings:
+                warn(message)
+    except BaseException as raised:
+        vars(raised)["trace"] = trace
+        raise
+    return trace

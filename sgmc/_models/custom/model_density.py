@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from sgmc._adapt.abilities import SMALL_WORK, HasControlVariate, HasLaplace
 from sgmc._adapt.curvature import LaplaceFit
 from sgmc._adapt.optimisation import NEAR
@@ -14,14 +16,17 @@ from sgmc._core.minibatch import Minibatch, Weighting, needs_mode
 from sgmc._core.parameters import check_dim, coordinate_names, read_shapes
 from sgmc._core.priors import Kind
 from sgmc._core.validation import Array, Mapper, whole
+from sgmc._results.prediction import HasRowValues
+from sgmc._results.result import Result
 
 from . import mode, records
 from .convention import Convention
+from .diagnostics import HasUnknownSupport, check_prior
 from .model_checks import check_model
 from .posterior import Posterior
 
 
-class ModelDensity(Posterior, HasLaplace, HasControlVariate):
+class ModelDensity(Posterior, HasLaplace, HasControlVariate, HasUnknownSupport, HasRowValues):
     """It is of use once `assemble` has given it a likelihood and a prior in its `convention`."""
 
     def __init__(self, data: Any, dim: Any, parameters: Any, bounds: Any, names: Any) -> None:
@@ -64,3 +69,20 @@ class ModelDensity(Posterior, HasLaplace, HasControlVariate):
 
     def row_probabilities(self, weighting: Weighting, mapper: Mapper) -> tuple[Array, Array | None]:
         return mode.row_probabilities(self, weighting)
+
+    def diagnose(self, result: Result) -> list[str]:
+        return check_prior(self, result)
+
+    def row_values(
+        self, result: Result, seed: object, *, log_likelihood: bool, predictive: bool
+    ) -> dict[str, Array]:
+        if predictive or not self.likelihood.has_values:
+            raise ValueError(
+                "A Model cannot simulate responses, and has a log_likelihood only if given one."
+            )
+        points = result.draws.reshape(-1, self.dim).astype(float)
+        # A sum of lists joins them.
+        blocks = self.fold(
+            lambda batch: [np.stack([self.likelihood.values(x, batch) for x in points])]
+        )
+        return {"log_likelihood": np.concatenate(blocks, axis=1)}

@@ -7,18 +7,19 @@ from typing import Any
 import numpy as np
 
 from sgmc._core.bounds import read_bounds
-from sgmc._core.density import Density, check_names
+from sgmc._core.density import check_names
 from sgmc._core.gradient_checks import check_finite, compare_with_differences
 from sgmc._core.parameters import check_dim
 from sgmc._core.validation import Array, whole
 
 from .convention import differences, real_numbers, shape_message
+from .diagnostics import HasUnknownSupport
 from .low_level import LowLevel, is_low_level
 
 Function = Callable[[Array], Any]
 
 
-class TargetDensity(Density):
+class TargetDensity(HasUnknownSupport):
     def __init__(
         self,
         gradient: Any = None,

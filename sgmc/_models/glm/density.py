@@ -23,10 +23,13 @@ from sgmc._data.long_columns import LongColumn, check_weights, read_beside, read
 from sgmc._data.summaries import Columns
 from sgmc._data.tables import Column, check_aligned
 from sgmc._engine.subsampling import HasRowBounds
+from sgmc._results.diagnostics.checks import HasOwnChecks
+from sgmc._results.prediction import PredictsResponses
+from sgmc._results.result import Result
 from sgmc._store.abilities import HasProbedPrior
 
-from . import default_priors, derivatives, mode_checks, robust_modes, row_sizes
-from .formula import Encoding, tabulate
+from . import default_priors, derivatives, mode_checks, prior_checks, robust_modes, row_sizes
+from .formula import tabulate
 from .mode import regression_mode
 from .regression import Regression
 from .term_columns import TermColumns
@@ -34,11 +37,19 @@ from .walls import find_walls
 from .weak_prior import weak_prior
 
 
-class GLMDensity(Regression, HasLaplace, HasControlVariate, HasRowBounds, HasProbedPrior):
+class GLMDensity(
+    Regression,
+    HasLaplace,
+    HasControlVariate,
+    HasRowBounds,
+    HasProbedPrior,
+    PredictsResponses,
+    HasOwnChecks,
+):
     """A regression with its data read and its priors set."""
 
     finds_all_modes = True
-    encoding: Encoding | None = None
+    needed_to_predict = (*PredictsResponses.needed_to_predict, "n_coefficients", "scale_prior")
     source = ""  # which rows of a table, and which formula
 
     def __init__(
@@ -102,7 +113,7 @@ class GLMDensity(Regression, HasLaplace, HasControlVariate, HasRowBounds, HasPro
         if kind is families.Softmax:
             self.family = families.Softmax(len(self.classes or ()))
             if offset is not None:
-                raise ValueError("The softmax family takes no offset.")
+                self.check_offset()
         else:
             self.family = (
                 families.StudentT(positive("df", df)) if kind is families.StudentT else kind()
@@ -206,6 +217,13 @@ class GLMDensity(Regression, HasLaplace, HasControlVariate, HasRowBounds, HasPro
         twin = copy(self)
         twin.prior = default_priors.former_default(self, text)
         return twin
+
+    def check_offset(self) -> None:
+        if self.family.response == "classes":
+            raise ValueError("The softmax family takes no offset.")
+
+    def diagnose(self, result: Result) -> list[str]:
+        return prior_checks.diagnose(self, result)
 
     def describe(self) -> list[str]:
         name = f"student_t (df {self.family.df:g})" if self.family.df else self.family.name

@@ -3,7 +3,7 @@
 R-hat means little here: most word probabilities are nearly 0, and a topic's number is arbitrary.
 """
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,12 +11,10 @@ from sgmc._adapt.bias import BATCHES, mean_and_error
 from sgmc._core.validation import Array, listing
 from sgmc._engine.dynamics import Langevin
 from sgmc._results.diagnostics.convergence import effective_size
+from sgmc._results.result import Result
 
 from .corpus import Corpus
 from .topic_model import TopicModel
-
-if TYPE_CHECKING:
-    from .trace import TopicTrace
 
 SAMPLED_TOKENS = 30_000
 # Of the log likelihood a token. 0.02 is 2% of the perplexity.
@@ -79,12 +77,11 @@ def match(reference: Array, topics: Array) -> Array:
     return linear_sum_assignment(overlap, maximize=True)[1]
 
 
-def top_word_draws(trace: "TopicTrace") -> Array:
+def top_word_draws(draws: Array, fit: Fit) -> Array:
     """Of each topic's likeliest words, over their means. Shaped (chains, draws, topics, words)."""
-    fit = trace._fit
     top = np.argsort(-fit.topics, axis=1, kind="stable")[:, :TOP_WORDS]
     places = fit.orders[..., None] * fit.topics.shape[1] + top
-    x = np.stack([chain[:, own] for chain, own in zip(trace.draws, places, strict=True)])
+    x = np.stack([chain[:, own] for chain, own in zip(draws, places, strict=True)])
     # arviz-stats takes a series of tiny range for a constant, whatever its units.
     return x / np.take_along_axis(fit.topics, top, axis=1)
 
@@ -113,16 +110,18 @@ def some_documents(model: TopicModel, tokens: int) -> Corpus:
     return model.corpus.take(np.random.default_rng(0).choice(rows, count, replace=False))
 
 
-def diagnose(trace: "TopicTrace") -> list[str]:
-    mixing = _length(trace) or _fits(trace) or _agreement(trace) or _effective_size(trace)
-    problems = [_step(trace), mixing]
+def diagnose(result: Result, model: TopicModel, fit: Fit) -> list[str]:
+    mixing = (
+        _length(result) or _fits(result, model) or _agreement(fit) or _effective_size(result, fit)
+    )
+    problems = [_step(result), mixing]
     return [problem for problem in problems if problem]
 
 
-def _step(trace: "TopicTrace") -> str | None:
-    if not isinstance(trace._result.plan.dynamics, Langevin):
+def _step(result: Result) -> str | None:
+    if not isinstance(result.plan.dynamics, Langevin):
         return None
-    h, batches = float(trace.weights @ trace.stats["step_size"]), trace._result.plan.batches
+    h, batches = float(result.weights @ result.stats["step_size"]), result.plan.batches
     # The variance that the step and the batches add, as a share of the posterior's, if no word
     # repeats within a document. Within a shuffled pass, most of the batches' noise cancels.
     renewal = h * (batches.n_rows / batches.size - 1) if batches else 0
@@ -137,10 +136,10 @@ def _step(trace: "TopicTrace") -> str | None:
     )
 
 
-def _length(trace: "TopicTrace") -> str | None:
-    chains, draws, _ = trace.draws.shape
+def _length(result: Result) -> str | None:
+    chains, draws, _ = result.draws.shape
     # A chain cannot forget its past before the steps add up to 1.
-    time = trace.stats["step_size"].sum() * trace._result.thin
+    time = result.stats["step_size"].sum() * result.thin
     if chains * draws >= 10 and time >= 0.2:
         return None
     return (
@@ -149,16 +148,16 @@ def _length(trace: "TopicTrace") -> str | None:
     )
 
 
-def _fits(trace: "TopicTrace") -> str | None:
+def _fits(result: Result, model: TopicModel) -> str | None:
     """Compare how well each half of each chain fits the same documents."""
-    model, middle = trace._model, trace.draws.shape[1] // 2
+    middle = result.draws.shape[1] // 2
     if model.topics == 1 or not middle:
         return None
     corpus, scores = some_documents(model, SAMPLED_TOKENS), []
-    for chain in trace.draws[:8]:
+    for chain in result.draws[:8]:
         for part in slice(-2 * middle, -middle), slice(-middle, None):
-            topics = average(model, chain[part], trace.weights[part])
-            scores.append(log_likelihood(topics, trace._shares(topics, corpus, 0, 12), corpus))
+            topics = average(model, chain[part], result.weights[part])
+            scores.append(log_likelihood(topics, model.shares(topics, corpus, 0, 12), corpus))
     early, late = np.array(scores[::2]), np.array(scores[1::2])
 
     def gap(differences: Array) -> float:
@@ -181,8 +180,8 @@ def _fits(trace: "TopicTrace") -> str | None:
     return None
 
 
-def _agreement(trace: "TopicTrace") -> str | None:
-    loose = np.flatnonzero(trace._fit.chains_agreement() < LEAST_AGREEMENT)
+def _agreement(fit: Fit) -> str | None:
+    loose = np.flatnonzero(fit.chains_agreement() < LEAST_AGREEMENT)
     if not len(loose):
         return None
     return (
@@ -191,18 +190,18 @@ def _agreement(trace: "TopicTrace") -> str | None:
     )
 
 
-def _effective_size(trace: "TopicTrace") -> str | None:
+def _effective_size(result: Result, fit: Fit) -> str | None:
     """Whether the spacing that was chosen for the draws proved far too close."""
-    count = trace.draws[..., 0].size
-    if "step_size" not in trace.settings["chosen"] or count < 100:
+    count = result.draws[..., 0].size
+    if "step_size" not in result.settings["chosen"] or count < 100:
         return None
-    x, least = top_word_draws(trace), min(LEAST_EFFECTIVE_SIZE, count / 10)
+    x, least = top_word_draws(result.draws, fit), min(LEAST_EFFECTIVE_SIZE, count / 10)
     # Batch means overstate a small size by up to their number, but spare most runs a slow import.
     if np.median(x.var(axis=(0, 1)).ravel() - (least + BATCHES) * mean_and_error(x)[1] ** 2) >= 0:
         return None
     if not (size := np.median(effective_size(x, "bulk"))) < least:
         return None
-    stated = ", or leave the sampler out" * ("sampler" not in trace.settings["chosen"])
+    stated = ", or leave the sampler out" * ("sampler" not in result.settings["chosen"])
     return (
         f"The topics change slowly, so their sds are unreliable: for a typical top word, the "
         f"{count:,} draws are worth {size:.0f} independent ones. Raise thin{stated}."

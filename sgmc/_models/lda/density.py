@@ -1,6 +1,9 @@
 """A topic model, with the abilities that it offers to a run."""
 
 from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
 
 from sgmc._core.minibatch import Minibatch
 from sgmc._core.validation import Array
@@ -8,15 +11,29 @@ from sgmc._engine.backends import Backend
 from sgmc._engine.backends.cpu import HasOwnLoop
 from sgmc._engine.dynamics import Gibbs
 from sgmc._engine.plan import Plan
+from sgmc._results.prediction import Predicts
+from sgmc._results.trace import HasOwnTrace
 from sgmc._samplers.base import Sampler, Tuned, WarmsUp
 from sgmc._store.abilities import HasKnownLikelihood
 
 from .gibbs import GibbsRunner
 from .topic_model import TopicModel
+from .trace import PickledTopicTrace, TopicTrace
 from .warm_up import tune_topics
 
 
-class LDADensity(TopicModel, WarmsUp, HasOwnLoop, HasKnownLikelihood):
+class LDADensity(TopicModel, WarmsUp, HasOwnLoop, HasKnownLikelihood, Predicts, HasOwnTrace):
+    trace_class, pickled_trace_class = TopicTrace, PickledTopicTrace
+    needed_to_predict = (
+        "dim",
+        "tokens",
+        "topics",
+        "topic_prior",
+        "word_prior",
+        "vocabulary",
+        "words",
+    )
+
     def warm_up(
         self,
         backend: Backend,
@@ -33,3 +50,8 @@ class LDADensity(TopicModel, WarmsUp, HasOwnLoop, HasKnownLikelihood):
 
     def column_words(self) -> Sequence[object] | None:
         return self.words
+
+    def without_rows(self) -> Self:
+        twin = super().without_rows()
+        twin.corpus, twin.n_rows = self.corpus.take(np.empty(0, int)), self.n_rows
+        return twin

@@ -1,17 +1,15 @@
 """The table of an LDA's topics."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from sgmc._results.diagnostics.convergence import effective_size
-from sgmc._results.summary import Summary, describe
+from sgmc._results.result import Result
+from sgmc._results.summary import Summary, header
 
-from .checks import SAMPLED_TOKENS, TOP_WORDS, some_documents, top_word_draws
-
-if TYPE_CHECKING:
-    from .trace import TopicTrace
+from .checks import SAMPLED_TOKENS, Fit, some_documents, top_word_draws
+from .topic_model import TopicModel
 
 STYLES = {"share": ".3f", "agreement": ".2f", "ess_bulk": ".0f"}
 KEY = (
@@ -32,15 +30,17 @@ class TopicSummary(Summary):
         return [list(row) for row in zip(["", *self.names], *numbers, words, strict=True)]
 
 
-def summarise(trace: "TopicTrace") -> Summary:
-    model, fit = trace._model, trace._fit
-    sizes = trace._sizes(fit.topics, some_documents(model, 20 * SAMPLED_TOKENS), 0, 12).sum(axis=0)
+def summarise(
+    result: Result, model: TopicModel, fit: Fit, top_words: list[list[object]]
+) -> Summary:
+    sizes = model.topic_sizes(fit.topics, some_documents(model, 20 * SAMPLED_TOKENS), 0, 12).sum(
+        axis=0
+    )
     columns = {
         "share": sizes / sizes.sum(),
         "agreement": fit.agreement(model.second_mode),
-        "ess_bulk": effective_size(top_word_draws(trace), "bulk").min(axis=1),
-        "top_words": np.array([" ".join(map(str, words)) for words in trace.top_words(TOP_WORDS)]),
+        "ess_bulk": effective_size(top_word_draws(result.draws, fit), "bulk").min(axis=1),
+        "top_words": np.array([" ".join(map(str, words)) for words in top_words]),
     }
     names = tuple(f"topic {k}" for k in range(model.topics))
-    header = [*model.describe(), *describe(trace), KEY]
-    return TopicSummary(names, columns, header, list(trace.warnings))
+    return TopicSummary(names, columns, header(result, KEY), list(result.warnings))

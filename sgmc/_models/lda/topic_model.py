@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from sgmc import _native
 from sgmc._core.density import Density, check_names
 from sgmc._core.machine import one_blas_thread
 from sgmc._core.minibatch import Expansion
@@ -118,6 +119,18 @@ class TopicModel(Density):
 
     def kernel(self, kernels: Any, dtype: type) -> Callable[[Expansion | None], Any]:
         return lambda _: self.gibbs_kernel(kernels, self.corpus)
+
+    def shares(self, topics: Array, corpus: Corpus, key: int, sweeps: int) -> Array:
+        sizes = self.topic_sizes(topics, corpus, key, sweeps) + self.topic_prior
+        return sizes / sizes.sum(axis=1, keepdims=True)
+
+    def topic_sizes(self, topics: Array, corpus: Corpus, key: int, sweeps: int) -> Array:
+        kernel = self.gibbs_kernel(_native.kernels(np.float32), corpus, sweeps=sweeps)
+        return kernel.assign(self.kernel_weights(topics), np.arange(len(corpus.lengths)), key)
+
+    def kernel_weights(self, topics: Array) -> Array:
+        """As the kernel reads them. Scaled to tokens, so that its least weight stays negligible."""
+        return np.multiply(topics.T, self.tokens, dtype=np.float32, order="C")
 
     def row_arrays(self) -> tuple[Any, ...]:
         sizes = self.topics, self.corpus.width, self.topic_prior, self.word_prior

@@ -11,7 +11,8 @@ from sgmc._core import streams
 from sgmc._core.validation import Array, require_memory, whole
 from sgmc._results.prediction import Interval, check_options, tails
 from sgmc._results.summary import Summary
-from sgmc._results.trace import Trace
+from sgmc._results.trace import BareTrace, Trace
+from sgmc._run.absent import Absent
 
 from . import checks
 from .corpus import Corpus, read_parts
@@ -34,7 +35,7 @@ class TopicTrace(Trace):
     """
 
     def _problems(self) -> list[str]:
-        return checks.diagnose(self)
+        return checks.diagnose(self._result, self._model, self._fit)
 
     def topics(self) -> Array:
         """The posterior mean of each topic's word probabilities, shaped (topics, words)."""
@@ -74,7 +75,7 @@ class TopicTrace(Trace):
             if per_draw:
                 results.append(self._sampled_shares(corpus, key, None))
                 continue
-            parts = [self._shares(self._fit.topics, corpus, key)]
+            parts = [self._model.shares(self._fit.topics, corpus, key, SWEEPS)]
             if ends is not None:
                 sampled = self._sampled_shares(corpus, key, INTERVAL_DRAWS)
                 parts.extend(np.quantile(sampled, ends, axis=0))
@@ -93,7 +94,7 @@ class TopicTrace(Trace):
         random, total, tokens = np.random.default_rng(key), 0.0, 0
         for corpus in self._pieces(new):
             seen, scored = checks.halves(corpus, random)
-            shares = self._shares(self._fit.topics, seen, key)
+            shares = self._model.shares(self._fit.topics, seen, key, SWEEPS)
             total += checks.log_likelihood(self._fit.topics, shares, scored).sum()
             tokens += scored.lengths.sum()
         if not tokens:
@@ -108,16 +109,7 @@ class TopicTrace(Trace):
 
     def summary(self, interval: float = 0.9) -> Summary:
         """Each topic's share of the tokens, its stability, its draws' worth, and its top words."""
-        return summarise(self)
-
-    def _chains(self) -> Iterator[Array]:
-        return (self._matched(self.draws[c, None], c)[0] for c in range(len(self.draws)))
-
-    def _comparable(self) -> Array:
-        return self._matched(self.draws)
-
-    def _average(self, function: Callable[[Array], Array]) -> Array:
-        return super()._average(lambda block: function(self._matched(block)))
+        return summarise(self._result, self._model, self._fit, self.top_words(checks.TOP_WORDS))
 
     def _matched(self, draws: Array, first_chain: int = 0) -> Array:
         """A copy of some draws of consecutive chains, with their topics in the common order."""
@@ -133,7 +125,8 @@ class TopicTrace(Trace):
 
     @property
     def _model(self) -> TopicModel:
-        model = self._result.density
+        density = self._result.density
+        model = density.predictor if isinstance(density, Absent) else density
         assert isinstance(model, TopicModel)
         return model
 
@@ -145,22 +138,12 @@ class TopicTrace(Trace):
         return streams.key_from(streams.resolve_seed(0 if seed is None else seed))
 
     def _pieces(self, new: Any) -> Iterator[Corpus]:
+        if new is None:
+            self._result.need_target("Predicting the fitted documents")
         own, words = self._model.corpus, self._model.words
         for part in [own] if new is None else read_parts(new, "new", own.width, words):
             ends = np.flatnonzero(np.diff(np.cumsum(part.lengths + 16) // PIECE)) + 1
             yield from map(part.take, np.split(np.arange(len(part.lengths)), ends))
-
-    def _shares(self, topics: Array, corpus: Corpus, key: int, sweeps: int = SWEEPS) -> Array:
-        sizes = self._sizes(topics, corpus, key, sweeps) + self._model.topic_prior
-        return sizes / sizes.sum(axis=1, keepdims=True)
-
-    def _sizes(self, topics: Array, corpus: Corpus, key: int, sweeps: int) -> Array:
-        kernel = self._model.gibbs_kernel(_native.kernels(np.float32), corpus, sweeps=sweeps)
-        return kernel.assign(self._weights(topics), np.arange(len(corpus.lengths)), key)
-
-    def _weights(self, topics: Array) -> Array:
-        """As the kernel reads them. Scaled to tokens, so that its least weight stays negligible."""
-        return np.multiply(topics.T, self._model.tokens, dtype=np.float32, order="C")
 
     def _sampled_shares(self, corpus: Corpus, key: int, count: int | None) -> Array:
         """A sample of each document's shares under every draw, or under `count` spaced ones."""
@@ -168,15 +151,19 @@ class TopicTrace(Trace):
         places = np.arange(draws)
         if count:
             each = -(-count // chains)
-            places = np.resize(self._places(each), each)
+            places = np.resize(self._result.places(each), each)
         shape = chains * len(places), len(corpus.lengths), model.topics
         require_memory(8 * np.prod(shape, dtype=float), "These shares", "Take fewer documents.")
         random, shares = np.random.default_rng(key), np.empty(shape)
         kernel = model.gibbs_kernel(_native.kernels(np.float32), corpus, sweeps=SWEEPS // 5)
         for i, (chain, at) in enumerate(np.ndindex(chains, len(places))):
             topics = self.draws[chain, places[at]].reshape(model.topics, -1)
-            weights = self._weights(topics[self._fit.orders[chain]])
+            weights = model.kernel_weights(topics[self._fit.orders[chain]])
             seated = kernel.assign(weights, np.arange(shape[1]), key ^ i, last=True)
             gammas = dirichlet_weights(random, seated.T + model.topic_prior).T
             shares[i] = gammas / gammas.sum(axis=1, keepdims=True)
         return shares
+
+
+class PickledTopicTrace(BareTrace, TopicTrace):
+    """It has all of its model but the corpus."""

@@ -6,7 +6,6 @@ matters, and R-hat on weights means nothing.
 
 from functools import cached_property
 from itertools import product
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,11 +16,9 @@ from sgmc._engine.dynamics import Friction, Langevin
 from sgmc._engine.sinks import Draws
 from sgmc._results.diagnostics.checks import too_few
 from sgmc._results.diagnostics.convergence import rhat
+from sgmc._results.result import Result
 
 from .network import Network
-
-if TYPE_CHECKING:
-    from sgmc._results.trace import Trace
 
 ROWS, MOST_DRAWS = 256, 4000
 FEWEST_DRAWS = 20
@@ -36,17 +33,17 @@ HOTTEST, HOTTEST_LAYER = 1.5, 3.0
 class Review:
     """What evenly spaced draws say of some training rows. Arrays begin with (chains, draws)."""
 
-    def __init__(self, trace: "Trace", model: Network) -> None:
-        self.trace, self.model = trace, model
-        chains = min(len(trace.draws), MOST_DRAWS // 8)
-        self.places = trace._places(MOST_DRAWS // chains)
+    def __init__(self, result: Result, model: Network) -> None:
+        self.result, self.model = result, model
+        chains = min(len(result.draws), MOST_DRAWS // 8)
+        self.places = result.places(MOST_DRAWS // chains)
         count = min(ROWS, model.n_rows)
         rows = np.sort(np.random.default_rng(0).choice(model.n_rows, count, replace=False))
         X, self.y, *_ = map(to_host, model.rows.take(beside(model.rows.X, rows)))
         fits, means, errors = [], [], []
         size = int(np.clip(2**22 // model.dim, 1, 256))
         for chain, first in product(range(chains), range(0, len(self.places), size)):
-            x = model.unconstrain_in_place(trace.draws[chain][self.places[first : first + size]])
+            x = model.unconstrain_draws(result.draws[chain][self.places[first : first + size]])
             eta = model.predictors(X, None, x)
             fits.append(model.family.log_likelihood(self.y, eta))
             means.append(np.exp(fits[-1]) if model.classes else eta[0])
@@ -60,7 +57,7 @@ class Review:
             np.concatenate(parts).reshape(chains, -1, count) for parts in (fits, means)
         )
         # The log of each learned scale, and then any sigma.
-        self.scales = trace.draws[:chains, :, model.layers.n_weights :][:, self.places]
+        self.scales = result.draws[:chains, :, model.layers.n_weights :][:, self.places]
 
     @cached_property
     def series(self) -> dict[str, Array]:
@@ -94,8 +91,8 @@ class Review:
     @cached_property
     def temperatures(self) -> Array | None:
         """Each layer's kinetic temperature, over that asked for. None where that has no meaning."""
-        trace, result = self.trace, self.trace._result
-        dynamics, T = result.plan.dynamics, trace.stats["temperature"][-1]
+        result = self.result
+        dynamics, T = result.plan.dynamics, result.stats["temperature"][-1]
         adaptive = (
             getattr(dynamics, "rmsprop", None) or getattr(dynamics, "fisher", None) is not None
         )
@@ -103,9 +100,9 @@ class Review:
             return None
         if isinstance(dynamics, Langevin):
             # The mean square of a step, over 2h.
-            g = result.estimates(trace._spaced(32), result.plan)
-            squares = T + trace.stats["step_size"][-1] / 2 * (g * g).mean(axis=(0, 1))
-        elif isinstance(dynamics, Friction) and trace._result.run.checkpoint:
+            g = result.estimates(result.spaced(32), result.plan)
+            squares = T + result.stats["step_size"][-1] / 2 * (g * g).mean(axis=(0, 1))
+        elif isinstance(dynamics, Friction) and result.run.checkpoint:
             squares = self._momentum_squares()
         else:
             return None
@@ -113,7 +110,7 @@ class Review:
 
     def _momentum_squares(self) -> Array:
         """From the run's last state, and 200 more steps that are not kept."""
-        result, at = self.trace._result, self.trace._result.run.checkpoint
+        result, at = self.result, self.result.run.checkpoint
         assert at
         squares = [np.square(at.state.momentum, dtype=float).mean(axis=0)]
         with result.opened() as backend:
@@ -141,7 +138,7 @@ class Review:
         return lines
 
     def problems(self) -> list[str]:
-        chains, draws, _ = self.trace.draws.shape
+        chains, draws, _ = self.result.draws.shape
         problems = [self._heat(), self._cold()]
         if chains * draws < FEWEST_DRAWS:
             problems.append(too_few(chains * draws))
@@ -160,11 +157,11 @@ class Review:
             return None
         sizes = self._sizes
         # The mean of a few squared normals is often well above 1.
-        chance = 4 * np.sqrt(1 / (2 * sizes * len(self.trace.draws)))
+        chance = 4 * np.sqrt(1 / (2 * sizes * len(self.result.draws)))
         sure = self.temperatures / (1 + chance)
         if sure @ sizes / sizes.sum() < HOTTEST and sure.max() < HOTTEST_LAYER:
             return None
-        layer, settings = int(sure.argmax()), self.trace.settings
+        layer, settings = int(sure.argmax()), self.result.settings
         remedy = "Lower step_size, raise friction or minibatch, or set no step_size"
         if "step_size" in settings["chosen"]:
             remedy = "Use a larger minibatch, and look for outlying rows in X and y"
@@ -175,14 +172,14 @@ class Review:
 
     def _cold(self) -> str | None:
         # Cycles cool the chains on purpose.
-        if self.temperatures is None or callable(self.trace.settings["step_size"]):
+        if self.temperatures is None or callable(self.result.settings["step_size"]):
             return None
         mean = np.average(self.temperatures, weights=self._sizes)
-        chance = 4 * np.sqrt(1 / (2 * self._sizes.sum() * len(self.trace.draws)))
+        chance = 4 * np.sqrt(1 / (2 * self._sizes.sum() * len(self.result.draws)))
         if mean + chance > 1 / HOTTEST:
             return None
         remedy = (
-            "Lower noise_variance" if self.trace.settings.get("noise_variance") else "Raise warmup"
+            "Lower noise_variance" if self.result.settings.get("noise_variance") else "Raise warmup"
         )
         return (
             f"The chains are too cold: the weights run at {mean:.2g} times the temperature asked "
@@ -228,8 +225,8 @@ class Review:
         )
 
     def _length(self) -> int:
-        settings = self.trace.settings
-        return settings["warmup"] + self.trace.draws.shape[1] * settings["thin"]
+        settings = self.result.settings
+        return settings["warmup"] + self.result.draws.shape[1] * settings["thin"]
 
     def _mixing(self) -> str | None:
         if self.rhat < LARGEST_RHAT:

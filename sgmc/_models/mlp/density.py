@@ -3,14 +3,21 @@
 from sgmc._core.minibatch import Minibatch
 from sgmc._core.validation import Array
 from sgmc._engine.backends import Backend
+from sgmc._results.prediction import PredictsResponses
+from sgmc._results.trace import HasOwnTrace
 from sgmc._samplers.base import Sampler, Tuned, WarmsUp
 from sgmc._store.abilities import HasKnownLikelihood
 
 from .network import Network
+from .trace import NetworkTrace
 from .warm_up import tune_network
 
 
-class MLPDensity(Network, WarmsUp, HasKnownLikelihood):
+class MLPDensity(Network, WarmsUp, HasKnownLikelihood, PredictsResponses, HasOwnTrace):
+    trace_class = NetworkTrace
+    needed_to_predict = (*PredictsResponses.needed_to_predict, "layers")
+    draws_to_check = 40
+
     def warm_up(
         self,
         backend: Backend,
@@ -25,3 +32,6 @@ class MLPDensity(Network, WarmsUp, HasKnownLikelihood):
     def settings_text(self) -> str:
         gains = ", ".join(f"{gain:.12g}" for gain in self.layers.gains)
         return f"{self.layers.activation} {self.task} (prior sds {gains})"
+
+    def check_offset(self) -> None:
+        raise ValueError("A network takes no offset.")

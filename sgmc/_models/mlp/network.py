@@ -33,9 +33,9 @@ FEW_VALUES = 20
 
 class Network(Density):
     n_rows: int
+    family: families.Family
     special = ("summary",)
     dtype = np.float32
-    encoding = None  # a regression's formula
 
     def __init__(
         self,
@@ -95,7 +95,7 @@ class Network(Density):
         twin.rows, twin.n_rows = Rows(*arrays), arrays[0].shape[0]
         return twin
 
-    def unconstrain_in_place(self, draws: Array) -> Array:
+    def unconstrain_draws(self, draws: Array) -> Array:
         """Take draws to free coordinates in place, and so in their own precision."""
         if self.layers.regression:
             draws[:, -1] = np.log(draws[:, -1])

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from sgmc._results.diagnostics import checks
-from sgmc._results.summary import Summary, describe, estimates
+from sgmc._results.summary import Summary, estimates, header
 from sgmc._results.trace import Trace
 
 from .checks import Review
@@ -26,18 +26,18 @@ class NetworkTrace(Trace):
         x = np.stack(list(series.values()), axis=2)
         even = np.full(x.shape[1], 1 / x.shape[1])
         columns = estimates(x, even, x.mean(axis=(0, 1)), x.std(axis=(0, 1)), interval)
-        header = review.model.describe() + describe(self) + review.lines()
-        return Summary(tuple(series), columns, header, list(self.warnings))
+        lines = header(self._result, *review.lines())
+        return Summary(tuple(series), columns, lines, list(self.warnings))
 
     @cached_property
     def _review(self) -> Review:
-        self._need_draws()
+        self._result.need_draws()
         model = self._result.density
         assert isinstance(model, Network)
         with np.errstate(all="ignore"):
-            return Review(self, model)
+            return Review(self._result, model)
 
     def _problems(self) -> list[str]:
-        if frozen := checks.stuck(self):
+        if frozen := checks.stuck(self._result):
             return [frozen]
-        return list(filter(None, [*self._review.problems(), checks.trajectories(self)]))
+        return list(filter(None, [*self._review.problems(), checks.trajectories(self._result)]))

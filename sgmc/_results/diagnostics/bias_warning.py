@@ -1,26 +1,36 @@
 """The warning for draws that fail the bias check: what was measured, and what would cure it."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
-from sgmc._adapt.bias import BiasReport
+from sgmc._adapt.bias import BiasReport, assess
 from sgmc._adapt.pilot import largest_variance
 from sgmc._core.schedules import Cyclical
 from sgmc._core.validation import Array
 from sgmc._engine.dynamics import Friction, Langevin
 
+from ..result import Result
 from .threshold import gradient_noise
-
-if TYPE_CHECKING:
-    from ..trace import Trace
 
 # Where the advice aims, inside what the check tolerates: for the temperature, and for the mean.
 AIM, MEAN_AIM = 0.1, 0.07
 DIVISORS = np.r_[2:10, 10:100:5, 100:1001:50]
 
 
-def bias_warning(trace: "Trace", report: BiasReport, converged: bool) -> str:
+def can_check_bias(result: Result) -> bool:
+    return result.draws[..., 0].size >= 100 and result.stats["temperature"].min() > 0
+
+
+def check_bias(result: Result) -> BiasReport:
+    result.need_target("check_bias")
+    if not can_check_bias(result):
+        raise ValueError("The bias check needs 100 draws or more, at temperatures above 0.")
+    affordable = np.clip(result.evaluations // 4, 2000, 40_000)
+    x = result.spaced(int(min(affordable, max(400, 4e6 / result.density.dim))))
+    temperature = result.stats["temperature"][result.places(x.shape[1]), None]
+    return assess(x, result.gradients(x) / temperature)
+
+
+def bias_warning(result: Result, report: BiasReport, converged: bool) -> str:
     factor = report.variance_factor
     if abs(factor - 1) > 3 * report.variance_error and abs(factor - 1) > 0.1:
         finding = (
@@ -35,8 +45,8 @@ def bias_warning(trace: "Trace", report: BiasReport, converged: bool) -> str:
         )
     else:
         finding = "the gradient is not finite at some of them"
-    finding = f"in a direction mostly along {trace.names[report.coordinate]}, {finding}"
-    remedies = _remedies(trace, report)
+    finding = f"in a direction mostly along {result.names[report.coordinate]}, {finding}"
+    remedies = _remedies(result, report)
     if converged:
         return f"The draws are biased: {finding}. Remedies: {remedies}."
     return (
@@ -45,10 +55,10 @@ def bias_warning(trace: "Trace", report: BiasReport, converged: bool) -> str:
     )
 
 
-def _remedies(trace: "Trace", report: BiasReport) -> str:
+def _remedies(result: Result, report: BiasReport) -> str:
     """Causes that no smaller step removes come first."""
-    settings, cold = trace.settings, report.variance_factor < 1
-    own = trace._result.sampler_class.remedies(settings, cold=cold)
+    settings, cold = result.settings, report.variance_factor < 1
+    own = result.sampler_class.remedies(settings, cold=cold)
     remedies = list(own.before)
     if not getattr(settings["preconditioner"], "freeze", True):
         remedies.append("use RMSprop(freeze=True)")
@@ -57,7 +67,9 @@ def _remedies(trace: "Trace", report: BiasReport) -> str:
         remedies.append("lengthen period or lower exploration, which cools the chains")
     # A smaller step only slows the recovery of chains that were cooled.
     if own.shorter_step_helps and not (cold and cycles):
-        remedies.append(f"divide step_size by {_divisor(trace, report)}, and multiply thin by that")
+        remedies.append(
+            f"divide step_size by {_divisor(result, report)}, and multiply thin by that"
+        )
     if settings["minibatch"]:
         remedies.append("use a larger minibatch or a control variate")
     remedies += own.after
@@ -65,7 +77,7 @@ def _remedies(trace: "Trace", report: BiasReport) -> str:
     return f"{'; '.join(remedies)}; or {last}"
 
 
-def _divisor(trace: "Trace", report: BiasReport) -> int:
+def _divisor(result: Result, report: BiasReport) -> int:
     """The least by which the step must fall for the check to pass.
 
     On any density, gradient noise raises the temperature by a share that can be measured. The rest
@@ -74,8 +86,8 @@ def _divisor(trace: "Trace", report: BiasReport) -> int:
     factor = report.variance_factor
     if not np.isfinite(factor):
         return 10
-    order = 1 if isinstance(trace._result.plan.dynamics, Langevin) else 2
-    heat, decline = _heat(trace)
+    order = 1 if isinstance(result.plan.dynamics, Langevin) else 2
+    heat, decline = _heat(result)
     heat = min(heat, abs(factor - 1))
     # As a share of the larger, since the ratio itself has no bound near an unstable step.
     low, high = sorted([max(factor, 0), 1 + np.copysign(heat, factor - 1)])
@@ -86,12 +98,12 @@ def _divisor(trace: "Trace", report: BiasReport) -> int:
     return int(DIVISORS[enough.argmax() if enough.any() else -1])
 
 
-def _heat(trace: "Trace") -> tuple[float, Array]:
+def _heat(result: Result) -> tuple[float, Array]:
     """The share h V / 2CT that noise adds to the temperature, and what each divisor leaves."""
-    dynamics = trace._result.plan.dynamics
-    h, T = trace.weights @ trace.stats["step_size"], trace.stats["temperature"][-1]
+    dynamics = result.plan.dynamics
+    h, T = result.weights @ result.stats["step_size"], result.stats["temperature"][-1]
     with np.errstate(all="ignore"):
-        variance = np.nan_to_num(largest_variance(gradient_noise(trace, 400)) / 2, nan=np.inf)
+        variance = np.nan_to_num(largest_variance(gradient_noise(result, 400)) / 2, nan=np.inf)
     friction = 1.0 if isinstance(dynamics, Langevin) else 0.0
     if isinstance(dynamics, Friction):
         friction = np.min(dynamics.friction)

@@ -1,32 +1,29 @@
 """Whether replica exchange has given each mode about its weight."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from sgmc._adapt.mode_search import ROUNDS, find_modes
 from sgmc._core import streams
 from sgmc._engine.jumps import Jump
 
-if TYPE_CHECKING:
-    from ..trace import Trace
+from ..result import Result
 
 # The weights are rough, so only a mode this heavy counts, and only if it is short by this factor.
 LEAST_WEIGHT = 0.1
 SHORTFALL = 3
 
 
-def missed_mode(trace: "Trace") -> str | None:
+def missed_mode(result: Result) -> str | None:
     """R-hat and the effective sample size cannot see a mode that the draws all but miss."""
-    result, plan = trace._result, trace._result.plan
+    plan = result.plan
     if not plan.hotter:
         return None
-    x = trace._spaced(4000).reshape(-1, result.density.dim)
-    T = float(trace.stats["temperature"][0])
-    hottest = T * trace.settings["temperatures"][-1]
+    x = result.spaced(4000).reshape(-1, result.density.dim)
+    T = float(result.stats["temperature"][0])
+    hottest = T * result.settings["temperatures"][-1]
     # Tuning has searched already, unless the step size was given.
-    gradients = result.iterations * plan.dynamics.n_steps * len(plan.rungs)
-    points = 0 if "step_size" in trace.settings["chosen"] else gradients
+    gradients = result.evaluations * len(plan.rungs)
+    points = 0 if "step_size" in result.settings["chosen"] else gradients
     with result.opened() as backend:
         # A narrow mode is a high one, so a single draw from it is likely among the highest.
         highest = x[np.argsort(-backend.density.log_density(x))[:2]]
@@ -43,8 +40,7 @@ def missed_mode(trace: "Trace") -> str | None:
     if not short.any():
         return None
     k = int((short * found.weights).argmax())
-    centre, bounds = found.metrics[k].centre, result.density.bounds
-    centre = bounds.constrain(centre) if bounds else centre
+    centre = result.density.constrain(found.metrics[k].centre)
     place = np.array2string(centre, 999, 3, suppress_small=True, separator=", ", threshold=10)
     return (
         f"The mode at {place} holds about {found.weights[k]:.0%} of the mass, but {shares[k]:.1%} "

@@ -2,9 +2,20 @@
 
 import numpy as np
 
-from sgmc._core.validation import Array, at_most
+from sgmc._adapt.bias import whiten
+from sgmc._core.validation import Array, at_most, whole
+
+from ..result import Result
 
 MOST_POINTS = 200_000
+
+
+def stein_discrepancy(result: Result, points: int) -> float:
+    result.need_target("stein_discrepancy")
+    x = result.spaced(whole("points", points, 2))
+    check_points(x.size // x.shape[-1])
+    g = result.gradients(x) / (result.stats["temperature"][-1] or 1)
+    return discrepancy(*(a.reshape(-1, x.shape[-1]) for a in whiten(x, g)))
 
 
 def check_points(count: int) -> None:

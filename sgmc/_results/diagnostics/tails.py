@@ -1,16 +1,12 @@
 """Noticing an sd that a few far draws decide."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from sgmc._adapt.bias import mean_and_error
 from sgmc._core.validation import Array
 
+from ..result import Result
 from .convergence import error_of_sd
-
-if TYPE_CHECKING:
-    from ..trace import Trace
 
 # Kurtoses, and for each the Monte Carlo error that an sd may have, as a share of it. Below the
 # first, a large error comes of too few effective draws. Very heavy tails understate it.
@@ -20,16 +16,16 @@ SCREEN = 0.035
 MOST_SUSPECTS = 4
 
 
-def heavy_tails(trace: "Trace", sample: Array, columns: Array) -> str | None:
+def heavy_tails(result: Result, sample: Array, columns: Array) -> str | None:
     """`sample` holds evenly spaced draws of those columns, in the units of the summary."""
-    weights, found = trace.weights, []
+    weights, found = result.weights, []
     for j in columns[_suspects(sample)]:
-        z = trace.draws[..., j].astype(float)
+        z = result.draws[..., j].astype(float)
         z -= (z @ weights).mean()
         z /= np.sqrt((z * z @ weights).mean())
         error = error_of_sd(z, weights)
         if error > np.interp((z**4 @ weights).mean(), KURTOSES, LARGEST_ERRORS):
-            found.append((error, trace.names[j]))
+            found.append((error, result.names[j]))
     if not found:
         return None
     error, name = max(found)

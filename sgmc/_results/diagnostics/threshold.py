@@ -1,19 +1,16 @@
 """Welling and Teh's sampling threshold: when a chain stops optimising and starts to sample."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from sgmc._core.metric import rmsprop_scale
 from sgmc._core.schedules import value_at
-from sgmc._core.validation import Array
+from sgmc._core.validation import Array, positive
 from sgmc._engine.dynamics import Friction, Langevin
 
+from ..result import Result
 from .convergence import effective_size
-
-if TYPE_CHECKING:
-    from ..trace import Trace
 
 SAMPLING = 0.1
 HORIZON = 10**9
@@ -35,55 +32,52 @@ class Threshold:
     more_steps: int | None
 
 
-def applies(trace: "Trace") -> bool:
+def applies(result: Result) -> bool:
     """Other samplers put the gradient's noise to use, absorb it, or test it away."""
-    dynamics = trace._result.run.plan.dynamics if trace._result.run.tuned_plan else None
+    dynamics = result.run.plan.dynamics if result.run.tuned_plan else None
     riemannian = isinstance(dynamics, Langevin) and dynamics.positive
-    return trace._result.sampler_class.is_diffusion and not riemannian
+    return result.sampler_class.is_diffusion and not riemannian
 
 
-def _sampler(trace: "Trace") -> str:
-    return trace.settings.get("replicas", trace.settings["sampler"])
-
-
-def sampling_threshold(trace: "Trace", wanted: float) -> Threshold:
-    result, dynamics = trace._result, trace._result.plan.dynamics
-    if not applies(trace):
+def sampling_threshold(result: Result, wanted: float = 1000) -> Threshold:
+    result.need_target("sampling_threshold")
+    wanted, dynamics = positive("ess", wanted), result.plan.dynamics
+    if not applies(result):
         raise ValueError(
-            f"The sampling threshold applies to SGLD and SGHMC, not to {_sampler(trace)}."
+            f"The sampling threshold applies to SGLD and SGHMC, not to {result.sampler_name}."
         )
-    noise = gradient_noise(trace)
+    noise = gradient_noise(result)
     with np.errstate(all="ignore"):
         # Langevin dynamics is the case of unit friction.
         noise /= np.sqrt(
             np.maximum(dynamics.friction, 1e-100) if isinstance(dynamics, Friction) else 1
         )
         variance = np.linalg.norm(noise, 2) ** 2 / (2 * len(noise))
-        alpha = trace.stats["step_size"] * variance / (2 * trace.stats["temperature"])
+        alpha = result.stats["step_size"] * variance / (2 * result.stats["temperature"])
 
     optimising = np.flatnonzero(~(alpha < SAMPLING))
     began = int(optimising[-1]) + 1 if len(optimising) else 0
     if began > len(alpha) - 8:
         return Threshold(alpha, began if began < len(alpha) else None, 0.0, None)
-    x = trace._spaced(trace.draws[:, began:, 0].size, first=began)
+    x = result.spaced(result.draws[:, began:, 0].size, first=began)
     ess = float(effective_size(x, "bulk").min())
     # Effective draws grow with the sum of the steps, so a decaying step yields ever fewer.
-    owed = trace.stats["step_size"][began:].sum() * result.thin * (wanted / ess - 1)
-    return Threshold(alpha, began, ess, _steps_to_cover(trace, owed))
+    owed = result.stats["step_size"][began:].sum() * result.thin * (wanted / ess - 1)
+    return Threshold(alpha, began, ess, _steps_to_cover(result, owed))
 
 
-def gradient_noise(trace: "Trace", points: int = 4000) -> Array:
+def gradient_noise(result: Result, points: int = 4000) -> Array:
     """Differences of two gradient estimates at each of the later draws, as the update sees them."""
-    result, dim = trace._result, trace.draws.shape[2]
-    late = trace._spaced(points, first=trace.draws.shape[1] // 2).reshape(-1, dim)
+    dim = result.draws.shape[2]
+    late = result.spaced(points, first=result.draws.shape[1] // 2).reshape(-1, dim)
     late = np.resize(late, (min(points, max(400, 4 * 10**6 // dim)), dim))
     noise = result.estimates(late, result.plan) - result.estimates(late, result.plan, len(late))
-    return noise * _rmsprop_scale(trace)
+    return noise * _rmsprop_scale(result)
 
 
-def _rmsprop_scale(trace: "Trace") -> Array | float:
+def _rmsprop_scale(result: Result) -> Array | float:
     """The update runs on x/s, whose gradient is s g."""
-    result, last = trace._result, trace._result.run.checkpoint
+    last = result.run.checkpoint
     if not (result.plan.dynamics.rmsprop and last):
         return 1.0
     memory = last.state.memory
@@ -91,9 +85,8 @@ def _rmsprop_scale(trace: "Trace") -> Array | float:
     return rmsprop_scale(result.plan.dynamics.rmsprop, coldest.mean(axis=0))
 
 
-def _steps_to_cover(trace: "Trace", owed: float) -> int | None:
-    result = trace._result
-    now, steps = result.warmup + trace.draws.shape[1] * result.thin, 0
+def _steps_to_cover(result: Result, owed: float) -> int | None:
+    now, steps = result.warmup + result.draws.shape[1] * result.thin, 0
     while owed > 0 and steps < HORIZON:
         # Stretches of 1% follow any smooth schedule closely enough.
         stretch, t = max(1, (now + steps) // 100), now + steps

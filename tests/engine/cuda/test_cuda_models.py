@@ -21,7 +21,7 @@ def test_a_run_matches_the_cpu(gpu, sampler, minibatch):
     assert kinds == {gpu.ndarray}
     theirs = short_run(model, sampler, minibatch=minibatch)
     np.testing.assert_allclose(ours.draws, theirs.draws, atol=1e-5)
-    points = theirs._spaced(4)
+    points = theirs._result.spaced(4)
     estimates = (trace._result.estimates(points, theirs._result.plan) for trace in (ours, theirs))
     np.testing.assert_allclose(*estimates, atol=1e-5)
 

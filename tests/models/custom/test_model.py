@@ -248,7 +248,7 @@ def test_named_parameters_come_back_shaped():
     np.testing.assert_array_equal(trace["z[2]"], trace["z"][..., 2])
     posterior = trace.to_arviz().posterior
     assert posterior["z"].dims == ("chain", "draw", "z_dim_0") and posterior["mu"].ndim == 2
-    assert sgmc._results.plots._chosen(trace, ["tau", "z"], 2)[0] == ["tau", "z[0]", "z[1]"]
+    assert sgmc._results.plots._chosen(trace._result, ["tau", "z"], 2)[0] == ["tau", "z[0]", "z[1]"]
     with pytest.raises(ValueError, match=r"init\['z'\] has shape \(3,\)"):
         short_run(eight_schools(), init={"z": np.ones(3)})
 

@@ -1,0 +1,88 @@
+"""Noticing where a prior overrules the data, or where a default prior has to stand in for them."""
+
+import numpy as np
+
+from sgmc._adapt.curvature import DENSE_LIMIT, whitening
+from sgmc._core.metric import Metric
+from sgmc._core.validation import Array, listing
+from sgmc._results.diagnostics.prior import LARGEST_SHIFT, Influence, overruled_warning, some_draws
+from sgmc._results.result import Result
+
+from . import derivatives
+from .regression import Regression
+
+# The share of a coefficient's precision that a default prior may supply.
+LARGEST_SHARE = 0.2
+# A prior that supplies more of a scale's precision is the way to state that the scale is known.
+PINNED_SHARE = 0.999
+
+
+@np.errstate(all="ignore")
+def diagnose(model: Regression, result: Result) -> list[str]:
+    x = some_draws(result).reshape(-1, model.dim)
+    if _is_slight(model, x, result.stats["temperature"][-1]):
+        return []
+    centre = x.mean(axis=0)
+    if model.dim > DENSE_LIMIT:
+        together = alone = _one_at_a_time(model, centre)
+    else:
+        metric = result.plan.metric or Metric.scaled(centre, np.ones(model.dim))
+        together, alone = _against_likelihood(model, Metric(centre, metric.forward, metric.inverse))
+    pinned = together.share > PINNED_SHARE
+    pinned[: model.n_coefficients] = False
+    # Aliased coefficients have no standard errors together, but the data may still reject them all.
+    shifts = together.overruled() * ~pinned
+    shifts = shifts if shifts.any() else alone.overruled() * ~pinned
+    loose = (together.share > LARGEST_SHARE) & model.prior.is_default
+    loose[model.n_coefficients :] = False
+    remedy = "" if model.prior.is_default else ", or leave it as None for a weak one"
+    overruled = overruled_warning(model.names, shifts * ~loose, remedy)
+    return overruled + _undetermined(model, np.flatnonzero(loose))
+
+
+def _is_slight(model: Regression, x: Array, temperature: float) -> bool:
+    """Whether the draws alone show that the prior does little, which saves a pass over the rows."""
+    gradient, moves = model.expand_prior(x)[1], x - x.mean(axis=0)
+    # The sum of its shares over all directions, and a bound on how many sds it moves any of them.
+    share = -(moves * gradient).sum(axis=1).mean() / temperature
+    pull = (moves @ gradient.mean(axis=0)).std() / temperature**0.5
+    return not (share > LARGEST_SHARE / 4 or pull > LARGEST_SHIFT / 4)
+
+
+def _against_likelihood(model: Regression, metric: Metric) -> tuple[Influence, Influence]:
+    """Compare Newton's step with and without the prior: for all parameters together, and for each
+    with the others held."""
+    data = derivatives.expand_likelihood(model, metric, map, concave=True)
+    prior = derivatives.expand_prior(model, metric, concave=True)
+    if not np.isfinite(data.precision + prior.precision).all():
+        return (Influence(np.zeros(model.dim), np.zeros(model.dim)),) * 2
+    factor = whitening(data.precision + prior.precision)[0]
+    # Along these axes the posterior's precision is 1, and the likelihood's is `known`.
+    known, rotation = np.linalg.eigh(factor @ data.precision @ factor.T)
+    known, axes = np.clip(known, 1e-12, 1), metric.forward(rotation.T @ factor)
+    gap = axes @ data.gradient / known - axes @ (data.gradient + prior.gradient)
+    variance = (1 / known) @ axes**2
+    shift = np.abs(gap @ axes) / np.sqrt(variance)
+    together = Influence(shift, np.maximum(0, 1 - (axes**2).sum(axis=0) / variance))
+    back = np.linalg.inv(axes)
+    shift = np.abs(back @ (known * gap)) / np.sqrt(back**2 @ known)
+    return together, Influence(shift, np.ones(model.dim))
+
+
+def _one_at_a_time(model: Regression, x: Array) -> Influence:
+    """As above, for each parameter with the others held, from the Hessian's diagonal alone."""
+    gradient, known = derivatives.diagonal_of_likelihood(model, x)
+    prior = derivatives.diagonal_of_prior(model, x)
+    step = (gradient + model.expand_prior(x[None], True)[1][0]) / (known + prior)
+    shift = np.abs(gradient - known * step) / np.sqrt(known)
+    return Influence(np.where(known > 0, shift, 0), prior / (known + prior))
+
+
+def _undetermined(model: Regression, loose: Array) -> list[str]:
+    if not len(loose):
+        return []
+    return [
+        f"The data do not determine {listing((model.names[j] for j in loose), 4)}, so the default "
+        "prior matters there. That comes of a level with no events, separated outcomes or "
+        "columns that repeat others. Pool or drop those, or state a prior that you believe."
+    ]
