@@ -109,6 +109,10 @@ class Density:
         """
         raise TypeError(f"The cpu backend cannot run a {self.kind}.")
 
+    def cuda_binding(self) -> type:
+        """Its subclass of the cuda backend's `Binding`, which is imported only when asked for."""
+        raise TypeError(f"The cuda backend cannot run a {self.kind}.")
+
     def inner_threads(self, kernel: Any = None, threads: int = 1) -> AbstractContextManager[Any]:
         """Held while its `kernel` runs, which may use `threads` for each gradient."""
         return nullcontext()

@@ -4,11 +4,13 @@ NumPy's functions hand CuPy arrays on to CuPy, so the passes over a regression's
 once. They need only put their small operands `beside` the data, and bring results `to_host`.
 """
 
-import importlib
 from contextlib import suppress
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from sgmc._data.chunked import Chunked
 
@@ -16,6 +18,8 @@ from .validation import optional
 
 # DLPack's codes for CUDA memory, plain and managed.
 CUDA_MEMORY = (2, 13)
+# A cupy.ndarray, for which moved are no type stubs.
+DeviceArray = Any
 
 
 def cupy() -> Any:
@@ -30,18 +34,18 @@ def on_device(data: Any) -> bool:
     return False
 
 
-def as_cupy(data: Any) -> Any:
+def as_cupy(data: object) -> DeviceArray:
     """Any library's device array, without a copy."""
     return data if isinstance(data, cupy().ndarray) else cupy().from_dlpack(data)
 
 
-def to_device(array: Any, dtype: Any = None) -> Any:
+def to_device(array: object, dtype: DTypeLike | None = None) -> DeviceArray:
     """A C-ordered CuPy array, copied only if need be. None stays None."""
     if isinstance(array, Chunked):
-        there = cupy().empty(array.shape, dtype or array.dtype)
+        moved = cupy().empty(array.shape, dtype or array.dtype)
         for rows in array.spans():
-            there[rows] = to_device(array[rows])
-        return there
+            moved[rows] = to_device(array[rows])
+        return moved
     return None if array is None else cupy().asarray(array, dtype=dtype, order="C")
 
 
@@ -49,10 +53,10 @@ def to_host(data: Any) -> Any:
     return as_cupy(data).get() if on_device(data) else data
 
 
-def beside(reference: Any, array: Any) -> Any:
+def beside(reference: object, array: Any) -> Any:
     return to_device(array) if on_device(reference) else array
 
 
-def special(reference: Any) -> Any:
+def special(reference: object) -> ModuleType:
     """The module of special functions for an array."""
-    return importlib.import_module("cupyx." * on_device(reference) + "scipy.special")
+    return import_module("cupyx.scipy.special" if on_device(reference) else "scipy.special")

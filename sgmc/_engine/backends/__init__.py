@@ -10,7 +10,7 @@ from .out_of_core import FetchingBackend
 
 
 def _cuda(target: Density, dtype: type, threads: int) -> Backend:
-    from .cuda import CudaBackend  # a sixth of the time that `import sgmc` would take
+    from .cuda.backend import CudaBackend  # a sixth of the time that `import sgmc` would take
 
     return CudaBackend(target, dtype, threads)
 

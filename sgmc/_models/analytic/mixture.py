@@ -86,6 +86,11 @@ class GaussianMixtureDensity(HasKnownModes):
         parts = [component.kernel(kernels, dtype)(None) for component in self.components]
         return lambda _: kernels.GaussianMixture(parts, self.log_heights, self.gradient_noise)
 
+    def cuda_binding(self) -> type:
+        from .cuda import MixtureBinding
+
+        return MixtureBinding
+
     def mode_metrics(self) -> list[Metric]:
         metrics = []
         for component in self.components:

@@ -56,6 +56,11 @@ class DoubleWellDensity(Density):
     def kernel(self, kernels: Any, dtype: type) -> Callable[[Any], Any]:
         return lambda _: kernels.DoubleWell(self.gradient_noise)
 
+    def cuda_binding(self) -> type:
+        from .cuda import DoubleWellBinding
+
+        return DoubleWellBinding
+
     def limit(self) -> Array:
         return np.array([1e4])
 
@@ -94,6 +99,11 @@ class GaussianDensity(Density):
 
     def kernel(self, kernels: Any, dtype: type) -> Callable[[Any], Any]:
         return lambda _: kernels.Gaussian(self.mean, self.precision, self.gradient_noise)
+
+    def cuda_binding(self) -> type:
+        from .cuda import GaussianBinding
+
+        return GaussianBinding
 
     def start(self) -> Array:
         return self.mean

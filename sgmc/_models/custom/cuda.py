@@ -1,51 +1,95 @@
-"""A caller's own functions, which under this backend take and return arrays on the device."""
+"""The caller's own models on the GPU: as functions of device arrays, or as code in the kernels."""
 
-from functools import partial
-from typing import Any
+import re
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 
 import numpy as np
 
-from sgmc._core.device import on_device, to_device
+from sgmc._core.bounds import Bounds
+from sgmc._core.density import Density
+from sgmc._core.device import DeviceArray, cupy, on_device, to_device, to_host
+from sgmc._core.validation import Array, finite_array
+from sgmc._engine.backends.cuda.arguments import NO_TROUBLE, Request, Struct
+from sgmc._engine.backends.cuda.binding import ArrayBinding, Failure, KernelBinding
+from sgmc._engine.backends.cuda.kernels import Estimates, TargetType, Variant, launch_gradients
+from sgmc._engine.backends.cuda.layout import Layout
 from sgmc._engine.plan import Plan
 
 from .convention import real_numbers
-from .model_density import ModelDensity
-from .target_density import Function, TargetDensity
+from .low_level import LowLevel
+from .posterior import Posterior
+from .target_density import Function, FunctionDensity
+
+# The most coordinates for which a thread runs a whole chain on functions that come as code.
+MOST_IN_A_THREAD = 16
+# The C++ type, its struct and its header, for code that evaluates a point, and for that of a row.
+POINT = "PointFunctions", "PointData", "written.cuh"
+ROWS = "RowFunctions", "RowData", "written_rows.cuh"
+
+SIGNATURES = """\
+    __device__ int gradient(int dim, const real *x, real *out, const real *data)
+    __device__ int log_density(int dim, const real *x, double *out, const real *data)"""
+# The namespace keeps the caller's names apart from the kernels', and #line keeps their numbering.
+FRAME = """
+namespace sgmc_caller {{
+#line 1 "source"
+{source}
+#line 1 "calls from sgmc"
+}}
+SGMC_INLINE int sgmc_gradient_at(real *sgmc_x, real *sgmc_out, const real *sgmc_data)
+{{ return {gradient}; }}
+SGMC_INLINE int sgmc_density_at(real *sgmc_x, double *sgmc_out, const real *sgmc_data)
+{{ return {log_density}; }}
+"""
+CALL = "sgmc_caller::{name}(SGMC_DIM, sgmc_x, sgmc_out, sgmc_data)"
+# Here the data follow the one number that a call of the wrong shape reports.
+COUNTED_CALL = """sgmc_counted<{size}>([&](double *sgmc_room) {{
+return sgmc_caller::{name}(SGMC_DIM, sgmc_x, sgmc_room, sgmc_data + 1); }}, sgmc_out, sgmc_data)"""
+STAND_INS = {"gradient": "sgmc_differences(sgmc_x, sgmc_out, sgmc_data)", "log_density": "1"}
 
 
-def _call(name: str, function: Function, x: Any) -> Any:
+class FunctionBinding(ArrayBinding):
+    density: FunctionDensity
+
+    def upload(self) -> None:
+        target = self.density
+        if any(isinstance(function, LowLevel) for function in target.given.values()):
+            raise TypeError(
+                "A LowLevelCallable runs only on the host. Use backend='cpu', or give the "
+                "functions as CUDA source to Target.from_cuda."
+            )
+        self.density = _rebuilt(type(target), target, _call_from_host)
+        self.twin = _rebuilt(DevicePoints, target, _call)
+        self.twin.bounds = self.twin.bounds and self.twin.bounds.moved(to_device)
+
+
+def _call(name: str, function: Function, x: DeviceArray) -> DeviceArray:
     return real_numbers(name, function(x), device=True)
 
 
-def _call_from_host(name: str, function: Function, x: Any) -> Any:
+def _call_from_host(name: str, function: Function, x: Array) -> Array:
     return _call(name, function, to_device(x)).get()
 
 
-def _arguments(target: TargetDensity, call: Any) -> dict[str, Any]:
+def _rebuilt(
+    cls: type[FunctionDensity], target: FunctionDensity, call: Callable
+) -> FunctionDensity:
+    """The same target, with each of the caller's functions behind `call`."""
     given, bounds = target.given, target.bounds
-    return {
+    return cls(
         **{name: function and partial(call, name, function) for name, function in given.items()},
-        "dim": target.dim,
-        "vectorized": target.vectorized,
-        "bounds": bounds and list(zip(bounds.low, bounds.high, strict=True)),
-        "names": target.names,
-    }
+        dim=target.dim,
+        vectorized=target.vectorized,
+        bounds=bounds and list(zip(bounds.low, bounds.high, strict=True)),
+        names=target.names,
+    )
 
 
-def for_host_points(target: TargetDensity) -> TargetDensity:
-    """What the tuner probes, at a few points of its own."""
-    return TargetDensity(**_arguments(target, _call_from_host))
-
-
-class DeviceTarget(TargetDensity):
+class DevicePoints(FunctionDensity):
     """What the loops call. No value is read on the host, so the GPU is never waited for."""
 
-    def __init__(self, target: TargetDensity) -> None:
-        super().__init__(**_arguments(target, _call))
-        if self.bounds:
-            self.bounds = self.bounds.moved(to_device)
-
-    def _conform(self, name: str, result: Any, count: int) -> Any:
+    def _conform(self, name: str, result: DeviceArray, count: int) -> DeviceArray:
         shape = (count,) * self.vectorized + (self.dim,) * (name == "gradient")
         if result.shape != shape or result.dtype.kind != "f":
             # A stand-in gets the same verdict on its shape and type.
@@ -53,39 +97,153 @@ class DeviceTarget(TargetDensity):
             return result.astype(float).reshape(shape)
         return result
 
-    def _at_points(self, name: str, function: Function, x: Any) -> Any:
+    def _at_points(self, name: str, function: Function, x: DeviceArray) -> DeviceArray:
         if self.vectorized:
             return self._ask(name, function, x)
         # A function may answer each time in the same buffer.
         return np.stack([self._ask(name, function, point).copy() for point in x])
 
-    def _ask(self, name: str, function: Function, x: Any) -> Any:
+    def _ask(self, name: str, function: Function, x: DeviceArray) -> DeviceArray:
         answer = super()._ask(name, function, x)
         return answer.copy() if name == "log_density" else answer
 
 
-def move_model(model: ModelDensity) -> ModelDensity:
-    """A copy whose rows are on the device. Its points, and the sums that it makes, are not."""
-    if not all(isinstance(part, np.ndarray) or on_device(part) for part in model.data):
-        raise TypeError(
-            "With backend='cuda', a Model's data must be dense arrays in memory. Use backend='cpu'."
+class PosteriorBinding(ArrayBinding):
+    """The rows are on the device. The host keeps the points, and waits for each gradient."""
+
+    density: Posterior
+
+    def upload(self) -> None:
+        model = self.density
+        if not all(isinstance(part, np.ndarray) or on_device(part) for part in model.data):
+            raise TypeError(
+                "With backend='cuda', a Model's data must be dense arrays in memory. Use "
+                "backend='cpu'."
+            )
+        rows = tuple(to_device(part, part.dtype.newbyteorder("=")) for part in model.data)
+        self.twin = self.density = model.with_rows(rows)
+        self.density.assemble(model.likelihood.for_device(), model.prior.for_device())
+
+    def estimate(self, plan: Plan, request: Request) -> Estimates:
+        return super().estimate(plan, request._replace(points=request.points.get().astype(float)))
+
+
+class HasCode(Density):
+    """A density whose functions come as C or CUDA code, which is compiled into the kernels."""
+
+    def device_code(self, order: int) -> str:
+        """For a control variate of some order, which is 0 for none."""
+        raise NotImplementedError
+
+    def device_inputs(self, dtype: type) -> tuple[Array | None, Bounds | None]:
+        """The numbers that the code reads, and any bounds that it does not apply itself."""
+        return None, None
+
+    def cuda_binding(self) -> type:
+        return CodeBinding
+
+
+class CodeBinding(KernelBinding):
+    density: HasCode
+    gradient_kernel, resident_vectors = "points", 10
+
+    def target_type(self, plan: Plan) -> TargetType:
+        expansion = plan.batches and plan.batches.expansion
+        code = self.density.device_code(expansion.order if expansion else 0)
+        return TargetType(*(ROWS if self.density.n_rows else POINT), code, self.density.dim)
+
+    @cached_property
+    def struct(self) -> Struct:
+        data, bounds = self.density.device_inputs(self.dtype)
+        if not self.density.n_rows:
+            return _point_struct(data, bounds, self.dtype)
+        table = to_device(data)
+        sizes = {"n_rows": self.density.n_rows, "columns": table.shape[1]}
+        return {**sizes, "table": table, "batches": None, "expansion": None}
+
+    def resident(self, plan: Plan, chains: int) -> tuple[TargetType, Layout, Struct] | None:
+        if self.density.n_rows:
+            return super().resident(plan, chains)
+        if self.density.dim > MOST_IN_A_THREAD:
+            return None
+        return self.target_type(plan), Layout(chains, self.density.dim), self.struct
+
+    def take_failure(self) -> Failure | None:
+        return None if self.density.n_rows else _take_failure(self.struct)
+
+
+def _point_struct(data: Array | None, bounds: Bounds | None, dtype: type) -> Struct:
+    return {
+        "data": to_device(data, dtype),
+        "low": bounds and to_device(bounds.low, dtype),
+        "high": bounds and to_device(bounds.high, dtype),
+        "failure": to_device(np.array([NO_TROUBLE], np.uint64)),
+    }
+
+
+def _take_failure(model: Struct) -> Failure | None:
+    if (word := int(model["failure"].get()[0])) == NO_TROUBLE:
+        return None
+    model["failure"][...] = NO_TROUBLE
+    gradient_number, chain = divmod(word, 2**24)
+    message = (
+        f"A CUDA device function returned 0, which means failure, for chain {chain}. Both gradient "
+        "and log_density must return 1 on success."
+    )
+    return Failure(gradient_number, chain, RuntimeError(message))
+
+
+class DeviceFunctions(HasCode, FunctionDensity):
+    """The checks and the tuner see it as vectorized functions, which launch a float64 kernel."""
+
+    title = "Target from CUDA source,"
+
+    def __init__(
+        self, source: str, dim: int, data: object, bounds: object, names: Sequence[str] | None
+    ) -> None:
+        if not isinstance(source, str):
+            raise TypeError(f"source must be CUDA C++ as text, not a {type(source).__name__}.")
+        bare = re.sub(r"//[^\n]*|/\*.*?\*/", " ", source, flags=re.S)
+        defined = [name for name in STAND_INS if re.search(rf"\b{name}\s*\(", bare)]
+        if not defined:
+            raise ValueError(f"source must define either or both of\n{SIGNATURES}")
+        self.data = finite_array("data", 0 if data is None else to_host(data)).ravel()
+        functions = {name: partial(self._launch, name) for name in defined}
+        super().__init__(**functions, dim=dim, vectorized=True, bounds=bounds, names=names)
+        self.on_device, sizes = True, {"gradient": self.dim, "log_density": 1}
+        self._code, self._counted = (
+            FRAME.format(
+                source=source,
+                **STAND_INS | {n: call.format(name=n, size=sizes[n]) for n in defined},
+            )
+            for call in (CALL, COUNTED_CALL)
         )
-    moved = model.with_rows(tuple(to_device(p, p.dtype.newbyteorder("=")) for p in model.data))
-    moved.assemble(model.likelihood.for_device(), model.prior.for_device())
-    return moved
 
+    def _launch(self, name: str, x: Array) -> Array:
+        variant = Variant("points", np.float64, target=TargetType(*POINT, self._counted, self.dim))
+        request = Request(to_device(x, np.float64), with_density=name == "log_density")
+        model = _point_struct(np.append(-1, self.data), None, np.float64)
+        try:
+            gradient, value = launch_gradients(variant, Layout(len(x), self.dim), request, model)
+        except cupy().cuda.compiler.CompileException as error:
+            raise ValueError(
+                f"The CUDA source does not compile. NVRTC says:\n\n{error}\n\n"
+                f"Its functions must have these signatures:\n{SIGNATURES}"
+            ) from None
+        if (count := float(model["data"][0])) >= 0:
+            raise ValueError(
+                f"A CUDA device function wrote shape ({count:.0f},) to out, where ({self.dim},) is "
+                "expected of gradient and (1,) of log_density."
+            )
+        if failure := _take_failure(model):
+            raise failure.error
+        return (gradient if value is None else value).get()
 
-def estimate_model(
-    model: ModelDensity, plan: Plan, points: Any, index: int, with_density: bool, series: bool
-) -> tuple[Any, Any]:
-    """As Estimator's call. The host waits for each gradient, and draws the rows as NumPy does."""
-    x, batches = points.get().astype(float), plan.batches
-    density = model.log_density(x) if with_density else None
-    if batches is None:
-        return model.gradient(x), density
-    if series:
-        drawn = [batches.draw(plan.key, 1, index + i) for i in range(len(x))]
-        rows, scale = map(np.concatenate, zip(*drawn, strict=True))
-    else:
-        rows, scale = batches.draw(plan.key, len(x), index)
-    return model.batch_gradient(x, rows, scale, batches.expansion), density
+    def device_code(self, order: int) -> str:
+        return self._code
+
+    def device_inputs(self, dtype: type) -> tuple[Array, Bounds | None]:
+        return self.data, self.bounds
+
+    def work(self, batch: int | None) -> float:
+        return 20.0 * self.dim + self.data.size

@@ -45,6 +45,11 @@ class ModelDensity(Posterior, HasLaplace, HasControlVariate, HasUnknownSupport, 
         self.n_rows, self.on_device = self.data[0].shape[0], any(map(on_device, self.data))
         self.convention = Convention(self.names, self.shapes, self.bounds, keys, len(self.data))
 
+    def cuda_binding(self) -> type:
+        from .cuda import PosteriorBinding
+
+        return PosteriorBinding
+
     def check_start(self, start: Array, thorough: bool) -> None:
         check_model(self, start, thorough)
 

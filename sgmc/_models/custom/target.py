@@ -5,7 +5,14 @@ from collections.abc import Sequence
 from sgmc._core.target import BaseTarget
 
 from .convention import Function, check_functions
-from .target_density import TargetDensity
+from .target_density import FunctionDensity
+
+
+class TargetDensity(FunctionDensity):
+    def cuda_binding(self) -> type:
+        from .cuda import FunctionBinding
+
+        return FunctionBinding
 
 
 class Target(BaseTarget):
@@ -80,7 +87,7 @@ class Target(BaseTarget):
         They write to `out` and return 1, or 0 to end the run with an error. `data` is an array of
         numbers, which they see flattened in C order. `bounds` and `names` are as for Target.
         """
-        from .cuda_source import DeviceFunctions
+        from .cuda import DeviceFunctions
 
         return cls._of(DeviceFunctions(source, dim, data, bounds, names))
 

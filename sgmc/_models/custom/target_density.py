@@ -19,7 +19,7 @@ from .low_level import LowLevel, is_low_level
 Function = Callable[[Array], Any]
 
 
-class TargetDensity(HasUnknownSupport):
+class FunctionDensity(HasUnknownSupport):
     def __init__(
         self,
         gradient: Any = None,

@@ -160,6 +160,11 @@ class GLMDensity(
     def may_be_improper(self) -> bool:
         return self.prior.is_flat
 
+    def cuda_binding(self) -> type:
+        from .cuda import RegressionBinding
+
+        return RegressionBinding
+
     def laplace(self, mapper: Mapper, tolerance: float = NEAR) -> LaplaceFit | None:
         return regression_mode(self, mapper, tolerance)
 

@@ -18,6 +18,11 @@ class MLPDensity(Network, WarmsUp, HasKnownLikelihood, PredictsResponses, HasOwn
     needed_to_predict = (*PredictsResponses.needed_to_predict, "layers")
     draws_to_check = 40
 
+    def cuda_binding(self) -> type:
+        from .cuda import NetworkBinding
+
+        return NetworkBinding
+
     def warm_up(
         self,
         backend: Backend,

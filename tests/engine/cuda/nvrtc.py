@@ -6,10 +6,18 @@ from typing import NamedTuple
 import numpy as np
 from cupy.cuda import nvrtc
 
-from sgmc._engine.backends.cuda import source
-from sgmc._engine.backends.cuda.source import LOOPS, TARGETS, Variant
+from sgmc._engine.backends.cuda.kernels import LOOPS, OPTIONS, Variant
+from sgmc._models.analytic.cuda import DOUBLE_WELL, GAUSSIAN, SMALL_GAUSSIANS
+from sgmc._models.glm.cuda import REGRESSION
 
 ARCHITECTURES = ("sm_80", "sm_90")
+# The resident kernel's targets, with the names that the table gives them.
+TARGETS = {
+    DOUBLE_WELL: "double_well",
+    **{target: f"gaussian_{dim}" for dim, target in SMALL_GAUSSIANS.items()},
+    GAUSSIAN: "gaussian",
+    REGRESSION: "glm",
+}
 
 
 def variants():
@@ -18,7 +26,7 @@ def variants():
     for dtype in (np.float32, np.float64):
         found += [Variant("resident", dtype, loop, target) for target in TARGETS for loop in LOOPS]
         found += [Variant("staged", dtype, loop) for loop in LOOPS]
-        found += [Variant("gradients", dtype), Variant("gradient_noise", dtype)]
+        found += [Variant("gradients", dtype, target=REGRESSION), Variant("gradient_noise", dtype)]
     return found
 
 
@@ -31,7 +39,7 @@ class Usage(NamedTuple):
 
 def compile_for(text, architecture):
     added_by_cupy = "-ftz=true", "--device-as-default-execution-space"
-    options = [*source.OPTIONS, *added_by_cupy, f"-arch={architecture}", "--ptxas-options=-v"]
+    options = [*OPTIONS, *added_by_cupy, f"-arch={architecture}", "--ptxas-options=-v"]
     program = nvrtc.createProgram(text, "kernel.cu", [], [])
     try:
         try:
@@ -53,7 +61,11 @@ def compile_for(text, architecture):
 
 
 def has_a_thread_a_chain(variant):
-    return variant.target not in (None, "gaussian", "glm")
+    return variant.target not in (None, GAUSSIAN, REGRESSION)
+
+
+def name_of(variant):
+    return f"resident {TARGETS[variant.target]}" if variant.kernel == "resident" else variant.kernel
 
 
 def print_table():
@@ -64,8 +76,7 @@ def print_table():
         for architecture in ARCHITECTURES:
             usage = compile_for(variant.source(), architecture)
             cell = f"{usage.registers}" + f" ({usage.spilled})" * bool(usage.spilled)
-            name = " ".join(filter(None, (variant.kernel, variant.target)))
-            cells.setdefault((name, variant.loop or ""), []).append(cell)
+            cells.setdefault((name_of(variant), variant.loop or ""), []).append(cell)
     for names, row in cells.items():
         print("|", " | ".join([*names, *row]), "|")
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from nvrtc import ARCHITECTURES, compile_for, has_a_thread_a_chain, variants
+from nvrtc import ARCHITECTURES, compile_for, has_a_thread_a_chain, name_of, variants
 
-from sgmc._engine.backends.cuda import launch, signature
+from sgmc._engine.backends.cuda import layout, signature
 
 
 def cases():
@@ -12,18 +12,19 @@ def cases():
     for variant in variants():
         for place, architecture in enumerate(ARCHITECTURES):
             marks = [] if place == (variant.dtype is np.float32) else [pytest.mark.slow]
-            yield pytest.param(variant, architecture, marks=marks, id=f"{variant}-{architecture}")
+            words = *name_of(variant).split(), variant.loop, variant.dtype.__name__, architecture
+            yield pytest.param(variant, architecture, marks=marks, id="-".join(filter(None, words)))
 
 
 @pytest.mark.parametrize(("variant", "architecture"), list(cases()))
 def test_variant(variant, architecture):
-    fields = signature.parameters(variant)
-    records = signature.pack(variant, dict.fromkeys(field.name for field in fields))
+    fields = variant.parameters()
+    records = signature.pack(variant.kernel, fields, dict.fromkeys(field.name for field in fields))
     sizes = "".join(
         f"static_assert(sizeof({field.struct}) == {record.nbytes});\n"
         for field, record in zip(fields, records, strict=True)
     )
     usage = compile_for(variant.source() + sizes, architecture)
-    assert usage.shared + launch.SHARED_BYTES <= 48 * 1024
+    assert usage.shared + layout.SHARED_BYTES <= 48 * 1024
     if has_a_thread_a_chain(variant):
         assert usage.spilled == usage.stack == 0

@@ -10,7 +10,7 @@ import sgmc
 from sgmc._adapt import batches, curvature
 from sgmc._core.device import on_device
 from sgmc._data import design
-from sgmc._engine.backends.cuda import CudaBackend
+from sgmc._engine.backends.cuda.backend import CudaBackend
 from sgmc._models.glm import row_sizes
 from sgmc._models.glm.cuda import DeviceCsr
 from sgmc._models.glm.derivatives import diagonal_precision, expand_regression
@@ -36,7 +36,7 @@ def test_a_model_on_the_device_is_the_same_model(gpu, family, dtype):
 def test_device_data_is_not_copied(gpu):
     X = gpu.asarray(np.arange(12, dtype="float32").reshape(6, 2))
     backend = CudaBackend(sgmc.GLM(X, [0, 1] * 3)._density, np.float32, 1)
-    assert backend._whole_model["X"]["values"].data.ptr == X.data.ptr
+    assert backend.binding.struct["X"]["values"].data.ptr == X.data.ptr
 
 
 def test_strided_integers_are_converted(gpu):

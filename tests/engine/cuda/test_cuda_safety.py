@@ -8,11 +8,12 @@ from cuda_cases import assert_matches_cpu, covariance, regression, short_run
 from emulator import KernelError
 
 import sgmc
-from sgmc._engine.backends.cuda import layout, source
-from sgmc._engine.backends.cuda.launch import Layout, launch
+from sgmc._engine.backends.cuda import layout
+from sgmc._engine.backends.cuda.kernels import Variant, launch
+from sgmc._models.glm.cuda import REGRESSION
 
 BARRIER = re.compile(r"__sync(threads|warp)\(\);")
-BUSIEST = source.Variant("resident", np.float64, "leapfrog", "glm")
+BUSIEST = Variant("resident", np.float64, "leapfrog", REGRESSION)
 
 
 def assert_no_race(emulator):
@@ -65,8 +66,8 @@ def add_noise(points, **changes):
     request = {"key": 1, "index": 0, "series": False, "density": None}
     request |= {"points": points, "gradient": points, **changes}
     model = {"noise": 2.0, "mean": None, "precision": None}
-    variant = source.Variant("gradient_noise", np.float64)
-    launch(variant, Layout(2, 3, 32, 1), request=request, model=model)
+    variant = Variant("gradient_noise", np.float64)
+    launch(variant, layout.Layout(2, 3, 32, 1), request=request, model=model)
 
 
 def test_right_arguments_reach_the_kernel(gpu):

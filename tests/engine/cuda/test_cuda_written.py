@@ -12,8 +12,8 @@ from cupy.cuda.compiler import _NVRTCProgram
 from nvrtc import compile_for
 
 import sgmc
-from sgmc._engine.backends.cuda import layout
-from sgmc._engine.backends.cuda.source import Variant
+from sgmc._engine.backends.cuda.kernels import TargetType, Variant
+from sgmc._models.custom import cuda
 from sgmc.symbolic import loggamma, softplus
 
 # Both spoil their argument, and use names that the kernels have too.
@@ -70,7 +70,7 @@ def test_differences_on_a_long_vector(gpu):
 
 @pytest.mark.parametrize("most", [3, 0])
 def test_a_failure_raises_and_keeps_the_draws(gpu, monkeypatch, most):
-    monkeypatch.setattr(layout, "WRITTEN_DIM", most)
+    monkeypatch.setattr(cuda, "MOST_IN_A_THREAD", most)
     options = {"draws": 40, "warmup": 0, "thin": 1, "seed": 0}
     with pytest.raises(RuntimeError, match="returned 0") as caught:
         short_run(from_source(fails_at=1.4), HMC, "cuda", **options)
@@ -151,8 +151,10 @@ def test_rows_that_choose_their_parameters(gpu, kernels):
 
 def test_nvrtc_compiles_them():
     model = sgmc.Model.from_sympy(sp.sqrt(a) + y * sp.sin(a), a, data={y: [1]}, bounds=[(0, 1)])
+    point = TargetType(*cuda.POINT, from_source(dim=2)._density.device_code(0), dim=2)
+    row = TargetType(*cuda.ROWS, model._density.device_code(1), dim=1)
     for variant in (
-        Variant("resident", np.float32, "langevin", from_source(dim=2)._density.device_code(0)),
-        Variant("points", np.float64, target=model._density.device_code(1)),
+        Variant("resident", np.float32, "langevin", point),
+        Variant("points", np.float64, target=row),
     ):
         assert compile_for(variant.source(), "sm_90").spilled == 0

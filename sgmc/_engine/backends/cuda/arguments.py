@@ -1,38 +1,51 @@
-"""Plans and targets as the structs of arguments.cuh, with their arrays on the device."""
+"""A plan and its state as the structs of arguments.cuh, with their arrays on the device."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from sgmc._core.density import Density
-from sgmc._core.device import to_device
+from sgmc._core.device import DeviceArray, to_device
 from sgmc._core.metric import LinearMap, Metric
 from sgmc._core.minibatch import Batches
-from sgmc._core.priors import PriorDensity
 from sgmc._core.validation import Array
-from sgmc._models.analytic.simple import GaussianDensity
-from sgmc._models.glm.cuda import DeviceCsr
-from sgmc._models.glm.density import GLMDensity
 
-from ...plan import Outcome, Plan, State, Status
-from .signature import ALIAS_WORD
+from ...plan import Chunk, Outcome, Plan, State, Status
 
 Struct = dict[str, Any]
 
+# Kernels report trouble by lowering a word from this, so that the earliest report remains.
 NO_TROUBLE = 2**64 - 1
 
 
-def moved(linear: LinearMap, dtype: type) -> LinearMap:
-    parts = linear.diagonal, linear.left, linear.right
-    return LinearMap(linear.dim, *(to_device(part, dtype) for part in parts))
+class Request(NamedTuple):
+    """Gradients at `points`, of which point i is chain i at gradient `number`.
+
+    In a `series`, point i is instead chain 0 at gradient number + i.
+    """
+
+    points: DeviceArray
+    key: int = 0
+    number: int = 0
+    with_density: bool = False
+    series: bool = False
+
+    def struct(self, gradient: DeviceArray, density: DeviceArray | None) -> Struct:
+        """With the arrays that the kernel writes to."""
+        streams = {"key": self.key, "index": self.number, "series": self.series}
+        return {**streams, "points": self.points, "gradient": gradient, "density": density}
+
+
+def move_linear(host: LinearMap, dtype: type) -> LinearMap:
+    parts = host.diagonal, host.left, host.right
+    return LinearMap(host.dim, *(to_device(part, dtype) for part in parts))
 
 
 def linear(host: LinearMap | None, dtype: type) -> Struct | None:
     if host is None:
         return None
-    there, rank = moved(host, dtype), 0 if host.right is None else len(host.right)
+    moved, rank = move_linear(host, dtype), 0 if host.right is None else len(host.right)
     assert rank <= host.dim
-    return {"rank": rank, "diagonal": there.diagonal, "left": there.left, "right": there.right}
+    return {"rank": rank, "diagonal": moved.diagonal, "left": moved.left, "right": moved.right}
 
 
 def metric(host: Metric | None, dtype: type) -> Struct | None:
@@ -57,11 +70,26 @@ def run(plan: Plan, dtype: type) -> Struct:
     }
 
 
-def chunk(first: int, end: int, rows: Any) -> Struct:
-    """`rows` are on the device, and begin with those of iteration `first`."""
+def chunk(host: Chunk, rows: Array) -> Struct:
     count, coefficients, width = rows.shape
-    stride = coefficients * width if count > 1 else 0
-    return {"first": first, "end": end, "rows": rows, "row_stride": stride, "width": width}
+    table = {"rows": to_device(rows), "row_stride": coefficients * width if count > 1 else 0}
+    return {"first": host.first, "end": host.end, **table, "width": width}
+
+
+def minibatch(batches: Batches, alias: DeviceArray | None, dtype: type) -> Struct:
+    """The fields that turn a sum over all the rows into its minibatch estimate."""
+    height, width = batches.grid
+    grid = {"height": height, "width": width}
+    expansion = batches.expansion and {
+        "order": batches.expansion.order,
+        "centre": to_device(batches.expansion.centre, dtype),
+        "gradient": to_device(batches.expansion.gradient, dtype),
+        "hessian": linear(batches.expansion.hessian, dtype),
+    }
+    return {
+        "batches": {"size": batches.size, "scheme": batches.code, **grid, "alias": alias},
+        "expansion": expansion,
+    }
 
 
 def _changing(plan: Plan, host: State) -> dict[str, Array | None]:
@@ -79,73 +107,16 @@ def state(plan: Plan, host: State) -> Struct:
     return {**arrays, "trouble": to_device(np.array([NO_TROUBLE], np.uint64))}
 
 
-def fetch_state(plan: Plan, host: State, there: Struct) -> None:
+def fetch_state(plan: Plan, host: State, moved: Struct) -> None:
     for name, array in _changing(plan, host).items():
         if array is not None:
-            there[name].get(out=array)
+            moved[name].get(out=array)
 
 
-def divergence(there: Struct, first: int) -> Outcome | None:
-    """Waits for the kernels."""
-    trouble = int(there["trouble"].get()[0])
+def divergence(state: Struct, first: int) -> Outcome | None:
+    """The earliest in a chunk that began at iteration `first`. This waits for the kernels."""
+    trouble = int(state["trouble"].get()[0])
     if trouble == NO_TROUBLE:
         return None
-    return Outcome(first + (trouble >> 32), trouble % 2**32, Status.DIVERGED)
-
-
-def analytic(target: Density, dtype: type) -> Struct:
-    model: Struct = {"noise": target.gradient_noise, "mean": None, "precision": None}
-    if isinstance(target, GaussianDensity):
-        model.update(mean=to_device(target.mean, dtype), precision=linear(target.precision, dtype))
-    return model
-
-
-def regression(model: GLMDensity, dtype: type) -> Struct:
-    """On all the data, which is already on the device."""
-    X, y, offset, weights = model.rows
-    sparse = isinstance(X, DeviceCsr)
-    return {
-        "X": {
-            "n_rows": X.shape[0],
-            "columns": X.shape[1],
-            "values": to_device(X.data if sparse else X, dtype),
-            "indptr": X.indptr if sparse else None,
-            "indices": X.indices if sparse else None,
-        },
-        "y": to_device(y, dtype),
-        "offset": to_device(offset, dtype),
-        "weights": to_device(weights, dtype),
-        "family": model.family.code,
-        "predictors": model.family.predictors,
-        "df": model.family.df,
-        "prior": _prior(model.prior, dtype),
-        "scale_prior": model.scale_prior and _prior(model.scale_prior, dtype),
-        "batches": None,
-        "expansion": None,
-    }
-
-
-def _prior(density: PriorDensity, dtype: type) -> Struct:
-    parts = {name: getattr(density, name) for name in ("loc", "inverse_scale", "df")}
-    arrays = {name: to_device(part, dtype) for name, part in parts.items()}
-    return {"kind": density.kind, **arrays, "coupling": linear(density.coupling, dtype)}
-
-
-def alias(table: Array) -> Any:
-    return to_device(table.view(ALIAS_WORD))
-
-
-def minibatch(batches: Batches, alias: Any, dtype: type) -> Struct:
-    """The fields that turn a `regression` into its minibatch estimate."""
-    height, width = batches.grid
-    grid = {"height": height, "width": width}
-    expansion = batches.expansion and {
-        "order": batches.expansion.order,
-        "centre": to_device(batches.expansion.centre, dtype),
-        "gradient": to_device(batches.expansion.gradient, dtype),
-        "hessian": linear(batches.expansion.hessian, dtype),
-    }
-    return {
-        "batches": {"size": batches.size, "scheme": batches.code, **grid, "alias": alias},
-        "expansion": expansion,
-    }
+    iteration, chain = divmod(trouble, 2**32)
+    return Outcome(first + iteration, chain, Status.DIVERGED)

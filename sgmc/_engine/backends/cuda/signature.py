@@ -7,16 +7,13 @@ as if it were right.
 import numbers
 import re
 from collections.abc import Iterator, Mapping
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from sgmc._core.device import cupy
+from sgmc._core.device import DeviceArray, cupy
 from sgmc._core.minibatch import ALIAS_SLOT
-from sgmc._native.sources import read
-
-from .source import Variant
+from sgmc._core.validation import Array
 
 NUMBERS = {"int32_t": "i4", "int64_t": "i8", "uint64_t": "u8", "double": "f8"}
 # CuPy has no arrays of records, so an alias table travels as plain words.
@@ -34,18 +31,18 @@ class Field(NamedTuple):
     members: tuple["Field", ...] = ()
 
 
-@cache
-def parameters(variant: Variant) -> tuple[Field, ...]:
-    listed = re.findall(rf"^{variant.kernel}\((.*?)\)", read(f"{variant.kernel}.cu"), re.M | re.S)
-    text = variant.source()
+def parameters(
+    kernel: str, source: str, macros: Mapping[str, str], real: type
+) -> tuple[Field, ...]:
+    listed = re.findall(rf"^{kernel}\((.*?)\)", source, re.M | re.S)[0]
     return tuple(
-        _struct(name, variant.macros.get(struct, struct), variant.dtype, text)
-        for struct, name in re.findall(r"const (\w+) (\w+)", listed[0])
+        _struct(name, macros.get(struct, struct), real, source)
+        for struct, name in re.findall(r"const (\w+) (\w+)", listed)
     )
 
 
-def _struct(name: str, struct: str, real: type, text: str) -> Field:
-    body = re.findall(rf"^struct {struct} {{\n(.*?)\n}};", text, re.M | re.S)[0]
+def _struct(name: str, struct: str, real: type, source: str) -> Field:
+    body = re.findall(rf"^struct {struct} {{\n(.*?)\n}};", source, re.M | re.S)[0]
     types: dict[str, Any] = {**NUMBERS, "real": real, "sgmc_alias": ALIAS_WORD}
     fields = []
     for line in body.splitlines():
@@ -53,22 +50,21 @@ def _struct(name: str, struct: str, real: type, text: str) -> Field:
         if kind in types:
             fields.append(Field(member, np.dtype(types[kind]), bool(star), "or null" in comment))
         else:
-            fields.append(_struct(member, kind, real, text))
+            fields.append(_struct(member, kind, real, source))
     return Field(name, struct=struct, members=tuple(fields))
 
 
-def pack(variant: Variant, arguments: Mapping[str, Any]) -> tuple[Any, ...]:
+def pack(kernel: str, fields: tuple[Field, ...], values: Mapping[str, object]) -> tuple[Array, ...]:
     """One record a parameter, which CuPy passes by value. A struct given as None is all zeros."""
-    fields = parameters(variant)
-    _check_names(variant.kernel, fields, arguments)
+    _check_names(kernel, fields, values)
     records = []
     for field in fields:
-        words = np.array(list(_words(field, arguments[field.name], field.name)), np.uint64)
+        words = np.array(list(_words(field, values[field.name], field.name)), np.uint64)
         records.append(words.view([("words", np.uint64, len(words))]))
     return tuple(records)
 
 
-def _check_names(path: str, fields: tuple[Field, ...], given: Mapping[str, Any]) -> None:
+def _check_names(path: str, fields: tuple[Field, ...], given: Mapping[str, object]) -> None:
     names = {field.name for field in fields}
     if given.keys() != names:
         raise TypeError(f"{path} takes {sorted(names)}, but was given {sorted(given)}.")
@@ -91,7 +87,7 @@ def _size(field: Field) -> int:
     return sum(map(_size, field.members)) or 1
 
 
-def _address(field: Field, array: Any, path: str) -> int:
+def _address(field: Field, array: DeviceArray, path: str) -> int:
     if not isinstance(array, cupy().ndarray):
         raise TypeError(f"{path} must be a CuPy array, not a {type(array).__name__}.")
     if array.dtype != field.dtype:
@@ -101,7 +97,7 @@ def _address(field: Field, array: Any, path: str) -> int:
     return array.data.ptr
 
 
-def _bits(field: Field, number: Any, path: str) -> int:
+def _bits(field: Field, number: object, path: str) -> int:
     if field.dtype == np.float64:
         if not isinstance(number, numbers.Real):
             raise TypeError(f"{path} must be a number, not {number!r}.")

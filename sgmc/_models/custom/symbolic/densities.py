@@ -15,12 +15,12 @@ from sgmc._core.minibatch import Expansion
 from sgmc._core.priors import Kind, Prior, PriorDensity
 from sgmc._core.validation import Array
 from sgmc._data.chunked import Chunked
-from sgmc._engine.backends.cuda.device_code import HasCode, Written
 
+from ..cuda import HasCode
 from ..model_density import ModelDensity
 from ..posterior import ModelPrior
 from ..records import Batch
-from ..target_density import TargetDensity
+from ..target_density import FunctionDensity
 from . import check_expression, compiler
 from . import primitives as op
 from .codegen import SymbolicFunction
@@ -41,7 +41,7 @@ SGMC_INLINE int sgmc_density_at(real *x, double *value, const real *)
 """
 
 
-class ExpressionTarget(HasCode, TargetDensity):
+class ExpressionTarget(HasCode, FunctionDensity):
     """The checks, the tuner's few probes and the numpy backend use its NumPy functions."""
 
     title = "Target from an expression,"
@@ -72,8 +72,8 @@ class ExpressionTarget(HasCode, TargetDensity):
         library = compiler.load(self._code, dtype, SGMC_DIM=self.dim, SGMC_LANES=lanes)
         return lambda _: kernels.Expression(library, self.dim, lanes)
 
-    def device_code(self, order: int) -> Written:
-        return Written("point", self.dim, self._code + ON_DEVICE)
+    def device_code(self, order: int) -> str:
+        return self._code + ON_DEVICE
 
     def check_start(self, start: Array, thorough: bool) -> None:
         check_finite(self, start)
@@ -184,8 +184,8 @@ class ExpressionModel(HasCode, ModelDensity):
             return super().scores(u, batch)
         return passes.scores(u, self.likelihood.table(batch))
 
-    def device_code(self, order: int) -> Written:
-        return Written("rows", self.dim, self._code(order))
+    def device_code(self, order: int) -> str:
+        return self._code(order)
 
     def device_inputs(self, dtype: type) -> tuple[Array, None]:
         return self.likelihood.whole_table(self.data, dtype), None

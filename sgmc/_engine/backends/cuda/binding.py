@@ -1,0 +1,130 @@
+"""What a model gives the cuda backend. `Density.cuda_binding` returns a subclass of `Binding`."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from sgmc._core.density import Density
+from sgmc._core.device import DeviceArray, to_device
+from sgmc._core.minibatch import Batches
+from sgmc._core.validation import Array
+
+from ...plan import Plan
+from . import arguments
+from .arguments import Request, Struct
+from .kernels import Estimates, TargetType, Variant, launch_gradients
+from .layout import WARPS_AT_ONCE, Layout, Planner
+from .signature import ALIAS_WORD
+
+Mixin = TypeVar("Mixin", bound=Density)
+
+
+class Failure(NamedTuple):
+    """The first gradient that device code could not evaluate."""
+
+    gradient_number: int
+    chain: int
+    error: Exception
+
+
+class Binding:
+    """A density on the device, for the life of one backend.
+
+    `density` is what tuning and the checks use, at points on the host.
+    """
+
+    warp_bytes = 0  # as in Planner
+
+    def __init__(self, density: Density, dtype: type, multiprocessors: int) -> None:
+        self.density, self.dtype, self.multiprocessors = density, dtype, multiprocessors
+        self.upload()
+
+    def upload(self) -> None:
+        """Move data to the device, in a copy: the caller's density must not hold on to it."""
+
+    def estimator(self, plan: Plan) -> Callable[[Request], Estimates]:
+        """What makes the plan's gradient estimates, in the density's own coordinates."""
+        raise NotImplementedError
+
+    def resident(self, plan: Plan, chains: int) -> tuple[TargetType, Layout, Struct] | None:
+        """The resident kernel's target, layout and arguments, or None to have the loop staged."""
+        return None
+
+    def take_failure(self) -> Failure | None:
+        """Any that there has been since the last call."""
+        return None
+
+    def planner(self, plan: Plan) -> Planner:
+        rows = plan.batches.size if plan.batches else self.density.n_rows or 0
+        warps, itemsize = WARPS_AT_ONCE * self.multiprocessors, np.dtype(self.dtype).itemsize
+        return Planner(self.density.dim, rows, itemsize, warps, self.warp_bytes)
+
+
+class ArrayBinding(Binding):
+    """Gradients come from the array code of `twin`, which `upload` makes."""
+
+    twin: Density
+
+    def estimator(self, plan: Plan) -> Callable[[Request], Estimates]:
+        return partial(self.estimate, plan)
+
+    def estimate(self, plan: Plan, request: Request) -> Estimates:
+        x, batches = request.points, plan.batches
+        log_density = self.twin.log_density(x) if request.with_density else None
+        if batches is None:
+            return self.twin.gradient(x), log_density
+        if request.series:
+            drawn = [self.draw(batches, plan.key, 1, request.number + i) for i in range(len(x))]
+            rows, scale = map(np.concatenate, zip(*drawn, strict=True))
+        else:
+            rows, scale = self.draw(batches, plan.key, len(x), request.number)
+        return self.twin.batch_gradient(x, rows, scale, batches.expansion), log_density
+
+    def draw(self, batches: Batches, key: int, chains: int, index: int) -> tuple[Array, Array]:
+        return batches.draw(key, chains, index)
+
+
+class KernelBinding(Binding):
+    """Gradients come from a C++ type, in a resident kernel or else in `gradient_kernel`."""
+
+    gradient_kernel: str
+    resident_vectors: int  # how many the resident kernel takes from a block's working space
+    _alias: tuple[Array | None, DeviceArray | None] = None, None
+
+    def target_type(self, plan: Plan) -> TargetType:
+        raise NotImplementedError
+
+    @cached_property
+    def struct(self) -> Struct:
+        """The type's arguments on all the data. It waits for its first use, since a backend
+        whose dtype proves too coarse is replaced before then."""
+        raise NotImplementedError
+
+    def estimator(self, plan: Plan) -> Callable[[Request], Estimates]:
+        variant = Variant(self.gradient_kernel, self.dtype, target=self.target_type(plan))
+        layout, model = self.planner(plan).gradients, self._struct_for(plan.batches)
+        return lambda asked: launch_gradients(variant, layout(len(asked.points)), asked, model)
+
+    def resident(self, plan: Plan, chains: int) -> tuple[TargetType, Layout, Struct] | None:
+        layout = self.planner(plan).resident(chains, self.resident_vectors)
+        return (self.target_type(plan), layout, self._struct_for(plan.batches)) if layout else None
+
+    def _struct_for(self, batches: Batches | None) -> Struct:
+        if batches is None:
+            return self.struct
+        if batches.alias is None:
+            return self.struct | arguments.minibatch(batches, None, self.dtype)
+        # The table has a line a row, and every pilot run shares it.
+        if batches.alias is not self._alias[0]:
+            self._alias = batches.alias, to_device(batches.alias.view(ALIAS_WORD))
+        return self.struct | arguments.minibatch(batches, self._alias[1], self.dtype)
+
+
+def overridden(density: Density, mixin: type[Mixin]) -> Mixin:
+    """A shallow copy that takes the methods of `mixin` before those of its own class."""
+    base = type(density)
+    twin: Mixin = object.__new__(type(base.__name__, (mixin, base), {}))
+    vars(twin).update(vars(density))
+    return twin
