@@ -88,7 +88,9 @@ class LeapfrogTuner:
         return self._in_one_mode(trial.draws), trial.rates["probability"], trial.rates["blown_up"]
 
     def _leapfrog(self, step: float, length: int) -> Dynamics:
-        return Leapfrog(step, 1.0, length, refresh=True, metropolis=True, jitter=self.jitter)
+        return Leapfrog(
+            step, 1.0, n_steps=length, refresh=True, metropolis=True, jitter=self.jitter
+        )
 
     def _in_one_mode(self, draws: Array) -> Array:
         """Jumps would hide how well the chains mix within the modes, so they are undone."""

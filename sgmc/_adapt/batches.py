@@ -10,8 +10,8 @@ from sgmc._core.minibatch import Batches, Minibatch, Weighting, alias_table, nee
 from sgmc._core.validation import Array, Mapper
 from sgmc._engine.backends import Backend
 from sgmc._engine.dynamics import Subsampled
+from sgmc._engine.metropolis import HasRowBounds
 from sgmc._engine.plan import Plan
-from sgmc._engine.subsampling import HasRowBounds
 
 from .abilities import HasControlVariate
 from .curvature import DENSE_LIMIT, LaplaceFit

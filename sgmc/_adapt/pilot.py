@@ -170,7 +170,7 @@ class Pilot:
             diverged = np.abs(state.metric.inverse(moves)).max() > leap
         if not diverged:
             state = replace(state, position=kept.values[:, -1].astype(float))
-        rates = dict(zip(dynamics.tallied, run.tallies.mean(axis=0), strict=True))
+        rates = dict(zip(dynamics.tallied, run.checkpoint.rates(warmup).mean(axis=0), strict=True))
         return Trial(state, kept.values, rates, diverged)
 
     def ease_in(self, state: PilotState, dynamics: Dynamics, start: Array, stride: int) -> Array:

@@ -1,5 +1,6 @@
 """Predictions averaged as a run goes, so that its draws need not be kept."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -127,14 +128,15 @@ class RunningSums(Draws):
     def room(self) -> Array:
         return self.buffer.room()
 
-    def commit(self, kept: range, step_size: Array, temperature: Array) -> None:
+    def commit(self, kept: range, statistics: Mapping[str, Array]) -> None:
         if not kept:
             return
-        self.buffer.commit(kept, step_size, temperature)
+        self.buffer.commit(kept, statistics)
         new, mean = self.buffer.values, self.rows.model.family.mean
         self.buffer.count = 0
         if self.first is None:
             self.first = Predictor(self.rows, new[:1, 0], np.ones(1)).average(mean)
+        step_size = statistics["step_size"]
         weights = np.tile(step_size[np.array(kept) % len(step_size)], len(new))
 
         def moments(eta: Array, weights: Array, rows: slice) -> Array:
@@ -145,5 +147,5 @@ class RunningSums(Draws):
         self.sums, self.weight = self.sums + sums, self.weight + weights.sum()
         due = slice((-self.count - 1) % self.every, None, self.every)
         self.kept.room()[:, : len(kept[due])] = new[:, due]
-        self.kept.commit(kept[due], step_size, temperature)
+        self.kept.commit(kept[due], statistics)
         self.count += len(kept)

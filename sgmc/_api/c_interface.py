@@ -9,7 +9,6 @@ import numpy as np
 from sgmc import _native
 from sgmc._core.schedules import value_at
 from sgmc._core.validation import Array, require_memory, whole
-from sgmc._data.chunked import Chunked
 from sgmc._engine.backends.cpu import CpuBackend
 from sgmc._engine.driver import divergence
 from sgmc._engine.plan import Checkpoint, Chunk, Outcome, Status
@@ -41,7 +40,7 @@ class Loan:
         self.plan = chain._run.plan
         chain._acquire()
         try:
-            self.target, self.runner, _ = backend._prepare(self.plan)
+            self.target, self.runner, _ = backend.prepare(self.plan)
             self.state = chain._checkpoint.state.copy()
             self.last = np.empty_like(self.state.position)
             self.pieces = list(self._pieces())
@@ -78,7 +77,8 @@ class Loan:
             step_size = value_at("step_size", self.plan.dynamics.step_size, iteration)
             raise divergence(Outcome(iteration, lane), step_size)
         if status != Status.FINISHED:
-            raise self.target.error if status == Status.FAILED else MemoryError
+            error = self.target.error if status == Status.FAILED else None
+            raise error or MemoryError
         if fell_short:
             raise ValueError(
                 f"advance was asked for a negative count, or for more than the {self.draws:,} "
@@ -95,8 +95,7 @@ def _lendable_backend(chain: Chain, dtype: type) -> CpuBackend:
             f"This Chain is in {backend.dtype.__name__}, but the extension was compiled for "
             f"{dtype.__name__}. Make the Chain with dtype={dtype.__name__!r}."
         )
-    in_chunks = any(isinstance(array, Chunked) for array in chain._run.density.row_arrays())
-    if not isinstance(backend, CpuBackend) or in_chunks:
+    if not isinstance(backend, CpuBackend):
         cause = "is not on the cpu backend with its data in memory"
     elif chain._convert:
         cause = "has bounds, or other draws that Python converts"

@@ -189,4 +189,4 @@ class Chain:
                 warmup_iterations=run.iterations(kept.earlier),
                 checkpoint=Checkpoint(state, iteration),
             )
-        return make_trace(run, kept.values, kept.scheduled)
+        return make_trace(run, kept.values, kept.statistic)

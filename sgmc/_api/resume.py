@@ -9,6 +9,7 @@ from typing import Any
 from sgmc._core.density import Density
 from sgmc._core.target import BaseTarget
 from sgmc._core.validation import whole_or_none
+from sgmc._engine.backends.remote import check_executor
 from sgmc._engine.sinks import Draws
 from sgmc._results.pickling import identity_of
 from sgmc._results.trace import Trace, finish, result_of, with_run
@@ -17,7 +18,7 @@ from sgmc._run.run import Run
 from sgmc._samplers.base import Sampler
 
 from .c_target import check_target
-from .execute import Sink, check_executor, execute, in_memory
+from .execute import Sink, execute, in_memory
 
 
 def load(
@@ -81,7 +82,7 @@ def resume(
         return finish(*ending, run.check if check is None else bool(check))
 
     if isinstance(trace := trace_or_path, Trace) and result_of(trace).folder is None:
-        check_executor(executor, result_of(trace).run)
+        check_executor(executor, result_of(trace).run.backend)
         return go_on(_run_of(trace, density, sampler), trace.draws.shape[1], partial(_after, trace))
     from . import stored_runs
 
@@ -136,5 +137,5 @@ def _run_of(trace: Trace, density: Density, sampler: Sampler | None) -> Run:
 
 def _after(trace: Trace, run: Run) -> Draws:
     draws = in_memory(run)
-    draws.refill(trace.draws, trace.stats["step_size"], trace.stats["temperature"])
+    draws.refill(trace.draws, {name: trace.stats[name] for name in run.plan.dynamics.per_draw})
     return draws

@@ -5,13 +5,14 @@ from typing import Any
 
 from sgmc._core.minibatch import Minibatch
 from sgmc._core.target import BaseTarget
+from sgmc._engine.backends.remote import check_executor
 from sgmc._engine.sinks import check_size
 from sgmc._results.trace import Trace, finish
 from sgmc._run.arguments import new_run, state_bytes
 from sgmc._samplers.base import Sampler
 
 from .c_target import check_target
-from .execute import check_executor, execute, in_memory
+from .execute import execute, in_memory
 
 
 def sample(
@@ -82,7 +83,7 @@ def sample(
         threads=threads,
         check=check,
     )
-    check_executor(executor, run)
+    check_executor(executor, run.backend)
     if store is not None:
         from . import stored_runs
 

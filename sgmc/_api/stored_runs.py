@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from sgmc._core.density import Density
+from sgmc._engine.backends.remote import check_executor
 from sgmc._results.trace import Trace, finish, make_trace, result_of
 from sgmc._run.run import Run
 from sgmc._samplers.base import Sampler
@@ -14,7 +15,7 @@ from sgmc._store.files import read_path, require_room
 from sgmc._store.reader import Saved
 from sgmc._store.writer import StoredDraws, Writer
 
-from .execute import Sink, check_executor, execute
+from .execute import Sink, execute
 
 FORMER_PRIOR = (
     "This run was made under the default prior of an earlier sgmc, and this model has the present "
@@ -45,7 +46,7 @@ def reopened(
         run = saved.run
         if known:
             saved.check_seed(known.run.seed)
-        check_executor(executor, run)
+        check_executor(executor, run.backend)
         wanted = more or run.draws - saved.count
         require_room(folder, run.chains, wanted, run.density.dim, run.precision)
         run = saved.run_on(density)

@@ -171,7 +171,7 @@ class Batches:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Given(Batches):
+class DrawnBatches(Batches):
     """Batches drawn beforehand for the compiled loops, shaped (chains, gradients, size)."""
 
     rows: Array

@@ -1,9 +1,9 @@
 """Drives a backend through a plan, chunk by chunk, and collects the draws."""
 
+import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -14,10 +14,16 @@ from .backends import Backend
 from .plan import Checkpoint, Outcome, Plan, State, Status
 from .sinks import Draws
 
+if TYPE_CHECKING:
+    from tqdm import tqdm
+
+# In the units of Backend.work. Later chunks go by the clock.
+FIRST_CHUNK_WORK = 3e5
 # Short enough for a lively progress bar, and long enough to hide Python's share.
 CHUNK_SECONDS = 0.1
 # Keeps the coefficients of a chunk within the processor's cache.
 MOST_ROWS = 2**14
+PATIENCE_SECONDS = 1.5
 ON_TRACE = " The draws so far are on this error's .trace."
 
 
@@ -28,23 +34,35 @@ class Pace(NamedTuple):
     most_rows: int
 
 
-@dataclass(frozen=True, eq=False)
-class Segment:
+class Segment(NamedTuple):
     """`error` is what ended the run early, if anything did. A run goes on from `checkpoint`."""
 
     draws: Draws
     checkpoint: Checkpoint
-    warmup: int
     error: BaseException | None
 
-    @property
-    def state(self) -> State:
-        return self.checkpoint.state
 
-    @property
-    def tallies(self) -> Array:
-        """Per iteration after warm-up."""
-        return self.checkpoint.rates(self.warmup)
+class Progress:
+    """With `wanted` None, a bar appears only on a terminal or in a notebook, in a long run."""
+
+    def __init__(self, wanted: bool | None) -> None:
+        self._due = time.monotonic() + (PATIENCE_SECONDS if wanted is None else 0)
+        if wanted is None:
+            wanted = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+        self._wanted = wanted
+        self._bar: tqdm | None = None
+
+    def advance(self, first: int, end: int, total: int) -> None:
+        if self._bar is None and self._wanted and time.monotonic() >= self._due:
+            from tqdm import tqdm
+
+            self._bar = tqdm(desc="Sampling", total=total, initial=first, unit_scale=True)
+        if self._bar is not None:
+            self._bar.update(end - first)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
 
 
 @np.errstate(all="ignore")
@@ -55,7 +73,7 @@ def run(
     draws: Draws,
     warmup: int = 0,
     thin: int = 1,
-    advanced: Callable[[int], object] | None = None,
+    progress: Progress | None = None,
     pace: Pace | None = None,
 ) -> Segment:
     """Take `warmup` iterations, then fill `draws` from every `thin`-th one.
@@ -69,8 +87,8 @@ def run(
     if not isinstance(start, Checkpoint):
         start = Checkpoint(State.at(plan, start, backend.dtype))
     growth, most_rows = pace or (lambda seconds: CHUNK_SECONDS / seconds, MOST_ROWS)
-    most = max(1, most_rows // dynamics.width) if dynamics.varies else total
-    size = int(3e5 // (backend.work(plan) * len(start.state.position)))
+    longest = max(1, most_rows // dynamics.width) if dynamics.varies else total
+    length = int(FIRST_CHUNK_WORK // (backend.work(plan) * len(start.state.position)))
     good, rows, error = start, None, None
     backend.expect(total)
     try:
@@ -78,28 +96,32 @@ def run(
             room, began = draws.room(), time.perf_counter()
             made = draws.earlier + draws.count
             full = keeping.iteration(made + room.shape[1])
-            chunk = keeping.chunk(done, min(done + max(1, min(size, most)), full, total), made)
+            chunk = keeping.chunk(done, min(done + max(1, min(length, longest)), full, total), made)
             if rows is None or dynamics.varies:
-                h, T = dynamics.schedules(done, chunk.end)
-                rows = dynamics.rows_from(h, T, plan.key, done, chunk.end, backend.dtype)
+                statistics = dynamics.statistics(done, chunk.end)
+                rows = dynamics.rows(plan.key, done, chunk.end, backend.dtype, statistics)
             # A chunk that fails spoils the state that it works on.
             state = good.state.copy()
             outcome = backend.advance(plan, state, chunk, rows, room)
-            size = int((chunk.end - done) * min(16, growth(time.perf_counter() - began)))
-            draws.commit(range(chunk.next_kept - done, outcome.iteration - done, thin), h, T)
+            length = int((chunk.end - done) * min(16, growth(time.perf_counter() - began)))
+            draws.commit(range(chunk.next_kept - done, outcome.iteration - done, thin), statistics)
             if outcome.status == Status.FINISHED:
                 if chunk.end == warmup:
                     state.tallies[:] = 0
                 good = Checkpoint(state, chunk.end)
                 draws.reached(good)
             else:
+                h = statistics["step_size"]
                 step_size = h[(outcome.iteration - done) % len(h)]
                 error = outcome.error or divergence(outcome, step_size, ON_TRACE)
-            if advanced:
-                advanced(outcome.iteration - done)
+            if progress:
+                progress.advance(done, outcome.iteration, total)
     except BaseException as raised:
         error = raised
-    return Segment(draws, good, warmup, error)
+    finally:
+        if progress:
+            progress.close()
+    return Segment(draws, good, error)
 
 
 def divergence(outcome: Outcome, step_size: float, more: str = "") -> DivergenceError:

@@ -1,7 +1,7 @@
 """Fully specified dynamics at unit mass, and the rows of coefficients that the loops run on."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import KW_ONLY, dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -11,7 +11,10 @@ from sgmc._core.schedules import Cyclical, Schedule, evaluate, exploring
 from sgmc._core.streams import Stream
 from sgmc._core.validation import Array
 
-from .integrators import INTEGRATORS
+from .integrators import INTEGRATORS, Coefficient
+
+# By name, a value for each of some iterations, or a single value if it never changes.
+Statistics = dict[str, Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,17 +28,22 @@ class Dynamics:
     """
 
     loop: ClassVar[str]
-    # What the loop adds up for each chain, if it has a Metropolis test.
+    # What a trace keeps for each draw. `statistics` gives the values.
+    per_draw: ClassVar[tuple[str, ...]] = ("step_size", "temperature")
+    # What a loop with a Metropolis test adds up for each chain, in the order of the columns.
     tallied: ClassVar[tuple[str, ...]] = ("probability", "acceptance", "blown_up")
+    # The state says all about a chain at each multiple of this. In between, a loop must replay.
+    renewal = 1
 
     step_size: Schedule
     temperature: Schedule
+    _: KW_ONLY
     n_steps: int = 1
     refresh: bool = False
     metropolis: bool = False
     jitter: str | None = None
     rmsprop: RMSprop | None = None
-    memory: Any = 1.0
+    memory: Coefficient = 1.0
 
     @property
     def width(self) -> int:
@@ -47,14 +55,14 @@ class Dynamics:
         """How many gradient numbers an iteration takes from the random streams."""
         return self.n_steps + (self.loop == "leapfrog")
 
-    def remembered(self, dim: int) -> int:
+    def memory_size(self, dim: int) -> int:
         """How many numbers a chain adapts as it goes."""
         return dim if self.rmsprop else 0
 
     def learning_rate(self, warming_up: bool) -> float:
         """The weight of a new gradient in RMSprop's mean squares."""
-        learns = self.rmsprop and (warming_up or not self.rmsprop.freeze)
-        return 1 - self.rmsprop.decay if self.rmsprop and learns else 0.0
+        rmsprop = self.rmsprop
+        return 1 - rmsprop.decay if rmsprop and (warming_up or not rmsprop.freeze) else 0.0
 
     @property
     def scheduled(self) -> bool:
@@ -65,37 +73,38 @@ class Dynamics:
         """Whether each iteration has coefficients of its own."""
         return self.scheduled or bool(self.jitter)
 
-    def schedules(self, first: int, end: int) -> tuple[Array, Array]:
-        """The step sizes and temperatures of some iterations. A constant gives a single value."""
+    def statistics(self, first: int, end: int) -> Statistics:
         h = evaluate("step_size", self.step_size, first, end)
         T = evaluate("temperature", self.temperature, first, end)
         if isinstance(self.step_size, Cyclical):
             T = T * (np.arange(first, end) % self.step_size.period >= exploring(self.step_size))
-        return h, T
+        return {"step_size": h, "temperature": T}
 
-    def rows(self, key: int, first: int, end: int, dtype: type) -> Array:
-        """Shaped (iterations, coefficients, width). One row serves all if nothing varies."""
-        return self.rows_from(*self.schedules(first, end), key, first, end, dtype)
+    def rows(
+        self, key: int, first: int, end: int, dtype: type, known: Statistics | None = None
+    ) -> Array:
+        """Shaped (iterations, coefficients, width). One row serves all if nothing varies.
 
-    def rows_from(self, h: Array, T: Array, key: int, first: int, end: int, dtype: type) -> Array:
-        """For a caller that has the schedules' values, which are then not asked for twice."""
-        h, T, chance = h[:, None], T[:, None], np.ones((1, 1))
+        Statistics that are `known` save asking the caller's schedules twice.
+        """
+        known = known or self.statistics(first, end)
+        h, T, uniform = known["step_size"][:, None], known["temperature"][:, None], np.ones((1, 1))
         if self.jitter:
-            chance = streams.uniforms(key, Stream.JITTER, 0, np.arange(first, end))[:, None]
+            uniform = streams.uniforms(key, Stream.JITTER, 0, np.arange(first, end))[:, None]
         if self.jitter == "step_size":
-            h = h * (0.7 + 0.6 * chance)
-        columns = self.coefficients(h, T, chance)
-        rows: Array = np.empty((max(len(h), len(T), len(chance)), len(columns), self.width), dtype)
+            h = h * (0.7 + 0.6 * uniform)
+        columns = self.coefficients(h, T, uniform)
+        rows: Array = np.empty((max(len(h), len(T), len(uniform)), len(columns), self.width), dtype)
         for place, column in enumerate(columns):
             rows[:, place] = column
         return rows
 
-    def coefficients(self, h: Array, T: Array, chance: Array) -> list[Any]:
-        """`chance` is each iteration's uniform, if there is jitter."""
+    def coefficients(self, h: Array, T: Array, uniform: Array) -> list[Coefficient]:
+        """`uniform` is each iteration's random number, if there is jitter."""
         raise NotImplementedError
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Langevin(Dynamics):
     """`positive` makes it Riemannian, for a target whose gradient is the drift of that metric:
 
@@ -116,7 +125,7 @@ class Langevin(Dynamics):
     def width(self) -> int:
         return 1 if self.fisher is None else len(self.fisher)
 
-    def coefficients(self, h: Array, T: Array, chance: Array) -> list[Any]:
+    def coefficients(self, h: Array, T: Array, uniform: Array) -> list[Coefficient]:
         """The factors of g and of z."""
         if self.fisher is None:
             return [h, np.sqrt(2 * h * T)]
@@ -124,7 +133,7 @@ class Langevin(Dynamics):
         return [shrink * h, shrink * np.sqrt(2 * h * T)]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Friction(Dynamics):
     """`friction` and `noise_variance` are numbers, or have a value a coordinate.
 
@@ -133,8 +142,8 @@ class Friction(Dynamics):
 
     loop = "friction"
 
-    friction: Any = 1.0
-    noise_variance: Any = 0.0
+    friction: Coefficient = 1.0
+    noise_variance: Coefficient = 0.0
     integrator: str = "baoab"
     thermostat: bool = False
 
@@ -142,8 +151,8 @@ class Friction(Dynamics):
     def width(self) -> int:
         return np.broadcast(self.friction, self.noise_variance).size
 
-    def remembered(self, dim: int) -> int:
-        return 1 if self.thermostat else super().remembered(dim)
+    def memory_size(self, dim: int) -> int:
+        return 1 if self.thermostat else super().memory_size(dim)
 
     @property
     def moves(self) -> int:
@@ -153,14 +162,14 @@ class Friction(Dynamics):
     def kicked(self) -> int:
         return INTEGRATORS[self.integrator].kicked
 
-    def coefficients(self, h: Array, T: Array, chance: Array) -> list[Any]:
+    def coefficients(self, h: Array, T: Array, uniform: Array) -> list[Coefficient]:
         """The sd of a redrawn p, the share of the kick after that, h, T, and then the moves."""
         integrator = INTEGRATORS[self.integrator]
         moves = integrator.moves(h, T, self.friction, self.noise_variance)
         return [np.sqrt(T), integrator.first_kick, h, T, *(c for move in moves for c in move)]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Leapfrog(Dynamics):
     """With `langevin_step`, the step size is that of the Langevin update that one step equals."""
 
@@ -168,16 +177,16 @@ class Leapfrog(Dynamics):
 
     langevin_step: bool = False
 
-    def coefficients(self, h: Array, T: Array, chance: Array) -> list[Any]:
-        length: Any = self.n_steps
+    def coefficients(self, h: Array, T: Array, uniform: Array) -> list[Coefficient]:
+        length: Coefficient = self.n_steps
         if self.jitter == "n_steps":
-            length = np.maximum(1, np.rint((1 + 2 * chance) / 3 * self.n_steps))
+            length = np.maximum(1, np.rint((1 + 2 * uniform) / 3 * self.n_steps))
         return [np.sqrt(2 * h) if self.langevin_step else h, np.sqrt(T), T, length]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Subsampled(Dynamics):
-    """Proposals u' = keep u + spread z, for the test that sgmc.plan.subsampling states.
+    """Proposals u' = keep u + spread z, for the test that metropolis.py states.
 
     They preserve the standard normal, with `step_size` as their spread. The tails of a posterior
     that is wider than that would trap them, so a share `walking` are instead a random walk of
@@ -191,14 +200,14 @@ class Subsampled(Dynamics):
     walking: float = 0.0
     walk: float = 0.0
 
-    def coefficients(self, h: Array, T: Array, chance: Array) -> list[Any]:
+    def coefficients(self, h: Array, T: Array, uniform: Array) -> list[Coefficient]:
         """keep, spread, the factor of |u'|^2 - |u|^2 in the log proposal ratio, and the bound."""
-        walks = chance < self.walking
+        walks = uniform < self.walking
         keep, spread = np.where(walks, 1, np.sqrt(1 - h * h)), np.where(walks, self.walk, h)
         return [keep, spread, ~walks / 2, self.total_bound]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Gibbs(Dynamics):
     """Collapsed Gibbs sampling of an LDA (Griffiths and Steyvers, 2004).
 
@@ -215,5 +224,5 @@ class Gibbs(Dynamics):
     renewal: int = 1
     sweeps: int = 1
 
-    def coefficients(self, h: Array, T: Array, chance: Array) -> list[Any]:
+    def coefficients(self, h: Array, T: Array, uniform: Array) -> list[Coefficient]:
         return []

@@ -9,13 +9,15 @@ The arguments are the step h, the temperature T, the friction C and the known no
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from sgmc._core.validation import Array
 
-Move = tuple[Any, Any, Any, Any, Any, Any]
+# A number, or an array that broadcasts to (iterations, coordinates).
+Coefficient = Array | float
+Move = tuple[Coefficient, ...]
 
 
 class Integrator(NamedTuple):
@@ -24,25 +26,25 @@ class Integrator(NamedTuple):
     `first_kick` is the share of that gradient in the step after the momentum is redrawn.
     """
 
-    moves: Callable[[Array, Array, Any, Any], list[Move]]
+    moves: Callable[[Array, Array, Coefficient, Coefficient], list[Move]]
     length: int = 1
     kicked: int = 0
     first_kick: float = 1.0
 
 
-def euler(h: Array, T: Array, C: Any, V: Any) -> list[Move]:
+def euler(h: Array, T: Array, C: Coefficient, V: Coefficient) -> list[Move]:
     a, s = 1 - h * C, _noise_sd(2 * C * T * h, V * h**2, h, T)
     return [(h * a, h * h, h * s, a, h, s)]
 
 
-def baoab(h: Array, T: Array, C: Any, V: Any) -> list[Move]:
+def baoab(h: Array, T: Array, C: Coefficient, V: Coefficient) -> list[Move]:
     a = np.exp(-C * h)
     travel = h * (1 + a) / 2
     s = _noise_sd(-np.expm1(-2 * C * h) * T, V * travel**2, h, T)
     return [(travel, travel * h, h * s / 2, a, a * h, s)]
 
 
-def ubu(h: Array, T: Array, C: Any, V: Any) -> list[Move]:
+def ubu(h: Array, T: Array, C: Coefficient, V: Coefficient) -> list[Move]:
     """Each half step of exact force-free motion has correlated noise in x and p, so two moves."""
     t, u = h / 2, C * h / 2
     spread = _noise_sd(2 * C * T * h, V * h**2, h, T) / np.sqrt(2)
@@ -56,7 +58,7 @@ def ubu(h: Array, T: Array, C: Any, V: Any) -> list[Move]:
     return [(xp, 0, xz, pp, 0, pz), rest, (xp, xp * h, xz, pp, pp * h, pz), rest]
 
 
-def amagold(h: Array, T: Array, C: Any, V: Any) -> list[Move]:
+def amagold(h: Array, T: Array, C: Coefficient, V: Coefficient) -> list[Move]:
     damping = 1 + h * C / 2
     pp, pg, pz = 2 / damping - 1, h / damping, np.sqrt(2 * h * C * T) / damping
     return [(h / 2, 0, 0, 1, 0, 0), (h / 2 * pp, h / 2 * pg, h / 2 * pz, pp, pg, pz)]

@@ -6,18 +6,14 @@ on the exact density. So any modes leave the draws exact, and good ones are acce
 (Pompe, Holmes and Latuszynski, 2020, call these deterministic and independent jumps).
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from sgmc._core import streams
 from sgmc._core.metric import Metric
-from sgmc._core.streams import Stream
 from sgmc._core.validation import Array
-
-from . import metropolis
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,40 +93,3 @@ class Jump:
 def _times(vectors: Array, matrices: Array) -> Array:
     """One product a vector, so that its rounding does not depend on how many there are."""
     return (vectors[..., None, :] @ matrices)[..., 0, :]
-
-
-def draw_for(jump: Jump, key: int, chains: Array, turn: int) -> tuple[Array, Array | None]:
-    """The uniforms and any normals of consecutive chains, for one turn of a jump."""
-    uniforms = (streams.words(key, Stream.SWAP, chains, turn) + 0.5) / 2**32
-    if not jump.refresh:
-        return uniforms, None
-    rank = jump.centres.shape[1]
-    return uniforms, streams.normals(key, Stream.NOISE, len(chains), turn, rank, int(chains[0]))
-
-
-def try_jumps(
-    position: Array,
-    metric: Metric,
-    log_density: Callable[[Array], Array],
-    jumps: Sequence[Jump],
-    keys: Sequence[int],
-    chains: Array,
-    turn: int,
-) -> None:
-    """Each jump in order, with its own key. `position` is in `metric`, and changes in place."""
-    x = metric.to_target(position[:, None].astype(float))[:, 0]
-    heights, jumped = np.full(len(x), np.nan), np.zeros(len(x), bool)
-    for jump, key in zip(jumps, keys, strict=True):
-        uniforms, normals = draw_for(jump, key, chains, turn)
-        moved, ratio = jump.propose(x, uniforms, normals)
-        if not len(tried := np.flatnonzero(ratio > -np.inf)):
-            continue
-        # A density may cost a pass over the data, so it is found only where it is needed.
-        unknown = tried[np.isnan(heights[tried])]
-        found = log_density(np.concatenate([x[unknown], moved[tried]]))
-        heights[unknown], proposed = found[: len(unknown)], found[len(unknown) :]
-        loss = heights[tried] - proposed - ratio[tried]
-        passed = uniforms[tried, 1] < metropolis.probability(loss, 1.0)
-        taken = tried[passed]
-        x[taken], heights[taken], jumped[taken] = moved[taken], proposed[passed], True
-    position[jumped] = metric.from_target(x[jumped, None])[:, 0]

@@ -1,11 +1,31 @@
-"""The Metropolis rule. The compiled loops apply the same one, in metropolis.pxi."""
+"""The Metropolis rule, and an exact form of it that reads only a few rows.
+
+The second is after Prado, Nemeth and Sherlock (2024). The log density is the prior, the
+second-order expansion of the log likelihood, and a remainder from each row. In whitened
+coordinates, a move changes row i's remainder by at most c_i M, where c_i depends only on the row
+and M only on the move. The test draws Poisson(M sum(c)) rows in proportion to c_i.
+
+The compiled loops do the same, in metropolis.pxi and subsampled.pxi.
+"""
+
+import math
 
 import numpy as np
 
-from sgmc._core.validation import Array
+from sgmc._core import streams
+from sgmc._core.density import Density
+from sgmc._core.metric import Metric
+from sgmc._core.minibatch import Batches
+from sgmc._core.streams import Stream
+from sgmc._core.validation import Array, Mapper
+
+from .plan import Plan
 
 # An energy error above this many temperatures means that the integrator blew up.
 BLOWN_UP = 1000
+# Rows are drawn as weighted batches of this size, and each iteration owns a range of batch numbers.
+BATCH = 32
+BATCHES_EACH = 2**19
 
 
 def probability(energy_error: Array, temperature: float) -> Array:
@@ -18,10 +38,77 @@ def probability(energy_error: Array, temperature: float) -> Array:
     return np.isfinite(energy_error) * np.exp(exponent)
 
 
-def decide(energy_error: Array, temperature: float, uniform: Array, tallies: Array) -> Array:
-    """Each chain's tallies gain its probability, its acceptance and its blow-up, if any."""
-    chance = probability(energy_error, temperature)
-    accepted = uniform < chance
+def decide(energy_error: Array, temperature: float, uniform: Array) -> dict[str, Array]:
+    """What each chain adds to its tallies, by name."""
+    p = probability(energy_error, temperature)
     blown_up = np.isfinite(energy_error) & (energy_error > BLOWN_UP * temperature)
-    tallies += np.stack([chance, accepted, blown_up], axis=1)
-    return accepted
+    return {"probability": p, "acceptance": uniform < p, "blown_up": blown_up}
+
+
+class HasRowBounds(Density):
+    """A posterior that may be able to bound its rows' remainders."""
+
+    n_rows: int
+
+    @property
+    def can_bound_rows(self) -> bool:
+        raise NotImplementedError
+
+    def log_prior(self, x: Array) -> Array:
+        raise NotImplementedError
+
+    def row_bounds(self, metric: Metric, mapper: Mapper, every: int = 1) -> Array:
+        """c_i of every so many rows, for moves in a metric that is centred on the expansion."""
+        raise NotImplementedError
+
+    def remainder_changes(self, centre: Array, ends: Array, rows: Array) -> Array:
+        """D_i: the rise in each row's negative log likelihood, less that in its expansion."""
+        raise NotImplementedError
+
+
+def move_bound(u: Array, proposal: Array) -> float:
+    """M, which is the same for the move back."""
+    move = proposal - u
+    length, total = math.sqrt(move @ move), move @ move / 6
+    for end in (u, proposal):
+        cosine = min(1, abs(end @ move) / (math.sqrt(end @ end) * length + 1e-300))
+        q = math.sqrt(2 + cosine**2 / 4) - cosine / 2
+        total += end @ end * ((2 + cosine * q) / 3) ** 1.5 / q
+    return length * total / 2
+
+
+def _draw_rows(
+    batches: Batches, key: int, chain: int, iteration: int, expected: float
+) -> tuple[Array, Array, Array]:
+    """The points of a Poisson process: each one's row, its bound c_i M, and a uniform."""
+    first = iteration * BATCHES_EACH
+    count = int(expected + 10 * math.sqrt(expected)) // BATCH + 2
+    words = streams.words(key, Stream.NOISE, chain, first * BATCH + np.arange(count * BATCH))
+    gaps, uniforms = (words[:, :2].T + 0.5) / 2**32
+    n = np.count_nonzero(np.cumsum(-np.log(gaps)) < expected)
+    drawn = [batches.draw(key, 1, first + k, chain) for k in range(n // BATCH + 1)]
+    rows, scale = (np.ravel(part)[:n] for part in zip(*drawn, strict=True))
+    return rows, expected / (scale * BATCH), uniforms[:n]
+
+
+def subsampled_log_ratio(
+    model: HasRowBounds, plan: Plan, total_bound: float, move: Array, chain: int, iteration: int
+) -> tuple[float, int]:
+    """What stands for the rise in log density between the two ends of `move`, and the rows read."""
+    assert plan.metric and plan.batches and plan.batches.expansion
+    ends, expansion = plan.metric.to_target(move), plan.batches.expansion
+    expected = total_bound * move_bound(*move)
+    # A row drawn at random costs about as much as three read in order.
+    if not expected < min(model.n_rows / 3, BATCH * BATCHES_EACH / 2):
+        return np.diff(model.log_density(ends))[0], model.n_rows
+    assert expansion.hessian
+    away = ends - expansion.centre
+    taylor = ((expansion.gradient + expansion.hessian(away) / 2) * away).sum(axis=1)
+    total = np.diff(model.log_prior(ends) + taylor)[0]
+    rows, bounds, uniforms = _draw_rows(plan.batches, plan.key, chain, iteration, expected)
+    if len(rows):
+        changes = np.clip(model.remainder_changes(expansion.centre, ends, rows), -bounds, bounds)
+        rates = bounds + np.minimum(0, changes)
+        kept = uniforms * bounds < rates
+        total += np.log1p(-changes[kept] / rates[kept]).sum()
+    return total, len(rows)

@@ -60,7 +60,7 @@ class Plan:
         """A chain's memory at the start: that of the dynamics, then any moving control variate's
         centre and the full gradient there."""
         dim = len(self.limit)
-        own = self.dynamics.remembered(dim)
+        own = self.dynamics.memory_size(dim)
         memory = np.zeros(own + (2 * dim if self.batches and self.batches.recentre else 0))
         if own:
             memory[:own] = self.dynamics.memory
@@ -72,15 +72,24 @@ class Plan:
             return Keeping(warmup, thin, cycle.period, exploring(cycle))
         return Keeping(warmup, thin)
 
-    def statistics(self, tallies: Array) -> dict[str, Array]:
+    @property
+    def tallied(self) -> tuple[str, ...]:
+        """The names of a state's tallies. A replica's "swaps" are those with the next hotter."""
+        return (*self.dynamics.tallied, "swaps") if self.hotter else self.dynamics.tallied
+
+    def tally(self, tallies: Array, name: str) -> Array:
+        return tallies[..., self.tallied.index(name)]
+
+    def statistics(self, rates: Array) -> dict[str, Array]:
         """A trace's figures for each chain, from the state's tallies per iteration."""
         found = {}
         if self.hotter:
-            found["swap_acceptance"] = np.minimum(1, 2 * self.swap_every * tallies[:, :-1, 3])
-            tallies = tallies[:, 0, :3]
+            swaps = self.tally(rates, "swaps")[:, :-1]
+            found["swap_acceptance"] = np.minimum(1, 2 * self.swap_every * swaps)
+            rates = rates[:, 0]
         if self.dynamics.metropolis:
-            found.update(zip(self.dynamics.tallied, tallies.T, strict=True))
-            del found["probability"]  # only tuning reads it
+            # Only tuning reads the probability.
+            found |= {n: self.tally(rates, n) for n in self.dynamics.tallied if n != "probability"}
         return found
 
 
@@ -142,7 +151,7 @@ class Chunk(NamedTuple):
 class State(NamedTuple):
     """All that a run changes, with a first axis of chains. Positions are in the plan's metric.
 
-    sgmc.plan.metropolis says what the tallies hold. `memory` is as Plan.memory lays it out.
+    `tallies` are as Plan.tallied names them, and `memory` is as Plan.memory lays it out.
     """
 
     position: Array
@@ -156,11 +165,11 @@ class State(NamedTuple):
             # One product a chain, so that its rounding does not depend on how many there are.
             points = plan.metric.from_target(points[:, None])[:, 0]
         position: Array = np.array(points, dtype, order="C")
-        tallies, memory = np.zeros((len(points), 3)), plan.memory
+        memory = plan.memory
         if plan.hotter:
             position = np.repeat(position[:, None], len(plan.rungs), axis=1)
-            tallies = np.zeros((*position.shape[:2], 4))
             memory = np.stack([rung.memory for rung in plan.rungs])
+        tallies = np.zeros((*position.shape[:-1], len(plan.tallied)))
         memory = memory[None].astype(dtype).repeat(len(points), axis=0)
         return cls(position, np.zeros(position.shape, dtype), tallies, memory)
 

@@ -2,7 +2,7 @@
 
 import mmap
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
@@ -10,12 +10,12 @@ from sgmc._core.validation import Array, require_memory
 
 from .plan import Checkpoint
 
-# Changes draws shaped (chains, draws, dim) in place, from free coordinates to the caller's units.
+# Changes draws shaped (chains, draws, dim) in place, from unconstrained to the caller's units.
 Convert = Callable[[Array], None]
 
 
 class Draws:
-    """Draws in memory, with the step size and temperature that made each.
+    """Draws in memory, with the statistics that the dynamics name for each.
 
     `earlier` counts the run's draws that came before these, and are not held here.
     """
@@ -33,54 +33,54 @@ class Draws:
         earlier: int = 0,
     ) -> None:
         check_size(chains, capacity, dim, dtype)
-        self.capacity, self.count, self._convert = capacity, 0, convert
-        self.earlier = earlier
+        self.capacity, self.count, self.earlier, self._convert = capacity, 0, earlier, convert
         self._values: Array = np.empty((chains, capacity, dim), dtype)
-        self._scheduled: dict[str, Array] = {}
+        self._statistics: dict[str, Array] = {}
 
     def room(self) -> Array:
         """The part that a backend may write next."""
         return self._values[:, self.count :]
 
-    def commit(self, kept: range, step_size: Array, temperature: Array) -> None:
+    def commit(self, kept: range, statistics: Mapping[str, Array]) -> None:
         """Count the draws just written, which came from the places `kept` of a chunk."""
         if not kept:
             return
         convert_in_blocks(self._convert, self._values[:, self.count : self.count + len(kept)])
-        self._count(len(kept), of_kept(step_size, kept), of_kept(temperature, kept))
+        self._count(kept, statistics)
 
-    def refill(self, values: Array, step_size: Array, temperature: Array) -> None:
+    def refill(self, values: Array, statistics: Mapping[str, Array]) -> None:
         """Begin with an earlier trace's draws."""
         if count := values.shape[1]:
             self._values[:, :count] = values
-            self._count(count, step_size, temperature)
+            self._count(range(count), statistics)
 
-    def _count(self, count: int, step_size: Array, temperature: Array) -> None:
-        for name, values in (("step_size", step_size), ("temperature", temperature)):
+    def _count(self, kept: range, statistics: Mapping[str, Array]) -> None:
+        for name, whole in statistics.items():
+            values = of_kept(whole, kept)
             # A value that never changes is stored once.
-            stored = self._scheduled.setdefault(name, values[:1].copy())
+            stored = self._statistics.setdefault(name, values[:1].copy())
             if len(stored) == 1 and (values != stored).any():
-                stored = self._scheduled[name] = np.repeat(stored, self.capacity)
+                stored = self._statistics[name] = np.repeat(stored, self.capacity)
             if len(stored) > 1:
-                stored[self.count : self.count + count] = values
-        self.count += count
+                stored[self.count : self.count + len(kept)] = values
+        self.count += len(kept)
 
     def reached(self, checkpoint: Checkpoint) -> None:
-        """Hear that a chunk has finished, and that all its draws are counted."""
+        """Called when a chunk has finished, and all its draws are counted."""
 
     def finish(self, checkpoint: Checkpoint) -> tuple[Checkpoint, Exception | None]:
-        """Hear that the run has ended. Returns the last state kept, and any fault in keeping."""
+        """Called when the run ends. Returns the last state kept, and any error in keeping it."""
         return checkpoint, None
 
     def record(self, findings: list[str]) -> None:
-        """Hear what the checks found in a finished run."""
+        """Called with what the checks found in a finished run."""
 
     @property
     def values(self) -> Array:
         return self._values[:, : self.count]
 
-    def scheduled(self, name: str) -> Array:
-        stored = self._scheduled.get(name, np.zeros(1))
+    def statistic(self, name: str) -> Array:
+        stored = self._statistics.get(name, np.zeros(1))
         return np.broadcast_to(stored[: max(1, self.count)], self.count)
 
 

@@ -17,6 +17,7 @@ from sgmc._core.minibatch import Batches
 from sgmc._core.validation import Array, listing
 from sgmc._data.chunked import Chunked
 from sgmc._engine.backends import Backend
+from sgmc._engine.dynamics import Dynamics
 from sgmc._engine.plan import Plan
 from sgmc._engine.sinks import blocks, gather
 from sgmc._run.absent import Absent
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from sgmc._store.identity import Identity
 
 # The statistics that are kept for each draw. The others are kept for each chain.
-BY_DRAW = ("step_size", "temperature")
+BY_DRAW = Dynamics.per_draw
 WHOLE = "Of the whole run: "
 GIVE_TARGET = (
     "Build the same target again, and give it with sgmc.load(path, target), or for a pickled trace "

@@ -380,7 +380,7 @@ def make_trace(
 
 
 def finish(run: Run, draws: Draws, error: BaseException | None, check: bool) -> Trace:
-    trace, density = make_trace(run, draws.values, draws.scheduled, draws.folder), run.density
+    trace, density = make_trace(run, draws.values, draws.statistic, draws.folder), run.density
     is_cheap = density.calls_python and density.work(None) <= SMALL_WORK
     if is_cheap and check and not (error or draws.folder):
         # The caller's functions may read variables that are changed before the run is resumed.

@@ -64,7 +64,7 @@ class AMAGOLD(Sampler):
         return Friction(
             self.step_size,
             self.temperature,
-            self.n_steps,
+            n_steps=self.n_steps,
             refresh=True,
             metropolis=True,
             friction=self.friction * inverse_mass,
@@ -86,7 +86,7 @@ class AMAGOLD(Sampler):
             pilot,
             state,
             self.step_size,
-            self.n_steps,
+            n_steps=self.n_steps,
             jitter=jitter,
             longest=math.inf if state.fixed_metric else LONGEST_STEP,
             trajectory=lambda step, length: jittered(filled(step, length)),

@@ -48,7 +48,7 @@ class HMC(Unadjusted):
     def dynamics(self, inverse_mass: Array | float = 1.0) -> Dynamics:
         assert self.step_size is not None and self.n_steps
         h, T = self.step_size, self.temperature
-        return Leapfrog(h, T, self.n_steps, refresh=True, metropolis=self.metropolis)
+        return Leapfrog(h, T, n_steps=self.n_steps, refresh=True, metropolis=self.metropolis)
 
     def adapt(self, pilot: Pilot, state: PilotState) -> Tuned:
         if not self.metropolis:

@@ -88,7 +88,7 @@ class SGHMC(Unadjusted):
         return Friction(
             self.step_size,
             self.temperature,
-            self.n_steps or 1,
+            n_steps=self.n_steps or 1,
             refresh=self.n_steps is not None,
             rmsprop=self.preconditioner,
             friction=self._damping(inverse_mass),

@@ -14,7 +14,7 @@ from sgmc._core.validation import Array, positive
 from sgmc._data.chunked import Chunked
 from sgmc._engine.backends import Backend
 from sgmc._engine.dynamics import Friction, Subsampled
-from sgmc._engine.subsampling import BATCH, HasRowBounds
+from sgmc._engine.metropolis import BATCH, HasRowBounds
 
 from .base import Sampler, Tuned, register
 

@@ -153,7 +153,7 @@ def map_draws(
     def scheduled(name: str) -> Array:
         value = getattr(run.plan.dynamics, name)
         if SCHEDULE in mapped:
-            return np.asarray(mapped[SCHEDULE][:, int(name == "temperature")])
+            return np.asarray(mapped[SCHEDULE][:, schema.SCHEDULED.index(name)])
         return np.broadcast_to(float(value), count)
 
     return mapped[DRAWS].swapaxes(0, 1), scheduled

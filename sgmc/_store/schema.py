@@ -183,7 +183,7 @@ def with_functions(
     count = len(scheduled("step_size"))
     for draw in np.linspace(0, count - 1, min(20, count)).astype(int).tolist():
         t = run.keeping.iteration(draw)
-        for name, now in zip(SCHEDULED, cold.schedules(t, t + 1), strict=True):
+        for name, now in cold.statistics(t, t + 1).items():
             _compare(name, t, now, scheduled(name)[draw])
     return run
 

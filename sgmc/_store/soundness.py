@@ -10,8 +10,8 @@ from sgmc._engine.backends import BACKENDS
 from sgmc._engine.dynamics import Dynamics, Friction, Gibbs, Subsampled
 from sgmc._engine.integrators import INTEGRATORS
 from sgmc._engine.jumps import Jump
+from sgmc._engine.metropolis import BATCH
 from sgmc._engine.plan import Plan, State
-from sgmc._engine.subsampling import BATCH
 from sgmc._run.run import Run
 
 

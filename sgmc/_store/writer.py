@@ -5,7 +5,7 @@ import os
 import threading
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain, count
@@ -299,17 +299,16 @@ class StoredDraws(Draws):
     def room(self) -> Array:
         return self._buffers[0][:, : self.capacity - self.count]
 
-    def commit(self, kept: range, step_size: Array, temperature: Array) -> None:
+    def commit(self, kept: range, statistics: Mapping[str, Array]) -> None:
         if not kept:
             return
         new = self._buffers[0][:, : len(kept)]
         convert_in_blocks(self._convert, new)
         rows = {DRAWS: new.swapaxes(0, 1)}
         if SCHEDULE in self._layout:
-            rows[SCHEDULE] = np.empty((len(kept), 2))
-            rows[SCHEDULE].T[0], rows[SCHEDULE].T[1] = (
-                of_kept(v, kept) for v in (step_size, temperature)
-            )
+            rows[SCHEDULE] = np.empty((len(kept), len(schema.SCHEDULED)))
+            for column, name in enumerate(schema.SCHEDULED):
+                rows[SCHEDULE][:, column] = of_kept(statistics[name], kept)
         if self._appending:
             self._appending.result()
         self._appending = self._appender.submit(self._append, rows)
@@ -336,7 +335,7 @@ class StoredDraws(Draws):
         # The draws are safe. Without this note, a later reader is told that they are unchecked.
         self._writer.thread.submit(self._writer.commit, findings=findings).exception()
 
-    def scheduled(self, name: str) -> Array:
+    def statistic(self, name: str) -> Array:
         return self._of_draws(name)
 
     def _open(self) -> None:

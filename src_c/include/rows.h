@@ -18,7 +18,7 @@ typedef struct {
     int64_t size, n_rows;
     uint32_t height, width;   /* the grid that a permutation acts on; it holds n_rows or more */
     const sgmc_alias *alias;
-    /* For data too large to load, on the CPU only: see Batches and Given in sgmc/_core/minibatch.py. */
+    /* For data too large to load, on the CPU only: see DrawnBatches in sgmc/_core/minibatch.py. */
     const int64_t *heavy, *given_rows;
     const sgmc_real *given_scale;
     int64_t n_heavy, given_chain, given_first, given_count;

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from support import assert_correct, assert_mean, assert_moments, grid_moments, reference, regression
 
 import sgmc
-from sgmc._engine import driver, subsampling
+from sgmc._engine import driver, metropolis
 from sgmc._models.glm.row_sizes import THIRD_DERIVATIVE
 from sgmc._results.diagnostics.convergence import effective_size
 
@@ -148,10 +148,10 @@ def test_no_row_passes_its_bound(family, dim, distance, stride, seed):
     offset = rng.normal(0, 2, 600)
     model = sgmc.GLM(X, np.arange(600) % 2, family, offset=offset)
     changes = model._density.remainder_changes(np.zeros(dim), ends, np.arange(600))
-    bound = subsampling.move_bound(*ends)
+    bound = metropolis.move_bound(*ends)
     bounds = THIRD_DERIVATIVE[family] * np.linalg.norm(X, axis=1) ** 3 * bound
     assert np.all(np.abs(changes) <= bounds + 1e-13)
-    assert bound == pytest.approx(subsampling.move_bound(*ends[::-1]))
+    assert bound == pytest.approx(metropolis.move_bound(*ends[::-1]))
 
 
 @pytest.mark.usefixtures("isa")

@@ -10,27 +10,37 @@ import numpy as np
 from sgmc._core.density import Density
 from sgmc._core.validation import Array
 
+from .. import exchange
 from ..dynamics import Subsampled
 from ..plan import Chunk, Outcome, Plan, State
 
 
 class Backend:
     reads_device_data = False
-    subsamples = True  # whether it runs the loop of SubsampledMH
+    subsamples = True  # whether it has the loop for Subsampled dynamics
 
-    def __init__(self, target: Density, dtype: type, threads: int) -> None:
-        if target.on_device and not self.reads_device_data:
+    def __init__(self, density: Density, dtype: type, threads: int) -> None:
+        if density.on_device and not self.reads_device_data:
             raise ValueError(
                 "This target is CUDA source, or its X is on the GPU. Use backend='cuda', or build "
                 "it from host functions or a copy of X on the host."
             )
-        self.density, self.dtype, self.threads = target, dtype, threads
+        self.density, self.dtype, self.threads = density, dtype, threads
 
     def advance(self, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array) -> Outcome:
         """Move `state` through a chunk, and write its kept draws to the front of `draws`.
 
         After any outcome but FINISHED, the state is no longer of use.
         """
+        if not (plan.jumps or plan.hotter):
+            return self.run_loop(plan, state, chunk, rows, draws)
+        advance = exchange.advance_with_jumps if plan.jumps else exchange.advance_with_swaps
+        return advance(self.run_loop, self.density, plan, state, chunk, rows, draws)
+
+    def run_loop(
+        self, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array
+    ) -> Outcome:
+        """As `advance`, with no jumps, and for one replica of each chain."""
         raise NotImplementedError
 
     def expect(self, end: int) -> None:

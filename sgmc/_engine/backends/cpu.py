@@ -4,7 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import wait
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, Protocol, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -13,8 +13,8 @@ from sgmc import _native
 from sgmc._core.density import Density
 from sgmc._core.minibatch import Expansion
 from sgmc._core.validation import Array
+from sgmc._native.baseline_float64 import Runner, Target
 
-from ..exchange import with_exchange
 from ..plan import Chunk, Outcome, Plan, State, Status
 from .base import Backend
 
@@ -24,24 +24,38 @@ SHARED_WORK = 2e5
 LONG_WORK = 3e7
 
 
+class LoopRunner(Protocol):
+    """What `run_loop` uses of the compiled Runner."""
+
+    def advance(self, *arguments: Any, **options: Any) -> tuple[int, int, int]: ...
+    def stop(self) -> None: ...
+
+
 class HasOwnLoop(Density):
     """A model with dynamics of its own, which none of the compiled loops runs."""
 
-    def runner(self, plan: Plan, dtype: type) -> Any:
+    def runner(self, plan: Plan, dtype: type) -> LoopRunner | None:
         """What stands in for the compiled Runner, or None if that can run this plan."""
         raise NotImplementedError
 
 
 class CpuBackend(Backend):
-    @with_exchange
-    def advance(self, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array) -> Outcome:
-        target, runner, each = self._prepare(plan)
+    def __init__(self, density: Density, dtype: type, threads: int) -> None:
+        super().__init__(density, dtype, threads)
+        self._prepared: WeakKeyDictionary[Plan, tuple[Target, LoopRunner, float]] = (
+            WeakKeyDictionary()
+        )
+
+    def run_loop(
+        self, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array
+    ) -> Outcome:
+        target, runner, work_each = self.prepare(plan)
         chains = len(state.position)
 
         def advance(span: tuple[int, int]) -> tuple[int, int, int]:
             return runner.advance(plan.dynamics, chunk, rows, state, draws, *span, target.max_lanes)
 
-        work = each * chains
+        work = work_each * chains
         # Starting the threads costs many times more than waking them.
         least = SHARED_WORK * (1 if "pool" in vars(self) else 10)
         shares = min(self.threads, chains) if work * (chunk.end - chunk.first) > least else 1
@@ -65,13 +79,14 @@ class CpuBackend(Backend):
         return Outcome(iteration, chain, status, target.error if status == Status.FAILED else None)
 
     def gradients(self, plan: Plan, points: Array, first_index: int = 0) -> Array:
-        target, runner, each = self._prepare(plan)
+        target, runner, work_each = self.prepare(plan)
         points = np.ascontiguousarray(points, self.dtype)
         out = np.empty_like(points)
-        size = max(1, int(1e7 * plan.dynamics.n_steps / each))
+        size = max(1, int(1e7 * plan.dynamics.n_steps / work_each))
 
         def evaluate(at: int) -> None:
-            runner.gradients(points[at : at + size], first_index + at, out[at : at + size])
+            span = slice(at, at + size)
+            cast(Runner, runner).gradients(points[span], first_index + at, out[span])
             if target.error:
                 raise target.error
 
@@ -80,24 +95,16 @@ class CpuBackend(Backend):
             list(spread(evaluate, range(0, len(points), size)))
         return out
 
-    def _prepare(self, plan: Plan) -> tuple[Any, Any, float]:
+    def prepare(self, plan: Plan) -> tuple[Target, LoopRunner, float]:
         """The compiled target, its runner, and the work of an iteration."""
         if plan not in self._prepared:
+            density, dtype = self.density, self.dtype
             target = self._compile(plan.batches.expansion if plan.batches else None)
-            runner = (
-                self.density.runner(plan, self.dtype)
-                if isinstance(self.density, HasOwnLoop)
-                else None
-            )
-            if runner is None:
-                runner = _native.kernels(self.dtype).Runner(target, plan)
+            own = density.runner(plan, dtype) if isinstance(density, HasOwnLoop) else None
+            runner = own or _native.kernels(dtype).Runner(target, plan)
             self._prepared[plan] = target, runner, self.work(plan)
         return self._prepared[plan]
 
     @cached_property
-    def _prepared(self) -> WeakKeyDictionary[Plan, tuple[Any, Any, float]]:
-        return WeakKeyDictionary()
-
-    @cached_property
-    def _compile(self) -> Callable[[Expansion | None], Any]:
+    def _compile(self) -> Callable[[Expansion | None], Target]:
         return self.density.kernel(_native.kernels(self.dtype), self.dtype)

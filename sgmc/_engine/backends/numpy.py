@@ -1,6 +1,6 @@
 """The loops as plain array code, on the same random streams as the compiled ones."""
 
-from typing import Any
+from functools import partial
 
 import numpy as np
 
@@ -9,20 +9,20 @@ from sgmc._core.metric import rmsprop_scale
 from sgmc._core.streams import Stream
 from sgmc._core.validation import Array
 
-from .. import metropolis, subsampling
+from .. import metropolis
 from ..dynamics import Friction, Langevin
-from ..exchange import with_exchange
 from ..plan import Chunk, Outcome, Plan, State, Status
 from .base import Backend
 
 
 class NumpyBackend(Backend):
-    @with_exchange
-    def advance(self, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array) -> Outcome:
-        chains = Chains(self, plan, state, chunk)
-        iterate = getattr(chains, plan.dynamics.loop)
+    def run_loop(
+        self, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array
+    ) -> Outcome:
+        loops = Loops(self, plan, state, chunk)
+        iterate = getattr(loops, plan.dynamics.loop)
         for iteration in range(chunk.first, chunk.end):
-            chains.iteration = iteration
+            loops.iteration = iteration
             try:
                 iterate(rows[(iteration - chunk.first) % len(rows)])
             except BaseException as error:
@@ -32,22 +32,19 @@ class NumpyBackend(Backend):
                 return Outcome(iteration, int(inside.argmin()), Status.DIVERGED)
             draw, skipped = divmod(iteration - chunk.next_kept, chunk.thin)
             if draw >= 0 and not skipped:
-                draws[:, draw] = chains.mapped(state.position)
+                draws[:, draw] = loops.to_target(state.position)
         return Outcome(chunk.end)
 
     def gradients(self, plan: Plan, points: Array, first_index: int = 0) -> Array:
         state = State.at(plan.rungs[0], points[:1], self.dtype)
-        chain, numbered = (
-            Chains(self, plan, state, Chunk(0, 0, 0, 1)),
-            enumerate(points, first_index),
-        )
-        return np.concatenate([chain.gradient(point[None], i) for i, point in numbered])
+        gradient = Loops(self, plan, state, Chunk(0, 0, 0, 1)).gradient
+        return np.concatenate([gradient(u[None], i) for i, u in enumerate(points, first_index)])
 
     def work(self, plan: Plan) -> float:
         return 5 * super().work(plan) + 2e4 * plan.dynamics.n_steps
 
 
-class Chains:
+class Loops:
     """All the chains, in the course of one chunk. A loop's method takes one iteration."""
 
     def __init__(self, backend: Backend, plan: Plan, state: State, chunk: Chunk) -> None:
@@ -55,7 +52,9 @@ class Chains:
         self.plan, self.dynamics, self.state, self.chunk = plan, plan.dynamics, state, chunk
         self.numbers = chunk.first_chain + np.arange(len(state.position))
         self.iteration, self.anchored_at = chunk.first, -1
-        self.carried: Any = None
+        # At the chains' positions, if the last iteration found them.
+        self.known_gradient: Array | None = None
+        self.known_log_density: Array | None = None
 
     def langevin(self, row: Array) -> None:
         assert isinstance(self.dynamics, Langevin)
@@ -92,10 +91,10 @@ class Chains:
                     work += h / 2 * (g * (p + moved)).sum(axis=1, dtype=float)
                 p[:] = moved
         if dynamics.metropolis:
-            before = self.log_density(start) if self.carried is None else self.carried
-            after = self.log_density(x)
+            before, after = self.current_log_density(start), self.log_density(x)
             accepted = self.test(work + (before - after), T)
-            x[~accepted], self.carried = start[~accepted], np.where(accepted, after, before)
+            x[~accepted] = start[~accepted]
+            self.known_log_density = np.where(accepted, after, before)
 
     def thermostat_move(self, h: float, T: float, g: Array, noise: Array) -> None:
         x, p, C = self.state.position, self.state.momentum, self.state.memory[:, :1]
@@ -108,7 +107,9 @@ class Chains:
     def leapfrog(self, row: Array) -> None:
         h, momentum_sd, temperature, length = row[:, 0]
         start, index = self.state.position, self.iteration * self.dynamics.gradients
-        start_g, before = self.carried or (self.gradient(start, index), self.log_density(start))
+        if (start_g := self.known_gradient) is None:
+            start_g = self.gradient(start, index)
+        before = self.current_log_density(start)
         start_p = momentum_sd * self.normals(Stream.MOMENTUM, self.iteration)
         x, p, g = start, start_p, start_g
         for step in range(1, int(length) + 1):
@@ -122,31 +123,29 @@ class Chains:
             accepted = self.test(kinetic + (before - after), temperature)
         start[accepted] = x[accepted]
         if not (self.plan.batches or self.density.gradient_noise):
-            self.carried = (
-                np.where(accepted[:, None], g, start_g),
-                np.where(accepted, after, before),
-            )
+            self.known_gradient = np.where(accepted[:, None], g, start_g)
+            self.known_log_density = np.where(accepted, after, before)
 
     def subsampled(self, row: Array) -> None:
-        assert isinstance(self.density, subsampling.HasRowBounds)
+        density, plan, u = self.density, self.plan, self.state.position
+        assert isinstance(density, metropolis.HasRowBounds)
         keep, spread, pull, total_bound = row[:, 0]
-        u, tallies = self.state.position, self.state.tallies
         proposals = keep * u + spread * self.normals(Stream.MOMENTUM, self.iteration)
-        tests = (
-            subsampling.log_ratio(self.density, self.plan, total_bound, *move, self.iteration)
-            for move in zip(u, proposals, self.numbers.tolist(), strict=True)
-        )
-        log_ratio, rows = np.array(list(tests)).T
-        rows += tallies[:, 2]
-        accepted = self.test(pull * (u * u - proposals**2).sum(axis=1) - log_ratio, 1)
-        u[accepted], tallies[:, 2] = proposals[accepted], rows
+        moves = zip(np.stack([u, proposals], axis=1), self.numbers.tolist(), strict=True)
+        test = partial(metropolis.subsampled_log_ratio, density, plan, total_bound)
+        log_ratio, rows = np.array([test(move, chain, self.iteration) for move, chain in moves]).T
+        accepted = self.test(pull * (u * u - proposals**2).sum(axis=1) - log_ratio, 1, rows=rows)
+        u[accepted] = proposals[accepted]
 
-    def test(self, energy_error: Array, temperature: float) -> Array:
+    def test(self, energy_error: Array, temperature: float, **counted: Array) -> Array:
+        """Which chains accept. The tallies gain the verdict, and whatever else was `counted`."""
         uniform = streams.uniforms(self.plan.key, Stream.ACCEPT, self.numbers, self.iteration)
-        return metropolis.decide(energy_error, temperature, uniform, self.state.tallies)
+        found = metropolis.decide(energy_error, temperature, uniform) | counted
+        self.state.tallies[:] += np.stack([found[name] for name in self.dynamics.tallied], axis=1)
+        return found["acceptance"]
 
     def gradient(self, u: Array, index: int) -> Array:
-        x, plan, batches = self.mapped(u), self.plan, self.plan.batches
+        x, plan, batches = self.to_target(u), self.plan, self.plan.batches
         if batches is None:
             g = self.density.gradient(x)
         else:
@@ -167,16 +166,19 @@ class Chains:
             squares = self.state.memory[:, : self.density.dim]
             squares += rate * (g * g - squares)
 
-    def scale(self) -> Any:
+    def scale(self) -> Array | int:
         rmsprop = self.dynamics.rmsprop
         return rmsprop_scale(rmsprop, self.state.memory[:, : self.density.dim]) if rmsprop else 1
+
+    def current_log_density(self, u: Array) -> Array:
+        return self.log_density(u) if self.known_log_density is None else self.known_log_density
 
     def log_density(self, u: Array) -> Array:
         if not self.dynamics.metropolis:
             return np.zeros(len(u))
-        return self.density.log_density(self.mapped(u))
+        return self.density.log_density(self.to_target(u))
 
-    def mapped(self, u: Array) -> Array:
+    def to_target(self, u: Array) -> Array:
         return self.plan.metric.to_target(u) if self.plan.metric else u
 
     def normals(self, stream: Stream, index: int) -> Array:

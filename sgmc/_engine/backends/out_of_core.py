@@ -1,21 +1,21 @@
-"""The cpu backend, for data in memory or out of it.
+"""The cpu backend for data that is too large to load.
 
 Which rows a gradient uses does not depend on where its chain is. So a run on Chunked data goes in
-pieces: the distinct rows of a piece's gradients are read in order into a small copy of the target,
+pieces: the distinct rows of a piece's gradients are read in order into a small copy of the density,
 and the ordinary loops run on that, with those rows renumbered, while a thread reads the next piece.
 """
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from sgmc import _native
 from sgmc._core.density import Density
 from sgmc._core.machine import MB, affordable_threads, soft_limits
-from sgmc._core.minibatch import Given
+from sgmc._core.minibatch import DrawnBatches
 from sgmc._core.validation import Array
 from sgmc._data.chunked import Chunked, ahead
 
@@ -38,30 +38,28 @@ class Piece(NamedTuple):
     plan: Plan
 
 
-class FetchingBackend(CpuBackend):
+class OutOfCoreBackend(Backend):
     # Wraps each piece's backend in one that runs it elsewhere, so that only its rows travel.
-    carrier: Callable[[Density, Backend], Backend] | None = None
+    carrier: Callable[[Backend], Backend] | None = None
     _end = 2**62
     _run: tuple[Plan, range] | None = None
     _piece: Piece | None = None
-    _coming: Iterator[Piece] | None = None
+    _upcoming: Iterator[Piece] | None = None
 
-    def __init__(self, target: Density, dtype: type, threads: int) -> None:
-        self._chunked = [array for array in target.row_arrays() if isinstance(array, Chunked)]
-        super().__init__(target, dtype, affordable_threads(threads) if self._chunked else threads)
+    def __init__(self, density: Density, dtype: type, threads: int) -> None:
+        self._chunked = [array for array in density.row_arrays() if isinstance(array, Chunked)]
+        super().__init__(density, dtype, affordable_threads(threads))
 
-    def fetches(self, plan: Plan) -> bool:
+    def reads_here(self, plan: Plan) -> bool:
         """Whether to read the data here, even if there are workers for the chains. A Dask array's
         passes run on its workers already, and would move the data if a task began them."""
-        spread = any(s.is_dask for array in self._chunked for s in array.sources)
-        return spread or self._in_pieces(plan)
+        is_dask = any(s.is_dask for array in self._chunked for s in array.sources)
+        return is_dask or self._in_pieces(plan)
 
     def expect(self, end: int) -> None:
         self._end, self._run = end, None
 
     def advance(self, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array) -> Outcome:
-        if not self._chunked:
-            return super().advance(plan, state, chunk, rows, draws)
         if not self._in_pieces(plan):
             return self._whole.advance(plan, state, chunk, rows, draws)
         chains = range(chunk.first_chain, chunk.first_chain + len(state.position))
@@ -78,8 +76,6 @@ class FetchingBackend(CpuBackend):
         return outcome
 
     def gradients(self, plan: Plan, points: Array, first_index: int = 0) -> Array:
-        if not self._chunked:
-            return super().gradients(plan, points, first_index)
         if not plan.batches:
             if isinstance(self._whole, CpuBackend):
                 return self._whole.gradients(plan, points, first_index)
@@ -95,7 +91,7 @@ class FetchingBackend(CpuBackend):
 
     def __exit__(self, *exception: object) -> None:
         self._drop_piece()
-        self._coming = None
+        self._upcoming = None
         super().__exit__(*exception)
 
     @cached_property
@@ -111,7 +107,7 @@ class FetchingBackend(CpuBackend):
     def _in_pieces(self, plan: Plan) -> bool:
         """Whether the loop needs minibatches alone, and one iteration's are no great size."""
         batches, dynamics = plan.batches, plan.dynamics
-        if not (self._chunked and batches and dynamics.loop in LOOPS):
+        if not (batches and dynamics.loop in LOOPS):
             return False
         if batches.recentre or dynamics.metropolis or plan.hotter:
             return False
@@ -124,14 +120,14 @@ class FetchingBackend(CpuBackend):
             self._drop_piece()
             if not span or iteration != span.stop or iteration >= self._end:
                 end = self._end if iteration < self._end else 2**62
-                self._coming = self._pieces(
+                self._upcoming = self._pieces(
                     plan, chains, range(iteration, end), plan.dynamics.gradients
                 )
                 self._run, self._end = (plan, chains), end
-            assert self._coming
-            piece = next(self._coming)
+            assert self._upcoming
+            piece = next(self._upcoming)
             if self.carrier:
-                piece = piece._replace(backend=self.carrier(piece.backend.density, piece.backend))
+                piece = piece._replace(backend=self.carrier(piece.backend))
             self._piece = piece
         assert self._piece
         return self._piece
@@ -143,7 +139,7 @@ class FetchingBackend(CpuBackend):
 
     def _pieces(self, plan: Plan, chains: range, whole: range, each: int) -> Iterator[Piece]:
         """For the iterations in `whole`, which take `each` gradient numbers apiece."""
-        batches, target, dtype = plan.batches, self.density, self.dtype
+        batches, density, dtype = plan.batches, self.density, self.dtype
         assert batches
         threads, pool = self.threads, self.pool
 
@@ -153,17 +149,17 @@ class FetchingBackend(CpuBackend):
                 batches, plan.key, chains.start, len(chains), first, count
             )
             distinct, places = np.unique(rows, return_inverse=True)
-            part = tuple(None if a is None else a[distinct] for a in target.row_arrays())
-            backend = CpuBackend(target.with_rows(part), dtype, threads)
+            part = tuple(None if a is None else a[distinct] for a in density.row_arrays())
+            backend = CpuBackend(density.with_rows(part), dtype, threads)
             backend.pool = pool
-            given = Given(
+            drawn = DrawnBatches(
                 **vars(batches),
                 rows=places.reshape(rows.shape),
                 scale=scale,
                 first_chain=chains.start,
                 first_index=first,
             )
-            return Piece(span, backend, replace(plan, batches=given))
+            return Piece(span, backend, replace(plan, batches=drawn))
 
         length = max(1, self._piece_rows // (len(chains) * each * batches.size))
         return ahead(fetch, (whole[at : at + length] for at in range(0, len(whole), length)))
@@ -181,7 +177,7 @@ class FetchingBackend(CpuBackend):
         backend.pool = self.pool
         return backend
 
-    def _mapped(self, array: Chunked) -> Any:
+    def _mapped(self, array: Chunked) -> Array | Chunked:
         """As an array that the kernels need not copy, if it can be. One column may be rewritten."""
         dtype = self.dtype if array.dtype.kind == "f" else array.dtype
         if (own := array.in_place()) is not None and own.dtype == dtype:

@@ -10,8 +10,9 @@ import sys
 import threading
 import time
 import traceback
-from concurrent.futures import BrokenExecutor, CancelledError, Executor
-from contextlib import suppress
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future
+from contextlib import ExitStack, suppress
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -20,15 +21,30 @@ import numpy as np
 from sgmc._core.density import Density
 from sgmc._core.validation import Array
 
-from ..dynamics import Gibbs
+from ..driver import Pace
 from ..plan import Chunk, Outcome, Plan, State, Status
 from .base import Backend
+from .out_of_core import OutOfCoreBackend
 
 # Long beside a task's round trip, and short enough for a commit a second.
 TASK_SECONDS = 0.5
+# Of coefficients in a chunk, which here must be long enough to be worth its journey.
+MOST_ROWS = 2**18
 MOST_LOSSES = 3
 # A worker forgets the oldest of more runs than this, in case their ends were never announced.
 MOST_HELD = 3
+
+
+def spread(
+    executor: object, local: Backend, plan: Plan, resources: ExitStack
+) -> tuple[Backend, Pace]:
+    """What runs the chains of `local` on the workers. `resources` will close it."""
+    if isinstance(local, OutOfCoreBackend) and local.reads_here(plan):
+        # Rows are read here once, and the workers get only those that they will use.
+        local.carrier = partial(RemoteBackend, executor)
+        return local, Pace(lambda seconds: 1 / seconds, MOST_ROWS)
+    remote = resources.enter_context(RemoteBackend(executor, local))
+    return remote, Pace(remote.growth, MOST_ROWS)
 
 
 class Parcel:
@@ -55,7 +71,7 @@ class Task:
         self.token, self.state, self.chunk, self.rows = token, state, chunk, rows
 
 
-class Result(NamedTuple):
+class Reply(NamedTuple):
     outcome: Outcome
     state: State
     draws: Array
@@ -64,8 +80,8 @@ class Result(NamedTuple):
 
 
 class RemoteBackend(Backend):
-    def __init__(self, executor: Any, target: Density, local: Backend) -> None:
-        super().__init__(target, local.dtype, 1)
+    def __init__(self, executor: Any, local: Backend) -> None:
+        super().__init__(local.density, local.dtype, 1)
         self._executor, self._local, self._token = executor, local, os.urandom(16).hex()
         self._is_dask = _is_dask(executor)
         self._options = {"pure": False} if self._is_dask else {}
@@ -88,7 +104,7 @@ class RemoteBackend(Backend):
 
     def advance(self, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array) -> Outcome:
         chains, self._span = len(state.position), range(chunk.first, chunk.end)
-        self._renewal = plan.dynamics.renewal if isinstance(plan.dynamics, Gibbs) else 1
+        self._renewal = plan.dynamics.renewal
         shares = min(self._workers(), chains)
         spans = [slice(*ends) for ends in pairwise(chains * k // shares for k in range(shares + 1))]
         tasks = [
@@ -100,16 +116,16 @@ class RemoteBackend(Backend):
             )
             for span in spans
         ]
-        results = self._run(plan, tasks)
-        self._busy = max(result.seconds for result in results)
+        replies = self._run(plan, tasks)
+        self._busy = max(reply.seconds for reply in replies)
         outcomes = []
-        for span, result in zip(spans, results, strict=True):
-            for whole, part in zip(state, result.state, strict=True):
+        for span, reply in zip(spans, replies, strict=True):
+            for whole, part in zip(state, reply.state, strict=True):
                 whole[span] = part
-            draws[span, : result.draws.shape[1]] = result.draws
-            if (error := result.outcome.error) and not error.__traceback__:
-                error.add_note(f"On the worker:\n{result.traceback}")
-            outcomes.append(result.outcome._replace(chain=span.start + result.outcome.chain))
+            draws[span, : reply.draws.shape[1]] = reply.draws
+            if (error := reply.outcome.error) and not error.__traceback__:
+                error.add_note(f"On the worker:\n{reply.traceback}")
+            outcomes.append(reply.outcome._replace(chain=span.start + reply.outcome.chain))
         return min(outcomes, key=lambda outcome: outcome[:2])
 
     def _workers(self) -> int:
@@ -118,19 +134,21 @@ class RemoteBackend(Backend):
         # The standard executors, and those modelled on them, tell it in no other way.
         return getattr(self._executor, "_max_workers", None) or self._local.threads
 
-    def _run(self, plan: Plan, tasks: list[Task]) -> list[Result]:
-        results: dict[Task, Result] = {}
-        futures: dict[Task, Any] = {}
+    def _run(self, plan: Plan, tasks: list[Task]) -> list[Reply]:
+        replies: dict[Task, Reply] = {}
+        futures: dict[Task, Future[Reply | None]] = {}
         enclose, losses = self._parcel is None, 0
         try:
-            while waiting := [task for task in tasks if task not in results]:
+            while waiting := [task for task in tasks if task not in replies]:
                 try:
                     parcel = self._sent(plan) if enclose else None
                     for task in waiting:
-                        futures[task] = self._executor.submit(work, task, parcel, **self._options)
+                        futures[task] = self._executor.submit(
+                            run_task, task, parcel, **self._options
+                        )
                     for task in waiting:
-                        if result := self._awaited(futures[task], parcel):
-                            results[task] = result
+                        if reply := self._awaited(futures[task], parcel):
+                            replies[task] = reply
                 except Exception as error:
                     losses += 1
                     if not self._is_loss(error) or losses > MOST_LOSSES:
@@ -143,9 +161,9 @@ class RemoteBackend(Backend):
                 with suppress(Exception):
                     future.cancel()
             raise
-        return [results[task] for task in tasks]
+        return [replies[task] for task in tasks]
 
-    def _awaited(self, future: Any, parcel: Any) -> Result | None:
+    def _awaited(self, future: Future[Reply | None], parcel: Any) -> Reply | None:
         """Dask may keep a task waiting for ever on a parcel that died with its workers."""
         while self._is_dask and parcel is not None and not future.done():
             try:
@@ -186,11 +204,13 @@ class RemoteBackend(Backend):
                     sys.modules["distributed"].fire_and_forget(future)
 
 
-def _is_dask(executor: Any) -> bool:
+def _is_dask(executor: object) -> bool:
     return "distributed" in sys.modules and isinstance(executor, sys.modules["distributed"].Client)
 
 
-def check_executor(executor: Any, backend: str) -> None:
+def check_executor(executor: object, backend: str) -> None:
+    if executor is None:
+        return
     if not (isinstance(executor, Executor) or _is_dask(executor)):
         raise TypeError(
             "executor must be a Dask Client or a concurrent.futures.Executor, such as "
@@ -219,7 +239,7 @@ _held: dict[str, tuple[Parcel, dict[int, Backend]]] = {}
 _guard = threading.Lock()
 
 
-def work(task: Task, parcel: Parcel | bytes | None) -> Result | None:
+def run_task(task: Task, parcel: Parcel | bytes | None) -> Reply | None:
     """None asks for the parcel."""
     with _guard:
         if not (held := _held.pop(task.token, None)):
@@ -245,7 +265,7 @@ def work(task: Task, parcel: Parcel | bytes | None) -> Result | None:
     except Exception as error:
         outcome = Outcome(chunk.first, 0, Status.FAILED, error)
     lines = traceback.format_exception(outcome.error) if outcome.error else []
-    return Result(outcome, state, draws, time.perf_counter() - began, "".join(lines))
+    return Reply(outcome, state, draws, time.perf_counter() - began, "".join(lines))
 
 
 def forget(token: str) -> None:

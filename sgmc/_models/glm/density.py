@@ -22,7 +22,7 @@ from sgmc._data.design import Rows, read_design
 from sgmc._data.long_columns import LongColumn, check_weights, read_beside, read_numbers
 from sgmc._data.summaries import Columns
 from sgmc._data.tables import Column, check_aligned
-from sgmc._engine.subsampling import HasRowBounds
+from sgmc._engine.metropolis import HasRowBounds
 from sgmc._results.diagnostics.checks import HasOwnChecks
 from sgmc._results.prediction import PredictsResponses
 from sgmc._results.result import Result

@@ -57,7 +57,9 @@ def stretched_plan(target, dynamics, batches=None):
 @pytest.mark.parametrize("jitter", ["n_steps", "step_size"])
 def test_low_rank_metric_and_jitter(gpu, kernels, target, jitter):
     target = TARGETS[target]()
-    plan = stretched_plan(target, Leapfrog(0.5, 1.0, 4, True, True, jitter))
+    plan = stretched_plan(
+        target, Leapfrog(0.5, 1.0, n_steps=4, refresh=True, metropolis=True, jitter=jitter)
+    )
     cpu, cuda = (
         driver.run(
             BACKENDS[name](target._density, np.float64, 1),
@@ -67,10 +69,11 @@ def test_low_rank_metric_and_jitter(gpu, kernels, target, jitter):
         )
         for name in ("cpu", "cuda")
     )
-    assert cuda.error is None and cpu.tallies[:, 1].all()
+    assert cuda.error is None and plan.tally(cpu.checkpoint.rates(0), "acceptance").all()
     np.testing.assert_allclose(cuda.draws.values, cpu.draws.values, atol=1e-5)
+    cuda, cpu = cuda.checkpoint, cpu.checkpoint
     np.testing.assert_allclose(cuda.state.position, cpu.state.position, atol=1e-4)
-    np.testing.assert_allclose(cuda.tallies, cpu.tallies, atol=1e-4)
+    np.testing.assert_allclose(cuda.rates(0), cpu.rates(0), atol=1e-4)
 
 
 @each_target

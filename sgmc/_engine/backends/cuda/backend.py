@@ -12,7 +12,6 @@ from sgmc._core.density import Density
 from sgmc._core.device import cupy, to_device
 from sgmc._core.validation import Array
 
-from ...exchange import with_exchange
 from ...plan import Chunk, Outcome, Plan, State, Status
 from ..base import Backend
 from . import arguments, layout
@@ -35,8 +34,9 @@ class CudaBackend(Backend):
         super().__init__(self.binding.density, dtype, threads)
         self._runners = WeakKeyDictionary[Plan, dict[int, Resident | Staged]]()
 
-    @with_exchange
-    def advance(self, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array) -> Outcome:
+    def run_loop(
+        self, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array
+    ) -> Outcome:
         with _explaining_memory():
             runner, moved = self._runner(plan, len(state.position)), arguments.state(plan, state)
             for piece, kept in _pieces(chunk, state.position.nbytes):
