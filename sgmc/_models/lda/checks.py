@@ -89,19 +89,19 @@ def top_word_draws(draws: Array, fit: Fit) -> Array:
 def halves(corpus: Corpus, random: "np.random.Generator") -> tuple[Corpus, Corpus]:
     """Split each document's tokens at random. The second half gets any odd one."""
     entries = np.repeat(np.arange(len(corpus.counts)), corpus.counts)
-    owners = corpus.owners()[entries]
-    entries = entries[np.lexsort((random.random(len(entries)), owners))]
+    documents = corpus.documents()[entries]
+    entries = entries[np.lexsort((random.random(len(entries)), documents))]
     middles = np.cumsum(corpus.lengths) - (corpus.lengths + 1) // 2
-    early = entries[np.arange(len(entries)) < middles[owners]]
+    early = entries[np.arange(len(entries)) < middles[documents]]
     first = np.bincount(early, minlength=len(corpus.counts))
     return corpus.recounted(first), corpus.recounted(corpus.counts - first)
 
 
 def log_likelihood(topics: Array, shares: Array, corpus: Corpus) -> Array:
     """Of each document, given its topic shares."""
-    owners = corpus.owners()
-    chances = np.einsum("ik,ik->i", shares[owners], topics.T[corpus.words])
-    return np.bincount(owners, corpus.counts * np.log(chances), len(shares))
+    documents = corpus.documents()
+    chances = np.einsum("ik,ik->i", shares[documents], topics.T[corpus.words])
+    return np.bincount(documents, corpus.counts * np.log(chances), len(shares))
 
 
 def some_documents(model: TopicModel, tokens: int) -> Corpus:

@@ -33,18 +33,16 @@ class Corpus(NamedTuple):
         at = np.repeat(self.indptr[rows] - indptr[:-1], sizes) + np.arange(indptr[-1])
         return Corpus(indptr, self.words[at], self.counts[at], self.lengths[rows], self.width)
 
-    def owners(self) -> Array:
+    def documents(self) -> Array:
         """The document of each entry."""
         return np.repeat(np.arange(len(self.lengths)), np.diff(self.indptr))
 
     def recounted(self, counts: Array) -> "Corpus":
-        lengths = np.bincount(self.owners(), counts, len(self.lengths))
+        lengths = np.bincount(self.documents(), counts, len(self.lengths))
         return self._replace(counts=counts, lengths=lengths.astype(np.int64))
 
 
-def read_corpus(
-    data: Any, label: str, width: int | None = None, names: Sequence[str] | None = None
-) -> Corpus:
+def read_corpus(data: object, label: str, width: int | None, names: Sequence[str] | None) -> Corpus:
     """A stream is read once, into temporary files, so that it is never in memory as a whole.
 
     A large array on disk or on a cluster is read as a stream of its blocks.
@@ -89,7 +87,7 @@ def read_parts(
         raise ValueError(f"{label} is empty. An iterator can be read only once: was it used up?")
 
 
-def _is_stream(data: Any) -> bool:
+def _is_stream(data: object) -> bool:
     if isinstance(data, list | tuple):
         return not data or len(getattr(data[0], "shape", ())) == 2
     if hasattr(data, "shape"):
@@ -133,7 +131,7 @@ def _read_matrix(data: Any, label: str, width: int | None, names: Sequence[str] 
     return Corpus(matrix.indptr.astype(np.int64), words, counts, lengths, matrix.shape[1], columns)
 
 
-def _check_size(data: Any, label: str) -> None:
+def _check_size(data: object, label: str) -> None:
     """A sparse or broadcast matrix may be far larger than the memory that it takes."""
     if len(shape := getattr(data, "shape", ())) != 2:
         return
@@ -162,7 +160,7 @@ def _as_array(data: Any, label: str) -> Array:
     return array
 
 
-def _refuse_pairs(document: Any, label: str) -> None:
+def _refuse_pairs(document: object, label: str) -> None:
     """Gensim's form of a document would pass for a matrix of two words."""
     first = document[0] if isinstance(document, list) and document else None
     if isinstance(first, tuple) and len(first) == 2:

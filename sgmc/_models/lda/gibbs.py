@@ -18,14 +18,17 @@ from sgmc._engine.plan import Chunk, Plan, State, Status
 from .corpus import Corpus
 from .topic_model import TopicModel
 
-# The tallies are 32-bit.
+# The counts are 32-bit.
 MOST_TOKENS = 2**31 - 1
+# Tokens that one call into the kernel takes on, so that Ctrl-C can interrupt.
+PIECE = 2**17
 
 
 class Seating:
-    """Empty at first, for the kernel to fill. `starts` is the place of each document's first seat.
+    """Each token's topic, or seat, and the counts of those by word and topic, and by topic.
 
-    The seats of a corpus that is in temporary files are kept in one too.
+    It is empty at first, for the kernel to fill. `starts` is the place of each document's first
+    seat. The seats of a corpus that is in temporary files are kept in one too.
     """
 
     def __init__(self, corpus: Corpus, starts: Array, topics: int) -> None:
@@ -40,18 +43,14 @@ class Seating:
         self.totals = np.zeros(topics, np.int32)
 
 
-def dirichlet_weights(random: np.random.Generator, shapes: Array) -> Array:
+def dirichlet_weights(rng: np.random.Generator, shapes: Array) -> Array:
     """Each column, once normalised, is a draw from the Dirichlet with that column of `shapes`.
 
     A Gamma(a) variate is a Gamma(a + 1) times U^(1/a). That power underflows when a is small, so
     it is taken relative to the column's largest.
     """
-    powers = random.standard_exponential(shapes.shape) / shapes
-    return random.standard_gamma(shapes + 1) * np.exp(powers.min(axis=0) - powers)
-
-
-# Tokens that one call seats, so that Ctrl-C is heard.
-PIECE = 2**17
+    powers = rng.standard_exponential(shapes.shape) / shapes
+    return rng.standard_gamma(shapes + 1) * np.exp(powers.min(axis=0) - powers)
 
 
 class Stopped(Exception):
@@ -103,42 +102,41 @@ class GibbsRunner:
     def _advance(self, chain: int, chunk: Chunk, weights: Array, draws: Array) -> None:
         # It is taken out while it changes, so that an interrupted chunk leaves nothing behind.
         held, renewed = self.held.pop(chain, None), chunk.first - chunk.first % self.renewal
-        usable = held and renewed < held.iteration <= chunk.first
-        if held and usable and np.array_equal(held.weights, weights):
+        if held and renewed < held.iteration <= chunk.first and (held.weights == weights).all():
             seating, first = held.seating, held.iteration
         else:
-            seating, first = self.seated(chain, renewed, weights), renewed
+            seating, first = self.seat(chain, renewed, weights), renewed
         kept = chunk.kept
         for iteration in range(first, chunk.end):
             if iteration > first and iteration % self.renewal == 0:
-                seating = self.seated(chain, iteration, weights)
+                seating = self.seat(chain, iteration, weights)
             self.reseat(chain, iteration, seating)
             if iteration in kept:
-                draws[kept.index(iteration)] = self.drawn(chain, iteration, seating)
+                draws[kept.index(iteration)] = self.draw(chain, iteration, seating)
             if (iteration + 1) % self.renewal == 0:
-                weights[:] = self.drawn(chain, iteration, seating)
+                weights[:] = self.draw(chain, iteration, seating)
         self.held[chain] = Held(seating, weights.copy(), chunk.end)
 
-    def seated(self, chain: int, iteration: int, weights: Array) -> Seating:
+    def seat(self, chain: int, iteration: int, weights: Array) -> Seating:
         seating = Seating(self.model.corpus, self.starts, self.model.topics)
-        random = np.random.default_rng([self.key, chain, iteration, 0])
+        rng = np.random.default_rng([self.key, chain, iteration, 0])
         firsts = np.searchsorted(self.starts, np.arange(0, self.starts[-1], PIECE))
         for first, end in pairwise([*firsts, self.model.n_rows]):
-            self._listen()
-            self.kernel.seat(seating, weights, first, end, int(random.integers(2**63)))
+            self._raise_if_stopped()
+            self.kernel.seat(seating, weights, first, end, int(rng.integers(2**63)))
         return seating
 
     def reseat(self, chain: int, iteration: int, seating: Seating) -> None:
-        self._listen()
+        self._raise_if_stopped()
         rows = self.all_rows
         if self.batches:
             rows = self.kernels.draw_batches(self.batches, self.key, chain, 1, iteration, 1)[0]
         self.kernel.reseat(seating, rows.ravel(), self.key, chain, iteration)
 
-    def drawn(self, chain: int, iteration: int, seating: Seating) -> Array:
-        random = np.random.default_rng([self.key, chain, iteration, 1])
-        return dirichlet_weights(random, seating.counts + self.model.word_prior).ravel()
+    def draw(self, chain: int, iteration: int, seating: Seating) -> Array:
+        rng = np.random.default_rng([self.key, chain, iteration, 1])
+        return dirichlet_weights(rng, seating.counts + self.model.word_prior).ravel()
 
-    def _listen(self) -> None:
+    def _raise_if_stopped(self) -> None:
         if self.stopped:
             raise Stopped

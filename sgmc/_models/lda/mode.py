@@ -34,16 +34,16 @@ SMOOTHING = 0.05
 def find_mode(model: "TopicModel", key: int) -> Array:
     """The weights of a fit from a random start, flattened."""
     with one_blas_thread():
-        return Search(model, key, model.topic_prior).settle(3).ravel()
+        return Search(model, key, model.topic_prior).polish(3).ravel()
 
 
 class Search:
     """Counts are shaped (words, topics). A `topic_prior` of None is fitted along with them."""
 
     def __init__(self, model: "TopicModel", key: int, topic_prior: float | None) -> None:
-        self.model, self.random = model, np.random.default_rng(key)
+        self.model, self.rng = model, np.random.default_rng(key)
         self.topic_prior, self.fits_prior = topic_prior or 0.1, topic_prior is None
-        self.documents = self.random.permutation(np.flatnonzero(model.corpus.lengths))
+        self.documents = self.rng.permutation(np.flatnonzero(model.corpus.lengths))
         wanted = max(10_000, 1000 * model.topics) * len(self.documents) / model.tokens
         self.size = max(1, min(len(self.documents) // FOLDS, max(int(wanted), 5 * model.topics)))
         self.taken = 0
@@ -54,7 +54,7 @@ class Search:
             f"The search for {model.topics:,} topics over {model.corpus.width:,} words",
             "Use fewer topics or words.",
         )
-        self.recent = deque([self._scattered(most)], FOLDS - 1)
+        self.recent = deque([self._initial_counts(most)], FOLDS - 1)
         if model.topics == 1:
             self._merge(1)
             return
@@ -73,7 +73,7 @@ class Search:
             self.topic_prior = prior
             self._improve(LAST_ROUNDS)
 
-    def settle(self, passes: int) -> Array:
+    def polish(self, passes: int) -> Array:
         """The weights after whole passes, which leave none of a batch's noise."""
         weights = self._weights()
         for _ in range(passes):
@@ -83,13 +83,13 @@ class Search:
             weights = counts + self.model.word_prior
         return weights
 
-    def _scattered(self, topics: int) -> Array:
+    def _initial_counts(self, topics: int) -> Array:
         """Each topic starts as the common words, tilted toward one document."""
         corpus, rows = self.model.corpus, self._next_rows(FOLDS)
         batch, seeds = corpus.take(rows), corpus.take(np.resize(rows, topics))
         common = np.bincount(batch.words, batch.counts, corpus.width).astype(np.float32)
         counts = np.tile(common[:, None] / common.sum(), topics)
-        counts[seeds.words, seeds.owners()] += seeds.counts / seeds.lengths[seeds.owners()]
+        counts[seeds.words, seeds.documents()] += seeds.counts / seeds.lengths[seeds.documents()]
         return counts * (common.sum() / topics / FOLDS)
 
     def _improve(self, rounds: int) -> None:
@@ -104,12 +104,12 @@ class Search:
 
     def _converge(self) -> None:
         """Two moves in a row agree in direction only by their drift, and not by their noise."""
-        place, move = np.sqrt(self.model.probabilities(self._weights())), None
+        roots, move = np.sqrt(self.model.probabilities(self._weights())), None
         for _ in range(MOST_REPEATS):
             prior = self.topic_prior
             self._improve(LAST_ROUNDS)
-            before, place = place, np.sqrt(self.model.probabilities(self._weights()))
-            earlier, move = move, place - before
+            before, roots = roots, np.sqrt(self.model.probabilities(self._weights()))
+            earlier, move = move, roots - before
             drift = np.inf if earlier is None else (earlier * move).sum() / len(move) / 2
             if drift < LEAST_DRIFT**2 and abs(self.topic_prior / prior - 1) < 0.03:
                 break
@@ -158,8 +158,8 @@ class Search:
         kernel = model.gibbs_kernel(
             _native.kernels(np.float32), model.corpus, counts.shape[1], self.topic_prior
         )
-        key = int(self.random.integers(2**63))
-        # In pieces, so that Ctrl-C is heard.
+        key = int(self.rng.integers(2**63))
+        # In pieces, so that Ctrl-C can interrupt.
         for piece in np.array_split(rows, math.ceil(model.work(len(rows)) / 3e8)):
             yield kernel.assign(weights, piece, key, counts, last=True)
 

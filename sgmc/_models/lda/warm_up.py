@@ -34,7 +34,7 @@ ROUNDS = (2, 4, 8, 16, 32, 64)
 # second. Neither asks for over LONGEST passes, and a large corpus may always have SHORTEST_CAP.
 CHEAP_TOKENS, COSTLY_TOKENS = 1e7, 1e8
 SHORTEST_CAP, LONGEST = 200, 4000
-# Tokens in a default batch at most, so that Ctrl-C is heard.
+# Tokens in a default batch at most, so that Ctrl-C can interrupt.
 LARGEST_BATCH = 2**20
 
 # SGLD. The share of the weights that one pass over the documents replaces. A batch's noise mostly
@@ -120,7 +120,7 @@ def _pilot(runner: GibbsRunner, start: Array) -> tuple[float, Array]:
     """
     model, iterations = runner.model, count()
     per_pass = math.ceil(model.n_rows / runner.batches.size) if runner.batches else 1
-    seating, before, needed = runner.seated(0, 0, start), None, math.inf
+    seating, before, needed = runner.seat(0, 0, start), None, math.inf
     for passes in ROUNDS:
         shapes = np.full(seating.counts.shape, passes * model.word_prior)
         for _ in range(passes):
@@ -136,7 +136,7 @@ def _pilot(runner: GibbsRunner, start: Array) -> tuple[float, Array]:
         if needed <= 4 * passes:
             break
         before = means
-    return needed, runner.drawn(0, next(iterations), seating)
+    return needed, runner.draw(0, next(iterations), seating)
 
 
 def _langevin(

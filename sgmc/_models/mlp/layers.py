@@ -7,6 +7,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from sgmc._core.device import beside, special
 from sgmc._core.parameters import Shapes
@@ -46,19 +47,28 @@ class Layers:
     def n_weights(self) -> int:
         return self.spans[-1].stop
 
+    @cached_property
+    def log_scales(self) -> slice:
+        return slice(self.n_weights, self.n_weights + (len(self.gains) if self.learned else 0))
+
+    @cached_property
+    def sigma(self) -> int:
+        """The coordinate of a regression's sigma, or of its log."""
+        return self.log_scales.stop
+
     @property
     def dim(self) -> int:
-        return self.n_weights + self.learned * len(self.gains) + self.regression
+        return self.sigma + 1 if self.regression else self.log_scales.stop
 
-    def beside(self, X: Any) -> "Layers":
+    def beside(self, X: object) -> "Layers":
         centre, inverse_scale = beside(X, self.centre), beside(X, self.inverse_scale)
         return replace(self, centre=centre, inverse_scale=inverse_scale)
 
-    def inputs(self, X: Any, dtype: Any) -> Array:
+    def inputs(self, X: Any, dtype: DTypeLike) -> Array:
         X = X.toarray() if is_sparse(X) else X
         return ((X - self.centre) * self.inverse_scale).astype(dtype, copy=False)
 
-    def _layer(self, x: Array, layer: int) -> tuple[Array, Any]:
+    def _layer(self, x: Array, layer: int) -> tuple[Array, Array | float]:
         """Each point's matrix, and the factor on it."""
         w, gain = x[:, self.spans[layer]], self.gains[layer]
         factor = gain * np.exp(x[:, self.n_weights + layer, None, None]) if self.learned else gain
@@ -80,17 +90,19 @@ class Layers:
     def log_likelihood(self, inputs: Array, y: Array, x: Array) -> Array:
         out = self.forward(inputs, x)[-1].astype(float)
         if self.regression:
-            return -(self._residuals(out, y, x)[1] / 2 + x[:, -1:]).sum(axis=1)
+            return -(self._residuals(out, y, x)[1] / 2 + x[:, self.sigma, None]).sum(axis=1)
         return (special(out).log_softmax(out, axis=-1) * self._is_class(y)).sum(axis=(1, 2))
 
-    def likelihood_gradient(self, inputs: Array, y: Array, x: Array, scale: Any = None) -> Array:
+    def likelihood_gradient(
+        self, inputs: Array, y: Array, x: Array, scale: Array | None = None
+    ) -> Array:
         """The rows are shared, or have a first axis of points, as their factors `scale` then do."""
         *values, out = self.forward(inputs, x)
         g, factors = np.zeros_like(x), 1 if scale is None else scale[..., None]
         if self.regression:
             r, squares = self._residuals(out, y, x)
-            error = (r * self.unit * np.exp(-x[:, -1:]))[..., None]
-            g[:, -1] = (factors * (squares[..., None] - 1)).sum(axis=(1, 2))
+            error = (r * self.unit * np.exp(-x[:, self.sigma, None]))[..., None]
+            g[:, self.sigma] = (factors * (squares[..., None] - 1)).sum(axis=(1, 2))
         else:
             error = self._is_class(y) - special(out).softmax(out, axis=-1)
         error = (error * factors).astype(x.dtype)
@@ -108,7 +120,7 @@ class Layers:
 
     def _residuals(self, out: Array, y: Array, x: Array) -> tuple[Array, Array]:
         """In units of sigma, and their squares above the floor."""
-        inverse = np.exp(math.log(self.unit) - x[:, -1:].astype(float))
+        inverse = np.exp(math.log(self.unit) - x[:, self.sigma, None].astype(float))
         r = ((y - self.level) / self.unit - out[..., 0]) * inverse
         return r, r * r + (NOISE_FLOOR * inverse) ** 2
 
@@ -121,18 +133,18 @@ class Layers:
 
     def log_prior(self, x: Array) -> Array:
         """Standard normal, but for sigma / unit, which is half-normal."""
-        normal = x[:, : self.dim - self.regression].astype(float)
+        normal = x[:, : self.log_scales.stop].astype(float)
         value = (normal * normal).sum(axis=1) / -2
-        return value + x[:, -1] - self._sigma_squared(x) / 2 if self.regression else value
+        return value + x[:, self.sigma] - self._variance(x) / 2 if self.regression else value
 
     def prior_gradient(self, x: Array) -> Array:
         g = -x
         if self.regression:
-            g[:, -1] = 1 - self._sigma_squared(x)
+            g[:, self.sigma] = 1 - self._variance(x)
         return g
 
-    def _sigma_squared(self, x: Array) -> Array:
-        return np.exp(2 * (x[:, -1] - math.log(self.unit)))
+    def _variance(self, x: Array) -> Array:
+        return np.exp(2 * (x[:, self.sigma] - math.log(self.unit)))
 
     def start(self, rng: "np.random.Generator", count: int) -> Array:
         """Weights from the prior, with the last layer's shrunk so that the outputs begin small."""
@@ -141,12 +153,11 @@ class Layers:
         x[:, self.spans[-1]] /= 10
         if self.learned:
             # A root of 2 carries a signal through the inner layers at its own size.
-            inner = [2**0.5] * (len(self.gains) - 2)
-            x[:, self.n_weights : self.dim - self.regression] = np.log([2, *inner, 2])[
-                -len(self.gains) :
-            ]
+            scales = np.full(len(self.gains), 2**0.5)
+            scales[[0, -1]] = 2
+            x[:, self.log_scales] = np.log(scales)
         if self.regression:
-            x[:, -1] = math.log(self.unit)
+            x[:, self.sigma] = math.log(self.unit)
         return x
 
     def shapes(self) -> Shapes:

@@ -37,11 +37,11 @@ STIFFNESS = 0.5
 # Shuffled ones add less.
 HEAT = 0.1
 # The most heat of all the weights together, for each row. A row's fit loses half of it, in nats.
-HEAT_A_ROW = 0.025
+HEAT_PER_ROW = 0.025
 # The share of the momentum that a step loses, while training and at least.
 DAMPING = 0.1, 0.005
 # No sound window loses this many nats a row.
-SETBACK = 0.3
+LARGEST_SETBACK = 0.3
 DRAW_WORK = 3e6
 # A sampler that sets any of these is left to a pilot run.
 NOT_TUNED_AROUND = "step_size", "mass", "noise_variance", "preconditioner"
@@ -67,10 +67,9 @@ def tune_network(
     given = (getattr(asked, name, None) for name in NOT_TUNED_AROUND)
     if not asked.is_diffusion or any(map(np.any, given)):
         return None
-    T = asked.tuning_temperature
     start = model.layers.start(np.random.default_rng(streams.derive(key, 1)), chains)
     start = start if init is None else np.broadcast_to(init, start.shape)
-    trainer = Trainer(backend, model, _batches(model, stated), start, T, key)
+    trainer = Trainer(model, backend, _batches(model, stated), start, asked.tuning_temperature, key)
     damping = trainer.train()
 
     # The step and the friction are those of the largest layer, whose coordinates are not scaled.
@@ -111,36 +110,38 @@ class Trainer:
 
     def __init__(
         self,
-        backend: Backend,
         model: Network,
+        backend: Backend,
         batches: Batches | None,
         start: Array,
-        T: float,
+        temperature: float,
         key: int,
     ) -> None:
         self.backend, self.model, self.batches, self.position = backend, model, batches, start
-        self.temperature, self._keys = T, (streams.derive(key, n) for n in count(2))
+        self.temperature = T = temperature
+        self._keys = (streams.derive(key, n) for n in count(2))
         layers, size = model.layers, batches.size if batches else model.n_rows
         self.groups = layers.spans + [slice(j, j + 1) for j in range(layers.n_weights, model.dim)]
         self.sizes = np.array([group.stop - group.start for group in self.groups])
         self.work, self.epoch = model.work(size), model.n_rows / size
         independent = batches and batches.scheme == "replacement"
-        self.noise = self.epoch - (not independent)
+        # The variance of a batch's gradient, over the Fisher information.
+        self.noise = self.epoch if independent else self.epoch - 1
         # Over a short epoch, the noise of shuffled batches cancels before it can do much.
         cancelled = 1 if independent else max(1, 128 / self.epoch) ** 2
-        self.heat = T * min(HEAT, cancelled * HEAT_A_ROW * model.n_rows / model.dim)
+        self.heat = T * min(HEAT, cancelled * HEAT_PER_ROW * model.n_rows / model.dim)
         self.limit = model.limit() * max(1, T) + 10 * np.abs(start).max(axis=0)
-        self.caution, self.largest = 1.0, int(self.sizes.argmax())
+        self.step_factor, self.largest = 1.0, int(self.sizes.argmax())
         # Predictions feel the sum of all the weights' heat, to which a small layer adds little.
         self.allowance = np.minimum(np.sqrt(self.sizes.max() / self.sizes), 6)
         self.allowance[len(layers.spans) :] = 2 * HEAT * T / self.heat
-        # Each group's share of the stiffness. A learned scale's is set as training goes.
-        self.share = np.ones(len(self.groups))
+        # That of a learned scale is set as training goes.
+        self.stiffness_share = np.ones(len(self.groups))
         self.curvature, self.variance, self.coupling = self._measure(start)
         rows = np.linspace(0, model.n_rows - 1, min(model.n_rows, 1024)).astype(int)
-        self.some = model.with_rows(model.rows.take(beside(model.rows.X, rows)))
+        self.subset = model.with_rows(model.rows.take(beside(model.rows.X, rows)))
         # Fits closer than this may differ by chance.
-        self.fit, self.doubt = self._fit(start), 0.05 + 3 * max(1, T) / len(rows) ** 0.5
+        self.fit, self.fit_error = self._fit(start), 0.05 + 3 * max(1, T) / len(rows) ** 0.5
 
     def train(self) -> float:
         """Move the chains to the posterior, and return the damping to go on with."""
@@ -150,16 +151,16 @@ class Trainer:
         lengths = np.minimum(1.6 ** np.arange(WINDOWS), 25)
         # This much more heat costs a tenth of a nat a row.
         boost = max(10, 2 * self.model.n_rows / self.model.dim)
-        layers = self.model.layers
-        scales = slice(len(layers.spans), len(self.groups) - layers.regression)
+        depth = len(self.model.layers.spans)
+        scales = slice(depth, 2 * depth if self.model.layers.learned else depth)
         peak = np.ones(len(self.groups))
         for done, length in enumerate(np.ceil(lengths * total / lengths.sum()).astype(int)):
             # Like a learning rate, the heat and the damping start high and are then let down.
             early = np.clip(1.6 - 2 * done / WINDOWS, 0, 1)
             damping = self.damping() ** (1 - early) * DAMPING[0] ** early
-            # Free from the start, the scales would take the quickest way down, which is to zero.
+            # Given full steps at once, the scales would take the quickest way down, to zero.
             # Later too they meet a wall far steeper than their curvature shows.
-            self.share[scales] = 0.2 * 3.0 ** min(0, done - WINDOWS // 2)
+            self.stiffness_share[scales] = 0.2 * 3.0 ** min(0, done - WINDOWS // 2)
             if done > WINDOWS // 2:
                 self._replace_laggards()
             now = self._run(length, self.heat * boost**early * 2 * damping, damping)
@@ -176,10 +177,10 @@ class Trainer:
             self.curvature = peak * (1 + 100 / self.model.n_rows)
         return self.damping()
 
-    def _run(self, length: int, room: float, damping: float) -> tuple[Array, Array, Array]:
+    def _run(self, length: int, budget: float, damping: float) -> tuple[Array, Array, Array]:
         """One window, taken again on smaller steps if it ends badly. Returns the measurements."""
         for tries_left in reversed(range(8)):
-            steps = self.steps(room)
+            steps = self.steps(budget)
             h = steps[self.largest]
             plan = self.plan(Friction(h, self.temperature, friction=damping / h), steps)
             kept = Draws(len(self.position), 1, self.model.dim, self.backend.dtype)
@@ -187,23 +188,22 @@ class Trainer:
             if run.error is None:
                 # An unstable chain may come to rest within its limits, with all it knew forgotten.
                 fit = self._fit(kept.values[:, 0])
-                if (
-                    fit > self.fit - SETBACK * self.temperature - self.doubt
-                ).all() or not tries_left:
+                least = self.fit - LARGEST_SETBACK * self.temperature - self.fit_error
+                if (fit > least).all() or not tries_left:
                     break
             elif not (tries_left and isinstance(run.error, DivergenceError)):
                 raise run.error
-            self.caution /= 2
+            self.step_factor /= 2
         self.position, self.fit = kept.values[:, 0], fit
-        self.caution = min(1, 1.2 * self.caution)
+        self.step_factor = min(1, 1.2 * self.step_factor)
         return self._measure(self.position)
 
     def _fit(self, points: Array) -> Array:
         """The mean log likelihood of some of the rows."""
         x = points.astype(float)
         with self.model.inner_threads():
-            density = self.some.log_density(x)
-        return (density - self.model.layers.log_prior(x)) / self.some.n_rows
+            density = self.subset.log_density(x)
+        return (density - self.model.layers.log_prior(x)) / self.subset.n_rows
 
     def _measure(self, points: Array) -> tuple[Array, Array, Array]:
         """Each group's largest and mean curvature, and how far the groups' stiffnesses add up.
@@ -228,16 +228,16 @@ class Trainer:
 
     def _replace_laggards(self) -> None:
         """A chain that has failed to learn what another has is in a mode of no weight."""
-        behind = self.fit < self.fit.max() - self.doubt
+        behind = self.fit < self.fit.max() - self.fit_error
         others = np.resize(np.flatnonzero(~behind), behind.sum())
         self.position[behind], self.fit[behind] = self.position[others], self.fit[others]
 
-    def steps(self, room: float) -> Array:
-        """Each group's step, if its square times the gradient's variance may be up to `room`."""
-        stable = self.share * STIFFNESS / (self.coupling * self.curvature)
+    def steps(self, budget: float) -> Array:
+        """Each group's step, if its square times the gradient's variance may be up to `budget`."""
+        stable = self.stiffness_share * STIFFNESS / (self.coupling * self.curvature)
         with np.errstate(divide="ignore"):
-            cool = room * self.allowance / (self.noise * self.variance)
-        return self.caution * np.sqrt(np.minimum(stable, cool))
+            cool = budget * self.allowance / (self.noise * self.variance)
+        return self.step_factor * np.sqrt(np.minimum(stable, cool))
 
     def steps_for(self, friction: float | None, n_steps: int | None, damping: float) -> Array:
         """The steps under the caller's friction, and any redrawing of the momentum."""
@@ -258,7 +258,9 @@ class Trainer:
 
     def plan(self, dynamics: Dynamics, steps: Array, key: int | None = None) -> Plan:
         # Small steps in the log of sigma would be lost to rounding, if that lay far from zero.
-        centre = np.append(np.zeros(self.model.dim - 1), np.log(self.model.layers.unit))
+        layers, centre = self.model.layers, np.zeros(self.model.dim)
+        if layers.regression:
+            centre[layers.sigma] = np.log(layers.unit)
         metric = Metric.scaled(centre, np.repeat(steps / steps[self.largest], self.sizes))
         key = next(self._keys) if key is None else key
         return Plan(dynamics, key, limit_in(metric, self.limit), self.batches, metric)

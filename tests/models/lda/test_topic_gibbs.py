@@ -54,7 +54,7 @@ def test_reseating_matches_enumeration(topics, isa, dtype):
     dtype = np.dtype(dtype).type
     plan = Plan(Gibbs(1, 1, sweeps=2), 0, np.ones(model.dim))
     runner = GibbsRunner(model._density, plan, dtype)
-    seating, found = runner.seated(0, 0, np.ones(model.dim, dtype)), np.empty((10_000, 4), int)
+    seating, found = runner.seat(0, 0, np.ones(model.dim, dtype)), np.empty((10_000, 4), int)
     for iteration in range(len(found)):
         runner.reseat(0, iteration, seating)
         found[iteration] = seating.seats
