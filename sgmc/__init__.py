@@ -13,8 +13,7 @@ from ._core.metric import RMSprop
 from ._core.minibatch import Minibatch
 from ._core.priors import Cauchy, Flat, Laplace, Normal, StudentT
 from ._core.schedules import Cyclical, PolynomialDecay
-from ._models.analytic.mixture import GaussianMixture
-from ._models.analytic.simple import DoubleWell, Gaussian
+from ._models.analytic.targets import DoubleWell, Gaussian, GaussianMixture
 from ._models.custom.model import Model
 from ._models.custom.target import Target
 from ._models.glm.model import GLM

@@ -20,9 +20,8 @@ from sgmc._results.prediction import HasRowValues
 from sgmc._results.result import Result
 
 from . import mode, records
+from .checks import HasUnknownSupport, check_model, check_prior
 from .convention import Convention
-from .diagnostics import HasUnknownSupport, check_prior
-from .model_checks import check_model
 from .posterior import Posterior
 
 

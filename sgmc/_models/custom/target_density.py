@@ -12,8 +12,8 @@ from sgmc._core.gradient_checks import check_finite, compare_with_differences
 from sgmc._core.parameters import check_dim
 from sgmc._core.validation import Array, whole
 
+from .checks import HasUnknownSupport
 from .convention import differences, real_numbers, shape_message
-from .diagnostics import HasUnknownSupport
 from .low_level import LowLevel, is_low_level
 
 Function = Callable[[Array], Any]

@@ -1,6 +1,7 @@
 """The result of sampling an LDA."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -9,16 +10,53 @@ import numpy as np
 from sgmc import _native
 from sgmc._core import streams
 from sgmc._core.validation import Array, require_memory, whole
+from sgmc._results.diagnostics.convergence import effective_size
 from sgmc._results.prediction import Interval, check_options, tails
-from sgmc._results.summary import Summary
+from sgmc._results.result import Result
+from sgmc._results.summary import Summary, header
 from sgmc._results.trace import BareTrace, Trace
 from sgmc._run.absent import Absent
 
 from . import checks
+from .checks import SAMPLED_TOKENS, Fit, some_documents, top_word_draws
 from .corpus import Corpus, read_parts
 from .gibbs import dirichlet_weights
-from .summary import summarise
 from .topic_model import TopicModel
+
+STYLES = {"share": ".3f", "agreement": ".2f", "ess_bulk": ".0f"}
+KEY = (
+    "agreement: the share of a topic that is the same in every chain, and in a separate fit from "
+    "another random start. ess_bulk: the least among its top words."
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TopicSummary(Summary):
+    def _cells(self) -> list[list[str]]:
+        words = ["top_words", *self["top_words"]]
+        words = [text.ljust(max(map(len, words))) for text in words]
+        numbers = (
+            [name, *(format(value, style) for value in self[name])]
+            for name, style in STYLES.items()
+        )
+        return [list(row) for row in zip(["", *self.names], *numbers, words, strict=True)]
+
+
+def summarise(
+    result: Result, model: TopicModel, fit: Fit, top_words: list[list[object]]
+) -> Summary:
+    sizes = model.topic_sizes(fit.topics, some_documents(model, 20 * SAMPLED_TOKENS), 0, 12).sum(
+        axis=0
+    )
+    columns = {
+        "share": sizes / sizes.sum(),
+        "agreement": fit.agreement(model.second_mode),
+        "ess_bulk": effective_size(top_word_draws(result.draws, fit), "bulk").min(axis=1),
+        "top_words": np.array([" ".join(map(str, words)) for words in top_words]),
+    }
+    names = tuple(f"topic {k}" for k in range(model.topics))
+    return TopicSummary(names, columns, header(result, KEY), list(result.warnings))
+
 
 # Of the Gibbs step, for a document's shares.
 SWEEPS = 100
