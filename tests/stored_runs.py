@@ -93,7 +93,7 @@ def assert_same(trace, expected):
 
 
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["sgmc._api.stored_runs", "scipy.special"])
+PROCESSES.set_forkserver_preload(["sgmc._store.writer", "scipy.special"])
 
 
 def write(case, folder, draws, hurried, began):

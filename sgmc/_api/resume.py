@@ -1,4 +1,5 @@
-"""`load` and `resume`."""
+"""`load` and `resume`. What reads and writes a folder is imported on use, to keep `import sgmc`
+quick."""
 
 import os
 from dataclasses import replace
@@ -12,13 +13,22 @@ from sgmc._core.validation import whole_or_none
 from sgmc._engine.backends.remote import check_executor
 from sgmc._engine.sinks import Draws
 from sgmc._results.pickling import identity_of
-from sgmc._results.trace import Trace, finish, result_of, with_run
+from sgmc._results.trace import Trace, finish, make_trace, result_of, with_run
 from sgmc._run.arguments import check_threads
 from sgmc._run.run import Run
 from sgmc._samplers.base import Sampler
+from sgmc._store import identity, schema
 
 from .c_target import check_target
 from .execute import Sink, execute, in_memory
+
+FORMER_PRIOR = (
+    "This run was made under the default prior of an earlier sgmc, and this model has the present "
+    "default, so its draws would be of another posterior. The run's own draws are still there: "
+    "old = sgmc.load(path, model) summarises them and predicts. To go on, start a new run where it "
+    "stopped, with sgmc.sample(model, init=old.draws[:, -1]), or give the model the earlier prior "
+    "as prior=sgmc.Normal(mean, cov=cov), as the manual's page on storage explains."
+)
 
 
 def load(
@@ -37,11 +47,28 @@ def load(
         Read the draws once, to test them against their checksum. False opens a run of any size
         at once, and still notices a truncated file.
     """
-    if isinstance(path, Trace) and target is not None:
-        return _with_target(path, check_target(target))
-    from . import stored_runs
+    from sgmc._store.files import read_path
+    from sgmc._store.reader import StoredRun
 
-    return stored_runs.load(path, None if target is None else check_target(target), verify)
+    density = None if target is None else check_target(target)
+    if density and isinstance(path, Trace):
+        return _with_target(path, density)
+    stored = StoredRun(read_path("path", path), verify=verify)
+    run = stored.run_on(density) if density else stored.run
+    if run.checkpoint is None:
+        run = replace(run, settings=_settings_asked_for(run))
+    trace = make_trace(
+        run, stored.values, stored.scheduled, stored.folder, stored.portable_identity
+    )
+    if stored.count < run.draws:
+        trace.warnings.append(
+            f"This run has made {stored.count:,} of {run.draws:,} draws, which are unchecked. "
+            "If it has stopped, sgmc.resume(path, target) makes the rest."
+        )
+    elif stored.findings is None and run.check:
+        trace.warnings.append("These draws are unchecked. sgmc.resume(path, target) checks them.")
+    trace.warnings += stored.findings or ()
+    return trace
 
 
 def resume(
@@ -81,33 +108,53 @@ def resume(
         ending = execute(run, sink, executor=executor, progress=progress)
         return finish(*ending, run.check if check is None else bool(check))
 
-    if isinstance(trace := trace_or_path, Trace) and result_of(trace).folder is None:
-        check_executor(executor, result_of(trace).run.backend)
+    result = result_of(trace_or_path) if isinstance(trace_or_path, Trace) else None
+    if isinstance(trace := trace_or_path, Trace) and result and result.folder is None:
+        check_executor(executor, result.run.backend)
         return go_on(_run_of(trace, density, sampler), trace.draws.shape[1], partial(_after, trace))
-    from . import stored_runs
+    from sgmc._store.files import read_path, require_room
+    from sgmc._store.writer import Writer
 
-    with stored_runs.reopened(trace_or_path, density, sampler, more, executor) as stored:
-        return go_on(*stored)
+    folder = read_path("trace_or_path", result.folder if result else trace_or_path)
+    writer, stored = Writer.reopen(folder)
+    with writer:
+        if result:
+            stored.check_seed(result.run.seed)
+        check_executor(executor, stored.run.backend)
+        require_room(folder, stored.run, more or stored.run.draws - stored.count)
+        run = stored.run_on(density)
+        if run.density is not density:
+            raise ValueError(FORMER_PRIOR)
+        own = result.run.sampler if result else None
+        run = schema.with_functions(run, sampler, stored.scheduled, own)
+        return go_on(writer.resume(run, stored), stored.count, writer.sink)
+
+
+def _settings_asked_for(run: Run) -> dict[str, Any]:
+    """What a run that was stopped while tuning has to report."""
+    names = schema.RECORDS["request"].fields.values()
+    settings = {name: getattr(run, name) for name in names if name not in ("init", "check")}
+    if run.sampler:
+        settings |= vars(run.sampler) | {"sampler": run.sampler.name}
+    return settings | {"exact": False}
 
 
 def _with_target(trace: Trace, density: Density) -> Trace:
     result = result_of(trace)
     run = replace(result.run, density=density)
     if result.folder and result.identity is None:
-        from sgmc._store.reader import Saved
+        from sgmc._store.reader import StoredRun
 
-        saved = Saved(Path(result.folder), verify=False)
-        saved.check_seed(run.seed)
-        own = saved.run_on(density)
-        run = own if own.checkpoint and saved.is_version_1 else replace(run, density=own.density)
+        stored = StoredRun(Path(result.folder), verify=False)
+        stored.check_seed(run.seed)
+        own = stored.run_on(density)
+        run = own if own.checkpoint and stored.is_version_1 else replace(run, density=own.density)
     else:
         _check_same(trace, density)
     return with_run(trace, run)
 
 
 def _check_same(trace: Trace, density: Density) -> None:
-    from sgmc._store import identity
-
     result = result_of(trace)
     if density is result.density and result.identity is None:
         return
@@ -117,20 +164,19 @@ def _check_same(trace: Trace, density: Density) -> None:
             "data could not be read when it was pickled, or it is of a stored run whose folder has "
             "the record: give that folder's path."
         )
-    identity.check(density, known, trace.names, result.run.backend)
-    identity.check_draws(replace(result.run, density=density), trace.draws)
+    run = replace(result.run, density=density)
+    identity.check(run, known, trace.names)
+    identity.check_support(run, trace.draws)
 
 
 def _run_of(trace: Trace, density: Density, sampler: Sampler | None) -> Run:
     """The run of a trace in memory, ready to go on."""
-    from sgmc._store.schema import with_functions
-
     result = result_of(trace)
     if result.run.checkpoint is None:
         raise ValueError("This run was stopped while tuning, and goes on only from its folder.")
     if trace.draws.shape != result.shape:
         raise ValueError("This trace's draws were sliced or replaced, so its run cannot go on.")
-    run = with_functions(result.run, sampler, None, trace.stats.__getitem__)
+    run = schema.with_functions(result.run, sampler, trace.stats.__getitem__)
     _check_same(trace, density)
     return replace(run, density=density)
 

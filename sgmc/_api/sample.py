@@ -85,8 +85,12 @@ def sample(
     )
     check_executor(executor, run.backend)
     if store is not None:
-        from . import stored_runs
+        # Imported on use, to keep `import sgmc` quick.
+        from sgmc._store.files import read_path
+        from sgmc._store.writer import Writer
 
-        return stored_runs.begin(store, run, executor, progress)
+        with Writer.create(read_path("store", store), run) as writer:
+            ending = execute(run, writer.sink, executor=executor, progress=progress)
+            return finish(*ending, run.check)
     check_size(run.chains, run.draws, run.density.dim, run.precision, besides=state_bytes(run))
     return finish(*execute(run, in_memory, executor=executor, progress=progress), run.check)

@@ -16,10 +16,12 @@ from weakref import WeakSet
 
 import numpy as np
 from numpy.lib import format as npy
-from numpy.typing import DTypeLike
 
 from sgmc._core.machine import affordable_threads
 from sgmc._core.validation import Array
+from sgmc._run.run import Run
+
+from .schema import checksum
 
 FORMAT, VERSION = "sgmc-run", 2
 MANIFEST, NEXT_MANIFEST, LOCK = "manifest.json", "manifest.next", "lock"
@@ -46,7 +48,7 @@ class Damage(ValueError):
     """A stored run is not as it was written."""
 
 
-def read_path(name: str, path: Any) -> Path:
+def read_path(name: str, path: object) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"{name} must be the path of a folder, not {path!r}.")
     if "://" in str(path) or path == "":
@@ -54,21 +56,20 @@ def read_path(name: str, path: Any) -> Path:
     return Path(path).expanduser().resolve()
 
 
-def open_to_write(path: Path, new: bool) -> IO[bytes]:
-    flags = os.O_RDWR | os.O_NOFOLLOW | os.O_CREAT
+def open_to_write(path: Path, *, new: bool) -> IO[bytes]:
     if new:
         path.unlink(missing_ok=True)
-    return open(os.open(path, flags, 0o666), "r+b", buffering=0)
+    return open(os.open(path, os.O_RDWR | os.O_NOFOLLOW | os.O_CREAT, 0o666), "r+b", buffering=0)
 
 
-def is_shared(path: Path) -> bool:
+def _is_shared(path: Path) -> bool:
     """Whether a write to it would show under another name too, as it does after `cp -al`."""
     return path.is_symlink() or (path.exists() and path.stat().st_nlink > 1)
 
 
 def unshare(path: Path) -> None:
     """Replace a shared file by a copy, in one step, so that this folder may write to it."""
-    if not is_shared(path):
+    if not _is_shared(path):
         return
     copy = path.with_name(NEXT_COPY)
     copy.unlink(missing_ok=True)
@@ -81,7 +82,7 @@ def unshare(path: Path) -> None:
     sync([path.parent])
 
 
-def write_all(file: IO[bytes], data: Any, at: int) -> int:
+def write_all(file: IO[bytes], data: bytes | memoryview, at: int) -> int:
     """Returns where the data ends. A disk that fills up takes part of a write before it refuses."""
     rest = memoryview(data)
     while rest:
@@ -90,7 +91,7 @@ def write_all(file: IO[bytes], data: Any, at: int) -> int:
     return at
 
 
-def write_file(path: Path, parts: Iterable[Any]) -> Extent:
+def write_file(path: Path, parts: Iterable[bytes | memoryview]) -> Extent:
     """A new file of these bytes, not yet synced."""
     end = crc = 0
     with open_to_write(path, new=True) as file:
@@ -103,16 +104,16 @@ def write_array(path: Path, array: Array) -> Extent:
     # The order is kept, since it decides how a product with the array rounds.
     fortran = array.flags.f_contiguous and not array.flags.c_contiguous
     data = raw(array.T if fortran else array)
-    return write_file(path, [header(array.shape, array.dtype, fortran), data])
+    return write_file(path, [header(array.shape, array.dtype, fortran=fortran), data])
 
 
 def raw(array: Array) -> memoryview:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 
-def header(shape: tuple[int, ...], dtype: Any, fortran: bool = False) -> bytes:
+def header(shape: tuple[int, ...], dtype: np.dtype, *, fortran: bool = False) -> bytes:
     """NumPy pads it so that its length does not depend on the first axis."""
-    out, descr = io.BytesIO(), npy.dtype_to_descr(np.dtype(dtype))
+    out, descr = io.BytesIO(), npy.dtype_to_descr(dtype)
     npy.write_array_header_1_0(out, {"descr": descr, "fortran_order": fortran, "shape": shape})
     return out.getvalue()
 
@@ -134,10 +135,6 @@ def _sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def checksum(content: Any) -> int:
-    return zlib.crc32(json.dumps(content, sort_keys=True, separators=(",", ":")).encode())
-
-
 def write_manifest(
     folder: Path, content: dict[str, Any], extents: Extents, synced: Extents
 ) -> None:
@@ -148,7 +145,7 @@ def write_manifest(
     lines = (f' "{name}": {json.dumps(value, allow_nan=False)}' for name, value in entries)
     write_file(folder / NEXT_MANIFEST, [("{\n" + ",\n".join(lines) + "\n}\n").encode()])
     changed = [folder / name for name in extents if extents[name] != synced.get(name)]
-    sync([*changed, folder / NEXT_MANIFEST, *[folder] * bool(changed)])
+    sync([*changed, folder / NEXT_MANIFEST, *([folder] if changed else [])])
     os.replace(folder / NEXT_MANIFEST, folder / MANIFEST)
 
 
@@ -174,7 +171,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return content
 
 
-def check_file(folder: Path, name: str, extent: Extent, thorough: bool = True) -> None:
+def check_file(folder: Path, name: str, extent: Extent, *, verify: bool = True) -> None:
     if not LISTED.fullmatch(name):
         raise damaged(folder, f"{MANIFEST} lists {name!r}, which is not a file of the run")
     if (folder / name).is_symlink():
@@ -185,7 +182,7 @@ def check_file(folder: Path, name: str, extent: Extent, thorough: bool = True) -
     with open(folder / name, "rb") as file:
         if (size := os.fstat(file.fileno()).st_size) < extent.end:
             raise damaged(folder, f"{name} is truncated, to {size:,} of {extent.end:,} bytes")
-        if not thorough:
+        if not verify:
             return
         crc = 0
         for at in range(file.seek(extent.start), extent.end, 2**18):
@@ -201,24 +198,63 @@ def read_array(path: Path) -> Array:
         return npy.read_array(file, allow_pickle=False)
 
 
-def map_rows(path: Path, extent: Extent, shape: tuple[int, ...], dtype: Any) -> Array:
+def map_rows(path: Path, extent: Extent, shape: tuple[int, ...], dtype: np.dtype) -> Array:
     """The committed rows of a file that grows. Its header may count more."""
+    altered = damaged(path.parent, f"the header of {path.name} has been altered")
     with open(path, "rb") as file:
         try:
             npy.read_magic(file)
             found, fortran, kind = npy.read_array_header_1_0(file)
         except Exception as error:
-            raise damaged(path.parent, f"the header of {path.name} has been altered") from error
+            raise altered from error
         sound = (found[1:], fortran, kind, file.tell()) == (shape[1:], False, dtype, extent.start)
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = int(np.prod(shape)) * dtype.itemsize
     if not sound or found[0] < shape[0] or size != extent.end - extent.start:
-        raise damaged(path.parent, f"the header of {path.name} has been altered")
+        raise altered
     return np.memmap(path, dtype, "r", extent.start, shape) if size else np.empty(shape, dtype)
 
 
-def require_room(folder: Path, chains: int, draws: int, dim: int, dtype: DTypeLike) -> None:
-    """Refuse at once a run that would fill the disk, which need not hold the folder yet."""
-    size = chains * draws * dim * np.dtype(dtype).itemsize
+def own_files(folder: Path) -> list[str]:
+    fixed = (MANIFEST, NEXT_MANIFEST, LOCK)
+    return [name for name in os.listdir(folder) if name in fixed or LISTED.fullmatch(name)]
+
+
+def check_vacant(folder: Path) -> None:
+    """It may hold only what a kill left of a run that had no manifest yet."""
+    if folder.is_dir():
+        names = set(os.listdir(folder)) - {"lost+found"}
+        if {MANIFEST, LOCK} <= names:
+            Lock(folder).release()
+        if MANIFEST in names:
+            raise taken(folder)
+        if not names or (LOCK in names and DRAWS not in names and names == set(own_files(folder))):
+            return
+    raise FileExistsError(
+        f"{folder} already exists, and is not an empty folder. Give store a new path."
+    )
+
+
+def taken(folder: Path) -> FileExistsError:
+    return FileExistsError(
+        f"A run already exists at {folder}. Open it with sgmc.load, continue it with sgmc.resume, "
+        "or give store a new path."
+    )
+
+
+def unwritable(folder: Path, error: OSError, *, resumable: bool = True) -> OSError:
+    remedy = (
+        "The draws committed so far are safe. If the disk is full, free some space or move the "
+        "folder, and then go on with sgmc.resume(path, target)."
+        if resumable
+        else "Give store a path on a disk that is writable and not full."
+    )
+    return OSError(error.errno, f"Cannot write the run at {folder}: {error.strerror}. {remedy}")
+
+
+def require_room(folder: Path, run: Run, draws: int) -> None:
+    """Refuse at once to make draws that would fill the disk, which need not hold the folder yet."""
+    chains, dim = run.chains, run.density.dim
+    size = chains * draws * dim * np.dtype(run.precision).itemsize
     free = shutil.disk_usage(next(p for p in (folder, *folder.parents) if p.exists())).free
     if size > free:
         raise ValueError(
@@ -249,7 +285,7 @@ class Lock:
             descriptor = os.open(folder, os.O_RDONLY)
             self._opened.callback(os.close, descriptor)
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            file = open_to_write(folder / LOCK, new=is_shared(folder / LOCK))
+            file = open_to_write(folder / LOCK, new=_is_shared(folder / LOCK))
             fcntl.flock(self._opened.enter_context(file), fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             self.release()

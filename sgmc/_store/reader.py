@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -21,20 +21,20 @@ from .files import DRAWS, NAMES, SCHEDULE, Extent, Extents, damaged
 from .identity import Identity
 
 
-class Saved:
+class StoredRun:
     """`run` is on a stand-in for its target. `content` is the manifest, in the terms of the present
-    version of the format."""
+    version of the format, and `recorded` is what that says of the target."""
 
-    def __init__(self, folder: Path, verify: bool = True) -> None:
-        self.folder, self.manifest = folder, files.read_manifest(folder)
+    def __init__(self, folder: Path, *, verify: bool = True) -> None:
+        self.folder, manifest = folder, files.read_manifest(folder)
         while True:
             try:
-                self._read(verify)
+                self._read(manifest, verify=verify)
                 return
             except FileNotFoundError as error:
                 # A writer removes the old state once it has committed the next.
-                before, self.manifest = self.manifest, files.read_manifest(folder)
-                if self.manifest == before:
+                before, manifest = manifest, files.read_manifest(folder)
+                if manifest == before:
                     raise damaged(folder, f"{Path(error.filename).name} is missing") from None
             except files.Damage:
                 raise
@@ -46,9 +46,8 @@ class Saved:
             except (ValueError, TypeError, LookupError, AttributeError) as error:
                 raise damaged(folder, f"{files.MANIFEST} makes no sense ({error})") from error
 
-    def _read(self, verify: bool) -> None:
-        folder, manifest = self.folder, self.manifest
-        self.is_version_1 = manifest["version"] == 1
+    def _read(self, manifest: dict[str, Any], *, verify: bool) -> None:
+        folder, self.is_version_1 = self.folder, manifest["version"] == 1
         self.content = manifest = version1.migrated(manifest) if self.is_version_1 else manifest
         self.extents: Extents = {name: Extent(**e) for name, e in manifest["files"].items()}
 
@@ -60,18 +59,15 @@ class Saved:
         # The state goes first, since a running writer soon replaces it.
         record = manifest["state"] and read(manifest["state"])
         content = schema.decode({**manifest, "files": None}, read)
-        self.known, self.count, planned = (
-            content["target"],
-            content["draws"],
-            content["planned_draws"],
-        )
+        self.recorded = recorded = content["target"]
+        self.count, planned = content["draws"], content["planned_draws"]
         self.findings: tuple[str, ...] | None = content["findings"]
         files.check_file(folder, NAMES, self.extents[NAMES])
-        names, known = json.loads((folder / NAMES).read_bytes()), self.known
-        run = Run(Absent(tuple(names), known), **content["request"])
+        names = json.loads((folder / NAMES).read_bytes())
+        run = Run(Absent(tuple(names), recorded), **content["request"])
         if not (type(self.count) is type(planned) is int and 0 <= self.count <= planned):
             raise ValueError("the counts of draws do not fit")
-        if len(names) != known["dim"]:
+        if len(names) != recorded["dim"]:
             raise ValueError("the names do not fit")
         soundness.check_arguments(run)
         self.run = run = replace(run, draws=planned)
@@ -89,22 +85,22 @@ class Saved:
             warnings=content["warnings"],
             checkpoint=Checkpoint(state, content["iteration"]),
         )
-        soundness.check_tuned(run, known["rows"])
+        soundness.check_tuned(run, recorded["rows"])
         # A function that is not stored may have been a cycle, whose exploring keeps no draws.
-        whole = not isinstance(run.plan.dynamics.step_size, schema.Unstored)
-        if whole and run.keeping.iteration(self.count) < content["iteration"]:
+        is_stored = not isinstance(run.plan.dynamics.step_size, schema.Unstored)
+        if is_stored and run.keeping.iteration(self.count) < content["iteration"]:
             raise ValueError("the state is ahead of the draws")
         for name in self.extents.keys() & {DRAWS, SCHEDULE}:
-            files.check_file(folder, name, self.extents[name], verify)
+            files.check_file(folder, name, self.extents[name], verify=verify)
         self.values, self.scheduled = map_draws(folder, self.extents, run, self.count)
 
     @property
     def portable_identity(self) -> Identity | None:
         """For a trace to carry. None if checking a target takes more, which is in the folder."""
-        if self.is_version_1 or self.known.get("former_prior"):
+        if self.is_version_1 or self.recorded.get("former_prior"):
             return None
-        keys = self.known.keys() & Identity.__annotations__.keys()
-        return cast(Identity, {name: self.known[name] for name in keys})
+        keys = self.recorded.keys() & Identity.__annotations__.keys()
+        return cast(Identity, {name: self.recorded[name] for name in keys})
 
     def check_seed(self, seed: int) -> None:
         if seed != self.run.seed:
@@ -115,30 +111,21 @@ class Saved:
     def run_on(self, density: Density) -> Run:
         """The run on the density that made it, or else an error. That is the one given, unless it
         has the default prior and the run has the default of version 1."""
-        former, is_tuned = self.known.get("former_prior"), self.run.checkpoint is not None
-        if is_tuned and former and isinstance(density, HasProbedPrior):
+        former = self.recorded.get("former_prior")
+        if former and self.run.checkpoint and isinstance(density, HasProbedPrior):
             density = density.with_former_default_prior(former)
         run = replace(self.run, density=density)
-        identity.check(density, self.known, self.run.density.names, run.backend)
-        if is_tuned and self.is_version_1:
-            if probe := self.known["row_probe"]:
-                version1.check_gradients(density, run.backend, probe)
-            version1.check_bounds(run, self.values)
-        if is_tuned:
-            identity.check_draws(run, self.values)
-        if not (self.is_version_1 and (former := version1.former_coordinates(density))):
-            return run
-        if run.checkpoint:
-            plan, checkpoint = former.run(run.plan, run.checkpoint)
-            return replace(run, tuned_plan=plan, checkpoint=checkpoint)
-        return run if run.init is None else replace(run, init=former.points(run.init))
+        identity.check(run, self.recorded, self.run.density.names)
+        if self.is_version_1 and run.checkpoint:
+            version1.check(run, self.recorded["row_probe"], self.values)
+        identity.check_support(run, self.values)
+        return version1.in_present_coordinates(run) if self.is_version_1 else run
 
 
-def layout(run: Run) -> dict[str, tuple[tuple[int, ...], str]]:
-    """The files that grow, with the shape and dtype of a row."""
-    dynamics, shape = run.plan.dynamics, (run.chains, len(run.plan.limit))
-    schedule = {SCHEDULE: ((2,), "float64")} if dynamics.scheduled else {}
-    return {DRAWS: (shape, run.settings["dtype"]), **schedule}
+def growing_files(run: Run) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
+    """Each with the shape and the dtype of a row."""
+    schedule = {SCHEDULE: ((2,), np.dtype(float))} if run.plan.dynamics.scheduled else {}
+    return {DRAWS: ((run.chains, run.density.dim), np.dtype(run.precision)), **schedule}
 
 
 def map_draws(
@@ -146,14 +133,13 @@ def map_draws(
 ) -> tuple[Array, Callable[[str], Array]]:
     """The draws shaped (chains, draws, dim), and what gives each one's step size or temperature."""
     mapped = {
-        name: files.map_rows(folder / name, extents[name], (count, *shape), np.dtype(dtype))
-        for name, (shape, dtype) in layout(run).items()
+        name: files.map_rows(folder / name, extents[name], (count, *shape), dtype)
+        for name, (shape, dtype) in growing_files(run).items()
     }
 
     def scheduled(name: str) -> Array:
-        value = getattr(run.plan.dynamics, name)
         if SCHEDULE in mapped:
             return np.asarray(mapped[SCHEDULE][:, schema.SCHEDULED.index(name)])
-        return np.broadcast_to(float(value), count)
+        return np.broadcast_to(float(getattr(run.plan.dynamics, name)), count)
 
     return mapped[DRAWS].swapaxes(0, 1), scheduled

@@ -1,13 +1,16 @@
-"""The names that the stored format uses, and the classes and attributes that they stand for.
+"""Settings and plans as JSON and arrays. Only what is in the table here can be made from a file.
 
-No stored name may change. A class or an attribute is renamed by changing only its side of this
+No stored name may change. A class or an attribute is renamed by changing only its side of the
 table. A record may gain a field whose attribute has a default, which older runs then get.
 """
 
 import inspect
+import json
 import math
+import zlib
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -30,9 +33,9 @@ class Record(NamedTuple):
     fields: dict[str, str]
 
 
-def _record(kind: type, same: str, **renamed: str) -> Record:
-    """`same` lists the stored names that are also those of their attributes."""
-    return Record(kind, {name: name for name in same.split()} | renamed)
+def _record(kind: type, names: str, **renamed: str) -> Record:
+    """`names` are the stored ones, in order. `renamed` gives the attributes that have others."""
+    return Record(kind, {name: name for name in names.split()} | renamed)
 
 
 _DYNAMICS = "step_size temperature n_steps refresh metropolis jitter rmsprop memory"
@@ -42,7 +45,7 @@ RECORDS = {
         "sampler draws warmup thin chains init minibatch seed backend dtype threads check chosen",
     ),
     "plan": _record(
-        Plan, "dynamics key limit batches hotter swap_every modes jumps", basis="metric"
+        Plan, "dynamics key limit batches basis hotter swap_every modes jumps", basis="metric"
     ),
     "langevin": _record(Langevin, f"{_DYNAMICS} positive fisher"),
     "friction": _record(Friction, f"{_DYNAMICS} friction noise_variance integrator thermostat"),
@@ -54,22 +57,22 @@ RECORDS = {
     "linear_map": _record(LinearMap, "dim diagonal left right"),
     "batches": _record(Batches, "size scheme n_rows alias expansion recentre heavy weighting"),
     "expansion": _record(Expansion, "centre gradient hessian"),
-    "weighting": _record(Weighting, "order most_heavy walled", basis="metric"),
+    "weighting": _record(Weighting, "basis order most_heavy walled", basis="metric"),
 }
 # The columns of a state file, in the order of the parts of a State.
 STATE = ("position", "momentum", "tallies", "memory")
+# The settings that may be schedules, in the order of the columns of their file.
+SCHEDULED = ("step_size", "temperature")
+TAG = "@"
 
 
-def records() -> dict[str, Record]:
-    """With the caller's settings, which go by their public names and arguments."""
+@cache
+def _records() -> dict[str, Record]:
+    """With the caller's settings, which go by their public names and arguments. It waits for its
+    first use, when every sampler has been registered."""
     public = Minibatch, PolynomialDecay, Cyclical, RMSprop, *SAMPLERS.values()
     arguments = {kind: " ".join(inspect.signature(kind).parameters) for kind in public}
     return RECORDS | {kind.__name__: _record(kind, names) for kind, names in arguments.items()}
-
-
-TAG = "@"
-ALL_RECORDS = records()
-TAGS = {record.kind: tag for tag, record in ALL_RECORDS.items()}
 
 
 class Unknown(ValueError):
@@ -95,7 +98,7 @@ class Unstored:
         )
 
 
-def encode(value: Any, keep: Callable[[Array], str]) -> Any:
+def encode(value: object, keep: Callable[[Array], str]) -> Any:
     """`keep` takes an array, and returns the name of its file."""
     if isinstance(value, np.ndarray | np.float32):
         return {TAG: "array", "file": keep(np.asarray(value))}
@@ -106,20 +109,21 @@ def encode(value: Any, keep: Callable[[Array], str]) -> Any:
     if value is None or isinstance(value, str | int | float):
         return value
     # A subclass of a schedule may compute anything, so it counts as the caller's function.
-    for kind in type(value).__mro__[: 1 if callable(value) else None]:
-        if tag := TAGS.get(kind):
-            fields = ALL_RECORDS[tag].fields.items()
-            return {TAG: tag} | {name: encode(getattr(value, own), keep) for name, own in fields}
+    kinds = (type(value),) if callable(value) else type(value).__mro__
+    tags = {record.kind: tag for tag, record in _records().items()}
+    if tag := next((tags[kind] for kind in kinds if kind in tags), None):
+        fields = _records()[tag].fields.items()
+        return {TAG: tag} | {name: encode(getattr(value, own), keep) for name, own in fields}
     if isinstance(value, dict):
         return {name: encode(item, keep) for name, item in value.items()}
-    if type(value) in (tuple, list):
+    if type(value) is tuple or type(value) is list:
         return [encode(item, keep) for item in value]
     if callable(value):
         return {TAG: "function", "name": str(getattr(value, "__name__", type(value).__name__))}
     raise TypeError(f"A {type(value).__name__} cannot be stored.")
 
 
-def decode(value: Any, read: Callable[[str], Array]) -> Any:
+def decode(value: object, read: Callable[[str], Array]) -> Any:
     """Lists come back as tuples."""
     if isinstance(value, list):
         return tuple(decode(item, read) for item in value)
@@ -135,9 +139,9 @@ def decode(value: Any, read: Callable[[str], Array]) -> Any:
             return float(parts["value"])
         case "function":
             return Unstored(str(parts["name"]))
-    if tag not in ALL_RECORDS:
+    if tag not in _records():
         raise Unknown(repr(tag))
-    kind, fields = ALL_RECORDS[tag]
+    kind, fields = _records()[tag]
     if extra := sorted(parts.keys() - fields):
         raise Unknown(f"{extra[0]!r} in {tag!r}")
     attributes = {fields[name]: part for name, part in parts.items()}
@@ -145,56 +149,52 @@ def decode(value: Any, read: Callable[[str], Array]) -> Any:
     return attributes if tag == "request" else kind(**attributes)
 
 
-def files_named(value: Any) -> set[str]:
+def files_named(value: object) -> set[str]:
     """The files of the arrays in something encoded."""
     if isinstance(value, dict):
         return {value["file"]} if value.get(TAG) == "array" else files_named(list(value.values()))
     return set().union(*map(files_named, value)) if isinstance(value, list) else set()
 
 
-SCHEDULED = ("step_size", "temperature")
+def checksum(value: object) -> int:
+    return zlib.crc32(json.dumps(value, sort_keys=True, separators=(",", ":")).encode())
 
 
 def with_functions(
-    run: Run, given: Sampler | None, own: Sampler | None, scheduled: Callable[[str], Array]
+    run: Run, given: Sampler | None, scheduled: Callable[[str], Array], own: Sampler | None = None
 ) -> Run:
-    """With its functions put back, from the sampler given, or else from the trace's own. They must
-    give the `scheduled` values of the draws so far."""
-    stored = _settings(run.sampler)
-    names = [name for name in SCHEDULED if isinstance(stored.get(name), Unstored)]
-    if not names:
+    """Put back the schedules that are `Unstored`, from the sampler given, or else from a trace's
+    own. They must give the `scheduled` values of the draws so far."""
+    stored, offered = (
+        sampler.stated() if sampler else {} for sampler in (run.sampler, given or own)
+    )
+    functions: dict[str, Any] = {
+        name: offered.get(name) for name in SCHEDULED if isinstance(stored.get(name), Unstored)
+    }
+    if not functions:
         if given is not None:
             raise ValueError(
                 "A run goes on with the sampler that it began with, and this one is kept whole. "
                 "Leave out sampler."
             )
         return run
-    functions: dict[str, Any] = {name: _settings(given or own).get(name) for name in names}
     for name, function in functions.items():
         if not callable(function) or isinstance(function, Unstored):
             raise stored[name].refusal(name)
     assert run.sampler
-    sampler = run.sampler.with_settings(**functions)
+    run = replace(run, sampler=run.sampler.with_settings(**functions))
     if run.checkpoint is None:
-        return replace(run, sampler=sampler)
+        return run
     cold, *hotter = (replace(rung.dynamics, **functions) for rung in run.plan.rungs)
     plan = replace(run.plan, dynamics=cold, hotter=tuple(hotter))
-    run = replace(run, sampler=sampler, tuned_plan=plan, settings=run.settings | functions)
+    run = replace(run, tuned_plan=plan, settings=run.settings | functions)
     count = len(scheduled("step_size"))
     for draw in np.linspace(0, count - 1, min(20, count)).astype(int).tolist():
         t = run.keeping.iteration(draw)
-        for name, now in cold.statistics(t, t + 1).items():
-            _compare(name, t, now, scheduled(name)[draw])
+        for name, (now,) in cold.statistics(t, t + 1).items():
+            if not np.isclose(now, then := scheduled(name)[draw], rtol=1e-12, atol=0):
+                raise ValueError(
+                    f"This is not the schedule that the run was made with: {name}({t}) is "
+                    f"{now:g}, and was {then:g}."
+                )
     return run
-
-
-def _settings(sampler: Sampler | None) -> dict[str, Any]:
-    return sampler.stated() if sampler else {}
-
-
-def _compare(name: str, t: int, now: Array, then: float) -> None:
-    if not np.isclose(now[0], then, 1e-12, 0):
-        raise ValueError(
-            f"This is not the schedule that the run was made with: {name}({t}) is {now[0]:g}, and "
-            f"was {then:g}."
-        )

@@ -1,11 +1,10 @@
 """The compiled loops trust a plan and a state, so those from a file are checked first."""
 
-from typing import Any
-
 import numpy as np
 
 from sgmc._core.metric import LinearMap, Metric
 from sgmc._core.minibatch import ALIAS_SLOT, SCHEMES, Batches
+from sgmc._core.validation import Array
 from sgmc._engine.backends import BACKENDS
 from sgmc._engine.dynamics import Dynamics, Friction, Gibbs, Subsampled
 from sgmc._engine.integrators import INTEGRATORS
@@ -55,8 +54,8 @@ def check_tuned(run: Run, rows: int | None) -> None:
         _check_map(metric.inverse, dim)
     if plan.batches is not None:
         _check_batches(plan.batches, dim, rows)
-    model = State.at(plan, np.zeros((1, dim)), np.dtype(settings["dtype"]).type)
-    for name, part, like in zip(State._fields, checkpoint.state, model, strict=True):
+    expected = State.at(plan, np.zeros((1, dim)), np.dtype(settings["dtype"]).type)
+    for name, part, like in zip(State._fields, checkpoint.state, expected, strict=True):
         shape = (run.chains, *like.shape[1:])
         _require(f"the state's {name}", (part.shape, part.dtype) == (shape, like.dtype))
 
@@ -111,11 +110,11 @@ def _check_batches(batches: Batches, dim: int, rows: int | None) -> None:
             _check_map(expansion.hessian, dim)
 
 
-def _counts(what: str, *values: Any, least: int = 1) -> None:
+def _counts(what: str, *values: object, least: int = 1) -> None:
     _require(what, all(type(value) is int and value >= least for value in values))
 
 
-def _shaped(what: str, array: Any, *shapes: tuple[int, ...]) -> None:
+def _shaped(what: str, array: Array | None, *shapes: tuple[int, ...]) -> None:
     _require(what, array is None or (array.shape in shapes and array.dtype.kind == "f"))
 
 

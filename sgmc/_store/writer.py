@@ -1,4 +1,4 @@
-"""Making a run's folder, and committing to it."""
+"""Writing a run: its folder, its commits, and its draws, which go to disk as they are made."""
 
 import json
 import os
@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import chain, count
+from itertools import count
 from pathlib import Path
 from typing import IO, Any, NamedTuple, Self
 
@@ -23,9 +23,20 @@ from sgmc._engine.sinks import Draws, convert_in_blocks, of_kept
 from sgmc._run.absent import describe
 from sgmc._run.run import Run
 
-from . import files, identity, schema
-from .files import DRAWS, LOCK, MANIFEST, NAMES, NEXT_MANIFEST, SCHEDULE, Extent, Extents
-from .reader import Saved, layout, map_draws
+from . import files, identity, schema, version1
+from .files import (
+    DRAWS,
+    MANIFEST,
+    NAMES,
+    SCHEDULE,
+    Extent,
+    Extents,
+    unwritable,
+)
+from .reader import StoredRun, growing_files, map_draws
+
+# With a chunk and a sync on top, this still makes a commit a second.
+COMMIT_SECONDS = 0.4
 
 
 class Writer:
@@ -45,26 +56,26 @@ class Writer:
         self.thread, self._stop = ThreadPoolExecutor(1, "sgmc-commit"), threading.Event()
         self._unwritten: dict[str, Array] = {}
         self._synced: Extents = {}
-        self._digest: Future[str] | None = None
-        self._tuned = False
+        self._digest: Future[str] | None = None  # None if the run was tuned before
         self.resources = ExitStack()  # closed before the lock is freed
 
     @classmethod
     def create(cls, folder: Path, run: Run) -> Self:
         """A new folder appears with its manifest in it, so a kill at any moment leaves a run."""
+        files.require_room(folder, run, run.draws)
         place = folder
         if folder.exists():
-            _check_vacant(folder)
+            files.check_vacant(folder)
         else:
             place = folder.with_name(f".sgmc-{os.urandom(8).hex()}")
             try:
                 place.mkdir(parents=True)
             except OSError as error:
-                raise explained(error, folder, resumable=False) from error
+                raise unwritable(folder, error, resumable=False) from error
         writer = cls(place)
         if (place / MANIFEST).exists():
             writer.close()
-            raise _taken(folder)
+            raise files.taken(folder)
         writer._made_folder, writer.created = place != folder, time.monotonic()
         try:
             writer._describe(run)
@@ -73,26 +84,27 @@ class Writer:
                 writer.folder = place.rename(folder)
         except BaseException as error:
             writer.close(discard=True)
-            if isinstance(error, OSError):
-                beaten = (folder / MANIFEST).exists()
-                raise _taken(folder) if beaten else explained(error, folder, False) from error
-            raise
+            if not isinstance(error, OSError):
+                raise
+            if (folder / MANIFEST).exists():
+                raise files.taken(folder) from error
+            raise unwritable(folder, error, resumable=False) from error
         writer.thread.submit(files.sync, [folder, folder.parent])
+        writer._begin_digest(run.density)
         return writer
 
     @classmethod
-    def reopen(cls, folder: Path) -> tuple[Self, Saved]:
+    def reopen(cls, folder: Path) -> tuple[Self, StoredRun]:
         files.read_manifest(folder)  # before a lock is left in a folder that holds no run
         writer = cls(folder)
         try:
-            saved = Saved(folder)
+            stored = StoredRun(folder)
         except BaseException:
             writer.close()
             raise
-        kept = saved.content.keys() - {"files", "version"}
-        writer.content = {name: v for name, v in saved.content.items() if name in kept}
-        writer.extents, writer._synced = dict(saved.extents), saved.extents
-        return writer, saved
+        writer.content = {k: v for k, v in stored.content.items() if k not in ("files", "version")}
+        writer.extents, writer._synced = dict(stored.extents), stored.extents
+        return writer, stored
 
     def _describe(self, run: Run) -> None:
         names = json.dumps(list(run.density.names)).encode()
@@ -109,54 +121,62 @@ class Writer:
             "plan": None,
         }
 
-    def _outlined(self, target: Density) -> dict[str, Any]:
-        return self._encode({**identity.outline(target), **describe(target)})
+    def _outlined(self, density: Density) -> dict[str, Any]:
+        return self._encode({**identity.outline(density), **describe(density)})
 
-    def _encode(self, value: Any) -> Any:
-        def keep(array: Array) -> str:
-            known = (name for name, other in self._unwritten.items() if other is array)
-            taken = self.extents.keys() | self._unwritten.keys()
-            free = (name for name in map("array-{}.npy".format, count()) if name not in taken)
-            self._unwritten[name := next(chain(known, free))] = array
-            return name
+    def _encode(self, value: object) -> Any:
+        return schema.encode(value, self._keep)
 
-        return schema.encode(value, keep)
+    def _keep(self, array: Array) -> str:
+        """The name of the file that the next commit will write it to."""
+        for name, other in self._unwritten.items():
+            if other is array:
+                return name
+        taken = self.extents.keys() | self._unwritten.keys()
+        name = next(name for name in map("array-{}.npy".format, count()) if name not in taken)
+        self._unwritten[name] = array
+        return name
 
-    def read_data(self, target: Density) -> None:
-        """Begin the pass over the data for its digest, which can run beside tuning."""
-        self._digest = self.thread.submit(identity.digest, target, self._stop)
+    def _begin_digest(self, density: Density) -> None:
+        """This pass over the data runs beside tuning."""
+        self._digest = self.thread.submit(identity.digest, density, self._stop)
 
-    def settle(self, run: Run) -> None:
-        """Add what tuning chose to the next commit.
+    def resume(self, run: Run, stored: StoredRun) -> Run:
+        """Get ready to go on with a reopened run. For one of version 1, the next commit gains what
+        it lacks, and drops what tells of its rows."""
+        if run.checkpoint is None:
+            self._begin_digest(run.density)
+        elif stored.is_version_1:
+            run, old = version1.with_weighting(run), self.content["target"]
+            kept = {name: value for name, value in old.items() if name != "row_probe"}
+            words = {"vocabulary": old.get("vocabulary")}  # the target may have left them out
+            self.content["target"] = kept | self._encode(identity.outline(run.density)) | words
+            self._record_tuning(run)
+            # Its coordinates may have changed, and its file must last until the commit.
+            assert run.checkpoint
+            self.content["state"] = self._keep(_state_records(run.checkpoint))
+        return run
 
-        The target is described again. A run that was killed while tuning has no draws to splice,
-        and may begin afresh on another prior.
-        """
-        self.content["target"] = self._outlined(run.density)
-        self._add_probe_and_plan(run)
-        self.content.update(
-            settings=self._encode(run.settings),
-            warmup_iterations=run.warmup_iterations,
-            thin_iterations=run.thin_iterations,
-            warnings=list(run.warnings),
-        )
-        self._tuned = True
+    def sink(self, run: Run) -> "StoredDraws":
+        """The place for a tuned run's draws. If it was tuned just now, the next commit says how."""
+        if self._digest:
+            # A run that was killed while tuning has no draws to splice, and may have begun afresh
+            # on another prior, so the target is described again.
+            self.content["target"] = self._outlined(run.density)
+            self._record_tuning(
+                run,
+                settings=run.settings,
+                warmup_iterations=run.warmup_iterations,
+                thin_iterations=run.thin_iterations,
+                warnings=run.warnings,
+            )
+        return StoredDraws(self, run)
 
-    def migrate(self, run: Run) -> None:
-        """Add to the next commit what a run of version 1 lacks, and drop what tells of its rows."""
-        known = {name: v for name, v in self.content["target"].items() if name != "row_probe"}
-        words = {"vocabulary": known.get("vocabulary")}  # the target may have left them out
-        self.content["target"] = known | self._encode(identity.outline(run.density)) | words
-        self._add_probe_and_plan(run)
-        # Its coordinates may have changed, and its file must last until the commit.
-        assert run.checkpoint
-        self.content["state"] = self._encode(_records(run.checkpoint))["file"]
-
-    def _add_probe_and_plan(self, run: Run) -> None:
-        self.content["target"]["probe"] = self._encode(identity.take(run))
-        plan = run.plan
-        can_rebuild = plan.batches and plan.batches.weighting
-        self.content["plan"] = self._encode(without_table(plan) if can_rebuild else plan)
+    def _record_tuning(self, run: Run, **more: object) -> None:
+        self.content["target"]["probe"] = self._encode(identity.probe(run))
+        can_rebuild = run.plan.batches and run.plan.batches.weighting
+        plan = without_table(run.plan) if can_rebuild else run.plan
+        self.content |= self._encode({"plan": plan, **more})
 
     def commit(self, checkpoint: Checkpoint | None = None, **changes: Any) -> None:
         if self._digest:
@@ -167,7 +187,7 @@ class Writer:
         kept = self.content["iteration"] if self.content["state"] else None
         if checkpoint and checkpoint.iteration != kept:
             name = f"state-{checkpoint.iteration}.npy"
-            self.extents[name] = files.write_array(self.folder / name, _records(checkpoint))
+            self.extents[name] = files.write_array(self.folder / name, _state_records(checkpoint))
             changes.update(state=name, iteration=checkpoint.iteration)
         self.content.update(changes)
         used = {NAMES, DRAWS, SCHEDULE, self.content["state"], *schema.files_named(self.content)}
@@ -181,14 +201,16 @@ class Writer:
                 if files.LISTED.fullmatch(path.name) and path.name not in self.extents:
                     path.unlink()
 
-    def close(self, discard: bool = False) -> None:
+    def close(self, *, discard: bool = False) -> None:
         self._stop.set()
         try:
             self.thread.shutdown(cancel_futures=True)
             self.resources.close()
             if discard and self._made_folder is not None:
                 with suppress(OSError):
-                    for name in sorted(_ours(self.folder), key=lambda name: name != MANIFEST):
+                    for name in sorted(
+                        files.own_files(self.folder), key=lambda name: name != MANIFEST
+                    ):
                         (self.folder / name).unlink()
                     if self._made_folder:
                         self.folder.rmdir()
@@ -200,10 +222,10 @@ class Writer:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         # A new run that tuning refused holds nothing, and would only block the corrected call.
-        self.close(discard=isinstance(error, Exception) and not self._tuned)
+        self.close(discard=isinstance(error, Exception) and self.content["plan"] is None)
 
 
-def _records(checkpoint: Checkpoint) -> Array:
+def _state_records(checkpoint: Checkpoint) -> Array:
     """The state as one record a chain."""
     parts = dict(zip(schema.STATE, checkpoint.state, strict=True))
     fields = [(name, part.dtype, part.shape[1:]) for name, part in parts.items()]
@@ -211,47 +233,6 @@ def _records(checkpoint: Checkpoint) -> Array:
     for name, part in parts.items():
         records[name] = part
     return records
-
-
-def _ours(folder: Path) -> list[str]:
-    fixed = (MANIFEST, NEXT_MANIFEST, LOCK)
-    return [name for name in os.listdir(folder) if name in fixed or files.LISTED.fullmatch(name)]
-
-
-def _check_vacant(folder: Path) -> None:
-    """It may hold only what a kill left of a run that had no manifest yet."""
-    if folder.is_dir():
-        names = set(os.listdir(folder)) - {"lost+found"}
-        if {MANIFEST, LOCK} <= names:
-            files.Lock(folder).release()
-        if MANIFEST in names:
-            raise _taken(folder)
-        if not names or (LOCK in names and DRAWS not in names and names == set(_ours(folder))):
-            return
-    raise FileExistsError(
-        f"{folder} already exists, and is not an empty folder. Give store a new path."
-    )
-
-
-def _taken(folder: Path) -> FileExistsError:
-    return FileExistsError(
-        f"A run already exists at {folder}. Open it with sgmc.load, continue it with sgmc.resume, "
-        "or give store a new path."
-    )
-
-
-def explained(error: OSError, folder: Path, resumable: bool = True) -> OSError:
-    remedy = (
-        "The draws committed so far are safe. If the disk is full, free some space or move the "
-        "folder, and then go on with sgmc.resume(path, target)."
-        if resumable
-        else "Give store a path on a disk that is writable and not full."
-    )
-    return OSError(error.errno, f"Cannot write the run at {folder}: {error.strerror}. {remedy}")
-
-
-# With a chunk and a sync on top, this still makes a commit a second.
-COMMIT_SECONDS = 0.4
 
 
 class Written(NamedTuple):
@@ -269,11 +250,12 @@ class StoredDraws(Draws):
 
     def __init__(self, writer: Writer, run: Run) -> None:
         assert run.checkpoint
+        self.folder = writer.folder
         self._writer, self._run, self._convert = writer, run, run.density.converter()
         self.capacity, self.count = run.draws, writer.content["draws"]
-        self._layout = layout(run)
+        self._layout = growing_files(run)
         (chains, dim), dtype = self._layout[DRAWS]
-        each = chains * dim * np.dtype(dtype).itemsize
+        each = chains * dim * dtype.itemsize
         # Small enough for the cache, unless chunks would then be too short to be worth their cost.
         length = max(1, min(max(2**21, 16 * each), 2**26) // each)
         self._buffers = [np.empty((chains, length, dim), dtype) for _ in range(2)]
@@ -339,21 +321,20 @@ class StoredDraws(Draws):
         return self._of_draws(name)
 
     def _open(self) -> None:
-        self.folder = self._writer.folder
         try:
             for name in self._layout:
                 files.unshare(self.folder / name)
                 file = files.open_to_write(self.folder / name, new=False)
                 self._files[name] = self._writer.resources.enter_context(file)
-                self._cut(name, self._written)
+                self._cut(name, self._written, truncate=True)
         except OSError as error:
-            raise explained(error, self.folder) from error
+            raise unwritable(self.folder, error) from error
 
-    def _cut(self, name: str, written: Written, tail: bool = True) -> None:
-        """Make a file's header count these draws, and drop what lies beyond them."""
+    def _cut(self, name: str, written: Written, *, truncate: bool) -> None:
+        """Make a file's header count these draws, and perhaps drop what lies beyond them."""
         shape, dtype = self._layout[name]
         files.write_all(self._files[name], files.header((written.draws, *shape), dtype), 0)
-        if tail:
+        if truncate:
             self._files[name].truncate(written.extents[name].end)
 
     def _append(self, rows: dict[str, Array]) -> None:
@@ -382,11 +363,11 @@ class StoredDraws(Draws):
         self._due = time.monotonic() + COMMIT_SECONDS
         self._committing = self._writer.thread.submit(self._commit)
 
-    def _commit(self, last: bool = False) -> None:
+    def _commit(self, *, last: bool = False) -> None:
         with self._noting_faults():
             written = self._written
             for name in self._files:
-                self._cut(name, written, last)
+                self._cut(name, written, truncate=last)
             self._writer.extents.update(written.extents)
             self._writer.commit(
                 written.checkpoint, draws=written.draws, planned_draws=self.capacity, findings=None
@@ -398,6 +379,6 @@ class StoredDraws(Draws):
         try:
             yield
         except Exception as error:
-            fault = explained(error, self.folder) if isinstance(error, OSError) else error
+            fault = unwritable(self.folder, error) if isinstance(error, OSError) else error
             self._fault = self._fault or fault
             raise fault from None
