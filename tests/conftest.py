@@ -1,4 +1,5 @@
 import os
+import sys
 
 # Test processes already fill the cores.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -8,6 +9,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from sgmc import _native
+
+pytest_plugins = ["gpu_fixtures"]
+collect_ignore_glob = [] if sys.platform == "linux" else ["*/test_cuda_*.py"]
 
 settings.register_profile(
     "seeded",

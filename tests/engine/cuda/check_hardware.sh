@@ -11,7 +11,7 @@ kernel_tests=(tests/engine/cuda/test_cuda_matches_cpu.py)
 sanitize=(compute-sanitizer --error-exitcode 1
           --kernel-name kne=resident --kernel-name kne=staged --kernel-name kns=gradient)
 
-tests() { "${pytest[@]}" -rs tests/engine/cuda; }
+tests() { "${pytest[@]}" -rs tests/engine/cuda tests/models/*/test_cuda_*.py; }
 memcheck() { SGMC_TEST_NO_POOL=1 "${sanitize[@]}" --tool memcheck "${pytest[@]}" "${kernel_tests[@]}"; }
 racecheck() { "${sanitize[@]}" --tool racecheck "${pytest[@]}" "${kernel_tests[@]}"; }
 bench() { "$python" -m bench.gpu.steps; }

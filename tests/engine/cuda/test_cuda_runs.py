@@ -12,6 +12,7 @@ from emulator import Traffic
 from nvrtc import variants
 
 import sgmc
+from sgmc._core.density import Density
 from sgmc._core.metric import Metric
 from sgmc._core.minibatch import Batches
 from sgmc._engine import driver
@@ -173,6 +174,14 @@ def test_too_little_device_memory(emulator, kernels, sampler, capacity):
         short_run(regression(columns=12), sampler, "cuda", chains=100)
 
 
+def test_a_density_with_no_binding_is_refused(gpu):
+    class UnboundDensity(Density):
+        dim = 1
+
+    with pytest.raises(TypeError, match="The cuda backend cannot run a Unbound"):
+        BACKENDS["cuda"](UnboundDensity(), np.float64, 1)
+
+
 def test_no_cupy(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
     with pytest.raises(ImportError, match=r"pip install '.\[gpu\]'"):
@@ -185,14 +194,15 @@ def test_no_driver():
         sgmc.sample(sgmc.DoubleWell(), backend="cuda")
 
 
-def test_the_cpu_never_imports_cupy():
+def test_the_cpu_never_imports_cupy_or_this_backend():
     run = "sgmc.sample(sgmc.GLM([0, 1, 2], [1, 0, 1]), sgmc.SGLD(0.1), check=False)"
-    code = f"import sys, sgmc; {run}; print('cupy' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+    names = {"cupy", "sgmc._engine.backends.cuda"}
+    code = f"import sys, sgmc; {run}; print({names} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
 def test_the_list_of_variants_is_whole():
     """Or one could go uncompiled."""
     files = {path.stem for path in sources.folder("cuda").glob("*.cu")}
-    # That one exists only around a caller's code, and test_cuda_written.py compiles it.
+    # That one exists only around a caller's code, and test_cuda_source.py compiles it.
     assert {variant.kernel for variant in variants()} == files - {"points"}

@@ -1,5 +1,6 @@
+"""The fixtures of every test_cuda_*.py. CuPy is imported only for a test that uses one."""
+
 import os
-import sys
 
 import pytest
 
@@ -8,15 +9,11 @@ from sgmc._engine.backends.cuda import layout
 # JAX would otherwise take most of a GPU's memory for itself.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
-if sys.platform == "linux":
-    import cupy
-    from emulator import Compiler, Emulator
-else:
-    collect_ignore_glob = ["*"]
-
 
 @pytest.fixture(scope="session")
-def compiler(tmp_path_factory):
+def kernel_compiler(tmp_path_factory):
+    from emulator import Compiler
+
     base = tmp_path_factory.getbasetemp()
     folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "kernels"
     folder.mkdir(exist_ok=True)
@@ -24,12 +21,16 @@ def compiler(tmp_path_factory):
 
 
 @pytest.fixture
-def emulator(compiler, monkeypatch):
-    return Emulator(compiler).install(monkeypatch)
+def emulator(kernel_compiler, monkeypatch):
+    from emulator import Emulator
+
+    return Emulator(kernel_compiler).install(monkeypatch)
 
 
 @pytest.fixture
 def hardware():
+    import cupy
+
     if not cupy.cuda.is_available():
         pytest.skip("there is no GPU")
     if os.environ.get("SGMC_TEST_NO_POOL"):

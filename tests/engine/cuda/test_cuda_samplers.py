@@ -50,6 +50,15 @@ def test_mala_on_a_mixture(gpu, dtype):
     assert_matches_cpu(target, sgmc.MALA(0.5), dtype)
 
 
+def test_jumps_match_the_cpu(gpu):
+    """Jumps between modes are made on the host, between the device's trajectories."""
+    target = sgmc.GaussianMixture([-4, 4], [0.25, 0.06], [0.3, 0.7])
+    options = {"draws": 20, "warmup": 0, "seed": 0, "check": False}
+    there, here = (sgmc.sample(target, backend=name, **options) for name in ("cuda", "cpu"))
+    assert there.settings["modes"] == 2
+    np.testing.assert_allclose(there.draws, here.draws, atol=1e-4)
+
+
 def test_fisher_scoring(gpu, kernels):
     """The plan is the CPU's, since an emulated pilot run would take long."""
     target = sgmc.Gaussian(0.0, covariance(3), gradient_noise=3.0)
