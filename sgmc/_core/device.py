@@ -12,8 +12,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from sgmc._data.chunked import Chunked
-
 from .validation import optional
 
 # DLPack's codes for CUDA memory, plain and managed.
@@ -39,9 +37,9 @@ def as_cupy(data: object) -> DeviceArray:
     return data if isinstance(data, cupy().ndarray) else cupy().from_dlpack(data)
 
 
-def to_device(array: object, dtype: DTypeLike | None = None) -> DeviceArray:
+def to_device(array: Any, dtype: DTypeLike | None = None) -> DeviceArray:
     """A C-ordered CuPy array, copied only if need be. None stays None."""
-    if isinstance(array, Chunked):
+    if hasattr(array, "spans"):  # a Chunked, which may not fit in the host's memory
         moved = cupy().empty(array.shape, dtype or array.dtype)
         for rows in array.spans():
             moved[rows] = to_device(array[rows])
