@@ -1,5 +1,5 @@
-# The function table of sgmc.h. A handle is a reference to a Handle, and sgmc._api.c_interface.Loan does
-# all that needs Python before and after.
+# The function table of sgmc.h. A handle is a reference to a Handle, and sgmc._api.c_interface.Loan
+# does all that needs Python before and after.
 
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_New
 from cpython.ref cimport Py_DECREF, Py_INCREF, Py_XDECREF, Py_XINCREF, PyObject

@@ -127,6 +127,7 @@ cdef extern from "glm.h" nogil:
         sgmc_prior prior, scale_prior
         sgmc_expansion expansion
 
+    bint sgmc_is_family(int family)
     bint sgmc_is_large(const sgmc_design *X)
     bint sgmc_to_bytes(uint8_t *to, const real *values, int64_t n)
     int64_t sgmc_glm_scratch_bytes(const sgmc_glm *glm)

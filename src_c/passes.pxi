@@ -69,7 +69,7 @@ def row_terms(family, y, eta, bint scores_only):
     cdef const real *responses = holder.reals(y)
     cdef const real *linear = holder.reals(eta[0])
     cdef int64_t k = len(eta), n = len(y)
-    cdef int code = family.code
+    cdef int code = family_code(family)
     cdef real s = eta[1, 0] if k > 1 else 0, df = family.df
     terms = np.empty((k if scores_only else k + 1 + k * k, n), f"f{sizeof(real)}")
     cdef real *scores = <real *>address(terms, REAL)
@@ -79,6 +79,6 @@ def row_terms(family, y, eta, bint scores_only):
         sgmc_row_terms(code, n, responses, linear, s, df, value, scores, curvature)
     if scores_only:
         return None, terms, None
-    bends = terms[k + 1 :].reshape(k, k, n)
-    bends[1:, 0] = bends[0, 1:]
-    return terms[k], terms[:k], bends
+    hessians = terms[k + 1 :].reshape(k, k, n)
+    hessians[1:, 0] = hessians[0, 1:]
+    return terms[k], terms[:k], hessians

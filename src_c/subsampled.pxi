@@ -1,5 +1,5 @@
 # Metropolis-Hastings on a few rows, as subsampling.py states it. It takes no gradients, and
-# its target is a binary regression, with one chain to a tile.
+# its target is a regression with no scale, with one chain to a tile.
 
 cdef extern from "remainders.h" nogil:
     enum:

@@ -125,12 +125,12 @@ private:
         }
     }
 
-    /* The slope of one independent term. Its log density is added to `value`, if wanted. */
+    /* The derivative of one independent term. Its log density is added to `value`, if wanted. */
     SGMC_INLINE real prior_term(const Prior &prior, int j, real x, bool wanted, double &value)
     {
         const real inverse = prior.inverse_scale[j], loc = prior.loc[j], df = prior.df[j];
         if (wanted) value += sgmc_prior_value((int)prior.kind, ((double)x - loc) * inverse, df);
-        return inverse * sgmc_prior_slope((int)prior.kind, (x - loc) * inverse, df);
+        return inverse * sgmc_prior_gradient((int)prior.kind, (x - loc) * inverse, df);
     }
 
     /* The prior is on exp(s), so the chain rule and the Jacobian apply. */
@@ -138,15 +138,15 @@ private:
     {
         const Prior &prior = model.scale_prior;
         const real scale = (real)(1 / scores.shape.inverse);
-        real slope = prior_term(prior, 0, scale, wanted, value);
+        real by_scale = prior_term(prior, 0, scale, wanted, value);
         if (prior.coupling.right) {
             const real gap = scale - prior.loc[0];
-            const real pull = gap * prior.coupling.left[0] * prior.coupling.right[0];
-            slope -= pull;
-            value -= .5 * pull * gap;
+            const real coupled = gap * prior.coupling.left[0] * prior.coupling.right[0];
+            by_scale -= coupled;
+            value -= .5 * coupled * gap;
         }
         value += scores.shape.s;
-        return slope * scale + 1;
+        return by_scale * scale + 1;
     }
 
     SGMC_METHOD void add_prior(const real *x, real *g, bool wanted, double &value)

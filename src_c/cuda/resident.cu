@@ -15,7 +15,7 @@ SGMC_INLINE void run_chain(const Layout &layout, const Run &run, const Metric &m
     Chain<Team> c(team, run.key);
     c.x = team.vector(), c.p = team.vector(), c.g = team.vector();
     c.saved_x = team.vector(), c.saved_g = team.vector();
-    Team::Vector limit = team.vector(), mapped = team.vector(), slope = team.vector();
+    Team::Vector limit = team.vector(), mapped = team.vector(), gradient = team.vector();
 
     const int64_t own = team.chain * team.dim;
     team.each([&](int j) {
@@ -41,9 +41,9 @@ SGMC_INLINE void run_chain(const Layout &layout, const Run &run, const Metric &m
             if (const Need need = LOOP::need(run, row, stage, carried)) {
                 map_position();
                 const int64_t index = LOOP::first_index(run, iteration) + stage;
-                target.evaluate(mapped, slope, index, need == GRADIENT_AND_DENSITY, c.density);
-                team.each([&](int j) { c.g[j] = has_metric ? 0 : slope[j]; });
-                if (has_metric) team.add_linear(metric.backward, c.g, slope);
+                target.evaluate(mapped, gradient, index, need == GRADIENT_AND_DENSITY, c.density);
+                team.each([&](int j) { c.g[j] = has_metric ? 0 : gradient[j]; });
+                if (has_metric) team.add_linear(metric.backward, c.g, gradient);
             }
             LOOP::update(c, run, row, iteration, stage);
         }

@@ -74,13 +74,13 @@ struct PointFunctions {
 
     SGMC_METHOD void evaluate(const Vector &u, Vector &g, int64_t index, bool wanted, double &density)
     {
-        Vector x = u, slope, pull;
+        Vector x = u, jacobian, correction;
         double value = SGMC_NAN, log_jacobian = 0;
         bool finite = true;
         team.each([&](int j) {
             if (model.low) {
                 const sgmc_bounded b = sgmc_constrain(u[j], model.low[j], model.high[j]);
-                x[j] = b.x, slope[j] = b.slope, pull[j] = b.pull;
+                x[j] = b.x, jacobian[j] = b.jacobian, correction[j] = b.correction;
                 if (wanted) log_jacobian += b.log_jacobian;
             }
             finite &= isfinite(x[j]);
@@ -94,7 +94,7 @@ struct PointFunctions {
             atomicMin(model.failure, (uint64_t)index << 24 | (team.chain & 0xffffff));
             team.each([&](int j) { g[j] = SGMC_NAN; });
         }
-        if (model.low) team.each([&](int j) { g[j] = sgmc_fma(g[j], slope[j], pull[j]); });
+        if (model.low) team.each([&](int j) { g[j] = sgmc_fma(g[j], jacobian[j], correction[j]); });
         if (wanted) density = value + log_jacobian;
     }
 };

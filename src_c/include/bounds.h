@@ -4,9 +4,10 @@
 
 #include "elementary.h"
 
-/* A gradient g in x is g * slope + pull in the free coordinate. */
+/* `jacobian` is dx/du. A gradient g in x is g * jacobian + correction in the unconstrained u,
+ * where `correction` is the derivative of the log Jacobian. */
 typedef struct {
-    sgmc_real x, slope, pull, log_jacobian;
+    sgmc_real x, jacobian, correction, log_jacobian;
 } sgmc_bounded;
 
 /* Both tests are made in float32, as in bounds.py, so that every dtype picks the same transform. */
@@ -42,13 +43,13 @@ SGMC_INLINE sgmc_bounded sgmc_constrain_near(sgmc_real u, sgmc_real low, sgmc_re
         const sgmc_real odds = sgmc_exp(-sgmc_abs(u)), far = 1 / (1 + odds);
         const sgmc_real gap = (high - low) * odds * far;
         b.x = u > 0 ? high - gap : low + gap;
-        b.slope = gap * far;
-        b.pull = (u > 0 ? odds - 1 : 1 - odds) * far;
+        b.jacobian = gap * far;
+        b.correction = (u > 0 ? odds - 1 : 1 - odds) * far;
         b.log_jacobian = -sgmc_abs(u) - 2 * sgmc_log1p(odds);
     } else if (below || above) {
-        b.slope = (below ? 1 : -1) * sgmc_any_exp(u);
-        b.x = (below ? low : high) + b.slope;
-        b.pull = 1;
+        b.jacobian = (below ? 1 : -1) * sgmc_any_exp(u);
+        b.x = (below ? low : high) + b.jacobian;
+        b.correction = 1;
         b.log_jacobian = u;
     }
     return b;
@@ -67,8 +68,8 @@ SGMC_INLINE sgmc_bounded sgmc_constrain_wide(sgmc_real u, sgmc_real low, sgmc_re
     const sgmc_real gap = (logit > 0 ? (high - low) * odds : root * root) * share;
     sgmc_bounded b;
     b.x = (logit > 0) == rising ? high - gap : low + gap;
-    b.slope = sign * gap * share;
-    b.pull = (logit > 0 ? odds - 1 : 1 - odds) * share;
+    b.jacobian = sign * gap * share;
+    b.correction = (logit > 0 ? odds - 1 : 1 - odds) * share;
     b.log_jacobian = u - 2 * ((logit > 0 ? logit : 0) + sgmc_log1p(odds));
     return b;
 }
@@ -89,9 +90,9 @@ SGMC_INLINE sgmc_bounded sgmc_constrain_far(sgmc_real u, sgmc_real low, sgmc_rea
     const sgmc_real left = decay / blend;  /* the share of the way to the edge that remains */
     sgmc_bounded b;
     b.x = sign * (left < (sgmc_real)0.5 ? edge - sgmc_margin(edge) - edge * left : rise / blend);
-    b.slope = left / blend;
-    b.pull = t < (sgmc_real)0.25 ? behind - ahead - behind * t * series : behind * decay - ahead;
-    b.pull = sign * b.pull / blend / unit;
+    b.jacobian = left / blend;
+    b.correction = t < (sgmc_real)0.25 ? behind - ahead - behind * t * series : behind * decay - ahead;
+    b.correction = sign * b.correction / blend / unit;
     b.log_jacobian = -t - 2 * (ahead > 0 ? sgmc_log(blend) : -t);
     return b;
 }

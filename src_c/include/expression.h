@@ -32,8 +32,8 @@
     SGMC_OP name(sgmc_real u, sgmc_real low, sgmc_real high) { return sgmc_constrain(u, low, high).field; }
 
 SGMC_BOUNDED_OP(sgmc_op_bounded, x)
-SGMC_BOUNDED_OP(sgmc_op_stretch, slope)
-SGMC_BOUNDED_OP(sgmc_op_pull, pull)
+SGMC_BOUNDED_OP(sgmc_op_stretch, jacobian)
+SGMC_BOUNDED_OP(sgmc_op_pull, correction)
 SGMC_BOUNDED_OP(sgmc_op_log_jacobian, log_jacobian)
 
 SGMC_OP sgmc_op_exp(sgmc_real z) { return sgmc_any_exp(z); }

@@ -53,7 +53,7 @@ cdef class Callback(InPython):
             for lane in range(request.lanes):
                 i = j * request.lanes + lane
                 b = sgmc_constrain(request.x[i], self.low[j], self.high[j])
-                request.gradient[i] = fma(request.gradient[i], b.slope, b.pull)
+                request.gradient[i] = fma(request.gradient[i], b.jacobian, b.correction)
                 if request.log_density:
                     request.log_density[lane] += b.log_jacobian
 

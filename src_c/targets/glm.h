@@ -147,7 +147,7 @@ SGMC_INLINE void sgmc_glm_coefficients(sgmc_pass *pass, const sgmc_request *requ
         pass->beta = sgmc_load(base);
         pass->move = sgmc_load(x) - pass->beta;
         /* The prior goes first, so that the next step does not wait for it. */
-        pass->partial = sgmc_vector_of_slopes(&pass->glm->prior, x, 0);
+        pass->partial = sgmc_prior_gradients(&pass->glm->prior, x, 0);
         sgmc_glm_sum_rows(pass, request);
         sgmc_store(request->gradient, pass->partial);
         return;
@@ -163,7 +163,7 @@ SGMC_INLINE void sgmc_glm_coefficients(sgmc_pass *pass, const sgmc_request *requ
     for (int64_t k = 0, at = 0; k < pass->predictors; k++, at += pass->padded)
         for (int64_t j = 0; j < columns; j += SGMC_WIDTH)
             sgmc_store(request->gradient + k * columns + j, sgmc_load(w->partial + at + j));
-    sgmc_add_slopes(&pass->glm->prior, x, pass->predictors * columns, request->gradient);
+    sgmc_add_independent_prior(&pass->glm->prior, x, pass->predictors * columns, request->gradient);
 }
 
 /* Add the gradient of the full-data expansion at x. */
@@ -206,9 +206,9 @@ SGMC_APART void sgmc_glm_finish(const sgmc_glm *glm, sgmc_glm_work *w, const sgm
     double value = sgmc_finish_prior(&glm->prior, w, x, n_beta, gradient);
     if (glm->has_scale) {
         /* The prior is on exp(s), so the chain rule and the Jacobian apply. */
-        sgmc_real scale = (sgmc_real)(1 / b->shape.inverse), slope = 0;
-        value += sgmc_add_prior(&glm->scale_prior, w, &scale, 1, &slope) + x[n_beta];
-        gradient[n_beta] = (sgmc_real)(sgmc_drain(b->scale_score) + slope * scale + 1);
+        sgmc_real scale = (sgmc_real)(1 / b->shape.inverse), by_scale = 0;
+        value += sgmc_add_prior(&glm->scale_prior, w, &scale, 1, &by_scale) + x[n_beta];
+        gradient[n_beta] = (sgmc_real)(sgmc_drain(b->scale_score) + by_scale * scale + 1);
     }
     if (b->order) sgmc_add_expansion(glm, w, x, gradient);
     if (b->wants_value) *request->log_density = value + sgmc_drain(b->value);

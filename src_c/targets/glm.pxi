@@ -1,3 +1,9 @@
+cdef int family_code(family) except -1:
+    if not sgmc_is_family(family.code):
+        raise NotImplementedError(f"The {family.name} family has no line in families.h.")
+    return family.code
+
+
 cdef class GLM(Target):
     """Fills the struct that the regression kernel in glm.h reads."""
 
@@ -16,7 +22,7 @@ cdef class GLM(Target):
             self.glm.small_y = self.as_bytes(self.glm.y, self.glm.X.n_rows)
         self.glm.offset = self.reals(offset)
         self.glm.weights = self.reals(weights)
-        self.glm.family = family.code
+        self.glm.family = family_code(family)
         self.glm.predictors = family.predictors
         self.glm.df = family.df
         self.glm.prior = self.prior(prior)

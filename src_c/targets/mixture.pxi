@@ -15,12 +15,12 @@ cdef int gaussian_mixture(void *data, const sgmc_request *request) noexcept nogi
     cdef double *top = <double *>request.scratch
     cdef double *total = top + lanes
     cdef double *shares = total + lanes
-    cdef real *slopes = <real *>(shares + count * lanes)
+    cdef real *gradients = <real *>(shares + count * lanes)
     cdef real *g = request.gradient
     cdef sgmc_request part = request[0]
-    part.scratch = slopes + count * size
+    part.scratch = gradients + count * size
     for k in range(count):
-        part.gradient, part.log_density = slopes + k * size, shares + k * lanes
+        part.gradient, part.log_density = gradients + k * size, shares + k * lanes
         gaussian(<void *>(mixture.components + k), &part)
         for lane in range(lanes):
             part.log_density[lane] += mixture.log_heights[k]
@@ -39,7 +39,7 @@ cdef int gaussian_mixture(void *data, const sgmc_request *request) noexcept nogi
         for j in range(dim):
             for lane in range(lanes):
                 i = j * lanes + lane
-                g[i] = fma(<real>shares[k * lanes + lane], slopes[k * size + i], g[i])
+                g[i] = fma(<real>shares[k * lanes + lane], gradients[k * size + i], g[i])
     for j in range(dim):
         for lane in range(lanes):
             g[j * lanes + lane] /= <real>total[lane]

@@ -1,7 +1,7 @@
 # Targets with data, written in Python. The loop draws the rows.
 
 cdef extern from "priors.h" nogil:
-    real prior_slope "sgmc_prior_slope"(int kind, real z, real df)
+    real prior_derivative "sgmc_prior_gradient"(int kind, real z, real df)
 
 
 cdef cnp.ndarray borrowed(const void *values, int64_t rows, int64_t columns, int kind):
@@ -66,11 +66,11 @@ cdef class DirectRows(RowCallback):
     cdef const real *high
     cdef sgmc_expansion expansion
     cdef real nudge
-    # Of one chain. x and its slope belong to the latest point that was placed.
+    # Of one chain. x and its Jacobian belong to the latest point that was placed.
     cdef real *u
     cdef real *g
     cdef real *x
-    cdef real *slope
+    cdef real *jacobian
     cdef real *sums
     cdef real *gap
 
@@ -95,7 +95,7 @@ cdef class DirectRows(RowCallback):
             self.expansion.gradient = self.reals(expansion.gradient)
             self.expansion.hessian = self.linear(expansion.hessian)
         self.u = <real *>self.reals(np.zeros(6 * dim))
-        self.g, self.x, self.slope = self.u + dim, self.u + 2 * dim, self.u + 3 * dim
+        self.g, self.x, self.jacobian = self.u + dim, self.u + 2 * dim, self.u + 3 * dim
         self.sums, self.gap = self.u + 4 * dim, self.u + 5 * dim
 
     cdef int set_gradients(self, const sgmc_request *request) except -1:
@@ -121,18 +121,18 @@ cdef class DirectRows(RowCallback):
                 request.gradient[j * lanes + lane] = self.g[j] if finite else NAN
         return 0
 
-    cdef bint place(self, const real *u, real *pull) noexcept:
-        """Set x and its slope, and any `pull` of the Jacobian. Returns whether x is finite."""
+    cdef bint place(self, const real *u, real *correction) noexcept:
+        """Set x, dx/du and any derivative of the log Jacobian. Returns whether x is finite."""
         cdef int64_t j
         cdef sgmc_bounded b
         cdef bint finite = True
         for j in range(self.c.dim):
             b = (sgmc_constrain(u[j], self.low[j], self.high[j]) if self.low
                  else sgmc_constrain(u[j], -INFINITY, INFINITY))
-            self.x[j], self.slope[j] = b.x, b.slope
+            self.x[j], self.jacobian[j] = b.x, b.jacobian
             finite &= isfinite(b.x) and isfinite(u[j])
-            if pull:
-                pull[j] = b.pull
+            if correction:
+                correction[j] = b.correction
         return finite
 
     cdef int add_prior(self) except -1:
@@ -140,7 +140,7 @@ cdef class DirectRows(RowCallback):
         cdef const real *p
         for j in range(dim):
             p = self.prior + 4 * j
-            self.sums[j] = p[2] * prior_slope(<int>p[0], (self.x[j] - p[1]) * p[2], p[3])
+            self.sums[j] = p[2] * prior_derivative(<int>p[0], (self.x[j] - p[1]) * p[2], p[3])
         if self.add_rest is not None:
             total = copied(self.sums, dim, REAL)
             self.add_rest(copied(self.x, dim, REAL), total)
@@ -193,7 +193,7 @@ cdef class DirectRows(RowCallback):
     cdef void add_sums(self, real factor) noexcept:
         cdef int64_t j
         for j in range(self.c.dim):
-            self.g[j] += factor * self.slope[j] * self.sums[j]
+            self.g[j] += factor * self.jacobian[j] * self.sums[j]
 
     cdef object cut(self, array, const Picked *picked):
         """Some rows of an array, copied, in float64, int64 or bool."""

@@ -128,11 +128,11 @@ static void sgmc_squared_norms(const sgmc_real *X, int64_t n, int64_t columns,
     }
 }
 
-/* A row's terms. The logistic is mirrored so that a row which is fitted almost perfectly keeps the
- * digits of its small score, by which separated data are known. */
+/* A row's terms. A symmetric family is mirrored so that a row which is fitted almost perfectly keeps
+ * the digits of its small score, by which separated data are known. */
 SGMC_INLINE sgmc_terms sgmc_row_term(const int family, sgmc_real y, sgmc_real eta, sgmc_shape shape)
 {
-    if (family != SGMC_LOGISTIC) return sgmc_family(family, y, eta, shape);
+    if (!sgmc_family_has(family, SGMC_SYMMETRIC)) return sgmc_family(family, y, eta, shape);
     const sgmc_real sign = 1 - 2 * y;
     sgmc_terms t = sgmc_family(family, 0, sign * eta, shape);
     t.eta *= sign;
@@ -144,7 +144,7 @@ SGMC_INLINE void sgmc_terms_of(const int family, int64_t n, sgmc_input y, sgmc_i
                                sgmc_output by_s, sgmc_output value, sgmc_output eta_eta,
                                sgmc_output eta_s, sgmc_output s_s)
 {
-    const int has_scale = sgmc_has_scale(family);
+    const int has_scale = sgmc_family_has(family, SGMC_HAS_SCALE);
     for (int64_t i = 0; i < n; i++) {
         const sgmc_terms t = sgmc_row_term(family, y[i], eta[i], shape);
         by_eta[i] = t.eta;
@@ -155,7 +155,7 @@ SGMC_INLINE void sgmc_terms_of(const int family, int64_t n, sgmc_input y, sgmc_i
     }
 }
 
-#define SGMC_TERMS_CASE(family)                                                                 \
+#define SGMC_TERMS_CASE(family, function, traits)                                               \
     case family:                                                                                \
         if (value)                                                                              \
             sgmc_terms_of(family, n, y, eta, shape, 0, scores, scores + n, value, curvature,    \

@@ -93,33 +93,33 @@ SGMC_INLINE sgmc_glm_work *sgmc_glm_workspace(const sgmc_glm *glm, void *scratch
 }
 
 /* The prior's gradient in the vector of coordinates from j on, but for its coupling. */
-SGMC_INLINE sgmc_vector sgmc_vector_of_slopes(const sgmc_prior *prior, const sgmc_real *x, int64_t j)
+SGMC_INLINE sgmc_vector sgmc_prior_gradients(const sgmc_prior *prior, const sgmc_real *x, int64_t j)
 {
     const sgmc_vector inverse = sgmc_load(prior->inverse_scale + j), df = sgmc_load(prior->df + j);
     sgmc_vector z = (sgmc_load(x + j) - sgmc_load(prior->loc + j)) * inverse;
-#define SGMC_SLOPES_CASE(kind) \
-    case kind: for (int r = 0; r < SGMC_WIDTH; r++) z[r] = sgmc_prior_slope(kind, z[r], df[r]); break
+#define SGMC_PRIOR_CASE(kind) \
+    case kind: for (int r = 0; r < SGMC_WIDTH; r++) z[r] = sgmc_prior_gradient(kind, z[r], df[r]); break
     switch (prior->kind) {
-        SGMC_SLOPES_CASE(SGMC_PRIOR_FLAT);
-        SGMC_SLOPES_CASE(SGMC_PRIOR_NORMAL);
-        SGMC_SLOPES_CASE(SGMC_PRIOR_STUDENT_T);
-        SGMC_SLOPES_CASE(SGMC_PRIOR_LAPLACE);
+        SGMC_PRIOR_CASE(SGMC_PRIOR_FLAT);
+        SGMC_PRIOR_CASE(SGMC_PRIOR_NORMAL);
+        SGMC_PRIOR_CASE(SGMC_PRIOR_STUDENT_T);
+        SGMC_PRIOR_CASE(SGMC_PRIOR_LAPLACE);
     }
     return inverse * z;
 }
 
-SGMC_INLINE void sgmc_add_slopes(const sgmc_prior *prior, const sgmc_real *x, int64_t n,
-                                 sgmc_real *gradient)
+SGMC_INLINE void sgmc_add_independent_prior(const sgmc_prior *prior, const sgmc_real *x, int64_t n,
+                                            sgmc_real *gradient)
 {
     const sgmc_real *loc = prior->loc, *inverse = prior->inverse_scale, *df = prior->df;
     int64_t j = 0;
     for (; j + SGMC_WIDTH <= n; j += SGMC_WIDTH)
-        sgmc_store(gradient + j, sgmc_load(gradient + j) + sgmc_vector_of_slopes(prior, x, j));
+        sgmc_store(gradient + j, sgmc_load(gradient + j) + sgmc_prior_gradients(prior, x, j));
     for (; j < n; j++)
-        gradient[j] += inverse[j] * sgmc_prior_slope(prior->kind, (x[j] - loc[j]) * inverse[j], df[j]);
+        gradient[j] += inverse[j] * sgmc_prior_gradient(prior->kind, (x[j] - loc[j]) * inverse[j], df[j]);
 }
 
-/* Add the rest of the prior's gradient, after its slopes. Returns its log density, if wanted. */
+/* Add the rest of the prior's gradient, after its independent terms. Returns its log density, if wanted. */
 SGMC_APART double sgmc_finish_prior(const sgmc_prior *prior, sgmc_glm_work *w, sgmc_input x,
                                     int64_t n, sgmc_output gradient)
 {
@@ -141,7 +141,7 @@ SGMC_APART double sgmc_finish_prior(const sgmc_prior *prior, sgmc_glm_work *w, s
 SGMC_INLINE double sgmc_add_prior(const sgmc_prior *prior, sgmc_glm_work *w, const sgmc_real *x,
                                   int64_t n, sgmc_real *gradient)
 {
-    sgmc_add_slopes(prior, x, n, gradient);
+    sgmc_add_independent_prior(prior, x, n, gradient);
     return sgmc_finish_prior(prior, w, x, n, gradient);
 }
 

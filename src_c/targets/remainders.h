@@ -1,4 +1,4 @@
-/* A binary regression split into a surrogate and each row's remainder, as in subsampling.py.
+/* A regression split into a surrogate and each row's remainder, as in subsampling.py.
  * The remainders are far below float32's rounding error, so only float64 builds are of use. */
 #ifndef SGMC_REMAINDERS_H
 #define SGMC_REMAINDERS_H
@@ -38,6 +38,7 @@ static void sgmc_glm_set_move(const sgmc_glm *glm, void *scratch, const sgmc_rea
     }
 }
 
+/* The surrogate has no place for a scale, so a family with one gives NaNs. */
 SGMC_INLINE void sgmc_remainder_changes(const int family, int64_t n, sgmc_input y, sgmc_input eta,
                                         sgmc_input from, sgmc_input to, sgmc_output change)
 {
@@ -47,6 +48,7 @@ SGMC_INLINE void sgmc_remainder_changes(const int family, int64_t n, sgmc_input 
         change[i] = sgmc_family(family, y[i], eta[i] + from[i], none).value
             - sgmc_family(family, y[i], eta[i] + to[i], none).value
             + (to[i] - from[i]) * (anchor.eta + anchor.eta_eta * (to[i] + from[i]) / 2);
+        if (sgmc_family_has(family, SGMC_HAS_SCALE)) change[i] = SGMC_NAN;
     }
 }
 
@@ -55,7 +57,7 @@ static void sgmc_glm_changes(const sgmc_glm *glm, const sgmc_glm_work *w, const 
                              int64_t n, sgmc_real *change)
 {
     const sgmc_real *points[] = {w->beta, w->move, w->difference};
-    const int logistic = glm->family == SGMC_LOGISTIC;
+    const int needs_y = !sgmc_family_has(glm->family, SGMC_LINEAR_IN_Y);
     sgmc_real y[SGMC_STRETCH], eta[3][SGMC_STRETCH];
     n = sgmc_round_up(n, 8) & -8;
     for (int64_t i = 0, fetched = 0; i < n; i += 8)
@@ -65,12 +67,13 @@ static void sgmc_glm_changes(const sgmc_glm *glm, const sgmc_glm_work *w, const 
             sgmc_predict(&glm->X, rows + i, 8, points[k], eta[k] + i, NULL);
         }
     for (int64_t i = 0; i < n && glm->offset; i++) eta[0][i] += glm->offset[rows[i]];
-    /* The logistic's y enters only a linear term, which the expansion takes out. */
-    for (int64_t i = 0; i < n; i++) y[i] = logistic ? 0 : glm->y[rows[i]];
-    if (logistic)
-        sgmc_remainder_changes(SGMC_LOGISTIC, n, y, eta[0], eta[1], eta[2], change);
-    else
-        sgmc_remainder_changes(SGMC_PROBIT, n, y, eta[0], eta[1], eta[2], change);
+    /* The expansion takes out a y that enters only a linear term. */
+    for (int64_t i = 0; i < n; i++) y[i] = needs_y ? glm->y[rows[i]] : 0;
+#define SGMC_CHANGES_CASE(code, function, traits) \
+    case code: sgmc_remainder_changes(code, n, y, eta[0], eta[1], eta[2], change); break;
+    switch (glm->family) {
+        SGMC_EACH_FAMILY(SGMC_CHANGES_CASE)
+    }
     for (int64_t i = 0; i < n && glm->weights; i++) change[i] *= glm->weights[rows[i]];
 }
 

@@ -24,7 +24,7 @@ typedef struct {
 SGMC_INLINE void sgmc_score_rows(const int family, sgmc_scores *__restrict b, sgmc_input eta,
                                  sgmc_input move, sgmc_input weight, sgmc_output score)
 {
-    const int has_scale = sgmc_has_scale(family);
+    const int has_scale = sgmc_family_has(family, SGMC_HAS_SCALE);
     const sgmc_shape shape = b->shape, centre = b->centre_shape;
     const int64_t n = b->n & -8;
     if (b->order) {
@@ -101,12 +101,12 @@ static void sgmc_score_softmax(sgmc_scores *__restrict b, sgmc_output eta, sgmc_
 }
 
 /* Each family gets loops of its own, with its formulas inlined. */
-#define SGMC_SCORER(family)                                               \
-    static void sgmc_score_##family(sgmc_scores *b)                       \
-    {                                                                     \
-        sgmc_score_rows(family, b, b->eta, b->move, b->weight, b->score); \
+#define SGMC_SCORER(code, function, traits)                             \
+    static void function##_scores(sgmc_scores *b)                       \
+    {                                                                   \
+        sgmc_score_rows(code, b, b->eta, b->move, b->weight, b->score); \
     }
-#define SGMC_SCORER_NAME(family) sgmc_score_##family,
+#define SGMC_SCORER_ENTRY(code, function, traits) [code] = function##_scores,
 
 SGMC_EACH_FAMILY(SGMC_SCORER)
 
@@ -116,7 +116,7 @@ static void sgmc_score_classes(sgmc_scores *b)
 }
 
 static void (*const sgmc_scorers[])(sgmc_scores *) = {
-    SGMC_EACH_FAMILY(SGMC_SCORER_NAME) sgmc_score_classes
+    SGMC_EACH_FAMILY(SGMC_SCORER_ENTRY) [SGMC_SOFTMAX] = sgmc_score_classes
 };
 
 #endif

@@ -77,19 +77,21 @@ static void elementary(void)
 }
 
 enum { DF = 4 };
+enum { LOGISTIC, PROBIT, POISSON, GAUSSIAN, NEGATIVE_BINOMIAL, STUDENT_T };
 
 static exact log_likelihood(int family, exact y, exact eta, exact s)
 {
     const exact r = (y - eta) / expl(s), size = expl(-s);
     switch (family) {
-    case SGMC_LOGISTIC: return y * eta - log1pl(expl(eta));
-    case SGMC_PROBIT: return logl(erfcl((1 - 2 * y) * eta / sqrtl(2)) / 2);
-    case SGMC_POISSON: return y * eta - expl(eta);
-    case SGMC_GAUSSIAN: return -r * r / 2 - s;
-    case SGMC_STUDENT_T: return -(DF + 1) * log1pl(r * r / DF) / 2 - s;
-    default:
+    case LOGISTIC: return y * eta - log1pl(expl(eta));
+    case PROBIT: return logl(erfcl((1 - 2 * y) * eta / sqrtl(2)) / 2);
+    case POISSON: return y * eta - expl(eta);
+    case GAUSSIAN: return -r * r / 2 - s;
+    case STUDENT_T: return -(DF + 1) * log1pl(r * r / DF) / 2 - s;
+    case NEGATIVE_BINOMIAL:
         return lgammal(y + size) - lgammal(size) + y * (eta + s) - (y + size) * log1pl(expl(eta + s));
     }
+    return SGMC_NAN;
 }
 
 /* The derivatives are held to central differences, which are good to about 1e-7. */
@@ -113,10 +115,12 @@ static void family_at(int family, sgmc_real y, sgmc_real eta, sgmc_real s)
 
 static void families(void)
 {
-    for (int family = 0; family < SGMC_SOFTMAX; family++)
-        for (int y = 0; y <= (family <= SGMC_PROBIT ? 1 : 15); y = 2 * y + 1)
+    for (int family = 0; family <= STUDENT_T; family++)
+        for (int y = 0; y <= (family <= PROBIT ? 1 : 15); y = 2 * y + 1)
             for (double eta = -6; eta <= 6; eta += .75)
                 for (double s = -1; s <= 1; s++) family_at(family, y, eta, s);
+    const sgmc_terms unknown = sgmc_family(-1, 0, 0, sgmc_shape_at(0, DF));
+    expect("an unlisted family is none", -1, sgmc_is_family(-1) || !isnan(unknown.eta), 0, 0);
 }
 
 /* An order of the rows holds each of them once, and moves nearly all. */
