@@ -14,6 +14,9 @@ from .tables import DROP_OR_FILL, Column, flagged, missing_rows_error, read_colu
 BLOCK_ROWS = 2**16
 MOST_LEVELS = 2**15
 
+# A number for each row, in memory or not.
+Numbers = Array | Chunked
+
 
 class LongColumn:
     """Offers what a complete Column does. One pass checks it, and finds its lowest levels."""

@@ -7,10 +7,9 @@ import numpy as np
 
 from sgmc._core.density import Density
 from sgmc._core.device import special, to_host
-from sgmc._core.families import Family
 from sgmc._core.validation import Array, one_of, require_memory, share
-from sgmc._data import response
 from sgmc._data.design import Rows, blocks, read_design
+from sgmc._data.families import Family
 from sgmc._data.long_columns import read_numbers
 from sgmc._data.summaries import Columns
 from sgmc._data.tables import Column, Table, as_table, check_aligned, has_mask, read_column
@@ -100,7 +99,7 @@ class PredictsResponses(Predicts, HasRowValues):
         predictor = Predictor.of(result, new=None, offset=None)
         y = predictor.rows.responses()
         y = y[:, 0] if predictor.rows.has_trials else y
-        groups = {"observed_data": y if self.family.response == "real" else y.astype(int)}
+        groups = {"observed_data": y if self.family.is_continuous else y.astype(int)}
         if log_likelihood:
             groups["log_likelihood"] = predictor.log_likelihood()
         if predictive:
@@ -191,7 +190,7 @@ class NewRows:
         return self._encoded(self.encoding.response(self._table))
 
     def _encoded(self, column: Column) -> Array:
-        return response.encode(column, self.model.family.response, self.model.classes)
+        return self.model.family.encode(column)
 
 
 def _has_fields(data: object) -> bool:
@@ -239,7 +238,7 @@ class Predictor:
     def label(self, kind: str) -> str:
         if kind != "mean":
             return "linear predictor" if kind == "linear" else "simulated response"
-        if self.model.classes and self.family.response == "binary":
+        if self.model.classes and self.family.is_binary:
             return f"probability of {self.model.classes[1]!r}"
         return "probability" if self.model.classes else "expected response"
 
@@ -302,7 +301,7 @@ class Predictor:
 
         def values(eta: Array, rows: slice = slice(None)) -> Array:
             if kind == "linear":
-                return np.moveaxis(eta, 0, -1) if family.response == "classes" else eta[0]
+                return np.moveaxis(eta, 0, -1) if family.is_multiclass else eta[0]
             if trials is not None:
                 return rng.binomial(trials[rows], family.mean(eta))
             return family.mean(eta) if kind == "mean" else family.simulate(eta, rng)
@@ -311,7 +310,7 @@ class Predictor:
             return self._by_block(values)
         if interval is None:
             return self.average(values)
-        if kind == "response" and family.response == "classes":
+        if kind == "response" and family.is_multiclass:
             raise ValueError("Classes have no order, so no interval. Use kind='mean'.")
         # Weighted quantiles need a full sort, which even weights can do without.
         shares, weights = tails(interval), self.weights if np.ptp(self.weights) else None

@@ -87,7 +87,7 @@ def _outcome_shares(model: Regression) -> Callable[[Array, Array | None], Array]
     what makes up the curvature: large counts, or the squares that decide sigma.
     """
     classes, level, unit = len(model.classes or ()), model.level, model.unit
-    is_real = model.family.response == "real"
+    is_real = model.family.is_continuous
 
     def size_of(y: Array, offset: Array | None) -> Array:
         return ((y - level - (0 if offset is None else offset)) / unit) ** 2 if is_real else y

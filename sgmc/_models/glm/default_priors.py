@@ -1,53 +1,12 @@
-"""The level and unit of a response, which the default priors follow, and the prior on a scale."""
-
-from collections.abc import Callable
-from typing import Any
+"""The default prior on a scale, and a former one on the coefficients."""
 
 import numpy as np
 
-from sgmc._core.families import Family
 from sgmc._core.priors import Kind, PriorDensity, StudentT
-from sgmc._core.validation import Array
-from sgmc._data.chunked import fold
-from sgmc._data.long_columns import BLOCK_ROWS
 
 from .regression import Regression
 
 SD = 2.5
-
-
-def response_scale(family: Family, y: Any, offset: Any, weights: Any) -> tuple[float, float]:
-    """A typical value of the linear predictor, less any offset, and its unit."""
-    if family.response == "real":
-        level, sd = moments(y, offset, weights)
-        return level, sd or abs(level) or 1.0
-    columns = y, offset, weights
-    shift = 0.0 if offset is None else _means(lambda _, offset: (offset,), columns)[1]
-    if family.response != "count":
-        return 0.0 - shift, 1.0
-    count, events, exposure = _means(lambda y, offset: (y, np.exp(offset - shift)), columns)
-    # Half an event keeps the rate above zero.
-    return float(np.log((events + 0.5 / count) / exposure)) - shift, 1.0
-
-
-def moments(y: Any, offset: Any = None, weights: Any = None) -> tuple[float, float]:
-    """The mean and sd of y less any offset."""
-    columns = y, offset, weights
-    mean = _means(lambda y, offset: (y - offset,), columns)[1]
-    return mean, _means(lambda y, offset: ((y - offset - mean) ** 2,), columns)[1] ** 0.5
-
-
-def _means(function: Callable[..., tuple[Array, ...]], columns: tuple[Any, ...]) -> list[float]:
-    """The total weight, and the mean of each of a function's results on y and the offset."""
-
-    def sums(block: list[Any], _: int) -> Array:
-        y, offset, weights = block
-        one = np.ones(len(y))
-        terms = one, *function(y, 0 * one if offset is None else offset)
-        return np.array([(term if weights is None else weights * term).sum() for term in terms])
-
-    count, *totals = fold(sums, columns, BLOCK_ROWS).tolist()
-    return [count, *(total / count for total in totals)]
 
 
 def scale_prior(unit: float) -> StudentT:

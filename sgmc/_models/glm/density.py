@@ -9,16 +9,15 @@ from sgmc._adapt.abilities import HasControlVariate, HasLaplace
 from sgmc._adapt.curvature import LaplaceFit
 from sgmc._adapt.optimisation import NEAR
 from sgmc._adapt.walls import Walls
-from sgmc._core import families
 from sgmc._core.bounds import Bounds
 from sgmc._core.density import check_names
 from sgmc._core.device import beside, on_device, to_host
 from sgmc._core.metric import Metric
 from sgmc._core.minibatch import Weighting
 from sgmc._core.priors import Kind, Prior
-from sgmc._core.validation import Array, Mapper, listing, one_of, positive
-from sgmc._data import response
+from sgmc._core.validation import Array, Mapper, one_of
 from sgmc._data.design import Rows, read_design
+from sgmc._data.families import FAMILIES
 from sgmc._data.long_columns import LongColumn, check_weights, read_beside, read_numbers
 from sgmc._data.summaries import Columns
 from sgmc._data.tables import Column, check_aligned
@@ -103,29 +102,23 @@ class GLMDensity(
         offset: Any,
         weights: Any,
     ) -> None:
-        one_of("family", family, families.FAMILIES)
+        one_of("family", family, FAMILIES)
         if 0 in X.shape:
             raise ValueError(f"X has no {'columns' if X.shape[0] else 'rows'}.")
         self.n_rows, self.dtype = X.shape[0], X.dtype.type
 
-        kind = families.FAMILIES[family]
-        self.classes = response.find_classes(y, family, kind.response)
-        if kind is families.Softmax:
-            self.family = families.Softmax(len(self.classes or ()))
-            if offset is not None:
-                self.check_offset()
-        else:
-            self.family = (
-                families.StudentT(positive("df", df)) if kind is families.StudentT else kind()
-            )
+        self.family = FAMILIES[family].for_response(y, df)
+        self.classes = self.family.classes
+        if offset is not None:
+            self.check_offset()
         offset, weights = read_numbers("offset", offset, X), read_numbers("weights", weights, X)
         check_weights(weights)
         self.columns, self.column_names = Columns.of(X, "X", names, weights), names
-        columns = response.encode(y, kind.response, self.classes), offset, weights
+        columns = self.family.read(y), offset, weights
         self.rows, self.on_device = Rows(X, *(beside(X, c) for c in columns)), on_device(X)
 
         parameters = self.labels = list(check_names(names, X.shape[1]))
-        if kind is families.Softmax:
+        if self.family.is_multiclass:
             parameters = [f"{c}:{name}" for c in (self.classes or ())[1:] for name in self.labels]
         self.n_coefficients = len(parameters)
         if scale_name := self.family.scale_name:
@@ -140,7 +133,7 @@ class GLMDensity(
             if given is not None and not isinstance(given, Prior):
                 raise TypeError(f"{name} must be a prior such as sgmc.Normal(0, 1), not {given!r}.")
         family = self.family
-        self.level, self.unit = default_priors.response_scale(family, *map(to_host, self.rows[1:]))
+        self.level, self.unit = family.level_and_unit(*map(to_host, self.rows[1:]))
         if prior is None:
             self.prior = weak_prior(self.rows, self.columns, terms, family, self.level, self.unit)
         else:
@@ -178,7 +171,7 @@ class GLMDensity(
         return dtype is np.float32 and fit is not None and mode_checks.too_coarse(self, fit)
 
     def mode_warnings(self, fit: LaplaceFit | None) -> list[str]:
-        if fit or self.family.response != "real" or self.n_rows <= self.dim:
+        if fit or not self.family.is_continuous or self.n_rows <= self.dim:
             return []
         return [
             "The posterior has no mode. Most likely the model fits most rows exactly, so that "
@@ -187,7 +180,7 @@ class GLMDensity(
         ]
 
     def rescue(self, chains: Array, settled: Array, temperature: float) -> Array:
-        if self.family.name != "student_t":
+        if not self.family.has_heavy_tails:
             return chains
         return robust_modes.rescue(self, chains, settled, temperature)
 
@@ -196,7 +189,7 @@ class GLMDensity(
 
     @property
     def can_bound_rows(self) -> bool:
-        return self.family.name in row_sizes.THIRD_DERIVATIVE
+        return self.family.third_derivative is not None
 
     def log_prior(self, x: Array) -> Array:
         return self.expand_prior(x)[0]
@@ -208,8 +201,7 @@ class GLMDensity(
         return row_sizes.remainder_changes(self, centre, ends, rows)
 
     def settings_text(self) -> str:
-        family = self.family
-        name = f"{family.name} (df {family.df!r})" if family.df else family.name
+        name = self.family.describe(number_format="")
         # The digest of the data does not show whether a column is the offset or the weights.
         return name if self.rows.offset is None else f"{name} with an offset"
 
@@ -224,20 +216,16 @@ class GLMDensity(
         return twin
 
     def check_offset(self) -> None:
-        if self.family.response == "classes":
-            raise ValueError("The softmax family takes no offset.")
+        if self.family.is_multiclass:
+            raise ValueError(f"The {self.family.name} family takes no offset.")
 
     def diagnose(self, result: Result) -> list[str]:
         return prior_checks.diagnose(self, result)
 
     def describe(self) -> list[str]:
-        name = f"student_t (df {self.family.df:g})" if self.family.df else self.family.name
         source = self.source or f"{self.n_rows:,} rows"
-        lines = [f"Model: {name} regression on {source}"]
-        if self.classes and self.family.response == "binary":
-            lines.append(f"Event: {self.classes[1]!r}, against {self.classes[0]!r}")
-        elif self.classes:
-            lines.append(f"Classes: {listing(self.classes)}; the first is the reference")
+        lines = [f"Model: {self.family.describe()} regression on {source}"]
+        lines += self.family.describe_classes()
         if self.rows.weights is not None and not (self.encoding and self.encoding.has_trials):
             total = self.columns.total
             lines.append(f"Weights: they count as repeated rows, and sum to {total:,.10g}")

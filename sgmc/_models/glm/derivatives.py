@@ -113,7 +113,7 @@ def falls(model: Regression, metric: Metric, moves: Array, mapper: Mapper) -> Ar
     """How far the log density falls from the mode with each move, or an estimate from above."""
     spans = _coefficient_spans(model)
     shift = np.max([model.columns.largest_shift(moves[:, span]) for span in spans], axis=0)
-    if model.family.response == "real":
+    if model.family.is_continuous:
         shift = shift / np.exp(metric.centre[-1])
     shift = shift + 2 * np.abs(moves[:, model.n_coefficients :]).sum(axis=1)
     # No row's curvature then grows much faster than exp(shift), so the quadratic holds to this

@@ -42,7 +42,7 @@ def _search(model: Regression, mapper: Mapper, tolerance: float) -> LaplaceFit |
     start = model.start()
     if (intercept := model.columns.intercept) is not None and model.family.predictors == 1:
         start[intercept] = model.level / model.columns.mean[intercept]
-        if model.family.response == "real":
+        if model.family.is_continuous:
             start[-1] = np.log(model.unit)
 
     def climb(model: Regression, metric: Metric) -> LaplaceFit | None:
@@ -55,7 +55,7 @@ def _search(model: Regression, mapper: Mapper, tolerance: float) -> LaplaceFit |
     else:
         fit = _climb(model, Metric.scaled(start, _units(model)), mapper, tolerance)
     # The other families' likelihoods have one mode.
-    if fit and model.family.name == "student_t":
+    if fit and model.family.has_heavy_tails:
         return heaviest_mode(model, fit, climb, mapper)
     return fit
 
@@ -118,7 +118,7 @@ def _newton(
 def _lowest(model: Regression) -> Array:
     """Below this the data are fitted to rounding error, and sigma has run off to zero."""
     lowest = np.full(model.dim, -np.inf)
-    if model.family.response == "real":
+    if model.family.is_continuous:
         lowest[-1] = np.log(model.unit) - 28
     return lowest
 

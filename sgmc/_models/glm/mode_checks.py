@@ -12,7 +12,7 @@ from .regression import Regression, weighted
 
 def too_coarse(model: Regression, fit: LaplaceFit) -> bool:
     """Whether rounding would move a parameter by 0.01 sd, or the log density by 0.1."""
-    eps, mode, real = np.finfo(np.float32).eps, fit.metric.centre, model.family.response == "real"
+    eps, mode, real = np.finfo(np.float32).eps, fit.metric.centre, model.family.is_continuous
 
     def squares(block: list[Array], _: int) -> float:
         """Of the largest of the terms that cancel in each row's log likelihood."""

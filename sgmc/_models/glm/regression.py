@@ -9,11 +9,11 @@ import numpy as np
 
 from sgmc._core.density import Density
 from sgmc._core.device import beside, to_host
-from sgmc._core.families import Family
 from sgmc._core.minibatch import Expansion
 from sgmc._core.priors import PriorDensity
 from sgmc._core.validation import Array
 from sgmc._data.design import Rows
+from sgmc._data.families import LOG_SCALE, Family
 from sgmc._data.summaries import Columns
 
 
@@ -104,8 +104,9 @@ class Regression(Density):
                 expanded, whole = family.scores(y, anchor), expansion.gradient
                 if expansion.hessian:
                     bend = partial(np.einsum, "ij...,j...->i...", family.curvature(y, anchor))
-                    expanded = family.taylor(expanded, bend, eta - anchor)
-                    whole = family.taylor(whole, expansion.hessian, point - expansion.centre)
+                    expanded = family.taylor(expanded, bend, eta - anchor, LOG_SCALE)
+                    move = point - expansion.centre
+                    whole = family.taylor(whole, expansion.hessian, move, slice(-1, None))
                 scores = scores - expanded
                 total[chain] += whole
             total[chain] += self.gather(X, weighted(scores * scale[chain], weights))[0]
@@ -119,7 +120,7 @@ class Regression(Density):
 
     def start(self) -> Array:
         start = np.zeros(self.dim)
-        if self.family.response == "real":
+        if self.family.is_continuous:
             start[-1] = np.log(np.hypot(self.level, self.unit))
         return start
 

@@ -1,6 +1,5 @@
 """How much each row of a regression matters to a minibatch, and to a test on a few rows."""
 
-import math
 from functools import partial
 from typing import Any
 
@@ -12,12 +11,10 @@ from sgmc._core.metric import Metric
 from sgmc._core.minibatch import Weighting
 from sgmc._core.validation import Array, Mapper
 from sgmc._data.design import Rows, block_rows
+from sgmc._data.families import LOG_SCALE
 
 from .derivatives import predictor_variances
 from .regression import Regression, weighted
-
-# The largest third derivative of a row's log likelihood in its linear predictor.
-THIRD_DERIVATIVE = {"logistic": math.sqrt(3) / 18, "probit": 0.3}
 
 
 def row_probabilities(
@@ -43,7 +40,7 @@ def row_probabilities(
         for k in range(len(eta)):
             bend = partial(_bend_along, curvature, k)
             reach = 2 * spread[k]
-            if weighting.walled and family.response != "real" and k < family.predictors:
+            if weighting.walled and not family.is_continuous and k < family.predictors:
                 # A loose predictor meets an exponential wall first. This is how far it then goes.
                 reach = np.log1p(reach + reach * reach / 2)
             for side in (1, -1):
@@ -51,7 +48,7 @@ def row_probabilities(
                 move[k] = side * reach
                 left = family.quick_scores(y, eta + move)
                 if order:
-                    left -= family.taylor(scores, bend, move) if order > 1 else scores
+                    left -= family.taylor(scores, bend, move, LOG_SCALE) if order > 1 else scores
                 left *= spread
                 total += np.einsum("ij,ij->j", left, left)
         return to_host(weighted(np.sqrt(total), weights))
@@ -72,7 +69,7 @@ def row_bounds(model: Regression, metric: Metric, mapper: Mapper, every: int) ->
 
     def bound_block(block: Rows, _: int) -> list[Array]:
         variance = variances(block.X)[0]
-        bounds = THIRD_DERIVATIVE[model.family.name] * variance * np.sqrt(variance)
+        bounds = model.family.third_derivative * variance * np.sqrt(variance)
         return [weighted(bounds, block.weights)]
 
     return np.concatenate(rows.fold(bound_block, model.dim, mapper))

@@ -44,10 +44,10 @@ def find_walls(model: Regression, metric: Metric, temperature: float, mapper: Ma
 
     This takes one pass over the data, or none if no coefficient is loose.
     """
-    if model.family.name == "gaussian":
+    if model.family.is_quadratic:
         return NO_WALLS
     # The change in a linear predictor over which a row's log likelihood changes its shape.
-    unit = np.exp(metric.centre[-1]) if model.family.response == "real" else 1.0
+    unit = np.exp(metric.centre[-1]) if model.family.is_continuous else 1.0
     coefficients = _loose_coefficients(model, metric, unit)
     if not len(coefficients):
         return NO_WALLS
@@ -59,7 +59,7 @@ def find_walls(model: Regression, metric: Metric, temperature: float, mapper: Ma
     both = [_stiffness(model, side, len(sds), FALL * temperature) for side in sides]
     flatter, steeper = np.sort(both, axis=0)
     kept = (steeper > STEEP) | (flatter < FLAT)
-    heavy = model.prior.kind in (Kind.STUDENT_T, Kind.LAPLACE) or model.family.name == "student_t"
+    heavy = model.prior.kind in (Kind.STUDENT_T, Kind.LAPLACE) or model.family.has_heavy_tails
     heavy = heavy and bool(kept.any())
     # In a flat tail the second-order term is all noise, which grows the further a chain goes.
     curvatures = (steeper / sds**2)[kept]

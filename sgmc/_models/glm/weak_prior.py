@@ -16,11 +16,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sgmc._core.families import Family, StudentT
 from sgmc._core.priors import Kind, PriorDensity
 from sgmc._core.validation import Array
 from sgmc._data.correlations import ALIASED, Standardised, dummy_runs, gram_root
 from sgmc._data.design import Rows, is_sparse
+from sgmc._data.families import Family
 from sgmc._data.summaries import Columns
 
 from .default_priors import SD
@@ -47,9 +47,9 @@ class Widths(NamedTuple):
 
     @classmethod
     def of(cls, family: Family, unit: float, columns: Columns) -> "Widths":
-        if family.response == "real":
+        if family.is_continuous:
             # Under heavy tails a fit may miss rows with wild columns by any distance.
-            sd = SD * unit * (1e6 if isinstance(family, StudentT) else 1)
+            sd = SD * unit * (1e6 if family.has_heavy_tails else 1)
             return cls(sd, sd, None, SD * unit)
         # More rows can determine a steeper slope.
         slope = float(np.clip(2 * np.sqrt(columns.total / len(columns.mean)), SD, LARGEST_SLOPE_SD))
@@ -75,7 +75,7 @@ def weak_prior(
 ) -> PriorDensity:
     """`mean` and `unit` are the response's, as a linear predictor. Arrays have no `terms`."""
     width, intercept, repeats = len(columns.mean), columns.intercept, family.predictors
-    if intercept is None and family.response == "real":
+    if intercept is None and family.is_continuous:
         unit = float(np.hypot(mean, unit))
     widths = Widths.of(family, unit, columns)
     if intercept is None:

@@ -8,7 +8,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from sgmc._core import families
 from sgmc._core.bounds import Bounds
 from sgmc._core.density import Density, check_names
 from sgmc._core.device import beside, on_device, to_host
@@ -16,13 +15,13 @@ from sgmc._core.machine import find_blas, one_blas_thread
 from sgmc._core.minibatch import Expansion
 from sgmc._core.parameters import coordinate_names
 from sgmc._core.validation import Array, listing, one_of, positive, require_memory, whole
-from sgmc._data import response
 from sgmc._data.chunked import fold
 from sgmc._data.design import Rows, block_rows, is_sparse, read_design
+from sgmc._data.families import Family, GaussianFamily, SoftmaxFamily
 from sgmc._data.long_columns import LongColumn, read_beside
+from sgmc._data.response import moments
 from sgmc._data.summaries import Columns
 from sgmc._data.tables import Column, check_aligned
-from sgmc._models.glm.default_priors import moments
 
 from .layers import Layers
 
@@ -33,7 +32,7 @@ FEW_VALUES = 20
 
 class Network(Density):
     n_rows: int
-    family: families.Family
+    family: Family
     special = ("summary",)
     dtype = np.float32
 
@@ -60,10 +59,8 @@ class Network(Density):
 
         self.task = _choose_task(column, task)
         regression = self.task == "regression"
-        kind = "real" if regression else "classes"
-        self.classes = response.find_classes(column, "softmax", kind)
-        codes = response.encode(column, kind, self.classes)
-        self.family = families.Softmax(len(self.classes)) if self.classes else families.Gaussian()
+        self.family = (GaussianFamily if regression else SoftmaxFamily).for_response(column)
+        self.classes, codes = self.family.classes, self.family.read(column)
         self.rows = Rows(matrix, beside(matrix, codes), None, None)
 
         widths = (matrix.shape[1], *hidden, len(self.classes or [None]))

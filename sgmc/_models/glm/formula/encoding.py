@@ -12,6 +12,7 @@ from sgmc._core.errors import warn
 from sgmc._core.validation import Array, listing, one_of, optional
 from sgmc._data import tables
 from sgmc._data.chunked import is_large
+from sgmc._data.families import FAMILIES
 from sgmc._data.labels import normalised
 from sgmc._data.tables import DROP_OR_FILL, Column, Table, check_aligned, read_column
 
@@ -213,8 +214,11 @@ def tabulate(
         )
     offset_text, offset = (offset, None) if isinstance(offset, str) else (None, offset)
     encoding = Encoding(formula, table, offset_text, _reserved_columns(table, offset, weights))
-    if encoding.has_trials and (family not in ("logistic", "probit") or weights is not None):
-        raise ValueError("cbind(successes, failures) is for logistic or probit, with no weights.")
+    binary = [name for name, kind in FAMILIES.items() if kind.is_binary]
+    if encoding.has_trials and (family not in binary or weights is not None):
+        raise ValueError(
+            f"cbind(successes, failures) is for {' or '.join(binary)}, with no weights."
+        )
     weights = _column(_columns_of(table), weights) if isinstance(weights, str) else weights
 
     keep, given = encoding.complete_rows(table), {"offset": offset, "weights": weights}

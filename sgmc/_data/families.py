@@ -1,29 +1,81 @@
-"""The regression families in NumPy. families.h holds the same formulas for the compiled kernel.
+"""The distributions of a response. src_c/include/families.h has the formulas for the kernels.
 
 `eta` has a leading axis of predictors: the linear predictors, and then the log of the scale
-parameter if there is one.
+parameter if there is one. The formulas also run on device arrays, so they take special functions
+from `special(eta)`.
 """
 
 import math
 from collections.abc import Callable
+from typing import ClassVar, Self
 
 import numpy as np
 
 from sgmc import _native
+from sgmc._core.device import beside, on_device, special
+from sgmc._core.validation import Array, listing, positive
 
-from .device import beside, on_device, special
-from .validation import Array
+from . import response
+from .long_columns import LongColumn, Numbers
+from .tables import Column
 
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
+# Where `eta` has the log of the scale, in a family that has one.
+LOG_SCALE = slice(1, 2)
 
 
 class Family:
-    name: str
-    code: int  # as in families.h
-    response: str  # "binary", "classes", "count" or "real"
+    """A new family inherits from the class for its support, and is listed in FAMILIES."""
+
+    name: ClassVar[str]
+    code: ClassVar[int]  # as in families.h
     predictors = 1
-    scale_name: str | None = None
+    scale_name: ClassVar[str | None] = None
     df = 0.0
+    # The labels in order, for a response that has any.
+    classes: list[object] | None = None
+
+    # Whether y is the linear predictor plus noise, so that the scale is in the predictor's units.
+    is_continuous: ClassVar[bool] = False
+    is_binary: ClassVar[bool] = False
+    is_multiclass: ClassVar[bool] = False
+    # Whether the log likelihood is quadratic in the linear predictor.
+    is_quadratic: ClassVar[bool] = False
+    # Whether the noise is Student's t on `df` degrees of freedom, which can give several modes.
+    has_heavy_tails: ClassVar[bool] = False
+    # With no scale: any bound on the third derivative of a row's log likelihood in its predictor.
+    third_derivative: ClassVar[float | None] = None
+
+    @classmethod
+    def for_response(cls, y: Column | LongColumn, df: float = 0.0) -> Self:
+        return cls()
+
+    def describe(self, number_format: str = "g") -> str:
+        return self.name
+
+    def describe_classes(self) -> list[str]:
+        return []
+
+    def encode(self, y: Column) -> Array:
+        """The caller's column as the numbers that the formulas take, if it lies in the support."""
+        return np.ascontiguousarray(y.numbers(), float)
+
+    def read(self, y: Column | LongColumn) -> Numbers:
+        """As `encode`. A long column is encoded by blocks, whenever they are read."""
+        if isinstance(y, Column):
+            return self.encode(y)
+        if self._may_refuse(y):
+            y.fold(lambda block: len(self.encode(block)))
+        return y.converted(self.encode)
+
+    def _may_refuse(self, y: LongColumn) -> bool:
+        """Whether it is worth a pass to find a bad row now, and not in the middle of a run."""
+        return not (self.classes or y.is_numeric)
+
+    def level_and_unit(self, *columns: Numbers | None) -> tuple[float, float]:
+        """From y, the offset and the weights: a typical value of the linear predictor, less any
+        offset, and the unit that it varies in."""
+        return 0.0 - response.mean_offset(*columns), 1.0
 
     def log_likelihood(self, y: Array, eta: Array) -> Array:
         raise NotImplementedError
@@ -49,10 +101,12 @@ class Family:
             return self.scores(y, eta)
         return _native.kernels().row_terms(self, y, eta, True)[1]
 
-    def taylor(self, slope: Array, bend: Callable[[Array], Array], move: Array) -> Array:
-        """The gradient of a second-order expansion, a move from its centre. `bend` multiplies by
-        the Hessian there. The leading axis may be of predictors or of parameters."""
-        return slope + bend(move)
+    def taylor(
+        self, gradient: Array, hessian: Callable[[Array], Array], move: Array, scale: slice
+    ) -> Array:
+        """The gradient of a second-order expansion, a move from its centre. The leading axis is of
+        predictors or of parameters, and has the log of any scale at `scale`."""
+        return gradient + hessian(move)
 
     def mean(self, eta: Array) -> Array:
         """The expected response. For classes, their probabilities on a last axis."""
@@ -62,8 +116,68 @@ class Family:
         raise NotImplementedError
 
 
-class Logistic(Family):
-    name, code, response = "logistic", 0, "binary"
+class ContinuousFamily(Family):
+    is_continuous, scale_name = True, "sigma"
+
+    def level_and_unit(self, *columns: Numbers | None) -> tuple[float, float]:
+        level, sd = response.moments(*columns)
+        return level, sd or abs(level) or 1.0
+
+
+class CountFamily(Family):
+    """Counts whose mean is exp(eta)."""
+
+    def encode(self, y: Column) -> Array:
+        counts = super().encode(y)
+        for row in np.flatnonzero((counts < 0) | (counts % 1 != 0))[:1]:
+            raise ValueError(
+                f"{y.label} must hold counts, which are whole and not negative, but row "
+                f"{y.first + row} holds {counts[row]}. To model a rate, give the counts, with the "
+                "log of the exposure as offset."
+            )
+        return counts
+
+    def _may_refuse(self, y: LongColumn) -> bool:
+        return True
+
+    def level_and_unit(self, *columns: Numbers | None) -> tuple[float, float]:
+        shift = response.mean_offset(*columns)
+        rows, events, exposure = response.means(lambda y, o: (y, np.exp(o - shift)), *columns)
+        # Half an event keeps the rate above zero.
+        return float(np.log((events + 0.5 / rows) / exposure)) - shift, 1.0
+
+    def mean(self, eta: Array) -> Array:
+        return np.exp(np.minimum(eta[0], 50))
+
+
+class CategoricalFamily(Family):
+    """Labels, which are encoded as their places in `classes`."""
+
+    classes: list[object]
+
+    def __init__(self, classes: list[object]) -> None:
+        self.classes, self.predictors = classes, len(classes) - 1
+
+    @classmethod
+    def for_response(cls, y: Column | LongColumn, df: float = 0.0) -> Self:
+        return cls(response.find_classes(y, cls.name, binary=cls.is_binary))
+
+    def encode(self, y: Column) -> Array:
+        return response.class_codes(y, self.classes)
+
+
+class BinaryFamily(CategoricalFamily):
+    is_binary = True
+
+    def describe_classes(self) -> list[str]:
+        return [f"Event: {self.classes[1]!r}, against {self.classes[0]!r}"]
+
+    def simulate(self, eta: Array, rng: "np.random.Generator") -> Array:
+        return (rng.random(eta[0].shape) < self.mean(eta)).astype(int)
+
+
+class LogisticFamily(BinaryFamily):
+    name, code, third_derivative = "logistic", 0, math.sqrt(3) / 18
 
     def log_likelihood(self, y: Array, eta: Array) -> Array:
         return (y - (eta[0] > 0)) * eta[0] - np.log1p(np.exp(-np.abs(eta[0])))
@@ -79,12 +193,9 @@ class Logistic(Family):
     def mean(self, eta: Array) -> Array:
         return 1 / (1 + np.exp(np.minimum(-eta[0], 700, dtype=float)))
 
-    def simulate(self, eta: Array, rng: "np.random.Generator") -> Array:
-        return (rng.random(eta[0].shape) < self.mean(eta)).astype(int)
 
-
-class Probit(Logistic):
-    name, code = "probit", 1
+class ProbitFamily(BinaryFamily):
+    name, code, third_derivative = "probit", 1, 0.3
 
     def log_likelihood(self, y: Array, eta: Array) -> Array:
         return special(eta).log_ndtr((2 * y - 1) * eta[0])
@@ -101,10 +212,10 @@ class Probit(Logistic):
         return special(eta).ndtr(eta[0])
 
 
-class Poisson(Family):
+class PoissonFamily(CountFamily):
     """Beyond eta = 50 the mean follows its tangent, which keeps the density finite."""
 
-    name, code, response = "poisson", 2, "count"
+    name, code = "poisson", 2
 
     def log_likelihood(self, y: Array, eta: Array) -> Array:
         mean = self.mean(eta) * (1 + np.maximum(eta[0] - 50, 0))
@@ -116,15 +227,12 @@ class Poisson(Family):
     def curvature(self, y: Array, eta: Array) -> Array:
         return -self.mean(eta)[None, None]
 
-    def mean(self, eta: Array) -> Array:
-        return np.exp(np.minimum(eta[0], 50))
-
     def simulate(self, eta: Array, rng: "np.random.Generator") -> Array:
         return rng.poisson(np.minimum(self.mean(eta), 1e18))
 
 
-class Gaussian(Family):
-    name, code, response, scale_name = "gaussian", 3, "real", "sigma"
+class GaussianFamily(ContinuousFamily):
+    name, code, is_quadratic = "gaussian", 3, True
 
     def log_likelihood(self, y: Array, eta: Array) -> Array:
         r, _ = _residual(y, eta)
@@ -142,7 +250,7 @@ class Gaussian(Family):
         return rng.normal(eta[0], np.exp(eta[1]))
 
 
-class NegativeBinomial(Poisson):
+class NegativeBinomialFamily(CountFamily):
     """Counts of variance mean + dispersion * mean^2."""
 
     name, code, scale_name = "negative_binomial", 4, "dispersion"
@@ -153,24 +261,30 @@ class NegativeBinomial(Poisson):
         return choose - y * np.logaddexp(0, -logit) - size * np.logaddexp(0, logit)
 
     def scores(self, y: Array, eta: Array) -> Array:
-        size, p, pull = self._parts(y, eta)
+        size, p, by_log_size = self._parts(y, eta)
         score = y - (y + size) * p
-        return np.stack([score, score - pull])
+        return np.stack([score, score - by_log_size])
 
     def curvature(self, y: Array, eta: Array) -> Array:
-        size, p, pull = self._parts(y, eta)
-        bend = -(y + size) * p * (1 - p)
+        size, p, by_log_size = self._parts(y, eta)
+        second = -(y + size) * p * (1 - p)
         trigamma = special(eta).zeta(2, y + size) - special(eta).zeta(2, size)
-        return _symmetric(bend, bend + size * p, bend + 2 * size * p + pull + size**2 * trigamma)
+        in_scale = second + 2 * size * p + by_log_size + size**2 * trigamma
+        return _symmetric(second, second + size * p, in_scale)
 
-    def taylor(self, slope: Array, bend: Callable[[Array], Array], move: Array) -> Array:
+    def taylor(
+        self, gradient: Array, hessian: Callable[[Array], Array], move: Array, scale: slice
+    ) -> Array:
         """In the dispersion itself. For counts close to Poisson its log is barely pinned down,
         and the likelihood is far from quadratic in that."""
-        growth = np.expm1(move[-1:])
-        plain = slope + bend(np.concatenate([move[:-1], growth]))
-        return np.concatenate([plain[:-1], (1 + growth) * (plain[-1:] - growth * slope[-1:])])
+        move, growth = move.copy(), np.expm1(move[scale])
+        move[scale] = growth
+        expanded = gradient + hessian(move)
+        expanded[scale] = (1 + growth) * (expanded[scale] - growth * gradient[scale])
+        return expanded
 
     def _parts(self, y: Array, eta: Array) -> tuple[Array, Array, Array]:
+        """1 / dispersion, the chance p, and the derivative in log(size) with p held."""
         size, logit = np.exp(-eta[1]), eta[0] + eta[1]
         digamma = special(eta).digamma(y + size) - special(eta).digamma(size)
         # The difference cancels for counts close to Poisson, where its leading terms are exact.
@@ -182,11 +296,18 @@ class NegativeBinomial(Poisson):
         return rng.poisson(np.minimum(rate, 1e18))
 
 
-class StudentT(Family):
-    name, code, response, scale_name = "student_t", 5, "real", "sigma"
+class StudentTFamily(ContinuousFamily):
+    name, code, has_heavy_tails = "student_t", 5, True
 
     def __init__(self, df: float) -> None:
         self.df = df
+
+    @classmethod
+    def for_response(cls, y: Column | LongColumn, df: float = 0.0) -> Self:
+        return cls(positive("df", df))
+
+    def describe(self, number_format: str = "g") -> str:
+        return f"{self.name} (df {self.df:{number_format}})"
 
     def log_likelihood(self, y: Array, eta: Array) -> Array:
         (r, _), df = _residual(y, eta), self.df
@@ -195,8 +316,8 @@ class StudentT(Family):
 
     def scores(self, y: Array, eta: Array) -> Array:
         r, inverse = _residual(y, eta)
-        pull = (self.df + 1) * r / (self.df + r * r)
-        return np.stack([pull * inverse, pull * r - 1])
+        weighted_r = (self.df + 1) * r / (self.df + r * r)
+        return np.stack([weighted_r * inverse, weighted_r * r - 1])
 
     def curvature(self, y: Array, eta: Array) -> Array:
         (r, inverse), df = _residual(y, eta), self.df
@@ -209,13 +330,13 @@ class StudentT(Family):
         return eta[0] + np.exp(eta[1]) * rng.standard_t(self.df, eta[0].shape)
 
 
-class Softmax(Family):
+class SoftmaxFamily(CategoricalFamily):
     """The first class is the reference, with logit 0."""
 
-    name, code, response = "softmax", 6, "classes"
+    name, code, is_multiclass = "softmax", 6, True
 
-    def __init__(self, classes: int) -> None:
-        self.predictors = classes - 1
+    def describe_classes(self) -> list[str]:
+        return [f"Classes: {listing(self.classes)}; the first is the reference"]
 
     def log_likelihood(self, y: Array, eta: Array) -> Array:
         return np.where(self._is_class(y, eta), self._log_probabilities(eta), 0).sum(axis=0)
@@ -252,6 +373,7 @@ class Softmax(Family):
 
 
 def _residual(y: Array, eta: Array) -> tuple[Array, Array]:
+    """The standardised residual, and 1 / sigma."""
     inverse = np.exp(-eta[1])
     return (y - eta[0]) * inverse, inverse
 
@@ -262,5 +384,13 @@ def _symmetric(first: Array, cross: Array, second: Array) -> Array:
 
 FAMILIES: dict[str, type[Family]] = {
     family.name: family
-    for family in (Logistic, Probit, Poisson, Gaussian, NegativeBinomial, StudentT, Softmax)
+    for family in (
+        LogisticFamily,
+        ProbitFamily,
+        PoissonFamily,
+        GaussianFamily,
+        NegativeBinomialFamily,
+        StudentTFamily,
+        SoftmaxFamily,
+    )
 }
