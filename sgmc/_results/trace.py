@@ -20,7 +20,7 @@ from sgmc._run.absent import Absent
 from sgmc._run.run import Run
 
 from . import arviz, plots
-from .diagnostics import bias_warning, checks, stein, threshold
+from .diagnostics import bias_check, checks, threshold
 from .pickling import identity_of, portable
 from .prediction import Predictor
 from .result import BY_DRAW, GIVE_TARGET, Result
@@ -158,7 +158,7 @@ class Trace:
         that should be 0, with their Monte Carlo errors `variance_error` and `mean_error`.
         Only on a Gaussian are the factor and the shift the errors of the variance and the mean.
         """
-        return bias_warning.check_bias(self._result)
+        return bias_check.check_bias(self._result)
 
     def sampling_threshold(self, ess: float = 1000) -> threshold.Threshold:
         """When sampling began, and the steps still needed for an effective sample size of `ess`.
@@ -174,7 +174,7 @@ class Trace:
         Lower is better, between runs on one target with as many points. It takes time in
         proportion to the square of `points`.
         """
-        return stein.stein_discrepancy(self._result, points)
+        return bias_check.stein_discrepancy(self._result, points)
 
     def predict(
         self,

@@ -12,7 +12,7 @@ from support import regression
 
 import sgmc
 from sgmc._core import machine
-from sgmc._results.diagnostics import stein
+from sgmc._results.diagnostics.bias_check import discrepancy
 from sgmc._run.arguments import new_run
 
 GB = 2**30
@@ -67,7 +67,7 @@ ABSURD = [
     ("1,000,000,000", lambda: ladder(10**9)),
     ("or temperatures", lambda: sgmc.sample(WIDE, ladder(1000), draws=1)),
     ("300,000", lambda: sgmc.laplace(WIDE)),
-    ("1,000,000", lambda: stein.discrepancy(*np.broadcast_to(0.0, (2, 10**6, 1)))),
+    ("1,000,000", lambda: discrepancy(*np.broadcast_to(0.0, (2, 10**6, 1)))),
 ]
 
 

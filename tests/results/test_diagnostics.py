@@ -9,7 +9,7 @@ from support import regression, standardised_default, toy_logistic
 
 import sgmc
 from sgmc._adapt.bias import assess
-from sgmc._results.diagnostics import stein
+from sgmc._results.diagnostics.bias_check import discrepancy
 
 NORMAL = sgmc.Gaussian([0, 5], [[1, 0.5], [0.5, 1]])
 HALF_NORMAL = sgmc.Target(np.negative, lambda x: -(x[0] ** 2) / 2 if x[0] > 0 else -np.inf, dim=1)
@@ -177,5 +177,5 @@ def test_stein_discrepancy():
     assert run(sgmc.SGLD(0.7)) > 3 * run(sgmc.HMC(0.3, 5))
     # For true draws only the diagonal has a mean: E|g|^2 + dim, over n.
     x = np.random.default_rng(0).normal(size=(200, 50, 2))
-    squares = [stein.discrepancy(points, -points) ** 2 for points in x]
+    squares = [discrepancy(points, -points) ** 2 for points in x]
     assert abs(np.mean(squares) - 4 / 50) < 4 * np.std(squares) / np.sqrt(200)

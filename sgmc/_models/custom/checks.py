@@ -10,8 +10,7 @@ from sgmc._core.gradient_checks import check_finite, compare_with_differences
 from sgmc._core.validation import Array
 from sgmc._data.chunked import fold
 from sgmc._data.tables import flagged
-from sgmc._results.diagnostics.checks import HasOwnChecks
-from sgmc._results.diagnostics.prior import Influence, overruled_warning, some_draws
+from sgmc._results.diagnostics.checks import HasOwnChecks, Influence, overruled_warning, some_draws
 from sgmc._results.result import Result
 
 from . import records

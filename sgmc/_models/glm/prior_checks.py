@@ -5,7 +5,7 @@ import numpy as np
 from sgmc._adapt.curvature import DENSE_LIMIT, whitening
 from sgmc._core.metric import Metric
 from sgmc._core.validation import Array, listing
-from sgmc._results.diagnostics.prior import LARGEST_SHIFT, Influence, overruled_warning, some_draws
+from sgmc._results.diagnostics.checks import LARGEST_SHIFT, Influence, overruled_warning, some_draws
 from sgmc._results.result import Result
 
 from . import derivatives

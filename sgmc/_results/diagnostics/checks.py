@@ -1,22 +1,38 @@
 """The checks that run after sampling. Each returns what is wrong, with its remedy."""
 
+from collections.abc import Sequence
+from statistics import NormalDist
+from typing import NamedTuple
+
 import numpy as np
 
-from sgmc._adapt.bias import batch_means
+from sgmc._adapt.bias import batch_means, mean_and_error
+from sgmc._adapt.mode_search import ROUNDS, find_modes
+from sgmc._core import streams
 from sgmc._core.density import Density
 from sgmc._core.validation import Array, listing
+from sgmc._engine.jumps import Jump
 from sgmc._samplers.base import SAMPLERS, Sampler
 
 from ..result import Result
-from .bias_warning import bias_warning, can_check_bias, check_bias
-from .convergence import effective_size, rhat
-from .replicas import missed_mode
-from .tails import heavy_tails
+from .bias_check import bias_warning, can_check_bias, check_bias
+from .convergence import effective_size, error_of_sd, rhat
 
 LARGEST_RHAT = 1.05
 # The Monte Carlo error of a mean from four such chains is 0.05 sd.
 ESS_A_CHAIN = 100
 FEWEST_TO_COMPARE = 8
+# Kurtoses, and for each the Monte Carlo error that an sd may have, as a share of it. Below the
+# first, a large error comes of too few effective draws. Very heavy tails understate it.
+KURTOSES, LARGEST_ERRORS = (7.0, 12.0, 25.0), (0.05, 0.05, 0.04)
+# Batch means screen for such errors at a lower level.
+SCREEN = 0.035
+MOST_SUSPECTS = 4
+# Weights of modes are rough, so only one this heavy counts, and only if short by this factor.
+LEAST_WEIGHT = 0.1
+SHORTFALL = 3
+# A prior may move a coefficient by this many standard errors, or by as many as chance explains.
+LARGEST_SHIFT = 2.0
 
 
 class HasOwnChecks(Density):
@@ -35,7 +51,7 @@ def diagnose(result: Result) -> list[str]:
     if frozen := stuck(result):
         return [frozen]
     mixing, tails = _precision(result)
-    problems = [mixing, tails, trajectories(result), _swaps(result), missed_mode(result)]
+    problems = [mixing, tails, trajectories(result), _swaps(result), _missed_mode(result)]
     model, exact = result.density, result.settings["exact"]
     if isinstance(model, HasOwnChecks) and not exact:
         problems.append(model.check_support(result))
@@ -90,6 +106,42 @@ def _swaps(result: Result) -> str | None:
     )
 
 
+def _missed_mode(result: Result) -> str | None:
+    """R-hat and the effective sample size cannot see a mode that the draws all but miss."""
+    plan = result.plan
+    if not plan.hotter:
+        return None
+    x = result.spaced(4000).reshape(-1, result.density.dim)
+    T = float(result.stats["temperature"][0])
+    hottest = T * result.settings["temperatures"][-1]
+    # Tuning has searched already, unless the step size was given.
+    gradients = result.evaluations * len(plan.rungs)
+    points = 0 if "step_size" in result.settings["chosen"] else gradients
+    with result.opened() as backend:
+        # A narrow mode is a high one, so a single draw from it is likely among the highest.
+        highest = x[np.argsort(-backend.density.log_density(x))[:2]]
+        seeds = np.vstack([*(mode.centre for mode in plan.modes), highest, x[:: -(-len(x) // 4)]])
+        key = streams.derive(plan.key, 0)
+        found = find_modes(backend.density, seeds, T, hottest, points, key, patience=ROUNDS)
+    if len(found.metrics) < 2:
+        return None
+    # The weights leave out whatever lies far from the modes that were found, so the shares do too.
+    owners, u = Jump.between(found.metrics).owners(x)
+    owners = owners[np.linalg.norm(u, axis=1) < T**0.5 * (x.shape[1] ** 0.5 + 3)]
+    shares = np.bincount(owners, minlength=len(found.metrics)) / max(1, len(owners))
+    short = (found.weights > LEAST_WEIGHT) & (SHORTFALL * shares < found.weights)
+    if not short.any():
+        return None
+    k = int((short * found.weights).argmax())
+    centre = result.density.constrain(found.metrics[k].centre)
+    place = np.array2string(centre, 999, 3, suppress_small=True, separator=", ", threshold=10)
+    return (
+        f"The mode at {place} holds about {found.weights[k]:.0%} of the mass, but {shares[k]:.1%} "
+        "of the draws. Hot replicas seldom carry down a mode that is narrow or far away. Leave "
+        "step_size as None and give one chain this mode as its init: the chains then jump to it."
+    )
+
+
 def too_few(draws: int) -> str:
     return f"{draws} draws are too few to trust or to check. Ask for more draws."
 
@@ -105,12 +157,12 @@ def _precision(result: Result) -> tuple[str | None, str | None]:
     columns = np.linspace(0, dim - 1, min(dim, 1000)).round().astype(int)
     x = result.spaced(int(max(2000, min(16_000, 2e6 / len(columns)))), most_chains=16)
     mixing = _mixing(result, x[..., columns], columns, wanted)
-    return mixing, heavy_tails(result, result.density.constrain(x)[..., columns], columns)
+    return mixing, _heavy_tails(result, result.density.constrain(x)[..., columns], columns)
 
 
 def _mixing(result: Result, x: Array, columns: Array, wanted: int) -> str | None:
     chains = len(result.draws)
-    suspects = _suspects(x)
+    suspects = _drifting(x)
     if not len(suspects):
         return None
     x = x[..., suspects]
@@ -142,7 +194,7 @@ def _ways_to_mix(result: Result) -> str:
     return f"{first}. If that does not help, {last}."
 
 
-def _suspects(x: Array) -> Array:
+def _drifting(x: Array) -> Array:
     """Up to 16 coordinates whose level or spread drifts between stretches of the chains."""
     centred = x - x.mean(axis=(0, 1))
     series = np.concatenate([centred, np.abs(centred)], axis=-1)
@@ -151,3 +203,66 @@ def _suspects(x: Array) -> Array:
     drift = np.nan_to_num(drift, nan=1).reshape(2, -1).max(axis=0)
     worst = np.argsort(-drift)[:16]
     return worst[drift[worst] > 0.04]
+
+
+def _heavy_tails(result: Result, sample: Array, columns: Array) -> str | None:
+    """`sample` holds evenly spaced draws of those columns, in the units of the summary."""
+    weights, found = result.weights, []
+    for j in columns[_heavy_tailed(sample)]:
+        z = result.draws[..., j].astype(float)
+        z -= (z @ weights).mean()
+        z /= np.sqrt((z * z @ weights).mean())
+        error = error_of_sd(z, weights)
+        if error > np.interp((z**4 @ weights).mean(), KURTOSES, LARGEST_ERRORS):
+            found.append((error, result.names[j]))
+    if not found:
+        return None
+    error, name = max(found)
+    return (
+        f"The draws of {name} have heavy tails. A few of them decide its sd, which has a Monte "
+        f"Carlo error of {error:.0%} or more, and may not be finite. Report its median and "
+        "interval instead, or use a prior with lighter tails. If the sd is finite and you need it, "
+        f"multiply draws by {np.ceil((error / 0.02) ** 2):.0f} or more."
+    )
+
+
+def _heavy_tailed(x: Array) -> Array:
+    with np.errstate(all="ignore"):
+        squares = np.square(x - x.mean(axis=(0, 1)))
+        squares /= squares.mean(axis=(0, 1))
+        kurtosis = (squares * squares).mean(axis=(0, 1))
+    heavy = np.flatnonzero(kurtosis > KURTOSES[0])
+    if not len(heavy):
+        return heavy
+    errors = mean_and_error(squares[..., heavy])[1] / 2
+    worst = np.argsort(-errors)[:MOST_SUSPECTS]
+    return heavy[worst[errors[worst] > SCREEN]]
+
+
+class Influence(NamedTuple):
+    """How far a prior moves each parameter, in standard errors, and its share of the precision."""
+
+    shift: Array
+    share: Array
+
+    def overruled(self) -> Array:
+        """A shift that chance explains is the shrinkage that the prior is there for. If the truth
+        is drawn from the prior, the variance of a shift is the share."""
+        chance = NormalDist().inv_cdf(1 - 0.005 / len(self.shift)) * np.sqrt(self.share)
+        return np.where(self.shift > np.maximum(LARGEST_SHIFT, chance), self.shift, 0)
+
+
+def some_draws(result: Result) -> Array:
+    """As many as it takes to judge a prior, unconstrained."""
+    return result.spaced(int(np.clip(1e6 / result.density.dim, 32, 400)), most_chains=16)
+
+
+def overruled_warning(names: Sequence[str], shifts: Array, other_remedy: str = "") -> list[str]:
+    worst = np.argsort(-shifts)[: np.count_nonzero(shifts)]
+    if not len(worst):
+        return []
+    return [
+        f"The prior overrules the data for {listing((names[j] for j in worst), 4)}, by "
+        f"{'up to ' if len(worst) > 1 else ''}about {shifts.max():.0f} standard errors. Check that "
+        f"the prior suits the units of the data, and widen it{other_remedy}."
+    ]

@@ -1,11 +1,11 @@
-"""The warning for draws that fail the bias check: what was measured, and what would cure it."""
+"""Tests of the draws against fresh gradients, and the remedies for draws that fail them."""
 
 import numpy as np
 
-from sgmc._adapt.bias import BiasReport, assess
+from sgmc._adapt.bias import BiasReport, assess, whiten
 from sgmc._adapt.pilot import largest_variance
 from sgmc._core.schedules import Cyclical
-from sgmc._core.validation import Array
+from sgmc._core.validation import Array, at_most, whole
 from sgmc._engine.dynamics import Friction, Langevin
 
 from ..result import Result
@@ -14,6 +14,7 @@ from .threshold import gradient_noise
 # Where the advice aims, inside what the check tolerates: for the temperature, and for the mean.
 AIM, MEAN_AIM = 0.1, 0.07
 DIVISORS = np.r_[2:10, 10:100:5, 100:1001:50]
+MOST_POINTS = 200_000
 
 
 def can_check_bias(result: Result) -> bool:
@@ -113,3 +114,33 @@ def _heat(result: Result) -> tuple[float, Array]:
     damping = max(friction + redrawing, 1e-100)
     decline = damping / (damping + redrawing * (DIVISORS - 1)) / DIVISORS
     return h * variance / (2 * damping * T), decline
+
+
+def stein_discrepancy(result: Result, points: int) -> float:
+    result.need_target("stein_discrepancy")
+    x = result.spaced(whole("points", points, 2))
+    check_points(x.size // x.shape[-1])
+    g = result.gradients(x) / (result.stats["temperature"][-1] or 1)
+    return discrepancy(*(a.reshape(-1, x.shape[-1]) for a in whiten(x, g)))
+
+
+def check_points(count: int) -> None:
+    at_most("The number of points", count, MOST_POINTS, "The time grows as its square. Give fewer.")
+
+
+def discrepancy(x: Array, g: Array) -> float:
+    """The kernel Stein discrepancy of points with scores `g`, both shaped (n, dim).
+
+    The kernel is the inverse multiquadric (1 + |x - y|^2)^(-1/2) of Gorham and Mackey (2017).
+    """
+    n, dim = x.shape
+    check_points(n)
+    height = min(256, 2**22 // n)
+    squares, own, total = (x * x).sum(axis=1), (x * g).sum(axis=1), 0.0
+    for start in range(0, n, height):
+        rows = slice(start, start + height)
+        distance = np.maximum(squares[rows, None] + squares - 2 * x[rows] @ x.T, 0)
+        q = 1 / (1 + distance)
+        mixed = own[rows, None] + own - x[rows] @ g.T - g[rows] @ x.T
+        total += (np.sqrt(q) * (g[rows] @ g.T + q * (mixed + dim - 3 * q * distance))).sum()
+    return float(np.sqrt(total) / n)
