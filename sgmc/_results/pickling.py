@@ -4,19 +4,18 @@ It has what a stored run has, and what predicting new rows takes.
 """
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from sgmc._adapt.batches import without_table
 from sgmc._core.validation import Array
 from sgmc._run.absent import Absent, describe
+from sgmc._store import schema
+from sgmc._store.identity import Identity, identify
 
 from .prediction import Predicts
 from .result import Result
-
-if TYPE_CHECKING:
-    from sgmc._store.identity import Identity
 
 Value = TypeVar("Value")
 
@@ -40,9 +39,8 @@ def portable(result: Result) -> Result:
     return replace(result, run=run, draws=np.asarray(result.draws), settings=settings)
 
 
-def identity_of(result: Result) -> "Identity | None":
+def identity_of(result: Result) -> Identity | None:
     """Taken once, and then kept. None if it was not, and there is no target to take it from."""
-    from sgmc._store.identity import identify
 
     if result.identity is None and result.run.checkpoint and result.has_target:
         result.identity = identify(result.run)
@@ -51,7 +49,6 @@ def identity_of(result: Result) -> "Identity | None":
 
 def _without_code(value: Value) -> Value:
     """As it would come back from a stored run, with only the names of the caller's functions."""
-    from sgmc._store import schema
 
     arrays: list[Array] = []
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -23,9 +23,7 @@ from sgmc._engine.sinks import blocks, gather
 from sgmc._run.absent import Absent
 from sgmc._run.run import Run
 from sgmc._samplers.base import SAMPLERS, Sampler
-
-if TYPE_CHECKING:
-    from sgmc._store.identity import Identity
+from sgmc._store.identity import Identity
 
 # The statistics that are kept for each draw. The others are kept for each chain.
 BY_DRAW = Dynamics.per_draw
@@ -55,7 +53,7 @@ class Result:
     warmup: int
     thin: int
     folder: os.PathLike[str] | None
-    identity: "Identity | None"
+    identity: Identity | None
 
     @property
     def density(self) -> Density:

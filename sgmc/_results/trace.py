@@ -6,7 +6,7 @@ from contextlib import suppress
 from copy import copy, deepcopy
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, Self, overload
+from typing import Any, NoReturn, Self, overload
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from sgmc._core.validation import Array, listing, share, whole
 from sgmc._engine.sinks import Draws
 from sgmc._run.absent import Absent
 from sgmc._run.run import Run
+from sgmc._store.identity import Identity
 
 from . import arviz, plots
 from .diagnostics import bias_check, checks, threshold
@@ -25,9 +26,6 @@ from .pickling import identity_of, portable
 from .prediction import Predictor
 from .result import BY_DRAW, GIVE_TARGET, Result
 from .summary import Summary, estimates, header
-
-if TYPE_CHECKING:
-    from sgmc._store.identity import Identity
 
 
 def _field(name: str) -> Any:
@@ -358,7 +356,7 @@ def make_trace(
     values: Array,
     scheduled: Callable[[str], Array],
     folder: os.PathLike[str] | None = None,
-    identity: "Identity | None" = None,
+    identity: Identity | None = None,
 ) -> Trace:
     stats = {name: scheduled(name) for name in BY_DRAW}
     if run.checkpoint:

@@ -8,10 +8,10 @@ the rows or on none, since a sum over a few known rows would tell of those rows.
 import hashlib
 import threading
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
-from typing import NotRequired, TypedDict
+from typing import NotRequired, Self, TypedDict
 
 import numpy as np
 
@@ -23,12 +23,35 @@ from sgmc._data.design import is_sparse
 from sgmc._engine.backends import BACKENDS
 from sgmc._run.run import Run
 
-from .abilities import HasKnownLikelihood, HasProbedPrior
 from .schema import checksum
 
 # A probe has gradients at its first few points, and log densities at all of them.
 GRADIENT_POINTS, MOST_POINTS_ABOUT_A_CHAIN = 4, 64
 OTHER_GRADIENT = "its gradient is different, so its prior, likelihood or data has changed"
+
+
+class HasKnownLikelihood(Density):
+    """A model that its data and its settings describe in full. What it returns is stored."""
+
+    def settings_text(self) -> str | None:
+        """Those settings that show neither in its names nor in its `row_arrays`."""
+        return None
+
+    def column_words(self) -> Sequence[object] | None:
+        """Any names of the data's columns that the names of its parameters do not show."""
+        return None
+
+
+class HasProbedPrior(HasKnownLikelihood):
+    """The same but for its prior, which is known by its values."""
+
+    def probe_prior(self, x: Array) -> tuple[Array, Array]:
+        """The log prior and its gradient at each point."""
+        raise NotImplementedError
+
+    def with_former_default_prior(self, text: str) -> Self:
+        """If its prior is the default, a copy with the default of version 1 of the format."""
+        return self
 
 
 class Probe(TypedDict):

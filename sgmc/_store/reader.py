@@ -1,4 +1,7 @@
-"""Reading a stored run, as its last commit left it."""
+"""Reading a stored run, as its last commit left it.
+
+The compiled loops trust a plan and a state, so those from a file are checked first.
+"""
 
 import json
 from collections.abc import Callable
@@ -10,15 +13,21 @@ from typing import Any, cast
 import numpy as np
 
 from sgmc._core.density import Density
+from sgmc._core.metric import LinearMap, Metric
+from sgmc._core.minibatch import ALIAS_SLOT, SCHEMES, Batches
 from sgmc._core.validation import Array
-from sgmc._engine.plan import Checkpoint, State
+from sgmc._engine.backends import BACKENDS
+from sgmc._engine.dynamics import Dynamics, Friction, Gibbs, Subsampled
+from sgmc._engine.integrators import INTEGRATORS
+from sgmc._engine.jumps import Jump
+from sgmc._engine.metropolis import BATCH
+from sgmc._engine.plan import Checkpoint, Plan, State
 from sgmc._run.absent import Absent
 from sgmc._run.run import Run
 
-from . import files, identity, schema, soundness, version1
-from .abilities import HasProbedPrior
+from . import files, identity, schema, version1
 from .files import DRAWS, NAMES, SCHEDULE, Extent, Extents, damaged
-from .identity import Identity
+from .identity import HasProbedPrior, Identity
 
 
 class StoredRun:
@@ -69,7 +78,7 @@ class StoredRun:
             raise ValueError("the counts of draws do not fit")
         if len(names) != recorded["dim"]:
             raise ValueError("the names do not fit")
-        soundness.check_arguments(run)
+        _check_arguments(run)
         self.run = run = replace(run, draws=planned)
         if content["plan"] is None:
             self.values: Array = np.empty((run.chains, 0, len(names)), run.dtype)
@@ -85,7 +94,7 @@ class StoredRun:
             warnings=content["warnings"],
             checkpoint=Checkpoint(state, content["iteration"]),
         )
-        soundness.check_tuned(run, recorded["rows"])
+        _check_tuned(run, recorded["rows"])
         # A function that is not stored may have been a cycle, whose exploring keeps no draws.
         is_stored = not isinstance(run.plan.dynamics.step_size, schema.Unstored)
         if is_stored and run.keeping.iteration(self.count) < content["iteration"]:
@@ -143,3 +152,112 @@ def map_draws(
         return np.broadcast_to(float(getattr(run.plan.dynamics, name)), count)
 
     return mapped[DRAWS].swapaxes(0, 1), scheduled
+
+
+def _check_arguments(run: Run) -> None:
+    dim = run.density.dim
+    _require("the request", run.backend in BACKENDS)
+    _counts("the request", run.draws, run.thin, run.chains, run.threads or 1)
+    _counts("the request", run.seed, run.warmup or 0, least=0)
+    _require("the dtype", run.dtype in (None, "float32", "float64"))
+    _shaped("init", run.init, (1, dim), (run.chains, dim))
+
+
+def _check_tuned(run: Run, rows: int | None) -> None:
+    assert run.checkpoint
+    plan, settings, checkpoint, dim = run.plan, run.settings, run.checkpoint, run.density.dim
+    _counts("the thinning", run.thin_iterations)
+    _counts("the iteration", run.warmup_iterations, checkpoint.iteration, least=0)
+    _require("the dtype", settings["dtype"] in ("float32", "float64"))
+    _require("the backend", settings["backend"] == run.backend)
+    _require("the plan", isinstance(plan, Plan) and np.shape(plan.limit) == (dim,))
+    _require("the key", isinstance(plan.key, int) and 0 <= plan.key < 2**64)
+    _counts("the time between swaps", plan.swap_every)
+    for rung in plan.rungs:
+        _check_dynamics(rung, dim, settings["dtype"])
+        _require("a replica", len(rung.memory) == len(plan.memory))
+    _require("the modes", plan.metric or not (plan.modes or plan.jumps))
+    _require("the jumps", not (plan.jumps and plan.hotter))
+    for jump in plan.jumps:
+        _require("a jump", isinstance(jump, Jump) and jump.fits(dim))
+    metrics = [plan.metric, *plan.modes]
+    if plan.batches and (weighting := plan.batches.weighting):
+        orders = (None,) if isinstance(plan.dynamics, Subsampled) else (0, 1, 2)
+        _require(
+            "the weighting", weighting.order in orders and isinstance(weighting.metric, Metric)
+        )
+        _counts("the weighting", weighting.most_heavy)
+        metrics.append(weighting.metric)
+    for metric in filter(None, metrics):
+        _require("the metric", np.shape(metric.centre) == (dim,))
+        _check_map(metric.forward, dim)
+        _check_map(metric.inverse, dim)
+    if plan.batches is not None:
+        _check_batches(plan.batches, dim, rows)
+    expected = State.at(plan, np.zeros((1, dim)), np.dtype(settings["dtype"]).type)
+    for name, part, like in zip(State._fields, checkpoint.state, expected, strict=True):
+        shape = (run.chains, *like.shape[1:])
+        _require(f"the state's {name}", (part.shape, part.dtype) == (shape, like.dtype))
+
+
+def _check_dynamics(plan: Plan, dim: int, dtype: str) -> None:
+    dynamics, batches = plan.dynamics, plan.batches
+    _require("the dynamics", isinstance(dynamics, Dynamics))
+    _counts("the number of steps", dynamics.n_steps)
+    adaptive = [dynamics.rmsprop is not None, bool(getattr(dynamics, "thermostat", False))]
+    _require("the dynamics", not all(adaptive))
+    _require("the coefficients", dynamics.width in ((1,) if any(adaptive) else (1, dim)))
+    if isinstance(dynamics, Friction):
+        _require("the integrator", dynamics.integrator in INTEGRATORS)
+    if isinstance(dynamics, Gibbs):
+        _counts("the renewal", dynamics.renewal, dynamics.sweeps)
+    if isinstance(dynamics, Subsampled):
+        tested = batches and batches.scheme == "weighted" and batches.size == BATCH
+        expanded = batches and batches.expansion and batches.expansion.hessian
+        _require("the subsampled test", tested and expanded and plan.metric and dtype == "float64")
+
+
+def _check_map(linear: LinearMap, dim: int) -> None:
+    rank = dim if linear.left is None else len(linear.left.T)
+    _require("a linear map", linear.dim == dim and rank <= dim)
+    _require("a linear map", linear.left is None or linear.right is not None)
+    _shaped("a linear map", linear.diagonal, (dim,))
+    _shaped("a linear map", linear.left, (dim, rank))
+    _shaped("a linear map", linear.right, (rank, dim))
+
+
+def _check_batches(batches: Batches, dim: int, rows: int | None) -> None:
+    _counts("the minibatch", batches.size, batches.n_rows, batches.recentre or 1)
+    _require("the minibatch", batches.n_rows == rows and batches.scheme in SCHEMES)
+    most = batches.n_rows if batches.scheme in ("shuffle", "subset") else 2**31
+    _require("the minibatch", batches.size <= most)
+    alias, slots = batches.alias, batches.n_rows
+    # Only a run that was begun in version 1 of the format may hold the table itself.
+    sources = (alias is not None) + (batches.weighting is not None)
+    _require("the weighting", sources == (batches.scheme == "weighted"))
+    if (heavy := batches.heavy) is not None:
+        _require("the heavy rows", alias is not None and heavy.ndim == 1 and heavy.dtype == "i8")
+        gaps = np.diff(heavy, prepend=-1, append=slots)
+        _require("the heavy rows", len(heavy) < slots and 0 < gaps.min() <= gaps.max() <= slots + 1)
+        slots = len(heavy) + 1
+    if alias is not None:
+        _require("the alias table", (alias.shape, alias.dtype) == ((slots,), ALIAS_SLOT))
+        _require("the alias table", 0 <= alias["other"].min() <= alias["other"].max() < slots)
+    if (expansion := batches.expansion) is not None:
+        shapes = np.shape(expansion.centre), np.shape(expansion.gradient)
+        _require("the control variate", shapes == ((dim,), (dim,)))
+        if expansion.hessian is not None:
+            _check_map(expansion.hessian, dim)
+
+
+def _counts(what: str, *values: object, least: int = 1) -> None:
+    _require(what, all(type(value) is int and value >= least for value in values))
+
+
+def _shaped(what: str, array: Array | None, *shapes: tuple[int, ...]) -> None:
+    _require(what, array is None or (array.shape in shapes and array.dtype.kind == "f"))
+
+
+def _require(what: str, sound: object) -> None:
+    if not sound:
+        raise ValueError(f"{what} does not fit the rest of the run")

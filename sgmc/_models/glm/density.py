@@ -25,7 +25,7 @@ from sgmc._engine.metropolis import HasRowBounds
 from sgmc._results.diagnostics.checks import HasOwnChecks
 from sgmc._results.prediction import PredictsResponses
 from sgmc._results.result import Result
-from sgmc._store.abilities import HasProbedPrior
+from sgmc._store.identity import HasProbedPrior
 
 from . import default_priors, derivatives, mode_checks, prior_checks, robust_modes, row_sizes
 from .formula import tabulate

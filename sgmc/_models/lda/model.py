@@ -15,7 +15,7 @@ from sgmc._engine.plan import Plan
 from sgmc._results.prediction import Predicts
 from sgmc._results.trace import HasOwnTrace
 from sgmc._samplers.base import Sampler, Tuned, WarmsUp
-from sgmc._store.abilities import HasKnownLikelihood
+from sgmc._store.identity import HasKnownLikelihood
 
 from .gibbs import GibbsRunner
 from .topic_model import TopicModel

@@ -10,7 +10,7 @@ from sgmc._engine.backends import Backend
 from sgmc._results.prediction import PredictsResponses
 from sgmc._results.trace import HasOwnTrace
 from sgmc._samplers.base import Sampler, Tuned, WarmsUp
-from sgmc._store.abilities import HasKnownLikelihood
+from sgmc._store.identity import HasKnownLikelihood
 
 from .network import Network
 from .trace import NetworkTrace
