@@ -90,7 +90,8 @@ class DevicePoints(FunctionDensity):
     """What the loops call. No value is read on the host, so the GPU is never waited for."""
 
     def _conform(self, name: str, result: DeviceArray, count: int) -> DeviceArray:
-        shape = (count,) * self.vectorized + (self.dim,) * (name == "gradient")
+        at_a_point = (self.dim,) if name == "gradient" else ()
+        shape = (count, *at_a_point) if self.vectorized else at_a_point
         if result.shape != shape or result.dtype.kind != "f":
             # A stand-in gets the same verdict on its shape and type.
             super()._conform(name, np.zeros(result.shape, result.dtype), count)
@@ -185,7 +186,7 @@ def _take_failure(model: Struct) -> Failure | None:
     if (word := int(model["failure"].get()[0])) == NO_TROUBLE:
         return None
     model["failure"][...] = NO_TROUBLE
-    gradient_number, chain = divmod(word, 2**24)
+    gradient_number, chain = divmod(word, 2**24)  # as written.cuh packs them
     message = (
         f"A CUDA device function returned 0, which means failure, for chain {chain}. Both gradient "
         "and log_density must return 1 on success."
@@ -211,13 +212,12 @@ class DeviceFunctions(HasCode, FunctionDensity):
         functions = {name: partial(self._launch, name) for name in defined}
         super().__init__(**functions, dim=dim, vectorized=True, bounds=bounds, names=names)
         self.on_device, sizes = True, {"gradient": self.dim, "log_density": 1}
-        self._code, self._counted = (
-            FRAME.format(
-                source=source,
-                **STAND_INS | {n: call.format(name=n, size=sizes[n]) for n in defined},
-            )
-            for call in (CALL, COUNTED_CALL)
-        )
+
+        def framed(call: str) -> str:
+            calls = {name: call.format(name=name, size=sizes[name]) for name in defined}
+            return FRAME.format(source=source, **STAND_INS | calls)
+
+        self._code, self._counted = framed(CALL), framed(COUNTED_CALL)
 
     def _launch(self, name: str, x: Array) -> Array:
         variant = Variant("points", np.float64, target=TargetType(*POINT, self._counted, self.dim))

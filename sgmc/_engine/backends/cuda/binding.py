@@ -42,7 +42,7 @@ class Binding:
         self.upload()
 
     def upload(self) -> None:
-        """Move data to the device, in a copy: the caller's density must not hold on to it."""
+        """Move data to the device, in a copy, so that the caller's density holds none there."""
 
     def estimator(self, plan: Plan) -> Callable[[Request], Estimates]:
         """What makes the plan's gradient estimates, in the density's own coordinates."""
@@ -114,12 +114,11 @@ class KernelBinding(Binding):
     def _struct_for(self, batches: Batches | None) -> Struct:
         if batches is None:
             return self.struct
-        if batches.alias is None:
-            return self.struct | arguments.minibatch(batches, None, self.dtype)
-        # The table has a line a row, and every pilot run shares it.
-        if batches.alias is not self._alias[0]:
+        # The alias table has a line a row, and every pilot run shares it, so it is moved once.
+        if batches.alias is not None and batches.alias is not self._alias[0]:
             self._alias = batches.alias, to_device(batches.alias.view(ALIAS_WORD))
-        return self.struct | arguments.minibatch(batches, self._alias[1], self.dtype)
+        alias = None if batches.alias is None else self._alias[1]
+        return self.struct | arguments.minibatch(batches, alias, self.dtype)
 
 
 def overridden(density: Density, mixin: type[Mixin]) -> Mixin:
