@@ -1,5 +1,6 @@
 """Predictions averaged as a run goes, so that its draws need not be kept."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -117,7 +118,7 @@ class RunningSums(Draws):
     def __init__(self, rows: NewRows, run: Run) -> None:
         model, chains, capacity, dtype = rows.model, run.chains, run.draws, run.precision
         size = int(np.clip(2**21 // (chains * model.dim), 1, capacity))
-        self.rows, self.every = rows, -(-capacity // _most_kept(model, chains))
+        self.rows, self.every = rows, math.ceil(capacity / _most_kept(model, chains))
         self.buffer = Draws(chains, size, model.dim, dtype, model.converter())
         self.kept = Draws(chains, capacity // self.every, model.dim, dtype)
         self.capacity, self.count = capacity, 0

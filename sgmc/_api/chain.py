@@ -13,7 +13,8 @@ from sgmc._core.minibatch import Minibatch
 from sgmc._core.validation import Array, whole
 from sgmc._engine.plan import Checkpoint, State
 from sgmc._engine.sinks import Draws
-from sgmc._results.trace import Trace, conclude, make_trace
+from sgmc._results.result import Result
+from sgmc._results.trace import Trace, conclude, trace_of
 from sgmc._run.arguments import check_init, new_run
 from sgmc._run.run import Run
 from sgmc._samplers.base import Sampler
@@ -189,4 +190,4 @@ class Chain:
                 warmup_iterations=run.iterations(kept.earlier),
                 checkpoint=Checkpoint(state, iteration),
             )
-        return make_trace(run, kept.values, kept.statistic)
+        return trace_of(Result(run, kept.values, kept.statistic))

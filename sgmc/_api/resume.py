@@ -12,8 +12,8 @@ from sgmc._core.target import BaseTarget
 from sgmc._core.validation import whole_or_none
 from sgmc._engine.backends.remote import check_executor
 from sgmc._engine.sinks import Draws
-from sgmc._results.pickling import identity_of
-from sgmc._results.trace import Trace, finish, make_trace, result_of, with_run
+from sgmc._results.result import Result
+from sgmc._results.trace import Trace, finish, result_of, trace_of
 from sgmc._run.arguments import check_threads
 from sgmc._run.run import Run
 from sgmc._samplers.base import Sampler
@@ -57,9 +57,8 @@ def load(
     run = stored.run_on(density) if density else stored.run
     if run.checkpoint is None:
         run = replace(run, settings=_settings_asked_for(run))
-    trace = make_trace(
-        run, stored.values, stored.scheduled, stored.folder, stored.portable_identity
-    )
+    result = Result(run, stored.values, stored.scheduled, stored.folder, stored.portable_identity)
+    trace = trace_of(result)
     if stored.count < run.draws:
         trace.warnings.append(
             f"This run has made {stored.count:,} of {run.draws:,} draws, which are unchecked. "
@@ -151,14 +150,14 @@ def _with_target(trace: Trace, density: Density) -> Trace:
         run = own if own.checkpoint and stored.is_version_1 else replace(run, density=own.density)
     else:
         _check_same(trace, density)
-    return with_run(trace, run)
+    return trace_of(result.replaced(run=run, names=density.names))
 
 
 def _check_same(trace: Trace, density: Density) -> None:
     result = result_of(trace)
     if density is result.density and result.identity is None:
         return
-    if (known := identity_of(result)) is None:
+    if (known := result.identify()) is None:
         raise ValueError(
             "This trace has no record of its data, so no target can be checked against it. The "
             "data could not be read when it was pickled, or it is of a stored run whose folder has "

@@ -15,19 +15,16 @@ AXES = ("chain", "draw")
 Variable = tuple[tuple[str, ...], Array]
 
 
-def to_arviz(result: Result, log_likelihood: bool, predictive: bool, seed: object) -> Any:
+def to_arviz(result: Result, wanted: list[str], seed: object) -> Any:
+    """`wanted` names the groups that have a value for each row."""
     arviz, xarray = optional("arviz", "arviz"), optional("xarray", "arviz")
     shape = result.draws.shape[:2]
     groups = {"posterior": _parameters(result)}
     groups["sample_stats"] = {
         name: (AXES, np.broadcast_to(result.stats[name], shape)) for name in BY_DRAW
     }
-    if log_likelihood or predictive:
-        model = _model_with_rows(result, groups=bool(log_likelihood) + bool(predictive))
-        by_row = model.row_values(
-            result, seed, log_likelihood=log_likelihood, predictive=predictive
-        )
-        for group, y in by_row.items():
+    if wanted:
+        for group, y in _by_row(result, wanted, seed).items():
             variable = ((*AXES, "row"), y.reshape(*shape, -1)) if y.ndim > 1 else (("row",), y)
             groups[group] = {"y": variable}
     attrs = {"inference_library": "sgmc", "sampler": result.settings["sampler"]}
@@ -50,15 +47,14 @@ def _parameters(result: Result) -> dict[str, Variable]:
     return variables
 
 
-def _model_with_rows(result: Result, groups: int) -> HasRowValues:
-    """The model, if it has values for its rows and memory holds so many groups of them."""
+def _by_row(result: Result, wanted: list[str], seed: object) -> dict[str, Array]:
     model, draws = result.density, result.draws[..., 0].size
     result.need_target("Giving values for each row")
     if not isinstance(model, HasRowValues):
         raise TypeError("Only a GLM, an MLP or a Model has values for each row of its data.")
     require_memory(
-        8.0 * draws * model.n_rows * groups,
+        8.0 * draws * model.n_rows * len(wanted),
         f"Values for {model.n_rows:,} rows under each of {draws:,} draws",
         "Thin the trace first, as in trace[:, ::10].to_arviz(...).",
     )
-    return model
+    return model.arviz_groups(result, wanted, seed)

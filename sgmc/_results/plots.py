@@ -1,8 +1,9 @@
 """Plots of a trace. Each returns its matplotlib Figure, and draws on `ax` if that is given."""
 
+import math
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,20 +13,22 @@ from .diagnostics import threshold
 from .prediction import Predictor
 from .result import Result
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 Names = str | Sequence[str] | None
 MOST_CHAINS = 8
 MOST_POINTS = 4000
 
 
-def traces(result: Result, names: Names, ax: Any) -> Any:
+def traces(result: Result, names: Names, ax: Any) -> "Figure":
     names, title = _chosen(result, names, 12)
     axes = _axes(ax, len(names), 1, (9, 1.5), title, sharex=True)
-    every = -(-result.draws.shape[1] // MOST_POINTS)
+    every = math.ceil(result.draws.shape[1] / MOST_POINTS)
     at = np.arange(0, result.draws.shape[1], every)
     for axis, name in zip(axes, names, strict=True):
-        lines = axis.plot(
-            at, result.parameter(name)[:MOST_CHAINS, ::every].T, linewidth=0.6, alpha=0.8
-        )
+        paths = result.parameter(name)[:MOST_CHAINS, ::every]
+        lines = axis.plot(at, paths.T, linewidth=0.6, alpha=0.8)
         axis.set_title(name, loc="left", fontsize="medium", parse_math=False)
     axes[-1].set_xlabel("draw")
     if ax is None and lines[1:]:
@@ -34,7 +37,7 @@ def traces(result: Result, names: Names, ax: Any) -> Any:
     return axes[0].figure
 
 
-def marginals(result: Result, names: Names, ax: Any) -> Any:
+def marginals(result: Result, names: Names, ax: Any) -> "Figure":
     names, title = _chosen(result, names, 12)
     axes = _axes(ax, len(names), min(4, len(names)), (3, 2.3), title)
     for axis, name in zip(axes, names, strict=True):
@@ -43,7 +46,7 @@ def marginals(result: Result, names: Names, ax: Any) -> Any:
     return axes[0].figure
 
 
-def pairs(result: Result, names: Names, ax: Any) -> Any:
+def pairs(result: Result, names: Names, ax: Any) -> "Figure":
     names, title = _chosen(result, names, 5)
     places = result.places(max(1, MOST_POINTS // min(MOST_CHAINS, len(result.draws))))
 
@@ -74,7 +77,7 @@ def pairs(result: Result, names: Names, ax: Any) -> Any:
     return axes[0].figure
 
 
-def schedule(result: Result, ax: Any) -> Any:
+def schedule(result: Result, ax: Any) -> "Figure":
     """With the sampling threshold, where gradients are noisy and the sampler has one."""
     temperature = result.stats["temperature"]
     panels = {"step size": result.stats["step_size"]}
@@ -98,7 +101,7 @@ def schedule(result: Result, ax: Any) -> Any:
     return axes[0].figure
 
 
-def prediction(result: Result, predictor: Predictor, kind: str, seed: object, ax: Any) -> Any:
+def prediction(result: Result, predictor: Predictor, kind: str, seed: object, ax: Any) -> "Figure":
     """A histogram for the predictor's one row, or under softmax for each of its last classes."""
     values = np.asarray(predictor.predict(kind, seed, per_draw=True))[:, 0]
     # Simulated classes are places in this list.
@@ -137,8 +140,8 @@ def _chosen(result: Result, names: Names, most: int) -> tuple[list[str], str]:
 
 def _coordinates(name: str, names: Sequence[str]) -> list[str]:
     """Those of a shaped parameter or a factor, or else its coefficients in softmax's classes."""
-    plain = re.escape(name)
-    term = rf"({plain}|C\({plain}(, .*)?\))(\[.*\])?"
+    escaped = re.escape(name)
+    term = rf"({escaped}|C\({escaped}(, .*)?\))(\[.*\])?"
     for pattern in (term, f"[^:]*:{term}"):
         if found := [n for n in names if re.fullmatch(pattern, n, re.DOTALL) and "]:" not in n]:
             return found
@@ -160,7 +163,7 @@ def _axes(
                 "names."
             )
         return given[:count]
-    rows = -(-count // columns)
+    rows = math.ceil(count / columns)
     inches = (columns * size[0], rows * size[1] + 0.4)
     figure, axes = pyplot.subplots(
         rows, columns, figsize=inches, squeeze=False, layout="constrained", **options

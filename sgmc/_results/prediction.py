@@ -15,19 +15,7 @@ from sgmc._data.summaries import Columns
 from sgmc._data.tables import Column, Table, as_table, check_aligned, has_mask, read_column
 from sgmc._run.absent import Absent
 
-from .result import Result
-
-
-class Predicts(Density):
-    """A model that can predict without its data, so that a pickled trace still does."""
-
-    # They are listed, so that an attribute that is added to a model stays out of pickles.
-    needed_to_predict: tuple[str, ...]
-
-    def without_rows(self) -> Self:
-        twin = object.__new__(type(self))
-        vars(twin).update({name: getattr(self, name) for name in self.needed_to_predict})
-        return twin
+from .result import Predicts, Result
 
 
 class HasRowValues(Density):
@@ -35,10 +23,8 @@ class HasRowValues(Density):
 
     n_rows: int
 
-    def row_values(
-        self, result: Result, seed: object, *, log_likelihood: bool, predictive: bool
-    ) -> dict[str, Array]:
-        """By ArviZ's group. Each is shaped (chains * draws, rows), or (rows,) if it is data."""
+    def arviz_groups(self, result: Result, wanted: list[str], seed: object) -> dict[str, Array]:
+        """The wanted groups, shaped (chains * draws, rows), and any observed data."""
         raise NotImplementedError
 
 
@@ -93,16 +79,14 @@ class PredictsResponses(Predicts, HasRowValues):
         twin.rows = Rows(None, np.empty(0), None if self.rows.offset is None else np.empty(0), None)
         return twin
 
-    def row_values(
-        self, result: Result, seed: object, *, log_likelihood: bool, predictive: bool
-    ) -> dict[str, Array]:
+    def arviz_groups(self, result: Result, wanted: list[str], seed: object) -> dict[str, Array]:
         predictor = Predictor.of(result, new=None, offset=None)
         y = predictor.rows.responses()
         y = y[:, 0] if predictor.rows.has_trials else y
         groups = {"observed_data": y if self.family.is_continuous else y.astype(int)}
-        if log_likelihood:
+        if "log_likelihood" in wanted:
             groups["log_likelihood"] = predictor.log_likelihood()
-        if predictive:
+        if "posterior_predictive" in wanted:
             simulated = predictor.predict("response", seed, per_draw=True)
             groups["posterior_predictive"] = np.asarray(simulated)
         return groups
@@ -149,14 +133,16 @@ class NewRows:
             X = read_design(self.encoding.apply(new), "new")[0]
         else:
             flat = isinstance(new, list | tuple) or getattr(new, "ndim", 0) == 1
-            if flat and len(new) == width and np.ndim(new[:1]) == 1 and not _has_fields(new):
+            has_fields = getattr(getattr(new, "dtype", None), "names", None)
+            # So many numbers are one row, and not one column.
+            if flat and len(new) == width and np.ndim(new[:1]) == 1 and not has_fields:
                 new = np.ma.atleast_2d(new) if has_mask(new) else np.atleast_2d(new)
             X = read_design(new, "new", model.column_names)[0]
         if X.shape[1] != width:
             raise ValueError(f"new has {X.shape[1]} columns, but the model was fitted to {width}.")
         if not X.shape[0]:
             raise ValueError("new has no rows.")
-        Columns.of(X, "new", model.labels)
+        Columns.of(X, "new", model.labels)  # which refuses values that are not finite
         return X
 
     def _own_offset(self) -> Array | None:
@@ -193,10 +179,6 @@ class NewRows:
         return self.model.family.encode(column)
 
 
-def _has_fields(data: object) -> bool:
-    return bool(getattr(getattr(data, "dtype", None), "names", None))
-
-
 class Interval(NamedTuple):
     """A prediction's posterior mean, and the ends of its central interval."""
 
@@ -205,8 +187,8 @@ class Interval(NamedTuple):
     upper: Array
 
 
-def tails(interval: float) -> Array:
-    """The quantiles that bound a central interval."""
+def quantile_levels(interval: float) -> Array:
+    """Of the two ends of a central interval."""
     return (1 + np.array([-1, 1]) * share("interval", interval)) / 2
 
 
@@ -313,11 +295,11 @@ class Predictor:
         if kind == "response" and family.is_multiclass:
             raise ValueError("Classes have no order, so no interval. Use kind='mean'.")
         # Weighted quantiles need a full sort, which even weights can do without.
-        shares, weights = tails(interval), self.weights if np.ptp(self.weights) else None
+        levels, weights = quantile_levels(interval), self.weights if np.ptp(self.weights) else None
 
         def summarise(eta: Array, rows: slice) -> Array:
             each = values(eta, rows)
-            ends = np.quantile(each, shares, axis=0, weights=weights, method="inverted_cdf")
+            ends = np.quantile(each, levels, axis=0, weights=weights, method="inverted_cdf")
             if kind == "response":
                 each = family.mean(eta) * (1 if trials is None else trials[rows])
             return np.stack([np.tensordot(self.weights, each, 1), *ends])
@@ -332,7 +314,7 @@ class Predictor:
             )
         return entropy_of(self.average(self.family.mean))
 
-    def log_density(self, y: Any) -> Array:
+    def log_density(self, y: object) -> Array:
         """Of each row, averaged over the draws."""
         responses = self.rows.responses(y)
 
@@ -356,9 +338,11 @@ class Predictor:
         if not self.rows.has_trials:
             return self.family.log_likelihood(y, eta)
         (successes, failures), one = y.T, np.ones(len(y))
-        ways = -special(y).betaln(successes + 1, failures + 1) - np.log1p(successes + failures)
+        log_choose = -special(y).betaln(successes + 1, failures + 1) - np.log1p(
+            successes + failures
+        )
         hit, miss = (self.family.log_likelihood(label, eta) for label in (one, 0 * one))
-        return ways + successes * hit + failures * miss
+        return log_choose + successes * hit + failures * miss
 
 
 def entropy_of(p: Array) -> Array:

@@ -3,14 +3,15 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from copy import copy
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self, TypeVar
 
 import numpy as np
 
 from sgmc._adapt.abilities import HasControlVariate
-from sgmc._adapt.batches import with_table
+from sgmc._adapt.batches import with_table, without_table
 from sgmc._core import parameters, streams
 from sgmc._core.density import Density
 from sgmc._core.minibatch import Batches
@@ -20,10 +21,13 @@ from sgmc._engine.backends import Backend
 from sgmc._engine.dynamics import Dynamics
 from sgmc._engine.plan import Plan
 from sgmc._engine.sinks import blocks, gather
-from sgmc._run.absent import Absent
+from sgmc._run.absent import Absent, describe
 from sgmc._run.run import Run
 from sgmc._samplers.base import SAMPLERS, Sampler
-from sgmc._store.identity import Identity
+from sgmc._store import schema
+from sgmc._store.identity import Identity, identify
+
+Value = TypeVar("Value")
 
 # The statistics that are kept for each draw. The others are kept for each chain.
 BY_DRAW = Dynamics.per_draw
@@ -34,26 +38,49 @@ GIVE_TARGET = (
 )
 
 
-@dataclass(eq=False)
+class Predicts(Density):
+    """A model that can predict without its data, so that a pickled trace still does."""
+
+    # They are listed, so that an attribute that is added to a model stays out of pickles.
+    needed_to_predict: tuple[str, ...]
+
+    def without_rows(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update({name: getattr(self, name) for name in self.needed_to_predict})
+        return twin
+
+
 class Result:
-    """The first fields are a Trace's public attributes.
+    """`draws`, `names`, `stats`, `settings` and `warnings` are a Trace's public attributes.
 
     `shape` is that of all the run's draws, of which a sliced trace holds only some. Draw k ends
     iteration warmup + (k + 1) thin. `identity` tells the run's target from others, once recorded.
     """
 
-    draws: Array
-    names: tuple[str, ...]
-    stats: dict[str, Array]
-    settings: dict[str, Any]
-    warnings: list[str]
+    def __init__(
+        self,
+        run: Run,
+        draws: Array,
+        statistic: Callable[[str], Array],
+        folder: os.PathLike[str] | None = None,
+        identity: Identity | None = None,
+    ) -> None:
+        self.run, self.folder, self.identity = run, folder, identity
+        self.draws, self.shape, self.names = draws, draws.shape, run.density.names
+        self.warmup, self.thin = run.warmup_iterations, run.thin_iterations
+        self.stats = {name: statistic(name) for name in BY_DRAW}
+        if run.checkpoint:
+            self.stats |= run.plan.statistics(run.checkpoint.rates(run.warmup_iterations))
+        self.settings, self.warnings = dict(run.settings), [*run.density.warnings, *run.warnings]
 
-    run: Run
-    shape: tuple[int, ...]
-    warmup: int
-    thin: int
-    folder: os.PathLike[str] | None
-    identity: Identity | None
+    def replaced(self, **changes: object) -> Self:
+        """A copy that shares no list or dict, and makes its own `plan`."""
+        twin = copy(self)
+        twin.stats, twin.settings = dict(self.stats), dict(self.settings)
+        twin.warnings = list(self.warnings)
+        vars(twin).update(changes)
+        vars(twin).pop("plan", None)
+        return twin
 
     @property
     def density(self) -> Density:
@@ -139,8 +166,7 @@ class Result:
         warmup, thin = self.settings["warmup"], self.settings["thin"]
         changed = {"chains": len(numbers), "draws": len(places)}
         changed |= {"thin": thin * places.step, "warmup": warmup + places.start * thin}
-        return replace(
-            self,
+        return self.replaced(
             draws=self.draws[chains, kept],
             stats={name: v[kept if name in BY_DRAW else chains] for name, v in self.stats.items()},
             settings=self.settings | changed,
@@ -148,6 +174,31 @@ class Result:
             warmup=self.warmup + (places.start + 1 - places.step) * self.thin,
             thin=self.thin * places.step,
         )
+
+    def identify(self) -> Identity | None:
+        """Taken once, and then kept. None if it was not, and there is no target to take it from."""
+        if self.identity is None and self.run.checkpoint and self.has_target:
+            self.identity = identify(self.run)
+        return self.identity
+
+    def portable(self) -> Self:
+        """For a pickle: what a stored run has, and what predicts new rows. No row, and no code."""
+        run, density = self.run, self.density
+        if self.has_target:
+            predictor = density.without_rows() if isinstance(density, Predicts) else None
+            density = Absent(density.names, describe(density), predictor)
+        run = replace(
+            run,
+            density=density,
+            sampler=_without_code(run.sampler),
+            tuned_plan=_without_code(run.tuned_plan and without_table(run.tuned_plan)),
+            settings=_without_code(run.settings),
+        )
+        settings = {
+            name: _without_code(value) if callable(value) else value
+            for name, value in self.settings.items()
+        }
+        return self.replaced(run=run, draws=np.asarray(self.draws), settings=settings)
 
     @cached_property
     def plan(self) -> Plan:
@@ -198,3 +249,14 @@ class Result:
                     size = min(size, max(batches.size, max(used, 2**20) // points))
                 batches = Batches(size, "shuffle", batches.n_rows, None, expansion)
         return self.estimates(x, replace(self.plan, batches=batches, metric=None))
+
+
+def _without_code(value: Value) -> Value:
+    """As it would come back from a stored run, with only the names of the caller's functions."""
+    arrays: list[Array] = []
+
+    def keep(array: Array) -> str:
+        arrays.append(array)
+        return str(len(arrays) - 1)
+
+    return schema.decode(schema.encode(value, keep), lambda place: arrays[int(place)])

@@ -10,10 +10,13 @@ from sgmc._core.minibatch import Minibatch
 from sgmc._core.validation import Array, listing, optional
 
 from .diagnostics.convergence import effective_size, error_of_mean, error_of_sd, rhat
-from .prediction import tails
+from .prediction import quantile_levels
 from .result import Result
 
 FORMATS = {"mcse": ".2g", "mcse_sd": ".2g", "ess_bulk": ".0f", "ess_tail": ".0f", "r_hat": ".3f"}
+# Settings that a summary does not list, and those that it lists only if they differ from these.
+UNLISTED = ("draws", "chains", "exact", "chosen", "metropolis", "threads", "backend")
+USUAL = {"noise_variance": 0, "temperature": 1, "steps_per_draw": 1, "thin": 1}
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +35,7 @@ class Summary:
 
     def __getitem__(self, column: str) -> Array:
         if column not in self._columns:
-            hint = f" For a row, use to_pandas().loc[{column!r}]." * (column in self.names)
+            hint = f" For a row, use to_pandas().loc[{column!r}]." if column in self.names else ""
             raise KeyError(f"The columns are {listing(self._columns)}, not {column!r}.{hint}")
         return self._columns[column]
 
@@ -45,9 +48,8 @@ class Summary:
         with np.errstate(all="ignore"):
             ratio = np.nan_to_num(np.log10(np.abs(self["mean"]) / self["sd"]), posinf=0, neginf=0)
         digits = np.clip(ratio + 3, 4, 15).astype(int)
-        rows = [["", *self._columns]]
+        rows, forms = [["", *self._columns]], {**FORMATS, "sd": ".4g"}
         for j, name in enumerate(self.names):
-            forms = {**FORMATS, "sd": ".4g"}
             cells = (format(v[j], forms.get(c, f".{digits[j]}g")) for c, v in self._columns.items())
             rows.append([name, *cells])
         return rows
@@ -77,42 +79,31 @@ class Summary:
 
 def header(result: Result, *notes: str) -> list[str]:
     """The lines above the table: the model, the run, and any of the model's notes on it."""
-    return [*result.density.describe(), *_describe(result), *notes]
+    return [*result.density.describe(), _draws_line(result), *_settings_lines(result), *notes]
 
 
 def estimates(
     draws: Array, weights: Array, mean: Array, sd: Array, interval: float
 ) -> dict[str, Array]:
     """A table's columns, from one parameter's draws at a time."""
-    shares, rows = tails(interval), []
+    levels, rows = quantile_levels(interval), []
     for j in range(len(mean)):
         x = draws[..., j].astype(float)
-        spread = np.broadcast_to(weights, x.shape).ravel()
-        ends = np.quantile(x.ravel(), shares, weights=spread, method="inverted_cdf")
+        flat_weights = np.broadcast_to(weights, x.shape).ravel()
+        ends = np.quantile(x.ravel(), levels, weights=flat_weights, method="inverted_cdf")
         with np.errstate(all="ignore"):
             # arviz-stats takes a series of tiny range for a constant, whatever its units.
-            unit = sd[j] or 1.0
-            z = (x - mean[j]) / unit
-            errors = (
-                sd[j] * error_of_mean(z * weights * len(weights)),
-                sd[j] * error_of_sd(z, weights),
-            )
-        rows.append([*ends, *errors, effective_size(z, "bulk"), effective_size(z, "tail"), rhat(z)])
-    labels = [f"{100 * tail:.4g}%" for tail in shares] + list(FORMATS)
+            z = (x - mean[j]) / (sd[j] or 1.0)
+            mcse = sd[j] * error_of_mean(z * weights * len(weights))
+            mcse_sd = sd[j] * error_of_sd(z, weights)
+        ess = effective_size(z, "bulk"), effective_size(z, "tail")
+        rows.append([*ends, mcse, mcse_sd, *ess, rhat(z)])
+    labels = [f"{100 * level:.4g}%" for level in levels] + list(FORMATS)
     return {"mean": mean, "sd": sd, **dict(zip(labels, np.array(rows).T, strict=True))}
 
 
-def _describe(result: Result) -> list[str]:
+def _draws_line(result: Result) -> str:
     settings, (chains, draws, _) = result.settings, result.draws.shape
-    groups: dict[bool, list[str]] = {False: [], True: []}
-    quiet = {"noise_variance": 0, "temperature": 1, "steps_per_draw": 1, "thin": 1}
-    for name, value in settings.items():
-        if name in ("draws", "chains", "exact", "chosen", "metropolis", "threads", "backend"):
-            continue
-        if name == "sampler" and name not in settings["chosen"]:
-            continue
-        if value is not None and not (name in quiet and value == quiet[name]):
-            groups[name in settings["chosen"]].append(f"{name} {_show(value)}")
     if settings["exact"]:
         accepted = result.stats["acceptance"].mean()
         rows = result.stats.get("rows")
@@ -121,15 +112,25 @@ def _describe(result: Result) -> list[str]:
     else:
         cause = "it explores" if "acceptance" in result.stats else "no Metropolis test"
         verdict = f"approximate ({cause})"
-    lines = [f"Draws: {chains:,} x {draws:,} from {settings['sampler']}, {verdict}"]
-    titles = {True: "Chosen", False: "Fixed"}
-    return lines + [f"{titles[k]}: {', '.join(groups[k])}" for k in titles if groups[k]]
+    return f"Draws: {chains:,} x {draws:,} from {settings['sampler']}, {verdict}"
 
 
-def _show(value: Any) -> str:
+def _settings_lines(result: Result) -> list[str]:
+    groups: dict[str, list[str]] = {"Chosen": [], "Fixed": []}
+    for name, value in result.settings.items():
+        chosen = name in result.settings["chosen"]
+        if name in UNLISTED or (name == "sampler" and not chosen):
+            continue
+        if value is not None and not (name in USUAL and value == USUAL[name]):
+            groups["Chosen" if chosen else "Fixed"].append(f"{name} {_show(value)}")
+    return [f"{title}: {', '.join(listed)}" for title, listed in groups.items() if listed]
+
+
+def _show(value: object) -> str:
     if isinstance(value, Minibatch):
         order = value.control_variate
-        return f"{value.size} ({value.scheme}{f', control variate of order {order}' * bool(order)})"
+        control_variate = f", control variate of order {order}" if order else ""
+        return f"{value.size} ({value.scheme}{control_variate})"
     if isinstance(value, tuple) and len(value) > 1:
         return f"{_show(value[0])} to {_show(value[-1])} ({len(value)} of them)"
     if isinstance(value, np.ndarray):

@@ -1,10 +1,8 @@
 """The result of a run as the caller sees it, and the way from a run's draws to a checked trace."""
 
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from copy import copy, deepcopy
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn, Self, overload
 
@@ -18,13 +16,11 @@ from sgmc._core.validation import Array, listing, share, whole
 from sgmc._engine.sinks import Draws
 from sgmc._run.absent import Absent
 from sgmc._run.run import Run
-from sgmc._store.identity import Identity
 
 from . import arviz, plots
 from .diagnostics import bias_check, checks, threshold
-from .pickling import identity_of, portable
 from .prediction import Predictor
-from .result import BY_DRAW, GIVE_TARGET, Result
+from .result import GIVE_TARGET, Result
 from .summary import Summary, estimates, header
 
 
@@ -109,10 +105,10 @@ class Trace:
         state = {name: getattr(self, name) for name in self._added()}
         # The draws must not be lost to data that can no longer be read, such as a closed file.
         with suppress(Exception):
-            identity_of(self._result)
+            self._result.identify()
         with suppress(Exception):
             state["_summary"] = self._summary_to_pickle()
-        return _unpickle, (portable(self._result),), state
+        return _unpickle, (self._result.portable(),), state
 
     @property
     def weights(self) -> Array:
@@ -227,8 +223,9 @@ class Trace:
 
         Each is a variable "y" of 8 bytes a row and draw, so thin first if there are many rows.
         """
-        result = replace(self._result, draws=self._matched(self.draws))
-        return arviz.to_arviz(result, log_likelihood, posterior_predictive, seed)
+        result = self._result.replaced(draws=self._matched(self.draws))
+        groups = {"log_likelihood": log_likelihood, "posterior_predictive": posterior_predictive}
+        return arviz.to_arviz(result, [name for name in groups if groups[name]], seed)
 
     def plot_traces(self, names: plots.Names = None, *, ax: Any = None) -> Any:
         """A matplotlib figure of each chain's path, for the named parameters or the first twelve.
@@ -338,12 +335,6 @@ def result_of(trace: Trace) -> Result:
     return trace._result
 
 
-def with_run(trace: Trace, run: Run) -> Trace:
-    """A new trace of the same draws, whose run has its target again."""
-    own = {name: copy(getattr(trace, name)) for name in ("stats", "settings", "warnings")}
-    return trace_of(replace(result_of(trace), run=run, names=run.density.names, **own))
-
-
 def _unpickle(result: Result) -> Trace:
     # Away from its folder, a stored run's trace is one in memory.
     if result.folder and not Path(result.folder, "manifest.json").exists():
@@ -351,39 +342,13 @@ def _unpickle(result: Result) -> Trace:
     return trace_of(result)
 
 
-def make_trace(
-    run: Run,
-    values: Array,
-    scheduled: Callable[[str], Array],
-    folder: os.PathLike[str] | None = None,
-    identity: Identity | None = None,
-) -> Trace:
-    stats = {name: scheduled(name) for name in BY_DRAW}
-    if run.checkpoint:
-        stats.update(run.plan.statistics(run.checkpoint.rates(run.warmup_iterations)))
-    result = Result(
-        draws=values,
-        names=run.density.names,
-        stats=stats,
-        settings=dict(run.settings),
-        warnings=[*run.density.warnings, *run.warnings],
-        run=run,
-        shape=values.shape,
-        warmup=run.warmup_iterations,
-        thin=run.thin_iterations,
-        folder=folder,
-        identity=identity,
-    )
-    return trace_of(result)
-
-
 def finish(run: Run, draws: Draws, error: BaseException | None, check: bool) -> Trace:
-    trace, density = make_trace(run, draws.values, draws.statistic, draws.folder), run.density
+    result, density = Result(run, draws.values, draws.statistic, draws.folder), run.density
     is_cheap = density.calls_python and density.work(None) <= SMALL_WORK
     if is_cheap and check and not (error or draws.folder):
         # The caller's functions may read variables that are changed before the run is resumed.
-        identity_of(result_of(trace))
-    return conclude(trace, error, check, draws.record)
+        result.identify()
+    return conclude(trace_of(result), error, check, draws.record)
 
 
 def conclude(

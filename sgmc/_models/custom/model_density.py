@@ -77,10 +77,8 @@ class ModelDensity(Posterior, HasLaplace, HasControlVariate, HasUnknownSupport, 
     def diagnose(self, result: Result) -> list[str]:
         return check_prior(self, result)
 
-    def row_values(
-        self, result: Result, seed: object, *, log_likelihood: bool, predictive: bool
-    ) -> dict[str, Array]:
-        if predictive or not self.likelihood.has_values:
+    def arviz_groups(self, result: Result, wanted: list[str], seed: object) -> dict[str, Array]:
+        if "posterior_predictive" in wanted or not self.likelihood.has_values:
             raise ValueError(
                 "A Model cannot simulate responses, and has a log_likelihood only if given one."
             )

@@ -12,7 +12,7 @@ from sgmc._engine.backends import Backend
 from sgmc._engine.backends.cpu import HasOwnLoop
 from sgmc._engine.dynamics import Gibbs
 from sgmc._engine.plan import Plan
-from sgmc._results.prediction import Predicts
+from sgmc._results.result import Predicts
 from sgmc._results.trace import HasOwnTrace
 from sgmc._samplers.base import Sampler, Tuned, WarmsUp
 from sgmc._store.identity import HasKnownLikelihood

@@ -11,7 +11,7 @@ from sgmc import _native
 from sgmc._core import streams
 from sgmc._core.validation import Array, require_memory, whole
 from sgmc._results.diagnostics.convergence import effective_size
-from sgmc._results.prediction import Interval, check_options, tails
+from sgmc._results.prediction import Interval, check_options, quantile_levels
 from sgmc._results.result import Result
 from sgmc._results.summary import Summary, header
 from sgmc._results.trace import BareTrace, Trace
@@ -107,7 +107,7 @@ class TopicTrace(Trace):
         check_options(kind, ("mean",), interval, per_draw)
         if offset is not None:
             raise ValueError("An LDA takes no offset.")
-        ends = None if interval is None else tails(interval)
+        ends = None if interval is None else quantile_levels(interval)
         key, results = self._key(seed), []
         for corpus in self._pieces(new):
             if per_draw:

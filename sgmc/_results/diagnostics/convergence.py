@@ -1,7 +1,5 @@
 """Effective sample size, R-hat and Monte Carlo error, of draws shaped (chains, draws, ...)."""
 
-from typing import Any
-
 import numpy as np
 
 from sgmc._core.validation import Array
@@ -30,7 +28,7 @@ def error_of_sd(z: Array, weights: Array) -> float:
     return float(error_of_mean((z * z - 1) * weights * len(weights)) / 2)
 
 
-def _statistic(name: str, x: Array, **options: Any) -> Array:
+def _statistic(name: str, x: Array, **options: object) -> Array:
     # This import takes longer than most runs, and a run that is plainly fine does without.
     from arviz_stats.base import array_stats
 

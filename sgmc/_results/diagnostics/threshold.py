@@ -1,4 +1,4 @@
-"""Welling and Teh's sampling threshold: when a chain stops optimising and starts to sample."""
+"""The sampling threshold of Welling and Teh (2011): when a chain stops optimising, and samples."""
 
 from dataclasses import dataclass, field
 
@@ -47,11 +47,10 @@ def sampling_threshold(result: Result, wanted: float = 1000) -> Threshold:
             f"The sampling threshold applies to SGLD and SGHMC, not to {result.sampler_name}."
         )
     noise = gradient_noise(result)
+    # Langevin dynamics is the case of unit friction.
+    friction = np.maximum(dynamics.friction, 1e-100) if isinstance(dynamics, Friction) else 1
     with np.errstate(all="ignore"):
-        # Langevin dynamics is the case of unit friction.
-        noise /= np.sqrt(
-            np.maximum(dynamics.friction, 1e-100) if isinstance(dynamics, Friction) else 1
-        )
+        noise /= np.sqrt(friction)
         variance = np.linalg.norm(noise, 2) ** 2 / (2 * len(noise))
         alpha = result.stats["step_size"] * variance / (2 * result.stats["temperature"])
 
@@ -62,8 +61,8 @@ def sampling_threshold(result: Result, wanted: float = 1000) -> Threshold:
     x = result.spaced(result.draws[:, began:, 0].size, first=began)
     ess = float(effective_size(x, "bulk").min())
     # Effective draws grow with the sum of the steps, so a decaying step yields ever fewer.
-    owed = result.stats["step_size"][began:].sum() * result.thin * (wanted / ess - 1)
-    return Threshold(alpha, began, ess, _steps_to_cover(result, owed))
+    lacking = result.stats["step_size"][began:].sum() * result.thin * (wanted / ess - 1)
+    return Threshold(alpha, began, ess, _steps_to_cover(result, lacking))
 
 
 def gradient_noise(result: Result, points: int = 4000) -> Array:
@@ -72,24 +71,21 @@ def gradient_noise(result: Result, points: int = 4000) -> Array:
     late = result.spaced(points, first=result.draws.shape[1] // 2).reshape(-1, dim)
     late = np.resize(late, (min(points, max(400, 4 * 10**6 // dim)), dim))
     noise = result.estimates(late, result.plan) - result.estimates(late, result.plan, len(late))
-    return noise * _rmsprop_scale(result)
-
-
-def _rmsprop_scale(result: Result) -> Array | float:
-    """The update runs on x/s, whose gradient is s g."""
-    last = result.run.checkpoint
-    if not (result.plan.dynamics.rmsprop and last):
-        return 1.0
+    rmsprop, last = result.plan.dynamics.rmsprop, result.run.checkpoint
+    if not (rmsprop and last):
+        return noise
+    # The update runs on x/s, whose gradient is s g.
     memory = last.state.memory
-    coldest = memory.reshape(len(memory), -1, memory.shape[-1])[:, 0, : result.density.dim]
-    return rmsprop_scale(result.plan.dynamics.rmsprop, coldest.mean(axis=0))
+    coldest = memory.reshape(len(memory), -1, memory.shape[-1])[:, 0, :dim]
+    return noise * rmsprop_scale(rmsprop, coldest.mean(axis=0))
 
 
-def _steps_to_cover(result: Result, owed: float) -> int | None:
+def _steps_to_cover(result: Result, lacking: float) -> int | None:
+    """The further iterations over which the step sizes add up to `lacking`."""
     now, steps = result.warmup + result.draws.shape[1] * result.thin, 0
-    while owed > 0 and steps < HORIZON:
+    while lacking > 0 and steps < HORIZON:
         # Stretches of 1% follow any smooth schedule closely enough.
         stretch, t = max(1, (now + steps) // 100), now + steps
         h = value_at("step_size", result.plan.dynamics.step_size, t)
-        steps, owed = steps + int(min(stretch, np.ceil(owed / h))), owed - stretch * h
-    return steps if owed <= 0 else None
+        steps, lacking = steps + int(min(stretch, np.ceil(lacking / h))), lacking - stretch * h
+    return steps if lacking <= 0 else None
