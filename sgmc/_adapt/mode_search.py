@@ -155,10 +155,10 @@ def _add_peaks(target: Density, starts: Array, metrics: list[Metric]) -> None:
     for x in starts:
         if failures == FAILURES_A_ROUND or len(metrics) == MOST_MODES:
             return
-        if any(_distance(metric, x) < 1 for metric in metrics):
+        if any(metric.distance(x) < 1 for metric in metrics):
             continue
         peak = _climb(target, x)
-        if peak and all(_are_apart(peak, metric) for metric in metrics):
+        if peak and all(peak.separation(metric) > 2 for metric in metrics):
             metrics.append(peak)
         else:
             failures += 1
@@ -226,11 +226,3 @@ def _log_mass(target: Density, modes: Jump, k: int, T: float, rng: "np.random.Ge
     ratios = target.log_density(x) / T + (u * u).sum(axis=1) / 2
     ratios = ratios[np.isfinite(ratios) & (modes.owners(x)[0] == k)]
     return np.logaddexp.reduce(ratios, initial=-np.inf) + modes.log_volumes[k]
-
-
-def _distance(metric: Metric, x: Array) -> float:
-    return float(np.linalg.norm(metric.from_target(x)))
-
-
-def _are_apart(one: Metric, other: Metric) -> bool:
-    return max(_distance(one, other.centre), _distance(other, one.centre)) > 2

@@ -53,7 +53,7 @@ def laplace(target: BaseTarget) -> LaplaceApproximation:
         warn(message)
     mode, factor = fit.metric.centre, fit.metric.forward(np.eye(density.dim))
     if density.bounds:
-        mode, factor = density.bounds.constrain(mode), factor * density.bounds.slope(mode)
+        mode, factor = density.bounds.constrain(mode), factor * density.bounds.jacobian(mode)
     return LaplaceApproximation(density.names, mode, factor.T @ factor)
 
 

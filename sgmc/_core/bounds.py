@@ -1,4 +1,4 @@
-"""The change of variables between bounded parameters and the free ones that samplers move."""
+"""The change of variables between bounded parameters and the unconstrained ones that move."""
 
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
@@ -77,19 +77,21 @@ class Bounds:
         return u
 
     def start(self) -> Array:
-        """In free coordinates. A distant bound says nothing of where the mass is, so a parameter
+        """An unconstrained point. A distant bound says nothing of where the mass is, so a parameter
         starts at 0 if that is well inside, midway between bounds of like size, and otherwise 1
         from the bound that is nearer to 0."""
         start = np.zeros(len(self.low))
         for at, transform in self.parts:
             low, high = self.low[at], self.high[at]
-            roomy, chosen = (low < -1) & (high > 1), np.zeros(len(at))
+            at_zero, chosen = (low < -1) & (high > 1), np.zeros(len(at))
             if isinstance(transform, Logit):
                 near, far = np.sort(np.abs([low, high]), axis=0)
                 lopsided = (far > FAR) & (far / 100 > near)
                 chosen = np.where(lopsided, -np.sign(low + high) * np.log(high - low), 0)
             inside = np.clip(transform.constrain(chosen), self.least[at], self.most[at])
-            start[at] = np.where(roomy, transform.unconstrain(np.where(roomy, 0, inside)), chosen)
+            start[at] = np.where(
+                at_zero, transform.unconstrain(np.where(at_zero, 0, inside)), chosen
+            )
         return start
 
     def reach(self) -> Array:
@@ -108,16 +110,16 @@ class Bounds:
                 f"{self.low[j]:g} and {self.high[j]:g}."
             )
 
-    def slope(self, u: Array) -> Array:
-        """dx/du."""
-        slope = np.ones_like(u, float)
+    def jacobian(self, u: Array) -> Array:
+        """dx/du, for each coordinate."""
+        jacobian = np.ones_like(u, float)
         for at, transform in self.parts:
-            slope[..., at] = transform.slope(u[..., at])
-        return slope
+            jacobian[..., at] = transform.jacobian(u[..., at])
+        return jacobian
 
-    def pull(self, u: Array, gradient: Array) -> Array:
+    def unconstrained_gradient(self, u: Array, gradient: Array) -> Array:
         """The gradient of a log density in x, as that of the log density of u."""
-        return gradient * self.slope(u) + self.log_jacobian_gradient(u)
+        return gradient * self.jacobian(u) + self.log_jacobian_gradient(u)
 
     def log_jacobian(self, u: Array) -> Array:
         """The log of |dx/du|, less a constant."""

@@ -92,6 +92,14 @@ class Metric:
     def from_target(self, x: Array) -> Array:
         return self.inverse(x - self.centre)
 
+    def distance(self, x: Array) -> float:
+        """From the centre to a point, in sds."""
+        return float(np.linalg.norm(self.from_target(x)))
+
+    def separation(self, other: "Metric") -> float:
+        """Between the two centres, in the sds of whichever metric makes it larger."""
+        return max(self.distance(other.centre), other.distance(self.centre))
+
     def pull(self, gradient: Array) -> Array:
         """A gradient with respect to x, as one with respect to u."""
         return self.forward.transposed()(gradient)

@@ -5,9 +5,9 @@ As a `scale_prior`, a prior is cut to the positive half line.
 
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .metric import LinearMap
 from .validation import Array, finite_array, inverse_root
@@ -93,16 +93,15 @@ class PriorDensity:
 
 class Prior:
     _kind = Kind.FLAT
-    _loc: Any = 0.0
-    _scale: Any = np.inf
-    _df: Any = 1.0
+    _loc: Array | float = 0.0
+    _scale: Array | float = np.inf
+    _df: Array | float = 1.0
     _arguments = ""
 
-    def _show(self, **arguments: Array) -> None:
+    def _show(self, **arguments: Array | float) -> None:
         self._arguments = ", ".join(f"{name}={_brief(value)}" for name, value in arguments.items())
 
-    def _density(self, name: str, columns: int, repeats: int = 1) -> PriorDensity:
-        """For `repeats` sets of `columns` coefficients. Parameters may cover one set or all."""
+    def _density(self, name: str, columns: int, repeats: int) -> PriorDensity:
         parts = self._loc, self._scale, self._df
         loc, scale, df = (_spread(name, part, columns, repeats) for part in parts)
         return PriorDensity(self._kind, loc, 1 / scale, df, repr(self))
@@ -121,11 +120,13 @@ class Normal(Prior):
     _kind = Kind.NORMAL
     _root: Array | None = None
 
-    def __init__(self, mean: Any = 0.0, sd: Any = None, *, cov: Any = None) -> None:
+    def __init__(
+        self, mean: ArrayLike = 0.0, sd: ArrayLike | None = None, *, cov: ArrayLike | None = None
+    ) -> None:
         if (sd is None) == (cov is None):
             raise ValueError("Normal needs either sd or cov, as in Normal(0, 2.5).")
         self._loc = finite_array("mean", mean)
-        if np.ndim(sd) > 1:
+        if sd is not None and np.ndim(sd) > 1:
             raise ValueError("sd must be a number or a vector. Give a matrix as cov=.")
         if cov is None:
             self._scale = finite_array("sd", sd, above_zero=True)
@@ -138,7 +139,7 @@ class Normal(Prior):
             self._root, self._sds = inverse_root("cov", cov), np.sqrt(np.diag(cov))
         self._show(mean=self._loc, cov=cov)
 
-    def _density(self, name: str, columns: int, repeats: int = 1) -> PriorDensity:
+    def _density(self, name: str, columns: int, repeats: int) -> PriorDensity:
         density = super()._density(name, columns, repeats)
         if self._root is None:
             return density
@@ -148,7 +149,7 @@ class Normal(Prior):
 
 
 class _LocationScale(Prior):
-    def __init__(self, loc: Any = 0.0, scale: Any = 1.0) -> None:
+    def __init__(self, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0) -> None:
         self._loc = finite_array("loc", loc)
         self._scale = finite_array("scale", scale, above_zero=True)
         self._show(loc=self._loc, scale=self._scale)
@@ -159,7 +160,7 @@ class StudentT(_LocationScale):
 
     _kind = Kind.STUDENT_T
 
-    def __init__(self, df: Any, loc: Any = 0.0, scale: Any = 1.0) -> None:
+    def __init__(self, df: ArrayLike, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0) -> None:
         self._df = finite_array("df", df, above_zero=True)
         super().__init__(loc, scale)
         self._show(df=self._df, loc=self._loc, scale=self._scale)
@@ -177,7 +178,14 @@ class Laplace(_LocationScale):
     _kind = Kind.LAPLACE
 
 
-def _spread(name: str, values: Any, columns: int, repeats: int, exact: bool = False) -> Array:
+def prior_density(prior: Prior, name: str, columns: int, repeats: int = 1) -> PriorDensity:
+    """On `repeats` sets of `columns` coefficients. The prior's values may cover one set or all."""
+    return prior._density(name, columns, repeats)
+
+
+def _spread(
+    name: str, values: ArrayLike, columns: int, repeats: int, *, exact: bool = False
+) -> Array:
     size = np.size(values)
     if size not in (columns, columns * repeats) and (exact or size != 1):
         raise ValueError(
@@ -187,8 +195,11 @@ def _spread(name: str, values: Any, columns: int, repeats: int, exact: bool = Fa
     return np.tile(np.ravel(values), columns * repeats // size).astype(float)
 
 
-def _brief(values: Array) -> str:
+def _brief(values: Array | float) -> str:
+    values = np.asarray(values)
     if values.ndim > 1:
         return f"<{' x '.join(map(str, values.shape))} matrix>"
     shown = ", ".join(f"{value:.3g}" for value in values.ravel()[:6])
-    return f"[{shown}{', ...' * (values.size > 6)}]" if values.ndim else shown
+    if values.size > 6:
+        shown += ", ..."
+    return f"[{shown}]" if values.ndim else shown

@@ -44,9 +44,9 @@ class BaseTarget:
         u, shape = density.unconstrain(x)
         gradient = density.gradient(u)
         if density.bounds:
-            gradient = (gradient - density.bounds.log_jacobian_gradient(u)) / density.bounds.slope(
-                u
-            )
+            gradient = (
+                gradient - density.bounds.log_jacobian_gradient(u)
+            ) / density.bounds.jacobian(u)
         return gradient.reshape(shape)
 
     def __repr__(self) -> str:

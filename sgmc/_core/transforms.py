@@ -1,7 +1,7 @@
-"""Maps from a free coordinate u to a bounded one x. src_c/include/bounds.h has their twins.
+"""Maps from an unconstrained u to a bounded x. src_c/include/bounds.h has the same in C.
 
-Each is made from arrays of lower and upper bounds, and works elementwise on the last axis. A log
-Jacobian is the log of |dx/du|, less a constant.
+Each is made from arrays of lower and upper bounds, and works elementwise on the last axis. The
+Jacobian is dx/du, and the log Jacobian is the log of its size, less a constant.
 """
 
 from typing import Protocol
@@ -19,7 +19,7 @@ class Transform(Protocol):
 
     def unconstrain(self, x: Array) -> Array: ...
 
-    def slope(self, u: Array) -> Array: ...
+    def jacobian(self, u: Array) -> Array: ...
 
     def log_jacobian(self, u: Array) -> Array: ...
 
@@ -39,7 +39,7 @@ class Log:
     def unconstrain(self, x: Array) -> Array:
         return np.log(self.sign * (x - self.edge))
 
-    def slope(self, u: Array) -> Array:
+    def jacobian(self, u: Array) -> Array:
         return self.sign * np.exp(u)
 
     def log_jacobian(self, u: Array) -> Array:
@@ -64,7 +64,7 @@ class Logit:
     def unconstrain(self, x: Array) -> Array:
         return np.log(x - self.low) - np.log(self.high - x)
 
-    def slope(self, u: Array) -> Array:
+    def jacobian(self, u: Array) -> Array:
         return self.width / (2 + 2 * np.cosh(u))
 
     def log_jacobian(self, u: Array) -> Array:
@@ -99,7 +99,7 @@ class CappedLog:
     def unconstrain(self, x: Array) -> Array:
         return np.log(np.abs(x - self.edge)) - np.log(np.abs(self.cap - x) / self.width)
 
-    def slope(self, u: Array) -> Array:
+    def jacobian(self, u: Array) -> Array:
         gap, share = self._gap(u)
         return self.sign * gap * share
 
@@ -132,36 +132,40 @@ class NearlyLinear:
         """t, exp(-t), and the denominator."""
         t = np.abs(u) / self.unit
         decay = np.exp(np.maximum(-t, LEAST_LOG))
-        blend = np.where(u > 0, self.above + self.below * decay, self.below + self.above * decay)
-        return t, decay, blend
+        denominator = np.where(
+            u > 0, self.above + self.below * decay, self.below + self.above * decay
+        )
+        return t, decay, denominator
 
     def constrain(self, u: Array) -> Array:
-        t, decay, blend = self._terms(u)
+        t, decay, denominator = self._terms(u)
         # t underflows where the bounds are near the largest float.
-        rise = np.where(t < 1e-17, u, np.sign(u) * self.unit * -np.expm1(-t))
-        left = decay / blend  # the share of the way to the bound that remains
+        numerator = np.where(t < 1e-17, u, np.sign(u) * self.unit * -np.expm1(-t))
+        left = decay / denominator  # the share of the way to the bound that remains
         near_bound = np.where(u > 0, self.high, self.low) * (1 - np.minimum(left, 0.5))
-        return np.where(left < 0.5, near_bound, rise / blend)
+        return np.where(left < 0.5, near_bound, numerator / denominator)
 
     def unconstrain(self, x: Array) -> Array:
         logit = _log_share_left(x, self.low) - _log_share_left(x, self.high)
         return np.where(np.abs(logit) < 1e-17, x, self.unit * logit)
 
-    def slope(self, u: Array) -> Array:
-        _, decay, blend = self._terms(u)
-        return decay / blend / blend
+    def jacobian(self, u: Array) -> Array:
+        _, decay, denominator = self._terms(u)
+        return decay / denominator / denominator
 
     def log_jacobian(self, u: Array) -> Array:
-        t, _, blend = self._terms(u)
-        return -t - 2 * np.log(blend)
+        t, _, denominator = self._terms(u)
+        return -t - 2 * np.log(denominator)
 
     def log_jacobian_gradient(self, u: Array) -> Array:
-        t, decay, blend = self._terms(u)
+        t, decay, denominator = self._terms(u)
         ahead = np.where(u > 0, self.above, self.below)
         behind = np.where(u > 0, self.below, self.above)
         # Two forms of one difference, of which each cancels where the other does not.
-        lean = np.where(t < 0.25, behind - ahead + behind * np.expm1(-t), behind * decay - ahead)
-        return np.where(u > 0, lean, -lean) / blend / self.unit
+        difference = np.where(
+            t < 0.25, behind - ahead + behind * np.expm1(-t), behind * decay - ahead
+        )
+        return np.where(u > 0, difference, -difference) / denominator / self.unit
 
 
 def _log_share_left(x: Array, bound: Array) -> Array:

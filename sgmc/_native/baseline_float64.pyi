@@ -1,11 +1,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from sgmc._core.families import Family
 from sgmc._core.metric import LinearMap
 from sgmc._core.minibatch import Batches, Expansion
 from sgmc._core.priors import PriorDensity
 from sgmc._core.validation import Array
+from sgmc._data.families import Family
 from sgmc._engine.dynamics import Dynamics
 from sgmc._engine.plan import Chunk, Plan, State
 from sgmc._models.mlp.layers import Layers

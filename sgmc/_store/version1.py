@@ -163,7 +163,7 @@ class FormerCoordinates:
         """The derivative of each present coordinate in the former one."""
         width = self.bounds.high - self.bounds.low
         dx_du = np.select(self.sides, [width / (2 + 2 * np.cosh(u)), np.exp(u), -np.exp(u)], 1)
-        return dx_du / self.bounds.slope(self.points(u))
+        return dx_du / self.bounds.jacobian(self.points(u))
 
     def jacobian_gap(self, u: Array) -> Array:
         """What the change of coordinates adds to the gradient of a log density."""

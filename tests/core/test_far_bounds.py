@@ -108,11 +108,11 @@ def test_each_transform_inverts_and_has_its_own_derivatives(below, above, share,
     x = np.array([(-1 if mirror else 1) * size * (share if below else 0.05 + abs(share))])
     u = bounds.unconstrain(x)
     assert bounds.constrain(u) == pytest.approx(x, abs=1e-12 * size)
-    step = 1e-5 * size / np.abs(bounds.slope(u))
+    step = 1e-5 * size / np.abs(bounds.jacobian(u))
     down, up = u - step, u + step
     rise = (bounds.constrain(up) - bounds.constrain(down)) / 2
-    assert rise == pytest.approx(bounds.slope(u) * step, rel=1e-4)
-    change = np.log(bounds.slope(up) / bounds.slope(down)) / 2
+    assert rise == pytest.approx(bounds.jacobian(u) * step, rel=1e-4)
+    change = np.log(bounds.jacobian(up) / bounds.jacobian(down)) / 2
     assert change == pytest.approx(bounds.log_jacobian_gradient(u) * step, abs=1e-9)
     assert 2 * change == pytest.approx(
         bounds.log_jacobian(up) - bounds.log_jacobian(down), abs=1e-9

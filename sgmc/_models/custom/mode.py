@@ -73,7 +73,7 @@ def _peaks(model: Posterior, starts: Iterable[Array], found: Iterable[Metric] = 
         peak = _climb(model, x)
         if peak is None and model.dim > DENSE_LIMIT:
             break
-        if peak and all(_distance(known, peak.centre) > 3 for known in peaks):
+        if peak and all(known.distance(peak.centre) > 3 for known in peaks):
             peaks.append(peak)
     return peaks
 
@@ -130,10 +130,6 @@ def _row_scales(model: Posterior, x: Array) -> Array:
     return _information(model, x, dense=False, share=1 / model.n_rows) ** -0.5
 
 
-def _distance(metric: Metric, x: Array) -> float:
-    return float(np.linalg.norm(metric.from_target(x)))
-
-
 def _information(model: Posterior, x: Array, *, dense: bool, share: float = 1.0) -> Array:
     """The rows' squared scores and the prior's curvature: a precision for the price of a pass."""
     if model.dim > DENSE_LIMIT:
@@ -144,7 +140,7 @@ def _information(model: Posterior, x: Array, *, dense: bool, share: float = 1.0)
             signs = rng.choice([-1.0, 1.0], (8, batch[0].shape[0]))
             return np.mean([model.likelihood.gradient(point, batch, s) ** 2 for s in signs], 0)
 
-        total = model.fold(squares) * (model.bounds.slope(x) ** 2 if model.bounds else 1)
+        total = model.fold(squares) * (model.bounds.jacobian(x) ** 2 if model.bounds else 1)
         moves = 1e-4 * rng.choice([-1.0, 1.0], (8, model.dim))
         change = (model.prior.gradient(x + moves) - model.prior.gradient(x[None])) / moves
         own = np.abs(change.mean(axis=0))
@@ -251,7 +247,7 @@ def _compare(model: Posterior, fit: LaplaceFit, others: list[Array]) -> tuple[La
         valley = min(0, profile[-1]) - profile.min()
         # An integral of gradients is off in proportion to what it adds up.
         doubt = 0 if model.has_log_density else 0.05 * valley
-        if profile[-1] < -COMPARABLE - doubt or _distance(fit.metric, other) < 3:
+        if profile[-1] < -COMPARABLE - doubt or fit.metric.distance(other) < 3:
             continue
         if valley < IMPASSABLE:
             return fit, False

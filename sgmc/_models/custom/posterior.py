@@ -12,7 +12,7 @@ from sgmc._core.density import Density
 from sgmc._core.device import to_host
 from sgmc._core.minibatch import Expansion
 from sgmc._core.parameters import check_keys, spans
-from sgmc._core.priors import Prior, PriorDensity
+from sgmc._core.priors import Prior, PriorDensity, prior_density
 from sgmc._core.validation import Array, listing
 from sgmc._data.chunked import fold
 
@@ -66,7 +66,7 @@ class ModelPrior(Density):
                     f"{label} must be a prior such as sgmc.Normal(0, 1), not {given!r}. Give "
                     "functions of your own as log_prior= and prior_gradient=."
                 )
-            density = given._density(label, at.stop - at.start)
+            density = prior_density(given, label, at.stop - at.start)
             if not density.is_flat:
                 self.terms.append((at, density))
                 self.flat[at] = False
@@ -126,7 +126,7 @@ class ModelPrior(Density):
 
     def gradient(self, u: Array) -> Array:
         total = self.constrained_gradient(self.constrain(u))
-        return self.bounds.pull(u, total) if self.bounds else total
+        return self.bounds.unconstrained_gradient(u, total) if self.bounds else total
 
     def constrained_gradient(self, x: Array) -> Array:
         """In the constrained parameters, and so with no Jacobian."""
@@ -202,11 +202,11 @@ class Posterior(Density):
     def gradient(self, u: Array) -> Array:
         x = self.constrain(u)
         total = self._constrained_data_gradient(x) + self.prior.constrained_gradient(x)
-        return self.bounds.pull(u, total) if self.bounds else total
+        return self.bounds.unconstrained_gradient(u, total) if self.bounds else total
 
     def data_gradient(self, u: Array) -> Array:
         total = self._constrained_data_gradient(self.constrain(u))
-        return total * self.bounds.slope(u) if self.bounds else total
+        return total * self.bounds.jacobian(u) if self.bounds else total
 
     def control_variate(self, centre: Array) -> Expansion:
         return Expansion(centre, self.data_gradient(centre[None])[0])
@@ -220,7 +220,7 @@ class Posterior(Density):
     def scores(self, u: Array, batch: Batch) -> Array:
         """Each row's gradient at one unconstrained point."""
         scores = self.likelihood.scores(self.constrain(u), batch)
-        return scores * self.bounds.slope(u) if self.bounds else scores
+        return scores * self.bounds.jacobian(u) if self.bounds else scores
 
     def batch_gradient(
         self, u: Array, rows: Array, scale: Array, expansion: Expansion | None
@@ -237,7 +237,7 @@ class Posterior(Density):
         stacked, batches = np.stack(points, axis=1), (records.take(self.data, own) for own in rows)
         sums = self.likelihood.gradients(self.constrain(stacked), batches, scale)
         if self.bounds:
-            sums *= self.bounds.slope(stacked)
+            sums *= self.bounds.jacobian(stacked)
         return total + (np.array(factors)[:, None] * sums).sum(axis=1)
 
     def kernel(self, kernels: Any, dtype: type) -> Callable[[Expansion | None], Any]:

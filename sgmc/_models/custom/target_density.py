@@ -79,7 +79,7 @@ class FunctionDensity(HasUnknownSupport):
     def _bounded_gradient(self, u: Array) -> Array:
         assert self.bounds
         gradient = self._ask("gradient", self.given["gradient"], self.bounds.constrain(u))
-        return self.bounds.pull(u, gradient)
+        return self.bounds.unconstrained_gradient(u, gradient)
 
     def _differences(self, x: Array) -> Array:
         return differences(partial(self._ask, "log_density", self._call_log_density), x)

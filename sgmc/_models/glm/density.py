@@ -14,7 +14,7 @@ from sgmc._core.density import check_names
 from sgmc._core.device import beside, on_device, to_host
 from sgmc._core.metric import Metric
 from sgmc._core.minibatch import Weighting
-from sgmc._core.priors import Kind, Prior
+from sgmc._core.priors import Kind, Prior, prior_density
 from sgmc._core.validation import Array, Mapper, one_of
 from sgmc._data.design import Rows, read_design
 from sgmc._data.families import FAMILIES
@@ -137,11 +137,11 @@ class GLMDensity(
         if prior is None:
             self.prior = weak_prior(self.rows, self.columns, terms, family, self.level, self.unit)
         else:
-            self.prior = prior._density("prior", len(self.labels), family.predictors)
+            self.prior = prior_density(prior, "prior", len(self.labels), family.predictors)
         self.scale_prior = None
         if family.scale_name:
             scale_prior = scale_prior or default_priors.scale_prior(self.unit)
-            self.scale_prior = scale_prior._density("scale_prior", 1)
+            self.scale_prior = prior_density(scale_prior, "scale_prior", 1)
         elif scale_prior is not None:
             raise ValueError(f"The {family.name} family has no scale parameter for a scale_prior.")
 

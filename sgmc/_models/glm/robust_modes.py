@@ -35,6 +35,8 @@ from .robust_starts import (
 # Each costs a climb on all the data, and then a jump in every iteration.
 MOST_NEIGHBOURS = 100
 MOST_MOVES = 10
+# Climbs that end within this many sds have found the same mode.
+APART = 3
 
 Climb = Callable[[Regression, Metric], LaplaceFit | None]
 
@@ -60,8 +62,9 @@ class Summit(NamedTuple):
     def explains(self, other: Peak) -> bool:
         """Whether some of the moves to its neighbours add up to the other peak."""
         metric = self.peak.fit.metric
-        if not (self.neighbours and _are_apart(metric, other.fit.metric)):
-            return not _are_apart(metric, other.fit.metric)
+        apart = metric.separation(other.fit.metric) > APART
+        if not (apart and self.neighbours):
+            return not apart
         moves = metric.from_target(np.array([near.centre for near in self.neighbours]))
         left = metric.from_target(other.centre)
         for _ in moves:
@@ -125,13 +128,13 @@ class Search:
             if len(peaks) > 1 and self._leads_to(peaks[1:], start):
                 continue
             fit = self.climb(self.model, known.fit.metric, start)
-            if fit and all(_are_apart(fit.metric, peak.fit.metric) for peak in peaks):
+            if fit and all(fit.metric.separation(peak.fit.metric) > APART for peak in peaks):
                 peaks.append(self.weigh(fit))
                 yield peaks[-1]
 
     def _leads_to(self, peaks: list[Peak], start: Array) -> bool:
         """Whether the sample shows no valley between a start and the peak that is nearest."""
-        end = min(peaks, key=lambda peak: np.linalg.norm(peak.fit.metric.from_target(start))).centre
+        end = min(peaks, key=lambda peak: peak.fit.metric.distance(start)).centre
         return bool(valley_depth(profile(self.sample, start, end)[0]) < VALLEY / 10)
 
     def far_peaks(self, first: LaplaceFit) -> list[Peak]:
@@ -150,7 +153,7 @@ class Search:
         starts = [fit.metric.centre for fit in trimmed if fit]
         for start in (*starts, *subset_fits(self.sample, metric.centre)):
             fit = self.climb(model, metric, start)
-            if fit and all(_are_apart(fit.metric, other) for other in seen):
+            if fit and all(fit.metric.separation(other) > APART for other in seen):
                 seen.append(fit.metric)
                 yield fit.metric.centre
 
@@ -177,11 +180,6 @@ def _combined(metric: Metric, peaks: list[Peak]) -> Array:
             total += move
             taken.append(direction)
     return metric.to_target(total)
-
-
-def _are_apart(one: Metric, other: Metric) -> bool:
-    gaps = one.from_target(other.centre), other.from_target(one.centre)
-    return bool(np.linalg.norm(gaps, axis=1).max() > 3)
 
 
 def _depth(model: Regression, one: Metric, other: Metric) -> float:
