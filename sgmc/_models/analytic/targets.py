@@ -5,6 +5,7 @@ from operator import length_hint
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sgmc._adapt.abilities import HasKnownModes
 from sgmc._core.density import Density, check_names
@@ -35,85 +36,8 @@ class Gaussian(BaseTarget):
     mean: Array = shown("mean")
     cov: Array = shown("cov")
 
-    def __init__(self, mean: Any, cov: Any, gradient_noise: float = 0.0) -> None:
+    def __init__(self, mean: ArrayLike, cov: ArrayLike, gradient_noise: float = 0.0) -> None:
         self._density = GaussianDensity(mean, cov, gradient_noise)
-
-
-class DoubleWellDensity(Density):
-    may_hide_modes = False  # its valley is shallow
-    dim = 1
-    names = ("x",)
-
-    def __init__(self, gradient_noise: float = 0.0) -> None:
-        self.gradient_noise = positive("gradient_noise", gradient_noise, or_zero=True)
-
-    def log_density(self, x: Array) -> Array:
-        square = np.square(x[:, 0], dtype=float)
-        return square * (2 - square)
-
-    def gradient(self, x: Array) -> Array:
-        return 4 * x * (1 - x * x)
-
-    def kernel(self, kernels: Any, dtype: type) -> Callable[[Any], Any]:
-        return lambda _: kernels.DoubleWell(self.gradient_noise)
-
-    def cuda_binding(self) -> type:
-        from .cuda import DoubleWellBinding
-
-        return DoubleWellBinding
-
-    def limit(self) -> Array:
-        return np.array([1e4])
-
-
-class GaussianDensity(Density):
-    may_hide_modes = False
-
-    def __init__(self, mean: Any, cov: Any, gradient_noise: float = 0.0) -> None:
-        self.gradient_noise = positive("gradient_noise", gradient_noise, or_zero=True)
-        for given in (mean, cov):
-            check_dim(length_hint(given))
-        mean, self.cov = finite_array("mean", mean), finite_array("cov", cov)
-        self.dim = len(mean) if mean.ndim else len(np.atleast_1d(self.cov))
-        if (
-            mean.ndim > 1
-            or not self.dim
-            or self.cov.shape not in [(self.dim,) * n for n in (0, 1, 2)]
-        ):
-            raise ValueError(
-                f"mean has shape {mean.shape} and cov {self.cov.shape}: they do not fit."
-            )
-        self.mean = np.full(self.dim, mean)
-        self.names = check_names(None, self.dim)
-        self.variances = np.diag(self.cov) if self.cov.ndim == 2 else np.full(self.dim, self.cov)
-        finite_array("The variances in cov", self.variances, above_zero=True)
-        self.precision = LinearMap(self.dim, 1 / self.variances)
-        if np.count_nonzero(self.cov) > self.dim:
-            root = inverse_root("cov", self.cov)
-            self.precision = LinearMap(self.dim, right=root.T @ root)
-
-    def log_density(self, x: Array) -> Array:
-        return ((x - self.mean) * self.gradient(x)).sum(axis=1, dtype=float) / 2
-
-    def gradient(self, x: Array) -> Array:
-        return self.precision(self.mean - x)
-
-    def kernel(self, kernels: Any, dtype: type) -> Callable[[Any], Any]:
-        return lambda _: kernels.Gaussian(self.mean, self.precision, self.gradient_noise)
-
-    def cuda_binding(self) -> type:
-        from .cuda import GaussianBinding
-
-        return GaussianBinding
-
-    def start(self) -> Array:
-        return self.mean
-
-    def limit(self) -> Array:
-        return 2 * np.abs(self.mean) + 1e6 * np.sqrt(self.variances)
-
-    def work(self, batch: int | None) -> float:
-        return self.dim * (5 + self.dim / 8 * self.precision.is_dense)
 
 
 class GaussianMixture(BaseTarget):
@@ -137,15 +61,91 @@ class GaussianMixture(BaseTarget):
     weights: Array = shown("weights")
 
     def __init__(
-        self, means: Any, cov: Any, weights: Any = None, gradient_noise: float = 0.0
+        self,
+        means: ArrayLike,
+        cov: ArrayLike,
+        weights: ArrayLike | None = None,
+        gradient_noise: float = 0.0,
     ) -> None:
         self._density = GaussianMixtureDensity(means, cov, weights, gradient_noise)
 
 
+class DoubleWellDensity(Density):
+    may_hide_modes = False  # its valley is shallow
+    dim = 1
+    names = ("x",)
+
+    def __init__(self, gradient_noise: float = 0.0) -> None:
+        self.gradient_noise = positive("gradient_noise", gradient_noise, or_zero=True)
+
+    def log_density(self, x: Array) -> Array:
+        square = np.square(x[:, 0], dtype=float)
+        return square * (2 - square)
+
+    def gradient(self, x: Array) -> Array:
+        return 4 * x * (1 - x * x)
+
+    def kernel(self, kernels: Any, dtype: type) -> Callable[[object], object]:
+        return lambda _: kernels.DoubleWell(self.gradient_noise)
+
+    def cuda_binding(self) -> type:
+        from .cuda import DoubleWellBinding
+
+        return DoubleWellBinding
+
+    def limit(self) -> Array:
+        return np.array([1e4])
+
+
+class GaussianDensity(Density):
+    may_hide_modes = False
+
+    def __init__(self, mean: ArrayLike, cov: ArrayLike, gradient_noise: float = 0.0) -> None:
+        self.gradient_noise = positive("gradient_noise", gradient_noise, or_zero=True)
+        for given in (mean, cov):
+            check_dim(length_hint(given))
+        mean, self.cov = finite_array("mean", mean), finite_array("cov", cov)
+        self.dim = len(mean) if mean.ndim else len(np.atleast_1d(self.cov))
+        fitting = (), (self.dim,), (self.dim, self.dim)
+        if mean.ndim > 1 or not self.dim or self.cov.shape not in fitting:
+            raise ValueError(
+                f"mean has shape {mean.shape} and cov {self.cov.shape}: they do not fit."
+            )
+        self.mean = np.full(self.dim, mean)
+        self.names = check_names(None, self.dim)
+        self.variances = np.diag(self.cov) if self.cov.ndim == 2 else np.full(self.dim, self.cov)
+        finite_array("The variances in cov", self.variances, above_zero=True)
+        self.precision = LinearMap(self.dim, 1 / self.variances)
+        if np.count_nonzero(self.cov) > self.dim:
+            root = inverse_root("cov", self.cov)
+            self.precision = LinearMap(self.dim, right=root.T @ root)
+
+    def log_density(self, x: Array) -> Array:
+        return ((x - self.mean) * self.gradient(x)).sum(axis=1, dtype=float) / 2
+
+    def gradient(self, x: Array) -> Array:
+        return self.precision(self.mean - x)
+
+    def kernel(self, kernels: Any, dtype: type) -> Callable[[object], object]:
+        return lambda _: kernels.Gaussian(self.mean, self.precision, self.gradient_noise)
+
+    def cuda_binding(self) -> type:
+        from .cuda import GaussianBinding
+
+        return GaussianBinding
+
+    def start(self) -> Array:
+        return self.mean
+
+    def limit(self) -> Array:
+        return 2 * np.abs(self.mean) + 1e6 * np.sqrt(self.variances)
+
+    def work(self, batch: int | None) -> float:
+        return self.dim * (5 + self.dim / 8 if self.precision.is_dense else 5.0)
+
+
 class GaussianMixtureDensity(HasKnownModes):
-    def __init__(
-        self, means: Any, cov: Any, weights: Any = None, gradient_noise: float = 0.0
-    ) -> None:
+    def __init__(self, means: object, cov: object, weights: object, gradient_noise: float) -> None:
         self.gradient_noise = positive("gradient_noise", gradient_noise, or_zero=True)
         means, cov = finite_array("means", means), finite_array("cov", cov)
         if means.ndim not in (1, 2) or not means.size:
@@ -164,28 +164,29 @@ class GaussianMixtureDensity(HasKnownModes):
         if weights.shape != (count,):
             raise ValueError(f"weights has shape {weights.shape}, but there are {count} means.")
         self.weights = weights / weights.sum()
-        covs = cov if cov.ndim % 2 else np.broadcast_to(cov, (count, *cov.shape))
+        one_each = cov.ndim in (1, 3)
+        covs = cov if one_each else np.broadcast_to(cov, (count, *cov.shape))
         self.components = [GaussianDensity(*pair) for pair in zip(self.means, covs, strict=True)]
-        volumes = np.linalg.slogdet(covs)[1] if cov.ndim > 1 else self.dim * np.log(covs)
-        self.log_heights = np.log(self.weights) - volumes / 2
+        log_determinants = np.linalg.slogdet(covs)[1] if cov.ndim > 1 else self.dim * np.log(covs)
+        self.log_heights = np.log(self.weights) - log_determinants / 2
         self.names = self.components[0].names
 
-    def _expand(self, x: Array) -> tuple[Array, Array]:
+    def _evaluate(self, x: Array) -> tuple[Array, Array]:
         """The log density and its gradient."""
-        slopes = np.stack([component.gradient(x) for component in self.components])
-        terms = ((x - self.means[:, None]) * slopes).sum(axis=2) / 2 + self.log_heights[:, None]
+        gradients = np.stack([component.gradient(x) for component in self.components])
+        terms = ((x - self.means[:, None]) * gradients).sum(axis=2) / 2 + self.log_heights[:, None]
         top = terms.max(axis=0)
         shares = np.exp(terms - top)
         total = shares.sum(axis=0)
-        return top + np.log(total), ((shares / total)[..., None] * slopes).sum(axis=0)
+        return top + np.log(total), ((shares / total)[..., None] * gradients).sum(axis=0)
 
     def log_density(self, x: Array) -> Array:
-        return self._expand(x)[0]
+        return self._evaluate(x)[0]
 
     def gradient(self, x: Array) -> Array:
-        return self._expand(x)[1]
+        return self._evaluate(x)[1]
 
-    def kernel(self, kernels: Any, dtype: type) -> Callable[[Any], Any]:
+    def kernel(self, kernels: Any, dtype: type) -> Callable[[object], object]:
         parts = [component.kernel(kernels, dtype)(None) for component in self.components]
         return lambda _: kernels.GaussianMixture(parts, self.log_heights, self.gradient_noise)
 

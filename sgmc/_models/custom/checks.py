@@ -1,7 +1,6 @@
 """Checks on the caller's own density: at the starting points, and on the draws."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -15,12 +14,13 @@ from sgmc._results.result import Result
 
 from . import records
 from .posterior import ModelPrior, Posterior
+from .records import Batch
 
 OF_ROWS = ("gradient", "log_likelihood")
 OF_PRIOR = ("prior_gradient", "log_prior")
 
 
-def check_model(model: Posterior, start: Array, thorough: bool) -> None:
+def check_start(model: Posterior, start: Array, *, thorough: bool) -> None:
     rng = np.random.default_rng(0)
     # Nearby, since at a point of symmetry many a wrong function is right.
     near = start[0] + 1e-3 * rng.uniform(0.5, 1, model.dim)
@@ -51,8 +51,7 @@ def _suspect_rows(model: Posterior, u: Array) -> list[int]:
     move = 1e-7 * np.random.default_rng(1).uniform(0.5, 1, model.dim)
     likelihood, (down, x, up) = model.likelihood, model.constrain(u + np.outer([-1, 0, 1], move))
 
-    def block(parts: list[Any], first: int) -> list[tuple[float, int]]:
-        batch = tuple(parts)
+    def block(batch: Batch, first: int) -> list[tuple[float, int]]:
         rise = likelihood.values(up, batch) - likelihood.values(down, batch)
         gaps = np.nan_to_num(np.abs(rise - likelihood.scores(x, batch) @ (up - down)))
         return [(gaps[i], first + i) for i in np.argsort(gaps)[-8:].tolist()]
@@ -78,8 +77,7 @@ def _rows_to_blame(model: Posterior, u: Array) -> str:
     """If only some rows are not finite, the fault is more likely in the data than in the point."""
     likelihood, x = model.likelihood, model.constrain(u)
 
-    def block(parts: list[Any], first: int) -> tuple[int, list[int]]:
-        batch = tuple(parts)
+    def block(batch: Batch, first: int) -> tuple[int, list[int]]:
         if likelihood.has_values and (bad := ~np.isfinite(likelihood.values(x, batch))).any():
             return flagged(bad, first)
         return flagged(~np.isfinite(likelihood.scores(x, batch)).all(axis=1), first)
@@ -97,8 +95,10 @@ def _check_rows(model: Posterior, u: Array) -> None:
     """Batches of two sizes expose a wrong shape, whatever it happens to equal on all the data."""
     likelihood, x = model.likelihood, model.constrain(u)
     rows = records.spaced(model.n_rows, 7)
-    asked = [("log_likelihood", likelihood.values)] * likelihood.has_values
-    for name, function in asked + [("gradient", likelihood.scores)] * likelihood.needs_check:
+    asked = {"log_likelihood": likelihood.values} if likelihood.has_values else {}
+    if likelihood.needs_check:
+        asked["gradient"] = likelihood.scores
+    for name, function in asked.items():
         try:
             many, again, few = (
                 function(x, records.take(model.data, at)) for at in (rows, rows, rows[:1:-1])
@@ -138,7 +138,7 @@ class HasUnknownSupport(HasOwnChecks):
 
 
 @np.errstate(all="ignore")
-def check_prior(model: Posterior, result: Result) -> list[str]:
+def prior_conflicts(model: Posterior, result: Result) -> list[str]:
     """A prior's pull is the posterior covariance times its gradient, in posterior sds.
 
     The caller's likelihood may have any shape, so only the draws are used, and only coordinates

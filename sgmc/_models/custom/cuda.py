@@ -16,10 +16,10 @@ from sgmc._engine.backends.cuda.kernels import Estimates, TargetType, Variant, l
 from sgmc._engine.backends.cuda.layout import Layout
 from sgmc._engine.plan import Plan
 
-from .convention import real_numbers
+from .convention import Function, real_numbers
 from .low_level import LowLevel
 from .posterior import Posterior
-from .target_density import Function, FunctionDensity
+from .target_density import FunctionDensity
 
 # The most coordinates for which a thread runs a whole chain on functions that come as code.
 MOST_IN_A_THREAD = 16
@@ -77,21 +77,16 @@ def _rebuilt(
 ) -> FunctionDensity:
     """The same target, with each of the caller's functions behind `call`."""
     given, bounds = target.given, target.bounds
-    return cls(
-        **{name: function and partial(call, name, function) for name, function in given.items()},
-        dim=target.dim,
-        vectorized=target.vectorized,
-        bounds=bounds and list(zip(bounds.low, bounds.high, strict=True)),
-        names=target.names,
-    )
+    functions = {name: f and partial(call, name, f) for name, f in given.items()}
+    pairs = bounds and list(zip(bounds.low, bounds.high, strict=True))
+    return cls(functions, target.dim, pairs, target.names, vectorized=target.vectorized)
 
 
 class DevicePoints(FunctionDensity):
     """What the loops call. No value is read on the host, so the GPU is never waited for."""
 
     def _conform(self, name: str, result: DeviceArray, count: int) -> DeviceArray:
-        at_a_point = (self.dim,) if name == "gradient" else ()
-        shape = (count, *at_a_point) if self.vectorized else at_a_point
+        shape = self._result_shape(name, count)
         if result.shape != shape or result.dtype.kind != "f":
             # A stand-in gets the same verdict on its shape and type.
             super()._conform(name, np.zeros(result.shape, result.dtype), count)
@@ -210,7 +205,7 @@ class DeviceFunctions(HasCode, FunctionDensity):
             raise ValueError(f"source must define either or both of\n{SIGNATURES}")
         self.data = finite_array("data", 0 if data is None else to_host(data)).ravel()
         functions = {name: partial(self._launch, name) for name in defined}
-        super().__init__(**functions, dim=dim, vectorized=True, bounds=bounds, names=names)
+        super().__init__(functions, dim, bounds, names, vectorized=True)
         self.on_device, sizes = True, {"gradient": self.dim, "log_density": 1}
 
         def framed(call: str) -> str:

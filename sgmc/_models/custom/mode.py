@@ -295,8 +295,7 @@ def row_probabilities(model: Posterior, weighting: Weighting) -> tuple[Array, Ar
     axes = np.linalg.qr(np.random.default_rng(0).standard_normal((model.dim, count)))[0].T
     gaps = metric.forward(2 * (model.dim / count) ** 0.5 * axes)
 
-    def size_block(block: list[Array]) -> Array:
-        batch = tuple(block)
+    def size_block(batch: Batch) -> Array:
         at = model.scores(centre, batch)
         total = np.zeros(len(at))
         for gap in gaps:

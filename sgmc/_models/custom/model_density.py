@@ -1,4 +1,4 @@
-"""Posteriors from the caller's own likelihood, prior and data."""
+"""A Model with its data and its parameters read, and the abilities that it offers to a run."""
 
 from typing import Any
 
@@ -19,16 +19,16 @@ from sgmc._core.validation import Array, Mapper, whole
 from sgmc._results.prediction import HasRowValues
 from sgmc._results.result import Result
 
-from . import mode, records
-from .checks import HasUnknownSupport, check_model, check_prior
+from . import checks, mode, records
+from .checks import HasUnknownSupport
 from .convention import Convention
 from .posterior import Posterior
 
 
 class ModelDensity(Posterior, HasLaplace, HasControlVariate, HasUnknownSupport, HasRowValues):
-    """It is of use once `assemble` has given it a likelihood and a prior in its `convention`."""
-
-    def __init__(self, data: Any, dim: Any, parameters: Any, bounds: Any, names: Any) -> None:
+    def __init__(
+        self, data: object, dim: object, parameters: object, bounds: object, names: Any
+    ) -> None:
         if (dim is None) == (parameters is None) or (parameters is not None and names is not None):
             raise ValueError(
                 "Model needs either dim, with any names, or parameters, such as "
@@ -50,7 +50,7 @@ class ModelDensity(Posterior, HasLaplace, HasControlVariate, HasUnknownSupport, 
         return PosteriorBinding
 
     def check_start(self, start: Array, thorough: bool) -> None:
-        check_model(self, start, thorough)
+        checks.check_start(self, start, thorough=thorough)
 
     @property
     def has_kinked_prior(self) -> bool:
@@ -75,7 +75,7 @@ class ModelDensity(Posterior, HasLaplace, HasControlVariate, HasUnknownSupport, 
         return mode.row_probabilities(self, weighting)
 
     def diagnose(self, result: Result) -> list[str]:
-        return check_prior(self, result)
+        return checks.prior_conflicts(self, result)
 
     def arviz_groups(self, result: Result, wanted: list[str], seed: object) -> dict[str, Array]:
         if "posterior_predictive" in wanted or not self.likelihood.has_values:

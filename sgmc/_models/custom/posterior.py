@@ -158,7 +158,7 @@ class Posterior(Density):
     """It is of use once `assemble` has given it a likelihood and a prior."""
 
     n_rows: int
-    data: Batch
+    data: tuple[Any, ...]
     likelihood: Likelihood
     calls_python = True
     initial: Array | None = None
@@ -171,7 +171,7 @@ class Posterior(Density):
     def vectorized(self) -> bool:  # type: ignore[override]
         return self.calls_python and self.likelihood.shares_calls
 
-    def row_arrays(self) -> Batch:
+    def row_arrays(self) -> tuple[Any, ...]:
         return self.data
 
     def with_rows(self, arrays: Batch) -> Self:
@@ -181,7 +181,7 @@ class Posterior(Density):
 
     def fold(self, function: Callable[[Batch], Any]) -> Any:
         """The sum of a function over blocks of all the rows."""
-        return fold(lambda block, _: function(tuple(block)), self.data, self._block_rows())
+        return fold(lambda block, _: function(block), self.data, self._block_rows())
 
     def _block_rows(self) -> int:
         return records.block_rows(self.data, self.dim * self.likelihood.forms_scores)
@@ -240,8 +240,8 @@ class Posterior(Density):
             sums *= self.bounds.jacobian(stacked)
         return total + (np.array(factors)[:, None] * sums).sum(axis=1)
 
-    def kernel(self, kernels: Any, dtype: type) -> Callable[[Expansion | None], Any]:
-        def compiled(expansion: Expansion | None) -> Any:
+    def kernel(self, kernels: Any, dtype: type) -> Callable[[Expansion | None], object]:
+        def compiled(expansion: Expansion | None) -> object:
             estimate = partial(self.batch_gradient, expansion=expansion)
             whole = self.gradient, estimate, self.log_density, self.dim
             # The caller's functions and a control variate's differences need float64 points.

@@ -1,7 +1,7 @@
 """A Model's data: arrays that share their first axis, and the batches that are cut from them."""
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,13 +20,13 @@ from sgmc._data.tables import (
 )
 
 # Each is a NumPy, CuPy or SciPy sparse array, or a Chunked one.
-Batch = tuple[Any, ...]
+Batch = Sequence[Any]
 # How a batch is handed over: None for one array, () for a tuple, or else the keys of a dict.
 Keys = tuple[Hashable, ...] | None
 WIDE = {"f": np.dtype(float), "i": np.dtype(np.int64), "u": np.dtype(np.int64), "b": np.dtype(bool)}
 
 
-def read_data(data: object) -> tuple[Batch, Keys]:
+def read_data(data: object) -> tuple[tuple[Any, ...], Keys]:
     """The arrays, checked and where possible not copied."""
     keys: Keys = None
     parts: dict[str, object] = {"data": data}
@@ -120,7 +120,7 @@ def spaced(n_rows: int, count: int) -> Array:
     return np.linspace(0, n_rows - 1, count).astype(int)
 
 
-def take(arrays: Batch, rows: slice | Array) -> Batch:
+def take(arrays: Batch, rows: slice | Array) -> tuple[Any, ...]:
     """In memory, but perhaps a view of the caller's data."""
     return tuple([_take(array, rows) for array in arrays])
 

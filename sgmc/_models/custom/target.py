@@ -48,9 +48,8 @@ class Target(BaseTarget):
         bounds: object = None,
         names: Sequence[str] | None = None,
     ) -> None:
-        self._density = TargetDensity(
-            gradient, log_density, dim=dim, vectorized=vectorized, bounds=bounds, names=names
-        )
+        functions = {"gradient": gradient, "log_density": log_density}
+        self._density = TargetDensity(functions, dim, bounds, names, vectorized=vectorized)
 
     @classmethod
     def from_sympy(cls, log_density: object, symbols: object, *, bounds: object = None) -> "Target":

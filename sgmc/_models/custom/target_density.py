@@ -1,6 +1,6 @@
-"""Targets given as the caller's own functions."""
+"""A Target as the samplers see it: the caller's own functions of the point, within any bounds."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,39 +9,37 @@ import numpy as np
 from sgmc._core.bounds import read_bounds
 from sgmc._core.density import check_names
 from sgmc._core.gradient_checks import check_finite, compare_with_differences
+from sgmc._core.minibatch import Expansion
 from sgmc._core.parameters import check_dim
 from sgmc._core.validation import Array, whole
 
 from .checks import HasUnknownSupport
-from .convention import differences, real_numbers, shape_message
+from .convention import Function, Shape, differences, real_numbers, shape_message
 from .low_level import LowLevel, is_low_level
-
-Function = Callable[[Array], Any]
 
 
 class FunctionDensity(HasUnknownSupport):
+    """`functions` has either or both of "gradient" and "log_density"."""
+
     def __init__(
         self,
-        gradient: Any = None,
-        log_density: Any = None,
-        *,
+        functions: Mapping[str, object],
         dim: int,
-        vectorized: bool = False,
-        bounds: Any = None,
-        names: Sequence[str] | None = None,
+        bounds: object,
+        names: Sequence[str] | None,
+        *,
+        vectorized: bool,
     ) -> None:
-        if gradient is None and log_density is None:
+        if all(function is None for function in functions.values()):
             raise ValueError("Target needs a gradient, a log_density, or both.")
         self.dim, self.vectorized = check_dim(whole("dim", dim)), bool(vectorized)
-        gradient = self._accept("gradient", gradient, self.dim)
-        log_density = self._accept("log_density", log_density, 1)
-        self.calls_python = not all(
-            isinstance(function, LowLevel | None) for function in (gradient, log_density)
-        )
+        gradient = self._accept("gradient", functions.get("gradient"), self.dim)
+        log_density = self._accept("log_density", functions.get("log_density"), 1)
+        self.given: dict[str, Any] = {"gradient": gradient, "log_density": log_density}
+        self.calls_python = not all(isinstance(f, LowLevel | None) for f in self.given.values())
         self.names = check_names(names, self.dim)
         self.bounds = read_bounds(bounds, self.names)
         self.has_log_density = log_density is not None
-        self.given: dict[str, Any] = {"gradient": gradient, "log_density": log_density}
 
         # What a backend calls: the caller's own functions wherever nothing need come between.
         self._call_log_density: Any = self._bounded_log_density if self.bounds else log_density
@@ -49,7 +47,7 @@ class FunctionDensity(HasUnknownSupport):
         if gradient is None:
             self._call_gradient = self._differences
 
-    def _accept(self, name: str, function: Any, size: int) -> Function | None:
+    def _accept(self, name: str, function: object, size: int) -> Function | None:
         if is_low_level(function):
             if self.vectorized:
                 raise ValueError(f"A compiled {name} takes one point. Leave out vectorized.")
@@ -58,10 +56,13 @@ class FunctionDensity(HasUnknownSupport):
             raise TypeError(f"{name} must be a function of the position, not {function!r}.")
         return function
 
-    def _conform(self, name: str, result: Any, count: int) -> Array:
+    def _result_shape(self, name: str, count: int) -> Shape:
+        shape = (self.dim,) if name == "gradient" else ()
+        return (count, *shape) if self.vectorized else shape
+
+    def _conform(self, name: str, result: object, count: int) -> Array:
         """A function's result for `count` points as an array, or an error with both shapes."""
-        shape = (count,) * self.vectorized + (self.dim,) * (name == "gradient")
-        array = real_numbers(name, result)
+        shape, array = self._result_shape(name, count), real_numbers(name, result)
         spare_axis = self.dim == 1 and (*shape, 1) == array.shape
         missing_axis = name == "gradient" and shape == (*array.shape, 1)
         if array.shape != shape and not (spare_axis or missing_axis):
@@ -87,7 +88,7 @@ class FunctionDensity(HasUnknownSupport):
     def _at_points(self, name: str, function: Function, x: Array) -> Array:
         if self.vectorized:
             return self._ask(name, function, x)
-        lost = np.full((self.dim,) * (name == "gradient"), np.nan)
+        lost = np.full(self._result_shape(name, 1), np.nan)
         return np.array([self._ask(name, function, p) if np.isfinite(p).all() else lost for p in x])
 
     def log_density(self, x: Array) -> Array:
@@ -98,7 +99,7 @@ class FunctionDensity(HasUnknownSupport):
     def gradient(self, x: Array) -> Array:
         return self._at_points("gradient", self._call_gradient, x)
 
-    def kernel(self, kernels: Any, dtype: type) -> Callable[[Any], Any]:
+    def kernel(self, kernels: Any, dtype: type) -> Callable[[Expansion | None], object]:
         if not self.calls_python:
             return lambda _: self._low_level(kernels)
         calls, sides = (self._call_gradient, self._call_log_density), []
@@ -108,9 +109,9 @@ class FunctionDensity(HasUnknownSupport):
             sides = [self.bounds.low, self.bounds.high]
         return lambda _: kernels.Callback(*calls, self._conform, self.dim, self.vectorized, *sides)
 
-    def _low_level(self, kernels: Any) -> Any:
-        twin = kernels.LowLevel(self.given["gradient"], self.given["log_density"], self.dim)
-        return kernels.Bounded(twin, self.bounds.low, self.bounds.high) if self.bounds else twin
+    def _low_level(self, kernels: Any) -> object:
+        inner = kernels.LowLevel(self.given["gradient"], self.given["log_density"], self.dim)
+        return kernels.Bounded(inner, self.bounds.low, self.bounds.high) if self.bounds else inner
 
     def work(self, batch: int | None) -> float:
         return 2e4

@@ -1,4 +1,4 @@
-"""Matching topics across chains, scoring them, and the checks on a run of an LDA.
+"""Matching topics across chains, and the checks on a run of an LDA.
 
 R-hat means little here: most word probabilities are nearly 0, and a topic's number is arbitrary.
 """
@@ -13,10 +13,11 @@ from sgmc._engine.dynamics import Langevin
 from sgmc._results.diagnostics.convergence import effective_size
 from sgmc._results.result import Result
 
-from .corpus import Corpus
 from .topic_model import TopicModel
 
 SAMPLED_TOKENS = 30_000
+# Of the Gibbs step, where rough shares will do.
+QUICK_SWEEPS = 12
 # Of the log likelihood a token. 0.02 is 2% of the perplexity.
 LARGEST_GAP = 0.02
 LEAST_AGREEMENT = 0.5
@@ -25,7 +26,7 @@ LEAST_EFFECTIVE_SIZE = 50
 TOP_WORDS = 8
 
 
-class Fit(NamedTuple):
+class MatchedTopics(NamedTuple):
     """Topic k is topic orders[chain, k] of each chain. `chain_means` are in the common order."""
 
     orders: Array
@@ -33,7 +34,7 @@ class Fit(NamedTuple):
     topics: Array
 
     @classmethod
-    def of(cls, model: TopicModel, draws: Array, weights: Array) -> "Fit":
+    def of(cls, model: TopicModel, draws: Array, weights: Array) -> "MatchedTopics":
         means = np.stack([average(model, chain, weights) for chain in draws])
         orders = np.stack([match(means[0], mean) for mean in means])
         means = np.take_along_axis(means, orders[..., None], axis=1)
@@ -41,6 +42,9 @@ class Fit(NamedTuple):
         least = model.word_prior / (model.tokens + model.word_prior * means.shape[-1])
         topics = np.maximum(means.mean(axis=0), least)
         return cls(orders, means, topics / topics.sum(axis=1, keepdims=True))
+
+    def top_words(self, count: int) -> Array:
+        return np.argsort(-self.topics, axis=1, kind="stable")[:, :count]
 
     def agreement(self, other: Array) -> Array:
         """The probability that each topic keeps in every chain, and in a fit from another start.
@@ -77,45 +81,18 @@ def match(reference: Array, topics: Array) -> Array:
     return linear_sum_assignment(overlap, maximize=True)[1]
 
 
-def top_word_draws(draws: Array, fit: Fit) -> Array:
+def top_word_draws(draws: Array, matched: MatchedTopics) -> Array:
     """Of each topic's likeliest words, over their means. Shaped (chains, draws, topics, words)."""
-    top = np.argsort(-fit.topics, axis=1, kind="stable")[:, :TOP_WORDS]
-    places = fit.orders[..., None] * fit.topics.shape[1] + top
+    top = matched.top_words(TOP_WORDS)
+    places = matched.orders[..., None] * matched.topics.shape[1] + top
     x = np.stack([chain[:, own] for chain, own in zip(draws, places, strict=True)])
     # arviz-stats takes a series of tiny range for a constant, whatever its units.
-    return x / np.take_along_axis(fit.topics, top, axis=1)
+    return x / np.take_along_axis(matched.topics, top, axis=1)
 
 
-def halves(corpus: Corpus, random: "np.random.Generator") -> tuple[Corpus, Corpus]:
-    """Split each document's tokens at random. The second half gets any odd one."""
-    entries = np.repeat(np.arange(len(corpus.counts)), corpus.counts)
-    documents = corpus.documents()[entries]
-    entries = entries[np.lexsort((random.random(len(entries)), documents))]
-    middles = np.cumsum(corpus.lengths) - (corpus.lengths + 1) // 2
-    early = entries[np.arange(len(entries)) < middles[documents]]
-    first = np.bincount(early, minlength=len(corpus.counts))
-    return corpus.recounted(first), corpus.recounted(corpus.counts - first)
-
-
-def log_likelihood(topics: Array, shares: Array, corpus: Corpus) -> Array:
-    """Of each document, given its topic shares."""
-    documents = corpus.documents()
-    chances = np.einsum("ik,ik->i", shares[documents], topics.T[corpus.words])
-    return np.bincount(documents, corpus.counts * np.log(chances), len(shares))
-
-
-def some_documents(model: TopicModel, tokens: int) -> Corpus:
-    rows = np.flatnonzero(model.corpus.lengths)
-    count = min(len(rows), max(20, tokens * len(rows) // model.tokens))
-    return model.corpus.take(np.random.default_rng(0).choice(rows, count, replace=False))
-
-
-def diagnose(result: Result, model: TopicModel, fit: Fit) -> list[str]:
-    mixing = (
-        _length(result) or _fits(result, model) or _agreement(fit) or _effective_size(result, fit)
-    )
-    problems = [_step(result), mixing]
-    return [problem for problem in problems if problem]
+def diagnose(result: Result, model: TopicModel, matched: MatchedTopics) -> list[str]:
+    mixing = _length(result) or _fits(result, model) or _agreement(matched)
+    return list(filter(None, [_step(result), mixing or _effective_size(result, matched)]))
 
 
 def _step(result: Result) -> str | None:
@@ -129,10 +106,11 @@ def _step(result: Result) -> str | None:
     excess = h / 2 + (min(renewal / 2, renewal**2 / 6) if shuffled else renewal / 2)
     if excess < 0.15:
         return None
+    or_batch = "use a larger minibatch, " if batches else ""
     return (
         f"The draws are too spread out: step_size {h:.3g} adds about {excess:.0%} or more to their "
-        f"variance. Divide it by {np.ceil(excess / 0.05):.0f}, "
-        f"{'use a larger minibatch, ' * bool(batches)}or leave it as None to have it chosen."
+        f"variance. Divide it by {np.ceil(excess / 0.05):.0f}, {or_batch}or leave it as None to "
+        "have it chosen."
     )
 
 
@@ -153,11 +131,13 @@ def _fits(result: Result, model: TopicModel) -> str | None:
     middle = result.draws.shape[1] // 2
     if model.topics == 1 or not middle:
         return None
-    corpus, scores = some_documents(model, SAMPLED_TOKENS), []
+    corpus, scores = model.some_documents(SAMPLED_TOKENS), []
     for chain in result.draws[:8]:
         for part in slice(-2 * middle, -middle), slice(-middle, None):
             topics = average(model, chain[part], result.weights[part])
-            scores.append(log_likelihood(topics, model.shares(topics, corpus, 0, 12), corpus))
+            scores.append(
+                corpus.log_likelihood(topics, model.shares(topics, corpus, 0, QUICK_SWEEPS))
+            )
     early, late = np.array(scores[::2]), np.array(scores[1::2])
 
     def gap(differences: Array) -> float:
@@ -180,8 +160,8 @@ def _fits(result: Result, model: TopicModel) -> str | None:
     return None
 
 
-def _agreement(fit: Fit) -> str | None:
-    loose = np.flatnonzero(fit.chains_agreement() < LEAST_AGREEMENT)
+def _agreement(matched: MatchedTopics) -> str | None:
+    loose = np.flatnonzero(matched.chains_agreement() < LEAST_AGREEMENT)
     if not len(loose):
         return None
     return (
@@ -190,18 +170,18 @@ def _agreement(fit: Fit) -> str | None:
     )
 
 
-def _effective_size(result: Result, fit: Fit) -> str | None:
+def _effective_size(result: Result, matched: MatchedTopics) -> str | None:
     """Whether the spacing that was chosen for the draws proved far too close."""
     count = result.draws[..., 0].size
     if "step_size" not in result.settings["chosen"] or count < 100:
         return None
-    x, least = top_word_draws(result.draws, fit), min(LEAST_EFFECTIVE_SIZE, count / 10)
+    x, least = top_word_draws(result.draws, matched), min(LEAST_EFFECTIVE_SIZE, count / 10)
     # Batch means overstate a small size by up to their number, but spare most runs a slow import.
     if np.median(x.var(axis=(0, 1)).ravel() - (least + BATCHES) * mean_and_error(x)[1] ** 2) >= 0:
         return None
     if not (size := np.median(effective_size(x, "bulk"))) < least:
         return None
-    stated = ", or leave the sampler out" * ("sampler" not in result.settings["chosen"])
+    stated = "" if "sampler" in result.settings["chosen"] else ", or leave the sampler out"
     return (
         f"The topics change slowly, so their sds are unreliable: for a typical top word, the "
         f"{count:,} draws are worth {size:.0f} independent ones. Raise thin{stated}."

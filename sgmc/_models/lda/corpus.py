@@ -37,7 +37,23 @@ class Corpus(NamedTuple):
         """The document of each entry."""
         return np.repeat(np.arange(len(self.lengths)), np.diff(self.indptr))
 
-    def recounted(self, counts: Array) -> "Corpus":
+    def halves(self, rng: "np.random.Generator") -> tuple["Corpus", "Corpus"]:
+        """Split each document's tokens at random. The second half gets any odd one."""
+        entries = np.repeat(np.arange(len(self.counts)), self.counts)
+        documents = self.documents()[entries]
+        entries = entries[np.lexsort((rng.random(len(entries)), documents))]
+        middles = np.cumsum(self.lengths) - (self.lengths + 1) // 2
+        early = entries[np.arange(len(entries)) < middles[documents]]
+        first = np.bincount(early, minlength=len(self.counts))
+        return self._recounted(first), self._recounted(self.counts - first)
+
+    def log_likelihood(self, topics: Array, shares: Array) -> Array:
+        """Of each document, given its topic shares."""
+        documents = self.documents()
+        probabilities = np.einsum("ik,ik->i", shares[documents], topics.T[self.words])
+        return np.bincount(documents, self.counts * np.log(probabilities), len(shares))
+
+    def _recounted(self, counts: Array) -> "Corpus":
         lengths = np.bincount(self.documents(), counts, len(self.lengths))
         return self._replace(counts=counts, lengths=lengths.astype(np.int64))
 

@@ -72,7 +72,7 @@ class GibbsRunner:
         assert isinstance(plan.dynamics, Gibbs)
         self.model, self.key, self.batches = model, plan.key, plan.batches
         self.renewal, self.kernels = plan.dynamics.renewal, _native.kernels(dtype)
-        self.kernel = model.gibbs_kernel(self.kernels, model.corpus, sweeps=plan.dynamics.sweeps)
+        self.kernel = model.gibbs_kernel(dtype, model.corpus, plan.dynamics.sweeps)
         self.starts = np.append(0, np.cumsum(model.corpus.lengths))
         self.all_rows = np.arange(model.n_rows)
         self.held: dict[int, Held] = {}

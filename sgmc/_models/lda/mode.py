@@ -10,7 +10,6 @@ to the topic that it first fell in, and make the shares look sparser than they a
 import math
 from collections import deque
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,8 +17,7 @@ from sgmc import _native
 from sgmc._core.machine import one_blas_thread
 from sgmc._core.validation import Array, require_memory
 
-if TYPE_CHECKING:
-    from .topic_model import TopicModel
+from .topic_model import LEAST_WEIGHT, SWEEPS, TopicModel
 
 # A round is this many batches. Each is assigned under the counts of the others.
 FOLDS = 4
@@ -31,16 +29,25 @@ LAST_ROUNDS, MOST_REPEATS, LEAST_DRIFT = 6, 25, 0.004
 SMOOTHING = 0.05
 
 
-def find_mode(model: "TopicModel", key: int) -> Array:
+def find_mode(model: TopicModel, key: int) -> Array:
     """The weights of a fit from a random start, flattened."""
     with one_blas_thread():
-        return Search(model, key, model.topic_prior).polish(3).ravel()
+        return ModeSearch(model, key, model.topic_prior).polish(3).ravel()
 
 
-class Search:
+def fit_topic_prior(model: TopicModel) -> float:
+    """The fit has a key of its own, so that no seed changes the model."""
+    with one_blas_thread():
+        fitted = ModeSearch(model, 0, None).topic_prior
+    # Estimated topics are blurred, so fewer of them explain a document. On planted corpora the fit
+    # is low by a factor of 1.2 to 2.4.
+    return float(f"{1.5 * fitted:.2g}")
+
+
+class ModeSearch:
     """Counts are shaped (words, topics). A `topic_prior` of None is fitted along with them."""
 
-    def __init__(self, model: "TopicModel", key: int, topic_prior: float | None) -> None:
+    def __init__(self, model: TopicModel, key: int, topic_prior: float | None) -> None:
         self.model, self.rng = model, np.random.default_rng(key)
         self.topic_prior, self.fits_prior = topic_prior or 0.1, topic_prior is None
         self.documents = self.rng.permutation(np.flatnonzero(model.corpus.lengths))
@@ -155,9 +162,8 @@ class Search:
     def _seat(self, weights: Array, rows: Array, counts: Array) -> Iterator[Array]:
         """The sampled tokens of some documents at a time. It adds the expected to `counts`."""
         model = self.model
-        kernel = model.gibbs_kernel(
-            _native.kernels(np.float32), model.corpus, counts.shape[1], self.topic_prior
-        )
+        settings = counts.shape[1], self.topic_prior, model.word_prior, LEAST_WEIGHT, SWEEPS
+        kernel = _native.kernels(np.float32).LDA(model.corpus, *settings)
         key = int(self.rng.integers(2**63))
         # In pieces, so that Ctrl-C can interrupt.
         for piece in np.array_split(rows, math.ceil(model.work(len(rows)) / 3e8)):

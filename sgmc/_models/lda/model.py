@@ -1,26 +1,29 @@
 """`LDA`, and the abilities that a topic model offers to a run."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from functools import cached_property
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from sgmc._core.minibatch import Minibatch
+from sgmc._core.minibatch import Batches, Minibatch
 from sgmc._core.target import BaseTarget, shown
-from sgmc._core.validation import Array
+from sgmc._core.validation import Array, require_memory
 from sgmc._engine.backends import Backend
-from sgmc._engine.backends.cpu import HasOwnLoop
+from sgmc._engine.backends.cpu import CpuBackend, HasOwnLoop
 from sgmc._engine.dynamics import Gibbs
 from sgmc._engine.plan import Plan
 from sgmc._results.result import Predicts
 from sgmc._results.trace import HasOwnTrace
+from sgmc._samplers.automatic import default_diffusion
 from sgmc._samplers.base import Sampler, Tuned, WarmsUp
 from sgmc._store.identity import HasKnownLikelihood
 
-from .gibbs import GibbsRunner
+from .gibbs import MOST_TOKENS, GibbsRunner
+from .mode import find_mode, fit_topic_prior
 from .topic_model import TopicModel
 from .trace import PickledTopicTrace, TopicTrace
-from .warm_up import tune_topics
+from .warm_up import tune_gibbs, tune_langevin
 
 
 class LDA(BaseTarget):
@@ -62,18 +65,16 @@ class LDA(BaseTarget):
 
     def __init__(
         self,
-        counts: Any,
+        counts: object,
         topics: int,
         *,
-        vocabulary: Any = None,
+        vocabulary: object = None,
         topic_prior: float | None = None,
         word_prior: float = 0.05,
     ) -> None:
-        self._density = LDADensity(
-            counts, topics, vocabulary=vocabulary, topic_prior=topic_prior, word_prior=word_prior
-        )
+        self._density = LDADensity(counts, topics, vocabulary, topic_prior, word_prior)
 
-    def log_density(self, x: Any) -> Any:
+    def log_density(self, x: object) -> NoReturn:
         raise TypeError(
             "An LDA has no exact log density or gradient. Score a run with trace.perplexity."
         )
@@ -83,15 +84,16 @@ class LDA(BaseTarget):
 
 class LDADensity(TopicModel, WarmsUp, HasOwnLoop, HasKnownLikelihood, Predicts, HasOwnTrace):
     trace_class, pickled_trace_class = TopicTrace, PickledTopicTrace
-    needed_to_predict = (
-        "dim",
-        "tokens",
-        "topics",
-        "topic_prior",
-        "word_prior",
-        "vocabulary",
-        "words",
-    )
+    needed_to_predict = ("dim", "tokens", "topics", "topic_prior", "word_prior", "words")
+
+    @cached_property
+    def topic_prior(self) -> float:  # type: ignore[override]
+        """Fitted, unless it was given."""
+        return fit_topic_prior(self)
+
+    @cached_property
+    def second_mode(self) -> Array:  # type: ignore[override]
+        return self.probabilities(find_mode(self, 1))
 
     def warm_up(
         self,
@@ -102,7 +104,27 @@ class LDADensity(TopicModel, WarmsUp, HasOwnLoop, HasKnownLikelihood, Predicts, 
         chains: int,
         key: int,
     ) -> Tuned:
-        return tune_topics(self, backend, sampler, minibatch, init, chains, key)
+        if not isinstance(backend, CpuBackend):
+            raise ValueError("An LDA's Gibbs step is compiled for the CPU only. Use backend='cpu'.")
+        stated = Minibatch(minibatch) if isinstance(minibatch, int) else minibatch
+        if stated and (stated.scheme == "weighted" or stated.control_variate):
+            raise ValueError(
+                "An LDA has no single mode to weight rows by or to expand about. Give a minibatch "
+                "size, or a Minibatch with another scheme and no control variate."
+            )
+        batches = Batches(stated.size, stated.scheme, self.n_rows) if stated else None
+        if sampler or self.tokens > MOST_TOKENS:
+            sampler = sampler or default_diffusion(momentum=False)
+            tuned = tune_langevin(self, backend.dtype, sampler, batches, init, key)
+        else:
+            if not isinstance(self.corpus.words, np.memmap):
+                require_memory(
+                    2 * chains * self.tokens,
+                    f"The topics of {self.tokens:,} tokens in {chains:,} chains",
+                    "Use fewer chains, or give the counts as a stream, which keeps them on disk.",
+                )
+            tuned = tune_gibbs(self, backend.dtype, batches, init, key)
+        return tuned._replace(start=np.broadcast_to(tuned.start, (chains, self.dim)))
 
     def runner(self, plan: Plan, dtype: type) -> GibbsRunner | None:
         return GibbsRunner(self, plan, dtype) if isinstance(plan.dynamics, Gibbs) else None

@@ -1,23 +1,19 @@
-"""Latent Dirichlet allocation.
+"""The posterior of latent Dirichlet allocation: a corpus, its priors, and the Gibbs step.
 
 A chain moves unnormalised weights shaped (words, topics), which are in units of tokens.
 """
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from sgmc import _native
 from sgmc._core.density import Density, check_names
-from sgmc._core.machine import one_blas_thread
-from sgmc._core.minibatch import Expansion
 from sgmc._core.validation import Array, at_most, finite_array, positive, require_memory, whole
 
 from .corpus import Corpus, read_corpus
-from .mode import Search, find_mode
 
 # What a weight of 0 or less is read as, so that no word is ever impossible.
 LEAST_WEIGHT = 1e-10
@@ -33,24 +29,20 @@ class TopicModel(Density):
     special = ("summary", "mean")
     dtype = np.float32
     has_log_density = False
+    topic_prior: float
+    # Topics that were found apart from any run, which show how much the start matters.
+    second_mode: Array
 
     def __init__(
-        self,
-        counts: Any,
-        topics: int,
-        *,
-        vocabulary: Any = None,
-        topic_prior: float | None = None,
-        word_prior: float = 0.05,
+        self, counts: object, topics: int, words: object, topic_prior: object, word_prior: object
     ) -> None:
         remedy = "Use fewer: most corpora support from ten to a few hundred."
         self.topics = at_most("topics", whole("topics", topics), MOST_TOPICS, remedy)
-        self._topic_prior = (
-            None if topic_prior is None else _check_prior("topic_prior", topic_prior)
-        )
+        if topic_prior is not None:
+            self.topic_prior = _check_prior("topic_prior", topic_prior)
         self.word_prior = _check_prior("word_prior", word_prior)
-        words = _read_vocabulary(vocabulary)
-        self.corpus = corpus = read_corpus(counts, "counts", words and len(words), words)
+        names = _read_vocabulary(words)
+        self.corpus = corpus = read_corpus(counts, "counts", names and len(names), names)
         self.tokens = int(corpus.lengths.sum())
         if not self.tokens:
             raise ValueError("counts holds no words: it has no documents, or only empty ones.")
@@ -60,30 +52,17 @@ class TopicModel(Density):
             f"{self.topics:,} topics over {corpus.width:,} words",
             "Use fewer topics, or drop the rarest words.",
         )
-        self.words = words or corpus.names
-        self.vocabulary: Sequence[Any] = self.words or range(corpus.width)
+        self.words = names or corpus.names
         self.n_rows, self.dim = len(corpus.lengths), self.topics * corpus.width
         self.shapes = {"topics": (self.topics, corpus.width)}
         self.names = CellNames(self.topics, corpus.width)  # type: ignore[assignment]
         self.default_draws = int(np.clip(DRAW_BYTES // (16 * self.dim), 10, 1000))
 
-    @cached_property
-    def topic_prior(self) -> float:
-        """As given, or else fitted. The fit has a key of its own, so no seed changes the model."""
-        if self._topic_prior:
-            return self._topic_prior
-        with one_blas_thread():
-            fitted = Search(self, 0, None).topic_prior
-        # Estimated topics are blurred, so fewer of them explain a document. On planted corpora the
-        # fit is low by a factor of 1.2 to 2.4.
-        return float(f"{1.5 * fitted:.2g}")
+    @property
+    def vocabulary(self) -> Sequence[object]:
+        return self.words or range(self.corpus.width)
 
-    @cached_property
-    def second_mode(self) -> Array:
-        """Topics that were found apart from any run, which show how much the start matters."""
-        return self.probabilities(find_mode(self, 1))
-
-    def unconstrain(self, x: Any, name: str = "x") -> tuple[Array, tuple[int, ...]]:
+    def unconstrain(self, x: object, name: str = "x") -> tuple[Array, tuple[int, ...]]:
         points = finite_array(name, self.joined(x, name))
         topics = points.reshape(-1, self.topics, self.corpus.width)
         totals = topics.sum(axis=-1, keepdims=True)
@@ -106,31 +85,32 @@ class TopicModel(Density):
 
         return convert
 
-    def gibbs_kernel(
-        self,
-        kernels: Any,
-        corpus: Corpus,
-        topics: int | None = None,
-        topic_prior: float | None = None,
-        sweeps: int | None = None,
-    ) -> Any:
-        priors = topic_prior or self.topic_prior, self.word_prior
-        return kernels.LDA(corpus, topics or self.topics, *priors, LEAST_WEIGHT, sweeps or SWEEPS)
+    def gibbs_kernel(self, dtype: type, corpus: Corpus, sweeps: int = SWEEPS) -> Any:
+        priors = self.topic_prior, self.word_prior
+        return _native.kernels(dtype).LDA(corpus, self.topics, *priors, LEAST_WEIGHT, sweeps)
 
-    def kernel(self, kernels: Any, dtype: type) -> Callable[[Expansion | None], Any]:
-        return lambda _: self.gibbs_kernel(kernels, self.corpus)
+    def kernel(self, kernels: Any, dtype: type) -> Callable[[object], object]:
+        return lambda _: self.gibbs_kernel(dtype, self.corpus)
 
     def shares(self, topics: Array, corpus: Corpus, key: int, sweeps: int) -> Array:
-        sizes = self.topic_sizes(topics, corpus, key, sweeps) + self.topic_prior
+        """The posterior mean of each document's topic shares, given the topics."""
+        sizes = self.assign(topics, corpus, key, sweeps) + self.topic_prior
         return sizes / sizes.sum(axis=1, keepdims=True)
 
-    def topic_sizes(self, topics: Array, corpus: Corpus, key: int, sweeps: int) -> Array:
-        kernel = self.gibbs_kernel(_native.kernels(np.float32), corpus, sweeps=sweeps)
-        return kernel.assign(self.kernel_weights(topics), np.arange(len(corpus.lengths)), key)
+    def assign(
+        self, topics: Array, corpus: Corpus, key: int, sweeps: int, *, sampled: bool = False
+    ) -> Array:
+        """Each document's tokens by topic: those expected, or those `sampled` by the last sweep."""
+        # In units of tokens, so that the kernel's least weight stays negligible.
+        weights = np.multiply(topics.T, self.tokens, dtype=np.float32, order="C")
+        kernel = self.gibbs_kernel(np.float32, corpus, sweeps)
+        return kernel.assign(weights, np.arange(len(corpus.lengths)), key, last=sampled)
 
-    def kernel_weights(self, topics: Array) -> Array:
-        """As the kernel reads them. Scaled to tokens, so that its least weight stays negligible."""
-        return np.multiply(topics.T, self.tokens, dtype=np.float32, order="C")
+    def some_documents(self, tokens: int) -> Corpus:
+        """A fixed sample with about so many tokens."""
+        rows = np.flatnonzero(self.corpus.lengths)
+        count = min(len(rows), max(20, tokens * len(rows) // self.tokens))
+        return self.corpus.take(np.random.default_rng(0).choice(rows, count, replace=False))
 
     def row_arrays(self) -> tuple[Any, ...]:
         sizes = self.topics, self.corpus.width, self.topic_prior, self.word_prior
@@ -141,9 +121,10 @@ class TopicModel(Density):
         return 4.0 * self.dim + tokens * SWEEPS * (20 + self.topics / 4)
 
     def describe(self) -> list[str]:
+        topics = f"{self.topics} topics" if self.topics > 1 else "1 topic"
         return [
-            f"LDA with {self.topics} topic{'s' * (self.topics > 1)}: {self.n_rows:,} documents, "
-            f"{self.tokens:,} tokens, {self.corpus.width:,} words",
+            f"LDA with {topics}: {self.n_rows:,} documents, {self.tokens:,} tokens, "
+            f"{self.corpus.width:,} words",
             f"Priors: topic_prior {self.topic_prior:.3g}, word_prior {self.word_prior:.3g}",
         ]
 
@@ -166,7 +147,7 @@ class CellNames(Sequence[str]):
     def __contains__(self, name: object) -> bool:
         return self._find(name) is not None
 
-    def index(self, name: Any, start: int = 0, stop: int | None = None) -> int:
+    def index(self, name: object, start: int = 0, stop: int | None = None) -> int:
         if (place := self._find(name)) is None:
             raise ValueError(f"There is no parameter {name!r}.")
         return place
@@ -178,11 +159,11 @@ class CellNames(Sequence[str]):
         return None
 
 
-def _check_prior(name: str, value: Any) -> float:
+def _check_prior(name: str, value: object) -> float:
     # Beyond these, the Gibbs step's float32 products would underflow or overflow.
-    if not 1e-8 <= positive(name, value) <= 1e8:
+    if not 1e-8 <= (prior := positive(name, value)) <= 1e8:
         raise ValueError(f"{name} must lie between 1e-8 and 1e8, not {value}.")
-    return float(value)
+    return prior
 
 
 def _read_vocabulary(vocabulary: Any) -> Any:

@@ -1,5 +1,6 @@
 """The result of sampling an LDA."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,22 +8,22 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from sgmc import _native
 from sgmc._core import streams
 from sgmc._core.validation import Array, require_memory, whole
 from sgmc._results.diagnostics.convergence import effective_size
 from sgmc._results.prediction import Interval, check_options, quantile_levels
-from sgmc._results.result import Result
 from sgmc._results.summary import Summary, header
 from sgmc._results.trace import BareTrace, Trace
 from sgmc._run.absent import Absent
 
 from . import checks
-from .checks import SAMPLED_TOKENS, Fit, some_documents, top_word_draws
 from .corpus import Corpus, read_parts
-from .gibbs import dirichlet_weights
+from .gibbs import PIECE, dirichlet_weights
 from .topic_model import TopicModel
 
+# Of the Gibbs step, for a document's shares.
+SWEEPS = 100
+INTERVAL_DRAWS = 200
 STYLES = {"share": ".3f", "agreement": ".2f", "ess_bulk": ".0f"}
 KEY = (
     "agreement: the share of a topic that is the same in every chain, and in a separate fit from "
@@ -42,29 +43,6 @@ class TopicSummary(Summary):
         return [list(row) for row in zip(["", *self.names], *numbers, words, strict=True)]
 
 
-def summarise(
-    result: Result, model: TopicModel, fit: Fit, top_words: list[list[object]]
-) -> Summary:
-    sizes = model.topic_sizes(fit.topics, some_documents(model, 20 * SAMPLED_TOKENS), 0, 12).sum(
-        axis=0
-    )
-    columns = {
-        "share": sizes / sizes.sum(),
-        "agreement": fit.agreement(model.second_mode),
-        "ess_bulk": effective_size(top_word_draws(result.draws, fit), "bulk").min(axis=1),
-        "top_words": np.array([" ".join(map(str, words)) for words in top_words]),
-    }
-    names = tuple(f"topic {k}" for k in range(model.topics))
-    return TopicSummary(names, columns, header(result, KEY), list(result.warnings))
-
-
-# Of the Gibbs step, for a document's shares.
-SWEEPS = 100
-# Tokens that one call into the Gibbs step takes on, so that Ctrl-C is heard.
-PIECE = 2**17
-INTERVAL_DRAWS = 200
-
-
 class TopicTrace(Trace):
     """A Trace whose draws are (topics, words) matrices of probabilities, flattened.
 
@@ -73,26 +51,26 @@ class TopicTrace(Trace):
     """
 
     def _problems(self) -> list[str]:
-        return checks.diagnose(self._result, self._model, self._fit)
+        return checks.diagnose(self._result, self._model, self._matching)
 
     def topics(self) -> Array:
         """The posterior mean of each topic's word probabilities, shaped (topics, words)."""
-        return self._fit.topics.copy()
+        return self._matching.topics.copy()
 
     def top_words(self, n: int = 10) -> list[list[Any]]:
         """Each topic's likeliest words, or their column numbers if there is no vocabulary."""
-        order = np.argsort(-self._fit.topics, axis=1, kind="stable")[:, : whole("n", n)]
+        order = self._matching.top_words(whole("n", n))
         return [[self._model.vocabulary[j] for j in row] for row in order.tolist()]
 
     def predict(
         self,
-        new: Any = None,
+        new: object = None,
         *,
         kind: str = "mean",
         interval: float | None = None,
         per_draw: bool = False,
-        offset: Any = None,
-        seed: Any = None,
+        offset: object = None,
+        seed: object = None,
     ) -> Any:
         """Topic shares of new documents under `topics()`, shaped (documents, topics).
 
@@ -113,7 +91,7 @@ class TopicTrace(Trace):
             if per_draw:
                 results.append(self._sampled_shares(corpus, key, None))
                 continue
-            parts = [self._model.shares(self._fit.topics, corpus, key, SWEEPS)]
+            parts = [self._model.shares(self._matching.topics, corpus, key, SWEEPS)]
             if ends is not None:
                 sampled = self._sampled_shares(corpus, key, INTERVAL_DRAWS)
                 parts.extend(np.quantile(sampled, ends, axis=0))
@@ -121,7 +99,7 @@ class TopicTrace(Trace):
         joined = np.concatenate(results, axis=1)
         return joined if per_draw else joined[0] if ends is None else Interval(*joined)
 
-    def perplexity(self, new: Any, *, seed: Any = None) -> float:
+    def perplexity(self, new: object, *, seed: object = None) -> float:
         """The perplexity of held-out documents under `topics()`, by document completion.
 
         A random half of each document's tokens gives its topic shares, and the other half is
@@ -129,11 +107,11 @@ class TopicTrace(Trace):
         compared.
         """
         key = self._key(seed)
-        random, total, tokens = np.random.default_rng(key), 0.0, 0
+        rng, total, tokens = np.random.default_rng(key), 0.0, 0
         for corpus in self._pieces(new):
-            seen, scored = checks.halves(corpus, random)
-            shares = self._model.shares(self._fit.topics, seen, key, SWEEPS)
-            total += checks.log_likelihood(self._fit.topics, shares, scored).sum()
+            seen, scored = corpus.halves(rng)
+            shares = self._model.shares(self._matching.topics, seen, key, SWEEPS)
+            total += scored.log_likelihood(self._matching.topics, shares).sum()
             tokens += scored.lengths.sum()
         if not tokens:
             raise ValueError("There are no words to score: the documents are empty.")
@@ -142,21 +120,32 @@ class TopicTrace(Trace):
     def mean(self, function: Callable[[Array], Any] | None = None) -> Array:
         """As for any trace, with every chain's topics matched to the first chain's."""
         if function is None:
-            return self._fit.chain_means.mean(axis=0).ravel()
+            return self._matching.chain_means.mean(axis=0).ravel()
         return super().mean(function)
 
     def summary(self, interval: float = 0.9) -> Summary:
         """Each topic's share of the tokens, its stability, its draws' worth, and its top words."""
-        return summarise(self._result, self._model, self._fit, self.top_words(checks.TOP_WORDS))
+        model, matched = self._model, self._matching
+        some = model.some_documents(20 * checks.SAMPLED_TOKENS)
+        sizes = model.assign(matched.topics, some, 0, checks.QUICK_SWEEPS).sum(axis=0)
+        top_words = self.top_words(checks.TOP_WORDS)
+        columns = {
+            "share": sizes / sizes.sum(),
+            "agreement": matched.agreement(model.second_mode),
+            "ess_bulk": effective_size(checks.top_word_draws(self.draws, matched), "bulk").min(1),
+            "top_words": np.array([" ".join(map(str, words)) for words in top_words]),
+        }
+        names = tuple(f"topic {k}" for k in range(model.topics))
+        return TopicSummary(names, columns, header(self._result, KEY), list(self.warnings))
 
     def _matched(self, draws: Array, first_chain: int = 0) -> Array:
         """A copy of some draws of consecutive chains, with their topics in the common order."""
-        orders = self._fit.orders[first_chain : first_chain + len(draws)]
+        orders = self._matching.orders[first_chain : first_chain + len(draws)]
         shaped = draws.reshape(*draws.shape[:2], self._model.topics, -1)
         ordered = [chain[:, order] for chain, order in zip(shaped, orders, strict=True)]
         return np.stack(ordered).reshape(draws.shape)
 
-    def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
+    def _refuse(self, *arguments: object, **options: object) -> NoReturn:
         raise TypeError("This does not apply to an LDA. See summary, predict and perplexity.")
 
     check_bias = sampling_threshold = stein_discrepancy = _predictor = _refuse
@@ -169,13 +158,13 @@ class TopicTrace(Trace):
         return model
 
     @cached_property
-    def _fit(self) -> checks.Fit:
-        return checks.Fit.of(self._model, self.draws, self.weights)
+    def _matching(self) -> checks.MatchedTopics:
+        return checks.MatchedTopics.of(self._model, self.draws, self.weights)
 
-    def _key(self, seed: Any) -> int:
+    def _key(self, seed: object) -> int:
         return streams.key_from(streams.resolve_seed(0 if seed is None else seed))
 
-    def _pieces(self, new: Any) -> Iterator[Corpus]:
+    def _pieces(self, new: object) -> Iterator[Corpus]:
         if new is None:
             self._result.need_target("Predicting the fitted documents")
         own, words = self._model.corpus, self._model.words
@@ -188,17 +177,16 @@ class TopicTrace(Trace):
         model, (chains, draws, _) = self._model, self.draws.shape
         places = np.arange(draws)
         if count:
-            each = -(-count // chains)
+            each = math.ceil(count / chains)
             places = np.resize(self._result.places(each), each)
         shape = chains * len(places), len(corpus.lengths), model.topics
         require_memory(8 * np.prod(shape, dtype=float), "These shares", "Take fewer documents.")
-        random, shares = np.random.default_rng(key), np.empty(shape)
-        kernel = model.gibbs_kernel(_native.kernels(np.float32), corpus, sweeps=SWEEPS // 5)
+        rng, shares = np.random.default_rng(key), np.empty(shape)
         for i, (chain, at) in enumerate(np.ndindex(chains, len(places))):
             topics = self.draws[chain, places[at]].reshape(model.topics, -1)
-            weights = model.kernel_weights(topics[self._fit.orders[chain]])
-            seated = kernel.assign(weights, np.arange(shape[1]), key ^ i, last=True)
-            gammas = dirichlet_weights(random, seated.T + model.topic_prior).T
+            topics = topics[self._matching.orders[chain]]
+            sizes = model.assign(topics, corpus, key ^ i, SWEEPS // 5, sampled=True)
+            gammas = dirichlet_weights(rng, sizes.T + model.topic_prior).T
             shares[i] = gammas / gammas.sum(axis=1, keepdims=True)
         return shares
 

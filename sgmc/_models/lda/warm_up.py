@@ -7,19 +7,19 @@ from itertools import count
 import numpy as np
 
 from sgmc._core import streams
-from sgmc._core.minibatch import Batches, Minibatch
+from sgmc._core.minibatch import Batches
 from sgmc._core.schedules import value_at
-from sgmc._core.validation import Array, require_memory
-from sgmc._engine.backends import Backend
-from sgmc._engine.backends.cpu import CpuBackend
-from sgmc._engine.dynamics import Dynamics, Gibbs, Langevin
+from sgmc._core.validation import Array
+from sgmc._engine.dynamics import Gibbs, Langevin
 from sgmc._engine.plan import Plan
-from sgmc._samplers.automatic import default_diffusion
 from sgmc._samplers.base import Sampler, Tuned
 
-from .gibbs import MOST_TOKENS, GibbsRunner
+from .gibbs import GibbsRunner
 from .mode import find_mode
 from .topic_model import TopicModel
+
+# Weights are in units of tokens, and no stable chain comes near this.
+NO_LIMIT = 1e30
 
 # Collapsed Gibbs. The passes between renewals, which are the most that resuming must replay.
 RENEWAL_PASSES = 200
@@ -53,54 +53,24 @@ class CollapsedGibbs(Sampler):
     temperature: float = 1.0
 
 
-def tune_topics(
-    model: TopicModel,
-    backend: Backend,
-    sampler: Sampler | None,
-    minibatch: Minibatch | int | None,
-    init: Array | None,
-    chains: int,
-    key: int,
+def tune_gibbs(
+    model: TopicModel, dtype: type, batches: Batches | None, init: Array | None, key: int
 ) -> Tuned:
-    if not isinstance(backend, CpuBackend):
-        raise ValueError("An LDA's Gibbs step is compiled for the CPU only. Use backend='cpu'.")
-    batches = None if minibatch is None else _stated_batches(model, minibatch)
-    if sampler is None and model.tokens <= MOST_TOKENS:
-        return _gibbs(model, backend.dtype, batches, init, chains, key)
-    sampler = sampler or default_diffusion(momentum=False)
-    return _langevin(model, backend.dtype, sampler, batches, init, chains, key)
-
-
-def _gibbs(
-    model: TopicModel,
-    dtype: type,
-    batches: Batches | None,
-    init: Array | None,
-    chains: int,
-    key: int,
-) -> Tuned:
-    if not isinstance(model.corpus.words, np.memmap):
-        require_memory(
-            2 * chains * model.tokens,
-            f"The topics of {model.tokens:,} tokens in {chains:,} chains",
-            "Use fewer chains, or give the counts as a stream, which keeps them on disk.",
-        )
     start = find_mode(model, streams.derive(key, 1)) if init is None else init[0]
-    pilot = _gibbs_plan(model, dtype, _share(model, 1), streams.derive(key, 2))
+    pilot = _gibbs_plan(model, dtype, _batches_of(model, 1), streams.derive(key, 2))
     needed, settled = _pilot(GibbsRunner(model, pilot, dtype), start.astype(dtype))
     least = np.clip(CHEAP_TOKENS / model.tokens, ROUNDS[1], LONGEST)
     most = np.clip(COSTLY_TOKENS / model.tokens, SHORTEST_CAP, LONGEST)
     passes, draws = float(np.clip(needed, least, most)), model.default_draws
-    plan = _gibbs_plan(model, dtype, batches or _share(model, passes / draws), key)
+    plan = _gibbs_plan(model, dtype, batches or _batches_of(model, passes / draws), key)
     share = value_at("step_size", plan.dynamics.step_size)
     stride = max(1, round(passes / draws / share))
     # The pilot has brought the chains in, unless each has a start of its own.
     warmup = math.ceil((passes / 10 if init is None else passes) / share / stride)
-    start = np.broadcast_to(settled if init is None else init, (chains, model.dim))
-    return Tuned(plan, CollapsedGibbs(share), start, stride, warmup)
+    return Tuned(plan, CollapsedGibbs(share), settled if init is None else init, stride, warmup)
 
 
-def _share(model: TopicModel, wanted: float) -> Batches | None:
+def _batches_of(model: TopicModel, wanted: float) -> Batches | None:
     """Batches of about this share of the documents."""
     size = math.ceil(model.n_rows * min(wanted, LARGEST_BATCH / model.tokens))
     return Batches(size, "shuffle", model.n_rows) if size < model.n_rows else None
@@ -109,7 +79,7 @@ def _share(model: TopicModel, wanted: float) -> Batches | None:
 def _gibbs_plan(model: TopicModel, dtype: type, batches: Batches | None, key: int) -> Plan:
     share = batches.size / model.n_rows if batches else 1.0
     dynamics = Gibbs(share, 1.0, renewal=math.ceil(RENEWAL_PASSES / share), sweeps=SEATING_SWEEPS)
-    return _plan(model, dtype, dynamics, batches, key)
+    return Plan(dynamics, key, np.full(model.dim, NO_LIMIT, dtype), batches)
 
 
 def _pilot(runner: GibbsRunner, start: Array) -> tuple[float, Array]:
@@ -139,13 +109,12 @@ def _pilot(runner: GibbsRunner, start: Array) -> tuple[float, Array]:
     return needed, runner.draw(0, next(iterations), seating)
 
 
-def _langevin(
+def tune_langevin(
     model: TopicModel,
     dtype: type,
     sampler: Sampler,
     batches: Batches | None,
     init: Array | None,
-    chains: int,
     key: int,
 ) -> Tuned:
     if not sampler.is_diffusion or sampler.has_momentum:
@@ -178,23 +147,7 @@ def _langevin(
         steps = max(steps, 1000, per_pass * np.clip(1e8 / model.tokens, 2, 10))
         stride = math.ceil(steps / model.default_draws - 0.5)
         warmup = math.ceil((steps / 4 if init is None else steps) / stride)
-    plan = _plan(model, dtype, Langevin(h, sampler.temperature, positive=True), batches, key)
+    dynamics = Langevin(h, sampler.temperature, positive=True)
+    plan = Plan(dynamics, key, np.full(model.dim, NO_LIMIT, dtype), batches)
     start = find_mode(model, streams.derive(key, 1)) if init is None else init
-    start = np.broadcast_to(start, (chains, model.dim))
     return Tuned(plan, sampler.with_settings(step_size=h), start, stride, warmup)
-
-
-def _plan(
-    model: TopicModel, dtype: type, dynamics: Dynamics, batches: Batches | None, key: int
-) -> Plan:
-    return Plan(dynamics, key, np.full(model.dim, 1e30, dtype), batches)
-
-
-def _stated_batches(model: TopicModel, minibatch: Minibatch | int) -> Batches:
-    stated = minibatch if isinstance(minibatch, Minibatch) else Minibatch(minibatch)
-    if stated.scheme == "weighted" or stated.control_variate:
-        raise ValueError(
-            "An LDA has no single mode to weight rows by or to expand about. Give a minibatch "
-            "size, or a Minibatch with another scheme and no control variate."
-        )
-    return Batches(stated.size, stated.scheme, model.n_rows)

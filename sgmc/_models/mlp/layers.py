@@ -44,6 +44,10 @@ class Layers:
         return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
 
     @property
+    def sizes(self) -> Array:
+        return np.array([span.stop - span.start for span in self.spans])
+
+    @property
     def n_weights(self) -> int:
         return self.spans[-1].stop
 

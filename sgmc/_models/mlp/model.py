@@ -3,18 +3,25 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from sgmc._core import streams
 from sgmc._core.minibatch import Minibatch
 from sgmc._core.target import BaseTarget, shown
 from sgmc._core.validation import Array
 from sgmc._engine.backends import Backend
 from sgmc._results.prediction import PredictsResponses
 from sgmc._results.trace import HasOwnTrace
+from sgmc._samplers.automatic import default_diffusion
 from sgmc._samplers.base import Sampler, Tuned, WarmsUp
 from sgmc._store.identity import HasKnownLikelihood
 
 from .network import Network
 from .trace import NetworkTrace
-from .warm_up import tune_network
+from .warm_up import Trainer, training_batches
+
+# A sampler that sets any of these is left to a pilot run.
+LEFT_TO_PILOT = "step_size", "mass", "noise_variance", "preconditioner"
 
 
 class MLP(BaseTarget):
@@ -50,17 +57,15 @@ class MLP(BaseTarget):
 
     def __init__(
         self,
-        X: Any,
-        y: Any,
+        X: object,
+        y: object,
         hidden: int | Sequence[int] = (100,),
         *,
         task: str | None = None,
         activation: str = "relu",
         prior_scale: float | Sequence[float] | None = None,
     ) -> None:
-        self._density = MLPDensity(
-            X, y, hidden, task=task, activation=activation, prior_scale=prior_scale
-        )
+        self._density = MLPDensity(X, y, hidden, task, activation, prior_scale)
 
 
 class MLPDensity(Network, WarmsUp, HasKnownLikelihood, PredictsResponses, HasOwnTrace):
@@ -82,7 +87,19 @@ class MLPDensity(Network, WarmsUp, HasKnownLikelihood, PredictsResponses, HasOwn
         chains: int,
         key: int,
     ) -> Tuned | None:
-        return tune_network(self, backend, sampler, minibatch, init, chains, key)
+        asked = sampler or default_diffusion(momentum=True)
+        stated = Minibatch(minibatch) if isinstance(minibatch, int) else minibatch
+        if stated and (stated.control_variate or stated.scheme == "weighted"):
+            raise ValueError(
+                "Control variates and weighted rows need a centre that the chain stays near, and a "
+                "network has none. Give minibatch as a size alone."
+            )
+        if not asked.is_diffusion or any(np.any(vars(asked).get(name)) for name in LEFT_TO_PILOT):
+            return None
+        start = self.layers.start(np.random.default_rng(streams.derive(key, 1)), chains)
+        start = start if init is None else np.broadcast_to(init, start.shape)
+        batches = training_batches(self.n_rows, stated)
+        return Trainer(self, backend, batches, start, asked.tuning_temperature, key).tune(asked)
 
     def settings_text(self) -> str:
         gains = ", ".join(f"{gain:.12g}" for gain in self.layers.gains)

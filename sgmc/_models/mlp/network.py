@@ -1,4 +1,4 @@
-"""Bayesian neural networks."""
+"""The posterior of a network: its data, read and standardised, under its layers."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from sgmc._core.bounds import Bounds
+from sgmc._core.bounds import read_bounds
 from sgmc._core.density import Density, check_names
 from sgmc._core.device import beside, on_device, to_host
 from sgmc._core.machine import find_blas, one_blas_thread
@@ -37,17 +37,11 @@ class Network(Density):
     dtype = np.float32
 
     def __init__(
-        self,
-        X: Any,
-        y: Any,
-        hidden: int | Sequence[int] = (100,),
-        *,
-        task: str | None = None,
-        activation: str = "relu",
-        prior_scale: float | Sequence[float] | None = None,
+        self, X: object, y: object, hidden: Any, task: str | None, activation: str, prior_scale: Any
     ) -> None:
         one_of("activation", activation, ("relu", "tanh"))
-        hidden = tuple(whole("Each width in hidden", width) for width in _several(hidden))
+        hidden = hidden if np.ndim(hidden) else [hidden]
+        hidden = [whole("Each width in hidden", width) for width in hidden]
         scales = _check_scales(prior_scale, len(hidden) + 1)
         matrix, self.column_names = read_design(X, "X")
         column = read_beside(matrix, "y", y).complete()
@@ -82,7 +76,7 @@ class Network(Density):
         affordable = 1e10 / self.work(min(2 * self.n_rows, 2**17))
         self.default_draws = int(np.clip(round(affordable, -2), 100, 1000))
         if regression:
-            self.bounds = Bounds([(None, None)] * (self.dim - 1) + [(0, None)], self.names)
+            self.bounds = read_bounds({"sigma": (0, None)}, self.names, self.shapes)
 
     def row_arrays(self) -> tuple[Any, ...]:
         return self.rows
@@ -93,13 +87,13 @@ class Network(Density):
         return twin
 
     def unconstrain_draws(self, draws: Array) -> Array:
-        """Take draws to free coordinates in place, and so in their own precision."""
+        """In place, and so in their own precision."""
         if self.layers.regression:
-            draws[:, -1] = np.log(draws[:, -1])
+            draws[:, self.layers.sigma] = np.log(draws[:, self.layers.sigma])
         return draws
 
     def predictors(self, X: Any, offset: Array | None, x: Array) -> Array:
-        """As a regression's: the family's eta, shaped (predictors, points, rows)."""
+        """The family's eta, shaped (predictors, points, rows)."""
         layers = self.layers
         inputs = layers.inputs(X, x.dtype)
         size = max(1, 2**18 // (len(inputs) * max(layers.widths[1:])))
@@ -107,7 +101,7 @@ class Network(Density):
         out = np.concatenate([layers.forward(inputs, group)[-1] for group in groups], dtype=float)
         if layers.regression:
             mean = layers.level + layers.unit * out[..., 0]
-            return np.stack([mean, np.broadcast_to(x[:, -1:], mean.shape)])
+            return np.stack([mean, np.broadcast_to(x[:, layers.sigma, None], mean.shape)])
         return np.moveaxis(out[..., 1:] - out[..., :1], -1, 0)
 
     def _total(self, term: Callable[[Array, Array, Array], Array], x: Array, start: Array) -> Array:
@@ -132,7 +126,7 @@ class Network(Density):
         likelihood = self.layers.likelihood_gradient(inputs, y.reshape(rows.shape), x, scale)
         return self.layers.prior_gradient(x) + likelihood
 
-    def kernel(self, kernels: Any, dtype: type) -> Callable[[Expansion | None], Any]:
+    def kernel(self, kernels: Any, dtype: type) -> Callable[[object], object]:
         return lambda _: kernels.MLP(self.rows.X, self.rows.y, self.layers)
 
     def inner_threads(self, kernel: Any = None, threads: int = 1) -> AbstractContextManager[Any]:
@@ -148,7 +142,8 @@ class Network(Density):
     def limit(self) -> Array:
         limit = np.full(self.dim, 1e4)
         limit[self.layers.n_weights :] = 25
-        limit[-1] += abs(np.log(self.layers.unit))
+        if self.layers.regression:
+            limit[self.layers.sigma] += abs(np.log(self.layers.unit))
         return limit
 
     def work(self, batch: int | None) -> float:
@@ -177,10 +172,6 @@ def _blas_libraries() -> Any:
     import scipy.linalg.cython_blas  # noqa: F401
 
     return find_blas()
-
-
-def _several(values: Any) -> list[Any]:
-    return list(values) if np.ndim(values) else [values]
 
 
 def _check_scales(prior_scale: Any, layers: int) -> list[float]:
@@ -221,19 +212,19 @@ def _choose_task(y: Column | LongColumn, task: str | None) -> str:
 def _standardise(X: Any, names: list[str] | None) -> tuple[Array, Array]:
     """Each column's centre, and the inverse of its scale.
 
-    The sd of a column that mostly rests at one value, such as a rare dummy or a pixel at the edge
+    The sd of a column that mostly has one value, such as a rare dummy or a pixel at the edge
     of an image, would make its other values huge. So only the other rows count towards the scale.
     A constant column says nothing of what its changes mean, and is ignored.
     """
     columns = Columns.of(X, "X", names)
-    marks = [beside(X, mark) for mark in (columns.low, columns.high, 0 * columns.low)]
+    candidates = [beside(X, value) for value in (columns.low, columns.high, 0 * columns.low)]
 
-    def count_resting(parts: list[Any], _: int) -> Array:
+    def count_common(parts: list[Any], _: int) -> Array:
         block = parts[0].toarray() if is_sparse(parts[0]) else parts[0]
-        return np.stack([to_host((block == mark).sum(axis=0)) for mark in marks])
+        return np.stack([to_host((block == value).sum(axis=0)) for value in candidates])
 
-    resting = fold(count_resting, [X], block_rows(X, X.shape[1]))
+    common = fold(count_common, [X], block_rows(X, X.shape[1]))
     varies = columns.low < columns.high
-    moving = np.sqrt(1 - np.max(resting, axis=0) / X.shape[0])
-    inverse = np.divide(moving, columns.sd, np.zeros(X.shape[1]), where=varies)
+    correction = np.sqrt(1 - np.max(common, axis=0) / X.shape[0])
+    inverse = np.divide(correction, columns.sd, np.zeros(X.shape[1]), where=varies)
     return columns.mean.astype(X.dtype), inverse.astype(X.dtype)

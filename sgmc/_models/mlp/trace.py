@@ -4,6 +4,7 @@ Many sets of weights give one function, so chains that disagree on a weight may 
 matters, and R-hat on weights means nothing.
 """
 
+import math
 from functools import cached_property
 from itertools import product
 
@@ -15,7 +16,6 @@ from sgmc._engine import driver
 from sgmc._engine.dynamics import Friction, Langevin
 from sgmc._engine.sinks import Draws
 from sgmc._results.diagnostics import checks
-from sgmc._results.diagnostics.checks import too_few
 from sgmc._results.diagnostics.convergence import rhat
 from sgmc._results.result import Result
 from sgmc._results.summary import Summary, estimates, header
@@ -33,7 +33,7 @@ DRIFT, MONTE_CARLO_LOSS = 0.1, 0.005
 HOTTEST, HOTTEST_LAYER = 1.5, 3.0
 
 
-class Review:
+class NetworkChecks:
     """What evenly spaced draws say of some training rows. Arrays begin with (chains, draws)."""
 
     def __init__(self, result: Result, model: Network) -> None:
@@ -59,15 +59,16 @@ class Review:
         self.fit, self.predictions = (
             np.concatenate(parts).reshape(chains, -1, count) for parts in (fits, means)
         )
-        # The log of each learned scale, and then any sigma.
-        self.scales = result.draws[:chains, :, model.layers.n_weights :][:, self.places]
+        self.log_scales = result.draws[:chains, :, model.layers.log_scales][:, self.places]
+        if model.layers.regression:
+            self.sigma = result.draws[:chains, :, model.layers.sigma][:, self.places]
 
     @cached_property
     def series(self) -> dict[str, Array]:
         """The rows of the summary, which mean the same whatever the weights' order and signs."""
         series = {"log_likelihood": self.fit.mean(axis=2)}
         if self.model.layers.regression:
-            return series | {"rms_error": self.error, "sigma": self.scales[..., -1]}
+            return series | {"rms_error": self.error, "sigma": self.sigma}
         return series | {"error_rate": self.error}
 
     @cached_property
@@ -83,7 +84,7 @@ class Review:
         """The log density that a row's prediction loses for being the average of too few draws."""
         means = self._halves(self.predictions).mean(axis=1)
         variance, mean = means.var(axis=0, ddof=1) / len(means), means.mean(axis=0)
-        noise = mean * (1 - mean) + 1e-6 if self.model.classes else self.scales[..., -1].mean() ** 2
+        noise = mean * (1 - mean) + 1e-6 if self.model.classes else self.sigma.mean() ** 2
         return float(np.mean(variance / noise) / 2)
 
     @staticmethod
@@ -96,12 +97,9 @@ class Review:
         """Each layer's kinetic temperature, over that asked for. None where that has no meaning."""
         result = self.result
         dynamics, T = result.plan.dynamics, result.stats["temperature"][-1]
-        adaptive = (
-            getattr(dynamics, "rmsprop", None) or getattr(dynamics, "fisher", None) is not None
-        )
-        if not T or dynamics.metropolis or adaptive or getattr(result.plan, "hotter", ()):
+        if not T or dynamics.metropolis or dynamics.rmsprop or result.plan.hotter:
             return None
-        if isinstance(dynamics, Langevin):
+        if isinstance(dynamics, Langevin) and dynamics.fisher is None:
             # The mean square of a step, over 2h.
             g = result.estimates(result.spaced(32), result.plan)
             squares = T + result.stats["step_size"][-1] / 2 * (g * g).mean(axis=(0, 1))
@@ -119,16 +117,16 @@ class Review:
         with result.opened() as backend:
             for _ in range(8):
                 kept = Draws(len(at.state.momentum), 1, self.model.dim, result.run.precision)
-                thin = -(-25 // result.plan.dynamics.n_steps)
+                thin = math.ceil(25 / result.plan.dynamics.n_steps)
                 at = driver.run(backend, result.plan, at, kept, at.iteration, thin).checkpoint
                 squares.append(np.square(at.state.momentum, dtype=float).mean(axis=0))
         return np.mean(squares, axis=0)
 
     def lines(self) -> list[str]:
         """For the head of a summary."""
-        lines, layers = [], self.model.layers
-        if layers.learned:
-            scales = np.exp(self.scales[..., : len(layers.spans)].mean(axis=(0, 1)))
+        lines = []
+        if self.model.layers.learned:
+            scales = np.exp(self.log_scales.mean(axis=(0, 1)))
             lines.append(f"Learned scales: {', '.join(f'{scale:.2g}' for scale in scales)}")
         if self.fit.shape[1] >= 4:
             lines.append(
@@ -140,31 +138,27 @@ class Review:
             lines.append(f"Temperature of each layer, over that asked for: {each}")
         return lines
 
-    def problems(self) -> list[str]:
+    def problems(self) -> list[str | None]:
         chains, draws, _ = self.result.draws.shape
-        problems = [self._heat(), self._cold()]
+        problems = [self._too_hot(), self._too_cold()]
         if chains * draws < FEWEST_DRAWS:
-            problems.append(too_few(chains * draws))
+            problems.append(checks.too_few(chains * draws))
         elif draws < 4:
             problems.append(self._unlearned())
         else:
             problems += [self._unlearned() or self._drift() or self._mixing(), self._disagreement()]
-        return [problem for problem in problems if problem]
+        return problems
 
-    @cached_property
-    def _sizes(self) -> Array:
-        return np.array([span.stop - span.start for span in self.model.layers.spans])
-
-    def _heat(self) -> str | None:
+    def _too_hot(self) -> str | None:
         if self.temperatures is None:
             return None
-        sizes = self._sizes
+        sizes = self.model.layers.sizes
         # The mean of a few squared normals is often well above 1.
         chance = 4 * np.sqrt(1 / (2 * sizes * len(self.result.draws)))
-        sure = self.temperatures / (1 + chance)
-        if sure @ sizes / sizes.sum() < HOTTEST and sure.max() < HOTTEST_LAYER:
+        least = self.temperatures / (1 + chance)
+        if least @ sizes / sizes.sum() < HOTTEST and least.max() < HOTTEST_LAYER:
             return None
-        layer, settings = int(sure.argmax()), self.result.settings
+        layer, settings = int(least.argmax()), self.result.settings
         remedy = "Lower step_size, raise friction or minibatch, or set no step_size"
         if "step_size" in settings["chosen"]:
             remedy = "Use a larger minibatch, and look for outlying rows in X and y"
@@ -173,17 +167,16 @@ class Review:
             f"times the temperature asked for, so intervals are too wide. {remedy}."
         )
 
-    def _cold(self) -> str | None:
+    def _too_cold(self) -> str | None:
+        settings = self.result.settings
         # Cycles cool the chains on purpose.
-        if self.temperatures is None or callable(self.result.settings["step_size"]):
+        if self.temperatures is None or callable(settings["step_size"]):
             return None
-        mean = np.average(self.temperatures, weights=self._sizes)
-        chance = 4 * np.sqrt(1 / (2 * self._sizes.sum() * len(self.result.draws)))
+        mean = np.average(self.temperatures, weights=self.model.layers.sizes)
+        chance = 4 * np.sqrt(1 / (2 * self.model.layers.n_weights * len(self.result.draws)))
         if mean + chance > 1 / HOTTEST:
             return None
-        remedy = (
-            "Lower noise_variance" if self.result.settings.get("noise_variance") else "Raise warmup"
-        )
+        remedy = "Lower noise_variance" if settings.get("noise_variance") else "Raise warmup"
         return (
             f"The chains are too cold: the weights run at {mean:.2g} times the temperature asked "
             f"for, so intervals are too narrow. {remedy}, or set no step_size."
@@ -204,12 +197,12 @@ class Review:
     def _unlearned(self) -> str | None:
         if self.model.classes:
             codes = self.y.astype(int)
-            plain = np.log(np.bincount(codes)[codes] / len(codes)).mean()
+            constant = np.log(np.bincount(codes)[codes] / len(codes)).mean()
         else:
-            plain = -np.log(2 * np.pi * np.e * max(self.y.var(), self.model.layers.unit**2)) / 2
+            constant = -np.log(2 * np.pi * np.e * max(self.y.var(), self.model.layers.unit**2)) / 2
         top = self.fit.max(axis=(0, 1))
         averaged = (top + np.log(np.exp(self.fit - top).mean(axis=(0, 1)))).mean()
-        if averaged > plain - DRIFT - 2 / len(self.y) ** 0.5:
+        if averaged > constant - DRIFT - 2 / len(self.y) ** 0.5:
             return None
         return (
             "The network predicts its own training rows worse than a constant would. Raise warmup, "
@@ -255,23 +248,23 @@ class NetworkTrace(Trace):
         The rows are the `log_likelihood` of a row, and the `error_rate`, or for a regression the
         `rms_error` and `sigma`. The columns are as for any trace.
         """
-        review = self._review
-        series = review.series
+        found = self._checks
+        series = found.series
         x = np.stack(list(series.values()), axis=2)
         even = np.full(x.shape[1], 1 / x.shape[1])
         columns = estimates(x, even, x.mean(axis=(0, 1)), x.std(axis=(0, 1)), interval)
-        lines = header(self._result, *review.lines())
+        lines = header(self._result, *found.lines())
         return Summary(tuple(series), columns, lines, list(self.warnings))
 
     @cached_property
-    def _review(self) -> Review:
+    def _checks(self) -> NetworkChecks:
         self._result.need_draws()
         model = self._result.density
         assert isinstance(model, Network)
         with np.errstate(all="ignore"):
-            return Review(self._result, model)
+            return NetworkChecks(self._result, model)
 
     def _problems(self) -> list[str]:
         if frozen := checks.stuck(self._result):
             return [frozen]
-        return list(filter(None, [*self._review.problems(), checks.trajectories(self._result)]))
+        return list(filter(None, [*self._checks.problems(), checks.trajectories(self._result)]))

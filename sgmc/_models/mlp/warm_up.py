@@ -21,7 +21,6 @@ from sgmc._engine.backends import Backend
 from sgmc._engine.dynamics import Dynamics, Friction, Langevin
 from sgmc._engine.plan import Plan
 from sgmc._engine.sinks import Draws
-from sgmc._samplers.automatic import default_diffusion
 from sgmc._samplers.base import Sampler, Tuned
 
 from .network import Network
@@ -43,66 +42,16 @@ DAMPING = 0.1, 0.005
 # No sound window loses this many nats a row.
 LARGEST_SETBACK = 0.3
 DRAW_WORK = 3e6
-# A sampler that sets any of these is left to a pilot run.
-NOT_TUNED_AROUND = "step_size", "mass", "noise_variance", "preconditioner"
 
 
-def tune_network(
-    model: Network,
-    backend: Backend,
-    sampler: Sampler | None,
-    minibatch: Minibatch | int | None,
-    init: Array | None,
-    chains: int,
-    key: int,
-) -> Tuned | None:
-    """None for a sampler whose blanks this does not know, which is tuned as on any target."""
-    asked = sampler or default_diffusion(momentum=True)
-    stated = Minibatch(minibatch) if isinstance(minibatch, int) else minibatch
-    if stated and (stated.control_variate or stated.scheme == "weighted"):
-        raise ValueError(
-            "Control variates and weighted rows need a centre that the chain stays near, and a "
-            "network has none. Give minibatch as a size alone."
-        )
-    given = (getattr(asked, name, None) for name in NOT_TUNED_AROUND)
-    if not asked.is_diffusion or any(map(np.any, given)):
-        return None
-    start = model.layers.start(np.random.default_rng(streams.derive(key, 1)), chains)
-    start = start if init is None else np.broadcast_to(init, start.shape)
-    trainer = Trainer(model, backend, _batches(model, stated), start, asked.tuning_temperature, key)
-    damping = trainer.train()
-
-    # The step and the friction are those of the largest layer, whose coordinates are not scaled.
-    if not asked.has_momentum:
-        steps = trainer.steps(2 * trainer.heat)
-        h = float(steps[trainer.largest]) ** 2
-        chosen = asked.with_settings(step_size=h)
-        relaxation = 1 / h
-    else:
-        steps = trainer.steps(2 * trainer.heat * damping)
-        if asked.friction is not None or asked.n_steps:
-            steps = trainer.steps_for(asked.friction, asked.n_steps, damping)
-        h = float(steps[trainer.largest])
-        friction = damping / h if asked.friction is None else asked.friction
-        chosen = asked.with_settings(step_size=h, friction=friction)
-        relaxation = (1 + friction) / h
-    plan = trainer.plan(chosen.dynamics(), steps, key)
-
-    # Draws a quarter of the prior's relaxation time apart, as far as that is affordable.
-    affordable = max(min(DRAW_WORK / trainer.work, 300), min(2 * trainer.epoch, 256), 10)
-    stride = np.ceil(min(relaxation / 4, affordable) / plan.dynamics.n_steps)
-    stride = 1 if callable(asked.temperature) else int(stride)
-    return Tuned(plan, chosen, trainer.position, stride, warmup=5)
-
-
-def _batches(model: Network, stated: Minibatch | None) -> Batches | None:
+def training_batches(n_rows: int, stated: Minibatch | None) -> Batches | None:
     if stated is None:
-        if model.n_rows <= FEW_ROWS:
+        if n_rows <= FEW_ROWS:
             return None
         # A whole number of batches an epoch lets their noise cancel.
-        size = np.clip(2 * model.n_rows**0.5, 128, 512)
-        stated = Minibatch(int(np.ceil(model.n_rows / np.ceil(model.n_rows / size))))
-    return Batches(stated.size, stated.scheme, model.n_rows)
+        size = np.clip(2 * n_rows**0.5, 128, 512)
+        stated = Minibatch(int(np.ceil(n_rows / np.ceil(n_rows / size))))
+    return Batches(stated.size, stated.scheme, n_rows)
 
 
 class Trainer:
@@ -118,7 +67,7 @@ class Trainer:
         key: int,
     ) -> None:
         self.backend, self.model, self.batches, self.position = backend, model, batches, start
-        self.temperature = T = temperature
+        self.temperature, self.key, T = temperature, key, temperature
         self._keys = (streams.derive(key, n) for n in count(2))
         layers, size = model.layers, batches.size if batches else model.n_rows
         self.groups = layers.spans + [slice(j, j + 1) for j in range(layers.n_weights, model.dim)]
@@ -143,7 +92,32 @@ class Trainer:
         # Fits closer than this may differ by chance.
         self.fit, self.fit_error = self._fit(start), 0.05 + 3 * max(1, T) / len(rows) ** 0.5
 
-    def train(self) -> float:
+    def tune(self, asked: Sampler) -> Tuned:
+        damping = self._train()
+
+        # The step and the friction are those of the largest layer, which the metric does not scale.
+        if not asked.has_momentum:
+            steps = self._steps(2 * self.heat)
+            h = float(steps[self.largest]) ** 2
+            chosen = asked.with_settings(step_size=h)
+            relaxation = 1 / h
+        else:
+            steps = self._steps(2 * self.heat * damping)
+            if asked.friction is not None or asked.n_steps:
+                steps = self._steps_for(asked.friction, asked.n_steps, damping)
+            h = float(steps[self.largest])
+            friction = damping / h if asked.friction is None else asked.friction
+            chosen = asked.with_settings(step_size=h, friction=friction)
+            relaxation = (1 + friction) / h
+        plan = self._plan(chosen.dynamics(), steps, self.key)
+
+        # Draws a quarter of the prior's relaxation time apart, as far as that is affordable.
+        affordable = max(min(DRAW_WORK / self.work, 300), min(2 * self.epoch, 256), 10)
+        stride = np.ceil(min(relaxation / 4, affordable) / plan.dynamics.n_steps)
+        stride = 1 if callable(asked.temperature) else int(stride)
+        return Tuned(plan, chosen, self.position, stride, warmup=5)
+
+    def _train(self) -> float:
         """Move the chains to the posterior, and return the damping to go on with."""
         least, most = WARMUP_STEPS
         wanted = max(WARMUP_WORK / self.work, min(80 * self.epoch, 10_000))
@@ -157,7 +131,7 @@ class Trainer:
         for done, length in enumerate(np.ceil(lengths * total / lengths.sum()).astype(int)):
             # Like a learning rate, the heat and the damping start high and are then let down.
             early = np.clip(1.6 - 2 * done / WINDOWS, 0, 1)
-            damping = self.damping() ** (1 - early) * DAMPING[0] ** early
+            damping = self._damping() ** (1 - early) * DAMPING[0] ** early
             # Given full steps at once, the scales would take the quickest way down, to zero.
             # Later too they meet a wall far steeper than their curvature shows.
             self.stiffness_share[scales] = 0.2 * 3.0 ** min(0, done - WINDOWS // 2)
@@ -175,14 +149,14 @@ class Trainer:
         if self.model.n_rows <= FEW_ROWS:
             # Few rows pin neither the scales nor sigma, so a long run meets far stiffer places.
             self.curvature = peak * (1 + 100 / self.model.n_rows)
-        return self.damping()
+        return self._damping()
 
     def _run(self, length: int, budget: float, damping: float) -> tuple[Array, Array, Array]:
         """One window, taken again on smaller steps if it ends badly. Returns the measurements."""
         for tries_left in reversed(range(8)):
-            steps = self.steps(budget)
+            steps = self._steps(budget)
             h = steps[self.largest]
-            plan = self.plan(Friction(h, self.temperature, friction=damping / h), steps)
+            plan = self._plan(Friction(h, self.temperature, friction=damping / h), steps)
             kept = Draws(len(self.position), 1, self.model.dim, self.backend.dtype)
             run = driver.run(self.backend, plan, self.position, kept, 0, length)
             if run.error is None:
@@ -232,31 +206,31 @@ class Trainer:
         others = np.resize(np.flatnonzero(~behind), behind.sum())
         self.position[behind], self.fit[behind] = self.position[others], self.fit[others]
 
-    def steps(self, budget: float) -> Array:
+    def _steps(self, budget: float) -> Array:
         """Each group's step, if its square times the gradient's variance may be up to `budget`."""
         stable = self.stiffness_share * STIFFNESS / (self.coupling * self.curvature)
         with np.errstate(divide="ignore"):
             cool = budget * self.allowance / (self.noise * self.variance)
         return self.step_factor * np.sqrt(np.minimum(stable, cool))
 
-    def steps_for(self, friction: float | None, n_steps: int | None, damping: float) -> Array:
+    def _steps_for(self, friction: float | None, n_steps: int | None, damping: float) -> Array:
         """The steps under the caller's friction, and any redrawing of the momentum."""
-        steps = self.steps(np.inf)
+        steps = self._steps(np.inf)
         for _ in range(20):
             lost = damping if friction is None else friction * steps[self.largest]
             lost = np.clip(lost + (2 / n_steps if n_steps else 0), 1e-4, 1)
-            steps = self.steps(2 * self.heat * lost)
+            steps = self._steps(2 * self.heat * lost)
         return steps
 
-    def damping(self) -> float:
+    def _damping(self) -> float:
         """Near to critical for the weights that only the prior holds."""
         damping = DAMPING[0]
         for _ in range(10):
-            step = self.steps(2 * self.heat * damping)[self.largest]
+            step = self._steps(2 * self.heat * damping)[self.largest]
             damping = float(np.clip(2 * step, DAMPING[1], DAMPING[0]))
         return damping
 
-    def plan(self, dynamics: Dynamics, steps: Array, key: int | None = None) -> Plan:
+    def _plan(self, dynamics: Dynamics, steps: Array, key: int | None = None) -> Plan:
         # Small steps in the log of sigma would be lost to rounding, if that lay far from zero.
         layers, centre = self.model.layers, np.zeros(self.model.dim)
         if layers.regression:

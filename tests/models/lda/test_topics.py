@@ -9,7 +9,6 @@ from scipy.optimize import linear_sum_assignment
 from scipy.special import gammaln
 
 import sgmc
-from sgmc import _native
 
 
 def plant(topics, documents, length, prior, seed=0):
@@ -63,9 +62,7 @@ def test_gibbs_step_matches_enumeration(topics, isa, dtype):
         weight = np.exp(gammaln(np.bincount(seats, minlength=topics) + prior).sum())
         np.add.at(exact, (words, seats), weight * chances[seats, words].prod())
     model = sgmc.LDA(np.tile([2, 0, 1], (repeats, 1)), topics, topic_prior=prior)
-    kernel = model._density.gibbs_kernel(
-        _native.kernels(np.dtype(dtype).type), model._density.corpus
-    )
+    kernel = model._density.gibbs_kernel(np.dtype(dtype).type, model._density.corpus)
     counts = np.zeros((3, topics), dtype)
     kernel.assign(np.ascontiguousarray(chances.T, dtype), np.arange(repeats), 0, counts)
     exact *= 3 / exact.sum()
@@ -158,7 +155,7 @@ def test_agreement_is_low_where_the_start_decides_the_topics():
     """Three topics must join six equal groups of documents, and any way is as good as another."""
     model = sgmc.LDA(5 * np.kron(np.eye(6), np.ones((10, 3))), 3, topic_prior=0.01)
     runs = [sgmc.sample(model, draws=20, chains=2, warmup=0, seed=seed) for seed in range(3)]
-    assert min(run._fit.chains_agreement().min() for run in runs) > 0.9
+    assert min(run._matching.chains_agreement().min() for run in runs) > 0.9
     assert min(run.summary()["agreement"].min() for run in runs) < 0.6
     assert "another random start" in " ".join(str(runs[0].summary()).split())
 

@@ -51,14 +51,9 @@ class ExpressionTarget(HasCode, FunctionDensity):
         log_density = check_expression("log_density", log_density)
         expression, used = lower("log_density", log_density, parameters.internal)
         self._function = SymbolicFunction(expression, list(parameters.internal.values()))
-        super().__init__(
-            self._function.gradient,
-            self._function.value,
-            dim=len(parameters.names),
-            vectorized=True,
-            bounds=parameters.bounds,
-            names=parameters.names,
-        )
+        functions = {"gradient": self._function.gradient, "log_density": self._function.value}
+        names = parameters.names
+        super().__init__(functions, len(names), parameters.bounds, names, vectorized=True)
         parameters.check_used(used, self.bounds, "log_density")
         self.shapes = parameters.shapes
         self.calls_python = False
