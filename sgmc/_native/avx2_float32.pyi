@@ -1,1 +1,0 @@
-from .baseline_float64 import *  # noqa: F403
