@@ -14,7 +14,7 @@ from sgmc._engine.driver import divergence
 from sgmc._engine.plan import Checkpoint, Chunk, Outcome, Status
 
 from .c_target import DTYPES
-from .chain import Chain
+from .chain import Chain, LiveRun
 
 
 def get_include() -> str:
@@ -35,13 +35,16 @@ class Loan:
     """
 
     def __init__(self, chain: Chain, draws: int, real_bytes: int) -> None:
-        self.chain, self.draws = chain, whole("draws", draws)
-        backend = _lendable_backend(chain, DTYPES[real_bytes])
-        self.plan = chain._run.plan
-        chain._acquire()
+        self.draws = whole("draws", draws)
+        if not isinstance(chain, Chain):
+            raise TypeError(f"The C interface opens an sgmc.Chain, not a {type(chain).__name__}.")
+        self.live = live = chain._live
+        backend = _lendable_backend(live, DTYPES[real_bytes])
+        self.plan = live.run.plan
+        live.acquire()
         try:
             self.target, self.runner, _ = backend.prepare(self.plan)
-            self.state = chain._checkpoint.state.copy()
+            self.state = live.checkpoint.state.copy()
             self.last = np.empty_like(self.state.position)
             self.pieces = list(self._pieces())
         except BaseException:
@@ -49,12 +52,12 @@ class Loan:
             raise
 
     def release(self) -> None:
-        self.chain._lock.release()
+        self.live.lock.release()
 
     def _pieces(self) -> Iterator[tuple[Chunk, Array]]:
-        run, dynamics, dtype = self.chain._run, self.plan.dynamics, self.chain._backend.dtype
+        run, dynamics, dtype = self.live.run, self.plan.dynamics, self.live.backend.dtype
         keeping = run.keeping
-        first, made = self.chain._checkpoint.iteration, self.chain.count
+        first, made = self.live.checkpoint.iteration, self.live.count
         total = run.iterations(made + self.draws)
         if dynamics.varies:
             size = 128 * dynamics.width * (total - first)
@@ -66,12 +69,12 @@ class Loan:
 
     def close(self, made: int, fell_short: bool, iteration: int, lane: int, status: int) -> None:
         """Give the chain back, and raise whatever kept C from the draws that it asked for."""
-        chain = self.chain
-        chain._count += made
+        live = self.live
+        live.count += made
         if made:
-            chain._last = self.last
+            live.last = self.last
         if status == Status.FINISHED:
-            chain._run = replace(chain._run, checkpoint=Checkpoint(self.state, iteration))
+            live.run = replace(live.run, checkpoint=Checkpoint(self.state, iteration))
         self.release()
         if status == Status.DIVERGED:
             step_size = value_at("step_size", self.plan.dynamics.step_size, iteration)
@@ -86,10 +89,8 @@ class Loan:
             )
 
 
-def _lendable_backend(chain: Chain, dtype: type) -> CpuBackend:
-    if not isinstance(chain, Chain):
-        raise TypeError(f"The C interface opens an sgmc.Chain, not a {type(chain).__name__}.")
-    backend = chain._backend
+def _lendable_backend(live: LiveRun, dtype: type) -> CpuBackend:
+    backend = live.backend
     if backend.dtype is not dtype:
         raise TypeError(
             f"This Chain is in {backend.dtype.__name__}, but the extension was compiled for "
@@ -97,11 +98,11 @@ def _lendable_backend(chain: Chain, dtype: type) -> CpuBackend:
         )
     if not isinstance(backend, CpuBackend):
         cause = "is not on the cpu backend with its data in memory"
-    elif chain._convert:
+    elif live.convert:
         cause = "has bounds, or other draws that Python converts"
-    elif chain._run.plan.hotter:
+    elif live.run.plan.hotter:
         cause = "exchanges replicas"
-    elif chain._run.plan.jumps:
+    elif live.run.plan.jumps:
         cause = "jumps between modes"
     else:
         return backend

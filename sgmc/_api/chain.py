@@ -3,8 +3,9 @@
 import threading
 import weakref
 from contextlib import ExitStack
+from copy import copy
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -53,48 +54,31 @@ class Chain:
         threads: int | None = None,
         check: bool = True,
     ) -> None:
-        self._open(
-            new_run(
-                check_target(target),
-                sampler,
-                draws=None,
-                warmup=warmup,
-                thin=thin,
-                chains=chains,
-                init=init,
-                minibatch=minibatch,
-                seed=seed,
-                backend=backend,
-                dtype=dtype,
-                threads=threads,
-                check=check,
-            )
+        run = new_run(
+            check_target(target),
+            sampler,
+            draws=None,
+            warmup=warmup,
+            thin=thin,
+            chains=chains,
+            init=init,
+            minibatch=minibatch,
+            seed=seed,
+            backend=backend,
+            dtype=dtype,
+            threads=threads,
+            check=check,
         )
-        self._count = 0
-        self._last: Array | None = None
-        self._advance(0)
-        self.settings = {k: v for k, v in self._run.settings.items() if k != "draws"}
-        for message in self._run.warnings:
+        self._live = LiveRun(run)
+        self._live.advance(0)
+        self.settings = {k: v for k, v in self._live.run.settings.items() if k != "draws"}
+        for message in self._live.run.warnings:
             warn(message)
 
-    def _open(self, run: Run) -> None:
-        """Make the parts that belong to this object and process alone."""
-        with ExitStack() as resources:
-            self._run, self._backend = prepare(run, resources)
-            weakref.finalize(self, resources.pop_all().close)
-        self._lock, self._convert = threading.Lock(), run.density.converter()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {k: v for k, v in vars(self).items() if k not in ("_backend", "_lock", "_convert")}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._open(self._run)
-
-    @property
-    def _checkpoint(self) -> Checkpoint:
-        assert self._run.checkpoint
-        return self._run.checkpoint
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _live=copy(self._live))
+        return twin
 
     def advance(self, draws: int = 1) -> Array:
         """The next draws, unchecked, as a new array shaped (chains, draws, dim).
@@ -102,84 +86,111 @@ class Chain:
         Any exception from the run, Ctrl-C included, carries the draws that this call had made as
         `.trace`. The next call goes on after them.
         """
-        return self._advance(whole("draws", draws, 0))[0].values
+        return self._live.advance(whole("draws", draws, 0))[0].values
 
     def sample(self, draws: int = 1000) -> Trace:
         """The next draws as a Trace, which is diagnosed unless `check` was False."""
-        trace = self._trace(*self._advance(whole("draws", draws)))
-        return conclude(trace, None, self._run.check)
+        live = self._live
+        return conclude(live.trace(*live.advance(whole("draws", draws))), None, live.run.check)
 
     @property
     def count(self) -> int:
         """How many draws each chain has made."""
-        return self._count
+        return self._live.count
 
     @property
     def position(self) -> Array:
         """Where the chains are, shaped (chains, dim). To move them, assign what `init` takes."""
-        if self._last is None:
-            points, metric = self._checkpoint.state.position, self._run.plan.metric
-            # With replicas, the first is the one that samples the target.
-            points = points.reshape(len(points), -1, self._run.density.dim)[:, :1]
-            points = np.array(metric.to_target(points) if metric else points, self._backend.dtype)
-            if self._convert:
-                self._convert(points)
-            self._last = points[:, 0]
-        # Writing to it would move no chain.
-        self._last.flags.writeable = False
-        return self._last
+        return self._live.position()
 
     @position.setter
     def position(self, value: Any) -> None:
-        chains, dim = self._run.chains, self._run.density.dim
         if value is None:
             raise TypeError("position must be one point, or one for each chain, not None.")
-        points = check_init(self._run.density, value, chains, "position")
-        new = State.at(self._run.plan, np.broadcast_to(points, (chains, dim)), self._backend.dtype)
-        self._acquire()
+        run = self._live.run
+        self._live.move(check_init(run.density, value, run.chains, "position"))
+
+
+class LiveRun:
+    """A tuned run with its backend open, for a Chain or a C handle to advance under `lock`.
+
+    Each chain has made `count` draws. `last` is where they are, once that has been worked out.
+    """
+
+    def __init__(self, run: Run, count: int = 0, last: Array | None = None) -> None:
+        with ExitStack() as resources:
+            self.run, self.backend = prepare(run, resources)
+            weakref.finalize(self, resources.pop_all().close)
+        self.count, self.last = count, last
+        self.lock, self.convert = threading.Lock(), run.density.converter()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LiveRun, (self.run, self.count, self.last)
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        assert self.run.checkpoint
+        return self.run.checkpoint
+
+    def position(self) -> Array:
+        if self.last is None:
+            points, metric = self.checkpoint.state.position, self.run.plan.metric
+            # With replicas, the first is the one that samples the target.
+            points = points.reshape(len(points), -1, self.run.density.dim)[:, :1]
+            points = np.array(metric.to_target(points) if metric else points, self.backend.dtype)
+            if self.convert:
+                self.convert(points)
+            self.last = points[:, 0]
+        # Writing to it would move no chain.
+        self.last.flags.writeable = False
+        return self.last
+
+    def move(self, points: Array) -> None:
+        chains, dim = self.run.chains, self.run.density.dim
+        new = State.at(self.run.plan, np.broadcast_to(points, (chains, dim)), self.backend.dtype)
+        self.acquire()
         try:
-            state, iteration = self._checkpoint
+            state, iteration = self.checkpoint
             moved = state.position.copy()
             moved.reshape(chains, -1, dim)[:, 0] = new.position.reshape(chains, -1, dim)[:, 0]
             # After an error the checkpoint may lie before the last draw.
-            iteration = max(iteration, self._run.iterations(self._count))
+            iteration = max(iteration, self.run.iterations(self.count))
             checkpoint = Checkpoint(state._replace(position=moved), iteration)
-            self._run = replace(self._run, checkpoint=checkpoint)
-            self._last = None
+            self.run = replace(self.run, checkpoint=checkpoint)
+            self.last = None
         finally:
-            self._lock.release()
+            self.lock.release()
 
-    def _acquire(self) -> None:
-        if not self._lock.acquire(blocking=False):
+    def acquire(self) -> None:
+        if not self.lock.acquire(blocking=False):
             raise RuntimeError(
                 "This Chain is being advanced already, by another thread or through a C handle."
             )
 
-    def _advance(self, n: int) -> tuple[Draws, Checkpoint]:
+    def advance(self, n: int) -> tuple[Draws, Checkpoint]:
         """The next n draws, and the checkpoint from which they began."""
 
         def sink(run: Run) -> Draws:
-            return Draws(
-                run.chains, n, run.density.dim, self._backend.dtype, self._convert, self._count
-            )
+            dim, dtype = run.density.dim, self.backend.dtype
+            return Draws(run.chains, n, dim, dtype, self.convert, earlier=self.count)
 
-        self._acquire()
+        self.acquire()
         try:
-            start = self._checkpoint
-            self._run, kept, error = execute(self._run, sink, backend=self._backend)
-            self._count += kept.count
+            start = self.checkpoint
+            self.run, kept, error = execute(self.run, sink, backend=self.backend)
+            self.count += kept.count
             if kept.count:
-                self._last = kept.values[:, -1].copy()
+                self.last = kept.values[:, -1].copy()
         finally:
-            self._lock.release()
+            self.lock.release()
         if error:
-            vars(error)["trace"] = self._trace(kept, start)
+            vars(error)["trace"] = self.trace(kept, start)
             raise error
         return kept, start
 
-    def _trace(self, kept: Draws, start: Checkpoint) -> Trace:
+    def trace(self, kept: Draws, start: Checkpoint) -> Trace:
         """That of a run whose warm-up was all that came before these draws."""
-        run, (state, iteration) = self._run, self._checkpoint
+        run, (state, iteration) = self.run, self.checkpoint
         settings = run.settings | {"draws": kept.capacity}
         settings["warmup"] += kept.earlier * settings["thin"]
         run = replace(run, draws=kept.capacity, settings=settings)
