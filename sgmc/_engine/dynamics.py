@@ -207,22 +207,8 @@ class Subsampled(Dynamics):
         return [keep, spread, ~walks / 2, self.total_bound]
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Gibbs(Dynamics):
-    """Collapsed Gibbs sampling of an LDA (Griffiths and Steyvers, 2004).
+class OwnDynamics(Dynamics):
+    """Those that a model defines and runs. A stored run has them under the name of their `loop`."""
 
-    An iteration draws the topic of each token of a batch anew, given those of all the other tokens
-    of the corpus. A draw is from the topics' Dirichlet posterior given the tokens' topics.
-    `step_size` is the share of the documents in a batch, and only weights the draws.
-
-    Every `renewal` iterations, the tokens are forgotten and seated afresh under a draw, by `sweeps`
-    over each document. That draw is the chain's position, from which all the rest can be replayed.
-    """
-
-    loop = "gibbs"
-
-    renewal: int = 1
-    sweeps: int = 1
-
-    def coefficients(self, h: Array, T: Array, uniform: Array) -> list[Coefficient]:
-        return []
+    # The fields that they add, all whole numbers from 1. These are stored names, and must stay.
+    stored_counts: ClassVar[tuple[str, ...]]

@@ -17,7 +17,7 @@ from sgmc._core.metric import LinearMap, Metric
 from sgmc._core.minibatch import ALIAS_SLOT, SCHEMES, Batches
 from sgmc._core.validation import Array
 from sgmc._engine.backends import BACKENDS
-from sgmc._engine.dynamics import Dynamics, Friction, Gibbs, Subsampled
+from sgmc._engine.dynamics import Dynamics, Friction, OwnDynamics, Subsampled
 from sgmc._engine.integrators import INTEGRATORS
 from sgmc._engine.jumps import Jump
 from sgmc._engine.metropolis import BATCH
@@ -209,8 +209,8 @@ def _check_dynamics(plan: Plan, dim: int, dtype: str) -> None:
     _require("the coefficients", dynamics.width in ((1,) if any(adaptive) else (1, dim)))
     if isinstance(dynamics, Friction):
         _require("the integrator", dynamics.integrator in INTEGRATORS)
-    if isinstance(dynamics, Gibbs):
-        _counts("the renewal", dynamics.renewal, dynamics.sweeps)
+    if isinstance(dynamics, OwnDynamics):
+        _counts("the renewal", *(getattr(dynamics, name) for name in dynamics.stored_counts))
     if isinstance(dynamics, Subsampled):
         tested = batches and batches.scheme == "weighted" and batches.size == BATCH
         expanded = batches and batches.expansion and batches.expansion.hessian

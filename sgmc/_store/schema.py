@@ -19,7 +19,7 @@ from sgmc._core.metric import LinearMap, Metric, RMSprop
 from sgmc._core.minibatch import Batches, Expansion, Minibatch, Weighting
 from sgmc._core.schedules import Cyclical, PolynomialDecay
 from sgmc._core.validation import Array
-from sgmc._engine.dynamics import Friction, Gibbs, Langevin, Leapfrog, Subsampled
+from sgmc._engine.dynamics import Friction, Langevin, Leapfrog, OwnDynamics, Subsampled
 from sgmc._engine.jumps import Jump
 from sgmc._engine.plan import Plan
 from sgmc._run.run import Run
@@ -51,7 +51,6 @@ RECORDS = {
     "friction": _record(Friction, f"{_DYNAMICS} friction noise_variance integrator thermostat"),
     "leapfrog": _record(Leapfrog, f"{_DYNAMICS} langevin_step"),
     "subsampled": _record(Subsampled, f"{_DYNAMICS} total_bound walking walk"),
-    "gibbs": _record(Gibbs, f"{_DYNAMICS} renewal sweeps"),
     "jump": _record(Jump, "centres forward inverse chances refresh project lift"),
     "basis": _record(Metric, "centre forward inverse"),
     "linear_map": _record(LinearMap, "dim diagonal left right"),
@@ -67,12 +66,15 @@ TAG = "@"
 
 
 @cache
-def _records() -> dict[str, Record]:
-    """With the caller's settings, which go by their public names and arguments. It waits for its
-    first use, when every sampler has been registered."""
+def records() -> dict[str, Record]:
+    """With the models' dynamics, and the caller's settings by their public names and arguments. It
+    waits for its first use, when every model and sampler has been imported."""
     public = Minibatch, PolynomialDecay, Cyclical, RMSprop, *SAMPLERS.values()
     arguments = {kind: " ".join(inspect.signature(kind).parameters) for kind in public}
-    return RECORDS | {kind.__name__: _record(kind, names) for kind, names in arguments.items()}
+    found = RECORDS | {kind.__name__: _record(kind, names) for kind, names in arguments.items()}
+    for own in OwnDynamics.__subclasses__():
+        found[own.loop] = _record(own, " ".join([_DYNAMICS, *own.stored_counts]))
+    return found
 
 
 class Unknown(ValueError):
@@ -110,9 +112,9 @@ def encode(value: object, keep: Callable[[Array], str]) -> Any:
         return value
     # A subclass of a schedule may compute anything, so it counts as the caller's function.
     kinds = (type(value),) if callable(value) else type(value).__mro__
-    tags = {record.kind: tag for tag, record in _records().items()}
+    tags = {record.kind: tag for tag, record in records().items()}
     if tag := next((tags[kind] for kind in kinds if kind in tags), None):
-        fields = _records()[tag].fields.items()
+        fields = records()[tag].fields.items()
         return {TAG: tag} | {name: encode(getattr(value, own), keep) for name, own in fields}
     if isinstance(value, dict):
         return {name: encode(item, keep) for name, item in value.items()}
@@ -139,9 +141,9 @@ def decode(value: object, read: Callable[[str], Array]) -> Any:
             return float(parts["value"])
         case "function":
             return Unstored(str(parts["name"]))
-    if tag not in _records():
+    if tag not in records():
         raise Unknown(repr(tag))
-    kind, fields = _records()[tag]
+    kind, fields = records()[tag]
     if extra := sorted(parts.keys() - fields):
         raise Unknown(f"{extra[0]!r} in {tag!r}")
     attributes = {fields[name]: part for name, part in parts.items()}

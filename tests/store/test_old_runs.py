@@ -117,15 +117,20 @@ def test_it_opens_and_goes_on_as_it_would_have(version, name, tmp_path):
     assert contents(run).keys() == {*manifest(run)["files"], "manifest.json"}
 
 
+def internal_tags():
+    """The caller's settings go by their classes' names instead."""
+    return set(filter(str.islower, schema.records()))
+
+
 def test_the_schema_leaves_out_no_attribute():
     # A request is the part of a Run that has no default, less its density.
-    for kind, fields in (schema.RECORDS[tag] for tag in schema.RECORDS.keys() - {"request"}):
+    for kind, fields in (schema.records()[tag] for tag in internal_tags() - {"request"}):
         assert set(fields.values()) == set(inspect.signature(kind).parameters)
 
 
 def test_they_use_every_record():
     text = "".join(path.read_text() for path in RUNS.glob("*/*/manifest.json"))
-    assert not [tag for tag in schema.RECORDS if f'"@": "{tag}"' not in text]
+    assert not [tag for tag in internal_tags() if f'"@": "{tag}"' not in text]
 
 
 @pytest.mark.parametrize("name", ["friction", "subsampled"])

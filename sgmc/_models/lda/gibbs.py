@@ -1,10 +1,11 @@
-"""The loop of an LDA's collapsed Gibbs sampler, as sgmc._engine.dynamics.Gibbs states it.
+"""An LDA's collapsed Gibbs sampler: its dynamics, and the loop that runs them.
 
 A chain's seating is as large as the corpus and tells of each document, so it is no part of the
 state. It is kept here between chunks, and is replayed from the last renewal when it is missing.
 """
 
 import tempfile
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -12,7 +13,8 @@ import numpy as np
 
 from sgmc import _native
 from sgmc._core.validation import Array
-from sgmc._engine.dynamics import Gibbs
+from sgmc._engine.dynamics import OwnDynamics
+from sgmc._engine.integrators import Coefficient
 from sgmc._engine.plan import Chunk, Plan, State, Status
 
 from .corpus import Corpus
@@ -22,6 +24,28 @@ from .topic_model import TopicModel
 MOST_TOKENS = 2**31 - 1
 # Tokens that one call into the kernel takes on, so that Ctrl-C can interrupt.
 PIECE = 2**17
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Gibbs(OwnDynamics):
+    """Collapsed Gibbs sampling of an LDA (Griffiths and Steyvers, 2004).
+
+    An iteration draws the topic of each token of a batch anew, given those of all the other tokens
+    of the corpus. A draw is from the topics' Dirichlet posterior given the tokens' topics.
+    `step_size` is the share of the documents in a batch, and only weights the draws.
+
+    Every `renewal` iterations, the tokens are forgotten and seated afresh under a draw, by `sweeps`
+    over each document. That draw is the chain's position, from which all the rest can be replayed.
+    """
+
+    loop = "gibbs"
+    stored_counts = ("renewal", "sweeps")
+
+    renewal: int = 1
+    sweeps: int = 1
+
+    def coefficients(self, h: Array, T: Array, uniform: Array) -> list[Coefficient]:
+        return []
 
 
 class Seating:

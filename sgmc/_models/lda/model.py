@@ -11,7 +11,6 @@ from sgmc._core.target import BaseTarget, shown
 from sgmc._core.validation import Array, require_memory
 from sgmc._engine.backends import Backend
 from sgmc._engine.backends.cpu import CpuBackend, HasOwnLoop
-from sgmc._engine.dynamics import Gibbs
 from sgmc._engine.plan import Plan
 from sgmc._results.result import Predicts
 from sgmc._results.trace import HasOwnTrace
@@ -19,7 +18,7 @@ from sgmc._samplers.automatic import default_diffusion
 from sgmc._samplers.base import Sampler, Tuned, WarmsUp
 from sgmc._store.identity import HasKnownLikelihood
 
-from .gibbs import MOST_TOKENS, GibbsRunner
+from .gibbs import MOST_TOKENS, Gibbs, GibbsRunner
 from .mode import find_mode, fit_topic_prior
 from .topic_model import TopicModel
 from .trace import PickledTopicTrace, TopicTrace

@@ -10,11 +10,11 @@ from sgmc._core import streams
 from sgmc._core.minibatch import Batches
 from sgmc._core.schedules import value_at
 from sgmc._core.validation import Array
-from sgmc._engine.dynamics import Gibbs, Langevin
+from sgmc._engine.dynamics import Langevin
 from sgmc._engine.plan import Plan
 from sgmc._samplers.base import Sampler, Tuned
 
-from .gibbs import GibbsRunner
+from .gibbs import Gibbs, GibbsRunner
 from .mode import find_mode
 from .topic_model import TopicModel
 
@@ -47,7 +47,7 @@ CHEAP_WORK = 1e9
 
 @dataclass(frozen=True)
 class CollapsedGibbs(Sampler):
-    """What a trace's settings say of the default sampler. See sgmc._engine.dynamics.Gibbs."""
+    """What a trace's settings say of the default sampler. Its dynamics are Gibbs."""
 
     step_size: float = 1.0
     temperature: float = 1.0

@@ -10,10 +10,9 @@ from scipy import optimize, sparse, stats
 from scipy.special import gammaln, roots_jacobi, softmax
 
 import sgmc
-from sgmc._engine.dynamics import Gibbs
 from sgmc._engine.plan import Plan
 from sgmc._models.lda import warm_up as tuning
-from sgmc._models.lda.gibbs import GibbsRunner
+from sgmc._models.lda.gibbs import Gibbs, GibbsRunner
 
 
 def documents(chances, count, length, seed=0):
