@@ -13,6 +13,7 @@ from sgmc._core.errors import DivergenceError
 from sgmc._core.validation import Array, listing, number
 from sgmc._engine.dynamics import Dynamics
 from sgmc._engine.plan import Status
+from sgmc._native.baseline_float64 import Steps
 from sgmc._samplers.base import Sampler
 
 # Columns of a friction row: those that move x, those that multiply g, and the first kick's share.
@@ -37,8 +38,8 @@ class Stepper:
     def __init__(self, sampler: Sampler, seed: Any = None, *, gradient_scale: float = 1.0) -> None:
         self._coefficients = _Coefficients.of(sampler, number("gradient_scale", gradient_scale))
         self._seed = streams.resolve_seed(seed)
-        self._layout: _Layout | None = None
-        self._steps: Any = None
+        self._arrays: _Arrays | None = None
+        self._steps: Steps | None = None
 
     @property
     def seed(self) -> int:
@@ -61,18 +62,19 @@ class Stepper:
         if status:
             self._finish(x, gradient, status)
 
-    def _finish(self, x: Any, gradient: Any, status: int) -> None:
+    def _finish(self, x: object, gradient: object, status: int) -> None:
         """Everything but a sound step on NumPy arrays."""
         if status == Status.FAILED:
-            labels, given, gradients = _paired(x, gradient, self._layout)
+            labels, given, gradients = _paired(x, gradient, self._arrays)
             xs = [_view("x", at, each) for at, each in zip(labels, given, strict=True)]
             gradients = [_view("gradient", *each) for each in zip(labels, gradients, strict=True)]
             if not self._steps:
                 _check(labels, xs, gradients, None)
-                self._bind(self._coefficients.layout(x, xs), 0)
+                self._bind(self._coefficients.arrays(x, xs), 0)
+            assert self._steps
             status = self._steps.step(xs, gradients)
             if status == Status.FAILED:
-                _check(labels, xs, gradients, self._layout)
+                _check(labels, xs, gradients, self._arrays)
                 raise RuntimeError("The arrays changed while the step was checking them.")
             _tell_autograd(given)
         if status == Status.DIVERGED:
@@ -87,39 +89,39 @@ class Stepper:
             error.iteration = iteration
             raise error
 
-    def _bind(self, layout: "_Layout", count: int) -> None:
+    def _bind(self, arrays: "_Arrays", count: int) -> None:
         coefficients, key = self._coefficients, streams.key_from(self._seed)
-        self._layout = layout
-        self._steps = _native.kernels(layout.dtype).Steps(
-            layout.shapes,
-            layout.momentum,
+        self._arrays = arrays
+        self._steps = _native.kernels(arrays.dtype).Steps(
+            arrays.shapes,
+            arrays.momentum,
             key,
             coefficients.dynamics,
-            lambda iteration: coefficients.rows(iteration, key, layout.dtype),
-            layout.limit,
+            lambda iteration: coefficients.rows(iteration, key, arrays.dtype),
+            arrays.limit,
             count,
         )
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self._coefficients, self._seed, self._layout, self.steps
+        return self._coefficients, self._seed, self._arrays, self.steps
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self._coefficients, self._seed, layout, count = state
-        self._layout = self._steps = None
-        if layout:
-            momentum = None if layout.momentum is None else layout.momentum.copy()
-            self._bind(replace(layout, momentum=momentum), count)
+        self._coefficients, self._seed, arrays, count = state
+        self._arrays = self._steps = None
+        if arrays:
+            momentum = None if arrays.momentum is None else arrays.momentum.copy()
+            self._bind(replace(arrays, momentum=momentum), count)
 
 
 @dataclass(frozen=True, eq=False)
-class _Layout:
+class _Arrays:
     """What the first step fixes. The momentum of all the arrays lies end to end, at unit mass."""
 
     shapes: list[tuple[int, ...]]
     dtype: type
     momentum: Array | None
     limit: float
-    keys: tuple[Any, ...] | None  # of a dict, in order
+    keys: tuple[object, ...] | None  # of a dict, in order
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,19 +159,19 @@ class _Coefficients:
             made.rows(0, 0, np.float64)  # refuses too low a friction now
         return made
 
-    def layout(self, given: Any, xs: list[Array]) -> _Layout:
+    def arrays(self, given: object, xs: list[Array]) -> _Arrays:
         size, dtype, scale = sum(x.size for x in xs), xs[0].dtype.type, self.root_inverse_mass
         if scale.ndim and len(scale) != size:
             raise ValueError(f"mass has {len(scale):,} entries, but x has {size:,} elements.")
         momentum = np.zeros(size, dtype) if self.dynamics.loop == "friction" else None
         largest = max(float(np.abs(x).max(initial=0)) for x in xs)
         keys = tuple(given) if isinstance(given, Mapping) else None
-        return _Layout([x.shape for x in xs], dtype, momentum, 1e12 + 10 * largest, keys)
+        return _Arrays([x.shape for x in xs], dtype, momentum, 1e12 + 10 * largest, keys)
 
     def rows(self, first: int, key: int, dtype: type) -> Array:
         dynamics, scale = self.dynamics, self.root_inverse_mass
         # The caller's own schedule may read the state of their loop, so it is never asked ahead.
-        ahead = not any(map(schedules.is_foreign, (dynamics.step_size, dynamics.temperature)))
+        ahead = not any(map(schedules.is_user_function, (dynamics.step_size, dynamics.temperature)))
         end = first + (max(1, 1024 // dynamics.width) if ahead else 1)
         one = dynamics.rows(key, first, end, np.float64)
         rows = np.repeat(one[:, None], 2, axis=1)
@@ -183,7 +185,7 @@ class _Coefficients:
         return rows.astype(dtype)
 
 
-def _paired(x: Any, gradient: Any, fixed: _Layout | None) -> tuple[list[str], list[Any], list[Any]]:
+def _paired(x: Any, gradient: Any, fixed: _Arrays | None) -> tuple[list[str], list[Any], list[Any]]:
     """Each array's subscript, as messages show it, and the caller's arrays in that order."""
     x, gradient = (list(each) if isinstance(each, Iterator) else each for each in (x, gradient))
     if isinstance(x, Mapping):
@@ -236,7 +238,7 @@ def _view(name: str, label: str, value: Any) -> Array:
 
 
 def _check(
-    labels: list[str], xs: list[Array], gradients: list[Array], fixed: _Layout | None
+    labels: list[str], xs: list[Array], gradients: list[Array], fixed: _Arrays | None
 ) -> None:
     """Name whatever makes the compiled step refuse these arrays."""
     if not xs:

@@ -7,7 +7,8 @@ and the density includes the Jacobian.
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, Self
+from types import ModuleType
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -15,6 +16,13 @@ from .bounds import Bounds
 from .minibatch import Expansion
 from .parameters import Shapes, check_dim, join
 from .validation import Array, finite_array, listing
+
+
+class Kernel(Protocol):
+    """A density in a compiled module. `error` is what its last call into Python raised."""
+
+    error: BaseException | None
+    max_lanes: int
 
 
 class Density:
@@ -55,17 +63,18 @@ class Density:
         return type(self).__name__.removesuffix("Density")
 
     def constrain(self, u: Array) -> Array:
-        """Free points in the caller's units."""
+        """Unconstrained points in the caller's units."""
         return self.bounds.constrain(u) if self.bounds else u
 
-    def joined(self, x: Any, name: str) -> Any:
+    def joined(self, x: object, name: str) -> object:
         """Values by name as points, with the default start for the rest. Anything else as it is."""
         if not isinstance(x, Mapping):
             return x
         rest = self.constrain(self.start())
         return join(name, self.shapes or dict.fromkeys(self.names, ()), x, rest)
 
-    def unconstrain(self, x: Any, name: str = "x") -> tuple[Array, tuple[int, ...]]:
+    def unconstrain(self, x: object, name: str = "x") -> tuple[Array, tuple[int, ...]]:
+        """The caller's points as unconstrained ones shaped (n, dim), and the shape they had."""
         points = np.atleast_1d(finite_array(name, self.joined(x, name)))
         if points.shape[-1] != self.dim:
             raise ValueError(
@@ -102,8 +111,8 @@ class Density:
         """A shallow copy on other arrays of the same kinds, which are not checked."""
         raise NotImplementedError
 
-    def kernel(self, kernels: Any, dtype: type) -> Callable[[Expansion | None], Any]:
-        """What makes the target's twin in a compiled module, for a plan with any control variate.
+    def kernel(self, kernels: ModuleType, dtype: type) -> Callable[[Expansion | None], Kernel]:
+        """What makes its Kernel in this compiled module, for a plan with any control variate.
 
         A backend asks once, so data that is converted here is shared by all of its plans.
         """
@@ -142,11 +151,11 @@ class Density:
 
     def describe(self) -> list[str]:
         """Lines for the head of a summary."""
-        title = self.title or self.kind
-        return [f"{title} in {self.dim} dimension{'s' * (self.dim > 1)}"]
+        dimensions = "dimensions" if self.dim > 1 else "dimension"
+        return [f"{self.title or self.kind} in {self.dim} {dimensions}"]
 
 
-def check_names(names: Sequence[Any] | None, dim: int) -> tuple[str, ...]:
+def check_names(names: Sequence[object] | None, dim: int) -> tuple[str, ...]:
     if names is None:
         check_dim(dim)
         return ("x",) if dim == 1 else tuple(f"x{j}" for j in range(dim))

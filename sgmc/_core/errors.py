@@ -3,10 +3,7 @@
 import sys
 import warnings
 from types import FrameType
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from sgmc._results.trace import Trace
+from typing import Any
 
 
 class SamplingWarning(UserWarning):
@@ -20,7 +17,7 @@ class DivergenceError(RuntimeError):
     that all chains had made by then. All three are None if it happened during tuning.
     """
 
-    trace: "Trace | None" = None
+    trace: Any = None
     chain: int | None = None
     iteration: int | None = None
 

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -71,8 +70,8 @@ class Weighting:
     """All that decides the rows' probabilities, besides the data.
 
     A row's size is the noise that a control variate of this `order` leaves of it, measured in
-    `metric`. An `order` of None stands for the bounds of SubsampledMH. The `most_heavy` rows
-    of the largest sizes, which may be all of them, get probabilities of their own. With
+    `metric`. An `order` of None stands for the subsampled test's bounds. The `most_heavy`
+    rows of the largest sizes, which may be all of them, get probabilities of their own. With
     `walled`, a regression's loose predictors are measured only as far out as they can go.
 
     Stored runs make their tables from this, so any change to the rule needs a field here.
@@ -108,6 +107,7 @@ class Batches:
 
     @property
     def code(self) -> int:
+        """The scheme's number in rows.h."""
         return SCHEMES.index(self.scheme)
 
     @property
@@ -158,15 +158,16 @@ class Batches:
         height, width = self.grid
         keys, cell = np.broadcast_arrays(keys, place[:, None])
         cell = cell[..., 0].copy()
-        walking = np.ones(cell.shape, bool)
-        while walking.any():
-            down, across = np.divmod(cell[walking], width)
-            key = keys[walking]
+        # A cell beyond the last row is permuted again, until it lands on a row.
+        outside = np.ones(cell.shape, bool)
+        while outside.any():
+            down, across = np.divmod(cell[outside], width)
+            key = keys[outside]
             for turn in range(0, 8, 2):
                 down = (down + _hash(across, key[:, 0], turn, height)) % height
                 across = (across + _hash(down, key[:, 1], turn + 1, width)) % width
-            cell[walking] = down * width + across
-            walking = cell >= self.n_rows
+            cell[outside] = down * width + across
+            outside = cell >= self.n_rows
         return (cell + _below(keys[..., 2:], self.n_rows)[0]) % self.n_rows
 
 
@@ -216,7 +217,9 @@ def needs_mode(minibatch: Minibatch | int | None) -> bool:
     )
 
 
-def check_minibatch(minibatch: Any, n_rows: int | None) -> Minibatch | int | None:
+def check_minibatch(
+    minibatch: Minibatch | int | None, n_rows: int | None
+) -> Minibatch | int | None:
     if minibatch is None:
         return None
     if n_rows is None:

@@ -62,7 +62,7 @@ def exploring(cycle: Cyclical) -> int:
     return min(cycle.period - 1, round(cycle.exploration * cycle.period))
 
 
-def check_schedule(name: str, schedule: Any) -> Schedule:
+def check_schedule(name: str, schedule: object) -> Schedule:
     if name == "temperature" and isinstance(schedule, Cyclical):
         raise ValueError("Cyclical is a schedule for step_size, not for temperature.")
     if callable(schedule) and not isinstance(schedule, type):
@@ -70,7 +70,7 @@ def check_schedule(name: str, schedule: Any) -> Schedule:
     return positive(name, schedule, or_zero=name == "temperature")
 
 
-def is_foreign(schedule: Schedule) -> bool:
+def is_user_function(schedule: Schedule) -> bool:
     """Whether it is the caller's own function, as a subclass of a schedule may be."""
     return callable(schedule) and type(schedule) not in (PolynomialDecay, Cyclical)
 
@@ -83,10 +83,11 @@ def evaluate(name: str, schedule: Schedule, first: int, end: int) -> Array:
     """The values for iterations `first` to `end`. A constant gives a single value."""
     if not callable(schedule):
         return np.array([schedule])
-    if not is_foreign(schedule):
+    if not is_user_function(schedule):
         return np.asarray(schedule(np.arange(first, end)))  # type: ignore[arg-type]
     values = [schedule(t) for t in range(first, end)]
     or_zero = name == "temperature"
+    # Checking each value on its own is slow, and is needed only to name one that is at fault.
     if all(isinstance(value, float) for value in values):
         array = np.array(values)
         if np.isfinite(array).all() and (array >= 0 if or_zero else array > 0).all():

@@ -6,9 +6,9 @@ is consumed, so threads, chunks and backends cannot change what a chain sees. A 
 """
 
 from enum import IntEnum
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sgmc import _native
 
@@ -28,7 +28,7 @@ class Stream(IntEnum):
     SWAP = 7
 
 
-def resolve_seed(seed: Any) -> int:
+def resolve_seed(seed: object) -> int:
     """The whole number that repeats a run."""
     if seed is None:
         seed = np.random.SeedSequence()
@@ -49,14 +49,14 @@ def derive(key: int, number: int) -> int:
     return int(high) << 32 | int(low)
 
 
-def words(key: int, stream: Stream, chains: Any, blocks: Any) -> Array:
+def words(key: int, stream: Stream, chains: ArrayLike, blocks: ArrayLike) -> Array:
     """Shaped as `chains` and `blocks` broadcast, with a last axis of four."""
     both = np.empty((2, *np.broadcast(chains, blocks).shape), np.int64)
     both[0], both[1] = chains, blocks
     return _native.kernels().words(key, stream, *both.reshape(2, -1)).reshape(*both.shape[1:], 4)
 
 
-def uniforms(key: int, stream: Stream, chains: Any, blocks: Any) -> Array:
+def uniforms(key: int, stream: Stream, chains: ArrayLike, blocks: ArrayLike) -> Array:
     return (words(key, stream, chains, blocks)[..., 0] + 0.5) / 2**32
 
 

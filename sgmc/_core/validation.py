@@ -16,7 +16,7 @@ Array = NDArray[Any]
 Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
 
-def number(name: str, value: Any) -> float:
+def number(name: str, value: object) -> float:
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
@@ -26,7 +26,7 @@ def number(name: str, value: Any) -> float:
     return float(value)
 
 
-def positive(name: str, value: Any, *, or_zero: bool = False) -> float:
+def positive(name: str, value: object, *, or_zero: bool = False) -> float:
     checked = number(name, value)
     if checked < 0 or (checked == 0 and not or_zero):
         raise ValueError(f"{name} must be {'zero or ' if or_zero else ''}positive, not {value}.")
@@ -41,7 +41,7 @@ def whole(name: str, value: Any, least: int = 1) -> int:
     return int(value)
 
 
-def whole_or_none(name: str, value: Any, least: int = 1) -> int | None:
+def whole_or_none(name: str, value: object, least: int = 1) -> int | None:
     return None if value is None else whole(name, value, least)
 
 
@@ -52,24 +52,24 @@ def at_most(name: str, size: int, most: int, remedy: str) -> int:
     return size
 
 
-def share(name: str, value: Any) -> float:
-    if not 0 < number(name, value) < 1:
+def share(name: str, value: object) -> float:
+    if not 0 < (checked := number(name, value)) < 1:
         raise ValueError(f"{name} must lie between 0 and 1, such as 0.9, not {value}.")
-    return float(value)
+    return checked
 
 
-def flag(name: str, value: Any) -> bool:
+def flag(name: str, value: object) -> bool:
     """Any text would count as True."""
     one_of(name, value.item() if isinstance(value, np.bool_) else value, (True, False))
     return bool(value)
 
 
-def one_of(name: str, value: Any, options: Collection[Any]) -> None:
+def one_of(name: str, value: object, options: Collection[object]) -> None:
     if not isinstance(value, str | numbers.Integral) or value not in options:
         raise ValueError(f"{name} must be one of {listing(options)}, not {value!r}.")
 
 
-def finite_array(name: str, value: Any, *, above_zero: bool = False) -> Array:
+def finite_array(name: str, value: object, *, above_zero: bool = False) -> Array:
     """A float64 copy."""
     if isinstance(value, np.ndarray | range):
         size = len(value) if isinstance(value, range) else value.size
@@ -101,7 +101,7 @@ def inverse_root(name: str, matrix: Array) -> Array:
         raise ValueError(f"{name} must be positive definite.") from None
 
 
-def listing(values: Iterable[Any], most: int = 8) -> str:
+def listing(values: Iterable[object], most: int = 8) -> str:
     shown = [repr(v.item() if isinstance(v, np.generic) else v) for v in values]
     return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if shown[most:] else "")
 

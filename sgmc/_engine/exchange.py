@@ -18,12 +18,12 @@ from . import metropolis
 from .jumps import Jump
 from .plan import Chunk, Outcome, Plan, State, Status
 
-# Backend.run_loop, which sees one replica at a time.
-Advance = Callable[[Plan, State, Chunk, Array, Array], Outcome]
+# Backend.iterate, which sees one replica at a time.
+Loop = Callable[[Plan, State, Chunk, Array, Array], Outcome]
 
 
 def advance_with_jumps(
-    run: Advance,
+    loop: Loop,
     density: Density,
     plan: Plan,
     state: State,
@@ -40,14 +40,14 @@ def advance_with_jumps(
         except BaseException as error:
             return Outcome(iteration, 0, Status.FAILED, error)
         part, kept = chunk.part(iteration, iteration + 1)
-        outcome = run(plan, state, part, chunk.rows_of(part, rows), draws[:, kept])
+        outcome = loop(plan, state, part, chunk.rows_of(part, rows), draws[:, kept])
         if outcome.status != Status.FINISHED:
             return outcome
     return Outcome(chunk.end)
 
 
 def advance_with_swaps(
-    run: Advance,
+    loop: Loop,
     density: Density,
     plan: Plan,
     state: State,
@@ -69,7 +69,7 @@ def advance_with_swaps(
             return Outcome(first, 0, Status.FAILED, error)
         part, kept = chunk.part(first, end)
         for rung, replica, table in zip(plan.rungs, ladder.replicas, tables, strict=True):
-            outcome = run(rung, replica, part, chunk.rows_of(part, table), draws[:, kept])
+            outcome = loop(rung, replica, part, chunk.rows_of(part, table), draws[:, kept])
             if outcome.status != Status.FINISHED:
                 return outcome
             part = part._replace(next_kept=end)  # the hotter ones keep no draw

@@ -33,13 +33,11 @@ class Backend:
         After any outcome but FINISHED, the state is no longer of use.
         """
         if not (plan.jumps or plan.hotter):
-            return self.run_loop(plan, state, chunk, rows, draws)
+            return self.iterate(plan, state, chunk, rows, draws)
         advance = exchange.advance_with_jumps if plan.jumps else exchange.advance_with_swaps
-        return advance(self.run_loop, self.density, plan, state, chunk, rows, draws)
+        return advance(self.iterate, self.density, plan, state, chunk, rows, draws)
 
-    def run_loop(
-        self, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array
-    ) -> Outcome:
+    def iterate(self, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array) -> Outcome:
         """As `advance`, with no jumps, and for one replica of each chain."""
         raise NotImplementedError
 

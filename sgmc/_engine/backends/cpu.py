@@ -10,10 +10,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from sgmc import _native
-from sgmc._core.density import Density
+from sgmc._core.density import Density, Kernel
 from sgmc._core.minibatch import Expansion
 from sgmc._core.validation import Array
-from sgmc._native.baseline_float64 import Runner, Target
+from sgmc._native.baseline_float64 import Runner
 
 from ..plan import Chunk, Outcome, Plan, State, Status
 from .base import Backend
@@ -25,7 +25,7 @@ LONG_WORK = 3e7
 
 
 class LoopRunner(Protocol):
-    """What `run_loop` uses of the compiled Runner."""
+    """What `iterate` uses of the compiled Runner."""
 
     def advance(self, *arguments: Any, **options: Any) -> tuple[int, int, int]: ...
     def stop(self) -> None: ...
@@ -42,29 +42,27 @@ class HasOwnLoop(Density):
 class CpuBackend(Backend):
     def __init__(self, density: Density, dtype: type, threads: int) -> None:
         super().__init__(density, dtype, threads)
-        self._prepared: WeakKeyDictionary[Plan, tuple[Target, LoopRunner, float]] = (
+        self._prepared: WeakKeyDictionary[Plan, tuple[Kernel, LoopRunner, float]] = (
             WeakKeyDictionary()
         )
 
-    def run_loop(
-        self, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array
-    ) -> Outcome:
-        target, runner, work_each = self.prepare(plan)
+    def iterate(self, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array) -> Outcome:
+        kernel, runner, work_each = self.prepare(plan)
         chains = len(state.position)
 
         def advance(span: tuple[int, int]) -> tuple[int, int, int]:
-            return runner.advance(plan.dynamics, chunk, rows, state, draws, *span, target.max_lanes)
+            return runner.advance(plan.dynamics, chunk, rows, state, draws, *span, kernel.max_lanes)
 
         work = work_each * chains
         # Starting the threads costs many times more than waking them.
         least = SHARED_WORK * (1 if "pool" in vars(self) else 10)
         shares = min(self.threads, chains) if work * (chunk.end - chunk.first) > least else 1
-        with self.density.inner_threads(target, self.threads // shares):
+        with self.density.inner_threads(kernel, self.threads // shares):
             if self.density.calls_python or (shares == 1 and work < LONG_WORK):
                 iteration, chain, status = advance((0, chains))
             else:
                 # With several spans to a thread, a core that is busy elsewhere takes fewer.
-                count = shares * max(1, min(8, chains // (shares * target.max_lanes)))
+                count = shares * max(1, min(8, chains // (shares * kernel.max_lanes)))
                 spans = pairwise(chains * span // count for span in range(count + 1))
                 futures = []
                 try:
@@ -76,10 +74,10 @@ class CpuBackend(Backend):
                     del self._prepared[plan]  # it stays stopped, and the caller may go on
                     wait(futures)
                     raise
-        return Outcome(iteration, chain, status, target.error if status == Status.FAILED else None)
+        return Outcome(iteration, chain, status, kernel.error if status == Status.FAILED else None)
 
     def gradients(self, plan: Plan, points: Array, first_index: int = 0) -> Array:
-        target, runner, work_each = self.prepare(plan)
+        kernel, runner, work_each = self.prepare(plan)
         points = np.ascontiguousarray(points, self.dtype)
         out = np.empty_like(points)
         size = max(1, int(1e7 * plan.dynamics.n_steps / work_each))
@@ -87,24 +85,24 @@ class CpuBackend(Backend):
         def evaluate(at: int) -> None:
             span = slice(at, at + size)
             cast(Runner, runner).gradients(points[span], first_index + at, out[span])
-            if target.error:
-                raise target.error
+            if kernel.error:
+                raise kernel.error
 
         spread = map if self.density.calls_python or len(points) <= size else self.map
-        with self.density.inner_threads(target):
+        with self.density.inner_threads(kernel):
             list(spread(evaluate, range(0, len(points), size)))
         return out
 
-    def prepare(self, plan: Plan) -> tuple[Target, LoopRunner, float]:
-        """The compiled target, its runner, and the work of an iteration."""
+    def prepare(self, plan: Plan) -> tuple[Kernel, LoopRunner, float]:
+        """The compiled density, its runner, and the work of an iteration."""
         if plan not in self._prepared:
             density, dtype = self.density, self.dtype
-            target = self._compile(plan.batches.expansion if plan.batches else None)
+            kernel = self._compile(plan.batches.expansion if plan.batches else None)
             own = density.runner(plan, dtype) if isinstance(density, HasOwnLoop) else None
-            runner = own or _native.kernels(dtype).Runner(target, plan)
-            self._prepared[plan] = target, runner, self.work(plan)
+            runner = own or _native.kernels(dtype).Runner(kernel, plan)
+            self._prepared[plan] = kernel, runner, self.work(plan)
         return self._prepared[plan]
 
     @cached_property
-    def _compile(self) -> Callable[[Expansion | None], Target]:
+    def _compile(self) -> Callable[[Expansion | None], Kernel]:
         return self.density.kernel(_native.kernels(self.dtype), self.dtype)

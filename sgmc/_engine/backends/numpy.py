@@ -16,15 +16,13 @@ from .base import Backend
 
 
 class NumpyBackend(Backend):
-    def run_loop(
-        self, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array
-    ) -> Outcome:
+    def iterate(self, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array) -> Outcome:
         loops = Loops(self, plan, state, chunk)
-        iterate = getattr(loops, plan.dynamics.loop)
+        take_iteration = getattr(loops, plan.dynamics.loop)
         for iteration in range(chunk.first, chunk.end):
             loops.iteration = iteration
             try:
-                iterate(rows[(iteration - chunk.first) % len(rows)])
+                take_iteration(rows[(iteration - chunk.first) % len(rows)])
             except BaseException as error:
                 return Outcome(iteration, 0, Status.FAILED, error)
             inside = (np.abs(state.position) <= plan.limit).all(axis=1)

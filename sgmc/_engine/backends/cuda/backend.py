@@ -34,9 +34,7 @@ class CudaBackend(Backend):
         super().__init__(self.binding.density, dtype, threads)
         self._runners = WeakKeyDictionary[Plan, dict[int, Resident | Staged]]()
 
-    def run_loop(
-        self, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array
-    ) -> Outcome:
+    def iterate(self, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array) -> Outcome:
         with _explaining_memory():
             runner, moved = self._runner(plan, len(state.position)), arguments.state(plan, state)
             for piece, kept in _pieces(chunk, state.position.nbytes):
