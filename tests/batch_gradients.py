@@ -4,9 +4,9 @@ import numpy as np
 from scipy import sparse
 
 import sgmc
-from sgmc._engine.backends import BACKENDS
 from sgmc._engine.dynamics import Langevin
 from sgmc._engine.plan import Plan
+from sgmc._run.run import BACKENDS
 
 
 def estimates(model, batches, points, backend="cpu", key=1):

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sgmc._core.density import BaseTarget
 from sgmc._core.minibatch import Minibatch
-from sgmc._core.target import BaseTarget
 from sgmc._core.validation import Array, require_memory
 from sgmc._engine.sinks import Draws
 from sgmc._results.diagnostics.checks import ESS_A_CHAIN

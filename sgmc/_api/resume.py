@@ -7,8 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sgmc._core.density import Density
-from sgmc._core.target import BaseTarget
+from sgmc._core.density import BaseTarget, Density
 from sgmc._core.validation import whole_or_none
 from sgmc._engine.backends.remote import check_executor
 from sgmc._engine.sinks import Draws

@@ -1,12 +1,13 @@
-"""What stands behind a public target: all that samplers, backends and checks may ask of a model.
+"""A model as samplers, backends and checks see it, and as the caller does: Density and BaseTarget.
 
-Points are shaped (n, dim), and unconstrained: a bounded parameter is replaced by its log or logit,
-and the density includes the Jacobian.
+A density's points are shaped (n, dim), and unconstrained: a bounded parameter is replaced by its
+log or logit, and the density includes the Jacobian.
 """
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from operator import attrgetter
 from types import ModuleType
 from typing import Any, Protocol, Self
 
@@ -167,3 +168,56 @@ def check_names(names: Sequence[object] | None, dim: int) -> tuple[str, ...]:
     if repeated := [name for name, count in Counter(checked).items() if count > 1]:
         raise ValueError(f"Names must be distinct, but {listing(repeated)} is repeated.")
     return checked
+
+
+def shown(name: str) -> Any:
+    """A read-only attribute of a public target, which is that of its density."""
+    return property(attrgetter(f"_density.{name}"))
+
+
+class BaseTarget:
+    """A density over `dim` coordinates, which have `names`. With data, it has `n_rows` rows."""
+
+    _density: Density
+    dim: int = shown("dim")
+    names: tuple[str, ...] = shown("names")
+    n_rows: int | None = shown("n_rows")
+
+    @classmethod
+    def _of(cls, density: Density) -> Self:
+        target = cls.__new__(cls)
+        target._density = density
+        return target
+
+    def log_density(self, x: Any) -> Any:
+        """The log density, up to a constant, at a point or at each of an array of points.
+
+        `x` is shaped (dim,) or (..., dim), in the units of the draws, or is a dict by name.
+        """
+        density = self._density
+        u, shape = density.unconstrain(x)
+        value = density.log_density(u)
+        if density.bounds:
+            value = value - density.bounds.log_jacobian(u)
+        return value.reshape(shape[:-1])[()]
+
+    def gradient(self, x: Any) -> Array:
+        """The gradient of `log_density`, shaped (..., dim), on all the data and with no noise."""
+        density = self._density
+        u, shape = density.unconstrain(x)
+        gradient = density.gradient(u)
+        if bounds := density.bounds:
+            gradient = (gradient - bounds.log_jacobian_gradient(u)) / bounds.jacobian(u)
+        return gradient.reshape(shape)
+
+    def __repr__(self) -> str:
+        return "\n".join(self._density.describe())
+
+
+def density_of(target: object) -> Density:
+    if not isinstance(target, BaseTarget):
+        raise TypeError(
+            f"target must be a sgmc target such as GLM, not a {type(target).__name__}. Wrap your "
+            "own functions in sgmc.Target(gradient, log_density, dim=...), or in sgmc.Model."
+        )
+    return target._density

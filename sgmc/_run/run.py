@@ -1,6 +1,7 @@
 """The one record of a run: what the caller asked for, and what tuning chose."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,7 +10,11 @@ import numpy as np
 from sgmc._core.density import Density
 from sgmc._core.minibatch import Minibatch
 from sgmc._core.validation import Array
-from sgmc._engine.backends import BACKENDS, Backend
+from sgmc._data.chunked import Chunked
+from sgmc._engine.backends import Backend
+from sgmc._engine.backends.cpu import CpuBackend
+from sgmc._engine.backends.numpy import NumpyBackend
+from sgmc._engine.backends.out_of_core import OutOfCoreBackend
 from sgmc._engine.plan import Checkpoint, Keeping, Plan
 from sgmc._samplers.base import Sampler
 
@@ -77,3 +82,22 @@ class Run:
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _cpu(density: Density, dtype: type, threads: int) -> Backend:
+    is_chunked = any(isinstance(array, Chunked) for array in density.row_arrays())
+    return (OutOfCoreBackend if is_chunked else CpuBackend)(density, dtype, threads)
+
+
+def _cuda(density: Density, dtype: type, threads: int) -> Backend:
+    # It would add a sixth to the time that `import sgmc` takes.
+    from sgmc._engine.backends.cuda.backend import CudaBackend
+
+    return CudaBackend(density, dtype, threads)
+
+
+BACKENDS: dict[str, Callable[[Density, type, int], Backend]] = {
+    "cpu": _cpu,
+    "cuda": _cuda,
+    "numpy": NumpyBackend,
+}

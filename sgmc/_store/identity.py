@@ -20,8 +20,7 @@ from sgmc._core.device import to_host
 from sgmc._core.validation import Array
 from sgmc._data.chunked import fold
 from sgmc._data.design import is_sparse
-from sgmc._engine.backends import BACKENDS
-from sgmc._run.run import Run
+from sgmc._run.run import BACKENDS, Run
 
 from .schema import checksum
 

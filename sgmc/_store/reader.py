@@ -16,14 +16,13 @@ from sgmc._core.density import Density
 from sgmc._core.metric import LinearMap, Metric
 from sgmc._core.minibatch import ALIAS_SLOT, SCHEMES, Batches
 from sgmc._core.validation import Array
-from sgmc._engine.backends import BACKENDS
 from sgmc._engine.dynamics import Dynamics, Friction, OwnDynamics, Subsampled
 from sgmc._engine.integrators import INTEGRATORS
 from sgmc._engine.jumps import Jump
 from sgmc._engine.metropolis import BATCH
 from sgmc._engine.plan import Checkpoint, Plan, State
 from sgmc._run.absent import Absent
-from sgmc._run.run import Run
+from sgmc._run.run import BACKENDS, Run
 
 from . import files, identity, schema, version1
 from .files import DRAWS, NAMES, SCHEDULE, Extent, Extents, damaged

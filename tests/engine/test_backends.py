@@ -116,7 +116,7 @@ def test_bits_ignore_threads_chunks_and_other_chains(target, sampler, dtype, mon
     whole = run(target, sampler, chains=70, threads=1, **options)
     assert np.array_equal(run(target, sampler, chains=1, **options).draws, whole.draws[:1])
     monkeypatch.setattr(driver, "CHUNK_SECONDS", 0)
-    monkeypatch.setattr("sgmc._engine.backends.base.Backend.work", lambda *_: 1e6)
+    monkeypatch.setattr("sgmc._engine.backends.Backend.work", lambda *_: 1e6)
     pieces = run(target, sampler, chains=70, threads=3, **options)
     assert np.array_equal(pieces.draws, whole.draws)
     assert all(np.array_equal(pieces.stats[name], whole.stats[name]) for name in whole.stats)

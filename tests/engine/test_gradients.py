@@ -9,10 +9,10 @@ from support import FAMILIES, regression
 
 import sgmc
 from sgmc._core.metric import Metric
-from sgmc._engine.backends import BACKENDS
 from sgmc._engine.dynamics import Langevin
 from sgmc._engine.plan import Plan
 from sgmc._models.glm.derivatives import expand_regression
+from sgmc._run.run import BACKENDS
 
 COV = np.array([[2, 0.5, 0.1], [0.5, 1, -0.3], [0.1, -0.3, 0.5]])
 PRIORS = [

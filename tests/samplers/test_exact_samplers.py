@@ -169,7 +169,7 @@ def test_the_compiled_test_is_the_stated_one(family, monkeypatch):
     np.testing.assert_allclose(cpu.draws, plain.draws, atol=1e-6)
     assert np.array_equal(cpu.stats["rows"], plain.stats["rows"])
     monkeypatch.setattr(driver, "CHUNK_SECONDS", 0)
-    monkeypatch.setattr("sgmc._engine.backends.base.Backend.work", lambda *_: 1e6)
+    monkeypatch.setattr("sgmc._engine.backends.Backend.work", lambda *_: 1e6)
     assert np.array_equal(run(threads=3).draws, cpu.draws)
 
 

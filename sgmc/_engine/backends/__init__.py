@@ -1,29 +1,78 @@
-"""The backends. Each runs plans for one density, and knows nothing of tuning or storage."""
+"""What every backend offers. It runs plans, and knows nothing of tuning or storage."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
 
 from sgmc._core.density import Density
-from sgmc._data.chunked import Chunked
+from sgmc._core.validation import Array
 
-from .base import Backend
-from .cpu import CpuBackend
-from .numpy import NumpyBackend
-from .out_of_core import OutOfCoreBackend
-
-
-def _cpu(density: Density, dtype: type, threads: int) -> Backend:
-    is_chunked = any(isinstance(array, Chunked) for array in density.row_arrays())
-    return (OutOfCoreBackend if is_chunked else CpuBackend)(density, dtype, threads)
+from .. import exchange
+from ..dynamics import Subsampled
+from ..plan import Chunk, Outcome, Plan, State
 
 
-def _cuda(density: Density, dtype: type, threads: int) -> Backend:
-    from .cuda.backend import CudaBackend  # a sixth of the time that `import sgmc` would take
+class Backend:
+    reads_device_data = False
+    subsamples = True  # whether it has the loop for Subsampled dynamics
 
-    return CudaBackend(density, dtype, threads)
+    def __init__(self, density: Density, dtype: type, threads: int) -> None:
+        if density.on_device and not self.reads_device_data:
+            raise ValueError(
+                "This target is CUDA source, or its X is on the GPU. Use backend='cuda', or build "
+                "it from host functions or a copy of X on the host."
+            )
+        self.density, self.dtype, self.threads = density, dtype, threads
 
+    def advance(self, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array) -> Outcome:
+        """Move `state` through a chunk, and write its kept draws to the front of `draws`.
 
-BACKENDS: dict[str, Callable[[Density, type, int], Backend]] = {
-    "cpu": _cpu,
-    "cuda": _cuda,
-    "numpy": NumpyBackend,
-}
+        After any outcome but FINISHED, the state is no longer of use.
+        """
+        if not (plan.jumps or plan.hotter):
+            return self.iterate(plan, state, chunk, rows, draws)
+        advance = exchange.advance_with_jumps if plan.jumps else exchange.advance_with_swaps
+        return advance(self.iterate, self.density, plan, state, chunk, rows, draws)
+
+    def iterate(self, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array) -> Outcome:
+        """As `advance`, with no jumps, and for one replica of each chain."""
+        raise NotImplementedError
+
+    def expect(self, end: int) -> None:
+        """The coming chunks stop at iteration `end`, so nothing need be read ahead beyond it."""
+
+    def gradients(self, plan: Plan, points: Array, first_index: int = 0) -> Array:
+        """The plan's gradient estimates at points of its metric, each from a batch of its own."""
+        raise NotImplementedError
+
+    def work(self, plan: Plan) -> float:
+        """Very roughly, the nanoseconds of one iteration of one chain."""
+        mapping = self.density.dim**2 / 4 if plan.metric and plan.metric.forward.is_dense else 0
+        dynamics, batches, whole = plan.dynamics, plan.batches, self.density.work(None)
+        if isinstance(dynamics, Subsampled):
+            rows = dynamics.total_bound * self.density.dim**1.5
+            return 2 * mapping + min(whole, 3 * self.density.work(1 + int(rows)))
+        if batches is None:
+            return dynamics.n_steps * (whole + mapping) + len(plan.jumps) * whole
+        passes = dynamics.metropolis + 1 / (batches.recentre or np.inf)
+        gradient = self.density.work(batches.size) * (2 if batches.recentre else 1)
+        return dynamics.n_steps * (gradient + mapping) + passes * whole
+
+    @cached_property
+    def pool(self) -> ThreadPoolExecutor:
+        # Overflow on a rejected trial point is routine, and a thread does not inherit errstate.
+        return ThreadPoolExecutor(self.threads, "sgmc", np.seterr, ("ignore",))
+
+    def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+        """Results come in order, so sums over them do not depend on the threads."""
+        return map(function, items) if self.threads == 1 else self.pool.map(function, items)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if "pool" in vars(self):
+            self.pool.shutdown(cancel_futures=True)

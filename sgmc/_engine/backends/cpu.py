@@ -16,7 +16,7 @@ from sgmc._core.validation import Array
 from sgmc._native.baseline_float64 import Runner
 
 from ..plan import Chunk, Outcome, Plan, State, Status
-from .base import Backend
+from . import Backend
 
 # In the units of Backend.work. Less is not worth waking a thread for.
 SHARED_WORK = 2e5

@@ -12,7 +12,7 @@ from sgmc._core.validation import Array
 from .. import metropolis
 from ..dynamics import Friction, Langevin
 from ..plan import Chunk, Outcome, Plan, State, Status
-from .base import Backend
+from . import Backend
 
 
 class NumpyBackend(Backend):

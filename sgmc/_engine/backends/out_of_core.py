@@ -20,7 +20,7 @@ from sgmc._core.validation import Array
 from sgmc._data.chunked import Chunked, ahead
 
 from ..plan import Chunk, Outcome, Plan, State, Status
-from .base import Backend
+from . import Backend
 from .cpu import CpuBackend
 from .numpy import NumpyBackend
 

@@ -23,7 +23,7 @@ from sgmc._core.validation import Array
 
 from ..driver import Pace
 from ..plan import Chunk, Outcome, Plan, State, Status
-from .base import Backend
+from . import Backend
 from .out_of_core import OutOfCoreBackend
 
 # Long beside a task's round trip, and short enough for a commit a second.

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sgmc._core.target import BaseTarget
+from sgmc._core.density import BaseTarget
 
 from .convention import Function, check_functions
 from .likelihood import CompiledLikelihood, Likelihood, PythonLikelihood

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sgmc._core.target import BaseTarget
+from sgmc._core.density import BaseTarget
 
 from .convention import Function, check_functions
 from .target_density import FunctionDensity

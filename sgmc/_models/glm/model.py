@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from sgmc._core.density import BaseTarget, shown
 from sgmc._core.priors import Prior
-from sgmc._core.target import BaseTarget, shown
 
 from .density import GLMDensity
 

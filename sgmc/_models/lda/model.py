@@ -6,8 +6,8 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
+from sgmc._core.density import BaseTarget, shown
 from sgmc._core.minibatch import Batches, Minibatch
-from sgmc._core.target import BaseTarget, shown
 from sgmc._core.validation import Array, require_memory
 from sgmc._engine.backends import Backend
 from sgmc._engine.backends.cpu import CpuBackend, HasOwnLoop

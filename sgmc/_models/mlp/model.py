@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from sgmc._core import streams
+from sgmc._core.density import BaseTarget, shown
 from sgmc._core.minibatch import Minibatch
-from sgmc._core.target import BaseTarget, shown
 from sgmc._core.validation import Array
 from sgmc._engine.backends import Backend
 from sgmc._results.prediction import PredictsResponses

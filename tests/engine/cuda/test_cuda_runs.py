@@ -16,12 +16,12 @@ from sgmc._core.density import Density
 from sgmc._core.metric import Metric
 from sgmc._core.minibatch import Batches
 from sgmc._engine import driver
-from sgmc._engine.backends import BACKENDS
 from sgmc._engine.backends.cuda import layout
 from sgmc._engine.dynamics import Langevin, Leapfrog
 from sgmc._engine.plan import Plan
 from sgmc._engine.sinks import Draws
 from sgmc._native import sources
+from sgmc._run.run import BACKENDS
 
 TARGETS = {
     "double_well": lambda: sgmc.DoubleWell(0.5),

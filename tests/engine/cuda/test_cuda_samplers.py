@@ -6,8 +6,8 @@ from cuda_cases import assert_matches_cpu, covariance, regression
 
 import sgmc
 from sgmc._engine import driver
-from sgmc._engine.backends import BACKENDS
 from sgmc._engine.sinks import Draws
+from sgmc._run.run import BACKENDS
 
 LEARNING = sgmc.RMSprop(0.7)
 SAMPLERS = {

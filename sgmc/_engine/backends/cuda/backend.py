@@ -13,7 +13,7 @@ from sgmc._core.device import cupy, to_device
 from sgmc._core.validation import Array
 
 from ...plan import Chunk, Outcome, Plan, State, Status
-from ..base import Backend
+from .. import Backend
 from . import arguments, layout
 from .binding import Binding
 from .runners import Estimator, Resident, Staged, make_runner
