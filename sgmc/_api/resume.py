@@ -109,7 +109,9 @@ def resume(
     result = result_of(trace_or_path) if isinstance(trace_or_path, Trace) else None
     if isinstance(trace := trace_or_path, Trace) and result and result.folder is None:
         check_executor(executor, result.run.backend)
-        return go_on(_run_of(trace, density, sampler), trace.draws.shape[1], partial(_after, trace))
+        return go_on(
+            _run_of(trace, density, sampler), trace.draws.shape[1], partial(_refilled, trace)
+        )
     from sgmc._store.files import read_path, require_room
     from sgmc._store.writer import Writer
 
@@ -179,7 +181,7 @@ def _run_of(trace: Trace, density: Density, sampler: Sampler | None) -> Run:
     return replace(run, density=density)
 
 
-def _after(trace: Trace, run: Run) -> Draws:
+def _refilled(trace: Trace, run: Run) -> Draws:
     draws = in_memory(run)
     draws.refill(trace.draws, {name: trace.stats[name] for name in run.plan.dynamics.per_draw})
     return draws

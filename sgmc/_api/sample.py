@@ -85,11 +85,9 @@ def sample(
     )
     check_executor(executor, run.backend)
     if store is not None:
-        # Imported on use, to keep `import sgmc` quick.
-        from sgmc._store.files import read_path
-        from sgmc._store.writer import Writer
+        from sgmc._store.writer import Writer  # on use, to keep `import sgmc` quick
 
-        with Writer.create(read_path("store", store), run) as writer:
+        with Writer.create(store, run) as writer:
             ending = execute(run, writer.sink, executor=executor, progress=progress)
             return finish(*ending, run.check)
     check_size(run.chains, run.draws, run.density.dim, run.precision, besides=state_bytes(run))

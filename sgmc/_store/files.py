@@ -215,8 +215,10 @@ def map_rows(path: Path, extent: Extent, shape: tuple[int, ...], dtype: np.dtype
 
 
 def own_files(folder: Path) -> list[str]:
-    fixed = (MANIFEST, NEXT_MANIFEST, LOCK)
-    return [name for name in os.listdir(folder) if name in fixed or LISTED.fullmatch(name)]
+    """The manifest is first, so that removing them in this order never leaves a damaged run."""
+    names = os.listdir(folder)
+    fixed = [name for name in (MANIFEST, NEXT_MANIFEST, LOCK) if name in names]
+    return fixed + [name for name in names if LISTED.fullmatch(name)]
 
 
 def check_vacant(folder: Path) -> None:

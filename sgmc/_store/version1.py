@@ -57,25 +57,21 @@ def check(run: Run, probe: RowProbe | None, draws: Array) -> None:
     """Raise OtherTarget if the run's density differs in what only this version can show."""
     density, former = run.density, _former_coordinates(run.density)
     if probe and not (probe["on_rows"] and density.on_device):
-        _check_gradients(run, probe, former)
+        points, then = probe["points"].copy(), probe["gradients"]
+        if former:
+            points, then = former.points(points), former.gradients(points, then)
+        with identity.on_host_points(run) as opened:
+            if probe["on_rows"]:
+                assert density.n_rows
+                rows = np.tile(np.arange(PROBED_ROWS) * density.n_rows // PROBED_ROWS, (2, 1))
+                now = opened.batch_gradient(points, rows, np.ones(rows.shape), None)
+            else:
+                now = opened.gradient(points)
+        if identity.gradients_differ(density, then, now):
+            raise OtherTarget(identity.OTHER_GRADIENT)
     # Draws that a model converts in a way of its own tell nothing of bounds.
     if draws.size and (density.bounds or not density.converter()):
         _check_bounds(run, draws, former.constrain if former else density.constrain)
-
-
-def _check_gradients(run: Run, probe: RowProbe, former: "FormerCoordinates | None") -> None:
-    points, then = probe["points"].copy(), probe["gradients"]
-    if former:
-        points, then = former.points(points), former.gradients(points, then)
-    with identity.on_host_points(run) as density:
-        if probe["on_rows"]:
-            assert density.n_rows
-            rows = np.tile(np.arange(PROBED_ROWS) * density.n_rows // PROBED_ROWS, (2, 1))
-            now = density.batch_gradient(points, rows, np.ones(rows.shape), None)
-        else:
-            now = density.gradient(points)
-    if identity.gradients_differ(run.density, then, now):
-        raise OtherTarget(identity.OTHER_GRADIENT)
 
 
 def _check_bounds(run: Run, draws: Array, constrain: Callable[[Array], Array]) -> None:

@@ -24,15 +24,7 @@ from sgmc._run.absent import describe
 from sgmc._run.run import Run
 
 from . import files, identity, schema, version1
-from .files import (
-    DRAWS,
-    MANIFEST,
-    NAMES,
-    SCHEDULE,
-    Extent,
-    Extents,
-    unwritable,
-)
+from .files import DRAWS, MANIFEST, NAMES, SCHEDULE, Extent, Extents, unwritable
 from .reader import StoredRun, growing_files, map_draws
 
 # With a chunk and a sync on top, this still makes a commit a second.
@@ -60,10 +52,10 @@ class Writer:
         self.resources = ExitStack()  # closed before the lock is freed
 
     @classmethod
-    def create(cls, folder: Path, run: Run) -> Self:
+    def create(cls, store: object, run: Run) -> Self:
         """A new folder appears with its manifest in it, so a kill at any moment leaves a run."""
+        place = folder = files.read_path("store", store)
         files.require_room(folder, run, run.draws)
-        place = folder
         if folder.exists():
             files.check_vacant(folder)
         else:
@@ -208,9 +200,7 @@ class Writer:
             self.resources.close()
             if discard and self._made_folder is not None:
                 with suppress(OSError):
-                    for name in sorted(
-                        files.own_files(self.folder), key=lambda name: name != MANIFEST
-                    ):
+                    for name in files.own_files(self.folder):
                         (self.folder / name).unlink()
                     if self._made_folder:
                         self.folder.rmdir()
@@ -246,11 +236,9 @@ class Written(NamedTuple):
 class StoredDraws(Draws):
     """The backend fills one buffer while a thread appends the other. A second thread commits."""
 
-    folder: Path
-
     def __init__(self, writer: Writer, run: Run) -> None:
         assert run.checkpoint
-        self.folder = writer.folder
+        self.folder: Path = writer.folder
         self._writer, self._run, self._convert = writer, run, run.density.converter()
         self.capacity, self.count = run.draws, writer.content["draws"]
         self._layout = growing_files(run)
@@ -261,16 +249,22 @@ class StoredDraws(Draws):
         self._buffers = [np.empty((chains, length, dim), dtype) for _ in range(2)]
         # In the file's order. Fresh memory for each chunk would cost more than the copy itself.
         self._staged = np.empty((length, chains, dim), dtype)
-        self._files: dict[str, IO[bytes]] = {}
         extents = {}
         for name, (shape, dtype) in self._layout.items():
             first = len(files.header((0, *shape), dtype))
             extents[name] = writer.extents.get(name, Extent(first, first, 0))
         self._written = self._committed = Written(self.count, extents, run.checkpoint)
-        self._appender = ThreadPoolExecutor(1, "sgmc-append")
+        self._files: dict[str, IO[bytes]] = {}
+        try:
+            for name in self._layout:
+                files.unshare(self.folder / name)
+                file = files.open_to_write(self.folder / name, new=False)
+                self._files[name] = writer.resources.enter_context(file)
+                self._cut(name, self._written, truncate=True)
+        except OSError as error:
+            raise unwritable(self.folder, error) from error
+        self._appender = writer.resources.enter_context(ThreadPoolExecutor(1, "sgmc-append"))
         self._fault: Exception | None = None
-        self._open()
-        writer.resources.callback(self._appender.shutdown)
         self._appending: Future[None] | None = None
         self._committing: Future[None] | None = None
         # Tuning that took a moment is not worth a commit of its own.
@@ -300,7 +294,7 @@ class StoredDraws(Draws):
     def reached(self, checkpoint: Checkpoint) -> None:
         if self._fault:
             raise self._fault
-        self._appender.submit(self._mark, checkpoint)
+        self._appender.submit(self._note_checkpoint, checkpoint)
 
     def finish(self, checkpoint: Checkpoint) -> tuple[Checkpoint, Exception | None]:
         self._appender.shutdown()
@@ -310,7 +304,7 @@ class StoredDraws(Draws):
         if not (self._committing and self._committing.exception()):
             self._writer.thread.submit(self._commit, last=True).exception()
         self.count, extents, checkpoint = self._committed
-        self._values, self._of_draws = map_draws(self.folder, extents, self._run, self.count)
+        self._values, self._statistic = map_draws(self.folder, extents, self._run, self.count)
         return checkpoint, self._fault
 
     def record(self, findings: list[str]) -> None:
@@ -318,17 +312,7 @@ class StoredDraws(Draws):
         self._writer.thread.submit(self._writer.commit, findings=findings).exception()
 
     def statistic(self, name: str) -> Array:
-        return self._of_draws(name)
-
-    def _open(self) -> None:
-        try:
-            for name in self._layout:
-                files.unshare(self.folder / name)
-                file = files.open_to_write(self.folder / name, new=False)
-                self._files[name] = self._writer.resources.enter_context(file)
-                self._cut(name, self._written, truncate=True)
-        except OSError as error:
-            raise unwritable(self.folder, error) from error
+        return self._statistic(name)
 
     def _cut(self, name: str, written: Written, *, truncate: bool) -> None:
         """Make a file's header count these draws, and perhaps drop what lies beyond them."""
@@ -351,7 +335,7 @@ class StoredDraws(Draws):
                 grown[name] = Extent(start, end, zlib.crc32(data, crc))
             self._written = Written(draws + len(rows[DRAWS]), grown, checkpoint)
 
-    def _mark(self, checkpoint: Checkpoint) -> None:
+    def _note_checkpoint(self, checkpoint: Checkpoint) -> None:
         if self._fault:
             return
         self._written = self._written._replace(checkpoint=checkpoint)
