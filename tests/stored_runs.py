@@ -109,6 +109,10 @@ def write(case, folder, draws, hurried, began):
         sgmc.sample(target, sampler, draws=draws, store=folder, **SHARED | options)
 
 
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
 def committed(folder):
     return json.loads((folder / "manifest.json").read_text())["draws"]
 

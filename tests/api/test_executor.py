@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
+from multiprocessing import get_context
 
 import numpy as np
 import pytest
@@ -153,3 +154,22 @@ def test_a_dask_worker_killed_within_a_task(client, tmp_path):
     spread = sgmc.sample(target, sgmc.SGLD(0.05), executor=client, **options)
     assert mark.exists()
     assert_same(spread, sgmc.sample(target, sgmc.SGLD(0.05), **options))
+
+
+class Unwelcome:
+    """Pickles, but cannot be unpickled, like a function from a module that workers lack."""
+
+    def __call__(self, x):
+        return -x
+
+    def __reduce__(self):
+        return int, ("no such module",)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_target_that_workers_cannot_open_leaves_their_pool_working():
+    options = {"draws": 2, "warmup": 0, "chains": 1, "seed": 0, "check": False}
+    with ProcessPoolExecutor(1, get_context("fork")) as pool:
+        with pytest.raises(ValueError, match="no such module"):
+            sgmc.sample(sgmc.Target(Unwelcome(), dim=1), sgmc.SGLD(0.1), executor=pool, **options)
+        assert pool.submit(abs, -1).result() == 1

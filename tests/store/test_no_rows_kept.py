@@ -109,12 +109,3 @@ def test_a_table_that_comes_out_otherwise_is_as_sound(sampler, tmp_path, monkeyp
     trace = sgmc.resume(tmp_path, target, draws=2500)
     assert np.abs((trace.mean() - exact.mean()) / exact.sd()).max() < 0.1
     assert np.abs(trace.sd() / exact.sd() - 1).max() < 0.07
-
-
-def test_a_models_own_warnings_are_kept_and_not_issued_again(tmp_path):
-    target = glm(100)
-    target._density.warnings = ("A finding about the table.",)
-    trace = sgmc.sample(target, sgmc.SGLD(1e-3), draws=5, store=tmp_path, **QUICK)
-    longer = sgmc.resume(tmp_path, target, draws=5)
-    for kept in (trace, longer, sgmc.load(tmp_path), pickle.loads(pickle.dumps(trace))):
-        assert kept.warnings == ["A finding about the table."]

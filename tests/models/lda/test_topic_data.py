@@ -188,3 +188,10 @@ def test_absurd_sizes_are_refused_before_their_memory_is_taken(message, attempt,
         assert tracemalloc.get_traced_memory()[1] < 10**7
     finally:
         tracemalloc.stop()
+
+
+def test_documents_as_pairs_are_not_taken_for_matrices():
+    documents = [[(0, 1), (1, 2)], [(0, 3), (2, 1), (3, 1)]]
+    for counts in (documents, iter(documents)):
+        with pytest.raises(TypeError, match=r"\(word, count\) pairs"):
+            sgmc.LDA(counts, 2)
