@@ -1,12 +1,13 @@
 """Targets that another extension supplies, as a capsule that holds an sgmc_target."""
 
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from sgmc import _native
-from sgmc._core.density import Density, check_names, density_of
+from sgmc._core.density import Density, Kernel, check_names, density_of
 from sgmc._core.gradient_checks import check_finite, compare_with_differences
 from sgmc._core.minibatch import Expansion
 from sgmc._core.validation import Array, whole
@@ -49,7 +50,7 @@ class CTargetDensity(Density):
             .astype(float)
         )
 
-    def kernel(self, kernels: Any, dtype: type) -> Callable[[Any], Any]:
+    def kernel(self, kernels: ModuleType, dtype: type) -> Callable[[Expansion | None], Kernel]:
         if dtype is not self.dtype:
             how = "without" if dtype is np.float64 else "with"
             raise ValueError(

@@ -1,19 +1,14 @@
 """What is imported from the compiled modules by name. The rest is reached through `kernels`."""
 
+from sgmc._core.density import Kernel
 from sgmc._core.validation import Array
 from sgmc._engine.dynamics import Dynamics
 from sgmc._engine.plan import Chunk, Plan, State
 
 def has_avx2() -> bool: ...
 
-class Target:
-    @property
-    def error(self) -> BaseException | None: ...
-    @property
-    def max_lanes(self) -> int: ...
-
 class Runner:
-    def __init__(self, target: Target, plan: Plan) -> None: ...
+    def __init__(self, target: Kernel, plan: Plan) -> None: ...
     def stop(self) -> None: ...
     def advance(
         self,

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 from operator import length_hint
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sgmc._adapt.abilities import HasKnownModes
-from sgmc._core.density import BaseTarget, Density, check_names, shown
+from sgmc._core.density import BaseTarget, Density, Kernel, check_names, shown
 from sgmc._core.metric import LinearMap, Metric, matrix_power
+from sgmc._core.minibatch import Expansion
 from sgmc._core.parameters import check_dim
 from sgmc._core.validation import Array, finite_array, inverse_root, positive
 
@@ -84,7 +85,7 @@ class DoubleWellDensity(Density):
     def gradient(self, x: Array) -> Array:
         return 4 * x * (1 - x * x)
 
-    def kernel(self, kernels: Any, dtype: type) -> Callable[[object], object]:
+    def kernel(self, kernels: ModuleType, dtype: type) -> Callable[[Expansion | None], Kernel]:
         return lambda _: kernels.DoubleWell(self.gradient_noise)
 
     def cuda_binding(self) -> type:
@@ -125,7 +126,7 @@ class GaussianDensity(Density):
     def gradient(self, x: Array) -> Array:
         return self.precision(self.mean - x)
 
-    def kernel(self, kernels: Any, dtype: type) -> Callable[[object], object]:
+    def kernel(self, kernels: ModuleType, dtype: type) -> Callable[[Expansion | None], Kernel]:
         return lambda _: kernels.Gaussian(self.mean, self.precision, self.gradient_noise)
 
     def cuda_binding(self) -> type:
@@ -185,7 +186,7 @@ class GaussianMixtureDensity(HasKnownModes):
     def gradient(self, x: Array) -> Array:
         return self._evaluate(x)[1]
 
-    def kernel(self, kernels: Any, dtype: type) -> Callable[[object], object]:
+    def kernel(self, kernels: ModuleType, dtype: type) -> Callable[[Expansion | None], Kernel]:
         parts = [component.kernel(kernels, dtype)(None) for component in self.components]
         return lambda _: kernels.GaussianMixture(parts, self.log_heights, self.gradient_noise)
 

@@ -90,15 +90,17 @@ class Convention:
         ]
 
 
-def _with_dict(function: Function, keys: tuple[Hashable, ...], point: Any, arrays: Batch) -> Any:
+def _with_dict(
+    function: Function, keys: tuple[Hashable, ...], point: object, arrays: Batch
+) -> object:
     return function(point, dict(zip(keys, arrays, strict=True)))
 
 
-def _with_tuple(function: Function, point: Any, arrays: Batch) -> Any:
+def _with_tuple(function: Function, point: object, arrays: Batch) -> object:
     return function(point, tuple(arrays))
 
 
-def _with_each(function: Function, point: Any, arrays: Batch) -> Any:
+def _with_each(function: Function, point: object, arrays: Batch) -> object:
     return function(point, *arrays)
 
 

@@ -4,11 +4,12 @@ from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import replace
 from functools import partial
+from types import ModuleType
 from typing import Any, Protocol, Self
 
 import numpy as np
 
-from sgmc._core.density import Density
+from sgmc._core.density import Density, Kernel
 from sgmc._core.device import to_host
 from sgmc._core.minibatch import Expansion
 from sgmc._core.parameters import check_keys, spans
@@ -118,7 +119,7 @@ class ModelPrior(Density):
         x = self.constrain(u)
         total = self.bounds.log_jacobian(u) if self.bounds else np.zeros(len(u))
         for at, density in self.terms:
-            total += density.expand(x[:, at], self.rounded)[0]
+            total += density.expand(x[:, at], rounded=self.rounded)[0]
         if self.log_prior:
             for i in finite_points(x):
                 total[i] += self._own_value(x[i])
@@ -132,9 +133,10 @@ class ModelPrior(Density):
         """In the constrained parameters, and so with no Jacobian."""
         total = np.zeros(x.shape)
         for at, density in self.terms:
-            total[:, at] += (
-                density.expand(x[:, at], True)[1] if self.rounded else density.gradient(x[:, at])
-            )
+            if self.rounded:
+                total[:, at] += density.expand(x[:, at], rounded=True)[1]
+            else:
+                total[:, at] += density.gradient(x[:, at])
         if self.has_own:
             for i in finite_points(x):
                 self._add_own_gradient(x[i], total[i])
@@ -184,7 +186,7 @@ class Posterior(Density):
         return fold(lambda block, _: function(block), self.data, self._block_rows())
 
     def _block_rows(self) -> int:
-        return records.block_rows(self.data, self.dim * self.likelihood.forms_scores)
+        return records.block_rows(self.data, self.dim if self.likelihood.forms_scores else 0)
 
     def log_density(self, u: Array) -> Array:
         if not self.has_log_density:
@@ -240,8 +242,8 @@ class Posterior(Density):
             sums *= self.bounds.jacobian(stacked)
         return total + (np.array(factors)[:, None] * sums).sum(axis=1)
 
-    def kernel(self, kernels: Any, dtype: type) -> Callable[[Expansion | None], object]:
-        def compiled(expansion: Expansion | None) -> object:
+    def kernel(self, kernels: ModuleType, dtype: type) -> Callable[[Expansion | None], Kernel]:
+        def compiled(expansion: Expansion | None) -> Kernel:
             estimate = partial(self.batch_gradient, expansion=expansion)
             whole = self.gradient, estimate, self.log_density, self.dim
             # The caller's functions and a control variate's differences need float64 points.

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from sgmc._core.bounds import read_bounds
-from sgmc._core.density import check_names
+from sgmc._core.density import Kernel, check_names
 from sgmc._core.gradient_checks import check_finite, compare_with_differences
 from sgmc._core.minibatch import Expansion
 from sgmc._core.parameters import check_dim
@@ -99,7 +100,7 @@ class FunctionDensity(HasUnknownSupport):
     def gradient(self, x: Array) -> Array:
         return self._at_points("gradient", self._call_gradient, x)
 
-    def kernel(self, kernels: Any, dtype: type) -> Callable[[Expansion | None], object]:
+    def kernel(self, kernels: ModuleType, dtype: type) -> Callable[[Expansion | None], Kernel]:
         if not self.calls_python:
             return lambda _: self._low_level(kernels)
         calls, sides = (self._call_gradient, self._call_log_density), []
@@ -109,7 +110,7 @@ class FunctionDensity(HasUnknownSupport):
             sides = [self.bounds.low, self.bounds.high]
         return lambda _: kernels.Callback(*calls, self._conform, self.dim, self.vectorized, *sides)
 
-    def _low_level(self, kernels: Any) -> object:
+    def _low_level(self, kernels: ModuleType) -> Kernel:
         inner = kernels.LowLevel(self.given["gradient"], self.given["log_density"], self.dim)
         return kernels.Bounded(inner, self.bounds.low, self.bounds.high) if self.bounds else inner
 

@@ -185,7 +185,7 @@ class SampledModule:
         """As Convention.on_batch, with the point in place of the module's parameters."""
         return partial(self._at_point, convention.on_batch(self.function))
 
-    def _at_point(self, function: Function, point: dict[str, torch.Tensor], batch: Batch) -> Any:
+    def _at_point(self, function: Function, point: dict[str, torch.Tensor], batch: Batch) -> object:
         try:
             caller = self.idle.pop()
         except IndexError:
@@ -207,7 +207,7 @@ class _Caller(torch.nn.Module):
         super().__init__()
         self.inner, self.device = inner, torch.device("cpu")
 
-    def forward(self, function: Function, batch: Batch) -> Any:
+    def forward(self, function: Function, batch: Batch) -> object:
         return function(self.inner, batch)
 
 
@@ -221,7 +221,7 @@ def find_module(
     return SampledModule(log_likelihood, _call, dtype)
 
 
-def _call(module: torch.nn.Module, *batch: torch.Tensor) -> Any:
+def _call(module: torch.nn.Module, *batch: torch.Tensor) -> object:
     return module(*batch)
 
 

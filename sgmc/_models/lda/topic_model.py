@@ -5,12 +5,14 @@ A chain moves unnormalised weights shaped (words, topics), which are in units of
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from sgmc import _native
-from sgmc._core.density import Density, check_names
+from sgmc._core.density import Density, Kernel, check_names
+from sgmc._core.minibatch import Expansion
 from sgmc._core.validation import Array, at_most, finite_array, positive, require_memory, whole
 
 from .corpus import Corpus, read_corpus
@@ -42,7 +44,7 @@ class TopicModel(Density):
             self.topic_prior = _check_prior("topic_prior", topic_prior)
         self.word_prior = _check_prior("word_prior", word_prior)
         names = _read_vocabulary(words)
-        self.corpus = corpus = read_corpus(counts, "counts", names and len(names), names)
+        self.corpus = corpus = read_corpus(counts, "counts", len(names) if names else None, names)
         self.tokens = int(corpus.lengths.sum())
         if not self.tokens:
             raise ValueError("counts holds no words: it has no documents, or only empty ones.")
@@ -89,7 +91,7 @@ class TopicModel(Density):
         priors = self.topic_prior, self.word_prior
         return _native.kernels(dtype).LDA(corpus, self.topics, *priors, LEAST_WEIGHT, sweeps)
 
-    def kernel(self, kernels: Any, dtype: type) -> Callable[[object], object]:
+    def kernel(self, kernels: ModuleType, dtype: type) -> Callable[[Expansion | None], Kernel]:
         return lambda _: self.gibbs_kernel(dtype, self.corpus)
 
     def shares(self, topics: Array, corpus: Corpus, key: int, sweeps: int) -> Array:
@@ -138,7 +140,7 @@ class CellNames(Sequence[str]):
     def __len__(self) -> int:
         return self.topics * self.width
 
-    def __getitem__(self, place: Any) -> Any:
+    def __getitem__(self, place: int | slice) -> Any:
         at = range(len(self))[place]
         if isinstance(at, range):
             return tuple(self[j] for j in at)
@@ -166,7 +168,7 @@ def _check_prior(name: str, value: object) -> float:
     return prior
 
 
-def _read_vocabulary(vocabulary: Any) -> Any:
+def _read_vocabulary(vocabulary: Any) -> Sequence[str] | None:
     if vocabulary is None:
         return None
     if hasattr(vocabulary, "get_feature_names_out"):

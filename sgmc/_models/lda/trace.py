@@ -97,7 +97,9 @@ class TopicTrace(Trace):
                 parts.extend(np.quantile(sampled, ends, axis=0))
             results.append(np.stack(parts))
         joined = np.concatenate(results, axis=1)
-        return joined if per_draw else joined[0] if ends is None else Interval(*joined)
+        if per_draw:
+            return joined
+        return joined[0] if ends is None else Interval(*joined)
 
     def perplexity(self, new: object, *, seed: object = None) -> float:
         """The perplexity of held-out documents under `topics()`, by document completion.
@@ -169,6 +171,7 @@ class TopicTrace(Trace):
             self._result.need_target("Predicting the fitted documents")
         own, words = self._model.corpus, self._model.words
         for part in [own] if new is None else read_parts(new, "new", own.width, words):
+            # A document costs about 16 tokens more than it holds.
             ends = np.flatnonzero(np.diff(np.cumsum(part.lengths + 16) // PIECE)) + 1
             yield from map(part.take, np.split(np.arange(len(part.lengths)), ends))
 

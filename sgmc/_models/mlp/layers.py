@@ -1,7 +1,7 @@
 """A dense network's passes as array code, for NumPy or CuPy. mlp.h is the compiled twin."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
@@ -31,12 +31,13 @@ class Layers:
     widths: tuple[int, ...]
     gains: tuple[float, ...]
     activation: str
-    learned: bool
-    regression: bool
     centre: Array
     inverse_scale: Array
     level: float = 0.0
     unit: float = 1.0
+    _: KW_ONLY
+    learned: bool
+    regression: bool
 
     @cached_property
     def spans(self) -> list[slice]:

@@ -4,12 +4,13 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from copy import copy
 from functools import cache
+from types import ModuleType
 from typing import Any, Self
 
 import numpy as np
 
 from sgmc._core.bounds import read_bounds
-from sgmc._core.density import Density, check_names
+from sgmc._core.density import Density, Kernel, check_names
 from sgmc._core.device import beside, on_device, to_host
 from sgmc._core.machine import find_blas, one_blas_thread
 from sgmc._core.minibatch import Expansion
@@ -57,16 +58,16 @@ class Network(Density):
         self.classes, codes = self.family.classes, self.family.read(column)
         self.rows = Rows(matrix, beside(matrix, codes), None, None)
 
-        widths = (matrix.shape[1], *hidden, len(self.classes or [None]))
+        widths = (matrix.shape[1], *hidden, len(self.classes) if self.classes else 1)
         gains = tuple(s / (n + 1) ** 0.5 for s, n in zip(scales, widths, strict=False))
         self.layers = Layers(
             widths,
             gains,
             activation,
-            prior_scale is None,
-            regression,
             *_standardise(matrix, self.column_names),
             *(moments(codes) if regression else ()),
+            learned=prior_scale is None,
+            regression=regression,
         )
         self.dim = self.layers.dim
         require_memory(200.0 * self.dim, f"A network of {self.dim:,} weights", "Make it narrower.")
@@ -126,7 +127,7 @@ class Network(Density):
         likelihood = self.layers.likelihood_gradient(inputs, y.reshape(rows.shape), x, scale)
         return self.layers.prior_gradient(x) + likelihood
 
-    def kernel(self, kernels: Any, dtype: type) -> Callable[[object], object]:
+    def kernel(self, kernels: ModuleType, dtype: type) -> Callable[[Expansion | None], Kernel]:
         return lambda _: kernels.MLP(self.rows.X, self.rows.y, self.layers)
 
     def inner_threads(self, kernel: Any = None, threads: int = 1) -> AbstractContextManager[Any]:

@@ -28,7 +28,9 @@ from .network import Network
 WINDOWS = 30
 # The fewest and most steps of warm-up, and between those, its work.
 WARMUP_STEPS, WARMUP_WORK = (4000, 40_000), 2.5e9
+# The batches whose gradients measure the noise at a point.
 PROBES = 16
+# Up to this many rows, each step takes them all.
 FEW_ROWS = 256
 # A step's square times the largest curvature. BAOAB is stable up to 4.
 STIFFNESS = 0.5
@@ -38,9 +40,10 @@ HEAT = 0.1
 # The most heat of all the weights together, for each row. A row's fit loses half of it, in nats.
 HEAT_PER_ROW = 0.025
 # The share of the momentum that a step loses, while training and at least.
-DAMPING = 0.1, 0.005
+TRAINING_DAMPING, LEAST_DAMPING = 0.1, 0.005
 # No sound window loses this many nats a row.
 LARGEST_SETBACK = 0.3
+# In the units of Density.work: what a chain may spend between draws to mix better.
 DRAW_WORK = 3e6
 
 
@@ -67,7 +70,7 @@ class Trainer:
         key: int,
     ) -> None:
         self.backend, self.model, self.batches, self.position = backend, model, batches, start
-        self.temperature, self.key, T = temperature, key, temperature
+        self.temperature, self.key = temperature, key
         self._keys = (streams.derive(key, n) for n in count(2))
         layers, size = model.layers, batches.size if batches else model.n_rows
         self.groups = layers.spans + [slice(j, j + 1) for j in range(layers.n_weights, model.dim)]
@@ -78,19 +81,20 @@ class Trainer:
         self.noise = self.epoch if independent else self.epoch - 1
         # Over a short epoch, the noise of shuffled batches cancels before it can do much.
         cancelled = 1 if independent else max(1, 128 / self.epoch) ** 2
-        self.heat = T * min(HEAT, cancelled * HEAT_PER_ROW * model.n_rows / model.dim)
-        self.limit = model.limit() * max(1, T) + 10 * np.abs(start).max(axis=0)
+        self.heat = temperature * min(HEAT, cancelled * HEAT_PER_ROW * model.n_rows / model.dim)
+        self.limit = model.limit() * max(1, temperature) + 10 * np.abs(start).max(axis=0)
         self.step_factor, self.largest = 1.0, int(self.sizes.argmax())
         # Predictions feel the sum of all the weights' heat, to which a small layer adds little.
         self.allowance = np.minimum(np.sqrt(self.sizes.max() / self.sizes), 6)
-        self.allowance[len(layers.spans) :] = 2 * HEAT * T / self.heat
+        self.allowance[len(layers.spans) :] = 2 * HEAT * temperature / self.heat
         # That of a learned scale is set as training goes.
         self.stiffness_share = np.ones(len(self.groups))
         self.curvature, self.variance, self.coupling = self._measure(start)
         rows = np.linspace(0, model.n_rows - 1, min(model.n_rows, 1024)).astype(int)
         self.subset = model.with_rows(model.rows.take(beside(model.rows.X, rows)))
+        self.fit = self._fit(start)
         # Fits closer than this may differ by chance.
-        self.fit, self.fit_error = self._fit(start), 0.05 + 3 * max(1, T) / len(rows) ** 0.5
+        self.fit_error = 0.05 + 3 * max(1, temperature) / len(rows) ** 0.5
 
     def tune(self, asked: Sampler) -> Tuned:
         damping = self._train()
@@ -131,7 +135,7 @@ class Trainer:
         for done, length in enumerate(np.ceil(lengths * total / lengths.sum()).astype(int)):
             # Like a learning rate, the heat and the damping start high and are then let down.
             early = np.clip(1.6 - 2 * done / WINDOWS, 0, 1)
-            damping = self._damping() ** (1 - early) * DAMPING[0] ** early
+            damping = self._damping() ** (1 - early) * TRAINING_DAMPING**early
             # Given full steps at once, the scales would take the quickest way down, to zero.
             # Later too they meet a wall far steeper than their curvature shows.
             self.stiffness_share[scales] = 0.2 * 3.0 ** min(0, done - WINDOWS // 2)
@@ -224,10 +228,10 @@ class Trainer:
 
     def _damping(self) -> float:
         """Near to critical for the weights that only the prior holds."""
-        damping = DAMPING[0]
+        damping = TRAINING_DAMPING
         for _ in range(10):
             step = self._steps(2 * self.heat * damping)[self.largest]
-            damping = float(np.clip(2 * step, DAMPING[1], DAMPING[0]))
+            damping = float(np.clip(2 * step, LEAST_DAMPING, TRAINING_DAMPING))
         return damping
 
     def _plan(self, dynamics: Dynamics, steps: Array, key: int | None = None) -> Plan:
