@@ -5,6 +5,9 @@ import warnings
 from types import FrameType
 from typing import Any
 
+# Decorators such as np.errstate and cached_property put their own frames between sgmc's.
+NOT_THE_CALLER = ("sgmc", "numpy", "contextlib", "functools")
+
 
 class SamplingWarning(UserWarning):
     """The draws may not be what the caller wants. The base of every sgmc warning."""
@@ -26,6 +29,6 @@ def warn(message: str) -> None:
     """Issue a SamplingWarning that points at the caller's own line."""
     level = 1
     frame: FrameType | None = sys._getframe()
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "sgmc":
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in NOT_THE_CALLER:
         frame, level = frame.f_back, level + 1
     warnings.warn(message, SamplingWarning, stacklevel=level)

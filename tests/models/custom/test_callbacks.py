@@ -102,6 +102,13 @@ def test_a_wrong_gradient_is_noticed(gradient, message):
         sgmc.sample(sgmc.Target(gradient, log_density, dim=2), STEP, seed=0)
 
 
+def test_the_warning_of_a_wrong_gradient_points_at_the_callers_line():
+    target = sgmc.Target(lambda x: -2 * x, log_density, dim=2)
+    with pytest.warns(sgmc.SamplingWarning, match="disagrees") as caught:
+        sgmc.Chain(target, STEP, warmup=0, seed=0)
+    assert [warning.filename for warning in caught] == [__file__]
+
+
 @pytest.mark.parametrize("with_gradient", [True, False])
 def test_bounds_of_every_kind(with_gradient):
     def density(x):
