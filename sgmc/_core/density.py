@@ -26,6 +26,9 @@ class Kernel(Protocol):
     max_lanes: int
 
 
+KernelFactory = Callable[[Expansion | None], Kernel]
+
+
 class Density:
     """A density over `dim` coordinates, which have `names`. With data, it has `n_rows` rows."""
 
@@ -112,7 +115,7 @@ class Density:
         """A shallow copy on other arrays of the same kinds, which are not checked."""
         raise NotImplementedError
 
-    def kernel(self, kernels: ModuleType, dtype: type) -> Callable[[Expansion | None], Kernel]:
+    def kernel(self, kernels: ModuleType, dtype: type) -> KernelFactory:
         """What makes its Kernel in this compiled module, for a plan with any control variate.
 
         A backend asks once, so data that is converted here is shared by all of its plans.

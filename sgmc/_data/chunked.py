@@ -68,10 +68,8 @@ class Chunked:
 
     def in_place(self) -> Array | None:
         """The caller's own array, if it is already all that this stands for."""
-        array = self.sources[0].array
-        is_unconverted = self.convert is _in_native_order and isinstance(
-            self.sources[0], NumpySource
-        )
+        source, array = self.sources[0], self.sources[0].array
+        is_unconverted = self.convert is _in_native_order and isinstance(source, NumpySource)
         if is_unconverted and not np.ma.isMA(array) and array.dtype == self.dtype:
             return np.asarray(array) if array.flags.c_contiguous and array.flags.aligned else None
         return None

@@ -95,7 +95,7 @@ def convert_in_blocks(convert: Convert | None, values: Array) -> None:
             convert(values[:, first : first + size])
 
 
-def blocks(values: Array) -> Iterator[slice]:
+def draw_blocks(values: Array) -> Iterator[slice]:
     """Spans of a few megabytes of draws. A mapped file's pages are let go after each, since they
     would count as the process's memory."""
     chains, draws, dim = values.shape
@@ -110,7 +110,7 @@ def gather(values: Array, chains: int, places: Array) -> Array:
     """The first chains' draws at rising places."""
     if not isinstance(values, np.memmap):
         return values[:chains, places]
-    ranges = (np.searchsorted(places, [span.start, span.stop]) for span in blocks(values))
+    ranges = (np.searchsorted(places, [span.start, span.stop]) for span in draw_blocks(values))
     return np.concatenate([values[:chains, places[i:j]] for i, j in ranges], axis=1)
 
 

@@ -20,7 +20,7 @@ from sgmc._data.chunked import Chunked
 from sgmc._engine.backends import Backend
 from sgmc._engine.dynamics import Dynamics
 from sgmc._engine.plan import Plan
-from sgmc._engine.sinks import blocks, gather
+from sgmc._engine.sinks import draw_blocks, gather
 from sgmc._run.absent import Absent, describe
 from sgmc._run.run import Run
 from sgmc._samplers.base import SAMPLERS, Sampler
@@ -132,7 +132,9 @@ class Result:
     def average(self, function: Callable[[Array], Array]) -> Array:
         """The step-weighted mean of a function of the draws, which may not fit in memory."""
         weights, draws = self.weights, np.asarray(self.draws)
-        sums = ((weights[at] @ function(draws[:, at])).sum(axis=0) for at in blocks(self.draws))
+        sums = (
+            (weights[at] @ function(draws[:, at])).sum(axis=0) for at in draw_blocks(self.draws)
+        )
         return np.divide(sum(sums), len(draws))
 
     def places(self, count: int, first: int = 0) -> Array:

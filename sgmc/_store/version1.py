@@ -24,7 +24,7 @@ from sgmc._core.validation import Array
 from sgmc._engine.backends import Backend
 from sgmc._engine.dynamics import Subsampled
 from sgmc._engine.plan import Plan
-from sgmc._engine.sinks import blocks
+from sgmc._engine.sinks import draw_blocks
 from sgmc._run.run import Run
 
 from . import identity
@@ -93,7 +93,7 @@ def _check_bounds(run: Run, draws: Array, constrain: Callable[[Array], Array]) -
             raise OtherTarget("its bounds are different")
     if bounds := run.density.bounds:
         low, high = bounds.low.astype(draws.dtype), bounds.high.astype(draws.dtype)
-        if any(((draws[:, part] < low) | (draws[:, part] > high)).any() for part in blocks(draws)):
+        if any(((draws[:, at] < low) | (draws[:, at] > high)).any() for at in draw_blocks(draws)):
             raise OtherTarget("some of the run's draws lie outside its bounds")
 
 

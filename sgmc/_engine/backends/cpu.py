@@ -1,6 +1,5 @@
 """The compiled loops, with chains spread over threads."""
 
-from collections.abc import Callable
 from concurrent.futures import wait
 from functools import cached_property
 from itertools import pairwise
@@ -10,8 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from sgmc import _native
-from sgmc._core.density import Density, Kernel
-from sgmc._core.minibatch import Expansion
+from sgmc._core.density import Density, Kernel, KernelFactory
 from sgmc._core.validation import Array
 from sgmc._native.baseline_float64 import Runner
 
@@ -27,8 +25,14 @@ LONG_WORK = 3e7
 class LoopRunner(Protocol):
     """What `iterate` uses of the compiled Runner."""
 
-    def advance(self, *arguments: Any, **options: Any) -> tuple[int, int, int]: ...
+    def advance(self, *arguments: Any, **options: Any) -> tuple[int, int, int]:
+        """As runner.pxi declares it. Returns the iteration, chain and status of an Outcome."""
+
     def stop(self) -> None: ...
+
+
+# The compiled density, its runner, and the work of an iteration.
+Prepared = tuple[Kernel, LoopRunner, float]
 
 
 class HasOwnLoop(Density):
@@ -42,9 +46,7 @@ class HasOwnLoop(Density):
 class CpuBackend(Backend):
     def __init__(self, density: Density, dtype: type, threads: int) -> None:
         super().__init__(density, dtype, threads)
-        self._prepared: WeakKeyDictionary[Plan, tuple[Kernel, LoopRunner, float]] = (
-            WeakKeyDictionary()
-        )
+        self._prepared: WeakKeyDictionary[Plan, Prepared] = WeakKeyDictionary()
 
     def iterate(self, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array) -> Outcome:
         kernel, runner, work_each = self.prepare(plan)
@@ -93,8 +95,7 @@ class CpuBackend(Backend):
             list(spread(evaluate, range(0, len(points), size)))
         return out
 
-    def prepare(self, plan: Plan) -> tuple[Kernel, LoopRunner, float]:
-        """The compiled density, its runner, and the work of an iteration."""
+    def prepare(self, plan: Plan) -> Prepared:
         if plan not in self._prepared:
             density, dtype = self.density, self.dtype
             kernel = self._compile(plan.batches.expansion if plan.batches else None)
@@ -104,5 +105,5 @@ class CpuBackend(Backend):
         return self._prepared[plan]
 
     @cached_property
-    def _compile(self) -> Callable[[Expansion | None], Kernel]:
+    def _compile(self) -> KernelFactory:
         return self.density.kernel(_native.kernels(self.dtype), self.dtype)

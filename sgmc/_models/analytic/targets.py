@@ -1,6 +1,5 @@
 """Targets with known answers."""
 
-from collections.abc import Callable
 from operator import length_hint
 from types import ModuleType
 
@@ -8,9 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sgmc._adapt.abilities import HasKnownModes
-from sgmc._core.density import BaseTarget, Density, Kernel, check_names, shown
+from sgmc._core.density import BaseTarget, Density, KernelFactory, check_names, shown
 from sgmc._core.metric import LinearMap, Metric, matrix_power
-from sgmc._core.minibatch import Expansion
 from sgmc._core.parameters import check_dim
 from sgmc._core.validation import Array, finite_array, inverse_root, positive
 
@@ -85,7 +83,7 @@ class DoubleWellDensity(Density):
     def gradient(self, x: Array) -> Array:
         return 4 * x * (1 - x * x)
 
-    def kernel(self, kernels: ModuleType, dtype: type) -> Callable[[Expansion | None], Kernel]:
+    def kernel(self, kernels: ModuleType, dtype: type) -> KernelFactory:
         return lambda _: kernels.DoubleWell(self.gradient_noise)
 
     def cuda_binding(self) -> type:
@@ -126,7 +124,7 @@ class GaussianDensity(Density):
     def gradient(self, x: Array) -> Array:
         return self.precision(self.mean - x)
 
-    def kernel(self, kernels: ModuleType, dtype: type) -> Callable[[Expansion | None], Kernel]:
+    def kernel(self, kernels: ModuleType, dtype: type) -> KernelFactory:
         return lambda _: kernels.Gaussian(self.mean, self.precision, self.gradient_noise)
 
     def cuda_binding(self) -> type:
@@ -186,7 +184,7 @@ class GaussianMixtureDensity(HasKnownModes):
     def gradient(self, x: Array) -> Array:
         return self._evaluate(x)[1]
 
-    def kernel(self, kernels: ModuleType, dtype: type) -> Callable[[Expansion | None], Kernel]:
+    def kernel(self, kernels: ModuleType, dtype: type) -> KernelFactory:
         parts = [component.kernel(kernels, dtype)(None) for component in self.components]
         return lambda _: kernels.GaussianMixture(parts, self.log_heights, self.gradient_noise)
 

@@ -9,7 +9,7 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
-from sgmc._core.density import Density, Kernel
+from sgmc._core.density import Density, Kernel, KernelFactory
 from sgmc._core.device import to_host
 from sgmc._core.minibatch import Expansion
 from sgmc._core.parameters import check_keys, spans
@@ -242,7 +242,7 @@ class Posterior(Density):
             sums *= self.bounds.jacobian(stacked)
         return total + (np.array(factors)[:, None] * sums).sum(axis=1)
 
-    def kernel(self, kernels: ModuleType, dtype: type) -> Callable[[Expansion | None], Kernel]:
+    def kernel(self, kernels: ModuleType, dtype: type) -> KernelFactory:
         def compiled(expansion: Expansion | None) -> Kernel:
             estimate = partial(self.batch_gradient, expansion=expansion)
             whole = self.gradient, estimate, self.log_density, self.dim

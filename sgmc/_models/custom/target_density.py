@@ -1,6 +1,6 @@
 """A Target as the samplers see it: the caller's own functions of the point, within any bounds."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from sgmc._core.bounds import read_bounds
-from sgmc._core.density import Kernel, check_names
+from sgmc._core.density import Kernel, KernelFactory, check_names
 from sgmc._core.gradient_checks import check_finite, compare_with_differences
-from sgmc._core.minibatch import Expansion
 from sgmc._core.parameters import check_dim
 from sgmc._core.validation import Array, whole
 
@@ -100,7 +99,7 @@ class FunctionDensity(HasUnknownSupport):
     def gradient(self, x: Array) -> Array:
         return self._at_points("gradient", self._call_gradient, x)
 
-    def kernel(self, kernels: ModuleType, dtype: type) -> Callable[[Expansion | None], Kernel]:
+    def kernel(self, kernels: ModuleType, dtype: type) -> KernelFactory:
         if not self.calls_python:
             return lambda _: self._low_level(kernels)
         calls, sides = (self._call_gradient, self._call_log_density), []

@@ -1,13 +1,13 @@
 """A regression's density and gradients in NumPy, once its data and priors have been read."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from copy import copy
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
-from sgmc._core.density import Density
+from sgmc._core.density import Density, KernelFactory
 from sgmc._core.device import beside, to_host
 from sgmc._core.minibatch import Expansion
 from sgmc._core.priors import PriorDensity
@@ -112,7 +112,7 @@ class Regression(Density):
             total[chain] += self.gather(X, weighted(scores * scale[chain], weights))[0]
         return total
 
-    def kernel(self, kernels: Any, dtype: type) -> Callable[[Expansion | None], Any]:
+    def kernel(self, kernels: Any, dtype: type) -> KernelFactory:
         data: list[Any] = [
             part if part is None else part.astype(dtype, copy=False) for part in self.rows
         ]

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from sgmc import _native
-from sgmc._core.density import Density, Kernel, check_names
-from sgmc._core.minibatch import Expansion
+from sgmc._core.density import Density, KernelFactory, check_names
 from sgmc._core.validation import Array, at_most, finite_array, positive, require_memory, whole
 
 from .corpus import Corpus, read_corpus
@@ -91,7 +90,7 @@ class TopicModel(Density):
         priors = self.topic_prior, self.word_prior
         return _native.kernels(dtype).LDA(corpus, self.topics, *priors, LEAST_WEIGHT, sweeps)
 
-    def kernel(self, kernels: ModuleType, dtype: type) -> Callable[[Expansion | None], Kernel]:
+    def kernel(self, kernels: ModuleType, dtype: type) -> KernelFactory:
         return lambda _: self.gibbs_kernel(dtype, self.corpus)
 
     def shares(self, topics: Array, corpus: Corpus, key: int, sweeps: int) -> Array:

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from sgmc._core.bounds import read_bounds
-from sgmc._core.density import Density, Kernel, check_names
+from sgmc._core.density import Density, KernelFactory, check_names
 from sgmc._core.device import beside, on_device, to_host
 from sgmc._core.machine import find_blas, one_blas_thread
 from sgmc._core.minibatch import Expansion
@@ -127,7 +127,7 @@ class Network(Density):
         likelihood = self.layers.likelihood_gradient(inputs, y.reshape(rows.shape), x, scale)
         return self.layers.prior_gradient(x) + likelihood
 
-    def kernel(self, kernels: ModuleType, dtype: type) -> Callable[[Expansion | None], Kernel]:
+    def kernel(self, kernels: ModuleType, dtype: type) -> KernelFactory:
         return lambda _: kernels.MLP(self.rows.X, self.rows.y, self.layers)
 
     def inner_threads(self, kernel: Any = None, threads: int = 1) -> AbstractContextManager[Any]:

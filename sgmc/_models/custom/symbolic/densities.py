@@ -1,6 +1,6 @@
 """The densities behind Target.from_sympy and Model.from_sympy."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from ctypes import CDLL
 from dataclasses import replace
@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from sympy import Add, Expr, Mul, S, Symbol
 
+from sgmc._core.density import KernelFactory
 from sgmc._core.gradient_checks import check_finite
-from sgmc._core.minibatch import Expansion
 from sgmc._core.priors import Kind, Prior, PriorDensity
 from sgmc._core.validation import Array
 from sgmc._data.chunked import Chunked
@@ -62,7 +62,7 @@ class ExpressionTarget(HasCode, FunctionDensity):
     def _code(self) -> str:
         return self._function.point_code(self.bounds)
 
-    def kernel(self, kernels: Any, dtype: type) -> Callable[[Expansion | None], Any]:
+    def kernel(self, kernels: Any, dtype: type) -> KernelFactory:
         lanes = 64 if self.dim <= MOST_IN_TILES else 1
         library = compiler.load(self._code, dtype, SGMC_DIM=self.dim, SGMC_LANES=lanes)
         return lambda _: kernels.Expression(library, self.dim, lanes)
@@ -144,7 +144,7 @@ class ExpressionModel(HasCode, ModelDensity):
         sizes |= {"SGMC_ORDER": order, "SGMC_CHOSEN": len(self.likelihood.lookups)}
         return compiler.load(self._code(order), dtype, **sizes)
 
-    def kernel(self, kernels: Any, dtype: type) -> Callable[[Expansion | None], Any]:
+    def kernel(self, kernels: Any, dtype: type) -> KernelFactory:
         table, library = self.likelihood.whole_table(self.data, dtype), cache(self._library)
         return lambda expansion: kernels.RowExpression(
             library(expansion.order if expansion else 0, dtype), self.dim, table, expansion
