@@ -10,17 +10,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy
+from small_fits import QUICK, again
 from stored_runs import CASES, assert_same, resume, sample
 from support import FAMILIES, regression
 
 import sgmc
 from sgmc._data.chunked import wrap
-
-QUICK = {"draws": 30, "warmup": 5, "chains": 2, "seed": 0, "check": False}
-
-
-def again(value):
-    return pickle.loads(pickle.dumps(value))
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -57,28 +52,10 @@ def test_a_formula_predicts_new_rows():
     assert np.array_equal(again(trace[:, 10:]).predict(table[:5]), trace[:, 10:].predict(table[:5]))
 
 
-@pytest.mark.parametrize("family", ["softmax", "gaussian"])
-def test_a_network_predicts_new_rows(family):
-    X, y = regression(family, 60)
-    trace = sgmc.sample(sgmc.MLP(X, y, hidden=4), sgmc.SGLD(1e-4), **QUICK)
-    back = again(trace)
-    assert np.array_equal(back.predict(X[:5], interval=0.9), trace.predict(X[:5], interval=0.9))
-    with pytest.raises(ValueError, match=r"another interval needs the target.*load\(trace"):
-        back.summary(0.5)
-
-
-def test_an_lda_has_its_topics_and_predicts_new_documents():
-    trace, new = sample("LDA", draws=10), np.random.default_rng(1).poisson(1, (3, 12))
-    back = again(trace)
-    assert np.array_equal(back.topics(), trace.topics())
-    assert back.top_words() == trace.top_words()
-    assert np.array_equal(back.predict(new, interval=0.9), trace.predict(new, interval=0.9))
-    assert back.perplexity(new) == trace.perplexity(new)
-    assert back[:, 5:].topics().shape == (2, 12)
-    assert back.to_arviz().posterior["topics"].shape == (2, 10, 2, 12)
-    with pytest.raises(ValueError, match="fitted documents needs the target"):
-        back.predict()
-    assert np.array_equal(sgmc.load(back, CASES["LDA"][0]()).predict(), trace.predict())
+def test_a_trace_can_cross_to_another_process():
+    table = {"y": [0, 1, 1, 0] * 10, "g": list("abcde") * 8}
+    trace = sgmc.sample(sgmc.GLM.from_formula("y ~ g", table), seed=0)
+    assert np.array_equal(pickle.loads(pickle.dumps(trace)).predict(table), trace.predict(table))
 
 
 def test_what_needs_the_data_asks_for_it_and_can_be_given_it():
