@@ -133,6 +133,14 @@ def test_copies_keep_the_target():
         assert np.array_equal(twin.predict(), trace.predict())
 
 
+def test_draws_that_the_caller_puts_in_a_copy_are_used_there_alone():
+    trace = sample("SGLD", draws=30)
+    mean, twin = trace.mean(), copy.copy(trace)
+    twin.draws = trace.draws + 1
+    np.testing.assert_allclose(again(twin).summary()["mean"], mean + 1)
+    assert np.array_equal(trace.mean(), mean)
+
+
 def test_a_stored_run_goes_on_in_its_folder_or_away_from_it(tmp_path):
     folder, model = tmp_path / "run", CASES["SubsampledMH"][0]()
     traces = [sample("SubsampledMH", draws=10, store=folder)]
