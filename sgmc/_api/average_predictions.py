@@ -122,8 +122,8 @@ class RunningSums(Draws):
         self.buffer = Draws(chains, size, model.dim, dtype, model.converter())
         self.kept = Draws(chains, capacity // self.every, model.dim, dtype)
         self.capacity, self.count = capacity, 0
-        self.first: Any = None
-        self.sums: Any = 0
+        self.first = np.empty(0)
+        self.sums = np.zeros(1)
         self.weight = 0.0
 
     def room(self) -> Array:
@@ -135,7 +135,7 @@ class RunningSums(Draws):
         self.buffer.commit(kept, statistics)
         new, mean = self.buffer.values, self.rows.model.family.mean
         self.buffer.count = 0
-        if self.first is None:
+        if not self.count:
             self.first = Predictor(self.rows, new[:1, 0], np.ones(1)).average(mean)
         step_size = statistics["step_size"]
         weights = np.tile(step_size[np.array(kept) % len(step_size)], len(new))
@@ -146,6 +146,7 @@ class RunningSums(Draws):
 
         sums = Predictor(self.rows, new, weights).add_up(moments).swapaxes(0, 1)
         self.sums, self.weight = self.sums + sums, self.weight + weights.sum()
+        # Those of the new draws whose count in the run is a multiple of `every`.
         due = slice((-self.count - 1) % self.every, None, self.every)
         self.kept.room()[:, : len(kept[due])] = new[:, due]
         self.kept.commit(kept[due], statistics)

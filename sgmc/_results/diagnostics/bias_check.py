@@ -31,7 +31,7 @@ def check_bias(result: Result) -> BiasReport:
     return assess(x, result.gradients(x) / temperature)
 
 
-def bias_warning(result: Result, report: BiasReport, converged: bool) -> str:
+def bias_warning(result: Result, report: BiasReport, *, converged: bool) -> str:
     factor = report.variance_factor
     if abs(factor - 1) > 3 * report.variance_error and abs(factor - 1) > 0.1:
         finding = (
@@ -68,9 +68,8 @@ def _remedies(result: Result, report: BiasReport) -> str:
         remedies.append("lengthen period or lower exploration, which cools the chains")
     # A smaller step only slows the recovery of chains that were cooled.
     if own.shorter_step_helps and not (cold and cycles):
-        remedies.append(
-            f"divide step_size by {_divisor(result, report)}, and multiply thin by that"
-        )
+        divisor = _divisor(result, report)
+        remedies.append(f"divide step_size by {divisor}, and multiply thin by that")
     if settings["minibatch"]:
         remedies.append("use a larger minibatch or a control variate")
     remedies += own.after
@@ -119,12 +118,12 @@ def _heat(result: Result) -> tuple[float, Array]:
 def stein_discrepancy(result: Result, points: int) -> float:
     result.need_target("stein_discrepancy")
     x = result.spaced(whole("points", points, 2))
-    check_points(x.size // x.shape[-1])
+    _check_points(x.size // x.shape[-1])
     g = result.gradients(x) / (result.stats["temperature"][-1] or 1)
     return discrepancy(*(a.reshape(-1, x.shape[-1]) for a in whiten(x, g)))
 
 
-def check_points(count: int) -> None:
+def _check_points(count: int) -> None:
     at_most("The number of points", count, MOST_POINTS, "The time grows as its square. Give fewer.")
 
 
@@ -134,13 +133,13 @@ def discrepancy(x: Array, g: Array) -> float:
     The kernel is the inverse multiquadric (1 + |x - y|^2)^(-1/2) of Gorham and Mackey (2017).
     """
     n, dim = x.shape
-    check_points(n)
-    height = min(256, 2**22 // n)
-    squares, own, total = (x * x).sum(axis=1), (x * g).sum(axis=1), 0.0
-    for start in range(0, n, height):
-        rows = slice(start, start + height)
+    _check_points(n)
+    block = min(256, 2**22 // n)
+    squares, products, total = (x * x).sum(axis=1), (x * g).sum(axis=1), 0.0
+    for start in range(0, n, block):
+        rows = slice(start, start + block)
         distance = np.maximum(squares[rows, None] + squares - 2 * x[rows] @ x.T, 0)
         q = 1 / (1 + distance)
-        mixed = own[rows, None] + own - x[rows] @ g.T - g[rows] @ x.T
+        mixed = products[rows, None] + products - x[rows] @ g.T - g[rows] @ x.T
         total += (np.sqrt(q) * (g[rows] @ g.T + q * (mixed + dim - 3 * q * distance))).sum()
     return float(np.sqrt(total) / n)
