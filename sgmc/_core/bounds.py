@@ -1,12 +1,11 @@
 """The change of variables between bounded parameters and the unconstrained ones that move."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from typing import Any, TypeVar
 
 import numpy as np
 
-from .parameters import Shapes, check_keys
 from .transforms import CappedLog, Log, Logit, NearlyLinear, Transform
 from .validation import Array
 
@@ -160,26 +159,3 @@ def _far_and_wide(low: Array, high: Array) -> tuple[Array, Array]:
     far = (below | above) & (low < -FAR) & (high > FAR)
     nearer, further = np.minimum(abs(low), abs(high)), np.maximum(abs(low), abs(high))
     return far, below & above & ~far & (further / WIDE > np.maximum(nearer, 1))
-
-
-def by_coordinate(bounds: Mapping[str, Any], shapes: Shapes) -> list[tuple[Any, Any]]:
-    """Pairs by name as a pair for each coordinate. A side may be an array of the name's shape."""
-    check_keys("bounds", bounds, shapes, complete=False)
-    pairs: list[tuple[Any, Any]] = []
-    for name, shape in shapes.items():
-        try:
-            sides = bounds.get(name, (None, None))
-            low, high = (np.broadcast_to(side, shape).ravel().tolist() for side in sides)
-        except (TypeError, ValueError):
-            raise ValueError(
-                f"bounds[{name!r}] must be a (low, high) pair, with None for an open side. A side "
-                f"is one number, or an array shaped {shape}."
-            ) from None
-        pairs += zip(low, high, strict=True)
-    return pairs
-
-
-def read_bounds(bounds: Any, names: Sequence[str], shapes: Shapes | None = None) -> Bounds | None:
-    if isinstance(bounds, Mapping):
-        bounds = by_coordinate(bounds, shapes or dict.fromkeys(names, ()))
-    return None if bounds is None else Bounds(bounds, names)

@@ -4,9 +4,9 @@ A density's points are shaped (n, dim), and unconstrained: a bounded parameter i
 log or logit, and the density includes the Jacobian.
 """
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
 from operator import attrgetter
 from types import ModuleType
 from typing import Any, Protocol, Self
@@ -15,8 +15,8 @@ import numpy as np
 
 from .bounds import Bounds
 from .minibatch import Expansion
-from .parameters import Shapes, check_dim, join
-from .validation import Array, finite_array, listing
+from .parameters import Block, Parameters, Shapes
+from .validation import Array, finite_array
 
 
 class Kernel(Protocol):
@@ -66,6 +66,13 @@ class Density:
         """The name of the public class, for messages."""
         return type(self).__name__.removesuffix("Density")
 
+    @cached_property
+    def parameters(self) -> Parameters:
+        """A model with blocks of its own sets this, and takes its names and bounds from it.
+        Otherwise the blocks have only names and shapes."""
+        shapes = self.shapes or dict.fromkeys(self.names, ())
+        return Parameters({name: Block(shape) for name, shape in shapes.items()})
+
     def constrain(self, u: Array) -> Array:
         """Unconstrained points in the caller's units."""
         return self.bounds.constrain(u) if self.bounds else u
@@ -75,7 +82,7 @@ class Density:
         if not isinstance(x, Mapping):
             return x
         rest = self.constrain(self.start())
-        return join(name, self.shapes or dict.fromkeys(self.names, ()), x, rest)
+        return self.parameters.join(name, x, rest)
 
     def unconstrain(self, x: object, name: str = "x") -> tuple[Array, tuple[int, ...]]:
         """The caller's points as unconstrained ones shaped (n, dim), and the shape they had."""
@@ -157,20 +164,6 @@ class Density:
         """Lines for the head of a summary."""
         dimensions = "dimensions" if self.dim > 1 else "dimension"
         return [f"{self.title or self.kind} in {self.dim} {dimensions}"]
-
-
-def check_names(names: Sequence[object] | None, dim: int) -> tuple[str, ...]:
-    if names is None:
-        check_dim(dim)
-        return ("x",) if dim == 1 else tuple(f"x{j}" for j in range(dim))
-    if isinstance(names, set | frozenset) or not isinstance(names, Iterable):
-        raise TypeError(f"names must list a name for each coordinate in order, not {names!r:.200}.")
-    checked = (names,) if isinstance(names, str) else tuple(map(str, names))
-    if len(checked) != dim:
-        raise ValueError(f"names has {len(checked)} entries for {dim} coordinates.")
-    if repeated := [name for name, count in Counter(checked).items() if count > 1]:
-        raise ValueError(f"Names must be distinct, but {listing(repeated)} is repeated.")
-    return checked
 
 
 def shown(name: str) -> Any:

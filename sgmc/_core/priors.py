@@ -51,7 +51,7 @@ class PriorDensity:
     def is_flat(self) -> bool:
         return self.kind == Kind.FLAT and self.root is None
 
-    def expand(self, x: Array, rounded: bool = False) -> tuple[Array, Array, Array]:
+    def expand(self, x: Array, *, rounded: bool = False) -> tuple[Array, Array, Array]:
         """The log density and gradient at each point, and the independent terms' curvature.
 
         `rounded` replaces the Laplace prior's kink by a hyperbola, for Newton's method.

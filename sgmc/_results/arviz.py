@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from sgmc._core.parameters import split
 from sgmc._core.validation import Array, optional, require_memory
 
 from .prediction import HasRowValues
@@ -39,8 +38,8 @@ def to_arviz(result: Result, wanted: list[str], seed: object) -> Any:
 
 
 def _parameters(result: Result) -> dict[str, Variable]:
-    shapes, variables = result.density.shapes or dict.fromkeys(result.names, ()), {}
-    for name, values in split(shapes, result.draws).items():
+    variables = {}
+    for name, values in result.density.parameters.split(result.draws).items():
         # A tree reads "/" as a path, so it becomes the division slash, which looks the same.
         label = f"{name}_" if name in AXES else name.replace("/", "\u2215")
         variables[label] = (*AXES, *(f"{label}_dim_{k}" for k in range(values.ndim - 2))), values

@@ -12,7 +12,7 @@ import numpy as np
 
 from sgmc._adapt.abilities import HasControlVariate
 from sgmc._adapt.batches import with_table, without_table
-from sgmc._core import parameters, streams
+from sgmc._core import streams
 from sgmc._core.density import Density
 from sgmc._core.minibatch import Batches
 from sgmc._core.validation import Array, listing
@@ -119,7 +119,7 @@ class Result:
         """The draws of a shaped parameter, or of one coordinate."""
         shapes = self.density.shapes
         if shapes and name in shapes:
-            return parameters.split(shapes, self.draws)[name]
+            return self.density.parameters.split(self.draws)[name]
         if name not in self.names:
             import difflib
 

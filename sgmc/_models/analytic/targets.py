@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sgmc._adapt.abilities import HasKnownModes
-from sgmc._core.density import BaseTarget, Density, KernelFactory, check_names, shown
+from sgmc._core.density import BaseTarget, Density, KernelFactory, shown
 from sgmc._core.metric import LinearMap, Metric, matrix_power
-from sgmc._core.parameters import check_dim
+from sgmc._core.parameters import check_dim, check_names
 from sgmc._core.validation import Array, finite_array, inverse_root, positive
 
 

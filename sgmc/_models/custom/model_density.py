@@ -8,12 +8,10 @@ from sgmc._adapt.abilities import SMALL_WORK, HasControlVariate, HasLaplace
 from sgmc._adapt.curvature import LaplaceFit
 from sgmc._adapt.optimisation import NEAR
 from sgmc._adapt.walls import Walls
-from sgmc._core.bounds import read_bounds
-from sgmc._core.density import check_names
 from sgmc._core.device import on_device
 from sgmc._core.metric import Metric
 from sgmc._core.minibatch import Minibatch, Weighting, needs_mode
-from sgmc._core.parameters import check_dim, coordinate_names, read_shapes
+from sgmc._core.parameters import check_dim, check_names, coordinate_names, read_bounds, read_shapes
 from sgmc._core.priors import Kind
 from sgmc._core.validation import Array, Mapper, whole
 from sgmc._results.prediction import HasRowValues

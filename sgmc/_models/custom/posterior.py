@@ -86,7 +86,7 @@ class ModelPrior(Density):
         """Each prior, after its label for messages, its parameter's name, and its coordinates."""
         if not isinstance(prior, Mapping):
             return [] if prior is None else [("prior", "", slice(0, self.dim), prior)]
-        places = spans(self.shapes or dict.fromkeys(self.names, ()))
+        places = spans(self.parameters.shapes)
         check_keys("prior", prior, places, complete=False)
         if not self.has_own and (absent := [name for name in places if name not in prior]):
             raise ValueError(

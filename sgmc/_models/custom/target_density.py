@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from sgmc._core.bounds import read_bounds
-from sgmc._core.density import Kernel, KernelFactory, check_names
+from sgmc._core.density import Kernel, KernelFactory
 from sgmc._core.gradient_checks import check_finite, compare_with_differences
-from sgmc._core.parameters import check_dim
+from sgmc._core.parameters import check_dim, check_names, read_bounds
 from sgmc._core.validation import Array, whole
 
 from .checks import HasUnknownSupport

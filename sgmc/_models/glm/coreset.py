@@ -86,7 +86,7 @@ def _outcome_shares(model: Regression) -> Callable[[Array, Array | None], Array]
     Each class gets as much as any other. Of a numeric response, half goes evenly, and half to
     what makes up the curvature: large counts, or the squares that decide sigma.
     """
-    classes, level, unit = len(model.classes or ()), model.level, model.unit
+    classes, level, unit = len(model.family.classes or ()), model.level, model.unit
     is_real = model.family.is_continuous
 
     def size_of(y: Array, offset: Array | None) -> Array:

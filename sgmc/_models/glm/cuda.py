@@ -35,7 +35,7 @@ class RegressionBinding(KernelBinding):
         X = X if on_device(X) else to_device(X)
         model = self.density = self.density.with_rows([X, *map(to_device, columns)])
         scores = 3 * model.family.predictors * WARP * np.dtype(self.dtype).itemsize
-        self.warp_bytes = 8 * model.n_coefficients + 2 * WARP * 8 + scores
+        self.warp_bytes = 8 * model.family.predictors * X.shape[1] + 2 * WARP * 8 + scores
         if sparse:
             in_float64 = RegressionBinding(model, np.float64, self.multiprocessors)
             self.density = passes = overridden(model, SparsePasses)
@@ -119,5 +119,8 @@ class SparsePasses(Regression):
         gradient, value = map(to_host, self.estimate(request))
         if not rounded:
             return value, gradient
-        smooth, exact = self.expand_prior(x, rounded=True), self.expand_prior(x)
+        smooth, exact = (
+            self.parameters.expand_prior(x, rounded=True),
+            self.parameters.expand_prior(x),
+        )
         return value + (smooth[0] - exact[0]), gradient + (smooth[1] - exact[1])

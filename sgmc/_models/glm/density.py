@@ -9,15 +9,14 @@ from sgmc._adapt.abilities import HasControlVariate, HasLaplace
 from sgmc._adapt.curvature import LaplaceFit
 from sgmc._adapt.optimisation import NEAR
 from sgmc._adapt.walls import Walls
-from sgmc._core.bounds import Bounds
-from sgmc._core.density import check_names
 from sgmc._core.device import beside, on_device, to_host
 from sgmc._core.metric import Metric
 from sgmc._core.minibatch import Weighting
+from sgmc._core.parameters import Block, Parameters, check_names
 from sgmc._core.priors import Kind, Prior, prior_density
 from sgmc._core.validation import Array, Mapper, one_of
 from sgmc._data.design import Rows, read_design
-from sgmc._data.families import FAMILIES
+from sgmc._data.families import FAMILIES, Family
 from sgmc._data.long_columns import LongColumn, check_weights, read_beside, read_numbers
 from sgmc._data.summaries import Columns
 from sgmc._data.tables import Column, check_aligned
@@ -48,7 +47,7 @@ class GLMDensity(
     """A regression with its data read and its priors set."""
 
     finds_all_modes = True
-    needed_to_predict = (*PredictsResponses.needed_to_predict, "n_coefficients", "scale_prior")
+    needed_to_predict = (*PredictsResponses.needed_to_predict, "parameters")
     source = ""  # which rows of a table, and which formula
 
     def __init__(
@@ -117,14 +116,10 @@ class GLMDensity(
         columns = self.family.read(y), offset, weights
         self.rows, self.on_device = Rows(X, *(beside(X, c) for c in columns)), on_device(X)
 
-        parameters = self.labels = list(check_names(names, X.shape[1]))
-        if self.family.is_multiclass:
-            parameters = [f"{c}:{name}" for c in (self.classes or ())[1:] for name in self.labels]
-        self.n_coefficients = len(parameters)
-        if scale_name := self.family.scale_name:
-            parameters = [*parameters, scale_name + "_" * (scale_name in parameters)]
-            self.bounds = Bounds([(None, None)] * self.n_coefficients + [(0, None)], parameters)
-        self.dim, self.names = len(parameters), tuple(parameters)
+        self.labels = list(check_names(names, X.shape[1]))
+        self.parameters = _parameters(self.family, self.labels)
+        self.dim, self.names = self.parameters.dim, self.parameters.names()
+        self.bounds = self.parameters.bounds(self.names)
 
     def set_priors(
         self, prior: Prior | None, scale_prior: Prior | None, terms: list[TermColumns] | None = None
@@ -135,15 +130,16 @@ class GLMDensity(
         family = self.family
         self.level, self.unit = family.level_and_unit(*map(to_host, self.rows[1:]))
         if prior is None:
-            self.prior = weak_prior(self.rows, self.columns, terms, family, self.level, self.unit)
+            density = weak_prior(self.rows, self.columns, terms, family, self.level, self.unit)
         else:
-            self.prior = prior_density(prior, "prior", len(self.labels), family.predictors)
-        self.scale_prior = None
+            density = prior_density(prior, "prior", len(self.labels), family.predictors)
+        priors = {"coefficients": density}
         if family.scale_name:
             scale_prior = scale_prior or default_priors.scale_prior(self.unit)
-            self.scale_prior = prior_density(scale_prior, "scale_prior", 1)
+            priors["scale"] = prior_density(scale_prior, "scale_prior", 1)
         elif scale_prior is not None:
             raise ValueError(f"The {family.name} family has no scale parameter for a scale_prior.")
+        self.parameters = self.parameters.with_priors(**priors)
 
     @property
     def has_kinked_prior(self) -> bool:
@@ -192,7 +188,7 @@ class GLMDensity(
         return self.family.third_derivative is not None
 
     def log_prior(self, x: Array) -> Array:
-        return self.expand_prior(x)[0]
+        return self.parameters.expand_prior(x)[0]
 
     def row_bounds(self, metric: Metric, mapper: Mapper, every: int = 1) -> Array:
         return row_sizes.row_bounds(self, metric, mapper, every)
@@ -206,13 +202,20 @@ class GLMDensity(
         return name if self.rows.offset is None else f"{name} with an offset"
 
     def probe_prior(self, x: Array) -> tuple[Array, Array]:
-        return self.expand_prior(x)[:2]
+        return self.parameters.expand_prior(x)[:2]
 
     def with_former_default_prior(self, text: str) -> Self:
         if not self.prior.is_default:
             return self
         twin = copy(self)
-        twin.prior = default_priors.former_default(self, text)
+        former = default_priors.former_default(self, text)
+        twin.parameters = self.parameters.with_priors(coefficients=former)
+        return twin
+
+    def without_rows(self) -> Self:
+        twin = super().without_rows()
+        # A default prior is made from summaries of the data, and can be large.
+        twin.parameters = self.parameters.with_priors(coefficients=None)
         return twin
 
     def check_offset(self) -> None:
@@ -231,5 +234,16 @@ class GLMDensity(
             lines.append(f"Weights: they count as repeated rows, and sum to {total:,.10g}")
         lines.append(f"Prior: {self.prior.text}")
         if self.scale_prior:
-            lines.append(f"Prior on {self.names[-1]}: {self.scale_prior.text}, positive half")
+            (name,) = self.names[self.log_scale]
+            lines.append(f"Prior on {name}: {self.scale_prior.text}, positive half")
         return lines
+
+
+def _parameters(family: Family, labels: list[str]) -> Parameters:
+    shape = family.predictors, len(labels)
+    if family.is_multiclass:
+        labels = [f"{label}:{column}" for label in (family.classes or ())[1:] for column in labels]
+    blocks = {"coefficients": Block(shape, labels=labels)}
+    if name := family.scale_name:
+        blocks["scale"] = Block(positive=True, labels=[f"{name}_" if name in labels else name])
+    return Parameters(blocks)

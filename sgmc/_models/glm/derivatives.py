@@ -15,6 +15,7 @@ from sgmc._core.metric import LinearMap, Metric
 from sgmc._core.minibatch import Expansion
 from sgmc._core.validation import Array, Mapper
 from sgmc._data.design import Rows
+from sgmc._data.families import LOG_SCALE
 from sgmc._data.products import gram, squared_norms
 
 from .regression import Regression, weighted
@@ -26,7 +27,7 @@ def slope_at(model: Regression, x: Array, mapper: Mapper) -> tuple[float, Array]
         # For sparse rows, the backend has put kernels behind these.
         return model.log_density(x[None], True)[0], model.gradient(x[None], True)[0]
     value, gradient = _fold(model, x, mapper)
-    prior_value, prior_gradient, _ = model.expand_prior(x[None], True)
+    prior_value, prior_gradient, _ = model.parameters.expand_prior(x[None], rounded=True)
     return value + prior_value[0], gradient + prior_gradient[0]
 
 
@@ -60,14 +61,15 @@ def expand_likelihood(model: Regression, metric: Metric, mapper: Mapper, concave
 
     def precision_of(X: Any, scores: Array, bend: Array) -> Array:
         X = X if turn is None else X @ beside(X, turn)
-        if concave and model.scale_prior:
+        if concave and model.family.scale_name:
             bend = np.abs(bend) * beside(X, np.eye(2))[:, :, None]
             bend[1, 1] += np.abs(scores[1])
         total = np.empty((model.dim, model.dim))
         for a, b in combinations_with_replacement(range(len(spans)), 2):
             total[spans[a], spans[b]] = total[spans[b], spans[a]] = gram(X, bend[a, b])
-        if model.scale_prior:
-            total[-1] = total[:, -1] = model.gather(X, bend[:, 1:])[0]
+        if model.family.scale_name:
+            cross = model.gather(X, bend[:, LOG_SCALE])
+            total[model.log_scale], total[:, model.log_scale] = cross, cross.T
         return total
 
     value, gradient, precision = _fold(model, x, mapper, precision_of)
@@ -78,10 +80,12 @@ def expand_likelihood(model: Regression, metric: Metric, mapper: Mapper, concave
 
 def expand_prior(model: Regression, metric: Metric, concave: bool) -> Local:
     forward = metric.forward(np.eye(model.dim))
-    value, gradient, bend = (part[0] for part in model.expand_prior(metric.centre[None], True))
+    value, gradient, bend = (
+        part[0] for part in model.parameters.expand_prior(metric.centre[None], rounded=True)
+    )
     precision = (forward * (np.abs(bend) if concave else -bend)) @ forward.T
     if model.prior.root is not None:
-        coupled = forward[:, : model.n_coefficients] @ model.prior.root.T
+        coupled = forward[:, model.coefficients] @ model.prior.root.T
         precision += (coupled * model.prior.signs) @ coupled.T
     return Local(value, gradient, precision)
 
@@ -103,9 +107,9 @@ def diagonal_of_likelihood(model: Regression, x: Array) -> tuple[Array, Array]:
 
 
 def diagonal_of_prior(model: Regression, x: Array) -> Array:
-    total = np.abs(model.expand_prior(x[None], True)[2][0])
+    total = np.abs(model.parameters.expand_prior(x[None], rounded=True)[2][0])
     if model.prior.root is not None:
-        total[: model.n_coefficients] += (model.prior.root.T**2 * model.prior.signs).sum(axis=1)
+        total[model.coefficients] += (model.prior.root.T**2 * model.prior.signs).sum(axis=1)
     return total
 
 
@@ -113,9 +117,7 @@ def falls(model: Regression, metric: Metric, moves: Array, mapper: Mapper) -> Ar
     """How far the log density falls from the mode with each move, or an estimate from above."""
     spans = _coefficient_spans(model)
     shift = np.max([model.columns.largest_shift(moves[:, span]) for span in spans], axis=0)
-    if model.family.is_continuous:
-        shift = shift / np.exp(metric.centre[-1])
-    shift = shift + 2 * np.abs(moves[:, model.n_coefficients :]).sum(axis=1)
+    shift = shift / model.sigma(metric.centre) + 2 * np.abs(moves[:, model.log_scale]).sum(axis=1)
     # No row's curvature then grows much faster than exp(shift), so the quadratic holds to this
     # factor and the rows need not be read.
     if shift.max() < 2:
@@ -129,7 +131,7 @@ def falls(model: Regression, metric: Metric, moves: Array, mapper: Mapper) -> Ar
         return np.array([float(weighted(value, weights).sum()) for value in values])
 
     values = model.rows.fold(of_block, len(points) * model.family.predictors, mapper)
-    values = values + model.expand_prior(points)[0]
+    values = values + model.parameters.expand_prior(points)[0]
     return values[0] - values[1:]
 
 
@@ -142,7 +144,7 @@ def predictor_variances(model: Regression, metric: Metric) -> Callable[[Any], An
     if factor is not None and metric.forward.is_dense:
         roots = [_lower_root(factor[:, span]) for span in spans]
         return lambda X: np.stack([squared_norms(X, root) for root in roots])
-    variances = metric.sds[: spans[-1].stop].reshape(len(spans), -1) ** 2
+    variances = metric.sds[model.coefficients].reshape(len(spans), -1) ** 2
     return lambda X: beside(X, variances) @ (X * X).T
 
 
@@ -167,8 +169,8 @@ def _fold(
 
 def _coefficient_spans(model: Regression) -> list[slice]:
     """The coefficients behind each linear predictor."""
-    width = model.rows.X.shape[1]
-    return [slice(start, start + width) for start in range(0, model.n_coefficients, width)]
+    span, width = model.coefficients, model.rows.X.shape[1]
+    return [slice(start, start + width) for start in range(span.start, span.stop, width)]
 
 
 def _lower_root(factor: Array) -> Array:

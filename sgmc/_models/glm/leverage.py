@@ -47,6 +47,14 @@ class LeverageSample:
     def fitted(self, coefficients: Array) -> Array:
         return coefficients @ self.X.T
 
+    def residuals(self, x: Array) -> Array:
+        return self.y - self.fitted(x[..., self.model.coefficients])
+
+    def shifted(self, x: Array, move: Array, sigma: Array) -> Array:
+        """Points whose coefficients are a move away from those of x."""
+        coefficients = x[self.model.coefficients] + move
+        return self.model.parameters.pack(coefficients=coefficients, scale=np.log(sigma))
+
     def evenly(self, count: int) -> Array:
         """Places of rows that are spread as the data's own are."""
         totals = self.weights.cumsum()

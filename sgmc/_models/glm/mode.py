@@ -41,9 +41,9 @@ def regression_mode(model: Regression, mapper: Mapper, tolerance: float) -> Lapl
 def _search(model: Regression, mapper: Mapper, tolerance: float) -> LaplaceFit | None:
     start = model.start()
     if (intercept := model.columns.intercept) is not None and model.family.predictors == 1:
-        start[intercept] = model.level / model.columns.mean[intercept]
+        start[model.coefficients][intercept] = model.level / model.columns.mean[intercept]
         if model.family.is_continuous:
-            start[-1] = np.log(model.unit)
+            start[model.log_scale] = np.log(model.unit)
 
     def climb(model: Regression, metric: Metric) -> LaplaceFit | None:
         if model.dim > DENSE_LIMIT:
@@ -119,14 +119,14 @@ def _lowest(model: Regression) -> Array:
     """Below this the data are fitted to rounding error, and sigma has run off to zero."""
     lowest = np.full(model.dim, -np.inf)
     if model.family.is_continuous:
-        lowest[-1] = np.log(model.unit) - 28
+        lowest[model.log_scale] = np.log(model.unit) - 28
     return lowest
 
 
 def _units(model: Regression) -> Array:
     """The change in each parameter that moves a predictor by its natural unit."""
     units = np.tile(model.unit / model.columns.typical_change(), model.family.predictors)
-    return np.append(units, [1.0] * (model.dim - len(units)))
+    return model.parameters.pack(coefficients=units, scale=1.0)
 
 
 def _quasi_newton(model: Regression, x: Array, mapper: Mapper) -> LaplaceFit | None:

@@ -17,7 +17,7 @@ def too_coarse(model: Regression, fit: LaplaceFit) -> bool:
     def squares(block: list[Array], _: int) -> float:
         """Of the largest of the terms that cancel in each row's log likelihood."""
         y, weights = block
-        size = np.abs(y) / np.exp(mode[-1]) if real else y * np.log1p(y)
+        size = np.abs(y) / model.sigma(mode) if real else y * np.log1p(y)
         return float((weighted(size + 1, weights) ** 2).sum())
 
     noise = eps * fold(squares, [model.rows.y, model.rows.weights], BLOCK_ROWS) ** 0.5

@@ -29,12 +29,12 @@ def diagnose(model: Regression, result: Result) -> list[str]:
         metric = result.plan.metric or Metric.scaled(centre, np.ones(model.dim))
         together, alone = _against_likelihood(model, Metric(centre, metric.forward, metric.inverse))
     pinned = together.share > PINNED_SHARE
-    pinned[: model.n_coefficients] = False
+    pinned[model.coefficients] = False
     # Aliased coefficients have no standard errors together, but the data may still reject them all.
     shifts = together.overruled() * ~pinned
     shifts = shifts if shifts.any() else alone.overruled() * ~pinned
     loose = (together.share > LARGEST_SHARE) & model.prior.is_default
-    loose[model.n_coefficients :] = False
+    loose[model.log_scale] = False
     remedy = "" if model.prior.is_default else ", or leave it as None for a weak one"
     overruled = overruled_warning(model.names, shifts * ~loose, remedy)
     return overruled + _undetermined(model, np.flatnonzero(loose))
@@ -42,7 +42,7 @@ def diagnose(model: Regression, result: Result) -> list[str]:
 
 def _is_slight(model: Regression, x: Array, temperature: float) -> bool:
     """Whether the draws alone show that the prior does little, which saves a pass over the rows."""
-    gradient, moves = model.expand_prior(x)[1], x - x.mean(axis=0)
+    gradient, moves = model.parameters.expand_prior(x)[1], x - x.mean(axis=0)
     # The sum of its shares over all directions, and a bound on how many sds it moves any of them.
     share = -(moves * gradient).sum(axis=1).mean() / temperature
     pull = (moves @ gradient.mean(axis=0)).std() / temperature**0.5
@@ -73,7 +73,7 @@ def _one_at_a_time(model: Regression, x: Array) -> Influence:
     """As above, for each parameter with the others held, from the Hessian's diagonal alone."""
     gradient, known = derivatives.diagonal_of_likelihood(model, x)
     prior = derivatives.diagonal_of_prior(model, x)
-    step = (gradient + model.expand_prior(x[None], True)[1][0]) / (known + prior)
+    step = (gradient + model.parameters.expand_prior(x[None], rounded=True)[1][0]) / (known + prior)
     shift = np.abs(gradient - known * step) / np.sqrt(known)
     return Influence(np.where(known > 0, shift, 0), prior / (known + prior))
 

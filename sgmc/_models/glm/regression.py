@@ -18,20 +18,39 @@ from sgmc._data.summaries import Columns
 
 
 class Regression(Density):
-    """The parameters are each predictor's coefficients, and then the log of any scale."""
+    """Its parameters are the block "coefficients", with a row for each linear predictor, and the
+    block "scale" if the family has one."""
 
     n_rows: int
     rows: Rows
     columns: Columns
     family: Family
-    labels: list[str]  # of the columns
-    classes: list[Any] | None
-    n_coefficients: int
-    prior: PriorDensity
-    scale_prior: PriorDensity | None
     # A typical value of the linear predictor, less any offset, and its unit.
     level: float
     unit: float
+
+    @property
+    def coefficients(self) -> slice:
+        return self.parameters.span("coefficients")
+
+    @property
+    def log_scale(self) -> slice:
+        """Empty if the family has no scale."""
+        return self.parameters.span("scale")
+
+    @property
+    def prior(self) -> PriorDensity:
+        prior = self.parameters.blocks["coefficients"].prior
+        assert prior
+        return prior
+
+    @property
+    def scale_prior(self) -> PriorDensity | None:
+        return self.parameters.blocks["scale"].prior if self.family.scale_name else None
+
+    def sigma(self, x: Array) -> float:
+        """The change in a linear predictor over which a row's log likelihood changes its shape."""
+        return np.exp(x[self.log_scale][0]) if self.family.is_continuous else 1.0
 
     def row_arrays(self) -> Rows:
         return self.rows
@@ -44,30 +63,22 @@ class Regression(Density):
     def predictors(self, X: Any, offset: Array | None, x: Array) -> Array:
         """A family's eta, shaped (predictors, points, rows)."""
         x = beside(X, x)
-        beta = x[:, : self.n_coefficients].reshape(-1, X.shape[1]).astype(float)
+        beta = x[:, self.coefficients].reshape(-1, X.shape[1]).astype(float)
         eta = (beta @ X.T).reshape(len(x), -1, X.shape[0]).swapaxes(0, 1)
         if offset is not None:
             eta += offset
-        if self.scale_prior:
-            eta = np.stack([eta[0], np.broadcast_to(x[:, -1:], eta[0].shape)])
+        if self.family.scale_name:
+            eta = np.stack([eta[0], np.broadcast_to(x[:, self.log_scale], eta[0].shape)])
         return eta
 
     def gather(self, X: Any, scores: Array) -> Array:
         """The gradient at each point, from scores shaped as `predictors` gives."""
         linear = scores[: self.family.predictors].swapaxes(0, 1)
         gradient = to_host(linear.reshape(-1, X.shape[0]) @ X).reshape(len(linear), -1)
-        return np.c_[gradient, to_host(scores[-1].sum(axis=1))] if self.scale_prior else gradient
-
-    def expand_prior(self, x: Array, rounded: bool = False) -> tuple[Array, Array, Array]:
-        """As PriorDensity.expand, for all the parameters."""
-        value, gradient, curvature = self.prior.expand(x[:, : self.n_coefficients], rounded)
-        if self.scale_prior:
-            scale = np.exp(x[:, -1:])
-            own, slope, bend = self.scale_prior.expand(scale, rounded)
-            value = value + own + x[:, -1]
-            gradient = np.c_[gradient, slope * scale + 1]
-            curvature = np.c_[curvature, bend * scale**2 + slope * scale]
-        return value, gradient, curvature
+        if not self.family.scale_name:
+            return gradient
+        by_scale = to_host(scores[LOG_SCALE].sum(axis=2)).T
+        return self.parameters.pack(coefficients=gradient, scale=by_scale)
 
     def log_density(self, x: Array, rounded: bool = False) -> Array:
         def of_block(block: Rows, _: int) -> Array:
@@ -76,7 +87,7 @@ class Regression(Density):
             return to_host(weighted(terms, weights).sum(axis=1))
 
         total = self.rows.fold(of_block, len(x) * self.family.predictors)
-        return total + self.expand_prior(x, rounded)[0]
+        return total + self.parameters.expand_prior(x, rounded=rounded)[0]
 
     def gradient(self, x: Array, rounded: bool = False) -> Array:
         def of_block(block: Rows, _: int) -> Array:
@@ -85,16 +96,16 @@ class Regression(Density):
             return self.gather(X, weighted(scores, weights))
 
         total = self.rows.fold(of_block, len(x) * self.family.predictors)
-        return total + self.expand_prior(x, rounded)[1]
+        return total + self.parameters.expand_prior(x, rounded=rounded)[1]
 
     def control_variate(self, centre: Array) -> Expansion:
         x = centre[None]
-        return Expansion(centre, (self.gradient(x) - self.expand_prior(x)[1])[0])
+        return Expansion(centre, (self.gradient(x) - self.parameters.expand_prior(x)[1])[0])
 
     def batch_gradient(
         self, x: Array, rows: Array, scale: Array, expansion: Expansion | None
     ) -> Array:
-        total, family = self.expand_prior(x)[1], self.family
+        total, family = self.parameters.expand_prior(x)[1], self.family
         for chain, point in enumerate(x):
             X, y, offset, weights = self.rows.take(rows[chain])
             eta = self.predictors(X, offset, point[None])
@@ -106,7 +117,7 @@ class Regression(Density):
                     bend = partial(np.einsum, "ij...,j...->i...", family.curvature(y, anchor))
                     expanded = family.taylor(expanded, bend, eta - anchor, LOG_SCALE)
                     move = point - expansion.centre
-                    whole = family.taylor(whole, expansion.hessian, move, slice(-1, None))
+                    whole = family.taylor(whole, expansion.hessian, move, self.log_scale)
                 scores = scores - expanded
                 total[chain] += whole
             total[chain] += self.gather(X, weighted(scores * scale[chain], weights))[0]
@@ -121,14 +132,14 @@ class Regression(Density):
     def start(self) -> Array:
         start = np.zeros(self.dim)
         if self.family.is_continuous:
-            start[-1] = np.log(np.hypot(self.level, self.unit))
+            start[self.log_scale] = np.log(np.hypot(self.level, self.unit))
         return start
 
     def limit(self) -> Array:
         """Where a column would add a million units to the linear predictor, against its prior."""
         size = np.hypot(self.level, self.unit) / self.columns.typical_change()
         limit = np.maximum(1e6 * np.tile(size, self.family.predictors), self.prior.reach())
-        return np.append(limit, [300.0] * (self.dim - len(limit)))
+        return self.parameters.pack(coefficients=limit, scale=300.0)
 
     def work(self, batch: int | None) -> float:
         X = self.rows.X

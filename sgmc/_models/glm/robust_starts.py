@@ -41,10 +41,11 @@ def valley_depth(heights: Array) -> Array:
 def profile(sample: LeverageSample, start: Array, end: Array) -> tuple[Array, float]:
     """The log density along a line, and the sampling error of its rise from start to end."""
     line, df = start + np.outer(PROFILE, end - start), sample.model.family.df
-    r = (sample.y - sample.fitted(line[:, :-1])) / np.exp(line[:, -1:])
-    terms = -sample.weights * ((df + 1) / 2 * np.log1p(r * r / df) + line[:, -1:])
+    log_sigma = line[:, sample.model.log_scale]
+    r = sample.residuals(line) / np.exp(log_sigma)
+    terms = -sample.weights * ((df + 1) / 2 * np.log1p(r * r / df) + log_sigma)
     error = np.sqrt((terms[-1] - terms[0]) ** 2 @ (1 - 1 / sample.repeats))
-    return terms.sum(axis=1) + sample.model.expand_prior(line)[0], error
+    return terms.sum(axis=1) + sample.model.parameters.expand_prior(line)[0], error
 
 
 def trimmed_models(sample: LeverageSample) -> Iterator[Regression]:
@@ -64,7 +65,7 @@ def subset_fits(sample: LeverageSample, mode: Array) -> Iterator[Array]:
     if columns > SUBSET_COLUMNS:
         return
     Z = sample.root.transposed()(sample.X.toarray() if is_sparse(sample.X) else sample.X)
-    y, shares = sample.y - sample.fitted(mode[:-1]), sample.weights / sample.weights.sum()
+    y, shares = sample.residuals(mode), sample.weights / sample.weights.sum()
 
     def solve(Z: Array, y: Array, weights: Array) -> Array:
         """What a subset leaves undetermined stays as it is at the mode."""
@@ -77,7 +78,7 @@ def subset_fits(sample: LeverageSample, mode: Array) -> Iterator[Array]:
     even = sample.evenly(200)
     sigmas = 2 * np.partition(np.abs(y[even] - moves @ Z[even].T), 70)[:, 70]
     best = np.argsort(sigmas)[:REFINED_SUBSETS]
-    moves, sigmas = moves[best], np.maximum(sigmas[best, None], 1e-6 * np.exp(mode[-1]))
+    moves, sigmas = moves[best], np.maximum(sigmas[best, None], 1e-6 * sample.model.sigma(mode))
     for _ in range(8):
         weights = sample.weights / (df + ((y - moves @ Z.T) / sigmas) ** 2)
         moves = solve(Z, y, weights)
@@ -86,7 +87,7 @@ def subset_fits(sample: LeverageSample, mode: Array) -> Iterator[Array]:
     for move, (sigma,) in zip(moves, sigmas, strict=True):
         if sigma > 0 and all(shares @ (Z @ move - other) ** 2 > sigma**2 / 16 for other in seen):
             seen.append(Z @ move)
-            yield np.append(mode[:-1] + sample.root(move), np.log(sigma))
+            yield sample.shifted(mode, sample.root(move), sigma)
 
 
 def neighbours(sample: LeverageSample, mode: Array) -> list[Array]:
@@ -95,11 +96,12 @@ def neighbours(sample: LeverageSample, mode: Array) -> list[Array]:
     A group is a set of rows whose predictors can move while the others' stay, such as a level or a
     cluster of far rows. It can move to fit its outliers, or let go of the rows that it fits.
     """
-    residuals = sample.y - sample.fitted(mode[:-1])
-    sides = np.outer([1, -1], residuals) > OUTLIER * np.exp(mode[-1])
+    residuals, sigma = sample.residuals(mode), sample.model.sigma(mode)
+    sides = np.outer([1, -1], residuals) > OUTLIER * sigma
+    is_outlier = sides[0] | sides[1]
     shares = (sides * sample.fitted(sample.least_squares(sides))).sum(axis=0)
     outliers = np.flatnonzero(shares > LEAST_SHARE)
-    fitted = np.flatnonzero(~sides.any(axis=0) & (sample.outlyingness > FAR_OUT))
+    fitted = np.flatnonzero(~is_outlier & (sample.outlyingness > FAR_OUT))
     fitted = fitted[np.argsort(-sample.outlyingness[fitted])]
     seeds = np.r_[_thinned(outliers, 2**26 // len(residuals)), _thinned(fitted, 32)]
     found: list[tuple[float, Array]] = []
@@ -111,10 +113,10 @@ def neighbours(sample: LeverageSample, mode: Array) -> list[Array]:
         # An outlier is fitted exactly. Otherwise the rows outside the group decide.
         outside = sample.weights * ~members * shifts
         lengths = outside @ residuals / (outside * shifts).sum(axis=1)
-        lengths = np.where(sides.any(axis=0)[some], residuals[some], lengths)
+        lengths = np.where(is_outlier[some], residuals[some], lengths)
         new = []
         for k in np.flatnonzero(np.isfinite(lengths)):
-            name = np.packbits(members[k]).tobytes(), round(lengths[k] / np.exp(mode[-1]) / 2)
+            name = np.packbits(members[k]).tobytes(), round(lengths[k] / sigma / 2)
             if name not in tried:
                 tried.add(name)
                 new.append(k)
@@ -147,7 +149,7 @@ def _along(
     """Climb along each line, with sigma free. Returns each peak that lies across a valley and may
     have much mass, with an estimate of its log odds."""
     df = sample.model.family.df
-    residuals, sigma = sample.y - sample.fitted(mode[:-1]), np.exp(mode[-1])
+    residuals, sigma = sample.residuals(mode), sample.model.sigma(mode)
     # The sample has a mode of its own, which a line of no length finds in the same way.
     directions = np.vstack([directions, directions])
     lengths, count = np.vstack([0 * lengths, lengths]), len(lengths)
@@ -157,7 +159,7 @@ def _along(
         curvatures = (weights * shifts**2).sum(axis=1, keepdims=True)
         lengths = (weights * shifts) @ residuals[:, None] / curvatures
         sigmas = _weighted_rms(residuals - lengths * shifts, weights)
-    points = np.c_[mode[:-1] + lengths * directions, np.log(sigmas)]
+    points = sample.shifted(mode, lengths * directions, sigmas)
     widths = sigmas[:, 0] / np.sqrt(curvatures[:, 0])
     apart = np.abs(lengths[count:] - lengths[:count])[:, 0] > np.minimum(*widths.reshape(2, -1))
 

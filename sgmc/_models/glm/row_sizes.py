@@ -32,8 +32,8 @@ def row_probabilities(
         X, y, offset, weights = block
         X = X.astype(float, copy=False)
         spread = np.sqrt(variances(X))
-        if model.scale_prior:
-            spread = np.stack([spread[0], np.full_like(spread[0], metric.sds[-1])])
+        if family.scale_name:
+            spread = np.stack([spread[0], np.full_like(spread[0], metric.sds[model.log_scale][0])])
         eta = model.predictors(X, offset, metric.centre[None])[:, 0]
         _, scores, curvature = family.terms(y, eta)
         total = np.zeros_like(y, float)

@@ -46,8 +46,7 @@ def find_walls(model: Regression, metric: Metric, temperature: float, mapper: Ma
     """
     if model.family.is_quadratic:
         return NO_WALLS
-    # The change in a linear predictor over which a row's log likelihood changes its shape.
-    unit = np.exp(metric.centre[-1]) if model.family.is_continuous else 1.0
+    unit = model.sigma(metric.centre)
     coefficients = _loose_coefficients(model, metric, unit)
     if not len(coefficients):
         return NO_WALLS
@@ -70,15 +69,15 @@ def _loose_coefficients(model: Regression, metric: Metric, unit: float) -> Array
     """Those whose posterior sd moves some linear predictor by much, the loosest first."""
     columns = model.columns
     ranges = columns.high - columns.low if (columns.sd > 0).any() else np.abs(columns.high)
-    shifts = np.tile(ranges, model.family.predictors) * metric.sds[: model.n_coefficients]
+    shifts = np.tile(ranges, model.family.predictors) * metric.sds[model.coefficients]
     loosest = np.argsort(-shifts)[:MOST_LINES]
-    return loosest[shifts[loosest] > 3 * LOOSE * unit]
+    return model.coefficients.start + loosest[shifts[loosest] > 3 * LOOSE * unit]
 
 
 def _loose_rows(
     model: Regression, mode: Array, moves: Array, unit: float, mapper: Mapper
 ) -> LooseRows:
-    moves[:, model.n_coefficients :] = 0
+    moves[:, model.log_scale] = 0
 
     def of_block(block: Rows, first: int) -> list[LooseRows]:
         X, y, offset, weights = block

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from sgmc._core.device import beside, special
-from sgmc._core.parameters import Shapes
+from sgmc._core.parameters import Block, Parameters
 from sgmc._core.validation import Array
 from sgmc._data.design import is_sparse
 
@@ -165,9 +165,10 @@ class Layers:
             x[:, self.sigma] = math.log(self.unit)
         return x
 
-    def shapes(self) -> Shapes:
-        shapes: Shapes = {}
+    def parameters(self) -> Parameters:
+        blocks: dict[str, Block] = {}
         for layer, (fan_in, fan_out) in enumerate(pairwise(self.widths), 1):
-            shapes |= {f"w{layer}": (fan_in, fan_out), f"b{layer}": (fan_out,)}
-        shapes |= {f"log_scale{layer}": () for layer in range(1, len(self.widths)) if self.learned}
-        return shapes | ({"sigma": ()} if self.regression else {})
+            blocks |= {f"w{layer}": Block((fan_in, fan_out)), f"b{layer}": Block((fan_out,))}
+        if self.learned:
+            blocks |= {f"log_scale{layer}": Block() for layer in range(1, len(self.widths))}
+        return Parameters(blocks | ({"sigma": Block(positive=True)} if self.regression else {}))

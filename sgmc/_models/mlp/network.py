@@ -9,12 +9,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from sgmc._core.bounds import read_bounds
-from sgmc._core.density import Density, KernelFactory, check_names
+from sgmc._core.density import Density, KernelFactory
 from sgmc._core.device import beside, on_device, to_host
 from sgmc._core.machine import find_blas, one_blas_thread
 from sgmc._core.minibatch import Expansion
-from sgmc._core.parameters import coordinate_names
+from sgmc._core.parameters import check_names
 from sgmc._core.validation import Array, listing, one_of, positive, require_memory, whole
 from sgmc._data.chunked import fold
 from sgmc._data.design import Rows, block_rows, is_sparse, read_design
@@ -71,13 +70,12 @@ class Network(Density):
         )
         self.dim = self.layers.dim
         require_memory(200.0 * self.dim, f"A network of {self.dim:,} weights", "Make it narrower.")
-        self.shapes = self.layers.shapes()
-        self.names = tuple(coordinate_names(self.shapes))
+        self.parameters = self.layers.parameters()
+        self.shapes, self.names = self.parameters.shapes, self.parameters.names()
+        self.bounds = self.parameters.bounds(self.names)
         # Draws lie up to two epochs apart, and a thousand of those could take hours.
         affordable = 1e10 / self.work(min(2 * self.n_rows, 2**17))
         self.default_draws = int(np.clip(round(affordable, -2), 100, 1000))
-        if regression:
-            self.bounds = read_bounds({"sigma": (0, None)}, self.names, self.shapes)
 
     def row_arrays(self) -> tuple[Any, ...]:
         return self.rows

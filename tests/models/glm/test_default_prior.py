@@ -115,7 +115,7 @@ def small_table(seed, family):
 
 
 def fitted_at_mode(model):
-    mode = sgmc.laplace(model).mode[: model._density.n_coefficients]
+    mode = sgmc.laplace(model).mode[model._density.coefficients]
     eta = model._density.rows.X @ mode.reshape(-1, model._density.rows.X.shape[1]).T
     if model.family != "softmax":
         return eta

@@ -9,9 +9,8 @@ import sympy
 from sympy import Expr, Symbol
 from sympy.matrices.expressions.matexpr import MatrixElement
 
-from sgmc._core.bounds import Bounds, by_coordinate
-from sgmc._core.density import check_names
-from sgmc._core.parameters import Shapes, coordinate_names, read_shapes
+from sgmc._core.bounds import Bounds
+from sgmc._core.parameters import Shapes, by_coordinate, check_names, coordinate_names, read_shapes
 from sgmc._core.validation import at_most, listing
 
 ENTRIES = sympy.Indexed, MatrixElement
