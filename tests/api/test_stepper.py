@@ -193,3 +193,16 @@ def test_the_wrong_sign_diverges():
 def test_what_cannot_be_stepped_is_refused(sampler, message):
     with pytest.raises((TypeError, ValueError), match=message):
         sgmc.Stepper(sampler).step(np.zeros(3), np.zeros(3))
+
+
+def test_a_stepper_matches_a_dict_by_its_keys():
+    ends = []
+    for later in ("ab", "ba"):
+        stepper = sgmc.Stepper(sgmc.SGHMC(0.2, 1.0, mass=[1, 1, 9, 9]), seed=0)
+        x = {"a": np.zeros(2), "b": np.zeros(2)}
+        for order in ("ab", later):
+            stepper.step({key: x[key] for key in order}, {key: -x[key] for key in x})
+        ends.append([x["a"], x["b"]])
+    assert np.array_equal(*ends)
+    with pytest.raises(ValueError, match="first step had"):
+        stepper.step({"a": x["a"], "c": x["b"]}, {"a": -x["a"], "c": -x["b"]})

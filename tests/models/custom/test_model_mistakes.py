@@ -1,11 +1,11 @@
 """Mistakes in the caller's own models that would otherwise pass in silence."""
 
 import ctypes
-import pickle
 from functools import partial
 
 import numpy as np
 import pytest
+from model_cases import logistic, logistic_gradient, short_run
 
 import sgmc
 
@@ -20,14 +20,6 @@ def start(target):
 
 def by_group(p, group, y):
     return -((y - p[group]) ** 2) / 2
-
-
-def by_key(p, rows):
-    return by_group(p, rows["group"], rows["y"])
-
-
-def by_tuple(p, rows):
-    return by_group(p, *rows)
 
 
 def fitted(net, X, y):
@@ -118,32 +110,24 @@ def test_impossible_rows_are_named():
         start(model)
 
 
+def test_a_parameter_for_each_row_needs_an_index():
+    model = sgmc.Model(None, lambda theta, y: -((y - theta) ** 2), data=np.arange(8.0), dim=8)
+    with pytest.raises(ValueError, match="must be in data"):
+        short_run(model)
+
+
 @pytest.mark.parametrize(
-    ("function", "data"),
-    [(by_group, (GROUP, Y)), (by_tuple, (GROUP, Y)), (by_key, {"group": GROUP, "y": Y})],
+    ("options", "message"),
+    [
+        ({"gradient": lambda *a: -logistic_gradient(*a)}, "log_likelihood.*sign is wrong"),
+        ({"log_prior": lambda b: -b @ b, "prior_gradient": lambda b: -b}, "with log_prior"),
+    ],
 )
-def test_a_chain_on_a_model_can_be_pickled(function, data):
-    chain = start(sgmc.Model(None, function, data=data, dim=4))
-    twin = pickle.loads(pickle.dumps(chain))
-    assert np.array_equal(twin.advance(3), chain.advance(3))
+def test_a_gradient_that_disagrees(options, message):
+    with pytest.warns(sgmc.SamplingWarning, match=message):
+        logistic(**options)._density.check_start(np.zeros((1, 3)), thorough=True)
 
 
-def test_a_torch_model_can_be_pickled():
-    net, data = pytest.importorskip("torch").nn.Linear(1, 1), (GROUP[:, None] + 1.0, Y)
-    model = sgmc.Model.from_torch(fitted, module=net, data=data, log_prior=weight_decay)
-    assert np.array_equal(
-        pickle.loads(pickle.dumps(model)).gradient([1, 2]), model.gradient([1, 2])
-    )
-
-
-def test_a_stepper_matches_a_dict_by_its_keys():
-    ends = []
-    for later in ("ab", "ba"):
-        stepper = sgmc.Stepper(sgmc.SGHMC(0.2, 1.0, mass=[1, 1, 9, 9]), seed=0)
-        x = {"a": np.zeros(2), "b": np.zeros(2)}
-        for order in ("ab", later):
-            stepper.step({key: x[key] for key in order}, {key: -x[key] for key in x})
-        ends.append([x["a"], x["b"]])
-    assert np.array_equal(*ends)
-    with pytest.raises(ValueError, match="first step had"):
-        stepper.step({"a": x["a"], "c": x["b"]}, {"a": -x["a"], "c": -x["b"]})
+def test_a_start_of_no_density():
+    with pytest.raises(ValueError, match="log_likelihood is -inf at the starting point"):
+        short_run(logistic(log_likelihood=lambda b, X, y: np.full(len(y), -np.inf)))

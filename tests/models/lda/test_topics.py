@@ -1,33 +1,13 @@
-"""LDA against exact answers and planted topics, and its results and checks."""
+"""LDA against exact answers and planted topics, and the methods of its trace."""
 
 import itertools
-import pickle
 
 import numpy as np
 import pytest
-from scipy.optimize import linear_sum_assignment
 from scipy.special import gammaln
+from topic_cases import COUNTS, MODEL, SHARES, STATED, TRUTH, matched, plant
 
 import sgmc
-
-
-def plant(topics, documents, length, prior, seed=0):
-    random = np.random.default_rng(seed)
-    shares = random.dirichlet(np.full(len(topics), prior), documents)
-    return random.multinomial(length, shares @ topics), shares
-
-
-def matched(truth, found):
-    """The order of `found` that is nearest to `truth`, and each topic's total variation."""
-    distances = abs(truth[:, None] - found).sum(axis=-1) / 2
-    order = linear_sum_assignment(distances)[1]
-    return order, distances[np.arange(len(truth)), order]
-
-
-TRUTH = np.random.default_rng(1).dirichlet(np.full(60, 0.1), 4)
-COUNTS, SHARES = plant(TRUTH, 260, 40, 0.2)
-MODEL = sgmc.LDA(COUNTS[:200], 4)
-STATED = {"sampler": sgmc.SGLD(0.05), "minibatch": 40, "seed": 0}
 
 
 @pytest.fixture(scope="module")
@@ -151,35 +131,6 @@ def test_topics_are_matched_across_chains(trace):
     assert switched.summary()["agreement"].min() > 0.95
 
 
-def test_agreement_is_low_where_the_start_decides_the_topics():
-    """Three topics must join six equal groups of documents, and any way is as good as another."""
-    model = sgmc.LDA(5 * np.kron(np.eye(6), np.ones((10, 3))), 3, topic_prior=0.01)
-    runs = [sgmc.sample(model, draws=20, chains=2, warmup=0, seed=seed) for seed in range(3)]
-    assert min(run._matching.chains_agreement().min() for run in runs) > 0.9
-    assert min(run.summary()["agreement"].min() for run in runs) < 0.6
-    assert "another random start" in " ".join(str(runs[0].summary()).split())
-
-
-def test_bits_ignore_threads_and_length():
-    one = sgmc.sample(MODEL, draws=30, warmup=5, chains=3, threads=1, **STATED)
-    copy = pickle.loads(pickle.dumps(MODEL))
-    other = sgmc.sample(copy, draws=20, warmup=5, chains=2, threads=2, **STATED)
-    np.testing.assert_array_equal(one.draws[:2, :20], other.draws)
-    assert (one.draws[0] != one.draws[1]).any()
-
-
-def test_a_stored_run_resumes_to_the_same_bits(tmp_path):
-    options = {"warmup": 5, "chains": 2, "init": TRUTH.ravel(), "check": False, **STATED}
-    sgmc.sample(MODEL, draws=12, store=tmp_path / "run", **options)
-    streamed = sgmc.LDA(iter([COUNTS[:90], COUNTS[90:200]]), 4, topic_prior=MODEL.topic_prior)
-    sgmc.resume(tmp_path / "run", streamed, draws=8)
-    stored, whole = sgmc.load(tmp_path / "run", MODEL), sgmc.sample(MODEL, draws=20, **options)
-    np.testing.assert_array_equal(stored.draws, whole.draws)
-    np.testing.assert_allclose(stored.topics(), whole.topics())
-    with pytest.raises(ValueError, match="differ"):
-        sgmc.resume(tmp_path / "run", sgmc.LDA(COUNTS[:200], 4, topic_prior=3), draws=1)
-
-
 def test_summary_and_names(trace):
     summary = trace.summary()
     assert summary["share"].sum() == pytest.approx(1)
@@ -189,61 +140,6 @@ def test_summary_and_names(trace):
     assert len(trace.plot_schedule().axes) == 1
     with pytest.raises(TypeError, match="does not apply"):
         trace.check_bias()
-
-
-@pytest.mark.parametrize(
-    ("message", "options"),
-    [
-        ("too spread out", {"sampler": sgmc.SGLD(0.2), "minibatch": 10}),
-        ("too short", {"sampler": sgmc.SGLD(1e-4)}),
-        ("not converged", {"init": np.random.default_rng(0).gamma(1, 1, 240), "warmup": 0}),
-        (
-            "Chain 1 fits the documents worse",
-            {
-                "sampler": sgmc.SGLD(0.003),
-                "minibatch": 20,
-                "init": np.stack(
-                    [TRUTH, [TRUTH[0], TRUTH[0], TRUTH[1], TRUTH[2] + TRUTH[3]]]
-                ).reshape(2, -1),
-                "warmup": 0,
-            },
-        ),
-    ],
-)
-def test_a_poor_run_warns(message, options):
-    with pytest.warns(sgmc.SamplingWarning, match=message):
-        sgmc.sample(MODEL, **{**STATED, "draws": 100, "chains": 2, **options})
-
-
-def test_too_few_passes_of_sgld_warn():
-    model = sgmc.LDA(np.tile(COUNTS, (20, 1)), 1)
-    with pytest.warns(sgmc.SamplingWarning, match="sds are unreliable.*leave the sampler out"):
-        sgmc.sample(model, sgmc.SGLD(), draws=100, warmup=0, chains=2, seed=0)
-
-
-def test_chains_in_different_modes_warn():
-    blocks = np.kron(np.eye(4), np.ones(3))
-    counts = np.repeat(blocks, 10, axis=0)
-    init = np.stack([[blocks[0], blocks[1], blocks[2:].sum(0)], [blocks[:2].sum(0), *blocks[2:]]])
-    model = sgmc.LDA(5 * counts, 3, topic_prior=0.1)
-    with pytest.warns(sgmc.SamplingWarning, match="disagree on topic"):
-        sgmc.sample(model, sgmc.SGLD(0.05), draws=50, chains=2, init=init.reshape(2, -1), seed=0)
-
-
-@pytest.mark.parametrize(
-    ("message", "options"),
-    [
-        ("CPU only", {"backend": "numpy"}),
-        ("simplex", {"sampler": sgmc.SGHMC()}),
-        ("metric of its own", {"sampler": sgmc.SGLD(0.1, preconditioner=sgmc.RMSprop())}),
-        ("at most 1", {"sampler": sgmc.SGLD(2.0)}),
-        ("control variate", {"minibatch": sgmc.Minibatch(10, control_variate=1)}),
-        ("none negative", {"init": -1.0}),
-    ],
-)
-def test_settings_that_cannot_work(message, options):
-    with pytest.raises(ValueError, match=message):
-        sgmc.sample(MODEL, **options)
 
 
 def test_default_draws_fit_in_memory():
