@@ -13,7 +13,7 @@ from model_cases import (
 )
 
 import sgmc
-from sgmc._core import parameters
+from sgmc._core.parameters import Block, Parameters
 
 
 @pytest.mark.parametrize(
@@ -67,11 +67,11 @@ def test_each_way_to_state_a_model_gives_the_same_gradient(beta, sigma):
 
 @given(st.lists(st.lists(st.integers(1, 3), max_size=3).map(tuple), min_size=1, max_size=4))
 def test_names_and_shapes_agree_with_the_order_of_the_coordinates(sides):
-    shapes = {f"p{k}": shape for k, shape in enumerate(sides)}
-    names = parameters.coordinate_names(shapes)
+    parameters = Parameters({f"p{k}": Block(shape) for k, shape in enumerate(sides)})
+    names = parameters.names()
     x = np.arange(2.0 * len(names)).reshape(2, -1)
-    parts = parameters.split(shapes, x)
-    np.testing.assert_array_equal(parameters.join("x", shapes, parts, x[0] * 0), x)
+    parts = parameters.split(x)
+    np.testing.assert_array_equal(parameters.join("x", parts, x[0] * 0), x)
     for j, name in enumerate(names):
         key, _, at = name.rstrip("]").partition("[")
         assert parts[key][(0, *map(int, at.split(",") if at else ()))] == j
