@@ -5,6 +5,9 @@ import sys
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("MPLBACKEND", "Agg")
 
+from itertools import count
+
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -45,3 +48,31 @@ def dtype(request):
 @pytest.fixture(params=["cpu", "numpy"])
 def backend(request):
     return request.param
+
+
+@pytest.fixture
+def by_rows(monkeypatch):
+    """No array in a file is small enough to be loaded."""
+    monkeypatch.setattr("sgmc._data.chunked.SMALL_BYTES", 0)
+
+
+@pytest.fixture
+def keep(tmp_path):
+    """Puts an array in a file, or in Dask's chunks."""
+    numbers = count()
+
+    def keep(array, kind="memmap", height=700):
+        path = tmp_path / f"{next(numbers)}.npy"
+        chunks = (min(height, len(array)), *[2] * (array.ndim - 1))
+        if kind == "hdf5":
+            with pytest.importorskip("h5py").File(path, "w") as file:
+                file.create_dataset("a", data=array, chunks=chunks, compression="lzf")
+            return pytest.importorskip("h5py").File(path)["a"]
+        if kind == "zarr":
+            return pytest.importorskip("zarr").create_array(path, data=array, chunks=chunks)
+        if kind == "dask":
+            return pytest.importorskip("dask.array").from_array(array, chunks)
+        np.save(path, array)
+        return np.load(path, mmap_mode="r")
+
+    return keep

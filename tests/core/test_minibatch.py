@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from batch_gradients import compiled_counts, estimates
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 from support import FAMILIES, assert_mean, regression
@@ -96,3 +96,15 @@ def test_a_control_variate_leaves_an_error_of_the_next_order(family, backend):
             estimates(model, batches, x, backend) - model._density.gradient(x) for x in points
         )
         assert np.linalg.norm(far) / np.linalg.norm(near) == pytest.approx(2**order, rel=0.05)
+
+
+@pytest.mark.usefixtures("isa")
+@pytest.mark.parametrize("scheme", ["shuffle", "replacement"])
+@settings(max_examples=15)
+@given(n=st.integers(1, 400), size=st.integers(1, 135), key=st.integers(0, 2**64 - 1))
+def test_batches_drawn_ahead_are_the_ones_stated_in_python(scheme, n, size, key):
+    batches = Batches(min(size, n), scheme, n)
+    counts = compiled_counts(batches, 600 // batches.size, key)
+    for index in range(len(counts) - 1, 0, -max(1, len(counts) // 12)):
+        (rows,), (scale,) = batches.draw(key, 1, index)
+        np.testing.assert_allclose(counts[index], np.bincount(rows, scale, n), rtol=1e-12)

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 import sympy
+from file_arrays import KINDS, Watched, logistic_model
 from support import regression
-from test_chunked import KINDS, Watched, keep, logistic_model  # noqa: F401
 
 import sgmc
 from sgmc._core import machine
@@ -15,7 +15,7 @@ MB = 2**20
 
 
 @pytest.fixture
-def hold(keep):  # noqa: F811
+def hold(keep):
     return lambda array, kind: Watched(array, 9000) if kind == "own" else keep(array, kind, 40_000)
 
 

@@ -30,11 +30,6 @@ def in_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.fixture
-def by_rows(monkeypatch):
-    monkeypatch.setattr("sgmc._data.chunked.SMALL_BYTES", 0)
-
-
 @pytest.mark.usefixtures("by_rows")
 @pytest.mark.parametrize("form", ["variable", "bytes", "boxed bytes"])
 def test_text_labels_as_files_give_them(form):

@@ -25,8 +25,8 @@ def client():
         yield client
 
 
-def test_only_sums_and_sampled_rows_travel(client, monkeypatch):
-    monkeypatch.setattr(chunked, "SMALL_BYTES", 0)
+@pytest.mark.usefixtures("by_rows")
+def test_only_sums_and_sampled_rows_travel(client):
     X, y = regression("logistic", 60_000, 8)
     before = bytes_sent(client)
     model, local = sgmc.GLM(halves(client, X), halves(client, y)), sgmc.GLM(chunked.wrap(X), y)
