@@ -1,15 +1,13 @@
 """How the columns of a design lie to one another, each from a pass or two over its rows."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from sgmc._core.device import beside, to_host
+from sgmc._core.device import to_host
 from sgmc._core.validation import Array
 
-from .chunked import fold
-from .design import block_rows, is_sparse
-from .products import gram
+from .design import Design, Rows
 from .summaries import Columns
 
 # A Gram matrix squares the condition number, so eigenvalues under this are measured again.
@@ -37,74 +35,62 @@ class Standardised(NamedTuple):
         return Standardised(*(part[keep] for part in self))
 
 
-def gram_root(X: Any, weights: Any, total: float, of: Standardised) -> Array:
+def gram_root(rows: Rows, total: float, of: Standardised) -> Array:
     """S with S'S equal to the mean of z z' over the rows z, whose weights add up to `total`.
 
     S has a row for each dimension that the columns span, so it stands in for the whole design.
     """
 
-    def centred(parts: list[Any]) -> tuple[Any, Array, Any]:
-        """A block, the centre that is still to be taken from it, and its rows' shares."""
-        block, counts = parts
-        shares = beside(block, np.ones(block.shape[0]) if counts is None else counts) / total
-        if is_sparse(block):
-            return block[:, of.places].astype(float, copy=False), of.centre, shares
-        rows = np.take(block, beside(block, of.places), axis=1).astype(float, copy=False)
-        rows -= beside(block, of.centre)
-        return rows, np.zeros_like(of.centre), shares
+    def shares_of(block: Design, counts: Array | None) -> Array:
+        return block.beside(np.ones(block.n_rows) if counts is None else counts) / total
 
-    def products(parts: list[Any], _: int) -> Array:
-        block, centre, shares = centred(parts)
-        return gram(block, shares) - float(shares.sum()) * np.outer(centre, centre)
+    def products(block: Design, counts: Array | None, _: int) -> Array:
+        (block, centre), shares = block.centred(of.places, of.centre), shares_of(block, counts)
+        return block.sandwich(shares) - float(shares.sum()) * np.outer(centre, centre)
 
-    def products_along(parts: list[Any], _: int) -> tuple[Array, Array]:
-        block, centre, shares = centred(parts)
-        values = block @ beside(block, moves) - beside(block, centre @ moves)
-        weighted = values * shares[:, None]
-        cross = to_host(block.T @ weighted) - np.outer(centre, to_host(weighted.sum(axis=0)))
+    def products_along(block: Design, counts: Array | None, _: int) -> tuple[Array, Array]:
+        block, centre = block.centred(of.places, of.centre)
+        values = block.matmul(moves) - block.beside(centre @ moves)
+        weighted = values * shares_of(block, counts)[:, None]
+        cross = to_host(block.matrix.T @ weighted) - np.outer(centre, to_host(weighted.sum(axis=0)))
         return cross, to_host(values.T @ weighted)
 
-    size = block_rows(X)
-    values, vectors = np.linalg.eigh(fold(products, [X, weights], size) / np.outer(*[of.scale] * 2))
+    design, weights = rows.design, rows.weights
+    values, vectors = np.linalg.eigh(design.fold(products, weights) / np.outer(of.scale, of.scale))
     exact = values > INEXACT
     lengths, strong, weak = np.sqrt(values[exact, None]), vectors[:, exact], vectors[:, ~exact]
     if exact.all():
         return lengths * strong.T
 
     moves = weak / of.scale[:, None]
-    cross, own = fold(products_along, [X, weights], size)
+    cross, own = design.fold(products_along, weights)
     overlap = strong.T @ (cross / of.scale[:, None]) / lengths
     values, vectors = np.linalg.eigh(own - overlap.T @ overlap)
     directions = (weak @ vectors).T
-    rounding = np.finfo(X.dtype).eps * np.hypot(1, of.centre / of.scale)
+    rounding = np.finfo(rows.X.dtype).eps * np.hypot(1, of.centre / of.scale)
     floor = np.maximum(ALIASED, 10 * np.linalg.norm(directions * rounding, axis=1))
     spanned = values > floor**2
     slight = np.sqrt(values[spanned, None]) * directions[spanned]
     return np.vstack([lengths * strong.T + overlap @ weak.T, slight])
 
 
-def dummy_runs(X: Any, weights: Any, low: Array, places: Array) -> list[Array]:
+def dummy_runs(rows: Rows, low: Array, places: Array) -> list[Array]:
     """Cut the two-valued columns at `places` into factors: runs in which no row has two above
     their `low` values. In a sparse design those must be 0."""
     if len(places) < 2:
         return [places] if len(places) else []
 
-    def latest_clashes(parts: list[Any], _: int) -> Array:
+    def latest_clashes(block: Design, counts: Array | None, _: int) -> Array:
         """For each column, the nearest one before it that is raised in the same row."""
-        block, counts = parts
-        if is_sparse(block):
-            rows, columns = block[:, places].sorted_indices().nonzero()
-        else:
-            raised = to_host(block > beside(block, low)).take(places, axis=1)
-            rows, columns = np.divmod(np.flatnonzero(raised), len(places))
-        together = rows[1:] == rows[:-1]
+        row, columns = block.above(places, low)
+        together = row[1:] == row[:-1]
         if counts is not None:
-            together &= to_host(counts)[rows[1:]] > 0
+            together &= to_host(counts)[row[1:]] > 0
         latest = np.full(len(places), -1)
         np.maximum.at(latest, columns[1:][together], columns[:-1][together])
         return latest
 
-    clashes = fold(latest_clashes, [X, weights], block_rows(X), combine=np.maximum)
+    clashes = rows.design.fold(latest_clashes, rows.weights, np.maximum)
     starts = [0]
     for j in range(1, len(places)):
         if clashes[j] >= starts[-1] or places[j] > places[j - 1] + 1:

@@ -1,117 +1,293 @@
-"""Design matrices: from the caller's data to a C-ordered array, CSR matrix or Chunked of floats."""
+"""A design matrix's products and summaries, whether it is dense or sparse, and wherever it is."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from functools import reduce
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from sgmc._core.device import as_cupy, on_device, to_device
-from sgmc._core.validation import Array, listing
+from sgmc import _native
+from sgmc._core.device import DeviceArray, beside, cupy, on_device, to_device, to_host
+from sgmc._core.validation import Array, Mapper
 
-from .chunked import add, fold, is_large, load, wrap
-from .matrices import check_matrix, chunked_columns, chunked_matrix, float_type
-from .tables import check_aligned, has_mask, named_columns, read_column
+from .chunked import add, fold
+from .long_columns import BLOCK_ROWS
+
+# An array, a CSR matrix or a Chunked, or on a GPU a CuPy array or a DeviceCsr.
+Matrix = Any
+Total = TypeVar("Total")
+
+# BLAS spends its time on packing a narrow matrix. On wider ones it beats the compiled sums.
+NARROW = 100
+
+
+class Design:
+    """The matrix X, with the operations of glum's tabmat. The formulas here are for dense rows.
+
+    One that is on disk is only read: its products are those of the blocks from `take` or `fold`.
+    Results with a value for each row stay beside X, and sums over the rows come to the host.
+    """
+
+    is_sparse = False
+
+    def __init__(self, matrix: Matrix) -> None:
+        self.matrix, (self.n_rows, self.n_columns) = matrix, matrix.shape
+
+    @property
+    def row_entries(self) -> float:
+        """How many numbers a block holds for each row."""
+        return self.n_columns
+
+    @property
+    def row_work(self) -> float:
+        """Very roughly, the nanoseconds that a kernel takes over a row's two products."""
+        return self.n_columns / 2
+
+    def block_rows(self, per_row: int = 0) -> int:
+        """How many rows fit the cache, along with `per_row` numbers of working space a row."""
+        size = int(np.clip(2**17 // (1 + int(self.row_entries) + per_row), 1024, 8192))
+        return max(1, min(size, 2**22 // (1 + per_row)))
+
+    def blocks(self, per_row: int = 0) -> Iterator[slice]:
+        size = self.block_rows(per_row)
+        return (slice(start, start + size) for start in range(0, self.n_rows, size))
+
+    def fold(
+        self,
+        function: Callable[["Design", Array | None, int], Total],
+        weights: Array | None = None,
+        combine: Callable[..., Any] = add,
+    ) -> Total:
+        """A full pass: the sum of function(block, its weights, number of its first row)."""
+
+        def of_block(parts: list[Any], first: int) -> Total:
+            return function(design_of(parts[0]), parts[1], first)
+
+        return fold(of_block, [self.matrix, weights], self.block_rows(), combine=combine)
+
+    def take(self, rows: slice | Array) -> "Design":
+        return design_of(self.matrix[rows])
+
+    def to_array(self, columns: slice | Array = slice(None)) -> Array:
+        """Dense, and on the host."""
+        return to_host(self.matrix)[:, columns]
+
+    def squared(self) -> Self:
+        """Entry by entry."""
+        return type(self)(self.matrix * self.matrix)
+
+    def centred(self, columns: Array, centre: Array) -> tuple["Design", Array]:
+        """Some columns in float64, and the part of their centre that is still to be subtracted."""
+        block = np.take(self.matrix, self.beside(columns), axis=1).astype(float, copy=False)
+        block -= self.beside(centre)
+        return type(self)(block), np.zeros_like(centre)
+
+    def above(self, columns: Array, low: Array) -> tuple[Array, Array]:
+        """The entries of some columns that exceed `low`, by rows: their rows, and their places in
+        `columns`. In a sparse matrix `low` must be 0 there."""
+        raised = to_host(self.matrix > self.beside(low)).take(columns, axis=1)
+        return np.divmod(np.flatnonzero(raised), len(columns))
+
+    def beside(self, array: Array) -> Array:
+        return beside(self.matrix, array)
+
+    def matmul(self, right: Array) -> Array:
+        """X @ right."""
+        return self.matrix @ self.beside(right)
+
+    def matvec(self, coefficients: Array) -> Array:
+        """X b, for a vector b or for each row b of a matrix."""
+        return self.beside(coefficients) @ self.matrix.T
+
+    def rmatvec(self, values: Array) -> Array:
+        """X' v, for a vector v or for each row v of a matrix."""
+        return to_host(values @ self.matrix)
+
+    def sandwich(self, weights: Array) -> Array:
+        """X' diag(weights) X."""
+        X = self.matrix
+        if not (weights.min() >= 0 or weights.max() <= 0):
+            return to_host(X.T @ (X * weights[:, None]))
+        # NumPy spots a product with the transpose, and does half the work.
+        rooted = X * np.sqrt(np.abs(weights))[:, None]
+        return to_host(rooted.T @ rooted) * np.sign(float(weights.sum()))
+
+    def squared_norms(self, lower: Array) -> Array:
+        """Of the rows of X @ lower, for a lower triangular matrix."""
+        return _row_squares(self.matmul(lower))
+
+    def column_sums(self, weights: Array | None, origin: Array) -> list[Array]:
+        """Each column's least and greatest value, and its sum and sum of squares about `origin`."""
+        raise NotImplementedError
+
+    def summaries(self, weights: Array | None) -> tuple[Array, Array, Array, Array, float]:
+        """Each column's least and greatest value, mean and sd; and the total of the weights."""
+
+        def of_block(block: Design, counts: Array | None, _: int) -> tuple[Any, ...]:
+            # Sums about one of the rows keep their digits when a column lies far from zero.
+            row = 0 if counts is None else int(counts.argmax())
+            origin = to_host(block.matrix[row]).astype(float)
+            count = block.n_rows if counts is None else float(counts.sum())
+            return count, origin, *block.column_sums(counts, origin)
+
+        def merge(earlier: tuple[Any, ...], later: tuple[Any, ...]) -> tuple[Any, ...]:
+            kept, added = (earlier, later) if earlier[0] else (later, earlier)
+            count, origin, low, high, total, squares = kept
+            more, other, lower, higher, their_total, their_squares = added
+            gap = other - origin
+            if more:
+                low, high = np.minimum(low, lower), np.maximum(high, higher)
+            squares = squares + their_squares + gap * (2 * their_total + more * gap)
+            return count + more, origin, low, high, total + their_total + more * gap, squares
+
+        count, origin, low, high, total, squares = self.fold(of_block, weights, merge)
+        shift, square = total / count, squares / count
+        return low, high, origin + shift, np.sqrt(np.maximum(square - shift**2, 0)), count
+
+
+class DenseDesign(Design):
+    """On the host, in memory or on disk."""
+
+    def sandwich(self, weights: Array) -> Array:
+        if self.n_columns > NARROW:
+            return super().sandwich(weights)
+        lower = _native.kernels().lower_gram(self.matrix, weights)
+        return np.where(np.tri(len(lower), dtype=bool), lower, lower.T)
+
+    def squared_norms(self, lower: Array) -> Array:
+        if self.n_columns <= NARROW:
+            return _native.kernels().squared_norms(self.matrix, lower)
+        # Strips leave out most of the zeros.
+        X, starts = self.matrix.astype(float, copy=False), range(0, self.n_columns, NARROW)
+        return reduce(np.add, (_row_squares(X[:, j:] @ lower[j:, j : j + NARROW]) for j in starts))
+
+    def column_sums(self, weights: Array | None, origin: Array) -> list[Array]:
+        kernels = _native.kernels(self.matrix.dtype.type)
+        return list(kernels.column_sums(self.matrix, weights, origin))
+
+
+class SparseDesign(Design):
+    is_sparse = True
+
+    @property
+    def row_entries(self) -> float:
+        return self.matrix.nnz / max(1, self.n_rows)
+
+    @property
+    def row_work(self) -> float:
+        return 2 * self.row_entries
+
+    def to_array(self, columns: slice | Array = slice(None)) -> Array:
+        return self.matrix[:, columns].toarray()
+
+    def centred(self, columns: Array, centre: Array) -> tuple[Design, Array]:
+        return SparseDesign(self.matrix[:, columns].astype(float, copy=False)), centre
+
+    def above(self, columns: Array, low: Array) -> tuple[Array, Array]:
+        return self.matrix[:, columns].sorted_indices().nonzero()
+
+    def sandwich(self, weights: Array) -> Array:
+        return (self.matrix.T @ (self.matrix * weights[:, None])).toarray()
+
+    def summaries(self, weights: Array | None) -> tuple[Array, Array, Array, Array, float]:
+        X, width = self.matrix, self.n_columns
+        weights = np.broadcast_to(1.0, self.n_rows) if weights is None else weights
+        counts = np.repeat(weights, np.diff(X.indptr))
+        columns, values = X.indices[counts > 0], X.data[counts > 0]
+        full = np.bincount(columns, minlength=width) == np.count_nonzero(weights)
+        low, high = np.where(full, np.inf, 0), np.where(full, -np.inf, 0)
+        np.minimum.at(low, columns, values)
+        np.maximum.at(high, columns, values)
+        total = float(weights.sum())
+        mean, counts = np.bincount(X.indices, counts * X.data, width) / total, counts / total
+        zeros = np.where(full, 0, 1 - np.bincount(X.indices, counts, width))
+        squares = np.bincount(X.indices, counts * (X.data - mean[X.indices]) ** 2, width)
+        return low, high, mean, np.sqrt(squares + np.maximum(zeros, 0) * mean**2), total
+
+
+class DeviceDesign(Design):
+    @property
+    def row_work(self) -> float:
+        X = self.matrix
+        return 2 * X.nnz / self.n_rows if isinstance(X, DeviceCsr) else super().row_work
+
+    def block_rows(self, per_row: int = 0) -> int:
+        """Here a block need only be small beside the data, and long enough to fill the GPU."""
+        return max(1, 2**24 // (8 + self.n_columns + per_row))
+
+    def column_sums(self, weights: Array | None, origin: Array) -> list[Array]:
+        block, origin = self.matrix.T.astype(float, order="C"), self.beside(origin[:, None])
+        counts = self.beside(np.ones(self.n_rows) if weights is None else weights)
+        seen = block if weights is None else np.where(counts > 0, block, origin)
+        low, high = seen.min(axis=1), seen.max(axis=1)
+        block -= origin
+        total = np.einsum("ij,j->i", block, counts)
+        block *= block
+        return [to_host(part) for part in (low, high, total, np.einsum("ij,j->i", block, counts))]
+
+
+class DeviceCsr:
+    """Kernels read its parts. The tuner's passes take blocks of rows, which come out dense."""
+
+    def __init__(self, matrix: Any) -> None:
+        self.shape, self.nnz, self._host_indptr = matrix.shape, matrix.nnz, matrix.indptr
+        self.data, self.indices = to_device(matrix.data), to_device(matrix.indices, np.int32)
+        self.indptr = to_device(matrix.indptr, np.int64)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.data.__dlpack_device__()
+
+    def __getitem__(self, rows: slice) -> DeviceArray:
+        first, end, _ = rows.indices(self.shape[0])
+        low, high = int(self._host_indptr[first]), int(self._host_indptr[end])
+        row = np.searchsorted(self.indptr[first + 1 : end + 1], cupy().arange(low, high), "right")
+        block = cupy().zeros((end - first, self.shape[1]), self.data.dtype)
+        block[row, self.indices[low:high]] = self.data[low:high]
+        return block
+
+
+def design_of(X: Matrix) -> Design:
+    return (SparseDesign if is_sparse(X) else DeviceDesign if on_device(X) else DenseDesign)(X)
+
+
+def is_sparse(X: object) -> bool:
+    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(X)
+
+
+def _row_squares(matrix: Array) -> Array:
+    return np.einsum("ij,ij->i", matrix, matrix)
 
 
 class Rows(NamedTuple):
     """A regression's data, or a block of it."""
 
-    X: Any
+    X: Matrix
     y: Array
     offset: Array | None
     weights: Array | None
 
+    @property
+    def design(self) -> Design:
+        return design_of(self.X)
+
     def take(self, rows: slice | Array) -> "Rows":
-        return Rows(*(None if part is None else part[rows] for part in self))  # type: ignore[arg-type]
+        return Rows._make(None if part is None else part[rows] for part in self)
+
+    def in_float64(self) -> "Rows":
+        return self._replace(X=self.X.astype(float, copy=False))
+
+    def weighted(self, terms: Array) -> Array:
+        return terms if self.weights is None else terms * self.weights
 
     def fold(
-        self,
-        function: Callable[["Rows", int], Any],
-        per_row: int = 0,
-        mapper: Any = map,
-        combine: Callable[[Any, Any], Any] = add,
-    ) -> Any:
+        self, function: Callable[["Rows", int], Total], per_row: int = 0, mapper: Mapper = map
+    ) -> Total:
         """A full pass: the sum of function(block, number of its first row). See chunked.fold."""
-        size = block_rows(self.X, per_row)
-        return fold(lambda block, first: function(Rows(*block), first), self, size, mapper, combine)
+        size = self.design.block_rows(per_row)
+        return fold(lambda block, first: function(Rows(*block), first), self, size, mapper)
 
-
-def is_sparse(X: Any) -> bool:
-    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(X)
-
-
-def blocks(X: Any, per_row: int = 0) -> Iterator[slice]:
-    size = block_rows(X, per_row)
-    return (slice(start, start + size) for start in range(0, X.shape[0], size))
-
-
-def block_rows(X: Any, per_row: int = 0) -> int:
-    """How many rows fit the cache, along with `per_row` numbers of working space a row."""
-    width = X.nnz // max(1, X.shape[0]) if is_sparse(X) else X.shape[1]
-    size = int(np.clip(2**17 // (1 + width + per_row), 1024, 8192))
-    size = max(1, min(size, 2**22 // (1 + per_row)))
-    if on_device(X):
-        # There a block need only be small beside the data, and long enough to fill the GPU.
-        size = max(1, 2**24 // (8 + width + per_row))
-    return size
-
-
-def read_design(
-    X: Any, label: str, wanted: Sequence[str] | None = None
-) -> tuple[Any, list[str] | None]:
-    """The matrix, and its column names if it has any. Data in the right form is not copied,
-    and an array in a file that is too large to load, or on a cluster, is not read.
-
-    `wanted` picks and orders named columns.
-    """
-    if "cupyx.scipy.sparse" in sys.modules and sys.modules["cupyx.scipy.sparse"].issparse(X):
-        X = X.get()
-    if on_device(X):
-        return _read_device_design(as_cupy(X), label), None
-    if is_sparse(X):
-        matrix = sys.modules["scipy.sparse"].csr_array(X, dtype=float_type([X.dtype]))
-        matrix.check_format()
-        if not matrix.has_canonical_format:
-            matrix = matrix.copy()
-            matrix.sum_duplicates()
-        return matrix, None
-    large = wrap(X) if is_large(X) else None
-    X = X if large else load(X)
-    columns = dict.fromkeys(large.dtype.names) if large and large.dtype.names else named_columns(X)
-    if columns is not None:
-        if absent := [name for name in wanted or () if name not in columns]:
-            raise ValueError(f"{label} lacks the column {listing(absent)}, which the model uses.")
-        names = list(wanted or columns)
-        if large:
-            return chunked_matrix(large, label, names), names
-        labelled = {f"Column {name!r} of {label}": columns[name] for name in names}
-        return (chunked_columns if is_large(*labelled.values()) else _assemble)(labelled), names
-    if large:
-        return chunked_matrix(large, label), None
-    try:
-        array = X if has_mask(X) else np.asarray(X)
-    except ValueError:
-        raise ValueError(f"The rows of {label} differ in length.") from None
-    array = array[:, None] if array.ndim == 1 else array
-    if array.ndim != 2:
-        raise ValueError(f"{label} must have rows and columns, but has shape {array.shape}.")
-    if array.dtype.kind in "biuf" and not (has_mask(array) and np.ma.is_masked(array)):
-        return np.require(np.asarray(array), float_type([array.dtype]), ["C", "A"]), None
-    return _assemble({f"Column {j} of {label}": column for j, column in enumerate(array.T)}), None
-
-
-def _read_device_design(array: Any, label: str) -> Any:
-    check_matrix(array, label)
-    return to_device(array[:, None] if array.ndim == 1 else array, float_type([array.dtype]))
-
-
-def _assemble(columns: dict[str, Any]) -> Array:
-    values = {label: read_column(label, load(data)).numbers() for label, data in columns.items()}
-    n_rows = len(next(iter(values.values()), ()))
-    check_aligned(n_rows, **columns)
-    matrix: Array = np.empty((n_rows, len(values)), float_type([v.dtype for v in values.values()]))
-    for rows in blocks(matrix):
-        for j, column in enumerate(values.values()):
-            matrix[rows, j] = column[rows]
-    return matrix
+    def fold_responses(self, function: Callable[["Rows", int], Total]) -> Total:
+        """A pass that does not read X, which is None in its blocks."""
+        arrays = self._replace(X=None)
+        return fold(lambda block, first: function(Rows(*block), first), arrays, BLOCK_ROWS)

@@ -8,9 +8,10 @@ import numpy as np
 from sgmc._core.density import Density
 from sgmc._core.device import special, to_host
 from sgmc._core.validation import Array, one_of, require_memory, share
-from sgmc._data.design import Rows, blocks, read_design
+from sgmc._data.design import Rows, design_of
 from sgmc._data.families import Family
 from sgmc._data.long_columns import read_numbers
+from sgmc._data.matrices import read_design
 from sgmc._data.summaries import Columns
 from sgmc._data.tables import Column, Table, as_table, check_aligned, has_mask, read_column
 from sgmc._run.absent import Absent
@@ -242,7 +243,7 @@ class Predictor:
         """Add up a function of each group's predictors and weights, for each block of rows."""
         total = None
         for x, weights in self._groups(1024):
-            spans = blocks(self.rows.X, 4 * len(x) * (self.family.predictors + 1))
+            spans = design_of(self.rows.X).blocks(4 * len(x) * (self.family.predictors + 1))
             part = np.concatenate([function(self._predictors(r, x), weights, r) for r in spans])
             total = part if total is None else add(total, part)
         assert total is not None
@@ -258,7 +259,7 @@ class Predictor:
         held = list(self._groups(count)) if count * self.model.dim <= 2**24 else None
         # Draws that are read again for each block make longer blocks worth their memory.
         working_space = int((4 if held else 0.5) * count * (self.family.predictors + 1))
-        for rows in blocks(self.rows.X, working_space):
+        for rows in design_of(self.rows.X).blocks(working_space):
             parts = [self._predictors(rows, x) for x, _ in held or self._groups(count)]
             part = function(np.concatenate(parts, axis=1) if parts[1:] else parts[0], rows)
             if out is None:

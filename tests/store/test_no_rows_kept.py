@@ -104,7 +104,9 @@ def test_a_table_that_comes_out_otherwise_is_as_sound(sampler, tmp_path, monkeyp
     exact = sgmc.sample(target, sgmc.HMC(), draws=2500, seed=1)
     real = row_sizes.predictor_variances
     monkeypatch.setattr(
-        row_sizes, "predictor_variances", lambda *a: lambda X: real(*a)(X) * (1 + X[:, 1] ** 2)
+        row_sizes,
+        "predictor_variances",
+        lambda *a: lambda X: real(*a)(X) * (1 + X.matrix[:, 1] ** 2),
     )
     trace = sgmc.resume(tmp_path, target, draws=2500)
     assert np.abs((trace.mean() - exact.mean()) / exact.sd()).max() < 0.1

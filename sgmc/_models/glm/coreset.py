@@ -8,10 +8,9 @@ import numpy as np
 from sgmc._core.device import on_device
 from sgmc._core.validation import Array
 from sgmc._data.chunked import fold
-from sgmc._data.design import Rows, block_rows
-from sgmc._data.long_columns import BLOCK_ROWS
+from sgmc._data.design import Rows
 
-from .regression import Regression, weighted
+from .regression import Regression
 
 # Enough for a Hessian that is right to about a sixth.
 ROWS_A_PARAMETER = 40
@@ -42,22 +41,22 @@ def few_rows(model: Regression) -> Regression | None:
         pull[dummies] -= min(1, each / members) / (columns.high - columns.low)[dummies]
     shares = _outcome_shares(model)
 
-    def of_block(block: list[Any], first: int) -> list[tuple[Array, Array]]:
-        X, y, offset, weights = block
-        chance = size * weighted(shares(y, offset), weights)
-        if X is not None:
-            chance += np.abs(X @ pull - columns.mean @ pull)
-        places = GOLDEN * np.arange(first, first + len(y), dtype=float)
+    def of_block(arrays: list[Any], first: int) -> list[tuple[Array, Array]]:
+        block = Rows(*arrays)
+        chance = size * block.weighted(shares(block))
+        if block.X is not None:
+            chance += np.abs(block.design.matmul(pull) - columns.mean @ pull)
+        places = GOLDEN * np.arange(first, first + len(chance), dtype=float)
         kept = np.flatnonzero(places - np.floor(places) < chance)
         return [(first + kept, np.minimum(1, chance[kept]))]
 
     arrays = rows.X if pull.any() else None, *rows[1:]
-    parts = fold(of_block, arrays, block_rows(rows.X))
+    parts = fold(of_block, arrays, rows.design.block_rows())
     kept, chances = map(np.concatenate, zip(*parts, strict=True))
     if not 0 < len(kept) < min(4 * size, model.n_rows / 2):
         return None
-    X, y, offset, weights = rows.take(kept)
-    return model.with_rows(Rows(X, y, offset, weighted(1 / chances, weights)))
+    few = rows.take(kept)
+    return model.with_rows(few._replace(weights=few.weighted(1 / chances)))
 
 
 def _rare_references(model: Regression, most: float) -> Iterator[tuple[slice, float]]:
@@ -75,32 +74,32 @@ def _rare_references(model: Regression, most: float) -> Iterator[tuple[slice, fl
         if first >= done:
             weights = np.zeros(len(gaps))
             weights[run] = 1 / gaps[run]
-            if (model.rows.X[:256] @ weights - columns.low @ weights).max() < 1.5:
+            first_rows = model.rows.design.take(slice(256))
+            if (first_rows.matmul(weights) - columns.low @ weights).max() < 1.5:
                 done = run.stop
                 yield run, left[first]
 
 
-def _outcome_shares(model: Regression) -> Callable[[Array, Array | None], Array]:
-    """From y and the offset to shares, whose weighted sum over all the rows is 1.
+def _outcome_shares(model: Regression) -> Callable[[Rows], Array]:
+    """From a block to its rows' shares, whose weighted sum over all the rows is 1.
 
     Each class gets as much as any other. Of a numeric response, half goes evenly, and half to
     what makes up the curvature: large counts, or the squares that decide sigma.
     """
-    classes, level, unit = len(model.family.classes or ()), model.level, model.unit
-    is_real = model.family.is_continuous
+    family, level, unit = model.family, model.level, model.unit
 
-    def size_of(y: Array, offset: Array | None) -> Array:
-        return ((y - level - (0 if offset is None else offset)) / unit) ** 2 if is_real else y
+    def size_of(block: Rows) -> Array:
+        offset = 0 if block.offset is None else block.offset
+        return ((block.y - level - offset) / unit) ** 2 if family.is_continuous else block.y
 
-    def totals(block: list[Any], _: int) -> Array:
-        y, offset, weights = block
-        if classes:
-            return np.bincount(y.astype(int), weights, classes)
-        count = len(y) if weights is None else weights.sum()
-        return np.array([count, weighted(size_of(y, offset), weights).sum()])
+    def totals(block: Rows, _: int) -> Array:
+        if family.classes:
+            return np.bincount(block.y.astype(int), block.weights, len(family.classes))
+        count = len(block.y) if block.weights is None else block.weights.sum()
+        return np.array([count, block.weighted(size_of(block)).sum()])
 
-    found = fold(totals, model.rows[1:], BLOCK_ROWS)
+    found = model.rows.fold_responses(totals)
     each = 1 / np.where(found > 0, np.count_nonzero(found) * found, np.inf)
-    if classes:
-        return lambda y, _: each[y.astype(int)]
-    return lambda y, offset: each[0] + each[1] * size_of(y, offset)
+    if family.classes:
+        return lambda block: each[block.y.astype(int)]
+    return lambda block: each[0] + each[1] * size_of(block)

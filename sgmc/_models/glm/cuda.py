@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from sgmc._core.device import DeviceArray, cupy, on_device, to_device, to_host
+from sgmc._core.device import on_device, to_device, to_host
 from sgmc._core.priors import PriorDensity
 from sgmc._core.validation import Array
-from sgmc._data.design import is_sparse
+from sgmc._data.design import DeviceCsr, is_sparse
 from sgmc._engine.backends.cuda.arguments import Request, Struct, linear
 from sgmc._engine.backends.cuda.binding import KernelBinding, overridden
 from sgmc._engine.backends.cuda.kernels import Estimates, TargetType
@@ -76,37 +75,17 @@ def _prior(density: PriorDensity, dtype: type) -> Struct:
     return {"kind": density.kind, **arrays, "coupling": linear(density.coupling, dtype)}
 
 
-class DeviceCsr:
-    """Kernels read its parts. The tuner's passes take blocks of rows, which come out dense."""
-
-    def __init__(self, matrix: Any) -> None:
-        self.shape, self.nnz, self._host_indptr = matrix.shape, matrix.nnz, matrix.indptr
-        self.data, self.indices = to_device(matrix.data), to_device(matrix.indices, np.int32)
-        self.indptr = to_device(matrix.indptr, np.int64)
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return self.data.__dlpack_device__()
-
-    def __getitem__(self, rows: slice) -> DeviceArray:
-        first, end, _ = rows.indices(self.shape[0])
-        low, high = int(self._host_indptr[first]), int(self._host_indptr[end])
-        row = np.searchsorted(self.indptr[first + 1 : end + 1], cupy().arange(low, high), "right")
-        block = cupy().zeros((end - first, self.shape[1]), self.data.dtype)
-        block[row, self.indices[low:high]] = self.data[low:high]
-        return block
-
-
 class SparsePasses(Regression):
     """The search for the mode repeats these passes hundreds of times, so they come from the
     kernel, which reads only the stored entries."""
 
     estimate: Callable[[Request], Estimates]
 
-    def log_density(self, x: Array, rounded: bool = False) -> Array:
-        return self._evaluate(x, rounded)[0] + self._constant
+    def log_density(self, x: Array, *, rounded: bool = False) -> Array:
+        return self._evaluate(x, rounded=rounded)[0] + self._constant
 
-    def gradient(self, x: Array, rounded: bool = False) -> Array:
-        return self._evaluate(x, rounded)[1]
+    def gradient(self, x: Array, *, rounded: bool = False) -> Array:
+        return self._evaluate(x, rounded=rounded)[1]
 
     @cached_property
     def _constant(self) -> float:
@@ -114,7 +93,7 @@ class SparsePasses(Regression):
         start = self.start()[None]
         return (super().log_density(start) - self._evaluate(start, rounded=False)[0])[0]
 
-    def _evaluate(self, x: Array, rounded: bool) -> tuple[Array, Array]:
+    def _evaluate(self, x: Array, *, rounded: bool) -> tuple[Array, Array]:
         request = Request(to_device(x, np.float64), with_density=True)
         gradient, value = map(to_host, self.estimate(request))
         if not rounded:

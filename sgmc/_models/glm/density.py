@@ -15,9 +15,10 @@ from sgmc._core.minibatch import Weighting
 from sgmc._core.parameters import Block, Parameters, check_names
 from sgmc._core.priors import Kind, Prior, prior_density
 from sgmc._core.validation import Array, Mapper, one_of
-from sgmc._data.design import Rows, read_design
+from sgmc._data.design import Rows
 from sgmc._data.families import FAMILIES, Family
 from sgmc._data.long_columns import LongColumn, check_weights, read_beside, read_numbers
+from sgmc._data.matrices import read_design
 from sgmc._data.summaries import Columns
 from sgmc._data.tables import Column, check_aligned
 from sgmc._engine.metropolis import HasRowBounds

@@ -10,22 +10,21 @@ from typing import Any
 import numpy as np
 
 from sgmc._adapt.curvature import Local
-from sgmc._core.device import beside, on_device
+from sgmc._core.device import on_device
 from sgmc._core.metric import LinearMap, Metric
 from sgmc._core.minibatch import Expansion
 from sgmc._core.validation import Array, Mapper
-from sgmc._data.design import Rows
+from sgmc._data.design import Design, Rows, design_of
 from sgmc._data.families import LOG_SCALE
-from sgmc._data.products import gram, squared_norms
 
-from .regression import Regression, weighted
+from .regression import Regression
 
 
 def slope_at(model: Regression, x: Array, mapper: Mapper) -> tuple[float, Array]:
     """The log density and its gradient."""
     if on_device(model.rows.X):
         # For sparse rows, the backend has put kernels behind these.
-        return model.log_density(x[None], True)[0], model.gradient(x[None], True)[0]
+        return model.log_density(x[None], rounded=True)[0], model.gradient(x[None], rounded=True)[0]
     value, gradient = _fold(model, x, mapper)
     prior_value, prior_gradient, _ = model.parameters.expand_prior(x[None], rounded=True)
     return value + prior_value[0], gradient + prior_gradient[0]
@@ -59,16 +58,16 @@ def expand_likelihood(model: Regression, metric: Metric, mapper: Mapper, concave
         for span in spans:
             rest[:, span] = np.linalg.solve(turn, forward[:, span].T).T
 
-    def precision_of(X: Any, scores: Array, bend: Array) -> Array:
-        X = X if turn is None else X @ beside(X, turn)
+    def precision_of(X: Design, scores: Array, bend: Array) -> Array:
+        X = X if turn is None else design_of(X.matmul(turn))
         if concave and model.family.scale_name:
-            bend = np.abs(bend) * beside(X, np.eye(2))[:, :, None]
+            bend = np.abs(bend) * X.beside(np.eye(2))[:, :, None]
             bend[1, 1] += np.abs(scores[1])
         total = np.empty((model.dim, model.dim))
         for a, b in combinations_with_replacement(range(len(spans)), 2):
-            total[spans[a], spans[b]] = total[spans[b], spans[a]] = gram(X, bend[a, b])
+            total[spans[a], spans[b]] = total[spans[b], spans[a]] = X.sandwich(bend[a, b])
         if model.family.scale_name:
-            cross = model.gather(X, bend[:, LOG_SCALE])
+            cross = model.sum_scores(X, bend[:, LOG_SCALE])
             total[model.log_scale], total[:, model.log_scale] = cross, cross.T
         return total
 
@@ -98,9 +97,9 @@ def diagonal_precision(model: Regression, x: Array) -> Array:
 def diagonal_of_likelihood(model: Regression, x: Array) -> tuple[Array, Array]:
     """The gradient, and the size of each parameter's own curvature."""
 
-    def diagonal_of(X: Any, _: Array, bend: Array) -> Array:
+    def diagonal_of(X: Design, _: Array, bend: Array) -> Array:
         own = np.stack([np.abs(bend[k, k]) for k in range(len(bend))])
-        return model.gather(X * X, own[:, None])[0]
+        return model.sum_scores(X.squared(), own[:, None])[0]
 
     _, gradient, precision = _fold(model, x, map, diagonal_of)
     return gradient, precision
@@ -125,17 +124,16 @@ def falls(model: Regression, metric: Metric, moves: Array, mapper: Mapper) -> Ar
     points = metric.centre + np.vstack([0 * moves[0], moves])
 
     def of_block(block: Rows, _: int) -> Array:
-        X, y, offset, weights = block
-        eta = model.predictors(X, offset, points).swapaxes(0, 1)
-        values = (model.family.terms(y, eta[k])[0] for k in range(len(points)))
-        return np.array([float(weighted(value, weights).sum()) for value in values])
+        eta = model.eta(block, points).swapaxes(0, 1)
+        values = (model.family.terms(block.y, eta[k])[0] for k in range(len(points)))
+        return np.array([float(block.weighted(value).sum()) for value in values])
 
     values = model.rows.fold(of_block, len(points) * model.family.predictors, mapper)
     values = values + model.parameters.expand_prior(points)[0]
     return values[0] - values[1:]
 
 
-def predictor_variances(model: Regression, metric: Metric) -> Callable[[Any], Any]:
+def predictor_variances(model: Regression, metric: Metric) -> Callable[[Design], Array]:
     """From a block of X to the variances of its linear predictors, shaped (predictors, rows).
 
     Above the dense limit, correlations are left out.
@@ -143,26 +141,25 @@ def predictor_variances(model: Regression, metric: Metric) -> Callable[[Any], An
     spans, factor = _coefficient_spans(model), metric.forward.right
     if factor is not None and metric.forward.is_dense:
         roots = [_lower_root(factor[:, span]) for span in spans]
-        return lambda X: np.stack([squared_norms(X, root) for root in roots])
+        return lambda X: np.stack([X.squared_norms(root) for root in roots])
     variances = metric.sds[model.coefficients].reshape(len(spans), -1) ** 2
-    return lambda X: beside(X, variances) @ (X * X).T
+    return lambda X: X.squared().matvec(variances)
 
 
 def _fold(
     model: Regression,
     x: Array,
     mapper: Mapper,
-    more: Callable[[Any, Array, Array], Array] | None = None,
+    more: Callable[[Design, Array, Array], Array] | None = None,
 ) -> tuple[Any, ...]:
     """The log likelihood, its gradient, and the sum of more(X, scores, negative curvatures)."""
 
     def of_block(block: Rows, _: int) -> tuple[Any, ...]:
-        X, y, offset, weights = block
-        X = X.astype(float, copy=False)
-        terms = model.family.terms(y, model.predictors(X, offset, x[None])[:, 0])
-        value, scores = (weighted(part, weights) for part in terms[:2])
-        sums = float(value.sum()), model.gather(X, scores[:, None])[0]
-        return (*sums, more(X, scores, -weighted(terms[2], weights))) if more else sums
+        block = block.in_float64()
+        X, terms = block.design, model.family.terms(block.y, model.eta(block, x[None])[:, 0])
+        value, scores = map(block.weighted, terms[:2])
+        sums = float(value.sum()), model.sum_scores(X, scores[:, None])[0]
+        return (*sums, more(X, scores, -block.weighted(terms[2]))) if more else sums
 
     return model.rows.fold(of_block, model.family.predictors**2, mapper)
 

@@ -4,13 +4,14 @@ Classes and counts can fit such rows at no cost, with a linear predictor in the 
 rows then determine a slope that is enormous for each sd of the column.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from sgmc._core.device import to_host
 from sgmc._core.validation import Array
-from sgmc._data.design import Rows, is_sparse
+from sgmc._data.design import Rows
 from sgmc._data.summaries import Columns
 
 # A column is looked at only if it has a value this many sds from its mean.
@@ -35,9 +36,8 @@ class FarValues(NamedTuple):
         places = places[is_far[places]][:MOST_COLUMNS]
         if not len(places):
             return cls(widening, skew)
-        spaced = slice(None, None, -(-rows.X.shape[0] // MOST_ROWS))
-        block = rows.X[spaced]
-        block = block[:, places].toarray() if is_sparse(block) else to_host(block)[:, places]
+        spaced = slice(None, None, math.ceil(rows.X.shape[0] / MOST_ROWS))
+        block = rows.design.take(spaced).to_array(places)
         if rows.weights is not None:
             block = block[to_host(rows.weights[spaced]) > 0]
         for j, values in zip(places, block.T.astype(float), strict=True):

@@ -8,11 +8,10 @@ from sgmc._adapt.curvature import DENSE_LIMIT, whitening
 from sgmc._core.device import beside, on_device, to_host
 from sgmc._core.metric import LinearMap
 from sgmc._core.validation import Array, Mapper
-from sgmc._data.design import Rows, is_sparse
-from sgmc._data.products import gram, squared_norms
+from sgmc._data.design import Rows, design_of
 
 from .coreset import GOLDEN, few_rows
-from .regression import Regression, weighted
+from .regression import Regression
 
 # Rows that are drawn evenly, and by their leverage for each column. A level of a factor has a
 # leverage of about 1 in all, so a small one is kept whole.
@@ -30,25 +29,23 @@ class LeverageSample:
 
     def __init__(self, whole: Regression, mapper: Mapper) -> None:
         places, chances = _pick(whole, mapper)
-        X, y, offset, weights = _fetch(whole.rows, places)
-        if is_sparse(X) and X.nnz > X.shape[0] * X.shape[1] / 10:
-            X = X.toarray()
-        self.X, self.y = X.astype(float, copy=False), y if offset is None else y - offset
+        rows = _fetch(whole.rows, places)
+        if rows.design.row_entries > rows.design.n_columns / 10:
+            rows = rows._replace(X=rows.design.to_array())
         self.repeats = 1 / chances
-        self.weights = weighted(self.repeats, weights)
-        self.model = whole.with_rows(Rows(self.X, y, offset, self.weights))
+        self.weights = rows.weighted(self.repeats)
+        self.model = whole.with_rows(rows.in_float64()._replace(weights=self.weights))
+        self.design = self.model.rows.design
+        self.y = rows.y if rows.offset is None else rows.y - rows.offset
         self.root = _inverse_root(self.model, map)[0]
 
     def least_squares(self, responses: Array) -> Array:
         """The coefficients for each row of `responses`. Above the dense limit, they are those of
         each column on its own."""
-        return self.root(self.root.transposed()((responses * self.weights) @ self.X))
-
-    def fitted(self, coefficients: Array) -> Array:
-        return coefficients @ self.X.T
+        return self.root(self.root.transposed()(self.design.rmatvec(responses * self.weights)))
 
     def residuals(self, x: Array) -> Array:
-        return self.y - self.fitted(x[..., self.model.coefficients])
+        return self.y - self.design.matvec(x[..., self.model.coefficients])
 
     def shifted(self, x: Array, move: Array, sigma: Array) -> Array:
         """Points whose coefficients are a move away from those of x."""
@@ -70,8 +67,7 @@ class LeverageSample:
         columns, even = self.model.columns, self.evenly(EVEN_ROWS)
         gap = (columns.high - columns.mean) * (columns.mean - columns.low)
         # Rows that were miscoded in a dummy give it a third value.
-        X = self.X[:, np.flatnonzero(columns.sd**2 < (1 - 1e-12) * gap)]
-        X = X.toarray() if is_sparse(X) else X
+        X = self.design.to_array(np.flatnonzero(columns.sd**2 < (1 - 1e-12) * gap))
         if not X.shape[1]:
             return np.zeros(len(X))
         if 1 < X.shape[1] <= DENSE_LIMIT:
@@ -86,7 +82,7 @@ class LeverageSample:
 def _skewed_projections(X: Array, shares: Array, even: Array) -> Array:
     """By the fixed-point iteration for the third moment, from some typical and some far rows."""
     centred = X - shares @ X
-    Z = centred @ whitening(gram(centred, shares))[0].T
+    Z = centred @ whitening(design_of(centred).sandwich(shares))[0].T
     seeds = np.r_[even[:: len(even) // 16], np.argsort(-(Z * Z).sum(axis=1))[:4]]
     directions = Z[seeds]
     for _ in range(6):
@@ -97,21 +93,19 @@ def _skewed_projections(X: Array, shares: Array, even: Array) -> Array:
 
 def _pick(model: Regression, mapper: Mapper) -> tuple[Array, Array]:
     """The places of the rows, and the chance that each had."""
-    X = model.rows.X
-    columns = X.shape[1]
-    width = X.nnz / model.n_rows if is_sparse(X) else columns
+    columns, width = model.rows.X.shape[1], model.rows.design.row_entries
     each = np.clip(ENTRIES / (columns * max(1, width)), 10, ROWS_A_COLUMN)
     root, total = _inverse_root(few_rows(model) or model, mapper)
     lower = None if root.right is None else np.transpose(np.linalg.qr(root.right, "r")).copy()
     few = model.n_rows <= EVEN_ROWS + each * columns
 
     def of_block(block: Rows, first: int) -> list[tuple[Array, Array]]:
-        X = block.X.astype(float, copy=False)
+        X = block.in_float64().design
         if lower is None:
-            leverage = (X * X) @ beside(X, root(root(np.ones(columns))))
+            leverage = X.squared().matmul(root(root(np.ones(columns))))
         else:
-            leverage = squared_norms(X, lower)
-        chance = to_host(weighted(each * leverage + EVEN_ROWS / total, block.weights))
+            leverage = X.squared_norms(lower)
+        chance = to_host(block.weighted(each * leverage + EVEN_ROWS / total))
         chance = np.sign(chance) if few else np.minimum(1, chance)
         kept = np.flatnonzero(GOLDEN * np.arange(first, first + len(chance)) % 1 < chance)
         return [(first + kept, chance[kept])]
@@ -125,9 +119,9 @@ def _inverse_root(model: Regression, mapper: Mapper) -> tuple[LinearMap, float]:
     columns = model.rows.X.shape[1]
 
     def of_block(block: Rows, _: int) -> tuple[Array, float]:
-        X = block.X.astype(float, copy=False)
-        weights = weighted(beside(X, np.ones(X.shape[0])), block.weights)
-        squares = gram(X, weights) if columns <= DENSE_LIMIT else to_host(weights @ (X * X))
+        X = block.in_float64().design
+        weights = block.weighted(X.beside(np.ones(X.n_rows)))
+        squares = X.sandwich(weights) if columns <= DENSE_LIMIT else X.squared().rmatvec(weights)
         return squares, float(weights.sum())
 
     squares, total = model.rows.fold(of_block, mapper=mapper)
@@ -147,4 +141,4 @@ def _fetch(rows: Rows, places: Array) -> Rows:
         return [block.take(beside(block.X, inside - first))]
 
     parts = zip(*rows.fold(of_block), strict=True)
-    return Rows(*(None if p[0] is None else to_host(np.concatenate(p)) for p in parts))  # type: ignore[arg-type]
+    return Rows._make(None if p[0] is None else to_host(np.concatenate(p)) for p in parts)

@@ -155,7 +155,9 @@ def _quasi_newton(model: Regression, x: Array, mapper: Mapper) -> LaplaceFit | N
     else:
         return None
 
-    metric, values, directions = stretched_metric(lambda at: model.gradient(at, True), x, scale)
+    metric, values, directions = stretched_metric(
+        lambda at: model.gradient(at, rounded=True), x, scale
+    )
     if model.prior.is_flat and values.min(initial=1) < 1e-8:
         raise UnpinnedError(np.abs(directions[0]), "columns are linearly dependent")
     return LaplaceFit(metric, model.control_variate(x))

@@ -8,11 +8,11 @@ from typing import Any, Self
 import numpy as np
 
 from sgmc._core.density import Density, KernelFactory
-from sgmc._core.device import beside, to_host
+from sgmc._core.device import to_host
 from sgmc._core.minibatch import Expansion
 from sgmc._core.priors import PriorDensity
 from sgmc._core.validation import Array
-from sgmc._data.design import Rows
+from sgmc._data.design import Design, Matrix, Rows, design_of
 from sgmc._data.families import LOG_SCALE, Family
 from sgmc._data.summaries import Columns
 
@@ -60,40 +60,42 @@ class Regression(Density):
         twin.rows, twin.n_rows = Rows(*arrays), arrays[0].shape[0]
         return twin
 
-    def predictors(self, X: Any, offset: Array | None, x: Array) -> Array:
+    def predictors(self, X: Matrix, offset: Array | None, x: Array) -> Array:
         """A family's eta, shaped (predictors, points, rows)."""
-        x = beside(X, x)
-        beta = x[:, self.coefficients].reshape(-1, X.shape[1]).astype(float)
-        eta = (beta @ X.T).reshape(len(x), -1, X.shape[0]).swapaxes(0, 1)
+        design = design_of(X)
+        x = design.beside(x)
+        beta = x[:, self.coefficients].reshape(-1, design.n_columns).astype(float)
+        eta = design.matvec(beta).reshape(len(x), -1, design.n_rows).swapaxes(0, 1)
         if offset is not None:
             eta += offset
         if self.family.scale_name:
             eta = np.stack([eta[0], np.broadcast_to(x[:, self.log_scale], eta[0].shape)])
         return eta
 
-    def gather(self, X: Any, scores: Array) -> Array:
-        """The gradient at each point, from scores shaped as `predictors` gives."""
+    def eta(self, rows: Rows, x: Array) -> Array:
+        return self.predictors(rows.X, rows.offset, x)
+
+    def sum_scores(self, design: Design, scores: Array) -> Array:
+        """The gradient at each point, from scores shaped as eta."""
         linear = scores[: self.family.predictors].swapaxes(0, 1)
-        gradient = to_host(linear.reshape(-1, X.shape[0]) @ X).reshape(len(linear), -1)
+        gradient = design.rmatvec(linear.reshape(-1, design.n_rows)).reshape(len(linear), -1)
         if not self.family.scale_name:
             return gradient
         by_scale = to_host(scores[LOG_SCALE].sum(axis=2)).T
         return self.parameters.pack(coefficients=gradient, scale=by_scale)
 
-    def log_density(self, x: Array, rounded: bool = False) -> Array:
+    def log_density(self, x: Array, *, rounded: bool = False) -> Array:
         def of_block(block: Rows, _: int) -> Array:
-            X, y, offset, weights = block
-            terms = self.family.log_likelihood(y, self.predictors(X, offset, x))
-            return to_host(weighted(terms, weights).sum(axis=1))
+            terms = self.family.log_likelihood(block.y, self.eta(block, x))
+            return to_host(block.weighted(terms).sum(axis=1))
 
         total = self.rows.fold(of_block, len(x) * self.family.predictors)
         return total + self.parameters.expand_prior(x, rounded=rounded)[0]
 
-    def gradient(self, x: Array, rounded: bool = False) -> Array:
+    def gradient(self, x: Array, *, rounded: bool = False) -> Array:
         def of_block(block: Rows, _: int) -> Array:
-            X, y, offset, weights = block
-            scores = self.family.scores(y, self.predictors(X, offset, x))
-            return self.gather(X, weighted(scores, weights))
+            scores = self.family.scores(block.y, self.eta(block, x))
+            return self.sum_scores(block.design, block.weighted(scores))
 
         total = self.rows.fold(of_block, len(x) * self.family.predictors)
         return total + self.parameters.expand_prior(x, rounded=rounded)[1]
@@ -107,20 +109,21 @@ class Regression(Density):
     ) -> Array:
         total, family = self.parameters.expand_prior(x)[1], self.family
         for chain, point in enumerate(x):
-            X, y, offset, weights = self.rows.take(rows[chain])
-            eta = self.predictors(X, offset, point[None])
-            scores = family.scores(y, eta)
+            batch = self.rows.take(rows[chain])
+            eta = self.eta(batch, point[None])
+            scores = family.scores(batch.y, eta)
             if expansion:
-                anchor = self.predictors(X, offset, expansion.centre[None])
-                expanded, whole = family.scores(y, anchor), expansion.gradient
+                anchor = self.eta(batch, expansion.centre[None])
+                expanded, whole = family.scores(batch.y, anchor), expansion.gradient
                 if expansion.hessian:
-                    bend = partial(np.einsum, "ij...,j...->i...", family.curvature(y, anchor))
-                    expanded = family.taylor(expanded, bend, eta - anchor, LOG_SCALE)
+                    curvature = family.curvature(batch.y, anchor)
+                    hessian = partial(np.einsum, "ij...,j...->i...", curvature)
+                    expanded = family.taylor(expanded, hessian, eta - anchor, LOG_SCALE)
                     move = point - expansion.centre
                     whole = family.taylor(whole, expansion.hessian, move, self.log_scale)
                 scores = scores - expanded
                 total[chain] += whole
-            total[chain] += self.gather(X, weighted(scores * scale[chain], weights))[0]
+            total[chain] += self.sum_scores(batch.design, batch.weighted(scores * scale[chain]))[0]
         return total
 
     def kernel(self, kernels: Any, dtype: type) -> KernelFactory:
@@ -142,10 +145,5 @@ class Regression(Density):
         return self.parameters.pack(coefficients=limit, scale=300.0)
 
     def work(self, batch: int | None) -> float:
-        X = self.rows.X
-        width = 2 * X.nnz / self.n_rows if hasattr(X, "nnz") else X.shape[1] / 2
-        return self.dim + (batch or self.n_rows) * self.family.predictors * (5 + width)
-
-
-def weighted(terms: Array, weights: Array | None) -> Array:
-    return terms if weights is None else terms * weights
+        row = 5 + self.rows.design.row_work
+        return self.dim + (batch or self.n_rows) * self.family.predictors * row

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from sgmc._core.validation import Array
-from sgmc._data.design import is_sparse
 
 from .leverage import LeverageSample
 from .regression import Regression
@@ -61,10 +60,10 @@ def trimmed_models(sample: LeverageSample) -> Iterator[Regression]:
 def subset_fits(sample: LeverageSample, mode: Array) -> Iterator[Array]:
     """Exact fits to random subsets, of which the best are refined, as in Rousseeuw and Van
     Driessen's FAST-LTS. Those that come close to `mode`, or to each other, are left out."""
-    columns, df = sample.X.shape[1], sample.model.family.df
+    columns, df = sample.design.n_columns, sample.model.family.df
     if columns > SUBSET_COLUMNS:
         return
-    Z = sample.root.transposed()(sample.X.toarray() if is_sparse(sample.X) else sample.X)
+    Z = sample.root.transposed()(sample.design.to_array())
     y, shares = sample.residuals(mode), sample.weights / sample.weights.sum()
 
     def solve(Z: Array, y: Array, weights: Array) -> Array:
@@ -99,7 +98,7 @@ def neighbours(sample: LeverageSample, mode: Array) -> list[Array]:
     residuals, sigma = sample.residuals(mode), sample.model.sigma(mode)
     sides = np.outer([1, -1], residuals) > OUTLIER * sigma
     is_outlier = sides[0] | sides[1]
-    shares = (sides * sample.fitted(sample.least_squares(sides))).sum(axis=0)
+    shares = (sides * sample.design.matvec(sample.least_squares(sides))).sum(axis=0)
     outliers = np.flatnonzero(shares > LEAST_SHARE)
     fitted = np.flatnonzero(~is_outlier & (sample.outlyingness > FAR_OUT))
     fitted = fitted[np.argsort(-sample.outlyingness[fitted])]
@@ -109,7 +108,7 @@ def neighbours(sample: LeverageSample, mode: Array) -> list[Array]:
     size = max(1, 2**20 // len(residuals))
     for some in np.split(seeds, range(size, len(seeds), size)) if len(seeds) else ():
         directions, members = _groups(sample, some)
-        shifts = sample.fitted(directions)
+        shifts = sample.design.matvec(directions)
         # An outlier is fitted exactly. Otherwise the rows outside the group decide.
         outside = sample.weights * ~members * shifts
         lengths = outside @ residuals / (outside * shifts).sum(axis=1)
@@ -136,7 +135,7 @@ def _groups(sample: LeverageSample, seeds: Array) -> tuple[Array, Array]:
     wanted = 1.0 * (seeds[:, None] == np.arange(len(sample.y)))
     for step in range(5):
         directions = sample.least_squares(wanted)
-        shifts = sample.fitted(directions)
+        shifts = sample.design.matvec(directions)
         size = shifts[own][:, None]
         members = shifts / size > 0.3
         wanted = np.maximum(shifts / size, 0) ** 2 if step < 2 else members
@@ -153,7 +152,7 @@ def _along(
     # The sample has a mode of its own, which a line of no length finds in the same way.
     directions = np.vstack([directions, directions])
     lengths, count = np.vstack([0 * lengths, lengths]), len(lengths)
-    shifts, sigmas = sample.fitted(directions), np.full(lengths.shape, sigma)
+    shifts, sigmas = sample.design.matvec(directions), np.full(lengths.shape, sigma)
     for _ in range(6):
         weights = sample.weights / (df + ((residuals - lengths * shifts) / sigmas) ** 2)
         curvatures = (weights * shifts**2).sum(axis=1, keepdims=True)

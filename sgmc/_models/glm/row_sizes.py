@@ -10,11 +10,11 @@ from sgmc._core.device import to_host
 from sgmc._core.metric import Metric
 from sgmc._core.minibatch import Weighting
 from sgmc._core.validation import Array, Mapper
-from sgmc._data.design import Rows, block_rows
+from sgmc._data.design import Rows
 from sgmc._data.families import LOG_SCALE
 
 from .derivatives import predictor_variances
-from .regression import Regression, weighted
+from .regression import Regression
 
 
 def row_probabilities(
@@ -28,13 +28,12 @@ def row_probabilities(
     family, metric, order = model.family, weighting.metric, weighting.order or 0
     variances = predictor_variances(model, metric)
 
-    def size_block(block: list[Any]) -> Array:
-        X, y, offset, weights = block
-        X = X.astype(float, copy=False)
-        spread = np.sqrt(variances(X))
+    def size_block(arrays: list[Any]) -> Array:
+        block = Rows(*arrays).in_float64()
+        y, spread = block.y, np.sqrt(variances(block.design))
         if family.scale_name:
             spread = np.stack([spread[0], np.full_like(spread[0], metric.sds[model.log_scale][0])])
-        eta = model.predictors(X, offset, metric.centre[None])[:, 0]
+        eta = model.eta(block, metric.centre[None])[:, 0]
         _, scores, curvature = family.terms(y, eta)
         total = np.zeros_like(y, float)
         for k in range(len(eta)):
@@ -51,9 +50,10 @@ def row_probabilities(
                     left -= family.taylor(scores, bend, move, LOG_SCALE) if order > 1 else scores
                 left *= spread
                 total += np.einsum("ij,ij->j", left, left)
-        return to_host(weighted(np.sqrt(total), weights))
+        return to_host(block.weighted(np.sqrt(total)))
 
-    size = block_rows(model.rows.X, family.predictors**2 + model.dim * metric.forward.is_dense)
+    per_row = family.predictors**2 + (model.dim if metric.forward.is_dense else 0)
+    size = model.rows.design.block_rows(per_row)
     return weigh_rows(size_block, model.rows, size, mapper, weighting.most_heavy)
 
 
@@ -68,17 +68,17 @@ def row_bounds(model: Regression, metric: Metric, mapper: Mapper, every: int) ->
     rows = model.rows if every == 1 else model.rows.take(np.arange(0, model.n_rows, every))
 
     def bound_block(block: Rows, _: int) -> list[Array]:
-        variance = variances(block.X)[0]
+        variance = variances(block.design)[0]
         bounds = model.family.third_derivative * variance * np.sqrt(variance)
-        return [weighted(bounds, block.weights)]
+        return [block.weighted(bounds)]
 
     return np.concatenate(rows.fold(bound_block, model.dim, mapper))
 
 
 def remainder_changes(model: Regression, centre: Array, ends: Array, rows: Array) -> Array:
-    X, y, offset, weights = model.rows.take(rows)
-    family, eta = model.family, model.predictors(X, offset, np.vstack([centre, ends]))
+    block = model.rows.take(rows)
+    family, y, eta = model.family, block.y, model.eta(block, np.vstack([centre, ends]))
     anchor, move = eta[:, :1], eta[0, 1:] - eta[0, 0]
     slope, bend = family.scores(y, anchor)[0], family.curvature(y, anchor)[0, 0]
     before, after = family.log_likelihood(y, eta[:, 1:]) - (slope + bend * move / 2) * move
-    return weighted(before - after, weights)
+    return block.weighted(before - after)

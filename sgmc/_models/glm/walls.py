@@ -80,14 +80,13 @@ def _loose_rows(
     moves[:, model.log_scale] = 0
 
     def of_block(block: Rows, first: int) -> list[LooseRows]:
-        X, y, offset, weights = block
-        shifts = to_host(model.predictors(X, None, moves))
+        shifts = to_host(model.predictors(block.X, None, moves))
         line, row = np.nonzero((np.abs(shifts) > LOOSE * unit).any(axis=0))
         if not len(row):
             return []
-        eta = to_host(model.predictors(X, offset, mode[None]))[:, 0, row]
-        y, shift = to_host(y)[row], shifts[:, line, row]
-        weight = np.ones(len(row)) if weights is None else to_host(weights)[row]
+        eta = to_host(model.eta(block, mode[None]))[:, 0, row]
+        y, shift = to_host(block.y)[row], shifts[:, line, row]
+        weight = np.ones(len(row)) if block.weights is None else to_host(block.weights)[row]
         curvature = -np.einsum("ir,ijr,jr->r", shift, model.family.curvature(y, eta), shift)
         # A large level's rows are much alike, so a sample of them will do.
         chance = np.minimum(1, SAMPLE * (weight * np.abs(curvature) + 1 / np.bincount(line)[line]))

@@ -19,7 +19,7 @@ import numpy as np
 from sgmc._core.priors import Kind, PriorDensity
 from sgmc._core.validation import Array
 from sgmc._data.correlations import ALIASED, Standardised, dummy_runs, gram_root
-from sgmc._data.design import Rows, is_sparse
+from sgmc._data.design import Rows, design_of
 from sgmc._data.families import Family
 from sgmc._data.summaries import Columns
 
@@ -138,9 +138,9 @@ def weak_prior(
 
 def _factors(rows: Rows, columns: Columns, places: Array) -> list[Array]:
     """The dummies among these columns, a run for each factor."""
-    may_shift = columns.intercept is not None and not is_sparse(rows.X)
+    may_shift = columns.intercept is not None and not rows.design.is_sparse
     is_dummy = columns.two_valued & (may_shift | (columns.low == 0))
-    return dummy_runs(rows.X, rows.weights, columns.low, places[is_dummy[places]])
+    return dummy_runs(rows, columns.low, places[is_dummy[places]])
 
 
 def _slope_columns(terms: list[TermColumns] | None, places: Array) -> Array:
@@ -176,7 +176,7 @@ def _joint_columns(
     measured = Standardised.of(columns, _joined(groups) if sizes.sum() <= most else narrow)
     if not len(measured.places):
         return measured, np.empty((0, 0))
-    span = gram_root(rows.X, rows.weights, columns.total, measured)
+    span = gram_root(rows, columns.total, measured)
     keep = np.isin(measured.places, narrow)
     if not keep.all():
         lengths, directions = _singular(span)
@@ -228,8 +228,7 @@ def _cells(
     design, products = rows.X[:, of.places], []
     for cell in cells:
         members = scipy.sparse.csc_array((shares, cell, np.arange(n_rows + 1)))
-        sums = members @ design
-        sums = sums.toarray() if is_sparse(sums) else sums
+        sums = design_of(members @ design).to_array()
         products.append((sums - np.outer(np.bincount(cell, shares), of.centre)) / of.scale)
     # An indicator lies among the dummies, so its products with them determine it.
     effects = np.linalg.lstsq(span[:, coded].T, np.vstack(products).T, rcond=ALIASED / 10)[0]

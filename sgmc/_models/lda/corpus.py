@@ -8,7 +8,8 @@ import numpy as np
 
 from sgmc._core.validation import Array, listing, require_memory
 from sgmc._data.chunked import is_large, wrap
-from sgmc._data.design import is_sparse, read_design
+from sgmc._data.design import is_sparse
+from sgmc._data.matrices import read_design
 from sgmc._data.tables import named_columns
 
 # The Gibbs step counts a document's tokens in float32.

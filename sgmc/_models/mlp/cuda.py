@@ -6,7 +6,7 @@ from typing import Any
 from sgmc._core.device import DeviceArray, cupy, to_device, to_host
 from sgmc._core.minibatch import Batches
 from sgmc._core.validation import Array
-from sgmc._data.design import blocks, is_sparse
+from sgmc._data.design import design_of, is_sparse
 from sgmc._engine.backends.cuda.binding import ArrayBinding, overridden
 
 from .network import Network
@@ -50,6 +50,6 @@ class HostPoints(Network):
 
 def _dense(X: Any) -> DeviceArray:
     dense = cupy().empty(X.shape, X.dtype)
-    for rows in blocks(X, X.shape[1]):
+    for rows in design_of(X).blocks(X.shape[1]):
         dense[rows] = to_device(X[rows].toarray())
     return dense

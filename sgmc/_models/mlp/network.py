@@ -16,9 +16,10 @@ from sgmc._core.minibatch import Expansion
 from sgmc._core.parameters import check_names
 from sgmc._core.validation import Array, listing, one_of, positive, require_memory, whole
 from sgmc._data.chunked import fold
-from sgmc._data.design import Rows, block_rows, is_sparse, read_design
+from sgmc._data.design import Rows, design_of, is_sparse
 from sgmc._data.families import Family, GaussianFamily, SoftmaxFamily
 from sgmc._data.long_columns import LongColumn, read_beside
+from sgmc._data.matrices import read_design
 from sgmc._data.response import moments
 from sgmc._data.summaries import Columns
 from sgmc._data.tables import Column, check_aligned
@@ -222,7 +223,7 @@ def _standardise(X: Any, names: list[str] | None) -> tuple[Array, Array]:
         block = parts[0].toarray() if is_sparse(parts[0]) else parts[0]
         return np.stack([to_host((block == value).sum(axis=0)) for value in candidates])
 
-    common = fold(count_common, [X], block_rows(X, X.shape[1]))
+    common = fold(count_common, [X], design_of(X).block_rows(X.shape[1]))
     varies = columns.low < columns.high
     correction = np.sqrt(1 - np.max(common, axis=0) / X.shape[0])
     inverse = np.divide(correction, columns.sd, np.zeros(X.shape[1]), where=varies)

@@ -9,10 +9,8 @@ from support import FAMILIES
 import sgmc
 from sgmc._adapt import batches, curvature
 from sgmc._core.device import on_device
-from sgmc._data import design
+from sgmc._data.design import Design, DeviceCsr, DeviceDesign
 from sgmc._engine.backends.cuda.backend import CudaBackend
-from sgmc._models.glm import row_sizes
-from sgmc._models.glm.cuda import DeviceCsr
 from sgmc._models.glm.derivatives import diagonal_precision, expand_regression
 
 
@@ -82,8 +80,8 @@ def test_the_tuners_passes_run_on_the_device(gpu, monkeypatch, family, sparse):
     here = regression(family, sparse=sparse)._density
     there = CudaBackend(here, np.float64, 1).density
     assert all(on_device(part) for part in there.rows if part is not None)
-    for module in (design, row_sizes):
-        monkeypatch.setattr(module, "block_rows", lambda X, _=0: 30)
+    for kind in (Design, DeviceDesign):
+        monkeypatch.setattr(kind, "block_rows", lambda self, _=0: 30)
 
     def passes(model):
         fit, weighted = model.laplace(map), sgmc.Minibatch(8, "weighted", 2)

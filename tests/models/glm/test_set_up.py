@@ -10,7 +10,7 @@ from support import FAMILIES, assert_correct, regression
 
 import sgmc
 from sgmc._adapt.optimisation import EXACT, NEAR
-from sgmc._data.products import NARROW, gram, squared_norms
+from sgmc._data.design import NARROW, design_of
 from sgmc._data.summaries import Columns
 from sgmc._models.glm import mode
 from sgmc._models.glm.coreset import few_rows
@@ -31,8 +31,10 @@ def test_products_and_summaries_of_any_shape(rows, columns, tilt):
     X, weights = rng.normal(size=(rows, columns)), rng.uniform(-1, 1, rows) + tilt
     lower = np.tril(rng.normal(size=(columns, columns)))
     for form in (X, scipy.sparse.csr_array(X)):
-        np.testing.assert_allclose(gram(form, weights), X.T * weights @ X, atol=1e-11)
-        np.testing.assert_allclose(squared_norms(form, lower), ((X @ lower) ** 2).sum(axis=1))
+        np.testing.assert_allclose(design_of(form).sandwich(weights), X.T * weights @ X, atol=1e-11)
+        np.testing.assert_allclose(
+            design_of(form).squared_norms(lower), ((X @ lower) ** 2).sum(axis=1)
+        )
     repeats = np.append(rng.integers(3, size=rows - 1), 1)
     for far in (X + 1e6, X.astype(np.float32)):
         for counts, plain in ((None, far), (1.0 * repeats, far.repeat(repeats, axis=0))):
