@@ -1,7 +1,7 @@
 """Chains spread over the workers of an executor.
 
 The state stays here. Each chunk goes out as one task for each slice of the chains, so a lost worker
-costs one chunk. A worker keeps the target and the plan between tasks, and asks if it lacks them.
+costs one chunk. A worker keeps the density and plan between tasks, and asks if it lacks them.
 """
 
 import os
@@ -84,7 +84,7 @@ class RemoteBackend(Backend):
         super().__init__(local.density, local.dtype, 1)
         self._executor, self._local, self._token = executor, local, os.urandom(16).hex()
         self._is_dask = _is_dask(executor)
-        self._options = {"pure": False} if self._is_dask else {}
+        self._submit = partial(executor.submit, pure=False) if self._is_dask else executor.submit
         self._parcel: Any = None
         self._busy, self._round_trip = 1.0, np.inf
         self._span, self._renewal = range(1), 1
@@ -143,9 +143,7 @@ class RemoteBackend(Backend):
                 try:
                     parcel = self._sent(plan) if enclose else None
                     for task in waiting:
-                        futures[task] = self._executor.submit(
-                            run_task, task, parcel, **self._options
-                        )
+                        futures[task] = self._submit(run_task, task, parcel)
                     for task in waiting:
                         if reply := self._awaited(futures[task], parcel):
                             replies[task] = reply
@@ -199,7 +197,7 @@ class RemoteBackend(Backend):
                 names = self._executor.nthreads()
                 each = [{"workers": name, "allow_other_workers": True} for name in names]
             for options in each:
-                future = self._executor.submit(forget, self._token, **options, **self._options)
+                future = self._submit(forget, self._token, **options)
                 if self._is_dask:
                     sys.modules["distributed"].fire_and_forget(future)
 
@@ -251,9 +249,8 @@ def run_task(task: Task, parcel: Parcel | bytes | None) -> Reply | None:
             del _held[next(iter(_held))]
     # The task's own arrays may be read-only, and are needed again if it is rerun.
     state, chunk = State(*(np.array(part, order="C") for part in task.state)), task.chunk
-    draws: Array = np.empty(
-        (len(state.position), len(chunk.kept), parcel.density.dim), parcel.dtype
-    )
+    shape = len(state.position), len(chunk.kept), parcel.density.dim
+    draws: Array = np.empty(shape, parcel.dtype)
     began = time.perf_counter()
     try:
         if (thread := threading.get_ident()) not in backends:
