@@ -8,7 +8,6 @@ from support import assert_correct, assert_mean, assert_moments, grid_moments, r
 
 import sgmc
 from sgmc._engine import driver, metropolis
-from sgmc._models.glm.row_sizes import THIRD_DERIVATIVE
 from sgmc._results.diagnostics.convergence import effective_size
 
 NOISY = sgmc.Gaussian([1, -2], [[1, 0.6], [0.6, 0.5]], gradient_noise=1.0)
@@ -149,7 +148,7 @@ def test_no_row_passes_its_bound(family, dim, distance, stride, seed):
     model = sgmc.GLM(X, np.arange(600) % 2, family, offset=offset)
     changes = model._density.remainder_changes(np.zeros(dim), ends, np.arange(600))
     bound = metropolis.move_bound(*ends)
-    bounds = THIRD_DERIVATIVE[family] * np.linalg.norm(X, axis=1) ** 3 * bound
+    bounds = model._density.family.third_derivative * np.linalg.norm(X, axis=1) ** 3 * bound
     assert np.all(np.abs(changes) <= bounds + 1e-13)
     assert bound == pytest.approx(metropolis.move_bound(*ends[::-1]))
 
