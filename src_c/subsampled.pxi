@@ -1,4 +1,4 @@
-# Metropolis-Hastings on a few rows, as subsampling.py states it. It takes no gradients, and
+# Metropolis-Hastings on a few rows, as metropolis.py states it. It takes no gradients, and
 # its target is a regression with no scale, with one chain to a tile.
 
 cdef extern from "remainders.h" nogil:

@@ -6,7 +6,7 @@ cdef extern from *:
     ctypedef int flag "volatile int"
 
 
-cdef enum:   # as sgmc.plan.Status
+cdef enum:   # as sgmc._engine.plan.Status
     FINISHED
     DIVERGED
     FAILED

@@ -12,7 +12,7 @@ from sgmc._core.device import DeviceArray, beside, cupy, on_device, to_device, t
 from sgmc._core.validation import Array, Mapper
 
 from .chunked import add, fold
-from .long_columns import BLOCK_ROWS
+from .response import BLOCK_ROWS
 
 # An array, a CSR matrix or a Chunked, or on a GPU a CuPy array or a DeviceCsr.
 Matrix = Any

@@ -15,8 +15,7 @@ from sgmc import _native
 from sgmc._core.device import beside, on_device, special
 from sgmc._core.validation import Array, listing, positive
 
-from . import response
-from .long_columns import LongColumn, Numbers
+from .response import LongColumn, Numbers, class_codes, find_classes, mean_offset, means, moments
 from .tables import Column
 
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
@@ -75,7 +74,7 @@ class Family:
     def level_and_unit(self, *columns: Numbers | None) -> tuple[float, float]:
         """From y, the offset and the weights: a typical value of the linear predictor, less any
         offset, and the unit that it varies in."""
-        return 0.0 - response.mean_offset(*columns), 1.0
+        return 0.0 - mean_offset(*columns), 1.0
 
     def log_likelihood(self, y: Array, eta: Array) -> Array:
         raise NotImplementedError
@@ -120,7 +119,7 @@ class ContinuousFamily(Family):
     is_continuous, scale_name = True, "sigma"
 
     def level_and_unit(self, *columns: Numbers | None) -> tuple[float, float]:
-        level, sd = response.moments(*columns)
+        level, sd = moments(*columns)
         return level, sd or abs(level) or 1.0
 
 
@@ -141,8 +140,8 @@ class CountFamily(Family):
         return True
 
     def level_and_unit(self, *columns: Numbers | None) -> tuple[float, float]:
-        shift = response.mean_offset(*columns)
-        rows, events, exposure = response.means(lambda y, o: (y, np.exp(o - shift)), *columns)
+        shift = mean_offset(*columns)
+        rows, events, exposure = means(lambda y, o: (y, np.exp(o - shift)), *columns)
         # Half an event keeps the rate above zero.
         return float(np.log((events + 0.5 / rows) / exposure)) - shift, 1.0
 
@@ -160,10 +159,10 @@ class CategoricalFamily(Family):
 
     @classmethod
     def for_response(cls, y: Column | LongColumn, df: float = 0.0) -> Self:
-        return cls(response.find_classes(y, cls.name, binary=cls.is_binary))
+        return cls(find_classes(y, cls.name, binary=cls.is_binary))
 
     def encode(self, y: Column) -> Array:
-        return response.class_codes(y, self.classes)
+        return class_codes(y, self.classes)
 
 
 class BinaryFamily(CategoricalFamily):

@@ -10,8 +10,8 @@ from sgmc._core.device import special, to_host
 from sgmc._core.validation import Array, one_of, require_memory, share
 from sgmc._data.design import Rows, design_of
 from sgmc._data.families import Family
-from sgmc._data.long_columns import read_numbers
 from sgmc._data.matrices import read_design
+from sgmc._data.response import read_numbers
 from sgmc._data.summaries import Columns
 from sgmc._data.tables import Column, Table, as_table, check_aligned, has_mask, read_column
 from sgmc._run.absent import Absent

@@ -1,4 +1,4 @@
-/* The changes of variables that sgmc/_core/transforms.py states, for one coordinate. */
+/* The changes of variables that sgmc/_core/bounds.py states, for one coordinate. */
 #ifndef SGMC_BOUNDS_H
 #define SGMC_BOUNDS_H
 

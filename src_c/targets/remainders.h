@@ -1,4 +1,4 @@
-/* A regression split into a surrogate and each row's remainder, as in subsampling.py.
+/* A regression split into a surrogate and each row's remainder, as in metropolis.py.
  * The remainders are far below float32's rounding error, so only float64 builds are of use. */
 #ifndef SGMC_REMAINDERS_H
 #define SGMC_REMAINDERS_H

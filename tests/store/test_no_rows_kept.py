@@ -15,7 +15,7 @@ from support import regression
 import sgmc
 from sgmc._adapt import row_weights
 from sgmc._data.chunked import wrap
-from sgmc._models.glm import row_sizes
+from sgmc._models.glm import derivatives
 
 QUICK = {"warmup": 2, "chains": 2, "seed": 0, "check": False}
 WEIGHTED = {"sampler": sgmc.SGLD(1e-5), "minibatch": sgmc.Minibatch(8, "weighted", 2)}
@@ -102,9 +102,9 @@ def test_a_table_that_comes_out_otherwise_is_as_sound(sampler, tmp_path, monkeyp
     minibatch = 32 if isinstance(sampler, sgmc.SGHMC) else None
     sgmc.sample(target, sampler, minibatch=minibatch, draws=1, seed=0, check=False, store=tmp_path)
     exact = sgmc.sample(target, sgmc.HMC(), draws=2500, seed=1)
-    real = row_sizes.predictor_variances
+    real = derivatives.predictor_variances
     monkeypatch.setattr(
-        row_sizes,
+        derivatives,
         "predictor_variances",
         lambda *a: lambda X: real(*a)(X) * (1 + X.matrix[:, 1] ** 2),
     )

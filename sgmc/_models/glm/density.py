@@ -17,8 +17,8 @@ from sgmc._core.priors import Kind, Prior, prior_density
 from sgmc._core.validation import Array, Mapper, one_of
 from sgmc._data.design import Rows
 from sgmc._data.families import FAMILIES, Family
-from sgmc._data.long_columns import LongColumn, check_weights, read_beside, read_numbers
 from sgmc._data.matrices import read_design
+from sgmc._data.response import LongColumn, check_weights, read_beside, read_numbers
 from sgmc._data.summaries import Columns
 from sgmc._data.tables import Column, check_aligned
 from sgmc._engine.metropolis import HasRowBounds
@@ -27,13 +27,11 @@ from sgmc._results.prediction import PredictsResponses
 from sgmc._results.result import Result
 from sgmc._store.identity import HasProbedPrior
 
-from . import default_priors, derivatives, mode_checks, prior_checks, robust_modes, row_sizes
+from . import default_priors, derivatives, mode, prior_checks, robust_modes
+from .default_priors import TermColumns, weak_prior
 from .formula import tabulate
-from .mode import regression_mode
 from .regression import Regression
-from .term_columns import TermColumns
 from .walls import find_walls
-from .weak_prior import weak_prior
 
 
 class GLMDensity(
@@ -156,7 +154,7 @@ class GLMDensity(
         return RegressionBinding
 
     def laplace(self, mapper: Mapper, tolerance: float = NEAR) -> LaplaceFit | None:
-        return regression_mode(self, mapper, tolerance)
+        return mode.regression_mode(self, mapper, tolerance)
 
     def walls(self, metric: Metric, temperature: float, mapper: Mapper) -> Walls:
         return find_walls(self, metric, temperature, mapper)
@@ -165,7 +163,7 @@ class GLMDensity(
         return derivatives.falls(self, metric, moves, mapper)
 
     def too_coarse(self, fit: LaplaceFit | None, dtype: type) -> bool:
-        return dtype is np.float32 and fit is not None and mode_checks.too_coarse(self, fit)
+        return dtype is np.float32 and fit is not None and mode.too_coarse(self, fit)
 
     def mode_warnings(self, fit: LaplaceFit | None) -> list[str]:
         if fit or not self.family.is_continuous or self.n_rows <= self.dim:
@@ -182,7 +180,7 @@ class GLMDensity(
         return robust_modes.rescue(self, chains, settled, temperature)
 
     def row_probabilities(self, weighting: Weighting, mapper: Mapper) -> tuple[Array, Array | None]:
-        return row_sizes.row_probabilities(self, weighting, mapper)
+        return derivatives.row_probabilities(self, weighting, mapper)
 
     @property
     def can_bound_rows(self) -> bool:
@@ -192,10 +190,10 @@ class GLMDensity(
         return self.parameters.expand_prior(x)[0]
 
     def row_bounds(self, metric: Metric, mapper: Mapper, every: int = 1) -> Array:
-        return row_sizes.row_bounds(self, metric, mapper, every)
+        return derivatives.row_bounds(self, metric, mapper, every)
 
     def remainder_changes(self, centre: Array, ends: Array, rows: Array) -> Array:
-        return row_sizes.remainder_changes(self, centre, ends, rows)
+        return derivatives.remainder_changes(self, centre, ends, rows)
 
     def settings_text(self) -> str:
         name = self.family.describe(number_format="")

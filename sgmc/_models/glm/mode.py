@@ -14,11 +14,12 @@ from sgmc._adapt.curvature import (
 from sgmc._adapt.optimisation import EXACT, UnpinnedError, newton
 from sgmc._core.metric import Metric
 from sgmc._core.validation import Array, Mapper, listing
+from sgmc._data.design import Rows
 
-from .coreset import few_rows
 from .derivatives import diagonal_precision, expand_regression, slope_at
 from .regression import Regression
 from .robust_modes import heaviest_mode
+from .row_samples import few_rows
 
 
 def regression_mode(model: Regression, mapper: Mapper, tolerance: float) -> LaplaceFit | None:
@@ -161,3 +162,17 @@ def _quasi_newton(model: Regression, x: Array, mapper: Mapper) -> LaplaceFit | N
     if model.prior.is_flat and values.min(initial=1) < 1e-8:
         raise UnpinnedError(np.abs(directions[0]), "columns are linearly dependent")
     return LaplaceFit(metric, model.control_variate(x))
+
+
+def too_coarse(model: Regression, fit: LaplaceFit) -> bool:
+    """Whether rounding would move a parameter by 0.01 sd, or the log density by 0.1."""
+    eps, mode, real = np.finfo(np.float32).eps, fit.metric.centre, model.family.is_continuous
+
+    def squares(block: Rows, _: int) -> float:
+        """Of the largest of the terms that cancel in each row's log likelihood."""
+        size = np.abs(block.y) / model.sigma(mode) if real else block.y * np.log1p(block.y)
+        return float((block.weighted(size + 1) ** 2).sum())
+
+    noise = eps * model.rows.fold_responses(squares) ** 0.5
+    rounding = fit.metric.inverse.magnitudes()(eps * (np.abs(mode) + fit.metric.sds))
+    return bool(noise > 0.1 or rounding.max() > 0.01)

@@ -18,9 +18,8 @@ from sgmc._core.validation import Array, listing, one_of, positive, require_memo
 from sgmc._data.chunked import fold
 from sgmc._data.design import Rows, design_of, is_sparse
 from sgmc._data.families import Family, GaussianFamily, SoftmaxFamily
-from sgmc._data.long_columns import LongColumn, read_beside
 from sgmc._data.matrices import read_design
-from sgmc._data.response import moments
+from sgmc._data.response import LongColumn, moments, read_beside
 from sgmc._data.summaries import Columns
 from sgmc._data.tables import Column, check_aligned
 

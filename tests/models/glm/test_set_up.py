@@ -13,8 +13,8 @@ from sgmc._adapt.optimisation import EXACT, NEAR
 from sgmc._data.design import NARROW, design_of
 from sgmc._data.summaries import Columns
 from sgmc._models.glm import mode
-from sgmc._models.glm.coreset import few_rows
 from sgmc._models.glm.derivatives import falls, slope_at
+from sgmc._models.glm.row_samples import few_rows
 
 ROWS = 20_000
 AWKWARD = ["rare outcome", "rare reference", "weights", "sorted", "outliers", "flat", "sparse"]

@@ -16,7 +16,7 @@ from sgmc._data.families import FAMILIES
 from sgmc._data.labels import normalised
 from sgmc._data.tables import DROP_OR_FILL, Column, Table, check_aligned, read_column
 
-from ..term_columns import TermColumns
+from ..default_priors import TermColumns
 
 if TYPE_CHECKING:
     from .functions import Data

@@ -3,6 +3,7 @@
 import ast
 import itertools
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from sgmc._core.validation import Array, listing, require_memory
 from sgmc._data.labels import MANY_LEVELS, check_levels, is_capped_count
 from sgmc._data.tables import Column
 
-from ..term_columns import TermColumns, cells_of, two_valued
+from ..default_priors import TermColumns
 from .column_types import dtype_kind, labels_of, recoded, unseen_error
 from .expression import NO_DATES, FactorExpression, fitted_value
 from .functions import MOST_BINS, Data
@@ -50,7 +51,7 @@ class CodedFactor(NamedTuple):
     def cell_codes(self) -> Array | None:
         if self.codes is not None or self.width != 1:
             return self.codes
-        return two_valued(_matrix(self.data))
+        return _two_valued(_matrix(self.data))
 
 
 class Factor:
@@ -248,7 +249,7 @@ class MatrixBuilder:
         codes = {label: factor.cell_codes() for label, factor in values.items()}
         terms, start = [], 0
         for term, built in zip(self._terms, spec.structure, strict=True):
-            cells = cells_of((codes[label] for label in term.factors), n_rows)
+            cells = _cells_of((codes[label] for label in term.factors), n_rows)
             discrete = any(codes[label] is not None for label in term.factors)
             terms.append(TermColumns(slice(start, start + len(built.columns)), cells, discrete))
             start += len(built.columns)
@@ -351,3 +352,26 @@ def _too_wide(what: str, width: int, most: int) -> ValueError:
         f"{what} would have {width:,} columns or more, and the limit for interactions is {most:,}. "
         "Cross fewer factors, or merge some of their levels."
     )
+
+
+def _two_valued(values: Array) -> Array | None:
+    """Codes for a single numeric column that takes at most two values."""
+    if values.size != len(values):
+        return None
+    values = values.ravel()
+    above = values != values.min()
+    return above if (values[above] == values.max()).all() else None
+
+
+def _cells_of(factors: Iterable[Array | None], n_rows: int) -> Array | None:
+    """Number the combinations that occur, given each factor's codes."""
+    cells = np.zeros(n_rows, np.intp)
+    for codes in factors:
+        if codes is None:
+            return None
+        combined = cells * (int(codes.max()) + 1) + codes
+        if combined.max() < 4 * n_rows:
+            cells = (np.cumsum(np.bincount(combined) > 0) - 1)[combined]
+        else:
+            cells = np.unique(combined, return_inverse=True)[1]
+    return cells
