@@ -5,7 +5,7 @@ import multiprocessing
 import time
 
 import numpy as np
-from support import regression
+from support import cases_of_models, regression
 
 import sgmc
 from sgmc._engine import driver
@@ -34,14 +34,6 @@ def model():
     return sgmc.Model(row_gradients, data=regression("gaussian"), dim=3, prior=sgmc.Normal(0, 1))
 
 
-def network():
-    return sgmc.MLP(*regression("softmax", 60), hidden=(4,))
-
-
-def topics():
-    return sgmc.LDA(np.random.default_rng(0).poisson(1, (20, 12)), 2)
-
-
 # A name gives the maker of a target, the sampler, and other arguments of sample.
 CASES = {
     "default": (logistic, None, {}),
@@ -61,8 +53,7 @@ CASES = {
     "Cyclical": (gaussian, sgmc.SGHMC(sgmc.Cyclical(0.2, 13), 1.0), {"thin": 2}),
     "ReplicaExchange": (sgmc.DoubleWell, sgmc.ReplicaExchange(sgmc.HMC(0.1, 3), [1, 2, 4]), {}),
     "Model": (model, sgmc.SGHMC(0.01, 10.0), {"minibatch": 16, "chains": 2}),
-    "MLP": (network, sgmc.SGHMC(0.01, 1.0), {"minibatch": 16}),
-    "LDA": (topics, None, {"chains": 2, "warmup": 2}),
+    **cases_of_models("STORED_RUNS"),
     "callback": (lambda: sgmc.Target(pull, dim=2, bounds=[(0, 3), (0, None)]), sgmc.SGLD(0.01), {}),
 }
 

@@ -1,6 +1,7 @@
 """Data, exact answers and Monte Carlo tolerances that several test files share."""
 
 import json
+import runpy
 from functools import cache
 from pathlib import Path
 
@@ -103,3 +104,18 @@ def reference(name):
     assert set(model.names) == set(known["coefficients"])
     mean, sd = ([known["coefficients"][n][part] for n in model.names] for part in ("mean", "sd"))
     return model, np.array(mean), np.array(sd)
+
+
+@cache
+def _case_files():
+    return [
+        runpy.run_path(str(p)) for p in sorted(Path(__file__).parent.glob("models/*/*_cases.py"))
+    ]
+
+
+def cases_of_models(table):
+    """The entries that models add to a shared test, from a dict of this name in their own folders.
+
+    So no shared test names a model that could be deleted.
+    """
+    return {name: case for file in _case_files() for name, case in file.get(table, {}).items()}

@@ -9,6 +9,7 @@ from typing import NoReturn
 
 import numpy as np
 import pytest
+from support import cases_of_models
 
 import sgmc
 import sgmc.symbolic
@@ -75,27 +76,29 @@ SAMPLERS = [
 @pytest.fixture(scope="module")
 def things():
     """One of everything, with the labels other than class names that the page gives it."""
-    glm, mlp, lda = sgmc.GLM(X, y), sgmc.MLP(X, y, hidden=(2,)), sgmc.LDA(X, 2, topic_prior=0.1)
+    glm = sgmc.GLM(X, y)
+    models = {label: make(X, y) for label, make in cases_of_models("BY_TRACE_LABEL").items()}
     targets = [
-        *(glm, mlp, lda, sgmc.DoubleWell(), sgmc.Gaussian(0, 1), sgmc.GaussianMixture([0, 1], 1)),
+        *(glm, sgmc.DoubleWell(), sgmc.Gaussian(0, 1), sgmc.GaussianMixture([0, 1], 1)),
+        *models.values(),
         sgmc.Target(lambda x: -x, dim=1),
         sgmc.Model(lambda theta, rows: rows - theta, data=X, dim=2),
     ]
-    trace, network_trace, topic_trace = (sgmc.sample(t, STEP, **SHORT) for t in targets[:3])
+    trace = sgmc.sample(glm, STEP, **SHORT)
     settings = [
         *SAMPLERS,
         *(sgmc.Minibatch(2), sgmc.RMSprop(), sgmc.PolynomialDecay(1, 1, 1), sgmc.Cyclical(1, 9)),
     ]
     others = [
         *(sgmc.Normal(0, 1), sgmc.StudentT(3), sgmc.Cauchy(), sgmc.Laplace(), sgmc.Flat()),
-        *(trace, network_trace, sgmc.Chain(glm, STEP), sgmc.Stepper(STEP)),
+        *(trace, sgmc.Chain(glm, STEP), sgmc.Stepper(STEP)),
         *(sgmc.DivergenceError(), sgmc.SamplingWarning()),
     ]
     return [
         *((thing, "setting") for thing in settings),
         *((thing, None) for thing in others),
         *((target, "target") for target in targets),
-        (topic_trace, "topic_trace"),
+        *((sgmc.sample(model, STEP, **SHORT), label) for label, model in models.items()),
         (trace.summary(), "summary"),
         (trace.predict(X, interval=0.9), "interval"),
         (trace.check_bias(), "report"),

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import sympy
-from support import regression
+from support import cases_of_models, regression
 
 import sgmc
 from sgmc._core import machine
@@ -19,7 +19,6 @@ GB = 2**30
 X, Y = regression("logistic")
 WELL, GLM, SGLD = sgmc.DoubleWell(), sgmc.GLM(X, Y), sgmc.SGLD(0.01)
 WIDE = sgmc.Gaussian(np.zeros(300_000), 1)
-NETWORK = sgmc.MLP(X, Y, 2000)
 K, THETA = sympy.Symbol("k"), sympy.Symbol("theta")
 
 
@@ -45,7 +44,6 @@ ABSURD = [
     ("100,000,000 parameters", lambda: sgmc.Gaussian(np.broadcast_to(0, 10**8), 1)),
     ("1,000,000,000", lambda: sgmc.Gaussian(0, range(1, 10**9 + 1))),
     ("10,000,000,000 values", lambda: sgmc.Gaussian(0, np.broadcast_to(1, (10**5, 10**5)))),
-    ("weights", lambda: sgmc.MLP(X, Y, (10**5, 10**5))),
     ("1,000,000", lambda: sgmc.Target.from_sympy(K, sympy.IndexedBase("b", shape=(10**6,)))),
     ("1,000,000", lambda: sgmc.Target.from_sympy(K, sympy.MatrixSymbol("W", 1000, 1000))),
     ("1,000,000,000", lambda: sgmc.Target.from_sympy(sympy.Sum(K * THETA, (K, 1, 10**9)), THETA)),
@@ -57,7 +55,7 @@ ABSURD = [
     ("100,000,000", lambda: sgmc.Chain(WELL, chains=10**8)),
     ("10,000,000,000 draws", lambda: sgmc.Chain(WELL, SGLD, warmup=0).advance(10**10)),
     ("40,000,000 chains", lambda: sgmc.average_predictions(GLM, X, chains=4 * 10**7)),
-    ("120,000 draws", lambda: sgmc.average_predictions(NETWORK, X, chains=3000)),
+    *cases_of_models("ABSURD_SIZES").items(),
     ("thin is", lambda: sgmc.sample(WELL, SGLD, thin=10**20)),
     ("10,000,000,000", lambda: sgmc.sample(GLM, SGLD, minibatch=repeated(10**10))),
     ("90,000,000 rows", lambda: sgmc.sample(model(dim=3), SGLD, minibatch=repeated(9 * 10**7))),

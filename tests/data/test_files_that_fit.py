@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import sympy
 from file_arrays import KINDS, Watched, logistic_model
-from support import regression
+from support import cases_of_models, regression
 
 import sgmc
 from sgmc._core import machine
@@ -12,6 +12,7 @@ from sgmc._data import chunked
 
 SHORT = {"draws": 20, "warmup": 5, "chains": 2, "seed": 0, "check": False}
 MB = 2**20
+OTHER_MODELS = cases_of_models("IN_MEMORY").values()
 
 
 @pytest.fixture
@@ -39,7 +40,7 @@ def expression_model(X, y):
 @pytest.mark.parametrize("kind", [*KINDS, "own"])
 def test_every_model_holds_the_same_rows(hold, kind):
     X, y = regression("logistic", 200_000)
-    makers = logistic_model, expression_model, lambda X, y: sgmc.MLP(X, y, 2)
+    makers = logistic_model, expression_model, *OTHER_MODELS
     held = hold(X, kind), hold(y, kind)
     columns = {name: hold(X[:, j].copy(), kind) for j, name in enumerate("abc")}
     pairs = [(make(*held), make(X, y)) for make in makers]
@@ -51,8 +52,8 @@ def test_every_model_holds_the_same_rows(hold, kind):
 def test_a_float_map_is_not_copied(hold):
     X, y = regression("logistic", 200_000)
     mapped = hold(X, "memmap")
-    for model in (sgmc.GLM(mapped, y), logistic_model(mapped, y), sgmc.MLP(mapped, y, 2)):
-        assert np.shares_memory(model._density.row_arrays()[0], mapped)
+    for make in (sgmc.GLM, logistic_model, *OTHER_MODELS):
+        assert np.shares_memory(make(mapped, y)._density.row_arrays()[0], mapped)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from file_arrays import KINDS, Watched, draws, logistic_model
-from support import FAMILIES, assert_correct, regression
+from support import FAMILIES, assert_correct, cases_of_models, regression
 
 import sgmc
 from sgmc._data import chunked
@@ -80,14 +80,10 @@ def test_a_failed_read_keeps_the_draws_so_far():
 
 
 @pytest.mark.parametrize("kind", ["hdf5", "dask"])
-def test_a_model_and_a_network_read_files_too(keep, kind):
+def test_other_models_read_files_too(keep, kind):
     X, y = regression("logistic", 3000)
     kept = keep(X.astype(">f4"), kind, 1700), keep(y, kind, 2000)
-    for make, sampler in [
-        (logistic_model, sgmc.SGLD(1e-4)),
-        (lambda X, y: sgmc.MLP(X, y, 3), sgmc.SGHMC(1e-3, 10.0)),
-        (lambda X, y: sgmc.MLP(X, X[:, 1], 3), sgmc.SGHMC(1e-3, 10.0)),
-    ]:
+    for make, sampler in [(logistic_model, sgmc.SGLD(1e-4)), *cases_of_models("ON_FILES").values()]:
         models = make(*kept), make(X.astype("f4"), y)
         assert isinstance(models[0]._density.row_arrays()[0], chunked.Chunked)
         point = np.full(models[0].dim, 0.3)

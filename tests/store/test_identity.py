@@ -5,7 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
-from stored_runs import assert_same, sample
+from stored_runs import assert_same
 from support import regression
 
 import sgmc
@@ -133,30 +133,11 @@ def test_a_variable_that_the_functions_read_has_changed():
         sgmc.resume(trace, target, draws=5)
 
 
-def test_another_network_is_refused(tmp_path):
-    sample("MLP", draws=5, store=tmp_path)
-    for options in ({"activation": "tanh"}, {"prior_scale": 1.0}):
-        with pytest.raises(ValueError, match="not the target"):
-            sgmc.resume(tmp_path, sgmc.MLP(*regression("softmax", 60), hidden=(4,), **options))
-
-
 def test_a_gradient_with_noise_of_its_own_can_be_resumed(tmp_path):
     rng = np.random.default_rng(0)
     target = sgmc.Target(lambda x: rng.normal() - x, dim=1)
     sgmc.sample(target, sgmc.SGLD(0.01), draws=5, check=False, store=tmp_path)
     assert sgmc.resume(tmp_path, target, draws=5).draws.shape == (4, 10, 1)
-
-
-def test_a_renamed_vocabulary_is_refused(tmp_path):
-    counts = np.random.default_rng(0).poisson(2, (12, 4))
-    model, renamed = (sgmc.LDA(counts, 2, vocabulary=list(words)) for words in ("abcd", "abdc"))
-    options = {"draws": 3, "warmup": 0, "chains": 1, "seed": 0, "check": False}
-    in_memory = sgmc.sample(model, sgmc.SGLD(0.01), **options)
-    sgmc.sample(model, sgmc.SGLD(0.01), store=tmp_path, **options)
-    for way, run in [(sgmc.load, tmp_path), (sgmc.resume, tmp_path), (sgmc.resume, in_memory)]:
-        with pytest.raises(ValueError, match="vocabulary has other words"):
-            way(run, renamed)
-    assert sgmc.load(tmp_path, sgmc.LDA(counts, 2)).draws.shape[1] == 3
 
 
 def test_data_in_a_file_is_the_same_data(tmp_path):

@@ -7,7 +7,7 @@ import tracemalloc
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
-from stored_runs import CASES, logistic, sample
+from stored_runs import logistic
 
 import sgmc
 
@@ -28,25 +28,6 @@ def test_without_its_target(run):
     with pytest.raises(ValueError, match="needs the target"):
         trace.predict(new)
     assert full.predict(new).shape == (2,)
-
-
-@pytest.mark.parametrize("case", ["MLP", "LDA"])
-def test_a_model_with_results_of_its_own(case, tmp_path):
-    trace = sample(case, draws=10, store=tmp_path)
-    assert "load(path, target)" in str(sgmc.load(tmp_path).summary())
-    assert str(sgmc.load(tmp_path, CASES[case][0]()).summary()) == str(trace.summary())
-    if case == "LDA":
-        with pytest.raises(ValueError, match="needs the target"):
-            sgmc.load(tmp_path).mean()
-
-
-def test_topics_opened_without_their_model(tmp_path):
-    options = {"draws": 2, "warmup": 0, "chains": 1, "seed": 0, "check": False}
-    sgmc.sample(sgmc.LDA(np.eye(4), 2, topic_prior=0.1), store=tmp_path, **options)
-    with pytest.raises(AttributeError, match=r"load\(path, target\)"):
-        sgmc.load(tmp_path).top_words()
-    with pytest.raises(ValueError, match="needs the target"):
-        sgmc.load(tmp_path).to_arviz()
 
 
 def test_opening_without_reading_the_draws(run):

@@ -10,7 +10,7 @@ import threadpoolctl
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from stored_runs import assert_same, row_gradients
-from support import regression
+from support import cases_of_models, regression
 
 import sgmc
 from sgmc._adapt import row_weights
@@ -43,8 +43,7 @@ KINDS = {
     "sparse": (lambda n: glm(n, scipy.sparse.csr_array, "softmax"), WEIGHTED),
     "by rows": (lambda n: glm(n, wrap), WEIGHTED),
     "Model": (model, WEIGHTED),
-    "MLP": (lambda n: sgmc.MLP(*regression("softmax", n), hidden=3), {"sampler": sgmc.SGLD(1e-6)}),
-    "LDA": (lambda n: sgmc.LDA(np.random.default_rng(0).poisson(1, (n, 5)), 2), {"minibatch": 100}),
+    **cases_of_models("ON_ANY_NUMBER_OF_ROWS"),
 }
 
 

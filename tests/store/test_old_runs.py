@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support import cases_of_models
 
 import sgmc
 from sgmc._adapt.batches import with_table
@@ -52,9 +53,8 @@ def far_bounds(low=-1e6):
 def made(version):
     """Between them, these use every class that a plan can hold."""
     scaled = sgmc.SGLD(sgmc.PolynomialDecay(0.05, 1, 0.1), preconditioner=sgmc.RMSprop())
-    counts = np.arange(30).reshape(6, 5) * 7 % 4
     later = {
-        "gibbs": (sgmc.LDA(counts, 2, topic_prior=0.5), None, None),
+        **cases_of_models("STORED_SINCE_VERSION_2"),
         "jumps": (sgmc.GaussianMixture([-4, 4], [0.25, 0.0625]), None, None),
     }
     return (later if version > "1" else {}) | {
