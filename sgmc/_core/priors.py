@@ -14,7 +14,7 @@ from .validation import Array, finite_array, inverse_root
 
 
 class Kind(IntEnum):
-    """As in priors.h."""
+    """The form of a prior's independent terms, as in priors.h."""
 
     FLAT = 0
     NORMAL = 1

@@ -63,7 +63,7 @@ def read_design(
     return _assemble({f"Column {j} of {label}": column for j, column in enumerate(array.T)}), None
 
 
-def _assemble(columns: dict[str, Any]) -> Array:
+def _assemble(columns: dict[str, object]) -> Array:
     values = {label: read_column(label, load(data)).numbers() for label, data in columns.items()}
     n_rows = len(next(iter(values.values()), ()))
     check_aligned(n_rows, **columns)
@@ -100,7 +100,7 @@ def _chunked_matrix(array: Chunked, label: str, fields: Sequence[str] = ()) -> C
     return array.converted(partial(_as_matrix, kind))
 
 
-def _chunked_columns(columns: dict[str, Any]) -> Chunked:
+def _chunked_columns(columns: dict[str, object]) -> Chunked:
     parts = []
     for label, data in columns.items():
         part = wrap(data)

@@ -46,7 +46,7 @@ class LongColumn:
             self.fold(lambda column: len(column.numbers()))
         return self.converted(_floats)
 
-    def fold(self, function: Callable[[Column], Any], combine: Any = add) -> Any:
+    def fold(self, function: Callable[[Column], Any], combine: Callable[..., Any] = add) -> Any:
         def on_block(block: list[Array], first: int) -> Any:
             return function(read_column(self.label, block[0])._replace(first=first))
 
@@ -56,7 +56,7 @@ class LongColumn:
         return self.values.converted(partial(_as_column, function, self.label))
 
 
-def read_beside(X: Any, label: str, data: Any) -> Column | LongColumn:
+def read_beside(X: object, label: str, data: object) -> Column | LongColumn:
     """Beside a Chunked X an array is never converted whole, since X may be hardly wider."""
     values = wrap(data) if isinstance(X, Chunked) else None
     if isinstance(values, Chunked) and len(values):
@@ -64,14 +64,14 @@ def read_beside(X: Any, label: str, data: Any) -> Column | LongColumn:
     return read_column(label, load(data))
 
 
-def read_numbers(label: str, data: Any, X: Any = None) -> Any:
+def read_numbers(label: str, data: object, X: object = None) -> Any:
     if data is None:
         return None
     numbers = read_beside(X, label, data).numbers()
     return numbers if isinstance(numbers, Chunked) else np.ascontiguousarray(numbers, float)
 
 
-def check_weights(weights: Any) -> None:
+def check_weights(weights: Numbers | None) -> None:
     def positive_ones(block: list[Array], first: int) -> int:
         for row in np.flatnonzero(block[0] < 0)[:1]:
             raise ValueError(

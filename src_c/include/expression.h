@@ -1,6 +1,6 @@
-/* What generated code calls: the twins of sgmc/_models/custom/symbolic/primitives.py. Unlike the functions that
- * they build on, they take any number, and give NaN outside their domain. All but the
- * trigonometric ones and asinh are free of branches and library calls. */
+/* What generated code calls: the twins of sgmc/_models/custom/symbolic/primitives.py. Unlike the
+ * functions that they build on, they take any number, and give NaN outside their domain. All but
+ * the trigonometric ones and asinh are free of branches and library calls. */
 #ifndef SGMC_EXPRESSION_H
 #define SGMC_EXPRESSION_H
 

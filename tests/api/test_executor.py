@@ -81,7 +81,8 @@ class Counted(GLMDensity):
 
 def test_the_data_is_not_sent_with_each_chunk(processes, monkeypatch):
     monkeypatch.setattr(remote.RemoteBackend, "growth", lambda self, seconds: 0)
-    model = sgmc.GLM._of(Counted(*logistic()._density.rows[:2]))
+    model = sgmc.GLM(*logistic()._density.rows[:2])
+    model._density.__class__ = Counted
     options = {"draws": 100, "warmup": 0, "check": False, "executor": processes}
     sgmc.sample(model, sgmc.SGLD(1e-3), **options)
     # Nothing steers a task to a worker, so a copy may go to one that already has it.

@@ -1,4 +1,4 @@
-"""The default prior on a regression's coefficients: a normal one that is weak in every direction.
+"""A regression's default priors. That on the coefficients is normal, and weak in every direction.
 
 Independent priors on raw coefficients are strong along the ridge that an uncentred interaction or
 power makes. This prior is on the linear predictor instead, so it does not depend on how the columns
@@ -72,7 +72,7 @@ class Widths(NamedTuple):
         slope = float(np.clip(2 * np.sqrt(columns.total / len(columns.mean)), SD, LARGEST_SLOPE_SD))
         return cls(2 * max(slope, LEVEL_SD), slope, LEVEL_SD, SD)
 
-    def describe(self, mean: float | None, widened: bool) -> str:
+    def describe(self, mean: float | None, *, widened: bool) -> str:
         parts = [] if mean is None else [f"{mean:.3g} ± {self.average:.3g} for an average row"]
         parts.append(f"0 ± {self.slope:.3g} for each sd of a column")
         if widened:
@@ -82,15 +82,10 @@ class Widths(NamedTuple):
         return f"Normal, on the linear predictor: {', '.join(parts)} (the default)"
 
 
-def weak_prior(
-    rows: Rows,
-    columns: Columns,
-    terms: list[TermColumns] | None,
-    family: Family,
-    mean: float,
-    unit: float,
-) -> PriorDensity:
-    """`mean` and `unit` are the response's, as a linear predictor. Arrays have no `terms`."""
+def coefficient_prior(model: Regression, terms: list[TermColumns] | None) -> PriorDensity:
+    """A design that was given as an array has no `terms`."""
+    rows, columns, family = model.rows, model.columns, model.family
+    mean, unit = model.level, model.unit
     width, intercept, repeats = len(columns.mean), columns.intercept, family.predictors
     if intercept is None and family.is_continuous:
         unit = float(np.hypot(mean, unit))
@@ -99,18 +94,18 @@ def weak_prior(
         # The other columns must then carry the response's mean too.
         widths = widths._replace(average=float(np.hypot(mean, widths.average)))
 
-    free = np.flatnonzero(np.arange(width) != intercept)
+    places = np.flatnonzero(np.arange(width) != intercept)
     if terms is None:
-        factors = _factors(rows, columns, free)
-        groups = _with_single_columns(factors, free)
+        factors = _factors(rows, columns, places)
+        groups = [*factors, *np.setdiff1d(places, _joined(factors))[:, None]]
         joint, span = _joint_columns(rows, columns, groups, JOINT_IN_ARRAY, repeats)
     else:
-        groups = [np.intersect1d(np.arange(width)[term.columns], free) for term in terms]
+        groups = [np.intersect1d(np.arange(width)[term.columns], places) for term in terms]
         joint, span = _joint_columns(rows, columns, groups, JOINT_IN_FORMULA, repeats)
-        factors = _factors(rows, columns, np.setdiff1d(free, joint.places))
-    apart = np.setdiff1d(free, joint.places)
+        factors = _factors(rows, columns, np.setdiff1d(places, joint.places))
+    separate = np.setdiff1d(places, joint.places)
 
-    far = FarValues.of(rows, columns, _slope_columns(terms, free) if widths.level else free[:0])
+    far = FarValues.of(rows, columns, _slope_columns(terms, places) if widths.level else places[:0])
     # The average row may itself lie far from most rows.
     lever = widths.slope * np.linalg.norm(far.widening * far.skew)
     widths = widths._replace(average=float(np.hypot(widths.average, lever)))
@@ -127,7 +122,7 @@ def weak_prior(
         loadings = _loadings(span, joint, columns, widths, levels, numeric, widening)
     root = np.zeros((len(joint.places), width))
     root[:, joint.places] = _joint_root(span, loadings, joint, columns, widths.aliased)
-    sds, references = _independent(columns, apart, factors, widths)
+    sds, references = _independent(columns, separate, factors, widths)
     sds *= np.hypot(1, far.widening)
     inverse_scale = np.divide(1, sds, out=np.zeros(width), where=sds > 0)
     sds[joint.places] = np.linalg.norm(np.linalg.inv(root[:, joint.places]), axis=1)
@@ -136,16 +131,15 @@ def weak_prior(
     if intercept is not None:
         root = np.vstack([root, columns.mean / widths.average])
         loc[intercept] = mean / columns.mean[intercept]
-        sds[intercept] = (widths.average + np.abs(columns.mean) @ sds) / abs(
-            columns.mean[intercept]
-        )
+        at_zero = widths.average + np.abs(columns.mean) @ sds
+        sds[intercept] = at_zero / abs(columns.mean[intercept])
     added, taken = np.kron(_class_root(repeats), root), np.kron(np.eye(repeats), references)
     return PriorDensity(
         Kind.NORMAL,
         np.tile(loc, repeats),
         np.tile(inverse_scale, repeats),
         np.ones(width * repeats),
-        widths.describe(None if intercept is None else mean, bool(far.widening.any())),
+        widths.describe(None if intercept is None else mean, widened=bool(far.widening.any())),
         root=np.vstack([added, taken]) if len(added) + len(taken) else None,
         signs=np.repeat([1.0, -1.0], [len(added), len(taken)]),
         sds=np.tile(sds, repeats),
@@ -164,14 +158,9 @@ def _slope_columns(terms: list[TermColumns] | None, places: Array) -> Array:
     """Those of terms with one column and no factor, which no recoding changes."""
     if terms is None:
         return places
-    single = (term.columns for term in terms if not term.discrete)
-    return np.intersect1d(places, [at.start for at in single if at.stop == at.start + 1]).astype(
-        int
-    )
-
-
-def _with_single_columns(factors: list[Array], places: Array) -> list[Array]:
-    return [*factors, *np.setdiff1d(places, _joined(factors))[:, None]]
+    numeric = (term.columns for term in terms if not term.discrete)
+    single = [at.start for at in numeric if at.stop == at.start + 1]
+    return np.intersect1d(places, single).astype(int)
 
 
 def _joined(groups: list[Array]) -> Array:
@@ -301,9 +290,9 @@ def _independent(
     sds[places] = widths.slope / Standardised.of(columns, places).scale
     constant = places[gap[places] == 0]
     sds[constant] *= widths.aliased / widths.slope
-    is_apart, references = sds > 0, [np.empty((0, len(sds)))]
+    is_separate, references = sds > 0, [np.empty((0, len(sds)))]
     for factor in sorted(factors, key=len, reverse=True):
-        if not is_apart[factor[0]]:
+        if not is_separate[factor[0]]:
             continue
         shares = (columns.mean[factor] - columns.low[factor]) / gap[factor]
         rest = 1 - shares.sum()

@@ -1,35 +1,25 @@
-"""Generalised linear models."""
+"""A regression as the rest of sgmc sees it: its data, its parameters and its abilities."""
 
 from copy import copy
-from typing import Any, Self
-
-import numpy as np
+from typing import Self
 
 from sgmc._adapt.abilities import HasControlVariate, HasLaplace
-from sgmc._adapt.curvature import LaplaceFit
-from sgmc._adapt.optimisation import NEAR
-from sgmc._adapt.walls import Walls
 from sgmc._core.device import beside, on_device, to_host
-from sgmc._core.metric import Metric
-from sgmc._core.minibatch import Weighting
 from sgmc._core.parameters import Block, Parameters, check_names
 from sgmc._core.priors import Kind, Prior, prior_density
-from sgmc._core.validation import Array, Mapper, one_of
-from sgmc._data.design import Rows
+from sgmc._core.validation import Array, one_of
+from sgmc._data.design import Matrix, Rows
 from sgmc._data.families import FAMILIES, Family
-from sgmc._data.matrices import read_design
-from sgmc._data.response import LongColumn, check_weights, read_beside, read_numbers
+from sgmc._data.response import LongColumn, check_weights, read_numbers
 from sgmc._data.summaries import Columns
-from sgmc._data.tables import Column, check_aligned
+from sgmc._data.tables import Column
 from sgmc._engine.metropolis import HasRowBounds
 from sgmc._results.diagnostics.checks import HasOwnChecks
 from sgmc._results.prediction import PredictsResponses
-from sgmc._results.result import Result
 from sgmc._store.identity import HasProbedPrior
 
 from . import default_priors, derivatives, mode, prior_checks, robust_modes
-from .default_priors import TermColumns, weak_prior
-from .formula import tabulate
+from .default_priors import TermColumns
 from .regression import Regression
 from .walls import find_walls
 
@@ -43,62 +33,29 @@ class GLMDensity(
     PredictsResponses,
     HasOwnChecks,
 ):
-    """A regression with its data read and its priors set."""
+    """A regression with its data read. It is of use once `set_priors` has been called."""
 
     finds_all_modes = True
     needed_to_predict = (*PredictsResponses.needed_to_predict, "parameters")
     source = ""  # which rows of a table, and which formula
 
+    # These take the model as their first argument.
+    laplace, too_coarse, mode_warnings = mode.laplace, mode.too_coarse, mode.mode_warnings
+    rescue = robust_modes.rescue
+    walls = find_walls
+    falls, row_probabilities = derivatives.falls, derivatives.row_probabilities
+    row_bounds, remainder_changes = derivatives.row_bounds, derivatives.remainder_changes
+    diagnose = prior_checks.diagnose
+
     def __init__(
         self,
-        X: Any,
-        y: Any,
-        family: str = "logistic",
-        prior: Prior | None = None,
-        scale_prior: Prior | None = None,
-        offset: Any = None,
-        weights: Any = None,
-        *,
-        df: float = 4.0,
-    ) -> None:
-        matrix, names = read_design(X, "X")
-        column = read_beside(matrix, "y", y)
-        check_aligned(matrix.shape[0], X=X, y=y, offset=offset, weights=weights)
-        self._read(matrix, names, column, family, df, offset, weights)
-        self.set_priors(prior, scale_prior)
-
-    @classmethod
-    def from_formula(
-        cls,
-        formula: str,
-        table: Any,
-        family: str = "logistic",
-        prior: Prior | None = None,
-        scale_prior: Prior | None = None,
-        offset: Any = None,
-        weights: Any = None,
-        *,
-        df: float = 4.0,
-        missing: str = "raise",
-    ) -> "GLMDensity":
-        data = tabulate(formula, table, family, offset, weights, missing)
-        model = cls.__new__(cls)
-        model.encoding, model.source = data.encoding, data.source
-        model.warnings = data.warnings
-        matrix = read_design(data.X, "the design")[0]
-        model._read(matrix, data.names, data.y, family, df, data.offset, data.weights)
-        model.set_priors(prior, scale_prior, data.terms)
-        return model
-
-    def _read(
-        self,
-        X: Any,
+        X: Matrix,
         names: list[str] | None,
         y: Column | LongColumn,
         family: str,
         df: float,
-        offset: Any,
-        weights: Any,
+        offset: object,
+        weights: object,
     ) -> None:
         one_of("family", family, FAMILIES)
         if 0 in X.shape:
@@ -129,7 +86,7 @@ class GLMDensity(
         family = self.family
         self.level, self.unit = family.level_and_unit(*map(to_host, self.rows[1:]))
         if prior is None:
-            density = weak_prior(self.rows, self.columns, terms, family, self.level, self.unit)
+            density = default_priors.coefficient_prior(self, terms)
         else:
             density = prior_density(prior, "prior", len(self.labels), family.predictors)
         priors = {"coefficients": density}
@@ -153,47 +110,12 @@ class GLMDensity(
 
         return RegressionBinding
 
-    def laplace(self, mapper: Mapper, tolerance: float = NEAR) -> LaplaceFit | None:
-        return mode.regression_mode(self, mapper, tolerance)
-
-    def walls(self, metric: Metric, temperature: float, mapper: Mapper) -> Walls:
-        return find_walls(self, metric, temperature, mapper)
-
-    def falls(self, metric: Metric, moves: Array, mapper: Mapper) -> Array:
-        return derivatives.falls(self, metric, moves, mapper)
-
-    def too_coarse(self, fit: LaplaceFit | None, dtype: type) -> bool:
-        return dtype is np.float32 and fit is not None and mode.too_coarse(self, fit)
-
-    def mode_warnings(self, fit: LaplaceFit | None) -> list[str]:
-        if fit or not self.family.is_continuous or self.n_rows <= self.dim:
-            return []
-        return [
-            "The posterior has no mode. Most likely the model fits most rows exactly, so that "
-            "sigma falls to zero. Check that the response is not constant, mostly one value, or "
-            "computed from the columns."
-        ]
-
-    def rescue(self, chains: Array, settled: Array, temperature: float) -> Array:
-        if not self.family.has_heavy_tails:
-            return chains
-        return robust_modes.rescue(self, chains, settled, temperature)
-
-    def row_probabilities(self, weighting: Weighting, mapper: Mapper) -> tuple[Array, Array | None]:
-        return derivatives.row_probabilities(self, weighting, mapper)
-
     @property
     def can_bound_rows(self) -> bool:
         return self.family.third_derivative is not None
 
     def log_prior(self, x: Array) -> Array:
         return self.parameters.expand_prior(x)[0]
-
-    def row_bounds(self, metric: Metric, mapper: Mapper, every: int = 1) -> Array:
-        return derivatives.row_bounds(self, metric, mapper, every)
-
-    def remainder_changes(self, centre: Array, ends: Array, rows: Array) -> Array:
-        return derivatives.remainder_changes(self, centre, ends, rows)
 
     def settings_text(self) -> str:
         name = self.family.describe(number_format="")
@@ -220,9 +142,6 @@ class GLMDensity(
     def check_offset(self) -> None:
         if self.family.is_multiclass:
             raise ValueError(f"The {self.family.name} family takes no offset.")
-
-    def diagnose(self, result: Result) -> list[str]:
-        return prior_checks.diagnose(self, result)
 
     def describe(self) -> list[str]:
         source = self.source or f"{self.n_rows:,} rows"

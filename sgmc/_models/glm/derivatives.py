@@ -23,25 +23,30 @@ from sgmc._data.families import LOG_SCALE
 from .regression import Regression
 
 
-def slope_at(model: Regression, x: Array, mapper: Mapper) -> tuple[float, Array]:
+def value_and_gradient(model: Regression, x: Array, mapper: Mapper) -> tuple[float, Array]:
     """The log density and its gradient."""
     if on_device(model.rows.X):
         # For sparse rows, the backend has put kernels behind these.
         return model.log_density(x[None], rounded=True)[0], model.gradient(x[None], rounded=True)[0]
     value, gradient = _fold(model, x, mapper)
-    prior_value, prior_gradient, _ = model.parameters.expand_prior(x[None], rounded=True)
-    return value + prior_value[0], gradient + prior_gradient[0]
+    prior_value, prior_gradient, _ = rounded_prior(model, x)
+    return value + prior_value, gradient + prior_gradient
+
+
+def rounded_prior(model: Regression, x: Array) -> list[Any]:
+    """The log prior at one point, its gradient, and the curvature of its independent terms."""
+    return [part[0] for part in model.parameters.expand_prior(x[None], rounded=True)]
 
 
 def expand_regression(
-    model: Regression, metric: Metric, mapper: Mapper, concave: bool = False
+    model: Regression, metric: Metric, mapper: Mapper, *, concave: bool = False
 ) -> Local:
     """At the metric's centre.
 
     `concave` swaps each term's curvature for one of the right sign, to step by far from the mode.
     """
-    likelihood = expand_likelihood(model, metric, mapper, concave)
-    prior = expand_prior(model, metric, concave)
+    likelihood = expand_likelihood(model, metric, mapper, concave=concave)
+    prior = expand_prior(model, metric, concave=concave)
     return Local(
         likelihood.value + prior.value,
         likelihood.gradient + prior.gradient,
@@ -50,42 +55,40 @@ def expand_regression(
     )
 
 
-def expand_likelihood(model: Regression, metric: Metric, mapper: Mapper, concave: bool) -> Local:
+def expand_likelihood(model: Regression, metric: Metric, mapper: Mapper, *, concave: bool) -> Local:
     x, spans = metric.centre, _coefficient_spans(model)
     forward, inverse = metric.forward(np.eye(model.dim)), metric.inverse(np.eye(model.dim))
-    turn, rest = None, forward.copy()
+    whitener, remaining = None, forward.copy()
     # Forming X'WX squares the condition number. Where that would lose a direction, such as the
     # one only the prior pins down between duplicate columns, the rows are whitened first.
     if (np.linalg.norm(forward, axis=0) * np.linalg.norm(inverse, axis=1)).max() > 1e4:
-        turn = _lower_root(np.vstack([forward[:, span] for span in spans]))
+        whitener = lower_root(np.vstack([forward[:, span] for span in spans]))
         for span in spans:
-            rest[:, span] = np.linalg.solve(turn, forward[:, span].T).T
+            remaining[:, span] = np.linalg.solve(whitener, forward[:, span].T).T
 
-    def precision_of(X: Design, scores: Array, bend: Array) -> Array:
-        X = X if turn is None else design_of(X.matmul(turn))
+    def precision_of(X: Design, scores: Array, curvature: Array) -> Array:
+        X = X if whitener is None else design_of(X.matmul(whitener))
         if concave and model.family.scale_name:
-            bend = np.abs(bend) * X.beside(np.eye(2))[:, :, None]
-            bend[1, 1] += np.abs(scores[1])
+            curvature = np.abs(curvature) * X.beside(np.eye(2))[:, :, None]
+            curvature[1, 1] += np.abs(scores[1])
         total = np.empty((model.dim, model.dim))
         for a, b in combinations_with_replacement(range(len(spans)), 2):
-            total[spans[a], spans[b]] = total[spans[b], spans[a]] = X.sandwich(bend[a, b])
+            total[spans[a], spans[b]] = total[spans[b], spans[a]] = X.sandwich(curvature[a, b])
         if model.family.scale_name:
-            cross = model.sum_scores(X, bend[:, LOG_SCALE])
+            cross = model.sum_scores(X, curvature[:, LOG_SCALE])
             total[model.log_scale], total[:, model.log_scale] = cross, cross.T
         return total
 
     value, gradient, precision = _fold(model, x, mapper, precision_of)
-    precision = rest @ precision @ rest.T
+    precision = remaining @ precision @ remaining.T
     expansion = Expansion(x, gradient, LinearMap(model.dim, None, inverse, -precision @ inverse.T))
     return Local(value, gradient, precision, expansion)
 
 
-def expand_prior(model: Regression, metric: Metric, concave: bool) -> Local:
+def expand_prior(model: Regression, metric: Metric, *, concave: bool) -> Local:
     forward = metric.forward(np.eye(model.dim))
-    value, gradient, bend = (
-        part[0] for part in model.parameters.expand_prior(metric.centre[None], rounded=True)
-    )
-    precision = (forward * (np.abs(bend) if concave else -bend)) @ forward.T
+    value, gradient, curvature = rounded_prior(model, metric.centre)
+    precision = (forward * (np.abs(curvature) if concave else -curvature)) @ forward.T
     if model.prior.root is not None:
         coupled = forward[:, model.coefficients] @ model.prior.root.T
         precision += (coupled * model.prior.signs) @ coupled.T
@@ -100,8 +103,8 @@ def diagonal_precision(model: Regression, x: Array) -> Array:
 def diagonal_of_likelihood(model: Regression, x: Array) -> tuple[Array, Array]:
     """The gradient, and the size of each parameter's own curvature."""
 
-    def diagonal_of(X: Design, _: Array, bend: Array) -> Array:
-        own = np.stack([np.abs(bend[k, k]) for k in range(len(bend))])
+    def diagonal_of(X: Design, _: Array, curvature: Array) -> Array:
+        own = np.stack([np.abs(curvature[k, k]) for k in range(len(curvature))])
         return model.sum_scores(X.squared(), own[:, None])[0]
 
     _, gradient, precision = _fold(model, x, map, diagonal_of)
@@ -109,7 +112,7 @@ def diagonal_of_likelihood(model: Regression, x: Array) -> tuple[Array, Array]:
 
 
 def diagonal_of_prior(model: Regression, x: Array) -> Array:
-    total = np.abs(model.parameters.expand_prior(x[None], rounded=True)[2][0])
+    total = np.abs(rounded_prior(model, x)[2])
     if model.prior.root is not None:
         total[model.coefficients] += (model.prior.root.T**2 * model.prior.signs).sum(axis=1)
     return total
@@ -143,7 +146,7 @@ def predictor_variances(model: Regression, metric: Metric) -> Callable[[Design],
     """
     spans, factor = _coefficient_spans(model), metric.forward.right
     if factor is not None and metric.forward.is_dense:
-        roots = [_lower_root(factor[:, span]) for span in spans]
+        roots = [lower_root(factor[:, span]) for span in spans]
         return lambda X: np.stack([X.squared_norms(root) for root in roots])
     variances = metric.sds[model.coefficients].reshape(len(spans), -1) ** 2
     return lambda X: X.squared().matvec(variances)
@@ -173,7 +176,7 @@ def _coefficient_spans(model: Regression) -> list[slice]:
     return [slice(start, start + width) for start in range(span.start, span.stop, width)]
 
 
-def _lower_root(factor: Array) -> Array:
+def lower_root(factor: Array) -> Array:
     """L with L L' = factor' factor, found without squaring."""
     return np.ascontiguousarray(np.transpose(np.linalg.qr(factor, "r")))
 
@@ -191,15 +194,15 @@ def row_probabilities(
 
     def size_block(arrays: list[Any]) -> Array:
         block = Rows(*arrays).in_float64()
-        y, spread = block.y, np.sqrt(variances(block.design))
+        y, sds = block.y, np.sqrt(variances(block.design))
         if family.scale_name:
-            spread = np.stack([spread[0], np.full_like(spread[0], metric.sds[model.log_scale][0])])
+            sds = np.stack([sds[0], np.full_like(sds[0], metric.sds[model.log_scale][0])])
         eta = model.eta(block, metric.centre[None])[:, 0]
         _, scores, curvature = family.terms(y, eta)
         total = np.zeros_like(y, float)
         for k in range(len(eta)):
-            bend = partial(_bend_along, curvature, k)
-            reach = 2 * spread[k]
+            hessian = partial(_hessian_along, curvature, k)
+            reach = 2 * sds[k]
             if weighting.walled and not family.is_continuous and k < family.predictors:
                 # A loose predictor meets an exponential wall first. This is how far it then goes.
                 reach = np.log1p(reach + reach * reach / 2)
@@ -208,8 +211,8 @@ def row_probabilities(
                 move[k] = side * reach
                 left = family.quick_scores(y, eta + move)
                 if order:
-                    left -= family.taylor(scores, bend, move, LOG_SCALE) if order > 1 else scores
-                left *= spread
+                    left -= family.taylor(scores, hessian, move, LOG_SCALE) if order > 1 else scores
+                left *= sds
                 total += np.einsum("ij,ij->j", left, left)
         return to_host(block.weighted(np.sqrt(total)))
 
@@ -218,12 +221,12 @@ def row_probabilities(
     return weigh_rows(size_block, model.rows, size, mapper, weighting.most_heavy)
 
 
-def _bend_along(curvature: Array, k: int, move: Array) -> Array:
+def _hessian_along(curvature: Array, k: int, move: Array) -> Array:
     """Each row's curvature times a move that is in predictor k alone."""
     return curvature[:, k] * move[k]
 
 
-def row_bounds(model: Regression, metric: Metric, mapper: Mapper, every: int) -> Array:
+def row_bounds(model: Regression, metric: Metric, mapper: Mapper, every: int = 1) -> Array:
     """From the sd of each row's predictor under the Laplace approximation."""
     variances = predictor_variances(model, metric)
     rows = model.rows if every == 1 else model.rows.take(np.arange(0, model.n_rows, every))
@@ -240,6 +243,6 @@ def remainder_changes(model: Regression, centre: Array, ends: Array, rows: Array
     block = model.rows.take(rows)
     family, y, eta = model.family, block.y, model.eta(block, np.vstack([centre, ends]))
     anchor, move = eta[:, :1], eta[0, 1:] - eta[0, 0]
-    slope, bend = family.scores(y, anchor)[0], family.curvature(y, anchor)[0, 0]
-    before, after = family.log_likelihood(y, eta[:, 1:]) - (slope + bend * move / 2) * move
+    score, curvature = family.scores(y, anchor)[0], family.curvature(y, anchor)[0, 0]
+    before, after = family.log_likelihood(y, eta[:, 1:]) - (score + curvature * move / 2) * move
     return block.weighted(before - after)

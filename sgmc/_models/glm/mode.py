@@ -1,39 +1,34 @@
-"""The mode of a regression, in as few passes over its data as will do."""
+"""The mode of a regression, in as few passes over its data as will do, and what shows there."""
 
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
-from sgmc._adapt.curvature import (
-    DENSE_LIMIT,
-    LaplaceFit,
-    Local,
-    stretched_metric,
-    whitening,
-)
-from sgmc._adapt.optimisation import EXACT, UnpinnedError, newton
+from sgmc._adapt.curvature import DENSE_LIMIT, LaplaceFit, Local, stretched_metric, whitening
+from sgmc._adapt.optimisation import EXACT, NEAR, UnpinnedError, newton
 from sgmc._core.metric import Metric
 from sgmc._core.validation import Array, Mapper, listing
 from sgmc._data.design import Rows
 
-from .derivatives import diagonal_precision, expand_regression, slope_at
+from .derivatives import diagonal_precision, expand_regression, value_and_gradient
 from .regression import Regression
 from .robust_modes import heaviest_mode
 from .row_samples import few_rows
 
 
-def regression_mode(model: Regression, mapper: Mapper, tolerance: float) -> LaplaceFit | None:
+def laplace(model: Regression, mapper: Mapper, tolerance: float = NEAR) -> LaplaceFit | None:
     """None if there is no mode to be found. Raises if a flat prior leaves no posterior."""
     flat = model.prior.is_flat
     try:
         fit = _search(model, mapper, EXACT if flat else tolerance)
         if flat and fit is None:
             raise UnpinnedError(np.ones(model.dim), "the likelihood has no maximum")
-    except UnpinnedError as free:
-        names = [model.names[j] for j in np.flatnonzero(free.blame > free.blame.max() / 30)]
+    except UnpinnedError as error:
+        names = [model.names[j] for j in np.flatnonzero(error.blame > error.blame.max() / 30)]
         raise ValueError(
             "With a Flat prior there is no proper posterior: the data do not pin down "
-            f"{listing(names)}, because {free.cause}. Use a proper prior (prior=None gives the "
+            f"{listing(names)}, because {error.cause}. Use a proper prior (prior=None gives the "
             "default), or drop columns."
         ) from None
     return fit
@@ -54,14 +49,14 @@ def _search(model: Regression, mapper: Mapper, tolerance: float) -> LaplaceFit |
     if model.dim > DENSE_LIMIT:
         fit = _quasi_newton(model, start, mapper)
     else:
-        fit = _climb(model, Metric.scaled(start, _units(model)), mapper, tolerance)
-    # The other families' likelihoods have one mode.
+        fit = _newton_from_few_rows(model, Metric.scaled(start, _units(model)), mapper, tolerance)
+    # With light tails the likelihood has one mode.
     if fit and model.family.has_heavy_tails:
         return heaviest_mode(model, fit, climb, mapper)
     return fit
 
 
-def _climb(
+def _newton_from_few_rows(
     model: Regression, metric: Metric, mapper: Mapper, tolerance: float
 ) -> LaplaceFit | None:
     # A few rows may mislead in any way. They only give a start, and no verdict rests on it.
@@ -82,14 +77,14 @@ def _approach(
 
     `shrink` is a first guess at the share of the squared distance that each leaves.
     """
-    value, gradient = slope_at(model, metric.centre, mapper)
+    value, gradient = value_and_gradient(model, metric.centre, mapper)
     step = metric.pull(gradient)
     for _ in range(12):
         moved, distance = metric.moved(step), step @ step
         # The directions that converge slowest take over, so each gain is smaller than the last.
         if 3 * shrink * distance < tolerance:
             return moved
-        higher, gradient = slope_at(model, moved.centre, mapper)
+        higher, gradient = value_and_gradient(model, moved.centre, mapper)
         if not higher > value:
             break
         metric, value, step = moved, higher, moved.pull(gradient)
@@ -110,18 +105,18 @@ def _newton(
         return local
 
     def value_at(x: Array) -> float:
-        return slope_at(model, x, mapper)[0]
+        return value_and_gradient(model, x, mapper)[0]
 
     units = _units(model) if model.prior.is_flat else None
-    return newton(metric, expand, value_at, tolerance, units, _lowest(model))
+    return newton(metric, expand, value_at, tolerance, units, _floor(model))
 
 
-def _lowest(model: Regression) -> Array:
+def _floor(model: Regression) -> Array:
     """Below this the data are fitted to rounding error, and sigma has run off to zero."""
-    lowest = np.full(model.dim, -np.inf)
+    floor = np.full(model.dim, -np.inf)
     if model.family.is_continuous:
-        lowest[model.log_scale] = np.log(model.unit) - 28
-    return lowest
+        floor[model.log_scale] = np.log(model.unit) - 28
+    return floor
 
 
 def _units(model: Regression) -> Array:
@@ -135,7 +130,7 @@ def _quasi_newton(model: Regression, x: Array, mapper: Mapper) -> LaplaceFit | N
     import scipy.optimize
 
     def objective(u: Array) -> tuple[float, Array]:
-        value, gradient = slope_at(model, x + scale * u, mapper)
+        value, gradient = value_and_gradient(model, x + scale * u, mapper)
         return -value, -scale * gradient
 
     for _ in range(6):
@@ -151,28 +146,39 @@ def _quasi_newton(model: Regression, x: Array, mapper: Mapper) -> LaplaceFit | N
         if np.abs(found.x).max() < 0.1:
             break
         x = x + scale * found.x
-        if (x < _lowest(model)).any():
+        if (x < _floor(model)).any():
             return None
     else:
         return None
 
-    metric, values, directions = stretched_metric(
-        lambda at: model.gradient(at, rounded=True), x, scale
-    )
+    metric, values, directions = stretched_metric(partial(model.gradient, rounded=True), x, scale)
     if model.prior.is_flat and values.min(initial=1) < 1e-8:
         raise UnpinnedError(np.abs(directions[0]), "columns are linearly dependent")
     return LaplaceFit(metric, model.control_variate(x))
 
 
-def too_coarse(model: Regression, fit: LaplaceFit) -> bool:
+def too_coarse(model: Regression, fit: LaplaceFit | None, dtype: type) -> bool:
     """Whether rounding would move a parameter by 0.01 sd, or the log density by 0.1."""
-    eps, mode, real = np.finfo(np.float32).eps, fit.metric.centre, model.family.is_continuous
+    if dtype is not np.float32 or fit is None:
+        return False
+    eps, mode = np.finfo(np.float32).eps, fit.metric.centre
+    sigma, is_continuous = model.sigma(mode), model.family.is_continuous
 
     def squares(block: Rows, _: int) -> float:
         """Of the largest of the terms that cancel in each row's log likelihood."""
-        size = np.abs(block.y) / model.sigma(mode) if real else block.y * np.log1p(block.y)
+        size = np.abs(block.y) / sigma if is_continuous else block.y * np.log1p(block.y)
         return float((block.weighted(size + 1) ** 2).sum())
 
     noise = eps * model.rows.fold_responses(squares) ** 0.5
     rounding = fit.metric.inverse.magnitudes()(eps * (np.abs(mode) + fit.metric.sds))
     return bool(noise > 0.1 or rounding.max() > 0.01)
+
+
+def mode_warnings(model: Regression, fit: LaplaceFit | None) -> list[str]:
+    if fit or not model.family.is_continuous or model.n_rows <= model.dim:
+        return []
+    return [
+        "The posterior has no mode. Most likely the model fits most rows exactly, so that "
+        "sigma falls to zero. Check that the response is not constant, mostly one value, or "
+        "computed from the columns."
+    ]

@@ -4,8 +4,12 @@ from typing import Any
 
 from sgmc._core.density import BaseTarget, shown
 from sgmc._core.priors import Prior
+from sgmc._data.matrices import read_design
+from sgmc._data.response import read_beside
+from sgmc._data.tables import check_aligned
 
 from .density import GLMDensity
+from .formula import tabulate
 
 
 class GLM(BaseTarget):
@@ -44,7 +48,11 @@ class GLM(BaseTarget):
         *,
         df: float = 4.0,
     ) -> None:
-        self._density = GLMDensity(X, y, family, prior, scale_prior, offset, weights, df=df)
+        matrix, names = read_design(X, "X")
+        column = read_beside(matrix, "y", y)
+        check_aligned(matrix.shape[0], X=X, y=y, offset=offset, weights=weights)
+        self._density = density = GLMDensity(matrix, names, column, family, df, offset, weights)
+        density.set_priors(prior, scale_prior)
 
     @classmethod
     def from_formula(
@@ -69,5 +77,10 @@ class GLM(BaseTarget):
 
         A formula is Python code, which formulaic runs. Take none from an untrusted source.
         """
-        arguments = formula, table, family, prior, scale_prior, offset, weights
-        return cls._of(GLMDensity.from_formula(*arguments, df=df, missing=missing))
+        data = tabulate(formula, table, family, offset, weights, missing)
+        matrix = read_design(data.X, "the design")[0]
+        density = GLMDensity(matrix, data.names, data.y, family, df, data.offset, data.weights)
+        density.encoding, density.source = data.encoding, data.source
+        density.warnings = data.warnings
+        density.set_priors(prior, scale_prior, data.terms)
+        return cls._of(density)

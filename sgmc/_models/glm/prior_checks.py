@@ -45,8 +45,8 @@ def _is_slight(model: Regression, x: Array, temperature: float) -> bool:
     gradient, moves = model.parameters.expand_prior(x)[1], x - x.mean(axis=0)
     # The sum of its shares over all directions, and a bound on how many sds it moves any of them.
     share = -(moves * gradient).sum(axis=1).mean() / temperature
-    pull = (moves @ gradient.mean(axis=0)).std() / temperature**0.5
-    return not (share > LARGEST_SHARE / 4 or pull > LARGEST_SHIFT / 4)
+    shift = (moves @ gradient.mean(axis=0)).std() / temperature**0.5
+    return not (share > LARGEST_SHARE / 4 or shift > LARGEST_SHIFT / 4)
 
 
 def _against_likelihood(model: Regression, metric: Metric) -> tuple[Influence, Influence]:
@@ -73,7 +73,7 @@ def _one_at_a_time(model: Regression, x: Array) -> Influence:
     """As above, for each parameter with the others held, from the Hessian's diagonal alone."""
     gradient, known = derivatives.diagonal_of_likelihood(model, x)
     prior = derivatives.diagonal_of_prior(model, x)
-    step = (gradient + model.parameters.expand_prior(x[None], rounded=True)[1][0]) / (known + prior)
+    step = (gradient + derivatives.rounded_prior(model, x)[1]) / (known + prior)
     shift = np.abs(gradient - known * step) / np.sqrt(known)
     return Influence(np.where(known > 0, shift, 0), prior / (known + prior))
 

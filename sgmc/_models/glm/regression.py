@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from copy import copy
 from functools import partial
-from typing import Any, Self
+from types import ModuleType
+from typing import Self
 
 import numpy as np
 
@@ -55,7 +56,7 @@ class Regression(Density):
     def row_arrays(self) -> Rows:
         return self.rows
 
-    def with_rows(self, arrays: Sequence[Any]) -> Self:
+    def with_rows(self, arrays: Sequence[Matrix]) -> Self:
         twin = copy(self)
         twin.rows, twin.n_rows = Rows(*arrays), arrays[0].shape[0]
         return twin
@@ -126,10 +127,8 @@ class Regression(Density):
             total[chain] += self.sum_scores(batch.design, batch.weighted(scores * scale[chain]))[0]
         return total
 
-    def kernel(self, kernels: Any, dtype: type) -> KernelFactory:
-        data: list[Any] = [
-            part if part is None else part.astype(dtype, copy=False) for part in self.rows
-        ]
+    def kernel(self, kernels: ModuleType, dtype: type) -> KernelFactory:
+        data: list[Matrix] = [a if a is None else a.astype(dtype, copy=False) for a in self.rows]
         return partial(kernels.GLM, *data, self.family, self.prior, self.scale_prior)
 
     def start(self) -> Array:

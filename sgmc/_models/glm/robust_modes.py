@@ -19,7 +19,7 @@ from sgmc._adapt.optimisation import UnpinnedError
 from sgmc._core.metric import Metric
 from sgmc._core.validation import Array, Mapper
 
-from .derivatives import slope_at
+from .derivatives import value_and_gradient
 from .regression import Regression
 from .row_samples import LeverageSample
 
@@ -28,9 +28,6 @@ MOST_NEIGHBOURS = 100
 MOST_MOVES = 10
 # Climbs that end within this many sds have found the same mode.
 APART = 3
-
-Climb = Callable[[Regression, Metric], LaplaceFit | None]
-
 # The shares of the rows that the trimmed fits keep.
 CENTRAL = (0.5, 0.85)
 # With more columns than this, hardly any random subset is free of outliers.
@@ -49,9 +46,11 @@ DOUBT = 15.0
 # Places along the line between two modes. A valley may lie very close to a narrow one.
 PROFILE = np.array([0, 0.03, 0.25, 0.5, 0.75, 0.97, 1])
 
+Climb = Callable[[Regression, Metric], LaplaceFit | None]
+
 
 class Peak(NamedTuple):
-    """`log_mass` is by Laplace's method, up to a shared constant."""
+    """A mode. `log_mass` is by Laplace's method, up to a shared constant."""
 
     fit: LaplaceFit
     log_mass: float
@@ -86,7 +85,7 @@ class Summit(NamedTuple):
 
 def heaviest_mode(model: Regression, first: LaplaceFit, climb: Climb, mapper: Mapper) -> LaplaceFit:
     """`first` is the mode that least squares leads to."""
-    search = Search(model, climb, mapper)
+    search = PeakSearch(model, climb, mapper)
     summits: list[Summit] = []
     for peak in sorted(search.far_peaks(first), key=lambda peak: -peak.log_mass):
         if not any(summit.explains(peak) for summit in summits):
@@ -100,18 +99,20 @@ def heaviest_mode(model: Regression, first: LaplaceFit, climb: Climb, mapper: Ma
     rivals = [rival for rival in rivals if rival.log_odds > math.log(NEGLIGIBLE)]
     main = best.peak.fit
     rivals = [rival for rival in rivals if _depth(model, main.metric, rival.metric) > VALLEY]
-    warnings = _warnings(model, main.metric, rivals, best.complete)
+    warnings = _warnings(model, main.metric, rivals, complete=best.complete)
     return main._replace(rivals=tuple(rivals), warnings=warnings, all_rivals=best.complete)
 
 
-def rescue(model: Regression, chains: Array, settled: Array, T: float) -> Array:
+def rescue(model: Regression, chains: Array, settled: Array, temperature: float) -> Array:
     """A chain that the caller's start has led to a mode of no weight goes on from a settled one."""
-    heights = model.log_density(np.vstack([chains, settled])) / T
+    if not model.family.has_heavy_tails:
+        return chains
+    heights = model.log_density(np.vstack([chains, settled])) / temperature
     lost = heights[: len(chains)] < heights[len(chains) :].min() - DOUBT - 2 * model.dim
     return np.where(lost[:, None], np.resize(settled, chains.shape), chains)
 
 
-class Search:
+class PeakSearch:
     def __init__(self, model: Regression, climb: Climb, mapper: Mapper) -> None:
         self.model, self._climb, self.mapper = model, climb, mapper
         self.sample = LeverageSample(model, mapper)
@@ -128,7 +129,7 @@ class Search:
             volume = np.linalg.slogdet(metric.forward(np.eye(dim)))[1]
         else:
             volume = np.log(metric.sds).sum()
-        return Peak(fit, slope_at(self.model, metric.centre, self.mapper)[0] + volume)
+        return Peak(fit, value_and_gradient(self.model, metric.centre, self.mapper)[0] + volume)
 
     def new_peaks(self, known: Peak, starts: Iterable[Array]) -> Iterator[Peak]:
         """The distinct modes of all the data that the starts lead to, other than the known one."""
@@ -144,7 +145,7 @@ class Search:
     def _leads_to(self, peaks: list[Peak], start: Array) -> bool:
         """Whether the sample shows no valley between a start and the peak that is nearest."""
         end = min(peaks, key=lambda peak: peak.fit.metric.distance(start)).centre
-        return bool(valley_depth(profile(self.sample, start, end)[0]) < VALLEY / 10)
+        return bool(_valley_depth(_profile(self.sample, start, end)[0]) < VALLEY / 10)
 
     def far_peaks(self, first: LaplaceFit) -> list[Peak]:
         """From fits to the central rows and to small subsets, which bad rows cannot spoil."""
@@ -158,9 +159,9 @@ class Search:
         seen = [metric]
         if (self.sample.repeats > 1).any() and (home := self.climb(model, metric, metric.centre)):
             seen = [home.metric]
-        trimmed = (self.climb(some, metric, metric.centre) for some in trimmed_models(self.sample))
+        trimmed = (self.climb(some, metric, metric.centre) for some in _trimmed_models(self.sample))
         starts = [fit.metric.centre for fit in trimmed if fit]
-        for start in (*starts, *subset_fits(self.sample, metric.centre)):
+        for start in (*starts, *_subset_fits(self.sample, metric.centre)):
             fit = self.climb(model, metric, start)
             if fit and all(fit.metric.separation(other) > APART for other in seen):
                 seen.append(fit.metric)
@@ -168,15 +169,15 @@ class Search:
 
     def summit_from(self, peak: Peak) -> Summit:
         for _ in range(MOST_MOVES):
-            starts = neighbours(self.sample, peak.centre)
+            starts = _neighbours(self.sample, peak.centre)
             near = list(islice(self.new_peaks(peak, starts), MOST_NEIGHBOURS))
             better = [other for other in near if other.log_mass > peak.log_mass + 1]
             if not better:
-                return Summit(peak, near, len(near) < MOST_NEIGHBOURS)
+                return Summit(peak, near, complete=len(near) < MOST_NEIGHBOURS)
             better.sort(key=lambda other: -other.log_mass)
             together = self.new_peaks(better[0], [_combined(peak.fit.metric, better)])
             peak = max([better[0], *together], key=lambda other: other.log_mass)
-        return Summit(peak, [], False)
+        return Summit(peak, [], complete=False)
 
 
 def _combined(metric: Metric, peaks: list[Peak]) -> Array:
@@ -193,11 +194,11 @@ def _combined(metric: Metric, peaks: list[Peak]) -> Array:
 
 def _depth(model: Regression, one: Metric, other: Metric) -> float:
     line = one.centre + np.outer(PROFILE, other.centre - one.centre)
-    return float(valley_depth(model.log_density(line)))
+    return float(_valley_depth(model.log_density(line)))
 
 
 def _warnings(
-    model: Regression, main: Metric, rivals: list[Rival], complete: bool
+    model: Regression, main: Metric, rivals: list[Rival], *, complete: bool
 ) -> tuple[str, ...]:
     rival = max(rivals, key=lambda rival: rival.log_odds, default=None)
     if rival is None or (rival.log_odds < -COMPARABLE and complete):
@@ -214,12 +215,12 @@ def _warnings(
     )
 
 
-def valley_depth(heights: Array) -> Array:
+def _valley_depth(heights: Array) -> Array:
     """Below the lower end of each profile, which runs along the first axis."""
     return np.minimum(heights[0], heights[-1]) - heights.min(axis=0)
 
 
-def profile(sample: LeverageSample, start: Array, end: Array) -> tuple[Array, float]:
+def _profile(sample: LeverageSample, start: Array, end: Array) -> tuple[Array, float]:
     """The log density along a line, and the sampling error of its rise from start to end."""
     line, df = start + np.outer(PROFILE, end - start), sample.model.family.df
     log_sigma = line[:, sample.model.log_scale]
@@ -229,7 +230,7 @@ def profile(sample: LeverageSample, start: Array, end: Array) -> tuple[Array, fl
     return terms.sum(axis=1) + sample.model.parameters.expand_prior(line)[0], error
 
 
-def trimmed_models(sample: LeverageSample) -> Iterator[Regression]:
+def _trimmed_models(sample: LeverageSample) -> Iterator[Regression]:
     """The regression on its central rows. The rest keep a trace of weight, for a column that only
     they have."""
     far, rows = sample.outlyingness, sample.model.rows
@@ -239,7 +240,7 @@ def trimmed_models(sample: LeverageSample) -> Iterator[Regression]:
             yield sample.model.with_rows(rows._replace(weights=weights))
 
 
-def subset_fits(sample: LeverageSample, mode: Array) -> Iterator[Array]:
+def _subset_fits(sample: LeverageSample, mode: Array) -> Iterator[Array]:
     """Exact fits to random subsets, of which the best are refined, as in Rousseeuw and Van
     Driessen's FAST-LTS. Those that come close to `mode`, or to each other, are left out."""
     columns, df = sample.design.n_columns, sample.model.family.df
@@ -271,7 +272,7 @@ def subset_fits(sample: LeverageSample, mode: Array) -> Iterator[Array]:
             yield sample.shifted(mode, sample.root(move), sigma)
 
 
-def neighbours(sample: LeverageSample, mode: Array) -> list[Array]:
+def _neighbours(sample: LeverageSample, mode: Array) -> list[Array]:
     """Points near the modes that differ from `mode` in one group of rows, the likeliest first.
 
     A group is a set of rows whose predictors can move while the others' stay, such as a level or a
@@ -327,7 +328,7 @@ def _groups(sample: LeverageSample, seeds: Array) -> tuple[Array, Array]:
 def _along(
     sample: LeverageSample, mode: Array, directions: Array, lengths: Array
 ) -> list[tuple[float, Array]]:
-    """Climb along each line, with sigma free. Returns each peak that lies across a valley and may
+    """Climb along each line, in sigma too. Returns each peak that lies across a valley and may
     have much mass, with an estimate of its log odds."""
     df = sample.model.family.df
     residuals, sigma = sample.residuals(mode), sample.model.sigma(mode)
@@ -347,9 +348,9 @@ def _along(
     found = []
     for k in np.flatnonzero(apart):
         here, there = points[k], points[count + k]
-        heights, error = profile(sample, here, there)
+        heights, error = _profile(sample, here, there)
         odds = heights[-1] - heights[0] + np.log(widths[count + k] / widths[k])
-        if valley_depth(heights) > VALLEY / 2 and odds > -DOUBT - 4 * error:
+        if _valley_depth(heights) > VALLEY / 2 and odds > -DOUBT - 4 * error:
             found.append((odds, mode + there - here))
     return found
 

@@ -13,12 +13,13 @@ from sgmc._core.validation import Array, Mapper
 from sgmc._data.chunked import fold
 from sgmc._data.design import Rows, design_of
 
+from .derivatives import lower_root
 from .regression import Regression
 
 # Enough for a Hessian that is right to about a sixth.
 ROWS_A_PARAMETER = 40
 # On fewer rows a pass costs no more than the algebra of a step.
-FEWEST = 2**14
+FEWEST_ROWS = 2**14
 # Its multiples modulo 1 are spread evenly, in step with no period that the rows may have.
 GOLDEN = (5**0.5 - 1) / 2
 
@@ -38,7 +39,7 @@ def few_rows(model: Regression) -> Regression | None:
     """
     rows, columns = model.rows, model.columns
     size = max(ROWS_A_PARAMETER * model.dim, min(model.n_rows / 25, 2**19 / model.dim))
-    if model.n_rows < max(4 * size, FEWEST) or on_device(rows.X):
+    if model.n_rows < max(4 * size, FEWEST_ROWS) or on_device(rows.X):
         return None
     share, each = size / model.n_rows, min(200, size / len(columns.mean))
     # How many rows at a column's far end would make up its variance. For a dummy, it is its count.
@@ -46,21 +47,22 @@ def few_rows(model: Regression) -> Regression | None:
     far = np.where(columns.sd > 0, np.where(above > -below, above, below), 1)
     count = np.maximum(1, model.n_rows * (columns.sd / far) ** 2)
     rare = (columns.sd > 0) & (count * share < each / 2)
-    pull = rare * np.minimum(1, each / count) / far
+    # A row's chance rises by the size of its product with this, about the mean row.
+    boost = rare * np.minimum(1, each / count) / far
     for dummies, members in _rare_references(model, each / 2 / share):
-        pull[dummies] -= min(1, each / members) / (columns.high - columns.low)[dummies]
+        boost[dummies] -= min(1, each / members) / (columns.high - columns.low)[dummies]
     shares = _outcome_shares(model)
 
     def of_block(arrays: list[Any], first: int) -> list[tuple[Array, Array]]:
         block = Rows(*arrays)
         chance = size * block.weighted(shares(block))
         if block.X is not None:
-            chance += np.abs(block.design.matmul(pull) - columns.mean @ pull)
+            chance += np.abs(block.design.matmul(boost) - columns.mean @ boost)
         places = GOLDEN * np.arange(first, first + len(chance), dtype=float)
         kept = np.flatnonzero(places - np.floor(places) < chance)
         return [(first + kept, np.minimum(1, chance[kept]))]
 
-    arrays = rows.X if pull.any() else None, *rows[1:]
+    arrays = rows.X if boost.any() else None, *rows[1:]
     parts = fold(of_block, arrays, rows.design.block_rows())
     kept, chances = map(np.concatenate, zip(*parts, strict=True))
     if not 0 < len(kept) < min(4 * size, model.n_rows / 2):
@@ -122,7 +124,7 @@ class LeverageSample:
     """
 
     def __init__(self, whole: Regression, mapper: Mapper) -> None:
-        places, chances = _pick(whole, mapper)
+        places, chances = _pick_by_leverage(whole, mapper)
         rows = _fetch(whole.rows, places)
         if rows.design.row_entries > rows.design.n_columns / 10:
             rows = rows._replace(X=rows.design.to_array())
@@ -185,12 +187,12 @@ def _skewed_projections(X: Array, shares: Array, even: Array) -> Array:
     return Z @ directions.T
 
 
-def _pick(model: Regression, mapper: Mapper) -> tuple[Array, Array]:
+def _pick_by_leverage(model: Regression, mapper: Mapper) -> tuple[Array, Array]:
     """The places of the rows, and the chance that each had."""
     columns, width = model.rows.X.shape[1], model.rows.design.row_entries
     each = np.clip(ENTRIES / (columns * max(1, width)), 10, ROWS_A_COLUMN)
     root, total = _inverse_root(few_rows(model) or model, mapper)
-    lower = None if root.right is None else np.transpose(np.linalg.qr(root.right, "r")).copy()
+    lower = None if root.right is None else lower_root(root.right)
     few = model.n_rows <= EVEN_ROWS + each * columns
 
     def of_block(block: Rows, first: int) -> list[tuple[Array, Array]]:
