@@ -23,7 +23,8 @@ build() {
 pytest=(-m pytest -q -m "not slow" -p no:cacheprovider)
 # These reach every loop and built-in target in short runs.
 core_tests=(
-    "$root"/tests/engine/test_{backends,driver,gradients,import}.py "$root"/tests/core/test_{streams,minibatch}.py "$root"/tests/store/test_old_runs.py
+    "$root"/tests/models/glm/test_{glm_gradients,derivatives}.py "$root"/tests/models/analytic/test_analytic_gradients.py
+    "$root"/tests/engine/test_{backends,driver,import}.py "$root"/tests/core/test_{streams,minibatch}.py "$root"/tests/store/test_old_runs.py
     "$root"/tests/models/{analytic/test_analytic,glm/test_glm}_kernels.py
     "$root"/tests/samplers/test_exact_samplers.py::test_the_compiled_test_is_the_stated_one
     "$root"/tests/models/lda/test_topics.py::test_gibbs_step_matches_enumeration
@@ -37,6 +38,7 @@ emulated_tests=(
 compiled_tests=(
     "${core_tests[@]}"
     "$root"/tests/api/test_{stepper,chain,c_interface}.py "$root"/tests/models/custom/test_{callbacks,low_level}.py
-    "$root"/tests/models/glm/test_set_up.py "$root"/tests/models/custom/{test_model{,_data,_parameters},symbolic/test_symbolic_{target,compiler}}.py "$root"/tests/models/mlp/test_network_*.py "$root"/tests/models/lda/test_topic{s,_checks,_runs}.py
+    "$root"/tests/data/test_{design,families}.py "$root"/tests/models/glm/test_{row_samples,far_rows}.py
+    "$root"/tests/models/custom/{test_model{,_data,_parameters},symbolic/test_symbolic_{target,compiler}}.py "$root"/tests/models/mlp/test_network_*.py "$root"/tests/models/lda/test_topic{s,_checks,_runs}.py
     "$root"/tests/{data/test_chunked,engine/test_out_of_core,samplers/test_heavy_rows}.py
 )

@@ -4,15 +4,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from kernel_gradients import assert_kernel_matches_differences, compiled_gradient, differences
 from scipy import sparse, special, stats
 from support import FAMILIES, regression
 
 import sgmc
-from sgmc._core.metric import Metric
-from sgmc._engine.dynamics import Langevin
-from sgmc._engine.plan import Plan
-from sgmc._models.glm.derivatives import expand_regression
-from sgmc._run.run import BACKENDS
 
 COV = np.array([[2, 0.5, 0.1], [0.5, 1, -0.3], [0.1, -0.3, 0.5]])
 PRIORS = [
@@ -31,26 +27,6 @@ LAWS = {
     "student_t": lambda y, eta, s: stats.t.logpdf(y, 4, eta, s),
     "negative_binomial": lambda y, eta, a: stats.nbinom.logpmf(y, 1 / a, 1 / (1 + a * np.exp(eta))),
 }
-
-
-def differences(function, x, width=1e-6):
-    moves = width * np.eye(len(x))
-    return (function(x + moves) - function(x - moves)) / (2 * width)
-
-
-def compiled_gradient(target, x, dtype):
-    plan = Plan(Langevin(1.0, 1.0), 0, target._density.limit())
-    with BACKENDS["cpu"](target._density, np.dtype(dtype).type, 1) as engine:
-        return engine.gradients(plan, x[None])[0]
-
-
-def assert_kernel_matches_differences(target, x, dtype):
-    expected = differences(target._density.log_density, x)
-    size = np.abs(expected).max() + 1
-    np.testing.assert_allclose(target._density.gradient(x[None])[0], expected, atol=1e-6 * size)
-    tolerance = 1e-12 if dtype == "float64" else 3e-5
-    found = compiled_gradient(target, x, dtype)
-    np.testing.assert_allclose(found, target._density.gradient(x[None])[0], atol=tolerance * size)
 
 
 @pytest.mark.parametrize("family", LAWS)
@@ -94,29 +70,6 @@ def test_regression_kernel_at_awkward_sizes(family, dtype, rows, columns, is_spa
     offset = None if family == "softmax" else rng.normal(0, 0.3, rows)
     model = sgmc.GLM(X, y, family, priors[prior], offset=offset, weights=rng.random(rows))
     assert_kernel_matches_differences(model, rng.normal(0, columns**-0.5, model.dim), dtype)
-
-
-@pytest.mark.usefixtures("isa")
-@pytest.mark.parametrize("dim", [1, 3, 17, 70])
-def test_analytic_kernels(dim, dtype):
-    rng = np.random.default_rng(dim)
-    root, x = rng.normal(size=(dim, 2 * dim)), rng.normal(size=dim)
-    for cov in (root @ root.T, rng.uniform(1, 2, dim), 3.0):
-        assert_kernel_matches_differences(sgmc.Gaussian(np.arange(dim), cov), x, dtype)
-    assert_kernel_matches_differences(sgmc.DoubleWell(), x[:1], dtype)
-
-
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("skew", [0, 1 - 1e-5])
-def test_hessians(family, skew):
-    X, y = regression(family)
-    model = sgmc.GLM(X, y, family, weights=np.linspace(0, 2, 200))
-    x, unit = np.linspace(0.1, 0.4, model.dim), np.eye(model.dim)
-    factor = (1 - skew) * unit + skew
-    metric = Metric.scaled(x, np.ones(model.dim)).refined(x, factor)
-    local = expand_regression(model._density, metric, map)
-    expected = -factor @ differences(model._density.gradient, x) @ factor.T
-    np.testing.assert_allclose(local.precision, expected, rtol=1e-6, atol=1e-5)
 
 
 @pytest.mark.usefixtures("isa")
