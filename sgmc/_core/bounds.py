@@ -17,11 +17,10 @@ from .validation import Array
 FAR = 1000.0
 # So would a logit, for a value near one bound, if the other were this many times as large.
 WIDE = 2.0**24
-
-Holder = TypeVar("Holder")
-
 # As the compiled exp does, so that a side which is open stays finite.
 LEAST_LOG = -708.0
+
+Holder = TypeVar("Holder")
 
 
 class Transform(Protocol):
@@ -107,9 +106,8 @@ class Bounds:
                 lopsided = (far > FAR) & (far / 100 > near)
                 chosen = np.where(lopsided, -np.sign(low + high) * np.log(high - low), 0)
             inside = np.clip(transform.constrain(chosen), self.least[at], self.most[at])
-            start[at] = np.where(
-                at_zero, transform.unconstrain(np.where(at_zero, 0, inside)), chosen
-            )
+            zero = transform.unconstrain(np.where(at_zero, 0, inside))
+            start[at] = np.where(at_zero, zero, chosen)
         return start
 
     def reach(self) -> Array:

@@ -92,13 +92,13 @@ class Family:
         its constants."""
         if on_device(eta):
             return self.log_likelihood(y, eta), self.scores(y, eta), self.curvature(y, eta)
-        return _native.kernels().row_terms(self, y, eta, False)
+        return _native.kernels().row_terms(self, y, eta, scores_only=False)
 
     def quick_scores(self, y: Array, eta: Array) -> Array:
         """The scores alone, as `terms` gives them."""
         if on_device(eta):
             return self.scores(y, eta)
-        return _native.kernels().row_terms(self, y, eta, True)[1]
+        return _native.kernels().row_terms(self, y, eta, scores_only=True)[1]
 
     def taylor(
         self, gradient: Array, hessian: Callable[[Array], Array], move: Array, scale: slice
@@ -141,7 +141,7 @@ class CountFamily(Family):
 
     def level_and_unit(self, *columns: Numbers | None) -> tuple[float, float]:
         shift = mean_offset(*columns)
-        rows, events, exposure = means(lambda y, o: (y, np.exp(o - shift)), *columns)
+        rows, events, exposure = means(lambda y, offset: (y, np.exp(offset - shift)), *columns)
         # Half an event keeps the rate above zero.
         return float(np.log((events + 0.5 / rows) / exposure)) - shift, 1.0
 

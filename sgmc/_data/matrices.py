@@ -104,10 +104,9 @@ def _chunked_columns(columns: dict[str, object]) -> Chunked:
     parts = []
     for label, data in columns.items():
         part = wrap(data)
-        parts.append(
-            part if isinstance(part, Chunked) else wrap(read_column(label, data).numbers())
-        )
-        _check_column(label, parts[-1].shape, parts[-1].dtype)
+        part = part if isinstance(part, Chunked) else wrap(read_column(label, data).numbers())
+        _check_column(label, part.shape, part.dtype)
+        parts.append(part)
     check_aligned(len(parts[0]), **columns)
     join = partial(_join_columns, _float_type([part.dtype for part in parts]))
     return Chunked([part.sources[0] for part in parts], join)
