@@ -24,6 +24,8 @@ from .execute import execute
 
 # The most draws that a chain keeps for the general checks.
 MOST_KEPT = 1000
+# In draws of a chain. What is left in the buffer must be added up even after Ctrl-C.
+LONGEST_BUFFER = 128
 
 
 class Averages(NamedTuple):
@@ -89,6 +91,7 @@ def average_predictions(
     )
     run, totals, error = execute(run, partial(RunningSums, rows), progress=progress)
     assert isinstance(totals, RunningSums)
+    totals.add_buffer()
     # The draws that remain are those of the same run, more thinly kept.
     settings = run.settings | {"thin": run.thin * totals.every, "draws": totals.kept.capacity}
     run = replace(
@@ -113,32 +116,40 @@ class RunningSums(Draws):
     """Adds each draw's predictions to running sums, and passes a few draws on to `kept`.
 
     The sums are about the first draw's predictions, which keeps the digits of a small variance.
+    They grow a full buffer at a time, so their rounding does not depend on where chunks end.
     """
 
     def __init__(self, rows: NewRows, run: Run) -> None:
         model, chains, capacity, dtype = rows.model, run.chains, run.draws, run.precision
-        size = int(np.clip(2**21 // (chains * model.dim), 1, capacity))
+        size = int(np.clip(2**21 // (chains * model.dim), 1, min(capacity, LONGEST_BUFFER)))
         self.rows, self.every = rows, math.ceil(capacity / _most_kept(model, chains))
-        self.buffer = Draws(chains, size, model.dim, dtype, model.converter())
+        self.new_buffer = partial(Draws, chains, size, model.dim, dtype, model.converter())
+        self.buffer = self.new_buffer()
         self.kept = Draws(chains, capacity // self.every, model.dim, dtype)
         self.capacity, self.count = capacity, 0
-        self.first = np.empty(0)
-        self.sums = np.zeros(1)
-        self.weight = 0.0
+        self.first, self.sums, self.weight = np.empty(0), np.zeros(1), 0.0
 
     def room(self) -> Array:
         return self.buffer.room()
 
     def commit(self, kept: range, statistics: Mapping[str, Array]) -> None:
-        if not kept:
-            return
+        before = self.buffer.count
         self.buffer.commit(kept, statistics)
+        # Those of the new draws whose count in the run is a multiple of `every`.
+        due = slice((-self.count - 1) % self.every, None, self.every)
+        self.kept.room()[:, : len(kept[due])] = self.buffer.values[:, before:][:, due]
+        self.kept.commit(kept[due], statistics)
+        self.count += len(kept)
+        if self.buffer.count == self.buffer.capacity:
+            self.add_buffer()
+
+    def add_buffer(self) -> None:
+        if not self.buffer.count:
+            return
         new, mean = self.buffer.values, self.rows.model.family.mean
-        self.buffer.count = 0
-        if not self.count:
+        if not self.weight:
             self.first = Predictor(self.rows, new[:1, 0], np.ones(1)).average(mean)
-        step_size = statistics["step_size"]
-        weights = np.tile(step_size[np.array(kept) % len(step_size)], len(new))
+        weights = np.tile(self.buffer.statistic("step_size"), len(new))
 
         def moments(eta: Array, weights: Array, rows: slice) -> Array:
             gap = mean(eta) - self.first[rows]
@@ -146,8 +157,4 @@ class RunningSums(Draws):
 
         sums = Predictor(self.rows, new, weights).add_up(moments).swapaxes(0, 1)
         self.sums, self.weight = self.sums + sums, self.weight + weights.sum()
-        # Those of the new draws whose count in the run is a multiple of `every`.
-        due = slice((-self.count - 1) % self.every, None, self.every)
-        self.kept.room()[:, : len(kept[due])] = new[:, due]
-        self.kept.commit(kept[due], statistics)
-        self.count += len(kept)
+        self.buffer = self.new_buffer()

@@ -45,11 +45,8 @@ class CTargetDensity(Density):
     def batch_gradient(
         self, x: Array, rows: Array, scale: Array, expansion: Expansion | None
     ) -> Array:
-        return (
-            self._compiled()
-            .at_points(x, with_density=False, rows=rows, row_scale=scale)[0]
-            .astype(float)
-        )
+        gradient, _ = self._compiled().at_points(x, with_density=False, rows=rows, row_scale=scale)
+        return gradient.astype(float)
 
     def kernel(self, kernels: ModuleType, dtype: type) -> Callable[[Expansion | None], Kernel]:
         if dtype is not self.dtype:

@@ -16,7 +16,7 @@ from .validation import optional
 
 # DLPack's codes for CUDA memory, plain and managed.
 CUDA_MEMORY = (2, 13)
-# A cupy.ndarray, for which moved are no type stubs.
+# A cupy.ndarray, for which there are no type stubs.
 DeviceArray = Any
 
 

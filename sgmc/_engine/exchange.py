@@ -23,13 +23,7 @@ Loop = Callable[[Plan, State, Chunk, Array, Array], Outcome]
 
 
 def advance_with_jumps(
-    loop: Loop,
-    density: Density,
-    plan: Plan,
-    state: State,
-    chunk: Chunk,
-    rows: Array,
-    draws: Array,
+    loop: Loop, density: Density, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array
 ) -> Outcome:
     assert plan.metric
     chains = chunk.first_chain + np.arange(len(state.position))
@@ -47,13 +41,7 @@ def advance_with_jumps(
 
 
 def advance_with_swaps(
-    loop: Loop,
-    density: Density,
-    plan: Plan,
-    state: State,
-    chunk: Chunk,
-    rows: Array,
-    draws: Array,
+    loop: Loop, density: Density, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array
 ) -> Outcome:
     ladder, every = Ladder(density, plan, state, chunk.first_chain), plan.swap_every
     span = chunk.first, chunk.end, rows.dtype.type

@@ -20,10 +20,10 @@ from sgmc._core.validation import (
     whole_or_none,
 )
 from sgmc._data.design import is_sparse
-from sgmc._samplers.base import Sampler, WarmsUp
+from sgmc._samplers.base import Sampler
 
 from .pilot_run import pilot_size
-from .run import BACKENDS, Run
+from .run import BACKENDS, Run, WarmsUp
 
 MOST_CHAINS = 50_000_000
 MOST_THREADS = 4096

@@ -7,7 +7,6 @@ import numpy as np
 
 from sgmc._adapt.abilities import HasLaplace
 from sgmc._adapt.pilot import Pilot
-from sgmc._core import streams
 from sgmc._core.machine import one_blas_thread
 from sgmc._core.metric import Metric, limit_in, mass_metric
 from sgmc._core.validation import Array
@@ -47,7 +46,7 @@ def run_pilot(
             warnings += density.mode_warnings(fit)
         pilot = Pilot(
             backend,
-            streams.key_from(run.seed),
+            run.key,
             limit + density.reach(),
             sampler.tuning_temperature,
             fit,

@@ -9,6 +9,7 @@ import numpy as np
 
 from sgmc._core.density import Density
 from sgmc._core.minibatch import Minibatch
+from sgmc._core.streams import key_from
 from sgmc._core.validation import Array
 from sgmc._data.chunked import Chunked
 from sgmc._engine.backends import Backend
@@ -16,7 +17,7 @@ from sgmc._engine.backends.cpu import CpuBackend
 from sgmc._engine.backends.numpy import NumpyBackend
 from sgmc._engine.backends.out_of_core import OutOfCoreBackend
 from sgmc._engine.plan import Checkpoint, Keeping, Plan
-from sgmc._samplers.base import Sampler
+from sgmc._samplers.base import Sampler, Tuned
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +64,10 @@ class Run:
     def keeping(self) -> Keeping:
         return self.plan.keeping(self.warmup_iterations, self.thin_iterations)
 
+    @property
+    def key(self) -> int:
+        return key_from(self.seed)
+
     def iterations(self, draws: int) -> int:
         """How many it takes to make this many draws."""
         return self.keeping.iteration(draws - 1) + 1
@@ -78,6 +83,14 @@ class Run:
             return run
         settings = self.settings | {"draws": draws, "threads": run.threads or cores()}
         return replace(run, settings=settings)
+
+
+class WarmsUp(Density):
+    """A posterior that has no one mode to tune at, and so warms its own chains up."""
+
+    def warm_up(self, run: Run, backend: Backend, sampler: Sampler | None) -> Tuned | None:
+        """None leaves the sampler, which is that of the coldest replica, to be tuned as usual."""
+        raise NotImplementedError
 
 
 def cores() -> int:

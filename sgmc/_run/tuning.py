@@ -8,7 +8,6 @@ import numpy as np
 
 from sgmc._adapt.abilities import HasLaplace
 from sgmc._adapt.batches import prepare_batches
-from sgmc._core import streams
 from sgmc._core.machine import one_blas_thread
 from sgmc._core.metric import limit_in, mass_metric
 from sgmc._core.minibatch import Batches, Minibatch, needs_mode
@@ -16,10 +15,10 @@ from sgmc._core.schedules import value_at
 from sgmc._engine.backends import Backend
 from sgmc._engine.plan import Checkpoint, Plan, State
 from sgmc._samplers.automatic import choose_sampler
-from sgmc._samplers.base import Tuned, WarmsUp
+from sgmc._samplers.base import Tuned
 
 from .pilot_run import run_pilot
-from .run import Run
+from .run import Run, WarmsUp
 
 CHOSEN_IF_NONE = ("warmup", "seed", "dtype", "threads", "draws")
 PASSED_ON = ("draws", "warmup", "thin", "chains", "seed", "backend", "dtype", "threads")
@@ -51,13 +50,13 @@ def tune(run: Run, resources: ExitStack) -> tuple[Run, Backend]:
 
 
 def _plan(run: Run, resources: ExitStack) -> tuple[Tuned, Backend]:
-    key, init, minibatch = streams.key_from(run.seed), run.init, run.minibatch
+    init, minibatch = run.init, run.minibatch
     asked = run.sampler or choose_sampler(run.density, minibatch)
     sampler = asked.replica(run.density, minibatch)
     backend = resources.enter_context(run.open_backend(None if run.dtype else sampler.dtype))
     density = backend.density
     if isinstance(density, WarmsUp) and (
-        tuned := density.warm_up(backend, run.sampler and sampler, minibatch, init, run.chains, key)
+        tuned := density.warm_up(run, backend, run.sampler and sampler)
     ):
         return asked.replicate(tuned), backend
 
@@ -77,7 +76,7 @@ def _plan(run: Run, resources: ExitStack) -> tuple[Tuned, Backend]:
     assert not isinstance(minibatch, int)
     metric, inverse_mass = mass_metric(sampler.mass, density.dim)
     batches = _stated_batches(backend, minibatch, check=run.check and temperature > 0)
-    plan = Plan(sampler.dynamics(inverse_mass), key, limit_in(metric, limit), batches, metric)
+    plan = Plan(sampler.dynamics(inverse_mass), run.key, limit_in(metric, limit), batches, metric)
     return asked.replicate(Tuned(plan, sampler, starts)), backend
 
 

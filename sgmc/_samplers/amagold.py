@@ -44,16 +44,9 @@ class AMAGOLD(Sampler):
     mass: Any = None
     temperature: Schedule = 1.0
 
+    exact = takes_minibatch = True
     needs = ("step_size", "friction", "n_steps")
     batch_scheme = "subset"
-
-    @property
-    def exact(self) -> bool:
-        return True
-
-    @property
-    def takes_minibatch(self) -> bool:
-        return True
 
     def validate(self, backend: Backend, minibatch: Minibatch | int | None) -> None:
         super().validate(backend, minibatch)

@@ -71,9 +71,7 @@ def choose_sampler(density: Density, minibatch: Minibatch | int | None) -> Sampl
 class Automatic(Sampler):
     """An exact sampler where that is cheap, with jumps between any modes that need them."""
 
-    @property
-    def exact(self) -> bool:
-        return True
+    exact = True
 
     def adapt(self, pilot: Pilot, state: PilotState) -> Tuned:
         density, fit = pilot.backend.density, pilot.fit

@@ -69,6 +69,8 @@ class Sampler:
     mass: Any = None
     preconditioner: RMSprop | None = None
 
+    # Whether a Metropolis test takes away its bias.
+    exact: ClassVar[bool] = False
     # The settings without which it must be tuned.
     needs: ClassVar[tuple[str, ...]] = ("step_size",)
     # Whether its update is fitted to one mode, so that it is tuned even if all is stated.
@@ -99,11 +101,6 @@ class Sampler:
     @property
     def name(self) -> str:
         return type(self).__name__
-
-    @property
-    def exact(self) -> bool:
-        """Whether a Metropolis test takes away its bias."""
-        return False
 
     @property
     def takes_minibatch(self) -> bool:
@@ -223,22 +220,6 @@ class Sampler:
                 f"shuffle are not. Use minibatch={minibatch.size}, or scheme='subset'."
             )
         self._need_fixed_centre(minibatch)
-
-
-class WarmsUp(Density):
-    """A posterior that has no one mode to tune at, and so warms its own chains up."""
-
-    def warm_up(
-        self,
-        backend: Backend,
-        sampler: Sampler | None,
-        minibatch: Minibatch | int | None,
-        init: Array | None,
-        chains: int,
-        key: int,
-    ) -> Tuned | None:
-        """None leaves this sampler to be tuned as on any other target."""
-        raise NotImplementedError
 
 
 # By name, which is how stored runs and a trace's settings refer to them.

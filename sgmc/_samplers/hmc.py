@@ -42,7 +42,7 @@ class HMC(Unadjusted):
         object.__setattr__(self, "metropolis", flag("metropolis", self.metropolis))
 
     @property
-    def exact(self) -> bool:
+    def exact(self) -> bool:  # type: ignore[override]
         return self.metropolis
 
     def dynamics(self, inverse_mass: Array | float = 1.0) -> Dynamics:

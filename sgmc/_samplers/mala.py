@@ -28,9 +28,7 @@ class MALA(Sampler):
     mass: Any = None
     temperature: Schedule = 1.0
 
-    @property
-    def exact(self) -> bool:
-        return True
+    exact = True
 
     def dynamics(self, inverse_mass: Array | float = 1.0) -> Dynamics:
         assert self.step_size is not None

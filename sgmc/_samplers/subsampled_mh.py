@@ -56,7 +56,7 @@ class SubsampledMH(Sampler):
 
     step_size: float | None = None
 
-    fitted_to_mode = True
+    exact = fitted_to_mode = True
     dtype = np.float64
     if_unmixed = "the posterior is too far from Gaussian for these proposals: use HMC()"
 
@@ -67,10 +67,6 @@ class SubsampledMH(Sampler):
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), "temperature"]
-
-    @property
-    def exact(self) -> bool:
-        return True
 
     def validate(self, backend: Backend, minibatch: Minibatch | int | None) -> None:
         if minibatch:

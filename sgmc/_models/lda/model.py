@@ -14,8 +14,9 @@ from sgmc._engine.backends.cpu import CpuBackend, HasOwnLoop
 from sgmc._engine.plan import Plan
 from sgmc._results.result import Predicts
 from sgmc._results.trace import HasOwnTrace
+from sgmc._run.run import Run, WarmsUp
 from sgmc._samplers.automatic import default_diffusion
-from sgmc._samplers.base import Sampler, Tuned, WarmsUp
+from sgmc._samplers.base import Sampler, Tuned
 from sgmc._store.identity import HasKnownLikelihood
 
 from .gibbs import MOST_TOKENS, Gibbs, GibbsRunner
@@ -94,18 +95,10 @@ class LDADensity(TopicModel, WarmsUp, HasOwnLoop, HasKnownLikelihood, Predicts, 
     def second_mode(self) -> Array:  # type: ignore[override]
         return self.probabilities(find_mode(self, 1))
 
-    def warm_up(
-        self,
-        backend: Backend,
-        sampler: Sampler | None,
-        minibatch: Minibatch | int | None,
-        init: Array | None,
-        chains: int,
-        key: int,
-    ) -> Tuned:
+    def warm_up(self, run: Run, backend: Backend, sampler: Sampler | None) -> Tuned:
         if not isinstance(backend, CpuBackend):
             raise ValueError("An LDA's Gibbs step is compiled for the CPU only. Use backend='cpu'.")
-        stated = Minibatch(minibatch) if isinstance(minibatch, int) else minibatch
+        stated = Minibatch(run.minibatch) if isinstance(run.minibatch, int) else run.minibatch
         if stated and (stated.scheme == "weighted" or stated.control_variate):
             raise ValueError(
                 "An LDA has no single mode to weight rows by or to expand about. Give a minibatch "
@@ -114,16 +107,16 @@ class LDADensity(TopicModel, WarmsUp, HasOwnLoop, HasKnownLikelihood, Predicts, 
         batches = Batches(stated.size, stated.scheme, self.n_rows) if stated else None
         if sampler or self.tokens > MOST_TOKENS:
             sampler = sampler or default_diffusion(momentum=False)
-            tuned = tune_langevin(self, backend.dtype, sampler, batches, init, key)
+            tuned = tune_langevin(self, backend.dtype, sampler, batches, run.init, run.key)
         else:
             if not isinstance(self.corpus.words, np.memmap):
                 require_memory(
-                    2 * chains * self.tokens,
-                    f"The topics of {self.tokens:,} tokens in {chains:,} chains",
+                    2 * run.chains * self.tokens,
+                    f"The topics of {self.tokens:,} tokens in {run.chains:,} chains",
                     "Use fewer chains, or give the counts as a stream, which keeps them on disk.",
                 )
-            tuned = tune_gibbs(self, backend.dtype, batches, init, key)
-        return tuned._replace(start=np.broadcast_to(tuned.start, (chains, self.dim)))
+            tuned = tune_gibbs(self, backend.dtype, batches, run.init, run.key)
+        return tuned._replace(start=np.broadcast_to(tuned.start, (run.chains, self.dim)))
 
     def runner(self, plan: Plan, dtype: type) -> GibbsRunner | None:
         return GibbsRunner(self, plan, dtype) if isinstance(plan.dynamics, Gibbs) else None

@@ -8,12 +8,12 @@ import numpy as np
 from sgmc._core import streams
 from sgmc._core.density import BaseTarget, shown
 from sgmc._core.minibatch import Minibatch
-from sgmc._core.validation import Array
 from sgmc._engine.backends import Backend
 from sgmc._results.prediction import PredictsResponses
 from sgmc._results.trace import HasOwnTrace
+from sgmc._run.run import Run, WarmsUp
 from sgmc._samplers.automatic import default_diffusion
-from sgmc._samplers.base import Sampler, Tuned, WarmsUp
+from sgmc._samplers.base import Sampler, Tuned
 from sgmc._store.identity import HasKnownLikelihood
 
 from .network import Network
@@ -78,17 +78,9 @@ class MLPDensity(Network, WarmsUp, HasKnownLikelihood, PredictsResponses, HasOwn
 
         return NetworkBinding
 
-    def warm_up(
-        self,
-        backend: Backend,
-        sampler: Sampler | None,
-        minibatch: Minibatch | int | None,
-        init: Array | None,
-        chains: int,
-        key: int,
-    ) -> Tuned | None:
+    def warm_up(self, run: Run, backend: Backend, sampler: Sampler | None) -> Tuned | None:
         asked = sampler or default_diffusion(momentum=True)
-        stated = Minibatch(minibatch) if isinstance(minibatch, int) else minibatch
+        stated = Minibatch(run.minibatch) if isinstance(run.minibatch, int) else run.minibatch
         if stated and (stated.control_variate or stated.scheme == "weighted"):
             raise ValueError(
                 "Control variates and weighted rows need a centre that the chain stays near, and a "
@@ -96,10 +88,10 @@ class MLPDensity(Network, WarmsUp, HasKnownLikelihood, PredictsResponses, HasOwn
             )
         if not asked.is_diffusion or any(np.any(vars(asked).get(name)) for name in LEFT_TO_PILOT):
             return None
-        start = self.layers.start(np.random.default_rng(streams.derive(key, 1)), chains)
-        start = start if init is None else np.broadcast_to(init, start.shape)
+        start = self.layers.start(np.random.default_rng(streams.derive(run.key, 1)), run.chains)
+        start = start if run.init is None else np.broadcast_to(run.init, start.shape)
         batches = training_batches(self.n_rows, stated)
-        return Trainer(self, backend, batches, start, asked.tuning_temperature, key).tune(asked)
+        return Trainer(self, backend, batches, start, asked.tuning_temperature, run.key).tune(asked)
 
     def settings_text(self) -> str:
         gains = ", ".join(f"{gain:.12g}" for gain in self.layers.gains)
