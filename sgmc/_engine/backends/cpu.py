@@ -36,7 +36,7 @@ Prepared = tuple[Kernel, LoopRunner, float]
 
 
 class HasOwnLoop(Density):
-    """A model with dynamics of its own, which none of the compiled loops runs."""
+    """A density with dynamics of its own, which none of the compiled loops runs."""
 
     def runner(self, plan: Plan, dtype: type) -> LoopRunner | None:
         """What stands in for the compiled Runner, or None if that can run this plan."""
