@@ -1,1 +1,1 @@
-"""Reading columns, tables and matrices as people keep them, in memory or too large for it."""
+"""Columns, tables and designs, in memory or too large for it, and the families of a response."""

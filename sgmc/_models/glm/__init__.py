@@ -1,1 +1,1 @@
-"""`GLM`: its families, formulas, response and default priors."""
+"""`GLM`: its density, formulas, default priors and searches for modes."""

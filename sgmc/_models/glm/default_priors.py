@@ -24,7 +24,7 @@ from sgmc._data.design import Rows, design_of
 from sgmc._data.families import Family
 from sgmc._data.summaries import ALIASED, Columns, Standardised, dummy_runs, gram_root
 
-from .regression import Regression
+from .regression import Regression, TermColumns
 
 SD, LEVEL_SD = 2.5, 4.0
 LARGEST_SLOPE_SD = 25.0
@@ -40,18 +40,6 @@ FAR = 7
 # In median absolute deviations: the largest ordinary sd, and what replaces a far larger one.
 ORDINARY, UNIT = 20, 5
 MOST_ROWS, MOST_COLUMNS = 1000, 1000
-
-
-class TermColumns(NamedTuple):
-    """A formula's term. `cells` numbers, in each row, the combinations of its factors that occur.
-
-    It is None unless each factor is categorical, or is one column with at most two values. The
-    term is `discrete` if any of its factors is such.
-    """
-
-    columns: slice
-    cells: Array | None
-    discrete: bool
 
 
 class Widths(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from copy import copy
 from functools import partial
 from types import ModuleType
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -15,7 +15,36 @@ from sgmc._core.priors import PriorDensity
 from sgmc._core.validation import Array
 from sgmc._data.design import Design, Matrix, Rows, design_of
 from sgmc._data.families import LOG_SCALE, Family
+from sgmc._data.response import LongColumn
 from sgmc._data.summaries import Columns
+from sgmc._data.tables import Column
+from sgmc._results.prediction import TableReader
+
+
+class TermColumns(NamedTuple):
+    """A formula's term. `cells` numbers, in each row, the combinations of its factors that occur.
+
+    It is None unless each factor is categorical, or is one column with at most two values. The
+    term is `discrete` if any of its factors is such.
+    """
+
+    columns: slice
+    cells: Array | None
+    discrete: bool
+
+
+class Inputs(NamedTuple):
+    """What a regression is made from. The fields with defaults come only from a formula."""
+
+    X: Matrix
+    names: list[str] | None
+    y: Column | LongColumn
+    offset: object
+    weights: object
+    terms: list[TermColumns] | None = None
+    encoding: TableReader | None = None
+    source: str = ""  # which rows of a table, and which formula
+    warnings: tuple[str, ...] = ()
 
 
 class Regression(Density):

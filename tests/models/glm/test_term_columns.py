@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import sgmc
-from sgmc._models.glm.formula import tabulate
+from sgmc._models.glm.formula.encoding import tabulate
 
 ROW = np.arange(24)
 TABLE = pd.DataFrame(

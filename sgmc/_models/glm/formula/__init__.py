@@ -1,5 +1,1 @@
 """Formulas. formulaic expands and codes the terms; this package computes their factors."""
-
-from .encoding import Encoding, tabulate
-
-__all__ = ["Encoding", "tabulate"]

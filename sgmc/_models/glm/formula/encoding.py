@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Iterator
 from itertools import chain
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from sgmc._data.families import FAMILIES
 from sgmc._data.labels import normalised
 from sgmc._data.tables import DROP_OR_FILL, Column, Table, check_aligned, read_column
 
-from ..default_priors import TermColumns
+from ..regression import Inputs
 
 if TYPE_CHECKING:
     from .functions import Data
@@ -187,23 +187,9 @@ def _instead_of(name: str, available: Collection[str]) -> str:
     return f"It has {listing(available, 20)}.{hint}"
 
 
-class Tabulated(NamedTuple):
-    """`source` says which rows and which formula, for a model's description."""
-
-    encoding: Encoding
-    source: str
-    X: "Data"
-    names: list[str]
-    y: Column
-    offset: Array | None
-    weights: Array | None
-    terms: list[TermColumns]
-    warnings: tuple[str, ...]
-
-
 def tabulate(
     formula: str, table: Table, family: str, offset: "Data", weights: "Data", missing: str
-) -> Tabulated:
+) -> Inputs:
     """The arguments are those of GLM.from_formula."""
     one_of("missing", missing, ("raise", "drop"))
     table, warnings = tables.as_table(table), []
@@ -249,7 +235,7 @@ def tabulate(
         source = f"{counts.sum():,.0f} trials in {source}"
     else:
         y, weights = encoding.response(table, keep), kept.get("weights")
-    return Tabulated(encoding, source, X, names, y, offset, weights, terms, tuple(warnings))
+    return Inputs(X, names, y, offset, weights, terms, encoding, source, tuple(warnings))
 
 
 def _reserved_columns(table: Table, offset: "Data", weights: "Data") -> Iterator[str]:

@@ -20,7 +20,7 @@ from sgmc._core.validation import Array, listing, require_memory
 from sgmc._data.labels import MANY_LEVELS, check_levels, is_capped_count
 from sgmc._data.tables import Column
 
-from ..default_priors import TermColumns
+from ..regression import TermColumns
 from .column_types import dtype_kind, labels_of, recoded, unseen_error
 from .expression import NO_DATES, FactorExpression, fitted_value
 from .functions import MOST_BINS, Data

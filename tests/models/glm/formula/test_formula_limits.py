@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from sgmc._core import machine
-from sgmc._models.glm.formula import tabulate
+from sgmc._models.glm.formula.encoding import tabulate
 
 
 def fit(formula, table):

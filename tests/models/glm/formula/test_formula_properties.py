@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 
 import sgmc
-from sgmc._models.glm.formula import tabulate
+from sgmc._models.glm.formula.encoding import tabulate
 
 N = 36
 RISKS = ["low", "mid", "high"]

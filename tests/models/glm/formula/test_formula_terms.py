@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 import sgmc
-from sgmc._models.glm.formula import tabulate
+from sgmc._models.glm.formula.encoding import tabulate
 
 RISKS = ["low", "mid", "high"]
 RISK = pd.Categorical(RISKS, RISKS, ordered=True)
