@@ -34,7 +34,8 @@ class Source:
         self.chunk_rows = int(np.max(chunk or max(1, 2**15 // self.row_bytes)))
         # A chunk that is a large share of the whole is cut up, and so is unpacked more than once.
         most = np.clip(self.shape[0] * self.row_bytes // 32, 2 * MB, 128 * MB)
-        self.chunk_rows = -(-self.chunk_rows // math.ceil(self.chunk_rows * self.row_bytes / most))
+        pieces = math.ceil(self.chunk_rows * self.row_bytes / most)
+        self.chunk_rows = math.ceil(self.chunk_rows / pieces)
         self.span = self.chunk_rows * max(1, 2 * MB // (self.chunk_rows * self.row_bytes))
         self._held: tuple[int, Any] = (-1, None)
 
@@ -93,9 +94,8 @@ class Source:
 
     def _fingerprint(self) -> int:
         rows = self.gather(np.unique(np.linspace(0, self.shape[0] - 1, 5).astype(int)))
-        return zlib.crc32(
-            repr((self.shape, rows.reshape(len(rows), -1)[:, :256].tolist())).encode()
-        )
+        entries = rows.reshape(len(rows), -1)[:, :256].tolist()
+        return zlib.crc32(repr((self.shape, entries)).encode())
 
 
 class Hdf5Source(Source):

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial, reduce
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -58,8 +58,9 @@ class Chunked:
         distinct, places = np.unique(rows, return_inverse=True)
         return self[distinct][places.reshape(rows.shape)]
 
-    def from_raw(self, raw: Sequence[Array]) -> Array:
-        return np.require(self.convert(*raw), requirements=["C", "A"])
+    def from_raw(self, raw: Iterable[Array]) -> Array:
+        """Takes from `raw` one block for each of its sources."""
+        return np.require(self.convert(*islice(raw, len(self.sources))), requirements=["C", "A"])
 
     def spans(self) -> Iterator[slice]:
         """All the rows, a few megabytes at a time."""
@@ -169,12 +170,16 @@ def fold(
         return reduce(combine, mapper(lambda first: function(*block_at(first)), starts))
     widest = max((s for array in chunked for s in array.sources), key=lambda s: s.row_bytes)
     if widest.is_dask:
-        from .dask_source import fold_on_workers
+        from .dask_source import Pass, fold_on_workers
 
         wrapped = [wrap(array) for array in arrays]
         sources = [source for array in wrapped if array is not None for source in array.sources]
-        on_chunk = partial(_fold_chunk, function, wrapped, size, combine)
-        return fold_on_workers(on_chunk, combine, sources, widest.array.chunks[0])
+
+        def on_block(raw: Iterator[Array], first: int) -> Any:
+            block = [None if array is None else array.from_raw(raw) for array in wrapped]
+            return function(block, first)
+
+        return fold_on_workers(Pass(on_block, size, combine), sources, widest.array.chunks[0])
 
     # glibc hands memory back to the system after every block, at half the speed, until it has
     # once seen a larger array freed.
@@ -186,27 +191,6 @@ def fold(
     read = ahead(lambda group: [block_at(first) for first in group], groups)
     parts = (mapper(lambda block: function(*block), blocks) for blocks in read)
     return reduce(combine, chain.from_iterable(parts))
-
-
-def _fold_chunk(
-    function: Callable[[list[Any], int], Part],
-    arrays: Sequence[Chunked | None],
-    size: int,
-    combine: Callable[[Part, Part], Part],
-    raw: Sequence[Array],
-    first: int,
-) -> Part:
-    """`raw` holds the rows of each array's sources, from row number `first`."""
-
-    def on_block(at: int) -> Part:
-        parts = (part[at : at + size] for part in raw)
-        block = [
-            None if array is None else array.from_raw([next(parts) for _ in array.sources])
-            for array in arrays
-        ]
-        return function(block, first + at)
-
-    return reduce(combine, map(on_block, range(0, len(raw[0]), size)))
 
 
 def ahead(function: Callable[[Any], Part], items: Iterable[object]) -> Iterator[Part]:

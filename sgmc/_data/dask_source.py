@@ -59,16 +59,11 @@ class DaskSource(Source):
         return DaskSource, (self.array,)
 
 
-def fold_on_workers(
-    on_chunk: Callable[..., Any],
-    combine: Callable[..., Any],
-    sources: Sequence[Source],
-    heights: tuple[int, ...],
-) -> Any:
-    """Combine, in order, on_chunk(rows of each source, number of the first) over chunks of these
-    `heights`. The rows of sources that are not Dask's are read here, and sent along."""
+def fold_on_workers(work: "Pass", sources: Sequence[Source], heights: tuple[int, ...]) -> Any:
+    """Make a pass in chunks of these `heights`. The rows of sources that are not Dask's are read
+    here, and sent along."""
     lazy = {s: s.array.rechunk((heights, *s.shape[1:])) for s in sources if s.is_dask}
-    name, work = f"sgmc-pass-{uuid4().hex}", Pass(on_chunk, combine)
+    name = f"sgmc-pass-{uuid4().hex}"
     graph: dict[Any, Any] = {(name, "work"): (partial(_identity, work),)}
     keys: list[Any] = []
     for i, (start, stop) in enumerate(pairwise(accumulate(heights, initial=0))):
@@ -85,22 +80,26 @@ def fold_on_workers(
 
 
 class Pass:
-    """What every task of a pass does. It is pickled without the data that it refers to."""
+    """What every task of a pass does: combine, in order, on_block(`size` rows of each source,
+    number of the first). It is pickled without the data that it refers to."""
 
-    def __init__(self, on_chunk: Callable[..., Any], combine: Callable[..., Any]) -> None:
-        self._on_chunk, self._combine = on_chunk, combine
+    def __init__(self, on_block: Callable, size: int, combine: Callable) -> None:
+        self.on_block, self.size, self.combine = on_block, size, combine
 
     def on_chunk(self, *raw: Array, first: int) -> Any:
+        def block_at(at: int) -> Any:
+            return self.on_block((part[at : at + self.size] for part in raw), first + at)
+
         with np.errstate(all="ignore"):
-            return self._on_chunk(raw, first)
+            return reduce(self.combine, map(block_at, range(0, len(raw[0]), self.size)))
 
     def on_results(self, *results: Any) -> Any:
         with np.errstate(all="ignore"):
-            return reduce(self._combine, results)
+            return reduce(self.combine, results)
 
     def __reduce__(self) -> tuple[Any, ...]:
         buffer = io.BytesIO()
-        WithoutData(buffer).dump((self._on_chunk, self._combine))
+        WithoutData(buffer).dump((self.on_block, self.size, self.combine))
         return _unpack, (buffer.getvalue(),)
 
 

@@ -15,7 +15,7 @@ from sgmc import _native
 from sgmc._core.device import beside, on_device, special
 from sgmc._core.validation import Array, listing, positive
 
-from .response import LongColumn, Numbers, class_codes, find_classes, mean_offset, means, moments
+from .response import LongColumn, Numbers, find_classes, mean_offset, means, moments
 from .tables import Column
 
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
@@ -36,6 +36,7 @@ class Family:
 
     # Whether y is the linear predictor plus noise, so that the scale is in the predictor's units.
     is_continuous: ClassVar[bool] = False
+    is_count: ClassVar[bool] = False
     is_binary: ClassVar[bool] = False
     is_multiclass: ClassVar[bool] = False
     # Whether the log likelihood is quadratic in the linear predictor.
@@ -57,19 +58,13 @@ class Family:
 
     def encode(self, y: Column) -> Array:
         """The caller's column as the numbers that the formulas take, if it lies in the support."""
-        return np.ascontiguousarray(y.numbers(), float)
+        return y.floats()
 
     def read(self, y: Column | LongColumn) -> Numbers:
         """As `encode`. A long column is encoded by blocks, whenever they are read."""
         if isinstance(y, Column):
             return self.encode(y)
-        if self._may_refuse(y):
-            y.fold(lambda block: len(self.encode(block)))
-        return y.converted(self.encode)
-
-    def _may_refuse(self, y: LongColumn) -> bool:
-        """Whether it is worth a pass to find a bad row now, and not in the middle of a run."""
-        return not (self.classes or y.is_numeric)
+        return y.encoded(self.encode, check=self.is_count or not (self.classes or y.is_numeric))
 
     def level_and_unit(self, *columns: Numbers | None) -> tuple[float, float]:
         """From y, the offset and the weights: a typical value of the linear predictor, less any
@@ -126,6 +121,8 @@ class ContinuousFamily(Family):
 class CountFamily(Family):
     """Counts whose mean is exp(eta)."""
 
+    is_count = True
+
     def encode(self, y: Column) -> Array:
         counts = super().encode(y)
         for row in np.flatnonzero((counts < 0) | (counts % 1 != 0))[:1]:
@@ -135,9 +132,6 @@ class CountFamily(Family):
                 "log of the exposure as offset."
             )
         return counts
-
-    def _may_refuse(self, y: LongColumn) -> bool:
-        return True
 
     def level_and_unit(self, *columns: Numbers | None) -> tuple[float, float]:
         shift = mean_offset(*columns)
@@ -162,7 +156,16 @@ class CategoricalFamily(Family):
         return cls(find_classes(y, cls.name, binary=cls.is_binary))
 
     def encode(self, y: Column) -> Array:
-        return class_codes(y, self.classes)
+        # Sums of small integers are several times quicker than assigning through masks.
+        codes = np.full(len(y.complete().values), -1, np.min_scalar_type(-len(self.classes) - 1))
+        for code, label in enumerate(self.classes):
+            codes += (y.values == label) * codes.dtype.type(code + 1)
+        for row in np.flatnonzero(codes < 0)[:1]:
+            raise ValueError(
+                f"Row {row} of {y.label} has the label {listing([y.values[row]])}, but "
+                f"the model knows only {listing(self.classes)}."
+            )
+        return codes.astype(float)
 
 
 class BinaryFamily(CategoricalFamily):
@@ -321,9 +324,8 @@ class StudentTFamily(ContinuousFamily):
     def curvature(self, y: Array, eta: Array) -> Array:
         (r, inverse), df = _residual(y, eta), self.df
         w = -(df + 1) / (df + r * r) ** 2
-        return _symmetric(
-            w * (df - r * r) * inverse**2, 2 * w * df * r * inverse, 2 * w * df * r * r
-        )
+        shared = 2 * w * df * r
+        return _symmetric(w * (df - r * r) * inverse**2, shared * inverse, shared * r)
 
     def simulate(self, eta: Array, rng: "np.random.Generator") -> Array:
         return eta[0] + np.exp(eta[1]) * rng.standard_t(self.df, eta[0].shape)

@@ -62,8 +62,8 @@ def check_levels(
         )
     if pair := lookalikes(levels):
         warnings.append(
-            f"{label} has the levels {describe_lookalikes(pair)}, and each gets a coefficient. "
-            "Clean the column if they are the same, or else list them with C(x, levels=[...])."
+            f"{label} has the levels {pair}, and each gets a coefficient. Clean the column if they "
+            "are the same, or else list them with C(x, levels=[...])."
         )
     return warnings
 
@@ -118,7 +118,8 @@ def blanks(labels: Iterable[object]) -> list[str]:
     return [label for label in labels if isinstance(label, str) and not _visible(label)]
 
 
-def lookalikes(labels: Collection[object]) -> tuple[str, str] | None:
+def lookalikes(labels: Collection[object]) -> str | None:
+    """The first two that are alike, described for a message."""
     # Among the letters of an alphabet, case does count.
     is_alphabet = len(labels) > 20 and all(len(str(label)) == 1 for label in labels)
     seen: dict[str, str] = {}
@@ -126,15 +127,11 @@ def lookalikes(labels: Collection[object]) -> tuple[str, str] | None:
         if isinstance(label, str):
             first = seen.setdefault(label if is_alphabet else normalised(label), label)
             if first != label:
-                return first, label
+                # With escapes, where the two would print alike.
+                same = unicodedata.normalize("NFKC", first) == unicodedata.normalize("NFKC", label)
+                shown = ", ".join(map(ascii if same else repr, (str(first), str(label))))
+                return f"{shown}, which differ only in case or spaces, punctuation or Unicode form"
     return None
-
-
-def describe_lookalikes(pair: tuple[str, str]) -> str:
-    """With escapes, where the two would print alike."""
-    same = len({unicodedata.normalize("NFKC", label) for label in pair}) == 1
-    shown = ", ".join(ascii(str(label)) if same else repr(str(label)) for label in pair)
-    return f"{shown}, which differ only in case or spaces, punctuation or Unicode form"
 
 
 def _visible(text: str) -> str:

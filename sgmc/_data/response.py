@@ -10,7 +10,7 @@ import numpy as np
 from sgmc._core.validation import Array, listing
 
 from .chunked import Chunked, add, fold, load, wrap
-from .labels import blanks, describe_lookalikes, lookalikes
+from .labels import blanks, lookalikes
 from .tables import DROP_OR_FILL, Column, flagged, missing_rows_error, read_column
 
 BLOCK_ROWS = 2**16
@@ -41,10 +41,8 @@ class LongColumn:
         """Cut short after MOST_LEVELS + 1."""
         return self._levels.tolist()
 
-    def numbers(self) -> Chunked:
-        if not self.is_numeric:
-            self.fold(lambda column: len(column.numbers()))
-        return self.converted(_floats)
+    def floats(self) -> Chunked:
+        return self.encoded(Column.floats, check=not self.is_numeric)
 
     def fold(self, function: Callable[[Column], Any], combine: Callable[..., Any] = add) -> Any:
         def on_block(block: list[Array], first: int) -> Any:
@@ -52,7 +50,10 @@ class LongColumn:
 
         return fold(on_block, [self.values], BLOCK_ROWS, combine=combine)
 
-    def converted(self, function: Callable[[Column], Array]) -> Chunked:
+    def encoded(self, function: Callable[[Column], Array], *, check: bool) -> Chunked:
+        """With `check`, a pass finds any bad row now, and not in the middle of a run."""
+        if check:
+            self.fold(lambda block: len(function(block)))
         return self.values.converted(partial(_as_column, function, self.label))
 
 
@@ -65,10 +66,7 @@ def read_beside(X: object, label: str, data: object) -> Column | LongColumn:
 
 
 def read_numbers(label: str, data: object, X: object = None) -> Any:
-    if data is None:
-        return None
-    numbers = read_beside(X, label, data).numbers()
-    return numbers if isinstance(numbers, Chunked) else np.ascontiguousarray(numbers, float)
+    return None if data is None else read_beside(X, label, data).floats()
 
 
 def check_weights(weights: Numbers | None) -> None:
@@ -95,10 +93,6 @@ def _merge_surveys(earlier: tuple[Any, Array], later: tuple[Any, Array]) -> tupl
 
 def _as_column(function: Callable[[Column], Array], label: str, block: Array) -> Array:
     return function(read_column(label, block)) if len(block) else np.empty(0)
-
-
-def _floats(column: Column) -> Array:
-    return column.values.astype(float, copy=False)
 
 
 def find_classes(column: Column | LongColumn, family: str, *, binary: bool) -> list[object]:
@@ -129,23 +123,9 @@ def find_classes(column: Column | LongColumn, family: str, *, binary: bool) -> l
         )
     if pair := lookalikes(labels):
         raise ValueError(
-            f"{column.label} has the labels {describe_lookalikes(pair)}. Make them the same, or "
-            "clearly distinct."
+            f"{column.label} has the labels {pair}. Make them the same, or clearly distinct."
         )
     return labels
-
-
-def class_codes(column: Column, classes: list[object]) -> Array:
-    # Sums of small integers are several times quicker than assigning through masks.
-    codes = np.full(len(column.complete().values), -1, np.min_scalar_type(-len(classes) - 1))
-    for code, label in enumerate(classes):
-        codes += (column.values == label) * codes.dtype.type(code + 1)
-    for row in np.flatnonzero(codes < 0)[:1]:
-        raise ValueError(
-            f"Row {row} of {column.label} has the label {listing([column.values[row]])}, but "
-            f"the model knows only {listing(classes)}."
-        )
-    return codes.astype(float)
 
 
 def moments(

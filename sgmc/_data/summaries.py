@@ -53,10 +53,6 @@ class Columns(NamedTuple):
         """How far each column's furthest value lies from its mean."""
         return np.maximum(self.high - self.mean, self.mean - self.low)
 
-    def largest_shift(self, moves: Array) -> Array:
-        """For each move of the coefficients, a bound on how far it takes any row's predictor."""
-        return np.abs(moves @ self.mean) + np.abs(moves) @ self.reach
-
     @property
     def two_valued(self) -> Array:
         # Only a column of two values reaches this bound on the variance (Bhatia and Davis).
@@ -89,9 +85,6 @@ class Standardised(NamedTuple):
         centre = np.zeros(len(places)) if columns.intercept is None else mean
         varies, size = (columns.low < columns.high)[places], np.hypot(sd, mean - centre)
         return cls(places, centre, np.where(varies, size, columns.typical_change()[places]))
-
-    def select(self, keep: Array) -> "Standardised":
-        return Standardised(*(part[keep] for part in self))
 
 
 def gram_root(rows: Rows, total: float, of: Standardised) -> Array:

@@ -3,7 +3,7 @@
 import datetime
 import numbers
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -55,9 +55,8 @@ class Column(NamedTuple):
     def select(self, keep: Array) -> "Column":
         label = self.label if keep.all() else f"{self.label} (less the dropped rows)"
         exact = None if self.exact is None else self.exact[keep]
-        return self._replace(
-            label=label, values=self.values[keep], missing=self.missing[keep], exact=exact
-        )
+        values, missing = self.values[keep], self.missing[keep]
+        return self._replace(label=label, values=values, missing=missing, exact=exact)
 
     def numbers(self) -> Array:
         if not self.complete().is_numeric:
@@ -68,6 +67,9 @@ class Column(NamedTuple):
                 "categories."
             )
         return self.values
+
+    def floats(self) -> Array:
+        return np.ascontiguousarray(self.numbers(), float)
 
     def levels(self) -> list[Any]:
         """The values that occur, in a categorical's order or else sorted."""
@@ -128,21 +130,18 @@ def _narwhals(data: object) -> Any:
 
 def named_columns(table: Table) -> dict[str, ColumnLike] | None:
     """The columns of a frame, a mapping or a record array. None for anything else."""
-    if isinstance(table, Mapping):
-        return _by_name(table.items())
     if isinstance(table, np.ndarray) and table.dtype.names:
         return {name: table[name] for name in table.dtype.names}
-    frame = _narwhals(table)
-    if frame is None:
+    if isinstance(table, Mapping):
+        pairs = list(table.items())
+    elif (frame := _narwhals(table)) is None:
         return None
-    if not hasattr(frame, "columns"):
+    elif hasattr(frame, "columns"):
+        pairs = [(name, frame.get_column(name).to_native()) for name in frame.columns]
+    else:
         return {str(frame.name or "x"): table}
-    return _by_name((name, frame.get_column(name).to_native()) for name in frame.columns)
-
-
-def _by_name(columns: Iterable[tuple[object, ColumnLike]]) -> dict[str, ColumnLike]:
     named = {}
-    for name, column in columns:
+    for name, column in pairs:
         if str(name) in named:
             raise ValueError(f"The table has two columns named {str(name)!r}. Rename one.")
         named[str(name)] = column

@@ -86,32 +86,28 @@ def coefficient_prior(model: Regression, terms: list[TermColumns] | None) -> Pri
     if terms is None:
         factors = _factors(rows, columns, places)
         groups = [*factors, *np.setdiff1d(places, _joined(factors))[:, None]]
-        joint, span = _joint_columns(rows, columns, groups, JOINT_IN_ARRAY, repeats)
+        joint = JointColumns(model, groups, JOINT_IN_ARRAY)
     else:
         groups = [np.intersect1d(np.arange(width)[term.columns], places) for term in terms]
-        joint, span = _joint_columns(rows, columns, groups, JOINT_IN_FORMULA, repeats)
+        joint = JointColumns(model, groups, JOINT_IN_FORMULA)
         factors = _factors(rows, columns, np.setdiff1d(places, joint.places))
     separate = np.setdiff1d(places, joint.places)
 
-    far = FarValues.of(rows, columns, _slope_columns(terms, places) if widths.level else places[:0])
+    slopes = _slope_columns(terms, places) if widths.level else places[:0]
+    widening, skew = _far_values(rows, columns, slopes)
     # The average row may itself lie far from most rows.
-    lever = widths.slope * np.linalg.norm(far.widening * far.skew)
+    lever = widths.slope * np.linalg.norm(widening * skew)
     widths = widths._replace(average=float(np.hypot(widths.average, lever)))
-    widening = far.widening[joint.places]
 
     if widths.level is None:
-        loadings = widths.slope * np.eye(len(span))
+        loadings = widths.slope * np.eye(len(joint.span))
     else:
-        levels, numeric = (
-            _dummies(span, joint, columns, factors)
-            if terms is None
-            else _cells(span, joint, rows, terms)
-        )
-        loadings = _loadings(span, joint, columns, widths, levels, numeric, widening)
+        levels, numeric = joint.dummies(factors) if terms is None else joint.cells(terms)
+        loadings = joint.loadings(widths, levels, numeric, widening[joint.places])
     root = np.zeros((len(joint.places), width))
-    root[:, joint.places] = _joint_root(span, loadings, joint, columns, widths.aliased)
+    root[:, joint.places] = joint.precision_root(loadings, widths.aliased)
     sds, references = _independent(columns, separate, factors, widths)
-    sds *= np.hypot(1, far.widening)
+    sds *= np.hypot(1, widening)
     inverse_scale = np.divide(1, sds, out=np.zeros(width), where=sds > 0)
     sds[joint.places] = np.linalg.norm(np.linalg.inv(root[:, joint.places]), axis=1)
 
@@ -121,13 +117,15 @@ def coefficient_prior(model: Regression, terms: list[TermColumns] | None) -> Pri
         loc[intercept] = mean / columns.mean[intercept]
         at_zero = widths.average + np.abs(columns.mean) @ sds
         sds[intercept] = at_zero / abs(columns.mean[intercept])
-    added, taken = np.kron(_class_root(repeats), root), np.kron(np.eye(repeats), references)
+    # Softmax's reference class has an effect too, so contrasts have covariance (I + 11') / 2.
+    class_root = np.linalg.inv(np.linalg.cholesky((np.eye(repeats) + 1) / 2))
+    added, taken = np.kron(class_root, root), np.kron(np.eye(repeats), references)
     return PriorDensity(
         Kind.NORMAL,
         np.tile(loc, repeats),
         np.tile(inverse_scale, repeats),
         np.ones(width * repeats),
-        widths.describe(None if intercept is None else mean, widened=bool(far.widening.any())),
+        widths.describe(None if intercept is None else mean, widened=bool(widening.any())),
         root=np.vstack([added, taken]) if len(added) + len(taken) else None,
         signs=np.repeat([1.0, -1.0], [len(added), len(taken)]),
         sds=np.tile(sds, repeats),
@@ -155,115 +153,101 @@ def _joined(groups: list[Array]) -> Array:
     return np.sort(np.concatenate([np.empty(0, int), *groups]))
 
 
-def _joint_columns(
-    rows: Rows, columns: Columns, groups: list[Array], budget: int, repeats: int
-) -> tuple[Standardised, Array]:
-    """Which columns are joint, and each as a vector whose length is its root mean square.
-
-    The vectors are the columns of the matrix, whose rows are orthogonal.
-    """
-    sizes, most = np.array([len(group) for group in groups], int), MOST_JOINT // repeats
-    ordered = np.sort(sizes)
-    # Each joint column adds a row, as wide as the whole design, to the root.
-    too_wide = ordered[np.cumsum(ordered) > min(budget, most, most**2 / len(columns.mean))]
-    narrow = _joined([g for g in groups if len(g) < too_wide.min(initial=most + 1)])
-    measured = Standardised.of(columns, _joined(groups) if sizes.sum() <= most else narrow)
-    if not len(measured.places):
-        return measured, np.empty((0, 0))
-    span = gram_root(rows, columns.total, measured)
-    keep = np.isin(measured.places, narrow)
-    if not keep.all():
-        lengths, directions = _singular(span)
-        inflated = np.zeros(len(columns.mean), bool)
-        inflated[measured.places] = ((directions / lengths[:, None]) ** 2).sum(axis=0) > COLLINEAR
-        keep |= np.isin(measured.places, _joined([g for g in groups if inflated[g].any()]))
-    lengths, directions = _singular(span[:, keep])
-    return measured.select(keep), lengths[:, None] * directions
-
-
 def _singular(matrix: Array) -> tuple[Array, Array]:
     """The singular values that are not zero, and their right vectors as rows."""
     _, values, vectors = np.linalg.svd(matrix, full_matrices=False)
     return values[values > ALIASED / 10], vectors[values > ALIASED / 10]
 
 
-def _dummies(
-    span: Array, joint: Standardised, columns: Columns, factors: list[Array]
-) -> tuple[Array, Array]:
-    """For arrays: the vector of each level's indicator, and which columns are numeric."""
-    gap, effects = (columns.high - columns.low)[joint.places], [np.empty((len(span), 0))]
-    for factor in factors:
-        if (own := np.isin(joint.places, factor)).any():
-            levels = span[:, own] * joint.scale[own] / gap[own]
-            effects += [levels, -levels.sum(axis=1, keepdims=True)]
-    return np.hstack(effects), ~np.isin(joint.places, _joined(factors))
+class JointColumns:
+    """The columns at `places`, which are treated jointly, standardised by `centre` and `scale`.
 
+    Each is a column of `span`, as a vector whose length is its root mean square. The rows of `span`
+    are orthogonal.
+    """
 
-def _cells(
-    span: Array, joint: Standardised, rows: Rows, terms: list[TermColumns]
-) -> tuple[Array, Array]:
-    """For a formula: the vector of each cell's indicator, and which columns involve no factor."""
-    import scipy.sparse
+    def __init__(self, model: Regression, groups: list[Array], budget: int) -> None:
+        self.rows, self.columns, width = model.rows, model.columns, len(model.columns.mean)
+        sizes = np.sort([len(group) for group in groups])
+        most = MOST_JOINT // model.family.predictors
+        # Each joint column adds a row, as wide as the whole design, to the root.
+        too_wide = sizes[np.cumsum(sizes) > min(budget, most, most**2 / width)]
+        narrow = _joined([g for g in groups if len(g) < too_wide.min(initial=most + 1)])
+        measured = Standardised.of(self.columns, _joined(groups) if sizes.sum() <= most else narrow)
+        keep, self.span = np.isin(measured.places, narrow), np.empty((0, 0))
+        if len(measured.places):
+            span = gram_root(self.rows, self.columns.total, measured)
+            if not keep.all():
+                lengths, directions = _singular(span)
+                inflation = np.zeros(width)
+                inflation[measured.places] = ((directions / lengths[:, None]) ** 2).sum(axis=0)
+                collinear = _joined([g for g in groups if (inflation[g] > COLLINEAR).any()])
+                keep |= np.isin(measured.places, collinear)
+            lengths, directions = _singular(span[:, keep])
+            self.span = lengths[:, None] * directions
+        self.places, self.centre, self.scale = (part[keep] for part in measured)
 
-    n_rows = rows.X.shape[0]
-    numeric, coded = np.zeros((2, len(joint.places)), bool)
-    cells = []
-    for term in terms:
-        own = (joint.places >= term.columns.start) & (joint.places < term.columns.stop)
-        numeric |= own & (not term.discrete)
-        if term.cells is not None and own.any():
-            coded |= own
-            cells.append(term.cells)
-    if not cells:
-        return np.empty((len(span), 0)), numeric
+    def dummies(self, factors: list[Array]) -> tuple[Array, Array]:
+        """For arrays: the vector of each level's indicator, and which columns are numeric."""
+        gap = (self.columns.high - self.columns.low)[self.places]
+        effects = [np.empty((len(self.span), 0))]
+        for factor in factors:
+            if (own := np.isin(self.places, factor)).any():
+                levels = self.span[:, own] * self.scale[own] / gap[own]
+                effects += [levels, -levels.sum(axis=1, keepdims=True)]
+        return np.hstack(effects), ~np.isin(self.places, _joined(factors))
 
-    weights = np.ones(n_rows) if rows.weights is None else rows.weights
-    shares, of = weights / weights.sum(), joint.select(coded)
-    design, products = rows.X[:, of.places], []
-    for cell in cells:
-        members = scipy.sparse.csc_array((shares, cell, np.arange(n_rows + 1)))
-        sums = design_of(members @ design).to_array()
-        products.append((sums - np.outer(np.bincount(cell, shares), of.centre)) / of.scale)
-    # An indicator lies among the dummies, so its products with them determine it.
-    effects = np.linalg.lstsq(span[:, coded].T, np.vstack(products).T, rcond=ALIASED / 10)[0]
-    return effects, numeric
+    def cells(self, terms: list[TermColumns]) -> tuple[Array, Array]:
+        """For a formula: the vector of each cell's indicator, and which columns have no factor."""
+        import scipy.sparse
 
+        (X, _, _, weights), cells = self.rows, []
+        numeric, coded = np.zeros((2, len(self.places)), bool)
+        for term in terms:
+            own = (self.places >= term.columns.start) & (self.places < term.columns.stop)
+            numeric |= own & (not term.discrete)
+            if term.cells is not None and own.any():
+                coded |= own
+                cells.append(term.cells)
+        if not cells:
+            return np.empty((len(self.span), 0)), numeric
 
-def _loadings(
-    span: Array,
-    joint: Standardised,
-    columns: Columns,
-    widths: Widths,
-    levels: Array,
-    numeric: Array,
-    widening: Array,
-) -> Array:
-    """For classes and counts: vectors that, each times a standard normal, add up to the prior."""
-    assert widths.level
-    factors, slopes = (_singular(part.T)[1].T for part in (levels, span[:, numeric]))
-    within, lengths, mixes = np.linalg.svd(slopes - factors @ (factors.T @ slopes), False)
-    # Where the factors explain most of a slope's column, their effects may have to cancel it. The
-    # slope's prior is then on what they leave of the column.
-    slopes = np.where(lengths**2 > 0.5, slopes @ mixes.T, within)[:, lengths > 1e-4]
-    # What remains is how slopes differ between levels.
-    covered = np.hstack([factors, slopes])
-    rest = np.linalg.qr(covered, "complete").Q[:, covered.shape[1] :]
-    loadings = [widths.level * levels, widths.slope * slopes, widths.level * rest]
-    loadings.append(widths.slope * (span * widening)[:, widening > 0])
-    if columns.intercept is None:
-        constant = np.linalg.lstsq(span.T, columns.mean[joint.places] / joint.scale, rcond=0)[0]
-        loadings.append(widths.average * constant[:, None])
-    return np.hstack(loadings)
+        weights = np.ones(X.shape[0]) if weights is None else weights
+        shares, design, products = weights / weights.sum(), X[:, self.places[coded]], []
+        for cell in cells:
+            members = scipy.sparse.csc_array((shares, cell, np.arange(len(shares) + 1)))
+            sums = design_of(members @ design).to_array()
+            centred = sums - np.outer(np.bincount(cell, shares), self.centre[coded])
+            products.append(centred / self.scale[coded])
+        # An indicator lies among the dummies, so its products with them determine it.
+        solution = np.linalg.lstsq(self.span[:, coded].T, np.vstack(products).T, rcond=ALIASED / 10)
+        return solution[0], numeric
 
+    def loadings(self, widths: Widths, levels: Array, numeric: Array, widening: Array) -> Array:
+        """For classes and counts: vectors that, times standard normals, add up to the prior."""
+        assert widths.level
+        factors, slopes = (_singular(part.T)[1].T for part in (levels, self.span[:, numeric]))
+        unexplained = slopes - factors @ (factors.T @ slopes)
+        within, lengths, mixes = np.linalg.svd(unexplained, full_matrices=False)
+        # Where the factors explain most of a slope's column, their effects may have to cancel it.
+        # The slope's prior is then on what they leave of the column.
+        slopes = np.where(lengths**2 > 0.5, slopes @ mixes.T, within)[:, lengths > 1e-4]
+        # What remains is how slopes differ between levels.
+        covered = np.hstack([factors, slopes])
+        rest = np.linalg.qr(covered, "complete").Q[:, covered.shape[1] :]
+        loadings = [widths.level * levels, widths.slope * slopes, widths.level * rest]
+        loadings.append(widths.slope * (self.span * widening)[:, widening > 0])
+        if self.columns.intercept is None:
+            means = self.columns.mean[self.places] / self.scale
+            constant = np.linalg.lstsq(self.span.T, means, rcond=0)[0]
+            loadings.append(widths.average * constant[:, None])
+        return np.hstack(loadings)
 
-def _joint_root(
-    span: Array, loadings: Array, joint: Standardised, columns: Columns, aliased_sd: float
-) -> Array:
-    """A square root of the joint coefficients' precision."""
-    spanned = np.linalg.solve(np.linalg.qr(loadings.T).R.T, span * joint.scale)
-    change = columns.typical_change()[joint.places]
-    unseen = np.linalg.svd(span)[2][len(span) :] * change / joint.scale
-    return np.vstack([spanned, np.linalg.qr(unseen.T).Q.T * change / aliased_sd])
+    def precision_root(self, loadings: Array, aliased_sd: float) -> Array:
+        spanned = np.linalg.solve(np.linalg.qr(loadings.T).R.T, self.span * self.scale)
+        change = self.columns.typical_change()[self.places]
+        unseen = np.linalg.svd(self.span)[2][len(self.span) :] * change / self.scale
+        return np.vstack([spanned, np.linalg.qr(unseen.T).Q.T * change / aliased_sd])
 
 
 def _independent(
@@ -301,43 +285,30 @@ def _independent(
     return sds, np.vstack(references)
 
 
-def _class_root(contrasts: int) -> Array:
-    """Softmax's reference class has an effect too, so contrasts have covariance (I + 11') / 2."""
-    return np.linalg.inv(np.linalg.cholesky((np.eye(contrasts) + 1) / 2))
+def _far_values(rows: Rows, columns: Columns, places: Array) -> tuple[Array, Array]:
+    """For each column, the sd to add to its slope's prior, as a multiple of the usual one, and how
+    many sds its mean lies from its median. Those at `places` are measured, on evenly spaced rows.
 
-
-class FarValues(NamedTuple):
-    """Columns whose sd comes from a few far values, and so says little about a plausible slope.
-
-    Classes and counts can fit such rows at no cost, with a linear predictor in the hundreds. The
-    other rows then determine a slope that is enormous for each sd of the column.
-
-    `widening` is the sd to add to a slope's prior, as a multiple of the usual one, and `skew` is
-    how many sds the column's mean lies from its median.
+    An sd that comes from a few far values says little about a plausible slope. Classes and counts
+    can fit such rows at no cost, with a linear predictor in the hundreds. The other rows then
+    determine a slope that is enormous for each sd of the column.
     """
-
-    widening: Array
-    skew: Array
-
-    @classmethod
-    def of(cls, rows: Rows, columns: Columns, places: Array) -> "FarValues":
-        """Measured on evenly spaced rows, and only for the columns at `places`."""
-        widening, skew = np.zeros((2, len(columns.mean)))
-        is_far = (columns.reach > FAR * columns.sd) & (columns.sd > 0) & ~columns.two_valued
-        places = places[is_far[places]][:MOST_COLUMNS]
-        if not len(places):
-            return cls(widening, skew)
-        spaced = slice(None, None, math.ceil(rows.X.shape[0] / MOST_ROWS))
-        block = rows.design.take(spaced).to_array(places)
-        if rows.weights is not None:
-            block = block[to_host(rows.weights[spaced]) > 0]
-        for j, values in zip(places, block.T.astype(float), strict=True):
-            # Without the ties, a column that is mostly zeros has the size of its other values.
-            if len(values) and len(others := values[values != (median := np.median(values))]):
-                ratio = columns.sd[j] / np.median(np.abs(others - median))
-                widening[j] = max(0, ratio - ORDINARY) / UNIT
-                skew[j] = (columns.mean[j] - median) / columns.sd[j]
-        return cls(widening, skew)
+    widening, skew = np.zeros((2, len(columns.mean)))
+    is_far = (columns.reach > FAR * columns.sd) & (columns.sd > 0) & ~columns.two_valued
+    places = places[is_far[places]][:MOST_COLUMNS]
+    if not len(places):
+        return widening, skew
+    spaced = slice(None, None, math.ceil(rows.X.shape[0] / MOST_ROWS))
+    block = rows.design.take(spaced).to_array(places)
+    if rows.weights is not None:
+        block = block[to_host(rows.weights[spaced]) > 0]
+    for j, values in zip(places, block.T.astype(float), strict=True):
+        # Without the ties, a column that is mostly zeros has the size of its other values.
+        if len(values) and len(others := values[values != (median := np.median(values))]):
+            ratio = columns.sd[j] / np.median(np.abs(others - median))
+            widening[j] = max(0, ratio - ORDINARY) / UNIT
+            skew[j] = (columns.mean[j] - median) / columns.sd[j]
+    return widening, skew
 
 
 def scale_prior(unit: float) -> StudentT:

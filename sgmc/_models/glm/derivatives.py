@@ -5,7 +5,6 @@ Log densities here may lack the likelihood's constants, and round the kink of a 
 """
 
 from collections.abc import Callable
-from functools import partial
 from itertools import combinations_with_replacement
 from typing import Any
 
@@ -45,14 +44,10 @@ def expand_regression(
 
     `concave` swaps each term's curvature for one of the right sign, to step by far from the mode.
     """
-    likelihood = expand_likelihood(model, metric, mapper, concave=concave)
-    prior = expand_prior(model, metric, concave=concave)
-    return Local(
-        likelihood.value + prior.value,
-        likelihood.gradient + prior.gradient,
-        likelihood.precision + prior.precision,
-        likelihood.expansion,
-    )
+    data = expand_likelihood(model, metric, mapper, concave=concave)
+    prior = expand_log_prior(model, metric, concave=concave)
+    value, gradient = data.value + prior.value, data.gradient + prior.gradient
+    return Local(value, gradient, data.precision + prior.precision, data.expansion)
 
 
 def expand_likelihood(model: Regression, metric: Metric, mapper: Mapper, *, concave: bool) -> Local:
@@ -85,7 +80,7 @@ def expand_likelihood(model: Regression, metric: Metric, mapper: Mapper, *, conc
     return Local(value, gradient, precision, expansion)
 
 
-def expand_prior(model: Regression, metric: Metric, *, concave: bool) -> Local:
+def expand_log_prior(model: Regression, metric: Metric, *, concave: bool) -> Local:
     forward = metric.forward(np.eye(model.dim))
     value, gradient, curvature = rounded_prior(model, metric.centre)
     precision = (forward * (np.abs(curvature) if concave else -curvature)) @ forward.T
@@ -95,33 +90,26 @@ def expand_prior(model: Regression, metric: Metric, *, concave: bool) -> Local:
     return Local(value, gradient, precision)
 
 
-def diagonal_precision(model: Regression, x: Array) -> Array:
-    """The size of each parameter's own curvature."""
-    return diagonal_of_prior(model, x) + diagonal_of_likelihood(model, x)[1]
-
-
-def diagonal_of_likelihood(model: Regression, x: Array) -> tuple[Array, Array]:
-    """The gradient, and the size of each parameter's own curvature."""
+def diagonals(model: Regression, x: Array) -> tuple[Array, Array, Array]:
+    """The log likelihood's gradient, and the size of each parameter's own curvature in the log
+    likelihood and in the log prior."""
 
     def diagonal_of(X: Design, _: Array, curvature: Array) -> Array:
         own = np.stack([np.abs(curvature[k, k]) for k in range(len(curvature))])
         return model.sum_scores(X.squared(), own[:, None])[0]
 
-    _, gradient, precision = _fold(model, x, map, diagonal_of)
-    return gradient, precision
-
-
-def diagonal_of_prior(model: Regression, x: Array) -> Array:
-    total = np.abs(rounded_prior(model, x)[2])
+    _, gradient, data = _fold(model, x, map, diagonal_of)
+    prior = np.abs(rounded_prior(model, x)[2])
     if model.prior.root is not None:
-        total[model.coefficients] += (model.prior.root.T**2 * model.prior.signs).sum(axis=1)
-    return total
+        prior[model.coefficients] += (model.prior.root.T**2 * model.prior.signs).sum(axis=1)
+    return gradient, data, prior
 
 
 def falls(model: Regression, metric: Metric, moves: Array, mapper: Mapper) -> Array:
     """How far the log density falls from the mode with each move, or an estimate from above."""
-    spans = _coefficient_spans(model)
-    shift = np.max([model.columns.largest_shift(moves[:, span]) for span in spans], axis=0)
+    # A bound on how far each move takes any row's predictor.
+    columns, parts = model.columns, (moves[:, span] for span in _coefficient_spans(model))
+    shift = np.max([np.abs(b @ columns.mean) + np.abs(b) @ columns.reach for b in parts], axis=0)
     shift = shift / model.sigma(metric.centre) + 2 * np.abs(moves[:, model.log_scale]).sum(axis=1)
     # No row's curvature then grows much faster than exp(shift), so the quadratic holds to this
     # factor and the rows need not be read.
@@ -201,7 +189,10 @@ def row_probabilities(
         _, scores, curvature = family.terms(y, eta)
         total = np.zeros_like(y, float)
         for k in range(len(eta)):
-            hessian = partial(_hessian_along, curvature, k)
+
+            def hessian(move: Array, k: int = k) -> Array:
+                return curvature[:, k] * move[k]  # as the move is in predictor k alone
+
             reach = 2 * sds[k]
             if weighting.walled and not family.is_continuous and k < family.predictors:
                 # A loose predictor meets an exponential wall first. This is how far it then goes.
@@ -221,11 +212,6 @@ def row_probabilities(
     return weigh_rows(size_block, model.rows, size, mapper, weighting.most_heavy)
 
 
-def _hessian_along(curvature: Array, k: int, move: Array) -> Array:
-    """Each row's curvature times a move that is in predictor k alone."""
-    return curvature[:, k] * move[k]
-
-
 def row_bounds(model: Regression, metric: Metric, mapper: Mapper, every: int = 1) -> Array:
     """From the sd of each row's predictor under the Laplace approximation."""
     variances = predictor_variances(model, metric)
@@ -233,8 +219,7 @@ def row_bounds(model: Regression, metric: Metric, mapper: Mapper, every: int = 1
 
     def bound_block(block: Rows, _: int) -> list[Array]:
         variance = variances(block.design)[0]
-        bounds = model.family.third_derivative * variance * np.sqrt(variance)
-        return [block.weighted(bounds)]
+        return [block.weighted(model.family.third_derivative * variance * np.sqrt(variance))]
 
     return np.concatenate(rows.fold(bound_block, model.dim, mapper))
 

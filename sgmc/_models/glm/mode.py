@@ -11,9 +11,9 @@ from sgmc._core.metric import Metric
 from sgmc._core.validation import Array, Mapper, listing
 from sgmc._data.design import Rows
 
-from .derivatives import diagonal_precision, expand_regression, value_and_gradient
+from .derivatives import diagonals, expand_regression, value_and_gradient
 from .regression import Regression
-from .robust_modes import heaviest_mode
+from .robust_modes import PeakSearch
 from .row_samples import few_rows
 
 
@@ -52,7 +52,7 @@ def _search(model: Regression, mapper: Mapper, tolerance: float) -> LaplaceFit |
         fit = _newton_from_few_rows(model, Metric.scaled(start, _units(model)), mapper, tolerance)
     # With light tails the likelihood has one mode.
     if fit and model.family.has_heavy_tails:
-        return heaviest_mode(model, fit, climb, mapper)
+        return PeakSearch(model, climb, mapper).heaviest(fit)
     return fit
 
 
@@ -134,7 +134,7 @@ def _quasi_newton(model: Regression, x: Array, mapper: Mapper) -> LaplaceFit | N
         return -value, -scale * gradient
 
     for _ in range(6):
-        precision = diagonal_precision(model, x)
+        precision = np.add(*diagonals(model, x)[1:])
         loose = precision * _units(model) ** 2 < 1e-4
         if model.prior.is_flat and loose.any():
             raise UnpinnedError(1.0 * loose, "columns are all zero or separate the outcomes")

@@ -36,8 +36,14 @@ def diagnose(model: Regression, result: Result) -> list[str]:
     loose = (together.share > LARGEST_SHARE) & model.prior.is_default
     loose[model.log_scale] = False
     remedy = "" if model.prior.is_default else ", or leave it as None for a weak one"
-    overruled = overruled_warning(model.names, shifts * ~loose, remedy)
-    return overruled + _undetermined(model, np.flatnonzero(loose))
+    warnings = overruled_warning(model.names, shifts * ~loose, remedy)
+    if names := [model.names[j] for j in np.flatnonzero(loose)]:
+        warnings.append(
+            f"The data do not determine {listing(names, 4)}, so the default prior matters there. "
+            "That comes of a level with no events, separated outcomes or columns that repeat "
+            "others. Pool or drop those, or state a prior that you believe."
+        )
+    return warnings
 
 
 def _is_slight(model: Regression, x: Array, temperature: float) -> bool:
@@ -53,7 +59,7 @@ def _against_likelihood(model: Regression, metric: Metric) -> tuple[Influence, I
     """Compare Newton's step with and without the prior: for all parameters together, and for each
     with the others held."""
     data = derivatives.expand_likelihood(model, metric, map, concave=True)
-    prior = derivatives.expand_prior(model, metric, concave=True)
+    prior = derivatives.expand_log_prior(model, metric, concave=True)
     if not np.isfinite(data.precision + prior.precision).all():
         return (Influence(np.zeros(model.dim), np.zeros(model.dim)),) * 2
     factor = whitening(data.precision + prior.precision)[0]
@@ -71,18 +77,7 @@ def _against_likelihood(model: Regression, metric: Metric) -> tuple[Influence, I
 
 def _one_at_a_time(model: Regression, x: Array) -> Influence:
     """As above, for each parameter with the others held, from the Hessian's diagonal alone."""
-    gradient, known = derivatives.diagonal_of_likelihood(model, x)
-    prior = derivatives.diagonal_of_prior(model, x)
+    gradient, known, prior = derivatives.diagonals(model, x)
     step = (gradient + derivatives.rounded_prior(model, x)[1]) / (known + prior)
     shift = np.abs(gradient - known * step) / np.sqrt(known)
     return Influence(np.where(known > 0, shift, 0), prior / (known + prior))
-
-
-def _undetermined(model: Regression, loose: Array) -> list[str]:
-    if not len(loose):
-        return []
-    return [
-        f"The data do not determine {listing((model.names[j] for j in loose), 4)}, so the default "
-        "prior matters there. That comes of a level with no events, separated outcomes or "
-        "columns that repeat others. Pool or drop those, or state a prior that you believe."
-    ]

@@ -83,26 +83,6 @@ class Summit(NamedTuple):
         return bool(left @ left < 9 + np.sum(metric.from_target(other.centre) ** 2) / 100)
 
 
-def heaviest_mode(model: Regression, first: LaplaceFit, climb: Climb, mapper: Mapper) -> LaplaceFit:
-    """`first` is the mode that least squares leads to."""
-    search = PeakSearch(model, climb, mapper)
-    summits: list[Summit] = []
-    for peak in sorted(search.far_peaks(first), key=lambda peak: -peak.log_mass):
-        if not any(summit.explains(peak) for summit in summits):
-            summits.append(search.summit_from(peak))
-    best, *others = sorted(summits, key=lambda summit: -summit.peak.log_mass)
-    peaks = list(best.neighbours)
-    for other in others:
-        if not best._replace(neighbours=peaks).explains(other.peak):
-            peaks.append(other.peak)
-    rivals = [Rival(peak.fit.metric, peak.log_mass - best.peak.log_mass) for peak in peaks]
-    rivals = [rival for rival in rivals if rival.log_odds > math.log(NEGLIGIBLE)]
-    main = best.peak.fit
-    rivals = [rival for rival in rivals if _depth(model, main.metric, rival.metric) > VALLEY]
-    warnings = _warnings(model, main.metric, rivals, complete=best.complete)
-    return main._replace(rivals=tuple(rivals), warnings=warnings, all_rivals=best.complete)
-
-
 def rescue(model: Regression, chains: Array, settled: Array, temperature: float) -> Array:
     """A chain that the caller's start has led to a mode of no weight goes on from a settled one."""
     if not model.family.has_heavy_tails:
@@ -116,6 +96,26 @@ class PeakSearch:
     def __init__(self, model: Regression, climb: Climb, mapper: Mapper) -> None:
         self.model, self._climb, self.mapper = model, climb, mapper
         self.sample = LeverageSample(model, mapper)
+
+    def heaviest(self, first: LaplaceFit) -> LaplaceFit:
+        """`first` is the mode that least squares leads to."""
+        starts, home = list(self._rough_modes(first.metric)), self.weigh(first)
+        summits: list[Summit] = []
+        for peak in sorted([home, *self.new_peaks(home, starts)], key=lambda peak: -peak.log_mass):
+            if not any(summit.explains(peak) for summit in summits):
+                summits.append(self.summit_from(peak))
+        best, *others = sorted(summits, key=lambda summit: -summit.peak.log_mass)
+        peaks = list(best.neighbours)
+        for other in others:
+            if not best._replace(neighbours=peaks).explains(other.peak):
+                peaks.append(other.peak)
+        main, rivals = best.peak.fit, []
+        for peak in peaks:
+            odds, line = peak.log_mass - best.peak.log_mass, _line(best.peak.centre, peak.centre)
+            if odds > math.log(NEGLIGIBLE) and _valley_depth(self.model.log_density(line)) > VALLEY:
+                rivals.append(Rival(peak.fit.metric, odds))
+        warnings = _warnings(self.model, main.metric, rivals, complete=best.complete)
+        return main._replace(rivals=tuple(rivals), warnings=warnings, all_rivals=best.complete)
 
     def climb(self, model: Regression, metric: Metric, start: Array) -> LaplaceFit | None:
         # A start may mislead in any way, and no verdict rests on it.
@@ -147,16 +147,10 @@ class PeakSearch:
         end = min(peaks, key=lambda peak: peak.fit.metric.distance(start)).centre
         return bool(_valley_depth(_profile(self.sample, start, end)[0]) < VALLEY / 10)
 
-    def far_peaks(self, first: LaplaceFit) -> list[Peak]:
-        """From fits to the central rows and to small subsets, which bad rows cannot spoil."""
-        starts = list(self._rough_modes(first.metric))
-        peak = self.weigh(first)
-        return [peak, *self.new_peaks(peak, starts)]
-
     def _rough_modes(self, metric: Metric) -> Iterator[Array]:
-        """Modes of the sample, other than its own version of the one in `metric`."""
-        model = self.sample.model
-        seen = [metric]
+        """Modes of the sample, other than its own version of the one in `metric`. They come from
+        fits to the central rows and to small subsets, which bad rows cannot spoil."""
+        model, seen = self.sample.model, [metric]
         if (self.sample.repeats > 1).any() and (home := self.climb(model, metric, metric.centre)):
             seen = [home.metric]
         trimmed = (self.climb(some, metric, metric.centre) for some in _trimmed_models(self.sample))
@@ -192,19 +186,13 @@ def _combined(metric: Metric, peaks: list[Peak]) -> Array:
     return metric.to_target(total)
 
 
-def _depth(model: Regression, one: Metric, other: Metric) -> float:
-    line = one.centre + np.outer(PROFILE, other.centre - one.centre)
-    return float(_valley_depth(model.log_density(line)))
-
-
 def _warnings(
     model: Regression, main: Metric, rivals: list[Rival], *, complete: bool
 ) -> tuple[str, ...]:
     rival = max(rivals, key=lambda rival: rival.log_odds, default=None)
     if rival is None or (rival.log_odds < -COMPARABLE and complete):
         return ()
-    other = rival.metric
-    gaps = np.abs(main.centre - other.centre) / np.minimum(main.sds, other.sds)
+    gaps = np.abs(main.centre - rival.metric.centre) / np.minimum(main.sds, rival.metric.sds)
     remedy = "Check those rows for errors, pool rare categories, or raise df."
     if complete and model.dim <= DENSE_LIMIT:
         remedy = "sample(model) jumps between the modes, if it is given no sampler or minibatch."
@@ -215,6 +203,10 @@ def _warnings(
     )
 
 
+def _line(start: Array, end: Array) -> Array:
+    return start + np.outer(PROFILE, end - start)
+
+
 def _valley_depth(heights: Array) -> Array:
     """Below the lower end of each profile, which runs along the first axis."""
     return np.minimum(heights[0], heights[-1]) - heights.min(axis=0)
@@ -222,7 +214,7 @@ def _valley_depth(heights: Array) -> Array:
 
 def _profile(sample: LeverageSample, start: Array, end: Array) -> tuple[Array, float]:
     """The log density along a line, and the sampling error of its rise from start to end."""
-    line, df = start + np.outer(PROFILE, end - start), sample.model.family.df
+    line, df = _line(start, end), sample.model.family.df
     log_sigma = line[:, sample.model.log_scale]
     r = sample.residuals(line) / np.exp(log_sigma)
     terms = -sample.weights * ((df + 1) / 2 * np.log1p(r * r / df) + log_sigma)

@@ -46,12 +46,16 @@ def find_walls(model: Regression, metric: Metric, temperature: float, mapper: Ma
     """
     if model.family.is_quadratic:
         return NO_WALLS
-    unit = model.sigma(metric.centre)
-    coefficients = _loose_coefficients(model, metric, unit)
+    # Those whose posterior sd moves some linear predictor by much, the loosest first.
+    columns, unit = model.columns, model.sigma(metric.centre)
+    ranges = columns.high - columns.low if (columns.sd > 0).any() else np.abs(columns.high)
+    shifts = np.tile(ranges, model.family.predictors) * metric.sds[model.coefficients]
+    loosest = np.argsort(-shifts)[:MOST_LINES]
+    coefficients = model.coefficients.start + loosest[shifts[loosest] > 3 * LOOSE * unit]
     if not len(coefficients):
         return NO_WALLS
     sds = metric.sds[coefficients]
-    rows = _loose_rows(model, metric.centre, conditional_lines(metric, coefficients), unit, mapper)
+    rows = _loose_rows(model, metric.centre, conditional_lines(metric, coefficients), mapper)
     if not len(rows.line):
         return NO_WALLS
     sides = (rows._replace(shift=sign * rows.shift) for sign in (1, -1))
@@ -65,23 +69,12 @@ def find_walls(model: Regression, metric: Metric, temperature: float, mapper: Ma
     return Walls(coefficients[kept], curvatures, heavy_tails=heavy, spoils_second_order=heavy)
 
 
-def _loose_coefficients(model: Regression, metric: Metric, unit: float) -> Array:
-    """Those whose posterior sd moves some linear predictor by much, the loosest first."""
-    columns = model.columns
-    ranges = columns.high - columns.low if (columns.sd > 0).any() else np.abs(columns.high)
-    shifts = np.tile(ranges, model.family.predictors) * metric.sds[model.coefficients]
-    loosest = np.argsort(-shifts)[:MOST_LINES]
-    return model.coefficients.start + loosest[shifts[loosest] > 3 * LOOSE * unit]
-
-
-def _loose_rows(
-    model: Regression, mode: Array, moves: Array, unit: float, mapper: Mapper
-) -> LooseRows:
+def _loose_rows(model: Regression, mode: Array, moves: Array, mapper: Mapper) -> LooseRows:
     moves[:, model.log_scale] = 0
 
     def of_block(block: Rows, first: int) -> list[LooseRows]:
         shifts = to_host(model.predictors(block.X, None, moves))
-        line, row = np.nonzero((np.abs(shifts) > LOOSE * unit).any(axis=0))
+        line, row = np.nonzero((np.abs(shifts) > LOOSE * model.sigma(mode)).any(axis=0))
         if not len(row):
             return []
         eta = to_host(model.eta(block, mode[None]))[:, 0, row]

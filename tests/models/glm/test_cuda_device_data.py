@@ -11,7 +11,7 @@ from sgmc._adapt import batches, curvature
 from sgmc._core.device import on_device
 from sgmc._data.design import Design, DeviceCsr, DeviceDesign
 from sgmc._engine.backends.cuda.backend import CudaBackend
-from sgmc._models.glm.derivatives import diagonal_precision, expand_regression
+from sgmc._models.glm.derivatives import diagonals, expand_regression
 
 
 def both_models(gpu, family="logistic", dtype="float64"):
@@ -94,7 +94,7 @@ def test_the_tuners_passes_run_on_the_device(gpu, monkeypatch, family, sparse):
             model.log_density(x[None]),
             model.gradient(x[None] + 0.1),
             expand_regression(model, skewed, map, concave=True).precision,
-            diagonal_precision(model, x),
+            np.add(*diagonals(model, x)[1:]),
             batches.prepare_batches(model, weighted, fit, map).alias["scale"][:, 0],
         ]
 

@@ -109,8 +109,11 @@ def as_series(column: Column, view: View) -> pd.Series:
     series = series.mask(column.missing) if column.missing.any() else series
     if column.order is None or view < View.ORDERED:
         return series
-    if view is View.ORDERED and not _order_matters(column):
-        return series
+    if view is View.ORDERED:
+        # It stays a categorical only if it would compare otherwise than its bare values.
+        ordered, unsorted = column.ordered, not pd.Index(column.order).is_monotonic_increasing
+        if not ((ordered and unsorted) if column.is_numeric else (ordered or unsorted)):
+            return series
     return recoded(column.label, series, pd.CategoricalDtype(column.order, column.ordered))
 
 
@@ -123,12 +126,6 @@ def _fraction(value: object) -> object:
 def as_fractions(data: Data) -> Data:
     """Each number as it is written, so that 0.1 is one tenth."""
     return np.frompyfunc(_fraction, 1, 1)(data)
-
-
-def _order_matters(column: Column) -> bool:
-    """Whether a categorical would compare otherwise than its bare values."""
-    unsorted = not pd.Index(column.order).is_monotonic_increasing
-    return (column.ordered and unsorted) if column.is_numeric else (column.ordered or unsorted)
 
 
 def recoded(label: str, values: Data, dtype: pd.CategoricalDtype) -> pd.Series:
@@ -171,6 +168,5 @@ def is_huge(data: Data) -> bool:
     """Whether it has a number so large that a float may have lost its last digits."""
     if isinstance(data, int):
         return abs(data) >= FLOAT_EXACT_BELOW
-    return dtype_kind(data) in "iuf" and bool(
-        np.any(abs(np.asarray(data, float)) >= FLOAT_EXACT_BELOW)
-    )
+    is_numeric = dtype_kind(data) in "iuf"
+    return is_numeric and bool(np.any(abs(np.asarray(data, float)) >= FLOAT_EXACT_BELOW))

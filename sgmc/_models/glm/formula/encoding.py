@@ -1,7 +1,7 @@
 """From a formula and a table to the arrays of a regression, and then to those of new rows."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import TYPE_CHECKING
 
@@ -172,19 +172,17 @@ def _columns_of(table: Table) -> dict[str, "Data"]:
 
 
 def _column(available: dict[str, "Data"], name: str) -> "Data":
-    if name not in available:
-        raise ValueError(f"The table has no column {name!r}. {_instead_of(name, available)}")
-    return available[name]
-
-
-def _instead_of(name: str, available: Collection[str]) -> str:
+    if name in available:
+        return available[name]
     if "." in name and name.partition(".")[0] in available:
-        return f"To compute it, write I({name})."
-    if alike := [other for other in available if normalised(other) == normalised(name)]:
-        return f"It has {alike[0]!a}, which differs only in case, spaces or form. Rename it."
-    joined = any(name in re.split(r"[;,|\t]", other) for other in available)
-    hint = " Was its file read with the wrong separator?" if joined else ""
-    return f"It has {listing(available, 20)}.{hint}"
+        hint = f"To compute it, write I({name})."
+    elif alike := [other for other in available if normalised(other) == normalised(name)]:
+        hint = f"It has {alike[0]!a}, which differs only in case, spaces or form. Rename it."
+    else:
+        hint = f"It has {listing(available, 20)}."
+        if any(name in re.split(r"[;,|\t]", other) for other in available):
+            hint += " Was its file read with the wrong separator?"
+    raise ValueError(f"The table has no column {name!r}. {hint}")
 
 
 def tabulate(

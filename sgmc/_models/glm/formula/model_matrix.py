@@ -49,9 +49,12 @@ class CodedFactor(NamedTuple):
     codes: Array | None = None
 
     def cell_codes(self) -> Array | None:
+        """A single numeric column has codes too, if it takes at most two values."""
         if self.codes is not None or self.width != 1:
             return self.codes
-        return _two_valued(_matrix(self.data))
+        values = _matrix(self.data).ravel()
+        above = values != values.min()
+        return above if (values[above] == values.max()).all() else None
 
 
 class Factor:
@@ -106,9 +109,10 @@ class Factor:
         counts = np.bincount(coded.cat.codes, minlength=len(self._levels.categories))
         self._seen = counts > 0
         by_level = dict(zip(self._levels.categories, counts.tolist(), strict=True))
-        warnings = check_levels(
-            data.label, self._in_c(), by_level, declared=declared, listed="levels" in self.options
-        )
+        quoted = self.expression.column == self.label and not self.label.isidentifier()
+        in_c = f"C(`{self.label}`)" if quoted else f"C({self.label})"
+        listed = "levels" in self.options
+        warnings = check_levels(data.label, in_c, by_level, declared=declared, listed=listed)
         return self._categories(coded), warnings
 
     def apply(self, columns: dict[str, Column], n_rows: int) -> CodedFactor:
@@ -148,15 +152,6 @@ class Factor:
                 f"{self.label} has no level {base!r} to be the reference. It has {listing(levels)}."
             )
         return base
-
-    @property
-    def dense_contrasts(self) -> bool:
-        return not isinstance(self.options.get("contrasts"), TreatmentContrasts | None)
-
-    def _in_c(self) -> str:
-        """How the caller would declare it as categories."""
-        quoted = self.expression.column == self.label and not self.label.isidentifier()
-        return f"C(`{self.label}`)" if quoted else f"C({self.label})"
 
     def _categories(self, coded: pd.Series) -> CodedFactor:
         levels, codes = list(coded.cat.categories), coded.cat.codes.to_numpy()
@@ -284,7 +279,8 @@ class MatrixBuilder:
             width = math.prod(values[label].width for label in labels)
             if width > most:
                 raise _too_wide(f"The term {':'.join(labels)}", width, most)
-        dense = {label for label, factor in self.factors.items() if factor.dense_contrasts}
+        contrasts = {label: f.options.get("contrasts") for label, f in self.factors.items()}
+        dense = {k for k, v in contrasts.items() if not isinstance(v, TreatmentContrasts | None)}
         # The most entries that a factor has in one row of a sparse matrix.
         stored = {k: v.width if v.codes is None or k in dense else 1 for k, v in values.items()}
         width = in_row = n_crossed = 0
@@ -352,15 +348,6 @@ def _too_wide(what: str, width: int, most: int) -> ValueError:
         f"{what} would have {width:,} columns or more, and the limit for interactions is {most:,}. "
         "Cross fewer factors, or merge some of their levels."
     )
-
-
-def _two_valued(values: Array) -> Array | None:
-    """Codes for a single numeric column that takes at most two values."""
-    if values.size != len(values):
-        return None
-    values = values.ravel()
-    above = values != values.min()
-    return above if (values[above] == values.max()).all() else None
 
 
 def _cells_of(factors: Iterable[Array | None], n_rows: int) -> Array | None:

@@ -116,9 +116,8 @@ class Operation(NamedTuple):
 
     def call(self, state: TransformState, data: list[Data]) -> Data:
         operands = {f"_{i}": operand for i, operand in enumerate(data)}
-        return run(
-            self.template, {"_function": STATEFUL.get(self.name), "_state": state, **operands}
-        )
+        stateful = {"_function": STATEFUL.get(self.name), "_state": state}
+        return run(self.template, stateful | operands)
 
 
 def run(tree: ast.expr, names: dict[str, Data]) -> Data:
@@ -237,18 +236,14 @@ def _arithmetic(operation: Operation, function: Function, data: list[Data]) -> D
         negative_power = "pow" in operation.name.lower() and any(np.any(v < 0) for v in data)
         if not negative_power:
             return function(data)
-    return function([_as_python_integers(operand) for operand in data])
+    # Python's own integers have no limit.
+    return function([v.astype(object) if np.ndim(v) else int(v) for v in data])
 
 
 def _widened(data: Data) -> Data:
     if not hasattr(data, "astype") or dtype_kind(data) not in "biuf":
         return data
     return data.astype(float if dtype_kind(data) == "f" else np.int64)
-
-
-def _as_python_integers(data: Data) -> Data:
-    """As Python's integers, which have no limit."""
-    return data.astype(object) if np.ndim(data) else int(data)
 
 
 def _unboxed(data: Data) -> Data:
