@@ -23,7 +23,6 @@ from sgmc._store.identity import HasProbedPrior
 from . import default_priors, derivatives, mode, prior_checks, robust_modes
 from .formula.encoding import tabulate
 from .regression import Inputs, Regression, TermColumns
-from .walls import find_walls
 
 
 class GLM(BaseTarget):
@@ -111,7 +110,7 @@ class GLMDensity(
     # These take the model as their first argument.
     laplace, too_coarse, mode_warnings = mode.laplace, mode.too_coarse, mode.mode_warnings
     rescue = robust_modes.rescue
-    walls = find_walls
+    walls = mode.find_walls
     falls, row_probabilities = derivatives.falls, derivatives.row_probabilities
     row_bounds, remainder_changes = derivatives.row_bounds, derivatives.remainder_changes
     diagnose = prior_checks.diagnose
