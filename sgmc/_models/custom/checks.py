@@ -20,30 +20,66 @@ OF_ROWS = ("gradient", "log_likelihood")
 OF_PRIOR = ("prior_gradient", "log_prior")
 
 
-def check_start(model: Posterior, start: Array, *, thorough: bool) -> None:
-    rng = np.random.default_rng(0)
-    # Nearby, since at a point of symmetry many a wrong function is right.
-    near = start[0] + 1e-3 * rng.uniform(0.5, 1, model.dim)
-    likelihood, prior, x = model.likelihood, model.prior, model.constrain(near)
-    _check_rows(model, near)
-    check_finite(prior, start, OF_PRIOR)
-    check_finite(model, start[:16], OF_ROWS, partial(_rows_to_blame, model))
-    if not thorough:
-        return
-    if likelihood.index_faults and (faults := model.fold(partial(likelihood.index_faults, x))):
-        warn(faults[0])
-    if prior.log_prior and prior.prior_gradient and (likelihood.needs_check or not prior.derived):
-        compare_with_differences(prior, start[0], OF_PRIOR)
-    if likelihood.has_values and likelihood.needs_check:
-        # A few rows show a mistake as well as all, and a prior would only hide it.
-        rows = records.spaced(model.n_rows, min(model.n_rows, 1000))
-        if model.n_rows > 1000 and likelihood.forms_scores:
-            rows = np.union1d(rows, _suspect_rows(model, near))
-        some = model.with_rows(records.take(model.data, rows))
-        some.assemble(likelihood, ModelPrior(prior.convention))
-        compare_with_differences(some, start[0], OF_ROWS)
-    elif likelihood.has_values:
-        _check_connected(model, start[0], near)
+class HasUnknownSupport(HasOwnChecks):
+    """The caller's density may be zero in places that its bounds allow."""
+
+    def check_support(self, result: Result) -> str | None:
+        if not self.has_log_density:
+            return None
+        x = result.spaced(int(np.clip(1e8 / self.work(None), 8, 400))).reshape(-1, self.dim)
+        with result.opened() as backend:
+            share = 1 - np.isfinite(backend.density.log_density(x)).mean()
+        if not share:
+            return None
+        return (
+            f"{share:.1%} of the draws lie where log_density is -inf or NaN, which a sampler with "
+            "no Metropolis test never looks at. Declare the limits with bounds, or use HMC."
+        )
+
+
+class PosteriorChecks(Posterior, HasUnknownSupport):
+    def check_start(self, start: Array, thorough: bool) -> None:
+        rng = np.random.default_rng(0)
+        # Nearby, since at a point of symmetry many a wrong function is right.
+        near = start[0] + 1e-3 * rng.uniform(0.5, 1, self.dim)
+        likelihood, prior, x = self.likelihood, self.prior, self.constrain(near)
+        _check_rows(self, near)
+        check_finite(prior, start, OF_PRIOR)
+        check_finite(self, start[:16], OF_ROWS, partial(_rows_to_blame, self))
+        if not thorough:
+            return
+        if likelihood.index_faults and (faults := self.fold(partial(likelihood.index_faults, x))):
+            warn(faults[0])
+        if prior.log_prior and prior.prior_gradient and prior.needs_check:
+            compare_with_differences(prior, start[0], OF_PRIOR)
+        if likelihood.has_values and likelihood.needs_check:
+            # A few rows show a mistake as well as all, and a prior would only hide it.
+            rows = records.spaced(self.n_rows, min(self.n_rows, 1000))
+            if self.n_rows > 1000 and likelihood.forms_scores:
+                rows = np.union1d(rows, _suspect_rows(self, near))
+            some = self.with_rows(records.take(self.data, rows))
+            some.assemble(likelihood, ModelPrior(prior.convention))
+            compare_with_differences(some, start[0], OF_ROWS)
+        elif likelihood.has_values:
+            _check_connected(self, start[0], near)
+
+    @np.errstate(all="ignore")
+    def diagnose(self, result: Result) -> list[str]:
+        """A prior's pull is the posterior covariance times its gradient, in posterior sds.
+
+        The caller's likelihood may have any shape, so only the draws are used, and only
+        coordinates that lie far out in their priors are blamed.
+        """
+        x = self.constrain(some_draws(result))
+        gradient, far = np.zeros(self.dim), np.zeros(self.dim, bool)
+        for at, density in self.prior.terms:
+            gradient[at] = density.gradient(x[..., at]).mean(axis=(0, 1))
+            scale = 1 / density.inverse_scale if density.sds is None else density.sds
+            far[at] = np.abs(x[..., at].mean(axis=(0, 1)) - density.loc) > 3 * scale
+        moves = (x - x.mean(axis=1, keepdims=True)).reshape(-1, self.dim)
+        shift = np.abs(moves.T @ (moves @ gradient)) / len(moves) / moves.std(axis=0)
+        influence = Influence(np.where(far, shift, 0), np.full(self.dim, 0.25))
+        return overruled_warning(self.names, influence.overruled())
 
 
 def _suspect_rows(model: Posterior, u: Array) -> list[int]:
@@ -118,39 +154,3 @@ def _check_rows(model: Posterior, u: Array) -> None:
                 "their number or order. Do not centre, average or scale by N/n there: sgmc applies "
                 "N/n itself. All that belongs to a row, such as its group, must be in data."
             )
-
-
-class HasUnknownSupport(HasOwnChecks):
-    """The caller's density may be zero in places that its bounds allow."""
-
-    def check_support(self, result: Result) -> str | None:
-        if not self.has_log_density:
-            return None
-        x = result.spaced(int(np.clip(1e8 / self.work(None), 8, 400))).reshape(-1, self.dim)
-        with result.opened() as backend:
-            share = 1 - np.isfinite(backend.density.log_density(x)).mean()
-        if not share:
-            return None
-        return (
-            f"{share:.1%} of the draws lie where log_density is -inf or NaN, which a sampler with "
-            "no Metropolis test never looks at. Declare the limits with bounds, or use HMC."
-        )
-
-
-@np.errstate(all="ignore")
-def prior_conflicts(model: Posterior, result: Result) -> list[str]:
-    """A prior's pull is the posterior covariance times its gradient, in posterior sds.
-
-    The caller's likelihood may have any shape, so only the draws are used, and only coordinates
-    that lie far out in their priors are blamed.
-    """
-    x = model.constrain(some_draws(result))
-    gradient, far = np.zeros(model.dim), np.zeros(model.dim, bool)
-    for at, density in model.prior.terms:
-        gradient[at] = density.gradient(x[..., at]).mean(axis=(0, 1))
-        scale = 1 / density.inverse_scale if density.sds is None else density.sds
-        far[at] = np.abs(x[..., at].mean(axis=(0, 1)) - density.loc) > 3 * scale
-    moves = (x - x.mean(axis=1, keepdims=True)).reshape(-1, model.dim)
-    shift = np.abs(moves.T @ (moves @ gradient)) / len(moves) / moves.std(axis=0)
-    influence = Influence(np.where(far, shift, 0), np.full(model.dim, 0.25))
-    return overruled_warning(model.names, influence.overruled())

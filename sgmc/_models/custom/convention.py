@@ -5,7 +5,7 @@ Their arguments and results may be arrays of any library, and so are typed as An
 
 import inspect
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -21,6 +21,7 @@ from sgmc._core.validation import Array
 from .records import Batch, Keys, dense
 
 Function = Callable[..., Any]
+Names = Sequence[str] | None
 Shape = tuple[int, ...]
 
 
@@ -58,12 +59,9 @@ class Convention:
 
     def on_batch(self, function: Function) -> Function:
         """The function as one of a point and a list of arrays."""
-        # Not closures, which would keep a Model from being pickled.
-        if self.keys:
-            return partial(_with_dict, function, self.keys)
-        if self.keys is not None and self.n_arrays > 1 and _required_arguments(function) == 2:
-            return partial(_with_tuple, function)
-        return partial(_with_each, function)
+        # Not a closure, which would keep a Model from being pickled.
+        packed = self.keys or (self.n_arrays > 1 and _required_arguments(function) == 2)
+        return partial(_call_on_batch, function, self.keys if packed else None)
 
     def numbers(self, name: str, result: object, lead: Shape, shape: Shape) -> Array:
         """A result shaped lead + shape, as lead + (size,). An axis of one may be added or lost."""
@@ -90,18 +88,10 @@ class Convention:
         ]
 
 
-def _with_dict(
-    function: Function, keys: tuple[Hashable, ...], point: object, arrays: Batch
-) -> object:
-    return function(point, dict(zip(keys, arrays, strict=True)))
-
-
-def _with_tuple(function: Function, point: object, arrays: Batch) -> object:
-    return function(point, tuple(arrays))
-
-
-def _with_each(function: Function, point: object, arrays: Batch) -> object:
-    return function(point, *arrays)
+def _call_on_batch(function: Function, keys: Keys, point: object, arrays: Batch) -> object:
+    if keys is None:
+        return function(point, *arrays)
+    return function(point, dict(zip(keys, arrays, strict=True)) if keys else tuple(arrays))
 
 
 def _required_arguments(function: Function) -> int:

@@ -1,7 +1,8 @@
 """The caller's own models on the GPU: as functions of device arrays, or as code in the kernels."""
 
 import re
-from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -16,7 +17,8 @@ from sgmc._engine.backends.cuda.kernels import Estimates, TargetType, Variant, l
 from sgmc._engine.backends.cuda.layout import Layout
 from sgmc._engine.plan import Plan
 
-from .convention import Function, real_numbers
+from .convention import Function, Names, real_numbers
+from .likelihood import CompiledLikelihood
 from .low_level import LowLevel
 from .posterior import Posterior
 from .target_density import FunctionDensity
@@ -72,9 +74,7 @@ def _call_from_host(name: str, function: Function, x: Array) -> Array:
     return _call(name, function, to_device(x)).get()
 
 
-def _rebuilt(
-    cls: type[FunctionDensity], target: FunctionDensity, call: Callable
-) -> FunctionDensity:
+def _rebuilt(cls: type, target: FunctionDensity, call: Function) -> FunctionDensity:
     """The same target, with each of the caller's functions behind `call`."""
     given, bounds = target.given, target.bounds
     functions = {name: f and partial(call, name, f) for name, f in given.items()}
@@ -116,9 +116,14 @@ class PosteriorBinding(ArrayBinding):
                 "With backend='cuda', a Model's data must be dense arrays in memory. Use "
                 "backend='cpu'."
             )
+        if isinstance(model.likelihood, CompiledLikelihood):
+            raise TypeError("A LowLevelCallable runs only on the host. Use backend='cpu'.")
         rows = tuple(to_device(part, part.dtype.newbyteorder("=")) for part in model.data)
         self.twin = self.density = model.with_rows(rows)
-        self.density.assemble(model.likelihood.for_device(), model.prior.for_device())
+        likelihood, prior = copy(model.likelihood), copy(model.prior)
+        for part in (likelihood, prior):
+            part.convention = replace(part.convention, device=True)
+        self.density.assemble(likelihood, prior)
 
     def estimate(self, plan: Plan, request: Request) -> Estimates:
         return super().estimate(plan, request._replace(points=request.points.get().astype(float)))
@@ -194,9 +199,7 @@ class DeviceFunctions(HasCode, FunctionDensity):
 
     title = "Target from CUDA source,"
 
-    def __init__(
-        self, source: str, dim: int, data: object, bounds: object, names: Sequence[str] | None
-    ) -> None:
+    def __init__(self, source: str, dim: int, data: object, bounds: object, names: Names) -> None:
         if not isinstance(source, str):
             raise TypeError(f"source must be CUDA C++ as text, not a {type(source).__name__}.")
         bare = re.sub(r"//[^\n]*|/\*.*?\*/", " ", source, flags=re.S)

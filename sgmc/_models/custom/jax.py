@@ -29,9 +29,8 @@ class Differentiated:
             x = x.astype(float)
             return _checked(name, function(named(x) if named else x), ())
 
-        self.gradient, self._value = (
-            _compiled(jax.vmap(f) if vectorized else f) for f in (jax.grad(value), value)
-        )
+        both = jax.grad(value), value
+        self.gradient, self._value = (_compiled(jax.vmap(f) if vectorized else f) for f in both)
         self._index_faults: Function | None = _index_faults(name, value)
 
     def value(self, x: Array) -> Array:
@@ -49,22 +48,19 @@ class JaxLikelihood(Likelihood):
     forms_scores, shares_calls = False, True
 
     def __init__(self, function: Function, convention: Convention) -> None:
+        self.convention = convention
+
         def values(x: jax.Array, *batch: jax.Array) -> jax.Array:
             result = function(convention.named(x), batch)
             return _checked("log_likelihood", result, batch[0].shape[:1])
 
-        def score(x: jax.Array, *row: jax.Array) -> jax.Array:
-            return jax.grad(lambda x: values(x, *(part[None] for part in row))[0])(x)
-
         def scores(x: jax.Array, *batch: jax.Array) -> jax.Array:
-            return jax.vmap(lambda *row: score(x, *row))(*batch)
-
-        def total(x: jax.Array, weights: jax.Array, *batch: jax.Array) -> jax.Array:
-            return weights @ values(x, *batch)
+            score = jax.grad(lambda x, row: values(x, *(part[None] for part in row))[0])
+            return jax.vmap(score, in_axes=(None, 0))(x, batch)
 
         def of_chain(own: tuple[jax.Array, ...]) -> jax.Array:
             points, weights, *batch = own
-            return jax.lax.map(lambda x: jax.grad(total)(x, weights, *batch), points)
+            return jax.lax.map(jax.grad(lambda x: weights @ values(x, *batch)), points)
 
         self._values, self._scores = _compiled(values), _compiled(scores)
         # Loops, and not vmap, so that no chain's rounding depends on how many there are.
@@ -106,9 +102,8 @@ def _index_faults(name: str, function: Function) -> Callable[..., list[str]]:
     """Where NumPy raises IndexError, JAX reads the last element, and leaves it no gradient."""
     from jax.experimental import checkify
 
-    guarded = jax.jit(
-        lambda *arrays: checkify.checkify(function, checkify.index_checks)(*arrays)[0]
-    )
+    checked = checkify.checkify(function, checkify.index_checks)
+    guarded = jax.jit(lambda *arrays: checked(*arrays)[0])
 
     def faults(*arrays: Array) -> list[str]:
         try:

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import replace
-from typing import NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from sgmc import _native
 from sgmc._core.device import to_device, to_host
 from sgmc._core.validation import Array
 
-from .convention import Convention, Function, differences
+from .convention import Convention, Function, check_functions, differences
 from .low_level import LowLevel, is_low_level
 from .records import Batch, dense, widened
 
@@ -59,22 +58,18 @@ class Likelihood:
                 sums[i] = self.gradient(points[i], batch, factors)
         return out
 
-    def for_device(self) -> "Likelihood":
-        """The same for batches of CuPy arrays."""
-        return self
-
 
 class PythonLikelihood(Likelihood):
-    """The caller's functions of a point and a list of arrays. Each call gets its own copies."""
+    """The caller's functions of a point and a batch. Each call gets its own copies."""
 
-    def __init__(
-        self, convention: Convention, gradients: Function | None, values: Function | None
-    ) -> None:
-        self.convention, self.row_gradients, self.row_values = convention, gradients, values
-        self.needs_check, self.has_values = gradients is not None, values is not None
+    def __init__(self, convention: Convention, gradient: Any, log_likelihood: Any) -> None:
+        check_functions(gradient=gradient, log_likelihood=log_likelihood)
+        self.convention = convention
+        self.row_gradients = gradient and convention.on_batch(gradient)
+        self.row_values = log_likelihood and convention.on_batch(log_likelihood)
+        self.needs_check, self.has_values = gradient is not None, log_likelihood is not None
 
     def values(self, x: Array, batch: Batch) -> Array:
-        assert self.row_values
         result = self.row_values(self.convention.point(x), map(widened, batch))
         values = self.convention.numbers("log_likelihood", result, batch[0].shape[:1], ())
         return to_host(values)[:, 0].astype(float)
@@ -94,10 +89,6 @@ class PythonLikelihood(Likelihood):
         for at, part in self._parts(x, batch):
             total[at] = to_host(to_device(weights) @ part) if device else weights.dot(part)
         return total
-
-    def for_device(self) -> Likelihood:
-        convention = replace(self.convention, device=True)
-        return PythonLikelihood(convention, self.row_gradients, self.row_values)
 
     def _parts(self, x: Array, batch: Batch) -> list[tuple[slice, Array]]:
         assert self.row_gradients
@@ -125,9 +116,6 @@ class CompiledLikelihood(Likelihood):
         if not self.needs_check:
             return super().scores(x, batch)
         return self._each(self._gradient, x, batch)
-
-    def for_device(self) -> NoReturn:
-        raise TypeError("A LowLevelCallable runs only on the host. Use backend='cpu'.")
 
     def _each(self, function: LowLevel, x: Array, batch: Batch) -> Array:
         parts = [to_host(dense(part)) for part in batch]

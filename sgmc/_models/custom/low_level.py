@@ -55,10 +55,8 @@ class LowLevel:
         self.name, self.size = name, size
         capsule = tuple.__getitem__(self._held[1], 0)
         self.address, self.user_data = _native.kernels().read_capsule(capsule)
-        prototype = ctypes.CFUNCTYPE(
-            ctypes.c_int, ctypes.c_int64, *[ctypes.c_void_p] * (arrays + 1)
-        )
-        self._call = prototype(self.address)
+        addresses = [ctypes.c_void_p] * (arrays + 1)
+        self._call = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int64, *addresses)(self.address)
 
     def __call__(self, *inputs: Array) -> Array:
         copies = [np.array(array, np.float64) for array in inputs]

@@ -8,13 +8,15 @@ from copy import copy
 
 import numpy as np
 
+from sgmc._adapt.abilities import SMALL_WORK, HasControlVariate, HasLaplace
 from sgmc._adapt.curvature import COMPARABLE, DENSE_LIMIT, LaplaceFit, stretched_metric, whitening
-from sgmc._adapt.optimisation import ascend
+from sgmc._adapt.optimisation import NEAR, ascend
 from sgmc._adapt.row_weights import weigh_rows
 from sgmc._adapt.walls import FALL, NO_WALLS, STEEP, Walls, conditional_lines, distance_to_fall
 from sgmc._core.metric import LinearMap, Metric
-from sgmc._core.minibatch import Expansion, Weighting
-from sgmc._core.validation import Array, listing
+from sgmc._core.minibatch import Expansion, Minibatch, Weighting, needs_mode
+from sgmc._core.priors import Kind
+from sgmc._core.validation import Array, Mapper, listing
 from sgmc._data.chunked import Chunked
 
 from .posterior import NUDGE, Posterior
@@ -27,15 +29,82 @@ IMPASSABLE = 10.0
 MOST_LINES = 16
 # Those along which rows are measured: enough that a row's own direction is seldom missed by all.
 DIRECTIONS = 8
+# Any fit, and whether it stands alone, in that chains can reach no other mode.
+SearchResult = tuple[LaplaceFit | None, bool]
 
 
-def search(
-    model: Posterior, starts: Array | None, tolerance: float, *, only_if_alone: bool = False
-) -> LaplaceFit | None:
-    """Climb from several points, and fit the highest mode. `starts` are the caller's, if any.
+class PosteriorMode(Posterior, HasLaplace, HasControlVariate):
+    """What tuning asks of a Model about its mode."""
 
-    `only_if_alone` gives None if chains can reach another mode, as the fit would mislead a tuner.
-    """
+    @property
+    def has_kinked_prior(self) -> bool:
+        return any(prior.kind == Kind.LAPLACE for _, prior in self.prior.terms)
+
+    def laplace(self, mapper: Mapper, tolerance: float = NEAR) -> LaplaceFit | None:
+        return _search(self, None, tolerance)[0]
+
+    def laplace_for_tuning(
+        self, mapper: Mapper, minibatch: Minibatch | int | None, starts: Array | None
+    ) -> LaplaceFit | None:
+        # The caller's likelihood may have any shape. Where all the data is cheap, assume none.
+        if minibatch is None and self.work(None) <= SMALL_WORK:
+            # One climb shows as well as a whole search whether a flat prior leaves a posterior.
+            if self.prior.flat.any() and (peak := _climb(self, _starts(self, starts)[0])):
+                _refuse_improper(self, peak)
+            return None
+        fit, alone = _search(self, starts, NEAR)
+        # If chains can reach another mode, the fit would mislead a tuner.
+        return fit if alone or needs_mode(minibatch) else None
+
+    def walls(self, metric: Metric, temperature: float, mapper: Mapper) -> Walls:
+        """Follow the coordinates that the prior holds most, both ways from the mode."""
+        if not self.has_log_density:
+            return NO_WALLS
+        mode, fall = metric.centre, FALL * temperature
+        down, up = self.prior.gradient(mode + np.outer([-1, 1], metric.sds))
+        loosest = np.argsort(-np.abs(down - up) * metric.sds)[:MOST_LINES]
+        coordinates = np.tile(loosest, 2)
+        moves = conditional_lines(metric, coordinates) * np.repeat([[1], [-1]], len(loosest), 0)
+        values = self.log_density(np.vstack([mode, mode + (2 * fall) ** 0.5 * moves]))
+        suspect = ~(values[0] - values[1:] < 2 * fall)
+        if not suspect.any():
+            return NO_WALLS
+        coordinates, moves = coordinates[suspect], moves[suspect]
+
+        def falls(distance: Array) -> Array:
+            return values[0] - self.log_density(mode + distance[:, None] * moves)
+
+        points = mode + distance_to_fall(falls, len(moves), fall)[:, None] * moves
+        stiffness = (self.gradient(points) * moves).sum(axis=1) ** 2 / (2 * fall)
+        steep = stiffness > STEEP
+        curvatures = (stiffness / metric.sds[coordinates] ** 2)[steep]
+        # The second-order term is from differences, whose error outweighs a weak prior's gradient.
+        return Walls(coordinates[steep], curvatures, spoils_second_order=bool(steep.any()))
+
+    def row_probabilities(self, weighting: Weighting, mapper: Mapper) -> tuple[Array, Array | None]:
+        """Measured either side of the mode along a few directions, the same for all rows."""
+        metric, centre, order = weighting.metric, weighting.metric.centre, weighting.order or 0
+        count = min(self.dim, DIRECTIONS)
+        axes = np.linalg.qr(np.random.default_rng(0).standard_normal((self.dim, count)))[0].T
+        gaps = metric.forward(2 * (self.dim / count) ** 0.5 * axes)
+
+        def size_block(batch: Batch) -> Array:
+            at = self.scores(centre, batch)
+            total = np.zeros(len(at))
+            for gap in gaps:
+                linear = (self.scores(centre + NUDGE * gap, batch) - at) / NUDGE if order > 1 else 0
+                for side in (1, -1):
+                    scores = self.scores(centre + side * gap, batch)
+                    rest = metric.pull(scores - (order > 0) * at - side * linear)
+                    total += np.einsum("ij,ij->i", rest, rest)
+            return np.sqrt(total)
+
+        size = block_rows(self.data, self.dim)
+        return weigh_rows(size_block, self.data, size, most=weighting.most_heavy)
+
+
+def _search(model: Posterior, starts: Array | None, tolerance: float) -> SearchResult:
+    """Climb from several points, and fit the highest mode. `starts` are the caller's, if any."""
     model = copy(model)
     model.prior = copy(model.prior)
     model.prior.rounded = True
@@ -47,9 +116,8 @@ def search(
         peaks = [peaks[i] for i in np.argsort(-np.nan_to_num(heights, nan=-np.inf))]
     while peaks:
         if fit := _laplace_fit(model, peaks.pop(0), tolerance):
-            fit, alone = _compare(model, fit, [peak.centre for peak in peaks])
-            return fit if alone or not only_if_alone else None
-    return None
+            return _compare(model, fit, [peak.centre for peak in peaks])
+    return None, True
 
 
 def _explore(model: Posterior, given: Array | None) -> list[Metric]:
@@ -86,12 +154,6 @@ def _rough_peaks(model: Posterior, starts: Array | None) -> list[Array]:
     rows = np.unique(np.random.default_rng(0).integers(model.n_rows, size=max(count, 100)))
     some = model.with_rows(take(model.data, rows))
     return [peak.centre for peak in _explore(some, starts)]
-
-
-def check_proper(model: Posterior, starts: Array | None) -> None:
-    """What `search` would find out about a flat prior, for a fraction of its work."""
-    if model.prior.flat.any() and (peak := _climb(model, _starts(model, starts)[0])):
-        _refuse_improper(model, peak)
 
 
 def _refuse_improper(model: Posterior, peak: Metric) -> None:
@@ -240,8 +302,8 @@ def _profile(model: Posterior, peak: Metric, end: Array) -> Array:
     return np.append(0, np.cumsum(rates[:-2:2] + 4 * rates[1::2] + rates[2::2]) / 3)
 
 
-def _compare(model: Posterior, fit: LaplaceFit, others: list[Array]) -> tuple[LaplaceFit, bool]:
-    """The fit, with a warning of any other mode of weight, and whether chains can reach none."""
+def _compare(model: Posterior, fit: LaplaceFit, others: list[Array]) -> SearchResult:
+    """Add to the fit a warning of any other mode of weight."""
     for other in others:
         profile = np.nan_to_num(_profile(model, fit.metric, other), nan=-np.inf)
         valley = min(0, profile[-1]) - profile.min()
@@ -260,51 +322,3 @@ def _compare(model: Posterior, fit: LaplaceFit, others: list[Array]) -> tuple[La
         )
         fit = fit._replace(warnings=(message,), other_peaks=(*fit.other_peaks, other))
     return fit, True
-
-
-def find_walls(model: Posterior, metric: Metric, temperature: float) -> Walls:
-    """Follow the coordinates that the prior holds most, both ways from the mode."""
-    if not model.has_log_density:
-        return NO_WALLS
-    mode, fall = metric.centre, FALL * temperature
-    down, up = model.prior.gradient(mode + np.outer([-1, 1], metric.sds))
-    loosest = np.argsort(-np.abs(down - up) * metric.sds)[:MOST_LINES]
-    coordinates = np.tile(loosest, 2)
-    moves = conditional_lines(metric, coordinates) * np.repeat([[1], [-1]], len(loosest), axis=0)
-    values = model.log_density(np.vstack([mode, mode + (2 * fall) ** 0.5 * moves]))
-    suspect = ~(values[0] - values[1:] < 2 * fall)
-    if not suspect.any():
-        return NO_WALLS
-    coordinates, moves = coordinates[suspect], moves[suspect]
-
-    def falls(distance: Array) -> Array:
-        return values[0] - model.log_density(mode + distance[:, None] * moves)
-
-    points = mode + distance_to_fall(falls, len(moves), fall)[:, None] * moves
-    stiffness = (model.gradient(points) * moves).sum(axis=1) ** 2 / (2 * fall)
-    steep = stiffness > STEEP
-    curvatures = (stiffness / metric.sds[coordinates] ** 2)[steep]
-    # The second-order term comes from differences, whose error outweighs a weak prior's gradient.
-    return Walls(coordinates[steep], curvatures, spoils_second_order=bool(steep.any()))
-
-
-def row_probabilities(model: Posterior, weighting: Weighting) -> tuple[Array, Array | None]:
-    """Measured either side of the mode along a few directions, which are the same for all rows."""
-    metric, centre, order = weighting.metric, weighting.metric.centre, weighting.order or 0
-    count = min(model.dim, DIRECTIONS)
-    axes = np.linalg.qr(np.random.default_rng(0).standard_normal((model.dim, count)))[0].T
-    gaps = metric.forward(2 * (model.dim / count) ** 0.5 * axes)
-
-    def size_block(batch: Batch) -> Array:
-        at = model.scores(centre, batch)
-        total = np.zeros(len(at))
-        for gap in gaps:
-            linear = (model.scores(centre + NUDGE * gap, batch) - at) / NUDGE if order > 1 else 0
-            for side in (1, -1):
-                rest = model.scores(centre + side * gap, batch) - (order > 0) * at - side * linear
-                rest = metric.pull(rest)
-                total += np.einsum("ij,ij->i", rest, rest)
-        return np.sqrt(total)
-
-    size = block_rows(model.data, model.dim)
-    return weigh_rows(size_block, model.data, size, most=weighting.most_heavy)

@@ -1,15 +1,23 @@
 """Posteriors from the caller's own likelihood, prior and data."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from sgmc._core.density import BaseTarget
 
-from .convention import Function, check_functions
-from .likelihood import CompiledLikelihood, Likelihood, PythonLikelihood
+from .checks import PosteriorChecks
+from .convention import Function, Names, check_functions
+from .likelihood import CompiledLikelihood, PythonLikelihood
 from .low_level import is_low_level
-from .model_density import ModelDensity
+from .mode import PosteriorMode
 from .posterior import ModelPrior
+
+
+class ModelDensity(PosteriorChecks, PosteriorMode):
+    def cuda_binding(self) -> type:
+        from .cuda import PosteriorBinding
+
+        return PosteriorBinding
 
 
 class Model(BaseTarget):
@@ -59,20 +67,15 @@ class Model(BaseTarget):
         log_prior: Function | None = None,
         prior_gradient: Function | None = None,
         bounds: object = None,
-        names: Sequence[str] | None = None,
+        names: Names = None,
     ) -> None:
         if gradient is None and log_likelihood is None:
             raise ValueError("Model needs a gradient, a log_likelihood, or both.")
         check_functions(log_prior=log_prior, prior_gradient=prior_gradient)
         self._density = model = ModelDensity(data, dim, parameters, bounds, names)
         convention, given = model.convention, (gradient, log_likelihood)
-        likelihood: Likelihood
-        if any(map(is_low_level, given)):
-            likelihood = CompiledLikelihood(convention, *given)
-        else:
-            check_functions(gradient=gradient, log_likelihood=log_likelihood)
-            on_batch = (f and convention.on_batch(f) for f in given)
-            likelihood = PythonLikelihood(convention, *on_batch)
+        kind = CompiledLikelihood if any(map(is_low_level, given)) else PythonLikelihood
+        likelihood = kind(convention, *given)
         model.assemble(likelihood, ModelPrior(convention, prior, log_prior, prior_gradient))
 
     @classmethod
@@ -86,7 +89,7 @@ class Model(BaseTarget):
         prior: object = None,
         log_prior: Function | None = None,
         bounds: object = None,
-        names: Sequence[str] | None = None,
+        names: Names = None,
     ) -> "Model":
         """From a JAX function that gives each row's log likelihood. It is run in float64.
 
@@ -100,7 +103,7 @@ class Model(BaseTarget):
         convention = model.convention
         own = log_prior and jax.Differentiated("log_prior", log_prior, convention.named)
         likelihood = jax.JaxLikelihood(convention.on_batch(log_likelihood), convention)
-        model.assemble(likelihood, ModelPrior.derived_from(convention, prior, own))
+        model.assemble_derived(likelihood, prior, own)
         return cls._of(model)
 
     @classmethod
@@ -115,7 +118,7 @@ class Model(BaseTarget):
         prior: object = None,
         log_prior: Function | None = None,
         bounds: object = None,
-        names: Sequence[str] | None = None,
+        names: Names = None,
         dtype: Any = "float64",
     ) -> "Model":
         """From a PyTorch function that gives each row's log likelihood.
@@ -141,8 +144,7 @@ class Model(BaseTarget):
             model.warnings += sampled.warnings
         function = sampled.on_batch(convention) if sampled else convention.on_batch(log_likelihood)
         own = log_prior and torch.Differentiated("log_prior", log_prior, dtype, convention.named)
-        likelihood = torch.TorchLikelihood(function, convention, dtype)
-        model.assemble(likelihood, ModelPrior.derived_from(convention, prior, own))
+        model.assemble_derived(torch.TorchLikelihood(function, convention, dtype), prior, own)
         return cls._of(model)
 
     @classmethod

@@ -10,15 +10,17 @@ from typing import Any, Protocol, Self
 import numpy as np
 
 from sgmc._core.density import Density, Kernel, KernelFactory
-from sgmc._core.device import to_host
+from sgmc._core.device import on_device, to_host
 from sgmc._core.minibatch import Expansion
-from sgmc._core.parameters import check_keys, spans
+from sgmc._core.parameters import check_dim, check_keys, check_names, read_bounds, read_shapes
 from sgmc._core.priors import Prior, PriorDensity, prior_density
-from sgmc._core.validation import Array, listing
+from sgmc._core.validation import Array, listing, whole
 from sgmc._data.chunked import fold
+from sgmc._results.prediction import HasRowValues
+from sgmc._results.result import Result
 
 from . import records
-from .convention import Convention, Function, differences
+from .convention import Convention, Function, Names, differences
 from .likelihood import Likelihood, finite_points
 from .records import Batch
 
@@ -41,8 +43,8 @@ class ModelPrior(Density):
 
     # Whether a Laplace prior's kink is smoothed, for finding the mode.
     rounded = False
-    # Whether a library derived the gradient, which then needs no check.
-    derived = False
+    # As in Likelihood.
+    needs_check = True
 
     def __init__(
         self,
@@ -74,25 +76,17 @@ class ModelPrior(Density):
             texts.append(f"{name} ~ {density.text}" if name else density.text)
         self.text = ", ".join([*texts, "your own function"] if self.has_own else texts) or "Flat()"
 
-    @classmethod
-    def derived_from(
-        cls, convention: Convention, prior: object, own: Differentiable | None
-    ) -> Self:
-        made = cls(convention, prior, own.value, own.gradient) if own else cls(convention, prior)
-        made.convention, made.derived = replace(convention, shapes=None), True
-        return made
-
     def _assign(self, prior: object) -> list[tuple[str, str, slice, object]]:
         """Each prior, after its label for messages, its parameter's name, and its coordinates."""
         if not isinstance(prior, Mapping):
             return [] if prior is None else [("prior", "", slice(0, self.dim), prior)]
-        places = spans(self.parameters.shapes)
-        check_keys("prior", prior, places, complete=False)
-        if not self.has_own and (absent := [name for name in places if name not in prior]):
+        shapes, span = self.parameters.shapes, self.parameters.span
+        check_keys("prior", prior, shapes, complete=False)
+        if not self.has_own and (absent := [name for name in shapes if name not in prior]):
             raise ValueError(
                 f"prior lacks the parameter {listing(absent)}. Give sgmc.Flat() if none is meant."
             )
-        return [(f"prior[{name!r}]", name, places[name], given) for name, given in prior.items()]
+        return [(f"prior[{name!r}]", name, span(name), given) for name, given in prior.items()]
 
     def independent(self) -> tuple[Array, Function | None]:
         """Each coordinate's kind, loc, inverse scale and df, and what adds any other gradient."""
@@ -109,11 +103,6 @@ class ModelPrior(Density):
                 self._add_own_gradient(x, total)
 
         return table, add_rest if coupled or self.has_own else None
-
-    def for_device(self) -> "ModelPrior":
-        moved = copy(self)
-        moved.convention = replace(self.convention, device=True)
-        return moved
 
     def log_density(self, u: Array) -> Array:
         x = self.constrain(u)
@@ -156,22 +145,44 @@ class ModelPrior(Density):
             total[at] += to_host(part)
 
 
-class Posterior(Density):
+class Posterior(HasRowValues):
     """It is of use once `assemble` has given it a likelihood and a prior."""
 
-    n_rows: int
-    data: tuple[Any, ...]
     likelihood: Likelihood
     calls_python = True
     initial: Array | None = None
 
+    def __init__(
+        self, data: object, dim: object, parameters: object, bounds: object, names: Names
+    ) -> None:
+        if (dim is None) == (parameters is None) or (parameters is not None and names is not None):
+            raise ValueError(
+                "Model needs either dim, with any names, or parameters, such as "
+                "{'mu': (), 'theta': (8,)}."
+            )
+        if parameters is not None:
+            self.shapes = read_shapes(parameters)
+        self.dim = check_dim(self.parameters.dim if self.shapes else whole("dim", dim))
+        self.names = check_names(self.parameters.names() if self.shapes else names, self.dim)
+        self.bounds = read_bounds(bounds, self.names, self.shapes)
+        self.data, keys = records.read_data(data)
+        self.n_rows, self.on_device = self.data[0].shape[0], any(map(on_device, self.data))
+        self.convention = Convention(self.names, self.shapes, self.bounds, keys, len(self.data))
+
     def assemble(self, likelihood: Likelihood, prior: ModelPrior) -> None:
         self.likelihood, self.prior = likelihood, prior
         self.has_log_density = likelihood.has_values and prior.has_log_density
+        self.vectorized = likelihood.shares_calls
 
-    @property
-    def vectorized(self) -> bool:  # type: ignore[override]
-        return self.calls_python and self.likelihood.shares_calls
+    def assemble_derived(
+        self, likelihood: Likelihood, prior: object, own: Differentiable | None
+    ) -> None:
+        """For functions that one library differentiates, whose gradients are trusted alike."""
+        functions = (own.value, own.gradient) if own else ()
+        joint = ModelPrior(self.convention, prior, *functions)
+        joint.convention = replace(self.convention, shapes=None)  # they take flat points
+        joint.needs_check = likelihood.needs_check
+        self.assemble(likelihood, joint)
 
     def row_arrays(self) -> tuple[Any, ...]:
         return self.data
@@ -245,14 +256,26 @@ class Posterior(Density):
     def kernel(self, kernels: ModuleType, dtype: type) -> KernelFactory:
         def compiled(expansion: Expansion | None) -> Kernel:
             estimate = partial(self.batch_gradient, expansion=expansion)
-            whole = self.gradient, estimate, self.log_density, self.dim
+            callbacks = self.gradient, estimate, self.log_density, self.dim
             # The caller's functions and a control variate's differences need float64 points.
             if dtype is not np.float64 or self.likelihood.shares_calls:
-                return kernels.RowCallback(*whole)
+                return kernels.RowCallback(*callbacks)
             rows = self.likelihood, self.data, self.n_rows <= self._block_rows(), records.cut
-            return kernels.DirectRows(whole, *rows, self.prior, self.bounds, expansion, NUDGE)
+            return kernels.DirectRows(callbacks, *rows, self.prior, self.bounds, expansion, NUDGE)
 
         return compiled
+
+    def arviz_groups(self, result: Result, wanted: list[str], seed: object) -> dict[str, Array]:
+        if "posterior_predictive" in wanted or not self.likelihood.has_values:
+            raise ValueError(
+                "A Model cannot simulate responses, and has a log_likelihood only if given one."
+            )
+        points = result.draws.reshape(-1, self.dim).astype(float)
+        # A sum of lists joins them.
+        blocks = self.fold(
+            lambda batch: [np.stack([self.likelihood.values(x, batch) for x in points])]
+        )
+        return {"log_likelihood": np.concatenate(blocks, axis=1)}
 
     def start(self) -> Array:
         return super().start() if self.initial is None else self.initial.copy()

@@ -1,10 +1,8 @@
 """Targets given as the caller's own functions."""
 
-from collections.abc import Sequence
-
 from sgmc._core.density import BaseTarget
 
-from .convention import Function, check_functions
+from .convention import Function, Names, check_functions
 from .target_density import FunctionDensity
 
 
@@ -46,7 +44,7 @@ class Target(BaseTarget):
         dim: int,
         vectorized: bool = False,
         bounds: object = None,
-        names: Sequence[str] | None = None,
+        names: Names = None,
     ) -> None:
         functions = {"gradient": gradient, "log_density": log_density}
         self._density = TargetDensity(functions, dim, bounds, names, vectorized=vectorized)
@@ -75,7 +73,7 @@ class Target(BaseTarget):
         dim: int,
         data: object = None,
         bounds: object = None,
-        names: Sequence[str] | None = None,
+        names: Names = None,
     ) -> "Target":
         """A density for backend="cuda", from CUDA C++ that defines either or both of
 
@@ -92,12 +90,7 @@ class Target(BaseTarget):
 
     @classmethod
     def from_jax(
-        cls,
-        log_density: Function,
-        *,
-        dim: int,
-        bounds: object = None,
-        names: Sequence[str] | None = None,
+        cls, log_density: Function, *, dim: int, bounds: object = None, names: Names = None
     ) -> "Target":
         """From a JAX function of one point, shaped (dim,), that gives its log density.
 
@@ -116,7 +109,7 @@ class Target(BaseTarget):
         *,
         dim: int,
         bounds: object = None,
-        names: Sequence[str] | None = None,
+        names: Names = None,
         dtype: object = "float64",
     ) -> "Target":
         """From a PyTorch function of one point, shaped (dim,), that gives its log density.

@@ -1,19 +1,18 @@
 """A Target as the samplers see it: the caller's own functions of the point, within any bounds."""
 
-from collections.abc import Mapping, Sequence
 from functools import partial
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from sgmc._core.density import Kernel, KernelFactory
+from sgmc._core.density import KernelFactory
 from sgmc._core.gradient_checks import check_finite, compare_with_differences
 from sgmc._core.parameters import check_dim, check_names, read_bounds
 from sgmc._core.validation import Array, whole
 
 from .checks import HasUnknownSupport
-from .convention import Function, Shape, differences, real_numbers, shape_message
+from .convention import Function, Names, Shape, differences, real_numbers, shape_message
 from .low_level import LowLevel, is_low_level
 
 
@@ -21,13 +20,7 @@ class FunctionDensity(HasUnknownSupport):
     """`functions` has either or both of "gradient" and "log_density"."""
 
     def __init__(
-        self,
-        functions: Mapping[str, object],
-        dim: int,
-        bounds: object,
-        names: Sequence[str] | None,
-        *,
-        vectorized: bool,
+        self, functions: dict[str, Any], dim: int, bounds: object, names: Names, *, vectorized: bool
     ) -> None:
         if all(function is None for function in functions.values()):
             raise ValueError("Target needs a gradient, a log_density, or both.")
@@ -99,18 +92,15 @@ class FunctionDensity(HasUnknownSupport):
         return self._at_points("gradient", self._call_gradient, x)
 
     def kernel(self, kernels: ModuleType, dtype: type) -> KernelFactory:
+        calls = self.given["gradient"], self.given["log_density"]
+        sides = [self.bounds.low, self.bounds.high] if self.bounds else []
         if not self.calls_python:
-            return lambda _: self._low_level(kernels)
-        calls, sides = (self._call_gradient, self._call_log_density), []
+            inner = partial(kernels.LowLevel, *calls, self.dim)
+            return lambda _: kernels.Bounded(inner(), *sides) if sides else inner()
         # In float32 the Bounds class is the more exact, since it works in float64.
-        if self.bounds and self.given["gradient"] and dtype is np.float64:
-            calls = self.given["gradient"], self.given["log_density"]
-            sides = [self.bounds.low, self.bounds.high]
+        if not (sides and self.given["gradient"] and dtype is np.float64):
+            calls, sides = (self._call_gradient, self._call_log_density), []
         return lambda _: kernels.Callback(*calls, self._conform, self.dim, self.vectorized, *sides)
-
-    def _low_level(self, kernels: ModuleType) -> Kernel:
-        inner = kernels.LowLevel(self.given["gradient"], self.given["log_density"], self.dim)
-        return kernels.Bounded(inner, self.bounds.low, self.bounds.high) if self.bounds else inner
 
     def work(self, batch: int | None) -> float:
         return 2e4

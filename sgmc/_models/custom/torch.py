@@ -1,5 +1,6 @@
 """PyTorch functions and modules. Tensors share the memory of the copies that sgmc hands over."""
 
+import operator
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     import torch
 else:
     torch = optional("torch", "torch")
-
 
 NORM_REMEDY = (
     "Train the module first, standardise the inputs yourself, or use LayerNorm or GroupNorm."
@@ -45,8 +45,15 @@ class Differentiated:
     named: Function | None = None
 
     def __post_init__(self) -> None:
+        # A module is here called as it stands, and is not copied.
         if isinstance(self.function, torch.nn.Module):
-            _check_shared_module(self.function)
+            _check_layers(self.function)
+            for label, layer in _layers(self.function):
+                if layer.training and getattr(layer, "running_mean", None) is not None:
+                    raise ValueError(
+                        f"{label} is in training mode, so each call would change its running "
+                        "statistics. Call the module's .eval() first."
+                    )
 
     def gradient(self, x: Array) -> Array | torch.Tensor:
         result = _backward(self._value, _tensor(x, self.dtype), None)
@@ -218,11 +225,7 @@ def find_module(
         return None if module is None else SampledModule(module, log_likelihood, dtype)
     if module is not None:
         raise TypeError("With module=net, log_likelihood must be a function f(net, ...).")
-    return SampledModule(log_likelihood, _call, dtype)
-
-
-def _call(module: torch.nn.Module, *batch: torch.Tensor) -> object:
-    return module(*batch)
+    return SampledModule(log_likelihood, operator.call, dtype)
 
 
 def _layers(module: torch.nn.Module) -> Iterator[tuple[str, torch.nn.Module]]:
@@ -263,14 +266,3 @@ def _check_layers(module: torch.nn.Module) -> tuple[str, ...]:
                 f"hardly normalises. {NORM_REMEDY}"
             )
     return tuple(warnings)
-
-
-def _check_shared_module(module: torch.nn.Module) -> None:
-    """For one that is called as it stands, and is not copied."""
-    _check_layers(module)
-    for label, layer in _layers(module):
-        if layer.training and getattr(layer, "running_mean", None) is not None:
-            raise ValueError(
-                f"{label} is in training mode, so each call would change its running statistics. "
-                "Call the module's .eval() first."
-            )

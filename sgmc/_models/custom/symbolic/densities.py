@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from ctypes import CDLL
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,9 +16,9 @@ from sgmc._core.priors import Kind, Prior, PriorDensity
 from sgmc._core.validation import Array
 from sgmc._data.chunked import Chunked
 
+from ..checks import PosteriorChecks
 from ..cuda import HasCode
-from ..model_density import ModelDensity
-from ..posterior import ModelPrior
+from ..mode import PosteriorMode
 from ..records import Batch
 from ..target_density import FunctionDensity
 from . import check_expression, compiler
@@ -26,7 +26,7 @@ from . import primitives as op
 from .codegen import SymbolicFunction
 from .lowering import lower
 from .row_likelihood import CompiledPasses, RowLikelihood, read_likelihood
-from .symbols import ParameterSymbols, by_name, read_parameters
+from .symbols import by_name, read_parameters
 
 # Beyond this many parameters a vector loop costs the compiler more than it is likely to save.
 MOST_IN_TILES = 64
@@ -77,7 +77,7 @@ class ExpressionTarget(HasCode, FunctionDensity):
         return 5.0 * self.dim + self._function.work
 
 
-class ExpressionModel(HasCode, ModelDensity):
+class ExpressionModel(HasCode, PosteriorChecks, PosteriorMode):
     likelihood: RowLikelihood
     calls_python = False
 
@@ -104,16 +104,6 @@ class ExpressionModel(HasCode, ModelDensity):
         used = {parameters.symbols[j] for j in likelihood.coordinates_used(self.data, self.dim)}
         self._has_many_rows = self.n_rows >= MANY_ROWS
 
-        model_prior, prior_function, in_prior = self._read_prior(prior, log_prior, parameters)
-        self.assemble(likelihood, model_prior)
-        parameters.check_used(used | in_prior, self.bounds, "log_likelihood or the prior")
-        self._prior_code = prior_function.point_code(self.bounds)
-        self._codes: dict[int, str] = {}
-
-    def _read_prior(
-        self, prior: object, log_prior: object, parameters: ParameterSymbols
-    ) -> tuple[ModelPrior, SymbolicFunction, set[Expr]]:
-        """The whole prior for NumPy, the same as one expression, and the parameters in it."""
         if not isinstance(prior, Prior | Mapping | None):
             raise TypeError(
                 "prior must be a prior such as sgmc.Normal(0, 1), or a dict of them by symbol. "
@@ -121,17 +111,20 @@ class ExpressionModel(HasCode, ModelDensity):
             )
         internal = parameters.internal
         x, total, own = list(internal.values()), S.Zero, None
-        used: set[Expr] = set()
         if log_prior is not None:
-            total, used = lower("log_prior", check_expression("log_prior", log_prior), internal)
-            own = SymbolicFunction(total, x)
-        model_prior = ModelPrior.derived_from(self.convention, by_name(prior), own)
-        for at, density in model_prior.terms:
+            total, in_prior = lower("log_prior", check_expression("log_prior", log_prior), internal)
+            own, used = SymbolicFunction(total, x), used | in_prior
+        self.assemble_derived(likelihood, by_name(prior), own)
+        # Compiled code takes the whole prior as one expression.
+        for at, density in self.prior.terms:
             total += _as_expression(density, x[at])
             used.update(parameters.symbols[at])
-        return model_prior, SymbolicFunction(total, x), used
+        parameters.check_used(used, self.bounds, "log_likelihood or the prior")
+        self._prior_code = SymbolicFunction(total, x).point_code(self.bounds)
+        self._codes: dict[int, str] = {}
 
-    def _code(self, order: int) -> str:
+    def device_code(self, order: int) -> str:
+        """The cpu backend compiles the same code."""
         if order not in self._codes:
             rows = self.likelihood
             looked_up = [lookup.choices[0] for lookup in rows.lookups]
@@ -142,7 +135,7 @@ class ExpressionModel(HasCode, ModelDensity):
     def _library(self, order: int, dtype: type) -> CDLL:
         sizes = {"SGMC_DIM": self.dim, "SGMC_COLUMNS": len(self.likelihood.function.columns)}
         sizes |= {"SGMC_ORDER": order, "SGMC_CHOSEN": len(self.likelihood.lookups)}
-        return compiler.load(self._code(order), dtype, **sizes)
+        return compiler.load(self.device_code(order), dtype, **sizes)
 
     def kernel(self, kernels: Any, dtype: type) -> KernelFactory:
         table, library = self.likelihood.whole_table(self.data, dtype), cache(self._library)
@@ -154,7 +147,8 @@ class ExpressionModel(HasCode, ModelDensity):
     def _passes(self) -> CompiledPasses | None:
         """None where NumPy will do, or must. A backend that needs the compiler will say so."""
         with suppress(RuntimeError, OSError):
-            return CompiledPasses(self._library(0, np.float64)) if self._has_many_rows else None
+            if self._has_many_rows:
+                return CompiledPasses(self._library(0, np.float64), self.likelihood)
         return None
 
     def __getstate__(self) -> dict[str, object]:
@@ -163,8 +157,7 @@ class ExpressionModel(HasCode, ModelDensity):
     def log_density(self, u: Array) -> Array:
         if not (passes := self._passes):
             return super().log_density(u)
-        total = self.fold(lambda batch: passes.values(u, self.likelihood.table(batch)))
-        return total + self.prior.log_density(u)
+        return self.fold(partial(passes.sums, u, gradient=False))[:, 0] + self.prior.log_density(u)
 
     def gradient(self, u: Array) -> Array:
         return self.data_gradient(u) + self.prior.gradient(u)
@@ -172,15 +165,10 @@ class ExpressionModel(HasCode, ModelDensity):
     def data_gradient(self, u: Array) -> Array:
         if not (passes := self._passes):
             return super().data_gradient(u)
-        return self.fold(lambda batch: passes.gradients(u, self.likelihood.table(batch)))
+        return self.fold(partial(passes.sums, u, gradient=True))
 
     def scores(self, u: Array, batch: Batch) -> Array:
-        if not (passes := self._passes):
-            return super().scores(u, batch)
-        return passes.scores(u, self.likelihood.table(batch))
-
-    def device_code(self, order: int) -> str:
-        return self._code(order)
+        return self._passes.scores(u, batch) if self._passes else super().scores(u, batch)
 
     def device_inputs(self, dtype: type) -> tuple[Array, None]:
         return self.likelihood.whole_table(self.data, dtype), None

@@ -36,9 +36,11 @@ def _log(u: Expr) -> Expr:
     if u.func is op.power:
         # b^e is real for any b if e happens to be whole, and 0^0 is 1.
         base, e = u.args
-        return e * op.log(op.absolute(base) + op.equal(e, 0)) + op.log(op.power(_sign(base), e))
+        sign = 1 - 2 * op.less(base, 0)
+        return e * op.log(op.absolute(base) + op.equal(e, 0)) + op.log(op.power(sign, e))
     if u.is_Mul:
-        split, rest = sympy.sift(u.args, lambda f: _is_positive(f) or _is_root(f), binary=True)
+        roots = op.sqrt, op.power  # which, in a density, are not meant to be negative
+        split, rest = sympy.sift(u.args, lambda f: _is_positive(f) or f.func in roots, binary=True)
         if not all(factor.is_Number for factor in split):
             return Add(*map(_log, split), _log(Mul(*rest)))
     if pair := _as_difference(u):
@@ -67,15 +69,6 @@ def _as_difference(u: Expr) -> tuple[Expr, Expr] | None:
     return (plus[0], -minus[0]) if len(plus) == 1 else None
 
 
-def _sign(u: Expr) -> Expr:
-    return 1 - 2 * op.less(u, 0)
-
-
-def _is_root(u: Expr) -> bool:
-    """Whether it is a power that, in a density, is not meant to be negative."""
-    return u.func in (op.sqrt, op.power)
-
-
 def _log_of_sum(u: Expr) -> Expr:
     """Log-sum-exp, shifted by the largest exponent."""
     if logistic := _as_logistic(u):
@@ -92,7 +85,8 @@ def _power(base: Expr, e: Expr) -> Expr:
         return op.exp(e * _log(base))
     if e.is_Number and e < 0 and (logistic := _as_logistic(base)):
         log_scale, z = logistic
-        return _exp(e * log_scale) * _power(op.sigmoid(-z), -e)
+        scale = sympy.exp(e * log_scale).evalf(20) if log_scale.is_Number else op.exp(e * log_scale)
+        return scale * _power(op.sigmoid(-z), -e)
     if e.is_Number and abs(e) <= LARGEST_POWER and float(2 * e).is_integer():
         halves = int(2 * e)
         return op.sqrt(base) ** halves if halves % 2 else base ** (halves // 2)
@@ -127,10 +121,6 @@ def _multiply(*factors: Expr) -> Expr:
 
 def _erfc(z: Expr) -> Expr:
     return op.exp(op.log_erfc(z))
-
-
-def _exp(z: Expr) -> Expr:
-    return sympy.exp(z).evalf(20) if z.is_Number else op.exp(z)
 
 
 def _has_exp(term: Expr) -> bool:
@@ -268,7 +258,10 @@ def lower(
             return visit(_unrolled(name, node))
         rule = FUNCTIONS.get(type(node)) or STRUCTURE.get(type(node))
         if getattr(node, "is_number", False) and (rule is None or not node.has(sympy.Piecewise)):
-            return _number(name, node)
+            value = node if node.is_Number else node.evalf(20)
+            if not value.is_Number or value is sympy.nan:
+                raise ValueError(f"{name} holds {node}, which is not a real number.")
+            return value
         if isinstance(node, sympy.IndexedBase):
             raise ValueError(f"{name} uses all of {node}. Index it, as in {node}[0] or a Sum.")
         if rule is None:
@@ -280,13 +273,6 @@ def lower(
         return rule(*map(visit, node.args))
 
     return visit(expression), used
-
-
-def _number(name: str, node: Basic) -> Expr:
-    value = node if node.is_Number else node.evalf(20)
-    if not value.is_Number or value is sympy.nan:
-        raise ValueError(f"{name} holds {node}, which is not a real number.")
-    return value
 
 
 def _unrolled(name: str, node: Basic) -> Expr:

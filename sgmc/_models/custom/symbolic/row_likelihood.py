@@ -106,8 +106,8 @@ class RowLikelihood(Likelihood):
         return table
 
     def coordinates_used(self, data: Batch, dim: int) -> list[int]:
-        def count(block: list[Array], _: int) -> Array:
-            return np.bincount(self._chosen(self.table(tuple(block))).ravel(), minlength=dim)
+        def count(block: Batch, _: int) -> Array:
+            return np.bincount(self._chosen(self.table(block)).ravel(), minlength=dim)
 
         counts = fold(count, data, records.block_rows(data)) if self.lookups else ()
         return self.fixed + np.flatnonzero(counts).tolist()
@@ -131,34 +131,25 @@ class RowLikelihood(Likelihood):
 class CompiledPasses:
     """The float64 functions of sweeps.h. Points are unconstrained, and there is no prior."""
 
-    def __init__(self, library: CDLL) -> None:
-        self.library = library
+    def __init__(self, library: CDLL, likelihood: RowLikelihood) -> None:
+        self.library, self.table = library, likelihood.table
         library.sum_rows.argtypes = [c_void_p, c_int64, *[c_void_p] * 6]
         library.score_rows.argtypes = [c_void_p, c_int64, c_void_p, c_void_p]
 
-    def values(self, u: Array, table: Array) -> Array:
-        out = np.empty((len(u), 1))
-        for point, value in zip(np.ascontiguousarray(u, float), out, strict=True):
-            self._sum(table, point, value=value.ctypes.data)
-        return out[:, 0]
-
-    def gradients(self, u: Array, table: Array) -> Array:
-        out = np.empty(u.shape)
-        for point, gradient in zip(np.ascontiguousarray(u, float), out, strict=True):
-            self._sum(table, point, gradient=gradient.ctypes.data)
+    def sums(self, u: Array, batch: Batch, *, gradient: bool) -> Array:
+        """At each point, the gradient or else the one value, summed over all the rows."""
+        table, out = self.table(batch), np.empty(u.shape if gradient else (len(u), 1))
+        rows = table.ctypes.data, len(table), None, None  # all of them, unweighted
+        for point, total in zip(np.ascontiguousarray(u, float), out, strict=True):
+            outputs = (total.ctypes.data, None) if gradient else (None, total.ctypes.data)
+            self.library.sum_rows(*rows, point.ctypes.data, None, *outputs)  # no control variate
         return out
 
-    def scores(self, u: Array, table: Array) -> Array:
+    def scores(self, u: Array, batch: Batch) -> Array:
+        table = self.table(batch)
         point, out = np.ascontiguousarray(u, float), np.zeros((len(table), len(u)))
         self.library.score_rows(table.ctypes.data, len(table), point.ctypes.data, out.ctypes.data)
         return out
-
-    def _sum(
-        self, table: Array, point: Array, gradient: int | None = None, value: int | None = None
-    ) -> None:
-        """Over all rows, unweighted and with no control variate. The outputs are addresses."""
-        rows = table.ctypes.data, len(table), None, None
-        self.library.sum_rows(*rows, point.ctypes.data, None, gradient, value)
 
 
 def read_likelihood(
