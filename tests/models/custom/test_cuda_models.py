@@ -1,5 +1,7 @@
 """Models whose functions take their rows on the device."""
 
+import ctypes
+
 import numpy as np
 import pytest
 from model_cases import linear, linear_log_likelihood, short_run
@@ -29,4 +31,12 @@ def test_a_run_matches_the_cpu(gpu, sampler, minibatch):
 def test_a_result_on_the_host_is_refused(gpu):
     model = sgmc.Model(lambda m, y: np.zeros(len(y)), data=np.ones(9), dim=1)
     with pytest.raises(TypeError, match="backend='cpu'"):
+        short_run(model, backend="cuda")
+
+
+def test_a_compiled_likelihood_is_refused(gpu):
+    pointers = [ctypes.POINTER(ctypes.c_double)] * 3
+    signature = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int64, *pointers, ctypes.c_void_p)
+    model = sgmc.Model(signature(lambda *_: 0), data=np.ones(9), dim=1)
+    with pytest.raises(TypeError, match="runs only on the host"):
         short_run(model, backend="cuda")
