@@ -7,23 +7,17 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from sgmc._core.density import BaseTarget, shown
-from sgmc._core.minibatch import Batches, Minibatch
-from sgmc._core.validation import Array, require_memory
-from sgmc._engine.backends import Backend
-from sgmc._engine.backends.cpu import CpuBackend, HasOwnLoop
+from sgmc._core.validation import Array
+from sgmc._engine.backends.cpu import HasOwnLoop
 from sgmc._engine.plan import Plan
 from sgmc._results.result import Predicts
 from sgmc._results.trace import HasOwnTrace
-from sgmc._run.run import Run, WarmsUp
-from sgmc._samplers.automatic import default_diffusion
-from sgmc._samplers.base import Sampler, Tuned
 from sgmc._store.identity import HasKnownLikelihood
 
-from .gibbs import MOST_TOKENS, Gibbs, GibbsRunner
+from .gibbs import Gibbs, GibbsRunner
 from .mode import find_mode, fit_topic_prior
-from .topic_model import TopicModel
 from .trace import PickledTopicTrace, TopicTrace
-from .warm_up import tune_gibbs, tune_langevin
+from .warm_up import WarmsUpTopics
 
 
 class LDA(BaseTarget):
@@ -82,41 +76,14 @@ class LDA(BaseTarget):
     gradient = log_density
 
 
-class LDADensity(TopicModel, WarmsUp, HasOwnLoop, HasKnownLikelihood, Predicts, HasOwnTrace):
+class LDADensity(WarmsUpTopics, HasOwnLoop, HasKnownLikelihood, Predicts, HasOwnTrace):
     trace_class, pickled_trace_class = TopicTrace, PickledTopicTrace
     needed_to_predict = ("dim", "tokens", "topics", "topic_prior", "word_prior", "words")
-
-    @cached_property
-    def topic_prior(self) -> float:  # type: ignore[override]
-        """Fitted, unless it was given."""
-        return fit_topic_prior(self)
+    topic_prior = cached_property(fit_topic_prior)  # unless it was given
 
     @cached_property
     def second_mode(self) -> Array:  # type: ignore[override]
         return self.probabilities(find_mode(self, 1))
-
-    def warm_up(self, run: Run, backend: Backend, sampler: Sampler | None) -> Tuned:
-        if not isinstance(backend, CpuBackend):
-            raise ValueError("An LDA's Gibbs step is compiled for the CPU only. Use backend='cpu'.")
-        stated = Minibatch(run.minibatch) if isinstance(run.minibatch, int) else run.minibatch
-        if stated and (stated.scheme == "weighted" or stated.control_variate):
-            raise ValueError(
-                "An LDA has no single mode to weight rows by or to expand about. Give a minibatch "
-                "size, or a Minibatch with another scheme and no control variate."
-            )
-        batches = Batches(stated.size, stated.scheme, self.n_rows) if stated else None
-        if sampler or self.tokens > MOST_TOKENS:
-            sampler = sampler or default_diffusion(momentum=False)
-            tuned = tune_langevin(self, backend.dtype, sampler, batches, run.init, run.key)
-        else:
-            if not isinstance(self.corpus.words, np.memmap):
-                require_memory(
-                    2 * run.chains * self.tokens,
-                    f"The topics of {self.tokens:,} tokens in {run.chains:,} chains",
-                    "Use fewer chains, or give the counts as a stream, which keeps them on disk.",
-                )
-            tuned = tune_gibbs(self, backend.dtype, batches, run.init, run.key)
-        return tuned._replace(start=np.broadcast_to(tuned.start, (run.chains, self.dim)))
 
     def runner(self, plan: Plan, dtype: type) -> GibbsRunner | None:
         return GibbsRunner(self, plan, dtype) if isinstance(plan.dynamics, Gibbs) else None

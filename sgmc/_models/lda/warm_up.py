@@ -7,14 +7,18 @@ from itertools import count
 import numpy as np
 
 from sgmc._core import streams
-from sgmc._core.minibatch import Batches
+from sgmc._core.minibatch import Batches, Minibatch
 from sgmc._core.schedules import value_at
-from sgmc._core.validation import Array
+from sgmc._core.validation import Array, require_memory
+from sgmc._engine.backends import Backend
+from sgmc._engine.backends.cpu import CpuBackend
 from sgmc._engine.dynamics import Langevin
 from sgmc._engine.plan import Plan
+from sgmc._run.run import Run, WarmsUp
+from sgmc._samplers.automatic import default_diffusion
 from sgmc._samplers.base import Sampler, Tuned
 
-from .gibbs import Gibbs, GibbsRunner
+from .gibbs import MOST_TOKENS, Gibbs, GibbsRunner
 from .mode import find_mode
 from .topic_model import TopicModel
 
@@ -53,9 +57,33 @@ class CollapsedGibbs(Sampler):
     temperature: float = 1.0
 
 
-def tune_gibbs(
-    model: TopicModel, dtype: type, batches: Batches | None, init: Array | None, key: int
-) -> Tuned:
+class WarmsUpTopics(TopicModel, WarmsUp):
+    def warm_up(self, run: Run, backend: Backend, sampler: Sampler | None) -> Tuned:
+        if not isinstance(backend, CpuBackend):
+            raise ValueError("An LDA's Gibbs step is compiled for the CPU only. Use backend='cpu'.")
+        stated = Minibatch(run.minibatch) if isinstance(run.minibatch, int) else run.minibatch
+        if stated and (stated.scheme == "weighted" or stated.control_variate):
+            raise ValueError(
+                "An LDA has no single mode to weight rows by or to expand about. Give a minibatch "
+                "size, or a Minibatch with another scheme and no control variate."
+            )
+        batches = Batches(stated.size, stated.scheme, self.n_rows) if stated else None
+        if sampler or self.tokens > MOST_TOKENS:
+            sampler = sampler or default_diffusion(momentum=False)
+            tuned = _tune_langevin(self, run, backend.dtype, sampler, batches)
+        else:
+            tuned = _tune_gibbs(self, run, backend.dtype, batches)
+        return tuned._replace(start=np.broadcast_to(tuned.start, (run.chains, self.dim)))
+
+
+def _tune_gibbs(model: TopicModel, run: Run, dtype: type, batches: Batches | None) -> Tuned:
+    if not isinstance(model.corpus.words, np.memmap):
+        require_memory(
+            2 * run.chains * model.tokens,
+            f"The topics of {model.tokens:,} tokens in {run.chains:,} chains",
+            "Use fewer chains, or give the counts as a stream, which keeps them on disk.",
+        )
+    init, key = run.init, run.key
     start = find_mode(model, streams.derive(key, 1)) if init is None else init[0]
     pilot = _gibbs_plan(model, dtype, _batches_of(model, 1), streams.derive(key, 2))
     needed, settled = _pilot(GibbsRunner(model, pilot, dtype), start.astype(dtype))
@@ -109,13 +137,8 @@ def _pilot(runner: GibbsRunner, start: Array) -> tuple[float, Array]:
     return needed, runner.draw(0, next(iterations), seating)
 
 
-def tune_langevin(
-    model: TopicModel,
-    dtype: type,
-    sampler: Sampler,
-    batches: Batches | None,
-    init: Array | None,
-    key: int,
+def _tune_langevin(
+    model: TopicModel, run: Run, dtype: type, sampler: Sampler, batches: Batches | None
 ) -> Tuned:
     if not sampler.is_diffusion or sampler.has_momentum:
         raise ValueError(
@@ -146,8 +169,8 @@ def tune_langevin(
         steps = min(CHEAP_WORK / model.work(size), model.default_draws / first)
         steps = max(steps, 1000, per_pass * np.clip(1e8 / model.tokens, 2, 10))
         stride = math.ceil(steps / model.default_draws - 0.5)
-        warmup = math.ceil((steps / 4 if init is None else steps) / stride)
+        warmup = math.ceil((steps / 4 if run.init is None else steps) / stride)
     dynamics = Langevin(h, sampler.temperature, positive=True)
-    plan = Plan(dynamics, key, np.full(model.dim, NO_LIMIT, dtype), batches)
-    start = find_mode(model, streams.derive(key, 1)) if init is None else init
+    plan = Plan(dynamics, run.key, np.full(model.dim, NO_LIMIT, dtype), batches)
+    start = find_mode(model, streams.derive(run.key, 1)) if run.init is None else run.init
     return Tuned(plan, sampler.with_settings(step_size=h), start, stride, warmup)

@@ -5,9 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sgmc._core import streams
 from sgmc._core.density import BaseTarget, shown
-from sgmc._core.minibatch import Minibatch
 from sgmc._engine.backends import Backend
 from sgmc._results.prediction import PredictsResponses
 from sgmc._results.trace import HasOwnTrace
@@ -80,18 +78,10 @@ class MLPDensity(Network, WarmsUp, HasKnownLikelihood, PredictsResponses, HasOwn
 
     def warm_up(self, run: Run, backend: Backend, sampler: Sampler | None) -> Tuned | None:
         asked = sampler or default_diffusion(momentum=True)
-        stated = Minibatch(run.minibatch) if isinstance(run.minibatch, int) else run.minibatch
-        if stated and (stated.control_variate or stated.scheme == "weighted"):
-            raise ValueError(
-                "Control variates and weighted rows need a centre that the chain stays near, and a "
-                "network has none. Give minibatch as a size alone."
-            )
+        batches = training_batches(self.n_rows, run.minibatch)
         if not asked.is_diffusion or any(np.any(vars(asked).get(name)) for name in LEFT_TO_PILOT):
             return None
-        start = self.layers.start(np.random.default_rng(streams.derive(run.key, 1)), run.chains)
-        start = start if run.init is None else np.broadcast_to(run.init, start.shape)
-        batches = training_batches(self.n_rows, stated)
-        return Trainer(self, backend, batches, start, asked.tuning_temperature, run.key).tune(asked)
+        return Trainer(self, run, backend, batches, asked).tune()
 
     def settings_text(self) -> str:
         gains = ", ".join(f"{gain:.12g}" for gain in self.layers.gains)

@@ -42,7 +42,7 @@ class Network(Density):
         one_of("activation", activation, ("relu", "tanh"))
         hidden = hidden if np.ndim(hidden) else [hidden]
         hidden = [whole("Each width in hidden", width) for width in hidden]
-        scales = _check_scales(prior_scale, len(hidden) + 1)
+        self.scales = scales = _check_scales(prior_scale, len(hidden) + 1)
         matrix, self.column_names = read_design(X, "X")
         column = read_beside(matrix, "y", y).complete()
         check_aligned(matrix.shape[0], X=X, y=y)
@@ -157,10 +157,7 @@ class Network(Density):
         ]
         if self.classes:
             lines.append(f"Classes: {listing(self.classes, 12)}")
-        scales = (
-            gain * (n + 1) ** 0.5 for gain, n in zip(layers.gains, layers.widths, strict=False)
-        )
-        stated = "of " + ", ".join(f"{scale:.3g}" for scale in scales)
+        stated = "of " + ", ".join(f"{scale:.3g}" for scale in self.scales)
         how = "learned for each layer" if layers.learned else stated
         return [*lines, f"Prior: normal weights of sd scale / sqrt(inputs + 1), with scales {how}"]
 

@@ -74,23 +74,22 @@ class NetworkChecks:
     @cached_property
     def rhat(self) -> float:
         """The median over the rows, from the two halves of each chain."""
-        halves = self._halves(self.predictions)
         with np.errstate(all="ignore"):
-            ratio = halves.var(axis=(0, 1)) / halves.var(axis=1).mean(axis=0)
+            ratio = self._halves.var(axis=(0, 1)) / self._halves.var(axis=1).mean(axis=0)
         return float(np.median(np.nan_to_num(ratio, nan=1, posinf=1e6)) ** 0.5)
 
     @cached_property
     def monte_carlo_loss(self) -> float:
         """The log density that a row's prediction loses for being the average of too few draws."""
-        means = self._halves(self.predictions).mean(axis=1)
+        means = self._halves.mean(axis=1)
         variance, mean = means.var(axis=0, ddof=1) / len(means), means.mean(axis=0)
         noise = mean * (1 - mean) + 1e-6 if self.model.classes else self.sigma.mean() ** 2
         return float(np.mean(variance / noise) / 2)
 
-    @staticmethod
-    def _halves(x: Array) -> Array:
-        half = x.shape[1] // 2
-        return np.concatenate([x[:, :half], x[:, -half:]])
+    @property
+    def _halves(self) -> Array:
+        half = self.predictions.shape[1] // 2
+        return np.concatenate([self.predictions[:, :half], self.predictions[:, -half:]])
 
     @cached_property
     def temperatures(self) -> Array | None:
@@ -248,12 +247,11 @@ class NetworkTrace(Trace):
         The rows are the `log_likelihood` of a row, and the `error_rate`, or for a regression the
         `rms_error` and `sigma`. The columns are as for any trace.
         """
-        found = self._checks
-        series = found.series
+        series = self._checks.series
         x = np.stack(list(series.values()), axis=2)
         even = np.full(x.shape[1], 1 / x.shape[1])
         columns = estimates(x, even, x.mean(axis=(0, 1)), x.std(axis=(0, 1)), interval)
-        lines = header(self._result, *found.lines())
+        lines = header(self._result, *self._checks.lines())
         return Summary(tuple(series), columns, lines, list(self.warnings))
 
     @cached_property

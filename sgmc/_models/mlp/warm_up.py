@@ -21,6 +21,7 @@ from sgmc._engine.backends import Backend
 from sgmc._engine.dynamics import Dynamics, Friction, Langevin
 from sgmc._engine.plan import Plan
 from sgmc._engine.sinks import Draws
+from sgmc._run.run import Run
 from sgmc._samplers.base import Sampler, Tuned
 
 from .network import Network
@@ -47,13 +48,19 @@ LARGEST_SETBACK = 0.3
 DRAW_WORK = 3e6
 
 
-def training_batches(n_rows: int, stated: Minibatch | None) -> Batches | None:
-    if stated is None:
+def training_batches(n_rows: int, minibatch: Minibatch | int | None) -> Batches | None:
+    if minibatch is None:
         if n_rows <= FEW_ROWS:
             return None
         # A whole number of batches an epoch lets their noise cancel.
         size = np.clip(2 * n_rows**0.5, 128, 512)
-        stated = Minibatch(int(np.ceil(n_rows / np.ceil(n_rows / size))))
+        minibatch = int(np.ceil(n_rows / np.ceil(n_rows / size)))
+    stated = Minibatch(minibatch) if isinstance(minibatch, int) else minibatch
+    if stated.control_variate or stated.scheme == "weighted":
+        raise ValueError(
+            "Control variates and weighted rows need a centre that the chain stays near, and a "
+            "network has none. Give minibatch as a size alone."
+        )
     return Batches(stated.size, stated.scheme, n_rows)
 
 
@@ -61,17 +68,14 @@ class Trainer:
     """A group is a layer's weights, or a single scale. Each has a step of its own."""
 
     def __init__(
-        self,
-        model: Network,
-        backend: Backend,
-        batches: Batches | None,
-        start: Array,
-        temperature: float,
-        key: int,
+        self, model: Network, run: Run, backend: Backend, batches: Batches | None, asked: Sampler
     ) -> None:
+        start = model.layers.start(np.random.default_rng(streams.derive(run.key, 1)), run.chains)
+        start = start if run.init is None else np.broadcast_to(run.init, start.shape)
         self.backend, self.model, self.batches, self.position = backend, model, batches, start
-        self.temperature, self.key = temperature, key
-        self._keys = (streams.derive(key, n) for n in count(2))
+        self.asked, self.key = asked, run.key
+        self.temperature = temperature = asked.tuning_temperature
+        self._keys = (streams.derive(run.key, n) for n in count(2))
         layers, size = model.layers, batches.size if batches else model.n_rows
         self.groups = layers.spans + [slice(j, j + 1) for j in range(layers.n_weights, model.dim)]
         self.sizes = np.array([group.stop - group.start for group in self.groups])
@@ -96,8 +100,8 @@ class Trainer:
         # Fits closer than this may differ by chance.
         self.fit_error = 0.05 + 3 * max(1, temperature) / len(rows) ** 0.5
 
-    def tune(self, asked: Sampler) -> Tuned:
-        damping = self._train()
+    def tune(self) -> Tuned:
+        asked, damping = self.asked, self._train()
 
         # The step and the friction are those of the largest layer, which the metric does not scale.
         if not asked.has_momentum:
