@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from sgmc._core.validation import Array, optional, require_memory
+from sgmc._engine.dynamics import Dynamics
 
 from .prediction import HasRowValues
-from .result import BY_DRAW, Result
+from .result import Result
 
 AXES = ("chain", "draw")
 # A variable as xarray takes it: the names of its axes, and its values.
@@ -18,22 +19,17 @@ def to_arviz(result: Result, wanted: list[str], seed: object) -> Any:
     """`wanted` names the groups that have a value for each row."""
     arviz, xarray = optional("arviz", "arviz"), optional("xarray", "arviz")
     shape = result.draws.shape[:2]
-    groups = {"posterior": _parameters(result)}
-    groups["sample_stats"] = {
-        name: (AXES, np.broadcast_to(result.stats[name], shape)) for name in BY_DRAW
-    }
+    stats = {name: (AXES, np.broadcast_to(result.stats[name], shape)) for name in Dynamics.per_draw}
+    groups = {"posterior": _parameters(result), "sample_stats": stats}
     if wanted:
         for group, y in _by_row(result, wanted, seed).items():
             variable = ((*AXES, "row"), y.reshape(*shape, -1)) if y.ndim > 1 else (("row",), y)
             groups[group] = {"y": variable}
     attrs = {"inference_library": "sgmc", "sampler": result.settings["sampler"]}
     datasets = {group: xarray.Dataset(data, attrs=attrs) for group, data in groups.items()}
-    tree = xarray.DataTree.from_dict(
-        {
-            group: data.assign_coords({axis: np.arange(n) for axis, n in data.sizes.items()})
-            for group, data in datasets.items()
-        }
-    )
+    for data in datasets.values():
+        data.coords.update({axis: np.arange(n) for axis, n in data.sizes.items()})
+    tree = xarray.DataTree.from_dict(datasets)
     return arviz.from_datatree(tree) if arviz.__version__.startswith("0.") else tree
 
 

@@ -1,6 +1,6 @@
 """Predictions at new rows, by blocks of rows and groups of draws so that memory is bounded."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -52,15 +52,8 @@ class PredictsResponses(Predicts, HasRowValues):
     encoding: TableReader | None = None
     # The most draws of a chain that its checks look at, if they are not the general ones.
     draws_to_check: int | None = None
-    needed_to_predict: tuple[str, ...] = (
-        "dim",
-        "bounds",
-        "family",
-        "classes",
-        "labels",
-        "column_names",
-        "encoding",
-    )
+    needed_to_predict: tuple[str, ...] = ("dim", "bounds", "family", "classes")
+    needed_to_predict += ("labels", "column_names", "encoding")  # which read new rows
 
     def predictors(self, X: Any, offset: Array | None, x: Array) -> Array:
         """The family's eta at unconstrained points, shaped (predictors, points, rows)."""
@@ -112,7 +105,11 @@ class NewRows:
         self._table = as_table(new, needed) if needed is not None else new
         self._frame = new if hasattr(new, "columns") else None
         if self._fitted:
-            self._take_fitted()
+            rows = model.rows
+            if self.has_trials:
+                # The model holds each row twice, weighted by its successes and by its failures.
+                rows = rows.take(slice(model.n_rows // 2))._replace(weights=None)
+            self.X, self.offset, self.weights = map(to_host, (rows.X, rows.offset, rows.weights))
         else:
             self.X = self._design()
             self.offset = self._own_offset() if offset is None else None
@@ -120,13 +117,6 @@ class NewRows:
             offset = np.full(self.X.shape[0], offset) if np.isscalar(offset) else offset
             check_aligned(self.X.shape[0], new=self._frame, offset=offset)
             self.offset = read_numbers("offset", offset)
-
-    def _take_fitted(self) -> None:
-        rows = self.model.rows
-        if self.has_trials:
-            # The model holds each row twice, weighted by its successes and by its failures.
-            rows = rows.take(slice(self.model.n_rows // 2))._replace(weights=None)
-        self.X, self.offset, self.weights = map(to_host, (rows.X, rows.offset, rows.weights))
 
     def _design(self) -> Any:
         model, width, new = self.model, len(self.model.labels), to_host(self._table)
@@ -166,7 +156,7 @@ class NewRows:
             raise ValueError("Give the successes and failures as columns of the table, not as y.")
         if y is not None:
             check_aligned(self.X.shape[0], new=self._frame, y=y)
-            return self._encoded(read_column("y", [y] if np.isscalar(y) else y))
+            return model.family.encode(read_column("y", [y] if np.isscalar(y) else y))
         if self._fitted:
             own = np.asarray(to_host(model.rows.weights if self.has_trials else model.rows.y)[:])
             return (own.reshape(2, -1).T if self.has_trials else own)[self._chosen]
@@ -174,10 +164,7 @@ class NewRows:
             raise ValueError("Give y, the responses of the new rows.")
         if self.has_trials:
             return self.encoding.trials(self._table)[self._chosen]
-        return self._encoded(self.encoding.response(self._table))
-
-    def _encoded(self, column: Column) -> Array:
-        return self.model.family.encode(column)
+        return model.family.encode(self.encoding.response(self._table))
 
 
 class Interval(NamedTuple):
@@ -193,9 +180,7 @@ def quantile_levels(interval: float) -> Array:
     return (1 + np.array([-1, 1]) * share("interval", interval)) / 2
 
 
-def check_options(
-    kind: str, kinds: tuple[str, ...], interval: float | None, per_draw: bool
-) -> None:
+def check_options(kind: str, kinds: Sequence[str], interval: float | None, per_draw: bool) -> None:
     one_of("kind", kind, kinds)
     if per_draw and interval is not None:
         raise ValueError("Ask for an interval or for per_draw values, not both.")
@@ -338,10 +323,8 @@ class Predictor:
     def _log_likelihood(self, y: Array, eta: Array) -> Array:
         if not self.rows.has_trials:
             return self.family.log_likelihood(y, eta)
-        (successes, failures), one = y.T, np.ones(len(y))
-        log_choose = -special(y).betaln(successes + 1, failures + 1) - np.log1p(
-            successes + failures
-        )
+        (successes, failures), one, betaln = y.T, np.ones(len(y)), special(y).betaln
+        log_choose = -betaln(successes + 1, failures + 1) - np.log1p(successes + failures)
         hit, miss = (self.family.log_likelihood(label, eta) for label in (one, 0 * one))
         return log_choose + successes * hit + failures * miss
 

@@ -29,8 +29,6 @@ from sgmc._store.identity import Identity, identify
 
 Value = TypeVar("Value")
 
-# The statistics that are kept for each draw. The others are kept for each chain.
-BY_DRAW = Dynamics.per_draw
 WHOLE = "Of the whole run: "
 GIVE_TARGET = (
     "Build the same target again, and give it with sgmc.load(path, target), or for a pickled trace "
@@ -68,7 +66,7 @@ class Result:
         self.run, self.folder, self.identity = run, folder, identity
         self.draws, self.shape, self.names = draws, draws.shape, run.density.names
         self.warmup, self.thin = run.warmup_iterations, run.thin_iterations
-        self.stats = {name: statistic(name) for name in BY_DRAW}
+        self.stats = {name: statistic(name) for name in Dynamics.per_draw}
         if run.checkpoint:
             self.stats |= run.plan.statistics(run.checkpoint.rates(run.warmup_iterations))
         self.settings, self.warnings = dict(run.settings), [*run.density.warnings, *run.warnings]
@@ -168,9 +166,10 @@ class Result:
         warmup, thin = self.settings["warmup"], self.settings["thin"]
         changed = {"chains": len(numbers), "draws": len(places)}
         changed |= {"thin": thin * places.step, "warmup": warmup + places.start * thin}
+        by_draw = Dynamics.per_draw  # the other statistics are by chain
         return self.replaced(
             draws=self.draws[chains, kept],
-            stats={name: v[kept if name in BY_DRAW else chains] for name, v in self.stats.items()},
+            stats={name: v[kept if name in by_draw else chains] for name, v in self.stats.items()},
             settings=self.settings | changed,
             warnings=[WHOLE + warning.removeprefix(WHOLE) for warning in self.warnings],
             warmup=self.warmup + (places.start + 1 - places.step) * self.thin,
@@ -234,22 +233,21 @@ class Result:
     def gradients(self, x: Array) -> Array:
         """Unbiased gradients with little noise, at unconstrained points."""
         model, batches, points = self.density, self.plan.batches, x[..., 0].size
-        if batches:
-            if points * model.work(None) < 1e8:
-                batches = None
-            elif batches.alias is None or batches.expansion is None:
-                # A control variate at the draws' own mean needs no mode. The batches go through
-                # all the rows four times, so that rare rows are included.
-                with self.opened() as backend:
-                    density, expansion = backend.density, None
-                    if isinstance(density, HasControlVariate):
-                        expansion = density.control_variate(x.mean(axis=(0, 1)))
-                size = min(batches.n_rows, max(256, batches.size, 4 * batches.n_rows // points))
-                if any(isinstance(array, Chunked) for array in model.row_arrays()):
-                    # Scattered rows of a file are dear, so take no more than the run itself did.
-                    used = self.evaluations * batches.size
-                    size = min(size, max(batches.size, max(used, 2**20) // points))
-                batches = Batches(size, "shuffle", batches.n_rows, None, expansion)
+        if batches and points * model.work(None) < 1e8:
+            batches = None
+        elif batches and (batches.alias is None or batches.expansion is None):
+            # A control variate at the draws' own mean needs no mode. The batches go through all the
+            # rows four times, so that rare rows are included.
+            with self.opened() as backend:
+                density, expansion = backend.density, None
+                if isinstance(density, HasControlVariate):
+                    expansion = density.control_variate(x.mean(axis=(0, 1)))
+            size = min(batches.n_rows, max(256, batches.size, 4 * batches.n_rows // points))
+            if any(isinstance(array, Chunked) for array in model.row_arrays()):
+                # Scattered rows of a file are dear, so take no more than the run itself did.
+                used = self.evaluations * batches.size
+                size = min(size, max(batches.size, max(used, 2**20) // points))
+            batches = Batches(size, "shuffle", batches.n_rows, None, expansion)
         return self.estimates(x, replace(self.plan, batches=batches, metric=None))
 
 

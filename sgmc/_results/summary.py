@@ -79,7 +79,25 @@ class Summary:
 
 def header(result: Result, *notes: str) -> list[str]:
     """The lines above the table: the model, the run, and any of the model's notes on it."""
-    return [*result.density.describe(), _draws_line(result), *_settings_lines(result), *notes]
+    settings, (chains, draws, _) = result.settings, result.draws.shape
+    if settings["exact"]:
+        accepted, rows = result.stats["acceptance"].mean(), result.stats.get("rows")
+        read = "all the data" if rows is None else f"{rows.mean():,.1f} rows a step"
+        verdict = f"exact (a Metropolis test on {read} accepted {accepted:.0%})"
+    else:
+        cause = "it explores" if "acceptance" in result.stats else "no Metropolis test"
+        verdict = f"approximate ({cause})"
+    made = f"Draws: {chains:,} x {draws:,} from {settings['sampler']}, {verdict}"
+
+    groups: dict[str, list[str]] = {"Chosen": [], "Fixed": []}
+    for name, value in settings.items():
+        chosen = name in settings["chosen"]
+        if name in UNLISTED or (name == "sampler" and not chosen):
+            continue
+        if value is not None and not (name in USUAL and value == USUAL[name]):
+            groups["Chosen" if chosen else "Fixed"].append(f"{name} {_show(value)}")
+    listed = [f"{title}: {', '.join(group)}" for title, group in groups.items() if group]
+    return [*result.density.describe(), made, *listed, *notes]
 
 
 def estimates(
@@ -100,30 +118,6 @@ def estimates(
         rows.append([*ends, mcse, mcse_sd, *ess, rhat(z)])
     labels = [f"{100 * level:.4g}%" for level in levels] + list(FORMATS)
     return {"mean": mean, "sd": sd, **dict(zip(labels, np.array(rows).T, strict=True))}
-
-
-def _draws_line(result: Result) -> str:
-    settings, (chains, draws, _) = result.settings, result.draws.shape
-    if settings["exact"]:
-        accepted = result.stats["acceptance"].mean()
-        rows = result.stats.get("rows")
-        read = "all the data" if rows is None else f"{rows.mean():,.1f} rows a step"
-        verdict = f"exact (a Metropolis test on {read} accepted {accepted:.0%})"
-    else:
-        cause = "it explores" if "acceptance" in result.stats else "no Metropolis test"
-        verdict = f"approximate ({cause})"
-    return f"Draws: {chains:,} x {draws:,} from {settings['sampler']}, {verdict}"
-
-
-def _settings_lines(result: Result) -> list[str]:
-    groups: dict[str, list[str]] = {"Chosen": [], "Fixed": []}
-    for name, value in result.settings.items():
-        chosen = name in result.settings["chosen"]
-        if name in UNLISTED or (name == "sampler" and not chosen):
-            continue
-        if value is not None and not (name in USUAL and value == USUAL[name]):
-            groups["Chosen" if chosen else "Fixed"].append(f"{name} {_show(value)}")
-    return [f"{title}: {', '.join(listed)}" for title, listed in groups.items() if listed]
 
 
 def _show(value: object) -> str:

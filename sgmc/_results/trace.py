@@ -61,6 +61,7 @@ class Trace:
     stats: dict[str, Array] = _field("stats")
     settings: dict[str, Any] = _field("settings")
     warnings: list[str] = _field("warnings")
+    _summary: Summary | None = None  # which a pickle brought
     __iter__ = None
 
     def __init__(self, result: Result, /) -> None:
@@ -106,8 +107,10 @@ class Trace:
         # The draws must not be lost to data that can no longer be read, such as a closed file.
         with suppress(Exception):
             self._result.identify()
+        # A model's own summary reads the data, so it is made beforehand.
+        reads_data = self._result.has_target and "summary" in self._result.density.special
         with suppress(Exception):
-            state["_summary"] = self._summary_to_pickle()
+            state["_summary"] = self.summary() if reads_data else self._summary
         return _unpickle, (self._result.portable(),), state
 
     @property
@@ -280,10 +283,6 @@ class Trace:
     def _predictor(self, new: object, offset: object) -> Predictor:
         return Predictor.of(self._result, new, offset)
 
-    def _summary_to_pickle(self) -> Summary | None:
-        """A model's own summary reads the data, so it is made beforehand."""
-        return self.summary() if "summary" in self._result.density.special else None
-
     def _added(self) -> list[str]:
         """The attributes that the caller has added."""
         return [name for name in vars(self) if not name.startswith("_")]
@@ -291,8 +290,6 @@ class Trace:
 
 class BareTrace(Trace):
     """Of a run without its target, which lacks the methods that only its model has."""
-
-    _summary: Summary | None = None
 
     def summary(self, interval: float = 0.9) -> Summary:
         """As for any trace. A pickled network's is kept only for the default interval."""
@@ -307,9 +304,6 @@ class BareTrace(Trace):
         hint = "For this model's estimates, open the run with sgmc.load(path, target)."
         columns = {"mean": np.empty(0), "sd": np.empty(0)}
         return Summary((), columns, header(self._result, hint), list(self.warnings))
-
-    def _summary_to_pickle(self) -> Summary | None:
-        return self._summary
 
     def __getattr__(self, name: str) -> NoReturn:
         hint = f"A model's own methods need the target. {GIVE_TARGET}"
@@ -348,14 +342,11 @@ def finish(run: Run, draws: Draws, error: BaseException | None, check: bool) -> 
     if is_cheap and check and not (error or draws.folder):
         # The caller's functions may read variables that are changed before the run is resumed.
         result.identify()
-    return conclude(trace_of(result), error, check, draws.record)
+    return conclude(trace_of(result), error, check, draws)
 
 
 def conclude(
-    trace: Trace,
-    error: BaseException | None,
-    check: bool,
-    record: Callable[[list[str]], None] | None = None,
+    trace: Trace, error: BaseException | None, check: bool, sink: Draws | None = None
 ) -> Trace:
     """Check the draws and warn, or raise what ended the run with the draws on it."""
     made, wanted = trace.draws.shape[1], trace.settings["draws"]
@@ -371,8 +362,8 @@ def conclude(
             # At temperature 0 the run is an optimiser, which makes no claim to sample.
             findings = trace._problems() if trace.stats["temperature"][-1] else []
             trace.warnings += findings
-            if record:
-                record(findings)
+            if sink:
+                sink.record(findings)
         for message in trace.warnings:
             # The model issued its own when it was made.
             if message not in result_of(trace).density.warnings:

@@ -161,8 +161,7 @@ def _precision(result: Result) -> tuple[str | None, str | None]:
 
 
 def _mixing(result: Result, x: Array, columns: Array, wanted: int) -> str | None:
-    chains = len(result.draws)
-    suspects = _drifting(x)
+    chains, suspects = len(result.draws), _drifting(x)
     if not len(suspects):
         return None
     x = x[..., suspects]
@@ -172,9 +171,14 @@ def _mixing(result: Result, x: Array, columns: Array, wanted: int) -> str | None
     ratio = rhat(x)
     if np.nanmax(ratio, initial=0) > LARGEST_RHAT:
         name = result.names[columns[suspects[np.nanargmax(ratio)]]]
+        last = SAMPLERS.get(result.settings["sampler"], Sampler).if_unmixed
+        first = "Raise warmup and thin"
+        if "step_size" not in result.settings["chosen"]:
+            first += ", or leave the step size as None so that a preconditioner is chosen"
         return (
             f"The chains have not converged: R-hat is {np.nanmax(ratio):.2f} for {name}, and the "
-            f"smallest effective sample size is {ess.min():.0f}. {_ways_to_mix(result)}"
+            f"smallest effective sample size is {ess.min():.0f}. {first}. If that does not help, "
+            f"{last}."
         )
     if ess.min() < wanted:
         name = result.names[columns[suspects[ess.argmin()]]]
@@ -183,15 +187,6 @@ def _mixing(result: Result, x: Array, columns: Array, wanted: int) -> str | None
             f"needed. Multiply draws or thin by {np.ceil(1.5 * wanted / ess.min()):.0f}."
         )
     return None
-
-
-def _ways_to_mix(result: Result) -> str:
-    settings = result.settings
-    first = "Raise warmup and thin"
-    if "step_size" not in settings["chosen"]:
-        first += ", or leave the step size as None so that a preconditioner is chosen"
-    last = SAMPLERS.get(settings["sampler"], Sampler).if_unmixed
-    return f"{first}. If that does not help, {last}."
 
 
 def _drifting(x: Array) -> Array:

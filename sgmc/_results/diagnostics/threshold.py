@@ -34,8 +34,7 @@ class Threshold:
 
 def applies(result: Result) -> bool:
     """Other samplers put the gradient's noise to use, absorb it, or test it away."""
-    dynamics = result.run.plan.dynamics if result.run.tuned_plan else None
-    riemannian = isinstance(dynamics, Langevin) and dynamics.positive
+    riemannian = isinstance(dynamics := result.plan.dynamics, Langevin) and dynamics.positive
     return result.sampler_class.is_diffusion and not riemannian
 
 
