@@ -100,7 +100,7 @@ def header(result: Result, *notes: str) -> list[str]:
     return [*result.density.describe(), made, *listed, *notes]
 
 
-def estimates(
+def table_columns(
     draws: Array, weights: Array, mean: Array, sd: Array, interval: float
 ) -> dict[str, Array]:
     """A table's columns, from one parameter's draws at a time."""

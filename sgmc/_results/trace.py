@@ -21,7 +21,7 @@ from . import arviz, plots
 from .diagnostics import bias_check, checks, threshold
 from .prediction import Predictor
 from .result import GIVE_TARGET, Result
-from .summary import Summary, estimates, header
+from .summary import Summary, header, table_columns
 
 
 def _field(name: str) -> Any:
@@ -145,7 +145,7 @@ class Trace:
         "r_hat". Take one with summary["sd"], or all with summary.to_pandas().
         """
         interval = share("interval", interval)
-        columns = estimates(self.draws, self.weights, self.mean(), self.sd(), interval)
+        columns = table_columns(self.draws, self.weights, self.mean(), self.sd(), interval)
         return Summary(self.names, columns, header(self._result), list(self.warnings))
 
     def check_bias(self) -> BiasReport:

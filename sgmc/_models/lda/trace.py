@@ -27,7 +27,7 @@ from .gibbs import PIECE, dirichlet_weights
 from .topic_model import TopicModel
 
 # Of the Gibbs step, for a document's shares, and where rough shares will do.
-SWEEPS, QUICK_SWEEPS = 100, 12
+SHARE_SWEEPS, QUICK_SWEEPS = 100, 12
 INTERVAL_DRAWS = 200
 SAMPLED_TOKENS = 30_000
 # Of the log likelihood a token. 0.02 is 2% of the perplexity.
@@ -37,7 +37,7 @@ LEAST_AGREEMENT = 0.5
 LEAST_EFFECTIVE_SIZE = 50
 TOP_WORDS = 8
 STYLES = {"share": ".3f", "agreement": ".2f", "ess_bulk": ".0f"}
-KEY = (
+LEGEND = (
     "agreement: the share of a topic that is the same in every chain, and in a separate fit from "
     "another random start. ess_bulk: the least among its top words."
 )
@@ -169,7 +169,7 @@ class TopicTrace(Trace):
             if per_draw:
                 results.append(self._sampled_shares(corpus, key, None))
                 continue
-            parts = [self._model.shares(self._matching.topics, corpus, key, SWEEPS)]
+            parts = [self._model.shares(self._matching.topics, corpus, key, SHARE_SWEEPS)]
             if ends is not None:
                 sampled = self._sampled_shares(corpus, key, INTERVAL_DRAWS)
                 parts.extend(np.quantile(sampled, ends, axis=0))
@@ -190,7 +190,7 @@ class TopicTrace(Trace):
         rng, total, tokens = np.random.default_rng(key), 0.0, 0
         for corpus in self._pieces(new):
             seen, scored = corpus.halves(rng)
-            shares = self._model.shares(self._matching.topics, seen, key, SWEEPS)
+            shares = self._model.shares(self._matching.topics, seen, key, SHARE_SWEEPS)
             total += scored.log_likelihood(self._matching.topics, shares).sum()
             tokens += scored.lengths.sum()
         if not tokens:
@@ -216,7 +216,7 @@ class TopicTrace(Trace):
             "top_words": np.array([" ".join(map(str, words)) for words in top_words]),
         }
         names = tuple(f"topic {k}" for k in range(model.topics))
-        return TopicSummary(names, columns, header(self._result, KEY), list(self.warnings))
+        return TopicSummary(names, columns, header(self._result, LEGEND), list(self.warnings))
 
     def _matched(self, draws: Array, first_chain: int = 0) -> Array:
         """A copy of some draws of consecutive chains, with their topics in the common order."""
@@ -266,7 +266,7 @@ class TopicTrace(Trace):
         for i, (chain, at) in enumerate(np.ndindex(chains, len(places))):
             topics = self.draws[chain, places[at]].reshape(model.topics, -1)
             topics = topics[self._matching.orders[chain]]
-            sizes = model.assign(topics, corpus, key ^ i, SWEEPS // 5, sampled=True)
+            sizes = model.assign(topics, corpus, key ^ i, SHARE_SWEEPS // 5, sampled=True)
             gammas = dirichlet_weights(rng, sizes.T + model.topic_prior).T
             shares[i] = gammas / gammas.sum(axis=1, keepdims=True)
         return shares

@@ -18,7 +18,7 @@ from sgmc._engine.sinks import Draws
 from sgmc._results.diagnostics import checks
 from sgmc._results.diagnostics.convergence import rhat
 from sgmc._results.result import Result
-from sgmc._results.summary import Summary, estimates, header
+from sgmc._results.summary import Summary, header, table_columns
 from sgmc._results.trace import Trace
 
 from .network import Network
@@ -26,7 +26,7 @@ from .network import Network
 ROWS, MOST_DRAWS = 256, 4000
 FEWEST_DRAWS = 20
 # Of the predictions' median, and of any row of the summary.
-LARGEST_RHAT, LARGEST_ROW_RHAT = 1.2, 1.1
+LARGEST_MEDIAN_RHAT, LARGEST_ROW_RHAT = 1.2, 1.1
 # In nats a row. Less makes no difference to predictions that anyone would notice.
 DRIFT, MONTE_CARLO_LOSS = 0.1, 0.005
 # Over that asked for: of all the weights, and of any one layer.
@@ -224,7 +224,7 @@ class NetworkChecks:
         return settings["warmup"] + self.result.draws.shape[1] * settings["thin"]
 
     def _mixing(self) -> str | None:
-        if self.rhat < LARGEST_RHAT:
+        if self.rhat < LARGEST_MEDIAN_RHAT:
             return None
         steps = np.diff(self.predictions, axis=1).var(axis=(0, 1))
         with np.errstate(all="ignore"):
@@ -250,7 +250,7 @@ class NetworkTrace(Trace):
         series = self._checks.series
         x = np.stack(list(series.values()), axis=2)
         even = np.full(x.shape[1], 1 / x.shape[1])
-        columns = estimates(x, even, x.mean(axis=(0, 1)), x.std(axis=(0, 1)), interval)
+        columns = table_columns(x, even, x.mean(axis=(0, 1)), x.std(axis=(0, 1)), interval)
         lines = header(self._result, *self._checks.lines())
         return Summary(tuple(series), columns, lines, list(self.warnings))
 
