@@ -72,6 +72,7 @@ class StoredRun:
         self.findings: tuple[str, ...] | None = content["findings"]
         files.check_file(folder, NAMES, self.extents[NAMES])
         names = json.loads((folder / NAMES).read_bytes())
+        _require("the request", manifest["request"].get(schema.TAG) == "request")
         run = Run(Absent(tuple(names), recorded), **content["request"])
         if not (type(self.count) is type(planned) is int and 0 <= self.count <= planned):
             raise ValueError("the counts of draws do not fit")
@@ -188,13 +189,13 @@ def _check_tuned(run: Run, rows: int | None) -> None:
         _counts("the weighting", weighting.most_heavy)
         metrics.append(weighting.metric)
     for metric in filter(None, metrics):
-        _require("the metric", np.shape(metric.centre) == (dim,))
+        _require("the basis", np.shape(metric.centre) == (dim,))
         _check_map(metric.forward, dim)
         _check_map(metric.inverse, dim)
     if plan.batches is not None:
         _check_batches(plan.batches, dim, rows)
     expected = State.at(plan, np.zeros((1, dim)), np.dtype(settings["dtype"]).type)
-    for name, part, like in zip(State._fields, checkpoint.state, expected, strict=True):
+    for name, part, like in zip(schema.STATE, checkpoint.state, expected, strict=True):
         shape = (run.chains, *like.shape[1:])
         _require(f"the state's {name}", (part.shape, part.dtype) == (shape, like.dtype))
 

@@ -77,6 +77,8 @@ def rewrite(run, keys, value):
         (["plan", "batches", "weighting", "order"], None, "damaged.*weighting"),
         (["plan", "batches", "weighting", "basis", "forward", "dim"], 9, "damaged.*linear map"),
         (["plan", "basis", "forward", "dim"], 300, "damaged.*linear map"),
+        (["plan", "basis", "centre"], [0.0], "damaged.*the basis"),
+        (["request", "@"], None, "damaged.*the request"),
         (["plan", "limit"], [1.0], "damaged"),
     ],
 )
