@@ -111,8 +111,11 @@ class NewRows:
                 rows = rows.take(slice(model.n_rows // 2))._replace(weights=None)
             self.X, self.offset, self.weights = map(to_host, (rows.X, rows.offset, rows.weights))
         else:
-            self.X = self._design()
-            self.offset = self._own_offset() if offset is None else None
+            self.X, self.offset = self._design(), None
+            if offset is None and self.encoding:
+                self.offset = self.encoding.offset(self._table)
+            if offset is None and self.offset is None and model.rows.offset is not None:
+                raise ValueError("The model has an offset, so give offset= for the new rows too.")
         if offset is not None:
             offset = np.full(self.X.shape[0], offset) if np.isscalar(offset) else offset
             check_aligned(self.X.shape[0], new=self._frame, offset=offset)
@@ -135,12 +138,6 @@ class NewRows:
             raise ValueError("new has no rows.")
         Columns.of(X, "new", model.labels)  # which refuses values that are not finite
         return X
-
-    def _own_offset(self) -> Array | None:
-        offset = self.encoding.offset(self._table) if self.encoding else None
-        if offset is None and self.model.rows.offset is not None:
-            raise ValueError("The model has an offset, so give offset= for the new rows too.")
-        return offset
 
     def keep_only(self, row: int) -> None:
         if row >= self.X.shape[0]:

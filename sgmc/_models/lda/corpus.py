@@ -1,5 +1,6 @@
 """Reading word counts, from one matrix or from a stream of them."""
 
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
@@ -66,8 +67,6 @@ def read_corpus(data: object, label: str, width: int | None, names: Sequence[str
     """
     if not _is_stream(data):
         return _read_matrix(data, label, width, names)
-    import tempfile
-
     sizes, lengths = [np.zeros(1, np.int64)], []
     with ExitStack() as stack:
         files = [stack.enter_context(tempfile.TemporaryFile()) for _ in range(2)]

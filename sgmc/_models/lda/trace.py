@@ -5,9 +5,8 @@ R-hat means little here: most word probabilities are nearly 0, and a topic's num
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -43,22 +42,17 @@ LEGEND = (
 )
 
 
-class MatchedTopics(NamedTuple):
+class MatchedTopics:
     """Topic k is topic orders[chain, k] of each chain. `chain_means` are in the common order."""
 
-    orders: Array
-    chain_means: Array
-    topics: Array
-
-    @classmethod
-    def of(cls, model: TopicModel, draws: Array, weights: Array) -> "MatchedTopics":
+    def __init__(self, model: TopicModel, draws: Array, weights: Array) -> None:
         means = np.stack([average(model, chain, weights) for chain in draws])
-        orders = np.stack([match(means[0], mean) for mean in means])
-        means = np.take_along_axis(means, orders[..., None], axis=1)
+        self.orders = np.stack([match(means[0], mean) for mean in means])
+        self.chain_means = np.take_along_axis(means, self.orders[..., None], axis=1)
         # No posterior mean is below this, though a short run's average of a rare word may be.
         least = model.word_prior / (model.tokens + model.word_prior * means.shape[-1])
-        topics = np.maximum(means.mean(axis=0), least)
-        return cls(orders, means, topics / topics.sum(axis=1, keepdims=True))
+        topics = np.maximum(self.chain_means.mean(axis=0), least)
+        self.topics = topics / topics.sum(axis=1, keepdims=True)
 
     def top_words(self, count: int) -> Array:
         return np.argsort(-self.topics, axis=1, kind="stable")[:, :count]
@@ -107,7 +101,6 @@ def top_word_draws(draws: Array, matched: MatchedTopics) -> Array:
     return x / np.take_along_axis(matched.topics, top, axis=1)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class TopicSummary(Summary):
     def _cells(self) -> list[list[str]]:
         words = ["top_words", *self["top_words"]]
@@ -239,7 +232,7 @@ class TopicTrace(Trace):
 
     @cached_property
     def _matching(self) -> MatchedTopics:
-        return MatchedTopics.of(self._model, self.draws, self.weights)
+        return MatchedTopics(self._model, self.draws, self.weights)
 
     def _key(self, seed: object) -> int:
         return streams.key_from(streams.resolve_seed(0 if seed is None else seed))
