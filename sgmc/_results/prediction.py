@@ -193,8 +193,8 @@ class Predictor:
     @classmethod
     def of(cls, result: Result, new: object, offset: object) -> Self:
         model, chains = result.density, len(result.draws)
-        if isinstance(model, Absent) and model.predictor and new is not None:
-            model = model.predictor
+        if isinstance(model, Absent) and model.model_without_rows and new is not None:
+            model = model.model_without_rows
         else:
             result.need_target("Predicting the fitted rows" if new is None else "Prediction")
         weights = np.tile(result.weights / chains, chains)

@@ -186,8 +186,8 @@ class Result:
         """For a pickle: what a stored run has, and what predicts new rows. No row, and no code."""
         run, density = self.run, self.density
         if self.has_target:
-            predictor = density.without_rows() if isinstance(density, Predicts) else None
-            density = Absent(density.names, describe(density), predictor)
+            model = density.without_rows() if isinstance(density, Predicts) else None
+            density = Absent(density.names, describe(density), model)
         run = replace(
             run,
             density=density,

@@ -321,7 +321,7 @@ def trace_of(result: Result) -> Trace:
     density = result.density
     if not isinstance(density, Absent):
         return (density.trace_class if isinstance(density, HasOwnTrace) else Trace)(result)
-    model = density.predictor
+    model = density.model_without_rows
     return (model.pickled_trace_class if isinstance(model, HasOwnTrace) else BareTrace)(result)
 
 

@@ -27,13 +27,13 @@ def describe(target: Density) -> Description:
 class Absent(Density):
     """It has names and a description, and no density.
 
-    A pickled trace's has a `predictor`, which is its model with only the parts that predict.
+    A pickled trace's has its `model`, with only the parts that predict.
     """
 
     def __init__(
-        self, names: Sequence[str], known: Description, predictor: Density | None = None
+        self, names: Sequence[str], known: Description, model: Density | None = None
     ) -> None:
-        self.predictor = predictor
+        self.model_without_rows = model
         self.names = names  # type: ignore[assignment]  # an LDA's are made when asked for
         self.dim, self.shapes = len(names), dict(known["shapes"]) or None
         self._description = list(known["description"])

@@ -226,7 +226,7 @@ class TopicTrace(Trace):
     @property
     def _model(self) -> TopicModel:
         density = self._result.density
-        model = density.predictor if isinstance(density, Absent) else density
+        model = density.model_without_rows if isinstance(density, Absent) else density
         assert isinstance(model, TopicModel)
         return model
 
