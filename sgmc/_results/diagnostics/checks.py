@@ -1,5 +1,6 @@
 """The checks that run after sampling. Each returns what is wrong, with its remedy."""
 
+import math
 from collections.abc import Sequence
 from statistics import NormalDist
 from typing import NamedTuple
@@ -120,7 +121,8 @@ def _missed_mode(result: Result) -> str | None:
     with result.opened() as backend:
         # A narrow mode is a high one, so a single draw from it is likely among the highest.
         highest = x[np.argsort(-backend.density.log_density(x))[:2]]
-        seeds = np.vstack([*(mode.centre for mode in plan.modes), highest, x[:: -(-len(x) // 4)]])
+        spaced = x[:: math.ceil(len(x) / 4)]
+        seeds = np.vstack([*(mode.centre for mode in plan.modes), highest, spaced])
         key = streams.derive(plan.key, 0)
         found = find_modes(backend.density, seeds, T, hottest, points, key, patience=ROUNDS)
     if len(found.metrics) < 2:

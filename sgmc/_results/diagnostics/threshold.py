@@ -40,6 +40,7 @@ def applies(result: Result) -> bool:
 
 def sampling_threshold(result: Result, wanted: float = 1000) -> Threshold:
     result.need_target("sampling_threshold")
+    result.need_draws()
     wanted, dynamics = positive("ess", wanted), result.plan.dynamics
     if not applies(result):
         raise ValueError(
