@@ -13,8 +13,7 @@ from support import FAMILIES
 
 import sgmc
 from sgmc._core.minibatch import FEW_ROWS
-from sgmc._engine.backends.cuda.backend import CudaBackend
-from sgmc._engine.backends.cuda.runners import Estimator
+from sgmc._engine.backends.cuda.backend import CudaBackend, Estimator
 from sgmc._engine.dynamics import Langevin
 from sgmc._engine.plan import Plan
 
