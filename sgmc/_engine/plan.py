@@ -80,7 +80,7 @@ class Plan:
     def tally(self, tallies: Array, name: str) -> Array:
         return tallies[..., self.tallied.index(name)]
 
-    def statistics(self, rates: Array) -> dict[str, Array]:
+    def chain_statistics(self, rates: Array) -> dict[str, Array]:
         """A trace's figures for each chain, from the state's tallies per iteration."""
         found = {}
         if self.hotter:

@@ -68,7 +68,7 @@ class Result:
         self.warmup, self.thin = run.warmup_iterations, run.thin_iterations
         self.stats = {name: statistic(name) for name in Dynamics.per_draw}
         if run.checkpoint:
-            self.stats |= run.plan.statistics(run.checkpoint.rates(run.warmup_iterations))
+            self.stats |= run.plan.chain_statistics(run.checkpoint.rates(run.warmup_iterations))
         self.settings, self.warnings = dict(run.settings), [*run.density.warnings, *run.warnings]
 
     def replaced(self, **changes: object) -> Self:
