@@ -8,7 +8,7 @@ import numpy as np
 from support import cases_of_models, regression
 
 import sgmc
-from sgmc._engine import driver
+from sgmc._engine.backends import Backend
 from sgmc._store import writer as stored
 
 DECAY = sgmc.PolynomialDecay(0.002, 10, 0.1)
@@ -90,7 +90,7 @@ PROCESSES.set_forkserver_preload(["sgmc._store.writer", "scipy.special"])
 def write(case, folder, draws, hurried, began):
     """Hurried, it commits without a pause, so that a kill most likely falls within a commit."""
     if hurried:
-        driver.CHUNK_SECONDS, stored.COMMIT_SECONDS = 0.001, 0
+        Backend.chunk_seconds, stored.COMMIT_SECONDS = 0.001, 0
     make, sampler, options = CASES[case]
     target = make()
     began.set()

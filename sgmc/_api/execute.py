@@ -39,11 +39,11 @@ def execute(
         if backend is None:
             run, backend = prepare(run, resources)
         assert run.checkpoint
-        draws, pace = sink(run), None
+        draws = sink(run)
         if executor is not None:
-            backend, pace = spread(executor, backend, run.plan, resources)
+            backend = spread(executor, backend, run.plan, resources)
         warmup, thin = run.warmup_iterations, run.thin_iterations
-        segment = driver.run(backend, run.plan, run.checkpoint, draws, warmup, thin, bar, pace)
+        segment = driver.run(backend, run.plan, run.checkpoint, draws, warmup, thin, bar)
     checkpoint, fault = draws.finish(segment.checkpoint)
     return Ending(replace(run, checkpoint=checkpoint), draws, fault or segment.error)
 

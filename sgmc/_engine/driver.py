@@ -2,7 +2,6 @@
 
 import sys
 import time
-from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -19,19 +18,8 @@ if TYPE_CHECKING:
 
 # In the units of Backend.work. Later chunks go by the clock.
 FIRST_CHUNK_WORK = 3e5
-# Short enough for a lively progress bar, and long enough to hide Python's share.
-CHUNK_SECONDS = 0.1
-# Keeps the coefficients of a chunk within the processor's cache.
-MOST_ROWS = 2**14
 PATIENCE_SECONDS = 1.5
 ON_TRACE = " The draws so far are on this error's .trace."
-
-
-class Pace(NamedTuple):
-    """`growth` takes a chunk's seconds, and gives the factor for the length of the next."""
-
-    growth: Callable[[float], float]
-    most_rows: int
 
 
 class Segment(NamedTuple):
@@ -74,7 +62,6 @@ def run(
     warmup: int = 0,
     thin: int = 1,
     progress: Progress | None = None,
-    pace: Pace | None = None,
 ) -> Segment:
     """Take `warmup` iterations, then fill `draws` from every `thin`-th one.
 
@@ -86,8 +73,7 @@ def run(
     total = keeping.iteration(draws.earlier + draws.capacity - 1) + 1
     if not isinstance(start, Checkpoint):
         start = Checkpoint(State.at(plan, start, backend.dtype))
-    growth, most_rows = pace or (lambda seconds: CHUNK_SECONDS / seconds, MOST_ROWS)
-    longest = max(1, most_rows // dynamics.width) if dynamics.varies else total
+    longest = max(1, backend.most_coefficients // dynamics.width) if dynamics.varies else total
     length = int(FIRST_CHUNK_WORK // (backend.work(plan) * len(start.state.position)))
     good, rows, error = start, None, None
     backend.expect(total)
@@ -103,7 +89,7 @@ def run(
             # A chunk that fails spoils the state that it works on.
             state = good.state.copy()
             outcome = backend.advance(plan, state, chunk, rows, room)
-            length = int((chunk.end - done) * min(16, growth(time.perf_counter() - began)))
+            length = int((chunk.end - done) * min(16, backend.growth(time.perf_counter() - began)))
             draws.commit(range(chunk.next_kept - done, outcome.iteration - done, thin), statistics)
             if outcome.status == Status.FINISHED:
                 if chunk.end == warmup:

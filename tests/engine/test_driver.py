@@ -6,7 +6,7 @@ from backend_cases import DECAY, SAMPLERS, TARGETS, run
 from support import regression
 
 import sgmc
-from sgmc._engine import driver
+from sgmc._engine.backends import Backend
 
 
 @pytest.mark.usefixtures("isa")
@@ -22,7 +22,7 @@ def test_bits_ignore_threads_chunks_and_other_chains(target, sampler, dtype, mon
             options["minibatch"] = sgmc.Minibatch(4, control_variate=1, recentre=7)
     whole = run(target, sampler, chains=70, threads=1, **options)
     assert np.array_equal(run(target, sampler, chains=1, **options).draws, whole.draws[:1])
-    monkeypatch.setattr(driver, "CHUNK_SECONDS", 0)
+    monkeypatch.setattr(Backend, "chunk_seconds", 0)
     monkeypatch.setattr("sgmc._engine.backends.Backend.work", lambda *_: 1e6)
     pieces = run(target, sampler, chains=70, threads=3, **options)
     assert np.array_equal(pieces.draws, whole.draws)

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from support import assert_correct, assert_mean, assert_moments, grid_moments, reference, regression
 
 import sgmc
-from sgmc._engine import driver, metropolis
+from sgmc._engine import metropolis
+from sgmc._engine.backends import Backend
 from sgmc._results.diagnostics.convergence import effective_size
 
 NOISY = sgmc.Gaussian([1, -2], [[1, 0.6], [0.6, 0.5]], gradient_noise=1.0)
@@ -167,7 +168,7 @@ def test_the_compiled_test_is_the_stated_one(family, monkeypatch):
     cpu, plain = run(), run(backend="numpy")
     np.testing.assert_allclose(cpu.draws, plain.draws, atol=1e-6)
     assert np.array_equal(cpu.stats["rows"], plain.stats["rows"])
-    monkeypatch.setattr(driver, "CHUNK_SECONDS", 0)
+    monkeypatch.setattr(Backend, "chunk_seconds", 0)
     monkeypatch.setattr("sgmc._engine.backends.Backend.work", lambda *_: 1e6)
     assert np.array_equal(run(threads=3).draws, cpu.draws)
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from stored_runs import CASES, assert_same, logistic, resume, sample
 
 import sgmc
-from sgmc._engine import driver
+from sgmc._engine.backends import Backend
 from sgmc._samplers import base
 
 
@@ -126,7 +126,7 @@ def test_a_schedule_of_the_callers_own(tmp_path, monkeypatch):
     def slowing(t):
         return 0.1 / (1 + t / 50)
 
-    monkeypatch.setattr(driver, "CHUNK_SECONDS", 0)
+    monkeypatch.setattr(Backend, "chunk_seconds", 0)
     target, sampler = sgmc.Gaussian(0.0, 1.0), sgmc.SGLD(slowing)
     options = {"warmup": 5, "seed": 0, "check": False}
     trace = sgmc.sample(target, sampler, draws=10, store=tmp_path, **options)

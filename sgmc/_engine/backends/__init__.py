@@ -18,6 +18,8 @@ from ..plan import Chunk, Outcome, Plan, State
 class Backend:
     reads_device_data = False
     subsamples = True  # whether it has the loop for Subsampled dynamics
+    chunk_seconds = 0.1  # short enough for a lively progress bar, and long enough to hide Python
+    most_coefficients = 2**14  # of each kind in a chunk, so that they fit the processor's cache
 
     def __init__(self, density: Density, dtype: type, threads: int) -> None:
         if density.on_device and not self.reads_device_data:
@@ -43,6 +45,10 @@ class Backend:
 
     def expect(self, end: int) -> None:
         """The coming chunks stop at iteration `end`, so nothing need be read ahead beyond it."""
+
+    def growth(self, seconds: float) -> float:
+        """The factor for the length of the next chunk, if the last took this long."""
+        return self.chunk_seconds / seconds
 
     def gradients(self, plan: Plan, points: Array, first_index: int = 0) -> Array:
         """The plan's gradient estimates at points of its metric, each from a batch of its own."""

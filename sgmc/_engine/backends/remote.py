@@ -21,30 +21,25 @@ import numpy as np
 from sgmc._core.density import Density
 from sgmc._core.validation import Array
 
-from ..driver import Pace
 from ..plan import Chunk, Outcome, Plan, State, Status
 from . import Backend
 from .out_of_core import OutOfCoreBackend
 
 # Long beside a task's round trip, and short enough for a commit a second.
 TASK_SECONDS = 0.5
-# Of coefficients in a chunk, which here must be long enough to be worth its journey.
-MOST_ROWS = 2**18
 MOST_LOSSES = 3
 # A worker forgets the oldest of more runs than this, in case their ends were never announced.
 MOST_HELD = 3
 
 
-def spread(
-    executor: object, local: Backend, plan: Plan, resources: ExitStack
-) -> tuple[Backend, Pace]:
+def spread(executor: object, local: Backend, plan: Plan, resources: ExitStack) -> Backend:
     """What runs the chains of `local` on the workers. `resources` will close it."""
     if isinstance(local, OutOfCoreBackend) and local.reads_here(plan):
         # Rows are read here once, and the workers get only those that they will use.
         local.carrier = partial(RemoteBackend, executor)
-        return local, Pace(lambda seconds: 1 / seconds, MOST_ROWS)
-    remote = resources.enter_context(RemoteBackend(executor, local))
-    return remote, Pace(remote.growth, MOST_ROWS)
+        local.chunk_seconds, local.most_coefficients = 1, RemoteBackend.most_coefficients
+        return local
+    return resources.enter_context(RemoteBackend(executor, local))
 
 
 class Parcel:
@@ -80,6 +75,8 @@ class Reply(NamedTuple):
 
 
 class RemoteBackend(Backend):
+    most_coefficients = 2**18  # a chunk must be long enough to be worth its journey
+
     def __init__(self, executor: Any, local: Backend) -> None:
         super().__init__(local.density, local.dtype, 1)
         self._executor, self._local, self._token = executor, local, os.urandom(16).hex()

@@ -16,6 +16,7 @@ from sgmc._core.density import Density
 from sgmc._core.metric import Metric
 from sgmc._core.minibatch import Batches
 from sgmc._engine import driver
+from sgmc._engine.backends import Backend
 from sgmc._engine.backends.cuda import layout
 from sgmc._engine.dynamics import Langevin, Leapfrog
 from sgmc._engine.plan import Plan
@@ -41,7 +42,7 @@ def test_chunks_and_buffers_change_no_bit(gpu, kernels, monkeypatch, target, sam
     whole = short_run(target, sampler, "cuda", **options)
     monkeypatch.setattr(layout, "BUFFER_BYTES", 2 * whole.draws[:, 0].nbytes)
     np.testing.assert_array_equal(short_run(target, sampler, "cuda", **options).draws, whole.draws)
-    monkeypatch.setattr(driver, "CHUNK_SECONDS", 0)
+    monkeypatch.setattr(Backend, "chunk_seconds", 0)
     np.testing.assert_array_equal(short_run(target, sampler, "cuda", **options).draws, whole.draws)
 
 
