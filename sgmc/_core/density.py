@@ -61,7 +61,7 @@ class Density:
     # what a run recorded if they did not fit.
     rows_as_given: tuple[Array, ...] = ()
 
-    @property
+    @cached_property
     def kind(self) -> str:
         """The name of the public class, for messages."""
         return type(self).__name__.removesuffix("Density")
@@ -178,6 +178,10 @@ class BaseTarget:
     dim: int = shown("dim")
     names: tuple[str, ...] = shown("names")
     n_rows: int | None = shown("n_rows")
+
+    def _hold(self, density: Density) -> None:
+        """As setting `_density`, and a caller's subclass then appears under its own name."""
+        self._density, density.kind = density, type(self).__name__
 
     @classmethod
     def _of(cls, density: Density) -> Self:

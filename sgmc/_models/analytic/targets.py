@@ -21,7 +21,7 @@ class DoubleWell(BaseTarget):
     """
 
     def __init__(self, gradient_noise: float = 0.0) -> None:
-        self._density = DoubleWellDensity(gradient_noise)
+        self._hold(DoubleWellDensity(gradient_noise))
 
 
 class Gaussian(BaseTarget):
@@ -35,7 +35,7 @@ class Gaussian(BaseTarget):
     cov: Array = shown("cov")
 
     def __init__(self, mean: ArrayLike, cov: ArrayLike, gradient_noise: float = 0.0) -> None:
-        self._density = GaussianDensity(mean, cov, gradient_noise)
+        self._hold(GaussianDensity(mean, cov, gradient_noise))
 
 
 class GaussianMixture(BaseTarget):
@@ -65,7 +65,7 @@ class GaussianMixture(BaseTarget):
         weights: ArrayLike | None = None,
         gradient_noise: float = 0.0,
     ) -> None:
-        self._density = GaussianMixtureDensity(means, cov, weights, gradient_noise)
+        self._hold(GaussianMixtureDensity(means, cov, weights, gradient_noise))
 
 
 class DoubleWellDensity(Density):

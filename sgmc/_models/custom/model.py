@@ -72,7 +72,7 @@ class Model(BaseTarget):
         if gradient is None and log_likelihood is None:
             raise ValueError("Model needs a gradient, a log_likelihood, or both.")
         check_functions(log_prior=log_prior, prior_gradient=prior_gradient)
-        self._density = model = ModelDensity(data, dim, parameters, bounds, names)
+        self._hold(model := ModelDensity(data, dim, parameters, bounds, names))
         convention, given = model.convention, (gradient, log_likelihood)
         kind = CompiledLikelihood if any(map(is_low_level, given)) else PythonLikelihood
         likelihood = kind(convention, *given)

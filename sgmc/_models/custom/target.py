@@ -47,7 +47,7 @@ class Target(BaseTarget):
         names: Names = None,
     ) -> None:
         functions = {"gradient": gradient, "log_density": log_density}
-        self._density = TargetDensity(functions, dim, bounds, names, vectorized=vectorized)
+        self._hold(TargetDensity(functions, dim, bounds, names, vectorized=vectorized))
 
     @classmethod
     def from_sympy(cls, log_density: object, symbols: object, *, bounds: object = None) -> "Target":
