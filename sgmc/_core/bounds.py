@@ -5,12 +5,13 @@ Its Jacobian is dx/du, and its log Jacobian is the log of the size of that, less
 src_c/include/bounds.h has the same transforms in C.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from copy import copy
-from typing import Any, Protocol, TypeVar
+from typing import Any
 
 import numpy as np
 
+from .device import to_device
 from .validation import Array
 
 # A log or a logit of the distance from bounds beyond this would lose the digits of a value near 0.
@@ -19,20 +20,6 @@ FAR = 1000.0
 WIDE = 2.0**24
 # As the compiled exp does, so that a side which is open stays finite.
 LEAST_LOG = -708.0
-
-Holder = TypeVar("Holder")
-
-
-class Transform(Protocol):
-    def constrain(self, u: Array) -> Array: ...
-
-    def unconstrain(self, x: Array) -> Array: ...
-
-    def jacobian(self, u: Array) -> Array: ...
-
-    def log_jacobian(self, u: Array) -> Array: ...
-
-    def log_jacobian_gradient(self, u: Array) -> Array: ...
 
 
 class Bounds:
@@ -61,7 +48,7 @@ class Bounds:
         # The coordinates that move as a log or as a logit.
         self.logarithmic = np.flatnonzero((below | above) & ~far)
         self.has_far_side = bool((far | wide).any())
-        kinds: list[tuple[Callable[[Array, Array], Transform], Array]] = [
+        kinds: list[tuple[type[Transform], Array]] = [
             (Log, (below ^ above) & ~far),
             (Logit, below & above & ~far & ~wide),
             (CappedLog, wide),
@@ -150,19 +137,14 @@ class Bounds:
             gradient[..., at] = transform.log_jacobian_gradient(u[..., at])
         return gradient
 
-    def moved(self, move: Callable[[Array], Array]) -> "Bounds":
-        """A copy whose arrays have been moved, as to a GPU."""
-        twin = _with_arrays_moved(self, move)
-        twin.parts = [(move(at), _with_arrays_moved(part, move)) for at, part in self.parts]
+    def on_device(self) -> "Bounds":
+        """A copy whose arrays are on the GPU."""
+        twin = copy(self)
+        twin.parts = [(to_device(at), copy(transform)) for at, transform in self.parts]
+        for holder in (twin, *(transform for _, transform in twin.parts)):
+            arrays = {k: v for k, v in vars(holder).items() if isinstance(v, np.ndarray)}
+            vars(holder).update({name: to_device(array) for name, array in arrays.items()})
         return twin
-
-
-def _with_arrays_moved(holder: Holder, move: Callable[[Array], Array]) -> Holder:
-    twin = copy(holder)
-    for name, value in vars(holder).items():
-        if isinstance(value, np.ndarray):
-            setattr(twin, name, move(value))
-    return twin
 
 
 @np.errstate(over="ignore")
@@ -280,14 +262,16 @@ class NearlyLinear:
         self.unit = least / (1 + least / np.maximum(-low, high))
         self.below, self.above = self.unit / -low, self.unit / high
 
+    def _sides(self, u: Array) -> tuple[Array, Array]:
+        """`ahead` and `behind`."""
+        return np.where(u > 0, self.above, self.below), np.where(u > 0, self.below, self.above)
+
     def _terms(self, u: Array) -> tuple[Array, Array, Array]:
         """t, exp(-t), and the denominator."""
         t = np.abs(u) / self.unit
         decay = np.exp(np.maximum(-t, LEAST_LOG))
-        denominator = np.where(
-            u > 0, self.above + self.below * decay, self.below + self.above * decay
-        )
-        return t, decay, denominator
+        ahead, behind = self._sides(u)
+        return t, decay, ahead + behind * decay
 
     def constrain(self, u: Array) -> Array:
         t, decay, denominator = self._terms(u)
@@ -311,13 +295,14 @@ class NearlyLinear:
 
     def log_jacobian_gradient(self, u: Array) -> Array:
         t, decay, denominator = self._terms(u)
-        ahead = np.where(u > 0, self.above, self.below)
-        behind = np.where(u > 0, self.below, self.above)
+        ahead, behind = self._sides(u)
         # Two forms of one difference, of which each cancels where the other does not.
-        difference = np.where(
-            t < 0.25, behind - ahead + behind * np.expm1(-t), behind * decay - ahead
-        )
+        for_small_t = behind - ahead + behind * np.expm1(-t)
+        difference = np.where(t < 0.25, for_small_t, behind * decay - ahead)
         return np.where(u > 0, difference, -difference) / denominator / self.unit
+
+
+Transform = Log | Logit | CappedLog | NearlyLinear
 
 
 def _log_share_left(x: Array, bound: Array) -> Array:

@@ -81,8 +81,7 @@ class Density:
         """Values by name as points, with the default start for the rest. Anything else as it is."""
         if not isinstance(x, Mapping):
             return x
-        rest = self.constrain(self.start())
-        return self.parameters.join(name, x, rest)
+        return self.parameters.join(name, x, rest=self.constrain(self.start()))
 
     def unconstrain(self, x: object, name: str = "x") -> tuple[Array, tuple[int, ...]]:
         """The caller's points as unconstrained ones shaped (n, dim), and the shape they had."""

@@ -39,7 +39,7 @@ def as_cupy(data: object) -> DeviceArray:
 
 def to_device(array: Any, dtype: DTypeLike | None = None) -> DeviceArray:
     """A C-ordered CuPy array, copied only if need be. None stays None."""
-    if hasattr(array, "spans"):  # a Chunked, which may not fit in the host's memory
+    if hasattr(type(array), "spans"):  # a Chunked, which may not fit in the host's memory
         moved = cupy().empty(array.shape, dtype or array.dtype)
         for rows in array.spans():
             moved[rows] = to_device(array[rows])

@@ -212,9 +212,8 @@ def alias_table(probabilities: Array) -> Array:
 def needs_mode(minibatch: Minibatch | int | None) -> bool:
     if not isinstance(minibatch, Minibatch):
         return False
-    return minibatch.scheme == "weighted" or bool(
-        minibatch.control_variate and not minibatch.recentre
-    )
+    has_fixed_centre = minibatch.control_variate > 0 and not minibatch.recentre
+    return has_fixed_centre or minibatch.scheme == "weighted"
 
 
 def check_minibatch(

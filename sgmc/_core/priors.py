@@ -200,6 +200,5 @@ def _brief(values: Array | float) -> str:
     if values.ndim > 1:
         return f"<{' x '.join(map(str, values.shape))} matrix>"
     shown = ", ".join(f"{value:.3g}" for value in values.ravel()[:6])
-    if values.size > 6:
-        shown += ", ..."
-    return f"[{shown}]" if values.ndim else shown
+    more = ", ..." if values.size > 6 else ""
+    return f"[{shown}{more}]" if values.ndim else shown

@@ -92,6 +92,5 @@ def evaluate(name: str, schedule: Schedule, first: int, end: int) -> Array:
         array = np.array(values)
         if np.isfinite(array).all() and (array >= 0 if or_zero else array > 0).all():
             return array
-    return np.array(
-        [positive(f"{name}({t})", v, or_zero=or_zero) for t, v in enumerate(values, first)]
-    )
+    checked = [positive(f"{name}({t})", v, or_zero=or_zero) for t, v in enumerate(values, first)]
+    return np.array(checked)

@@ -89,9 +89,8 @@ def inverse_root(name: str, matrix: Array) -> Array:
     """R with R.T @ R equal to the inverse of a symmetric positive definite matrix."""
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
         raise ValueError(f"{name} must be a square matrix, but has shape {matrix.shape}.")
-    require_memory(
-        40 * matrix.size, f"Factorising {name}, shaped {matrix.shape},", "Give a diagonal."
-    )
+    what = f"Factorising {name}, shaped {matrix.shape},"
+    require_memory(40 * matrix.size, what, "Give a diagonal.")
     scale = np.sqrt(np.abs(np.diag(matrix)))
     if np.any(np.abs(matrix - matrix.T) > 1e-6 * np.outer(scale, scale)):
         raise ValueError(f"{name} must be symmetric.")

@@ -104,9 +104,8 @@ def run(
                 progress.advance(done, outcome.iteration, total)
     except BaseException as raised:
         error = raised
-    finally:
-        if progress:
-            progress.close()
+    if progress:
+        progress.close()
     return Segment(draws, good, error)
 
 

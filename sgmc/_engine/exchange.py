@@ -61,7 +61,8 @@ def advance_with_swaps(
             if outcome.status != Status.FINISHED:
                 return outcome
             part = part._replace(next_kept=end)  # the hotter ones keep no draw
-    ladder.write_back()
+    for original, moved in zip(ladder.original, ladder.state, strict=True):
+        original[:] = moved.swapaxes(0, 1)
     return Outcome(chunk.end)
 
 
@@ -109,10 +110,6 @@ class Ladder:
 
         block = (turn + 1) * len(self.replicas) - 1
         _try_jumps(self.state.position[0], self.metric, tempered, self.jumps, self.chains, block)
-
-    def write_back(self) -> None:
-        for original, copy in zip(self.original, self.state, strict=True):
-            original[:] = copy.swapaxes(0, 1)
 
 
 def _try_jumps(

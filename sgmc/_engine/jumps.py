@@ -58,9 +58,8 @@ class Jump:
     def owners(self, x: Array) -> tuple[Array, Array]:
         """The mode of each point, and the point's u in that mode."""
         if len(x) > 1 and len(x) * self.centres.size > 2**22:
-            halves = zip(*map(self.owners, np.array_split(x, 2)), strict=True)
-            owner, u = map(np.concatenate, halves)
-            return owner, u
+            owners, places = zip(*map(self.owners, np.array_split(x, 2)), strict=True)
+            return np.concatenate(owners), np.concatenate(places)
         u = _times(self._block_of(x)[:, None] - self.centres, self.inverse)
         owner = ((u * u).sum(axis=2) / 2 + self.log_volumes).argmin(axis=1)
         return owner, u[np.arange(len(x)), owner]

@@ -43,10 +43,9 @@ class Draws:
 
     def commit(self, kept: range, statistics: Mapping[str, Array]) -> None:
         """Count the draws just written, which came from the places `kept` of a chunk."""
-        if not kept:
-            return
-        convert_in_blocks(self._convert, self._values[:, self.count : self.count + len(kept)])
-        self._count(kept, statistics)
+        if kept:
+            convert_in_blocks(self._convert, self._values[:, self.count : self.count + len(kept)])
+            self._count(kept, statistics)
 
     def refill(self, values: Array, statistics: Mapping[str, Array]) -> None:
         """Begin with an earlier trace's draws."""

@@ -120,9 +120,8 @@ class OutOfCoreBackend(Backend):
             self._drop_piece()
             if not span or iteration != span.stop or iteration >= self._end:
                 end = self._end if iteration < self._end else 2**62
-                self._upcoming = self._pieces(
-                    plan, chains, range(iteration, end), plan.dynamics.gradients
-                )
+                rest, each = range(iteration, end), plan.dynamics.gradients
+                self._upcoming = self._pieces(plan, chains, rest, each)
                 self._run, self._end = (plan, chains), end
             assert self._upcoming
             piece = next(self._upcoming)
@@ -152,12 +151,9 @@ class OutOfCoreBackend(Backend):
             part = tuple(None if a is None else a[distinct] for a in density.row_arrays())
             backend = CpuBackend(density.with_rows(part), dtype, threads)
             backend.pool = pool
+            places, fields = places.reshape(rows.shape), vars(batches)
             drawn = DrawnBatches(
-                **vars(batches),
-                rows=places.reshape(rows.shape),
-                scale=scale,
-                first_chain=chains.start,
-                first_index=first,
+                **fields, rows=places, scale=scale, first_chain=chains.start, first_index=first
             )
             return Piece(span, backend, replace(plan, batches=drawn))
 
@@ -168,17 +164,17 @@ class OutOfCoreBackend(Backend):
     def _whole(self) -> Backend:
         """For loops that need all the rows. The compiled ones can read a plain memory map in
         place. For anything else the NumPy loops make a pass, block by block, for all chains."""
-        arrays = [
-            self._mapped(a) if isinstance(a, Chunked) else a for a in self.density.row_arrays()
-        ]
+        arrays = tuple(map(self._mapped, self.density.row_arrays()))
         if any(isinstance(array, Chunked) for array in arrays):
             return NumpyBackend(self.density, self.dtype, self.threads)
-        backend = CpuBackend(self.density.with_rows(tuple(arrays)), self.dtype, self.threads)
+        backend = CpuBackend(self.density.with_rows(arrays), self.dtype, self.threads)
         backend.pool = self.pool
         return backend
 
-    def _mapped(self, array: Chunked) -> Array | Chunked:
+    def _mapped(self, array: object) -> object:
         """As an array that the kernels need not copy, if it can be. One column may be rewritten."""
+        if not isinstance(array, Chunked):
+            return array
         dtype = self.dtype if array.dtype.kind == "f" else array.dtype
         if (own := array.in_place()) is not None and own.dtype == dtype:
             return own

@@ -104,15 +104,10 @@ class RemoteBackend(Backend):
         self._renewal = plan.dynamics.renewal
         shares = min(self._workers(), chains)
         spans = [slice(*ends) for ends in pairwise(chains * k // shares for k in range(shares + 1))]
-        tasks = [
-            Task(
-                self._token,
-                State(*(part[span] for part in state)),
-                chunk._replace(first_chain=chunk.first_chain + span.start),
-                rows,
-            )
-            for span in spans
-        ]
+        tasks = []
+        for span in spans:
+            share = chunk._replace(first_chain=chunk.first_chain + span.start)
+            tasks.append(Task(self._token, State(*(part[span] for part in state)), share, rows))
         replies = self._run(plan, tasks)
         self._busy = max(reply.seconds for reply in replies)
         outcomes = []

@@ -63,7 +63,7 @@ class FunctionBinding(ArrayBinding):
             )
         self.density = _rebuilt(type(target), target, _call_from_host)
         self.twin = _rebuilt(DevicePoints, target, _call)
-        self.twin.bounds = self.twin.bounds and self.twin.bounds.moved(to_device)
+        self.twin.bounds = self.twin.bounds and self.twin.bounds.on_device()
 
 
 def _call(name: str, function: Function, x: DeviceArray) -> DeviceArray:

@@ -51,11 +51,8 @@ def linear(host: LinearMap | None, dtype: type) -> Struct | None:
 def metric(host: Metric | None, dtype: type) -> Struct | None:
     if host is None:
         return None
-    return {
-        "centre": to_device(host.centre, dtype),
-        "forward": linear(host.forward, dtype),
-        "backward": linear(host.forward.transposed(), dtype),
-    }
+    forward, backward = linear(host.forward, dtype), linear(host.forward.transposed(), dtype)
+    return {"centre": to_device(host.centre, dtype), "forward": forward, "backward": backward}
 
 
 def run(plan: Plan, dtype: type) -> Struct:
@@ -79,17 +76,14 @@ def chunk(host: Chunk, rows: Array) -> Struct:
 def minibatch(batches: Batches, alias: DeviceArray | None, dtype: type) -> Struct:
     """The fields that turn a sum over all the rows into its minibatch estimate."""
     height, width = batches.grid
-    grid = {"height": height, "width": width}
+    scheme = {"size": batches.size, "scheme": batches.code, "height": height, "width": width}
     expansion = batches.expansion and {
         "order": batches.expansion.order,
         "centre": to_device(batches.expansion.centre, dtype),
         "gradient": to_device(batches.expansion.gradient, dtype),
         "hessian": linear(batches.expansion.hessian, dtype),
     }
-    return {
-        "batches": {"size": batches.size, "scheme": batches.code, **grid, "alias": alias},
-        "expansion": expansion,
-    }
+    return {"batches": {**scheme, "alias": alias}, "expansion": expansion}
 
 
 def _changing(plan: Plan, host: State) -> dict[str, Array | None]:

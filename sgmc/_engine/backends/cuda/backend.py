@@ -37,9 +37,13 @@ class CudaBackend(Backend):
         self._runners = WeakKeyDictionary[Plan, dict[int, Resident | Staged]]()
 
     def iterate(self, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array) -> Outcome:
+        # The iterations whose draws fit the buffer.
+        span = max(1, layout.BUFFER_BYTES // state.position.nbytes) * chunk.thin
+        span = min(span, MOST_ITERATIONS)
         with _explaining_memory():
             runner, moved = self._runner(plan, len(state.position)), arguments.state(plan, state)
-            for piece, kept in _pieces(chunk, state.position.nbytes):
+            for first in range(chunk.first, chunk.end, span):
+                piece, kept = chunk.part(first, min(first + span, chunk.end))
                 outcome = runner.advance(moved, piece, chunk.rows_of(piece, rows), draws[:, kept])
                 # A failed call gives NaN, which the loop took for a divergence or a rejection.
                 if failure := self.binding.take_failure():
@@ -77,16 +81,14 @@ class CudaBackend(Backend):
         runners = self._runners.setdefault(plan, {})
         if chains not in runners:
             # It gets a copy of the plan, since a value that held its own key would never be freed.
-            runners[chains] = make_runner(self.binding, replace(plan), chains)
+            binding, plan = self.binding, replace(plan)
+            # Resident kernels keep their registers for updates that have one move and no memory.
+            is_simple = not len(plan.memory) and getattr(plan.dynamics, "moves", 1) == 1
+            if is_simple and (resident := binding.resident(plan, chains)):
+                runners[chains] = Resident(*resident, plan, self.dtype)
+            else:
+                runners[chains] = Staged(binding, plan, chains)
         return runners[chains]
-
-
-def make_runner(binding: Binding, plan: Plan, chains: int) -> "Resident | Staged":
-    # Resident kernels keep their registers for updates that have one move and no memory.
-    is_simple = not len(plan.memory) and getattr(plan.dynamics, "moves", 1) == 1
-    if is_simple and (resident := binding.resident(plan, chains)):
-        return Resident(*resident, plan, binding.dtype)
-    return Staged(binding, plan, chains)
 
 
 class Resident:
@@ -105,14 +107,9 @@ class Resident:
         side_by_side = self.layout.parts == 0
         shape = (count, dim, chains) if side_by_side else (count, chains, dim)
         kept = cupy().empty(shape, draws.dtype)
-        launch(
-            self.variant,
-            self.layout,
-            state=state,
-            chunk=arguments.chunk(chunk, rows),
-            draws={"next_kept": chunk.next_kept, "thin": chunk.thin, "values": kept},
-            **self.fixed,
-        )
+        keeping = {"next_kept": chunk.next_kept, "thin": chunk.thin, "values": kept}
+        changing = {"state": state, "chunk": arguments.chunk(chunk, rows), "draws": keeping}
+        launch(self.variant, self.layout, **changing, **self.fixed)
         if count:
             draws[:] = to_device(kept.transpose((2, 0, 1) if side_by_side else (1, 0, 2))).get()
         return arguments.divergence(state, chunk.first) or Outcome(chunk.end)
@@ -233,13 +230,6 @@ class Staged:
         yield from ((first + step, metropolis and step == length) for step in range(1, length + 1))
         if metropolis:
             yield None, False
-
-
-def _pieces(chunk: Chunk, draw_bytes: int) -> Iterator[tuple[Chunk, slice]]:
-    """Parts of a chunk whose draws fit the buffer, each with the places of those draws."""
-    span = min(MOST_ITERATIONS, max(1, layout.BUFFER_BYTES // draw_bytes) * chunk.thin)
-    for first in range(chunk.first, chunk.end, span):
-        yield chunk.part(first, min(first + span, chunk.end))
 
 
 def _count_multiprocessors() -> int:

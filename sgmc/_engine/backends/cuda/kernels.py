@@ -9,9 +9,9 @@ import numpy as np
 from sgmc._core.device import DeviceArray, cupy
 from sgmc._native.sources import joined
 
-from . import signature
 from .arguments import Request, Struct
 from .layout import SHARED_BYTES, Layout
+from .signature import Fields, pack, read_parameters
 
 # Warning 177 is for an unused function, and each kernel uses only part of the headers.
 OPTIONS = ("--std=c++17", "--diag-suppress=177")
@@ -64,14 +64,12 @@ class Variant(NamedTuple):
         # The code comes last, where a caller's own macros can do no harm.
         return defined + joined(f'#include "{self.target.header}"\n{kernel}') + self.target.code
 
-    def parameters(self) -> tuple[signature.Field, ...]:
-        return signature.parameters(self.kernel, self.source(), self.macros, self.dtype)
+    def parameters(self) -> Fields:
+        return read_parameters(self.kernel, self.source(), self.macros, self.dtype)
 
 
 @cache
-def _compiled(
-    raw_kernel: Callable, variant: Variant
-) -> tuple[Callable, tuple[signature.Field, ...]]:
+def _compiled(raw_kernel: Callable, variant: Variant) -> tuple[Callable, Fields]:
     return raw_kernel(variant.source(), variant.kernel, options=OPTIONS), variant.parameters()
 
 
@@ -81,15 +79,10 @@ def launch(variant: Variant, layout: Layout, **arguments: Struct | None) -> None
     if shared > SHARED_BYTES:
         # The pool lends this again only to later work on the same stream.
         shared, workspace = 0, cupy().empty(layout.blocks * layout.block_bytes // 8, np.float64)
-    arguments["layout"] = {
-        "chains": layout.chains,
-        "dim": layout.dim,
-        "parts": layout.parts,
-        "block_bytes": layout.block_bytes,
-        "workspace": workspace,
-    }
+    sizes = {name: getattr(layout, name) for name in ("chains", "dim", "parts", "block_bytes")}
+    arguments["layout"] = {**sizes, "workspace": workspace}
     kernel, parameters = _compiled(cupy().RawKernel, variant)
-    records = signature.pack(variant.kernel, parameters, arguments)
+    records = pack(variant.kernel, parameters, arguments)
     try:
         kernel((layout.blocks,), (layout.threads,), records, shared_mem=shared)
     except cupy().cuda.driver.CUDADriverError as error:

@@ -31,9 +31,10 @@ class Field(NamedTuple):
     members: tuple["Field", ...] = ()
 
 
-def parameters(
-    kernel: str, source: str, macros: Mapping[str, str], real: type
-) -> tuple[Field, ...]:
+Fields = tuple[Field, ...]
+
+
+def read_parameters(kernel: str, source: str, macros: dict[str, str], real: type) -> Fields:
     listed = re.findall(rf"^{kernel}\((.*?)\)", source, re.M | re.S)[0]
     return tuple(
         _struct(name, macros.get(struct, struct), real, source)
@@ -54,7 +55,7 @@ def _struct(name: str, struct: str, real: type, source: str) -> Field:
     return Field(name, struct=struct, members=tuple(fields))
 
 
-def pack(kernel: str, fields: tuple[Field, ...], values: Mapping[str, object]) -> tuple[Array, ...]:
+def pack(kernel: str, fields: Fields, values: Mapping[str, object]) -> tuple[Array, ...]:
     """One record a parameter, which CuPy passes by value. A struct given as None is all zeros."""
     _check_names(kernel, fields, values)
     records = []
@@ -64,7 +65,7 @@ def pack(kernel: str, fields: tuple[Field, ...], values: Mapping[str, object]) -
     return tuple(records)
 
 
-def _check_names(path: str, fields: tuple[Field, ...], given: Mapping[str, object]) -> None:
+def _check_names(path: str, fields: Fields, given: Mapping[str, object]) -> None:
     names = {field.name for field in fields}
     if given.keys() != names:
         raise TypeError(f"{path} takes {sorted(names)}, but was given {sorted(given)}.")
@@ -72,7 +73,8 @@ def _check_names(path: str, fields: tuple[Field, ...], given: Mapping[str, objec
 
 def _words(field: Field, value: Any, path: str) -> Iterator[int]:
     if field.members and value is None:
-        yield from [0] * _size(field)
+        for member in field.members:
+            yield from _words(member, None, path) if member.members else [0]
     elif field.members:
         _check_names(path, field.members, value)
         for member in field.members:
@@ -81,10 +83,6 @@ def _words(field: Field, value: Any, path: str) -> Iterator[int]:
         yield 0 if value is None and field.may_be_null else _address(field, value, path)
     else:
         yield _bits(field, value, path)
-
-
-def _size(field: Field) -> int:
-    return sum(map(_size, field.members)) or 1
 
 
 def _address(field: Field, array: DeviceArray, path: str) -> int:
