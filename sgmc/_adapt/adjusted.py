@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,41 +21,43 @@ MOST_STEPS = 1024
 WALL_STEP = 2.0
 
 
+def _leapfrog(step: float, length: int) -> Dynamics:
+    return Leapfrog(step, 1.0, n_steps=length, refresh=True, metropolis=True)
+
+
+@dataclass
 class LeapfrogTuner:
     """Adapts `step`, `length` and `state`. A `step_size` or `n_steps` that is given is kept.
 
-    The trials are of leapfrog steps, unless `trajectory` makes other dynamics from a step and
-    a length. No step is longer than `longest`.
+    `trajectory` makes a trial's dynamics from a step and a length. No step exceeds `longest`.
     """
 
-    def __init__(
-        self,
-        pilot: Pilot,
-        state: PilotState,
-        step_size: Schedule | None = None,
-        n_steps: int | None = None,
-        *,
-        jitter: str | None = "n_steps",
-        longest: float = math.inf,
-        trajectory: Callable[[float, int], Dynamics] | None = None,
-    ) -> None:
-        self.pilot, self.state, self.free_step = pilot, state.fixed(), step_size is None
-        self.n_steps, self.jitter, self.trajectory = n_steps, jitter, trajectory
-        self.step = 0.8 / pilot.dim**0.25 if step_size is None else value_at("step_size", step_size)
-        self.length = n_steps or 4
-        # With jumps, acceptance in the wide modes says nothing of the step for the narrowest.
-        self.longest = pilot.dim**-0.25 if state.jumps else longest
+    pilot: Pilot
+    state: PilotState
+    step_size: Schedule | None = None
+    n_steps: int | None = None
+    jitter: str | None = "n_steps"
+    longest: float = math.inf
+    trajectory: Callable[[float, int], Dynamics] = _leapfrog
+
+    def __post_init__(self) -> None:
+        self.state, self.length = self.state.fixed(), self.n_steps or 4
+        self.step = value_at("step_size", self.step_size or 0.8 / self.pilot.dim**0.25)
+        if self.state.jumps:
+            # Acceptance in the wide modes says nothing of the step for the narrowest.
+            self.longest = self.pilot.dim**-0.25
 
     def tune(self, temperature: Schedule) -> int:
         """Adapt all that is free. Returns the iterations that a draw should take."""
-        if self.free_step:
+        free_step = self.step_size is None
+        if free_step:
             self.adapt_step_and_metric()
         acceptance = self._lengthen() if self.n_steps is None else 1
         # If only longer paths brought the acceptance down, they are leaving the density's
         # support, which no smaller step would cure.
-        if self.free_step and acceptance > 0.7:
+        if free_step and acceptance > 0.7:
             self._settle_step()
-        if self.free_step and not callable(temperature) and self.pilot.walls.found:
+        if free_step and not callable(temperature) and self.pilot.walls.found:
             draws = self.run(100)[0]
             return math.ceil(self.pilot.thinning(self.state, draws))
         return 1
@@ -76,8 +78,8 @@ class LeapfrogTuner:
 
     def run(self, iterations: int) -> tuple[Array, float, float]:
         """Draws, mean acceptance probability, and the share of trajectories that blew up."""
-        dynamics = (self.trajectory or self._leapfrog)(self.step, self.length)
-        dynamics = replace(dynamics, temperature=self.state.temperature)
+        dynamics = self.trajectory(self.step, self.length)
+        dynamics = replace(dynamics, temperature=self.state.temperature, jitter=self.jitter)
         trial = self.pilot.run(self.state, dynamics, iterations)
         if trial.diverged:
             raise RunawayError(
@@ -86,11 +88,6 @@ class LeapfrogTuner:
             )
         self.state = trial.state
         return self._in_one_mode(trial.draws), trial.rates["probability"], trial.rates["blown_up"]
-
-    def _leapfrog(self, step: float, length: int) -> Dynamics:
-        return Leapfrog(
-            step, 1.0, n_steps=length, refresh=True, metropolis=True, jitter=self.jitter
-        )
 
     def _in_one_mode(self, draws: Array) -> Array:
         """Jumps would hide how well the chains mix within the modes, so they are undone."""

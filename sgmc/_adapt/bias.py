@@ -71,9 +71,8 @@ def assess(x: Array, g: Array, slack: float = 0.07) -> BiasReport:
     A variance may be off by `slack` unchallenged.
     """
     if not np.isfinite(g).all():
-        return BiasReport(
-            True, np.inf, np.nan, np.nan, np.nan, int(np.argwhere(~np.isfinite(g))[0, 2])
-        )
+        coordinate = int(np.argwhere(~np.isfinite(g))[0, 2])
+        return BiasReport(True, np.inf, np.nan, np.nan, np.nan, coordinate)
     x, g = whiten(x, g)
     dim, products = x.shape[-1], -x * g
     series, coordinates = [products, products.mean(axis=-1, keepdims=True)], [*range(dim)]

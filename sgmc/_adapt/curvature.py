@@ -64,9 +64,8 @@ def probe_scales(target: Density, x: Array) -> Array:
     widest = np.maximum(1e11, target.reach())
     for _ in range(1 + round(np.log10(widest.max()))):
         moves = np.diag(scale)
-        change = (
-            np.abs(np.diag(target.gradient(x + moves) - target.gradient(x - moves))) * scale / 2
-        )
+        differences = np.diag(target.gradient(x + moves) - target.gradient(x - moves))
+        change = np.abs(differences) * scale / 2
         factor = np.where(np.isfinite(change), np.clip(change**-0.25, 0.1, 10), 0.1)
         # Where it is linear, looking ever further would call the caller's function at wild points.
         factor = np.minimum(factor, np.maximum(1, 10 / (gradient * scale)))
@@ -92,8 +91,7 @@ def whitening(precision: Array) -> tuple[Array, Array]:
 def stretched_metric(
     gradient: Callable[[Array], Array], x: Array, scale: Array
 ) -> tuple[Metric, Array, Array]:
-    """A diagonal metric with its worst directions put right, their curvatures, and those
-    directions."""
+    """A diagonal metric with its worst directions put right, their curvatures, and those axes."""
 
     def hessian_times(v: Array) -> Array:
         down, up = gradient(x + np.outer([-1e-2, 1e-2], scale * v))

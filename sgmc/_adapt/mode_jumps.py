@@ -28,7 +28,10 @@ def with_homes(found: Modes, points: Array) -> tuple[list[Metric], Array]:
 
 
 def jump_between(modes: Sequence[Metric], weights: Array) -> Jump:
-    return replace(Jump.between(modes), chances=_chances(weights), refresh=_refresh(modes))
+    """HMC's step must suit the narrowest mode, so a wider one is explored by fresh draws."""
+    metric, chances = narrowest(modes), (1 - EVENLY) * weights + EVENLY / len(weights)
+    widest = max(_relative(metric, mode)[0].max() for mode in modes)
+    return replace(Jump.between(modes), chances=chances, refresh=0.0 if widest < ALIKE else 0.7)
 
 
 def block_jump(main: Metric, rival: Rival) -> Jump:
@@ -54,17 +57,6 @@ def count_crossings(jump: Jump, draws: Array, weights: Array) -> tuple[Array, Ar
     entered = owners[:, 1:][owners[:, 1:] != owners[:, :-1]]
     expected = owners[:, 1:].size * weights * (1 - weights)
     return np.bincount(entered, minlength=len(weights)), expected
-
-
-def _chances(weights: Array) -> Array:
-    return (1 - EVENLY) * weights + EVENLY / len(weights)
-
-
-def _refresh(modes: Sequence[Metric]) -> float:
-    """HMC's step must suit the narrowest mode, so a wider one is explored by fresh draws."""
-    metric = narrowest(modes)
-    widest = max(_relative(metric, mode)[0].max() for mode in modes)
-    return 0.0 if widest < ALIKE else 0.7
 
 
 def _relative(metric: Metric, other: Metric) -> tuple[Array, Array]:

@@ -92,7 +92,8 @@ def find_modes(
         _add_peaks(guarded, seeds[:0:-1], metrics)
     if not metrics:
         return Modes()
-    _explore(guarded, seeds, metrics[0], metrics)
+    # Most starts lead back to a known mode, which a rough climb of them all shows cheaply.
+    _add_peaks(guarded, ascend_together(guarded, metrics[0], seeds, metrics), metrics)
     done = idle = 0
     while done < len(metrics) or idle < (patience if len(metrics) == 1 else ROUNDS):
         about, known = metrics[done % len(metrics)], len(metrics)
@@ -100,7 +101,7 @@ def find_modes(
         # Looking for narrow modes is most of the work, so it does not grow with their number.
         if shells and (done < 3 * ROUNDS or done >= known):
             starts.append(_oddest(guarded, about, radii, rng))
-        _explore(guarded, np.vstack(starts), about, metrics)
+        _add_peaks(guarded, ascend_together(guarded, about, np.vstack(starts), metrics), metrics)
         if len(metrics) == MOST_MODES:
             return _weighed(guarded, metrics, T, rng)._replace(complete=False)
         done, idle = done + 1, idle + 1 if len(metrics) == known else 0
@@ -116,14 +117,12 @@ class Guarded(Density):
         self._sizes = BATCH_SIZES if target.vectorized else ()
 
     def log_density(self, x: Array) -> Array:
-        return self._guarded(self._target.log_density, x, ())
+        return self._guarded(self._target.log_density, x)
 
     def gradient(self, x: Array) -> Array:
-        return self._guarded(self._target.gradient, x, (self.dim,))
+        return self._guarded(self._target.gradient, x, self.dim)
 
-    def _guarded(
-        self, function: Callable[[Array], Array], x: Array, shape: tuple[int, ...]
-    ) -> Array:
+    def _guarded(self, function: Callable[[Array], Array], x: Array, *shape: int) -> Array:
         size = next((size for size in self._sizes if size >= len(x)), len(x))
         # Filters are global, and two threads that swapped them could leave all warnings off.
         is_main = threading.current_thread() is threading.main_thread()
@@ -138,16 +137,6 @@ def _or_nan(function: Callable[[Array], Array], x: Array, shape: tuple[int, ...]
         if len(x) == 1:
             return np.full((1, *shape), np.nan)
         return np.concatenate([_or_nan(function, point[None], shape) for point in x])
-
-
-def _explore(target: Density, starts: Array, about: Metric, metrics: list[Metric]) -> None:
-    """Most starts lead back to a known mode, which a rough climb of them all shows cheaply."""
-    known = Jump.between(metrics)
-
-    def is_known(x: Array) -> Array:
-        return np.linalg.norm(known.owners(x)[1], axis=1) < 1
-
-    _add_peaks(target, ascend_together(target, about, starts, is_known), metrics)
 
 
 def _add_peaks(target: Density, starts: Array, metrics: list[Metric]) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from sgmc._core.density import Density
 from sgmc._core.metric import Metric
 from sgmc._core.validation import Array
+from sgmc._engine.jumps import Jump
 
 from .curvature import LaplaceFit, Local, whitening
 
@@ -102,23 +103,22 @@ def ascend(target: Density, metric: Metric, tolerance: float, steps: int) -> tup
     return u, float(g @ g)
 
 
-def ascend_together(
-    target: Density, metric: Metric, starts: Array, is_known: Callable[[Array], Array]
-) -> Array:
+def ascend_together(target: Density, metric: Metric, starts: Array, known: list[Metric]) -> Array:
     """A rough climb from many points at once, with Barzilai and Borwein's step lengths.
 
-    Returns the ends of those that never reach a known place: first any that have settled on a
-    peak, and otherwise the highest first.
+    Returns the ends of those that never come within an sd of a `known` mode: first any that have
+    settled on a peak, and otherwise the highest first.
     """
     u, heights = metric.from_target(starts), np.array(target.log_density(starts))
-    alive = np.isfinite(heights)
+    alive, modes = np.isfinite(heights), Jump.between(known)
     g, settled = np.zeros_like(u), np.zeros(len(u), bool)
     if alive.any():
         g[alive] = metric.pull(target.gradient(starts[alive]))
     # The first step only measures the curvature. A longer one could clear a narrow peak.
     rates = 0.01 / np.maximum(np.linalg.norm(g, axis=1), 1e-300)
     for _ in range(40):
-        alive &= np.isfinite(g).all(axis=1) & ~is_known(metric.to_target(u))
+        is_known = np.linalg.norm(modes.owners(metric.to_target(u))[1], axis=1) < 1
+        alive &= np.isfinite(g).all(axis=1) & ~is_known
         if not len(going := np.flatnonzero(alive & ~settled)):
             break
         lengths, norms = np.linalg.norm([u[going], g[going]], axis=2)
@@ -130,12 +130,11 @@ def ascend_together(
         rates[going[~higher]] /= 5
         if not higher.any():
             continue
-        moved, steps, gradient = going[higher], steps[higher], target.gradient(x[higher])
-        gradient = metric.pull(gradient)
+        moved, steps = going[higher], steps[higher]
+        gradient = metric.pull(target.gradient(x[higher]))
         curvature = (steps * (g[moved] - gradient)).sum(axis=1)
-        rates[moved] = np.where(
-            curvature > 0, (steps * steps).sum(axis=1) / curvature, 10 * rates[moved]
-        )
+        secant = (steps * steps).sum(axis=1) / curvature
+        rates[moved] = np.where(curvature > 0, secant, 10 * rates[moved])
         u[moved], g[moved], heights[moved] = u[moved] + steps, gradient, reached[higher]
         settled[moved] = (curvature > 0) & (rates[moved] * (gradient**2).sum(axis=1) < 1e-3)
     order = np.lexsort((-heights, ~settled))
@@ -161,20 +160,20 @@ def _along(target: Density, x: Array, move: Array, derivative: float) -> tuple[f
         longest = BOUNDED_STEP / np.abs(move[bounds.logarithmic]).max(initial=1e-300)
     low, high, length, best = 0.0, np.inf, min(1.0, longest), None
     for _ in range(20):
-        found = target.gradient((x + length * move)[None])[0]
+        step = length * move
+        found = target.gradient((x + step)[None])[0]
         ratio = found @ move / derivative
-        # A long step that ends on level ground may have cleared the hill.
-        doubtful = abs(ratio) < 0.05 and length * derivative > 20
-        if ratio > -0.7 and not (doubtful and _overshot(target, x, length * move, found)):
+        uphill = ratio > -0.7
+        if abs(ratio) < 0.05 and length * derivative > 20:
+            # A long step that ends on level ground may have cleared the hill. If it has not, the
+            # gradient halfway is still well above that at the top.
+            uphill = target.gradient((x + step / 2)[None])[0] @ step > 2 * abs(found @ step)
+        if uphill:
             low, best = length, found
             if ratio < 0.8 or length == longest:
                 break
         else:
             high = length
-        length = min(4 * low, longest) if high == np.inf else (low + high) / 2 if low else high / 5
+        bisected = (low + high) / 2 if low else high / 5
+        length = min(4 * low, longest) if high == np.inf else bisected
     return low, best
-
-
-def _overshot(target: Density, x: Array, step: Array, end: Array) -> bool:
-    """Halfway up a hill, the gradient is still well above that at the top."""
-    return not target.gradient((x + step / 2)[None])[0] @ step > 2 * abs(end @ step)

@@ -173,11 +173,11 @@ class Pilot:
         rates = dict(zip(dynamics.tallied, run.checkpoint.rates(warmup).mean(axis=0), strict=True))
         return Trial(state, kept.values, rates, diverged)
 
-    def ease_in(self, state: PilotState, dynamics: Dynamics, start: Array, stride: int) -> Array:
-        """Bring chains in from `start` on a growing step. One tuned for the bulk of the density
+    def ease_in(self, state: PilotState, dynamics: Dynamics, stride: int) -> Array:
+        """Bring chains in from `starts` on a growing step. One tuned for the bulk of the density
         may be unstable, or never accepted, far out in its tails."""
         assert isinstance(dynamics.step_size, float)
-        state = replace(state, position=start)
+        state = replace(state, position=self.starts)
         for share in np.geomspace(1e-3, 1, 10):
             step_size = share * dynamics.step_size
             gentle = replace(dynamics, step_size=step_size, temperature=state.temperature)

@@ -75,22 +75,20 @@ class Choice(NamedTuple):
     verified: bool = False
 
 
+@dataclass
 class UnadjustedTuner:
     """Adapts `state`. `dynamics` gives those of the sampler with its blanks filled in."""
 
-    def __init__(
-        self,
-        pilot: Pilot,
-        state: PilotState,
-        scheme: Scheme,
-        dynamics: Callable[[Proposal], Dynamics],
-    ) -> None:
-        self.pilot, self.state, self.scheme, self.dynamics = pilot, state, scheme, dynamics
-        self.squares = np.ones(1)
+    pilot: Pilot
+    state: PilotState
+    scheme: Scheme
+    dynamics: Callable[[Proposal], Dynamics]
+
+    def __post_init__(self) -> None:
+        self.squares, self.caution = np.ones(1), 1.0
         # With RMSprop, a larger batch would change the mean squares that the step was chosen for.
-        resizes = state.free_batch and not scheme.rmsprop
-        self.least_batch = state.batches.size if state.batches and resizes else None
-        self.caution = 1.0
+        resizes = self.state.free_batch and not self.scheme.rmsprop
+        self.least_batch = self.state.batches.size if self.state.batches and resizes else None
 
     def tune(self, budget: float = math.inf) -> Choice | None:
         """None if a draw would read more rows than `budget`."""
@@ -108,10 +106,8 @@ class UnadjustedTuner:
                 return None
             count = int(np.clip(1e9 / (pilot.work(self.state, dynamics) * stride), 100, 500))
             widest = shape.width * (rmsprop_scale(rmsprop, self.squares).max() if rmsprop else 1)
-            leap = LEAP * widest * T**0.5
-            trial = pilot.run(
-                self.state, dynamics, count, thin=stride, warmup=10 * stride, leap=leap
-            )
+            leap, warmup = LEAP * widest * T**0.5, 10 * stride
+            trial = pilot.run(self.state, dynamics, count, thin=stride, warmup=warmup, leap=leap)
             if trial.diverged:
                 self.caution /= 3
                 choice = self._choose(shape)
@@ -185,17 +181,13 @@ class UnadjustedTuner:
             h = value_at("step_size", scheme.step_size)
             friction = max(friction, min(h * shape.noise / (2 * NOISE_BUDGET), 0.5 / h), known * h)
         else:
-            h = (
-                self.caution
-                * scheme.unit_step
-                / shape.stiffness ** (1 if scheme.overdamped else 0.5)
-            )
+            power = 1 if scheme.overdamped else 0.5
+            h = self.caution * scheme.unit_step / shape.stiffness**power
             h = min(h, 0.5 / friction) if friction and not scheme.overdamped else h
             allowed = 2 * damping * NOISE_BUDGET * self.caution / h
             noise = self._resize_batch(shape.noise, allowed, first=first)
-            absorbed = (
-                noise * shape.mean_noise / shape.noise if scheme.thermostat and noise else known
-            )
+            absorbs = scheme.thermostat and noise
+            absorbed = noise * shape.mean_noise / shape.noise if absorbs else known
             left = max(abs(noise - absorbed), 0.1 * noise, 1e-300)
             h = min(h, 2 * damping * NOISE_BUDGET / left)
             h = min(h, friction / known) if known and friction else h
@@ -207,9 +199,8 @@ class UnadjustedTuner:
         if dynamics.refresh:
             # Redrawing the momentum after a short path turns the motion into a random walk.
             paths = max(1, (shape.width / (h * dynamics.n_steps)) ** 2)
-            return Choice(
-                proposal, dynamics, _stride(min(paths, MOST_STEPS_A_DRAW / dynamics.n_steps))
-            )
+            most = MOST_STEPS_A_DRAW / dynamics.n_steps
+            return Choice(proposal, dynamics, _stride(min(paths, most)))
         # The time in which the widest direction forgets where it was.
         variance = shape.width**2
         span = 2 * variance if scheme.overdamped else 2.5 * max(shape.width, damping * variance)

@@ -93,13 +93,9 @@ def average_predictions(
     assert isinstance(totals, RunningSums)
     totals.add_buffer()
     # The draws that remain are those of the same run, more thinly kept.
-    settings = run.settings | {"thin": run.thin * totals.every, "draws": totals.kept.capacity}
-    run = replace(
-        run,
-        draws=totals.kept.capacity,
-        thin_iterations=run.thin_iterations * totals.every,
-        settings=settings,
-    )
+    every, draws = totals.every, totals.kept.capacity
+    settings = run.settings | {"thin": run.thin * every, "draws": draws}
+    run = replace(run, draws=draws, thin_iterations=run.thin_iterations * every, settings=settings)
     trace = finish(run, totals.kept, error, run.check)
     mean = totals.first + totals.sums[0] / totals.weight
     variance = totals.sums[1] / totals.weight - (mean - totals.first) ** 2

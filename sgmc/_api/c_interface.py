@@ -1,6 +1,7 @@
 """The Python side of the C interface, which include/sgmc.h describes."""
 
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -31,7 +32,7 @@ class Loan:
     """A Chain in the hands of C, with all that Python would have worked out between its chunks.
 
     `pieces` are the chunks up to the last draw, with their rows. C moves `state` through them, and
-    writes the latest draw to `last`.
+    writes the latest draw to `last`. The chain is locked until `release` or `close`.
     """
 
     def __init__(self, chain: Chain, draws: int, real_bytes: int) -> None:
@@ -41,18 +42,13 @@ class Loan:
         self.live = live = chain._live
         backend = _lendable_backend(live, DTYPES[real_bytes])
         self.plan = live.run.plan
-        live.acquire()
-        try:
+        with ExitStack() as held:
+            held.enter_context(live)
             self.target, self.runner, _ = backend.prepare(self.plan)
             self.state = live.checkpoint.state.copy()
             self.last = np.empty_like(self.state.position)
             self.pieces = list(self._pieces())
-        except BaseException:
-            self.release()
-            raise
-
-    def release(self) -> None:
-        self.live.lock.release()
+            self.release = held.pop_all().close
 
     def _pieces(self) -> Iterator[tuple[Chunk, Array]]:
         run, dynamics, dtype = self.live.run, self.plan.dynamics, self.live.backend.dtype

@@ -112,7 +112,7 @@ class Chain:
 
 
 class LiveRun:
-    """A tuned run with its backend open, for a Chain or a C handle to advance under `lock`.
+    """A tuned run with its backend open, for a Chain or a C handle to advance. `with` locks it.
 
     Each chain has made `count` draws. `last` is where they are, once that has been worked out.
     """
@@ -148,8 +148,7 @@ class LiveRun:
     def move(self, points: Array) -> None:
         chains, dim = self.run.chains, self.run.density.dim
         new = State.at(self.run.plan, np.broadcast_to(points, (chains, dim)), self.backend.dtype)
-        self.acquire()
-        try:
+        with self:
             state, iteration = self.checkpoint
             moved = state.position.copy()
             moved.reshape(chains, -1, dim)[:, 0] = new.position.reshape(chains, -1, dim)[:, 0]
@@ -158,14 +157,15 @@ class LiveRun:
             checkpoint = Checkpoint(state._replace(position=moved), iteration)
             self.run = replace(self.run, checkpoint=checkpoint)
             self.last = None
-        finally:
-            self.lock.release()
 
-    def acquire(self) -> None:
+    def __enter__(self) -> None:
         if not self.lock.acquire(blocking=False):
             raise RuntimeError(
                 "This Chain is being advanced already, by another thread or through a C handle."
             )
+
+    def __exit__(self, *_: object) -> None:
+        self.lock.release()
 
     def advance(self, n: int) -> tuple[Draws, Checkpoint]:
         """The next n draws, and the checkpoint from which they began."""
@@ -174,15 +174,12 @@ class LiveRun:
             dim, dtype = run.density.dim, self.backend.dtype
             return Draws(run.chains, n, dim, dtype, self.convert, earlier=self.count)
 
-        self.acquire()
-        try:
+        with self:
             start = self.checkpoint
             self.run, kept, error = execute(self.run, sink, backend=self.backend)
             self.count += kept.count
             if kept.count:
                 self.last = kept.values[:, -1].copy()
-        finally:
-            self.lock.release()
         if error:
             vars(error)["trace"] = self.trace(kept, start)
             raise error
@@ -196,9 +193,6 @@ class LiveRun:
         run = replace(run, draws=kept.capacity, settings=settings)
         if kept.earlier:
             state = state._replace(tallies=state.tallies - start.state.tallies)
-            run = replace(
-                run,
-                warmup_iterations=run.iterations(kept.earlier),
-                checkpoint=Checkpoint(state, iteration),
-            )
+            warmup, checkpoint = run.iterations(kept.earlier), Checkpoint(state, iteration)
+            run = replace(run, warmup_iterations=warmup, checkpoint=checkpoint)
         return trace_of(Result(run, kept.values, kept.statistic))

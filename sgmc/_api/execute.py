@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import NamedTuple
 
 from sgmc._adapt.batches import with_table
 from sgmc._engine import driver
@@ -17,14 +16,6 @@ from sgmc._run.tuning import tune
 Sink = Callable[[Run], Draws]
 
 
-class Ending(NamedTuple):
-    """`run` has its checkpoint where the chains stopped. `error` is what stopped them early."""
-
-    run: Run
-    draws: Draws
-    error: BaseException | None
-
-
 def execute(
     run: Run,
     sink: Sink,
@@ -32,8 +23,11 @@ def execute(
     backend: Backend | None = None,
     executor: object = None,
     progress: bool | None = False,
-) -> Ending:
-    """Fill the sink. `backend` is for a caller that keeps one open from `prepare`."""
+) -> tuple[Run, Draws, BaseException | None]:
+    """Fill the sink. `backend` is for a caller that keeps one open from `prepare`.
+
+    Returns the run as of where its chains stopped, the draws, and any error that ended it early.
+    """
     bar = driver.Progress(progress)
     with ExitStack() as resources:
         if backend is None:
@@ -45,7 +39,7 @@ def execute(
         warmup, thin = run.warmup_iterations, run.thin_iterations
         segment = driver.run(backend, run.plan, run.checkpoint, draws, warmup, thin, bar)
     checkpoint, fault = draws.finish(segment.checkpoint)
-    return Ending(replace(run, checkpoint=checkpoint), draws, fault or segment.error)
+    return replace(run, checkpoint=checkpoint), draws, fault or segment.error
 
 
 def prepare(run: Run, resources: ExitStack) -> tuple[Run, Backend]:

@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from sgmc._adapt.abilities import HasLaplace
-from sgmc._adapt.curvature import DENSE_LIMIT, LaplaceFit, expand_by_differences, probe_scales
+from sgmc._adapt.curvature import DENSE_LIMIT, expand_by_differences, probe_scales
 from sgmc._adapt.optimisation import EXACT, newton
-from sgmc._core.density import BaseTarget, Density
+from sgmc._core.density import BaseTarget
 from sgmc._core.errors import warn
 from sgmc._core.metric import Metric
 from sgmc._core.validation import Array
@@ -44,8 +44,14 @@ def laplace(target: BaseTarget) -> LaplaceApproximation:
     if isinstance(density, HasLaplace) and density.has_kinked_prior:
         raise ValueError("A Laplace prior has a kink, so there is no curvature at the mode to use.")
     with np.errstate(all="ignore"):
-        density.check_start(density.start()[None], thorough=True)
-        fit = density.laplace(map, EXACT) if isinstance(density, HasLaplace) else _newton(density)
+        start = density.start()
+        density.check_start(start[None], thorough=True)
+        if isinstance(density, HasLaplace):
+            fit = density.laplace(map, EXACT)
+        else:
+            metric = Metric.scaled(start, probe_scales(density, start))
+            expand = partial(expand_by_differences, density)
+            fit = newton(metric, expand, lambda x: density.log_density(x[None])[0], EXACT)
     if fit is None:
         raise ValueError("Newton's method found no mode. The density may have none; try sample.")
     for message in fit.warnings:
@@ -54,10 +60,3 @@ def laplace(target: BaseTarget) -> LaplaceApproximation:
     if density.bounds:
         mode, factor = density.bounds.constrain(mode), factor * density.bounds.jacobian(mode)
     return LaplaceApproximation(density.names, mode, factor.T @ factor)
-
-
-def _newton(density: Density) -> LaplaceFit | None:
-    start = density.start()
-    metric = Metric.scaled(start, probe_scales(density, start))
-    expand = partial(expand_by_differences, density)
-    return newton(metric, expand, lambda x: density.log_density(x[None])[0], EXACT)

@@ -109,9 +109,8 @@ def resume(
     result = result_of(trace_or_path) if isinstance(trace_or_path, Trace) else None
     if isinstance(trace := trace_or_path, Trace) and result and result.folder is None:
         check_executor(executor, result.run.backend)
-        return go_on(
-            _run_of(trace, density, sampler), trace.draws.shape[1], partial(_refilled, trace)
-        )
+        run = _run_of(trace, density, sampler)
+        return go_on(run, trace.draws.shape[1], partial(_refilled, trace))
     from sgmc._store.files import read_path, require_room
     from sgmc._store.writer import Writer
 

@@ -2,8 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +10,6 @@ from sgmc import _native
 from sgmc._core import schedules, streams
 from sgmc._core.errors import DivergenceError
 from sgmc._core.validation import Array, listing, number
-from sgmc._engine.dynamics import Dynamics
 from sgmc._engine.plan import Status
 from sgmc._native.baseline_float64 import Steps
 from sgmc._samplers.base import Sampler
@@ -36,7 +34,7 @@ class Stepper:
     """
 
     def __init__(self, sampler: Sampler, seed: Any = None, *, gradient_scale: float = 1.0) -> None:
-        self._coefficients = _Coefficients.of(sampler, number("gradient_scale", gradient_scale))
+        self._coefficients = _Coefficients(sampler, number("gradient_scale", gradient_scale))
         self._seed = streams.resolve_seed(seed)
         self._arrays: _Arrays | None = None
         self._steps: Steps | None = None
@@ -76,7 +74,10 @@ class Stepper:
             if status == Status.FAILED:
                 _check(labels, xs, gradients, self._arrays)
                 raise RuntimeError("The arrays changed while the step was checking them.")
-            _tell_autograd(given)
+            # As PyTorch's own steps do, so that a backward pass through the earlier values raises.
+            for tensor in filter(_is_torch, given):
+                if not tensor.is_inference():
+                    sys.modules["torch"].autograd.graph.increment_version(tensor)
         if status == Status.DIVERGED:
             dynamics = self._coefficients.dynamics
             iteration = (self.steps - 1) // dynamics.n_steps
@@ -110,11 +111,10 @@ class Stepper:
         self._arrays = self._steps = None
         if arrays:
             momentum = None if arrays.momentum is None else arrays.momentum.copy()
-            self._bind(replace(arrays, momentum=momentum), count)
+            self._bind(arrays._replace(momentum=momentum), count)
 
 
-@dataclass(frozen=True, eq=False)
-class _Arrays:
+class _Arrays(NamedTuple):
     """What the first step fixes. The momentum of all the arrays lies end to end, at unit mass."""
 
     shapes: list[tuple[int, ...]]
@@ -124,16 +124,10 @@ class _Arrays:
     keys: tuple[object, ...] | None  # of a dict, in order
 
 
-@dataclass(frozen=True, eq=False)
 class _Coefficients:
     """The loops' rows, with the mass and the gradient's scale folded in."""
 
-    dynamics: Dynamics
-    root_inverse_mass: Array
-    gradient_scale: float
-
-    @classmethod
-    def of(cls, sampler: object, gradient_scale: float) -> "_Coefficients":
+    def __init__(self, sampler: object, gradient_scale: float) -> None:
         if not (isinstance(sampler, Sampler) and sampler.is_diffusion):
             raise TypeError(
                 f"A Stepper takes sgmc.SGLD(...) or sgmc.SGHMC(...), not {sampler!r}. Other "
@@ -154,10 +148,10 @@ class _Coefficients:
         mass = np.asarray(1.0 if sampler.mass is None else sampler.mass)
         if mass.ndim > 1:
             raise ValueError("A Stepper's mass must be a number or a vector, not a matrix.")
-        made = cls(sampler.dynamics(1 / mass), mass**-0.5, gradient_scale)
-        if not made.dynamics.varies:
-            made.rows(0, 0, np.float64)  # refuses too low a friction now
-        return made
+        self.dynamics, self.gradient_scale = sampler.dynamics(1 / mass), gradient_scale
+        self.root_inverse_mass = mass**-0.5
+        if not self.dynamics.varies:
+            self.rows(0, 0, np.float64)  # refuses too low a friction now
 
     def arrays(self, given: object, xs: list[Array]) -> _Arrays:
         size, dtype, scale = sum(x.size for x in xs), xs[0].dtype.type, self.root_inverse_mass
@@ -210,13 +204,6 @@ def _paired(x: Any, gradient: Any, fixed: _Arrays | None) -> tuple[list[str], li
 
 def _is_torch(value: object) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
-
-
-def _tell_autograd(changed: list[Any]) -> None:
-    """As PyTorch's own steps do, so that a backward pass through the earlier values raises."""
-    for tensor in filter(_is_torch, changed):
-        if not tensor.is_inference():
-            sys.modules["torch"].autograd.graph.increment_version(tensor)
 
 
 def _view(name: str, label: str, value: Any) -> Array:

@@ -22,8 +22,8 @@ from sgmc._core.validation import (
 from sgmc._data.design import is_sparse
 from sgmc._samplers.base import Sampler
 
-from .pilot_run import pilot_size
 from .run import BACKENDS, Run, WarmsUp
+from .tuning import pilot_size
 
 MOST_CHAINS = 50_000_000
 MOST_THREADS = 4096

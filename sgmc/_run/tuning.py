@@ -8,33 +8,37 @@ import numpy as np
 
 from sgmc._adapt.abilities import HasLaplace
 from sgmc._adapt.batches import prepare_batches
+from sgmc._adapt.pilot import Pilot
 from sgmc._core.machine import one_blas_thread
-from sgmc._core.metric import limit_in, mass_metric
+from sgmc._core.metric import Metric, limit_in, mass_metric
 from sgmc._core.minibatch import Batches, Minibatch, needs_mode
 from sgmc._core.schedules import value_at
+from sgmc._core.validation import Array
 from sgmc._engine.backends import Backend
 from sgmc._engine.plan import Checkpoint, Plan, State
 from sgmc._samplers.automatic import choose_sampler
 from sgmc._samplers.base import Tuned
 
-from .pilot_run import run_pilot
 from .run import Run, WarmsUp
 
 CHOSEN_IF_NONE = ("warmup", "seed", "dtype", "threads", "draws")
 PASSED_ON = ("draws", "warmup", "thin", "chains", "seed", "backend", "dtype", "threads")
+FEWEST_PILOT_CHAINS, MOST_PILOT_CHAINS = 4, 16
+TOO_COARSE = (
+    "float32 cannot resolve this posterior: its rounding errors are not small beside a posterior "
+    "sd. Use dtype='float64', or centre the columns and the response."
+)
 
 
 @np.errstate(all="ignore")
 def tune(run: Run, resources: ExitStack) -> tuple[Run, Backend]:
     """Fill in the blanks, and place the chains. `resources` will close the backend."""
     tuned, backend = _plan(run, resources)
-    warmup, start, stride = run.warmup, tuned.start, tuned.stride
+    start, stride, iterations = tuned.start, tuned.stride, run.draws * run.thin
+    warmup = tuned.warmup if run.warmup is None else run.warmup
     if warmup is None:
-        iterations = run.draws * run.thin
-        warmup = (
-            min(iterations, max(1000, iterations // 10)) if tuned.warmup is None else tuned.warmup
-        )
-    elif warmup == 0 and run.init is not None:
+        warmup = min(iterations, max(1000, iterations // 10))
+    if run.warmup == 0 and run.init is not None:
         start = np.broadcast_to(run.init, start.shape)
     used = {"warmup": warmup, "dtype": backend.dtype.__name__, "threads": backend.threads}
     run = replace(
@@ -71,7 +75,8 @@ def _plan(run: Run, resources: ExitStack) -> tuple[Tuned, Backend]:
         minibatch = Minibatch(minibatch, sampler.batch_scheme)
     if not sampler.is_complete:
         run = replace(run, sampler=asked, minibatch=minibatch)
-        return run_pilot(run, backend, resources, starts, limit)
+        with one_blas_thread():
+            return _run_pilot(run, backend, resources, starts, limit)
 
     assert not isinstance(minibatch, int)
     metric, inverse_mass = mass_metric(sampler.mass, density.dim)
@@ -84,13 +89,68 @@ def _stated_batches(
     backend: Backend, minibatch: Minibatch | None, *, check: bool
 ) -> Batches | None:
     density, fit = backend.density, None
-    search = needs_mode(minibatch) or (
-        check and isinstance(density, HasLaplace) and density.may_be_improper
-    )
+    doubtful = check and isinstance(density, HasLaplace) and density.may_be_improper
+    search = needs_mode(minibatch) or doubtful
     with one_blas_thread() if search else nullcontext():
         if search and isinstance(density, HasLaplace):
             fit = density.laplace(backend.map)
         return prepare_batches(density, minibatch, fit, backend.map) if minibatch else None
+
+
+def pilot_size(chains: int) -> int:
+    return min(max(chains, FEWEST_PILOT_CHAINS), MOST_PILOT_CHAINS)
+
+
+def _run_pilot(
+    run: Run, backend: Backend, resources: ExitStack, starts: Array, limit: Array
+) -> tuple[Tuned, Backend]:
+    """If the dtype is ours to choose and proves too coarse, a wider backend replaces this one."""
+    assert run.sampler
+    density, fit, warnings = backend.density, None, []
+    sampler = run.sampler.replica(density, run.minibatch)
+    metric, inverse_mass = mass_metric(sampler.mass, density.dim)
+    if isinstance(density, HasLaplace):
+        fit = density.laplace_for_tuning(backend.map, run.minibatch, run.init)
+        too_coarse = density.too_coarse(fit, backend.dtype)
+        if too_coarse and run.dtype is None:
+            resources.close()
+            backend = resources.enter_context(run.open_backend(np.float64))
+        elif too_coarse:
+            warnings.append(TOO_COARSE)
+        warnings += density.mode_warnings(fit)
+
+    T, has_init, size = sampler.tuning_temperature, run.init is not None, pilot_size(run.chains)
+    reach = limit + density.reach()
+    pilot = Pilot(backend, run.key, reach, T, fit, run.minibatch, starts, has_init=has_init)
+    identity = Metric.scaled(np.zeros(density.dim), np.ones(density.dim))
+    state = replace(
+        pilot.begin(starts[np.arange(size) * run.chains // size]),
+        batches=sampler.first_batches(pilot),
+        fixed_metric=metric or (identity if sampler.keeps_coordinates else None),
+        inverse_mass=inverse_mass,
+        free_batch=run.minibatch is None,
+    )
+    tuned = run.sampler.adapt(pilot, state)
+
+    # A fit warns of other modes, which jumps may since have joined.
+    if fit and not (tuned.plan.mode_count and fit.all_rivals):
+        warnings += fit.warnings
+    if run.check:
+        tuned = tuned._replace(warnings=(*warnings, *tuned.warnings))
+    if sampler.is_textbook:
+        plan = replace(tuned.plan, metric=metric, limit=limit_in(metric, limit))
+        return tuned._replace(plan=plan, start=starts), backend
+    if has_init and (fit or run.chains > size) and not callable(tuned.plan.dynamics.step_size):
+        # No pilot chain has carried these chains on from where the caller put them.
+        starts = tuned.sampler.ease_in(pilot, tuned.continuing(state), tuned)
+    else:
+        starts = tuned.start[_pilot_chain_of(run.chains, size)]
+    return tuned._replace(start=starts, warmup=100), backend
+
+
+def _pilot_chain_of(chains: int, size: int) -> Array:
+    """For each chain, the pilot chain that had its start, or else the next one that had any."""
+    return np.ceil(np.arange(chains) * size / chains).astype(int) % size
 
 
 def _settings(run: Run, tuned: Tuned) -> dict[str, Any]:

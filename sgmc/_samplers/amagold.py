@@ -8,10 +8,8 @@ import numpy as np
 
 from sgmc._adapt.adjusted import LeapfrogTuner
 from sgmc._adapt.pilot import Pilot, PilotState
-from sgmc._core.minibatch import Minibatch
 from sgmc._core.schedules import Schedule
 from sgmc._core.validation import Array
-from sgmc._engine.backends import Backend
 from sgmc._engine.dynamics import Dynamics, Friction
 
 from .base import Sampler, Tuned, register
@@ -44,13 +42,9 @@ class AMAGOLD(Sampler):
     mass: Any = None
     temperature: Schedule = 1.0
 
-    exact = takes_minibatch = True
+    exact = takes_minibatch = needs_independent_batches = True
     needs = ("step_size", "friction", "n_steps")
     batch_scheme = "subset"
-
-    def validate(self, backend: Backend, minibatch: Minibatch | int | None) -> None:
-        super().validate(backend, minibatch)
-        self._need_independent_batches(minibatch)
 
     def dynamics(self, inverse_mass: Array | float = 1.0) -> Dynamics:
         assert self.step_size is not None and self.friction is not None and self.n_steps
@@ -72,9 +66,6 @@ class AMAGOLD(Sampler):
             friction = chosen if self.friction is None else self.friction
             return replace(self, step_size=step, friction=friction, n_steps=length)
 
-        def jittered(sampler: AMAGOLD) -> Dynamics:
-            return replace(sampler.dynamics(state.inverse_mass), jitter=jitter)
-
         tuner = LeapfrogTuner(
             pilot,
             state,
@@ -82,9 +73,9 @@ class AMAGOLD(Sampler):
             n_steps=self.n_steps,
             jitter=jitter,
             longest=math.inf if state.fixed_metric else LONGEST_STEP,
-            trajectory=lambda step, length: jittered(filled(step, length)),
+            trajectory=lambda step, length: filled(step, length).dynamics(state.inverse_mass),
         )
         stride = tuner.tune(self.temperature)
         sampler = replace(filled(tuner.step, tuner.length), step_size=self.step_size or tuner.step)
-        plan = pilot.plan(tuner.state, jittered(sampler), pilot.key)
-        return Tuned(plan, sampler, tuner.state.position, stride)
+        dynamics = replace(sampler.dynamics(state.inverse_mass), jitter=jitter)
+        return sampler.tuned(pilot, tuner.state, dynamics, stride)

@@ -15,7 +15,6 @@ from sgmc._core import streams
 from sgmc._core.density import Density
 from sgmc._core.metric import Metric
 from sgmc._core.minibatch import Minibatch
-from sgmc._core.validation import Array
 from sgmc._engine.jumps import Jump
 
 from .base import Sampler, Tuned
@@ -114,7 +113,12 @@ def _join_modes(pilot: Pilot, state: PilotState, tuned: Tuned) -> Tuned:
     if len(modes) == 1:
         return tuned
     jump = mode_jumps.jump_between(modes, weights)
-    rate = 0 if fit and fit.warnings else _unaided_rate(pilot, state, tuned, jump, weights)
+    rate = 0.0  # of crossing with no jumps, for the mode that is entered least
+    if not (fit and fit.warnings):
+        trial = pilot.run(state, tuned.plan.dynamics, 2 * TRIAL, thin=tuned.stride)
+        if weights.all() and not trial.diverged:
+            crossings, expected = mode_jumps.count_crossings(jump, trial.draws, weights)
+            rate = float((crossings / expected).min())
     if rate >= MIXED:
         return tuned
     if rate >= MIXED / 2:
@@ -126,17 +130,6 @@ def _join_modes(pilot: Pilot, state: PilotState, tuned: Tuned) -> Tuned:
         return HMC().adapt(pilot, pilot.scatter(replace(state, position=position, metric=modes[0])))
     tuned = _with_jumps(pilot, state, [jump], modes)
     return tuned if found.complete else tuned.warning(TOO_MANY)
-
-
-def _unaided_rate(
-    pilot: Pilot, state: PilotState, tuned: Tuned, jump: Jump, weights: Array
-) -> float:
-    """The rate of crossing with no jumps, for the mode that is entered least."""
-    trial = pilot.run(state, tuned.plan.dynamics, 2 * TRIAL, thin=tuned.stride)
-    if trial.diverged or not weights.all():
-        return 0.0
-    crossings, expected = mode_jumps.count_crossings(jump, trial.draws, weights)
-    return float((crossings / expected).min())
 
 
 def _with_jumps(

@@ -1,7 +1,9 @@
-"""What a run may ask of a sampler, and the checks on the settings that samplers share."""
+"""What a run may ask of a sampler, and what samplers share in checking and tuning settings."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -9,6 +11,7 @@ import numpy as np
 from sgmc._adapt.abilities import HasLaplace
 from sgmc._adapt.batches import prepare_batches
 from sgmc._adapt.pilot import Pilot, PilotState
+from sgmc._adapt.unadjusted import Proposal, Scheme, UnadjustedTuner
 from sgmc._core.density import Density
 from sgmc._core.metric import RMSprop
 from sgmc._core.minibatch import Batches, Minibatch
@@ -19,7 +22,10 @@ from sgmc._engine.dynamics import Dynamics
 from sgmc._engine.plan import Plan
 
 MOST_STEPS = 10_000_000
-FRICTION_SHAPE = "friction must be a number, or for SGHMC an array shaped as the mass."
+UNCONFIRMED = (
+    "Tuning found no step that its pilot run could confirm, so the draws may be biased. HMC() on "
+    "all the data is exact. With minibatches, leave minibatch=None to have them chosen."
+)
 
 
 class Tuned(NamedTuple):
@@ -38,10 +44,8 @@ class Tuned(NamedTuple):
 
     def continuing(self, state: PilotState) -> PilotState:
         """The state in which the pilot run that began at `state` has ended."""
-        assert self.plan.metric
-        return replace(
-            state, position=self.start, metric=self.plan.metric, batches=self.plan.batches
-        )
+        metric = self.plan.metric or state.metric
+        return replace(state, position=self.start, metric=metric, batches=self.plan.batches)
 
     def warning(self, message: str) -> "Tuned":
         return self._replace(warnings=(*self.warnings, message))
@@ -78,8 +82,10 @@ class Sampler:
     # Whether it is Langevin dynamics that takes each gradient as it is, and then of which kind.
     is_diffusion: ClassVar[bool] = False
     has_momentum: ClassVar[bool] = True
+    takes_friction_array: ClassVar[bool] = False
     # The scheme of a minibatch that is given as a size.
     batch_scheme: ClassVar[str] = "shuffle"
+    needs_independent_batches: ClassVar[bool] = False
     # The dtype to use if the caller names none, where that is not the target's own.
     dtype: ClassVar[type | None] = None
     if_unmixed: ClassVar[str] = "the density may have several modes, which ReplicaExchange can join"
@@ -88,11 +94,9 @@ class Sampler:
         for name, value in vars(self).items():
             if value is not None or name == "temperature":
                 object.__setattr__(self, name, _checked(name, value))
-        if np.ndim(self.friction):
-            self._check_friction_array()
-
-    def _check_friction_array(self) -> None:
-        raise ValueError(FRICTION_SHAPE)
+        shape = np.shape(self.friction)
+        if shape and not (self.takes_friction_array and shape == np.shape(self.mass)):
+            raise ValueError("friction must be a number, or for SGHMC an array shaped as the mass.")
 
     def __dir__(self) -> list[str]:
         """Its settings are public, and the rest is for sgmc's own use."""
@@ -135,6 +139,13 @@ class Sampler:
                 "minibatch does not give. Use AMAGOLD, which tests a trajectory of minibatch "
                 "gradients on all the data, or leave out minibatch."
             )
+        if self.needs_independent_batches and isinstance(minibatch, Minibatch):
+            if minibatch.scheme == "shuffle":
+                raise ValueError(
+                    f"{self.name} is right only if its batches are independent, and those of one "
+                    f"shuffle are not. Use minibatch={minibatch.size}, or scheme='subset'."
+                )
+            self._need_fixed_centre(minibatch)
 
     def dynamics(self, inverse_mass: Array | float = 1.0) -> Dynamics:
         """Those of a complete sampler, in the metric in which its mass is 1."""
@@ -143,6 +154,11 @@ class Sampler:
     def adapt(self, pilot: Pilot, state: PilotState) -> Tuned:
         """Fill in the blanks, by trials that go on from `state`."""
         raise NotImplementedError
+
+    def tuned(self, pilot: Pilot, state: PilotState, dynamics: Dynamics, stride: int = 1) -> Tuned:
+        """What `adapt` returns, if this is the sampler that it has filled in."""
+        plan = pilot.plan(state, replace(dynamics, temperature=self.temperature), pilot.key)
+        return Tuned(plan, self, state.position, stride)
 
     def first_batches(self, pilot: Pilot) -> Batches | None:
         """What `adapt` begins with: the caller's minibatch, or the least that is worth taking."""
@@ -163,7 +179,7 @@ class Sampler:
     def ease_in(self, pilot: Pilot, state: PilotState, tuned: Tuned) -> Array:
         """Bring the run's chains in from where the caller put them."""
         density = pilot.backend.density
-        chains = pilot.ease_in(state, tuned.plan.dynamics, pilot.starts, tuned.stride)
+        chains = pilot.ease_in(state, tuned.plan.dynamics, tuned.stride)
         if pilot.fit and isinstance(density, HasLaplace):
             return density.rescue(chains, state.position, state.temperature)
         return chains
@@ -213,13 +229,37 @@ class Sampler:
                 "been. Leave out recentre, to keep the centre at the mode."
             )
 
-    def _need_independent_batches(self, minibatch: Minibatch | int | None) -> None:
-        if isinstance(minibatch, Minibatch) and minibatch.scheme == "shuffle":
-            raise ValueError(
-                f"{self.name} is right only if its batches are independent, and those of one "
-                f"shuffle are not. Use minibatch={minibatch.size}, or scheme='subset'."
-            )
-        self._need_fixed_centre(minibatch)
+
+class Unadjusted(Sampler):
+    """It has no Metropolis test, so tuning must keep its bias small.
+
+    A subclass needs `dynamics` and `scheme`, and `filled` if more than its step may be blank.
+    """
+
+    def scheme(self, inverse_mass: Array | float) -> Scheme:
+        raise NotImplementedError
+
+    def filled(self, proposal: Proposal) -> Self:
+        return self.with_settings(step_size=self.step_size or proposal.step)
+
+    def proposed_dynamics(self, proposal: Proposal, inverse_mass: Array | float) -> Dynamics:
+        return self.filled(proposal).dynamics(inverse_mass)
+
+    def adapt(self, pilot: Pilot, state: PilotState) -> Tuned:
+        tuned = self.adapt_within(pilot, state, math.inf)
+        assert tuned
+        return tuned
+
+    def adapt_within(self, pilot: Pilot, state: PilotState, budget: float) -> Tuned | None:
+        """None if a draw would read more rows than `budget`."""
+        dynamics = partial(self.proposed_dynamics, inverse_mass=state.inverse_mass)
+        tuner = UnadjustedTuner(pilot, state, self.scheme(state.inverse_mass), dynamics)
+        if (choice := tuner.tune(budget)) is None:
+            return None
+        # A schedule of temperatures counts iterations, so all of them are draws.
+        stride = 1 if callable(self.temperature) else choice.stride
+        tuned = self.filled(choice.proposal).tuned(pilot, tuner.state, choice.dynamics, stride)
+        return tuned if choice.verified else tuned.warning(UNCONFIRMED)
 
 
 # By name, which is how stored runs and a trace's settings refer to them.

@@ -11,8 +11,7 @@ from sgmc._core.schedules import Schedule
 from sgmc._core.validation import Array, flag
 from sgmc._engine.dynamics import Dynamics, Leapfrog
 
-from .base import Tuned, register
-from .unadjusted import Unadjusted
+from .base import Tuned, Unadjusted, register
 
 
 @register
@@ -57,8 +56,7 @@ class HMC(Unadjusted):
         tuner = LeapfrogTuner(pilot, state, self.step_size, self.n_steps, jitter=jitter)
         stride = tuner.tune(self.temperature)
         sampler = replace(self, step_size=self.step_size or tuner.step, n_steps=tuner.length)
-        plan = pilot.plan(tuner.state, replace(sampler.dynamics(), jitter=jitter), pilot.key)
-        return Tuned(plan, sampler, tuner.state.position, stride)
+        return sampler.tuned(pilot, tuner.state, replace(sampler.dynamics(), jitter=jitter), stride)
 
     def scheme(self, inverse_mass: Array | float) -> Scheme:
         return Scheme(0.28, self.step_size)

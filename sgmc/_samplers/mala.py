@@ -43,5 +43,5 @@ class MALA(Sampler):
         tuner.adapt_step(200, ACCEPTANCE)
         rate = mixing(tuner.state.metric.from_target(tuner.run(400)[0]))
         sampler = replace(self, step_size=tuner.step**2 / 2)
-        plan = pilot.plan(tuner.state, sampler.dynamics(), pilot.key)
-        return Tuned(plan, sampler, tuner.state.position, math.ceil(1.5 / max(rate, 2e-3)))
+        stride = math.ceil(1.5 / max(rate, 2e-3))
+        return sampler.tuned(pilot, tuner.state, sampler.dynamics(), stride)

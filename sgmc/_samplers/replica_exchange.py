@@ -49,14 +49,12 @@ class ReplicaExchange(Sampler):
     if_unmixed = "the replicas seldom carry a mode down to the draws: give hotter temperatures"
 
     def __post_init__(self) -> None:
-        if isinstance(self.sampler, ReplicaExchange) or not isinstance(
-            self.sampler, Sampler | None
-        ):
-            raise TypeError(f"sampler must be a sampler such as sgmc.HMC(), not {self.sampler!r}.")
-        if self.sampler and self.sampler.fitted_to_mode:
-            name = self.sampler.name
-            raise ValueError(f"{name} is fitted to one mode, so it cannot exchange replicas.")
-        if self.sampler and (callable(self.sampler.temperature) or not self.sampler.temperature):
+        inner = self.sampler
+        if isinstance(inner, ReplicaExchange) or not isinstance(inner, Sampler | None):
+            raise TypeError(f"sampler must be a sampler such as sgmc.HMC(), not {inner!r}.")
+        if inner and inner.fitted_to_mode:
+            raise ValueError(f"{inner.name} is fitted to one mode, so it cannot exchange replicas.")
+        if inner and (callable(inner.temperature) or not inner.temperature):
             raise ValueError("ReplicaExchange needs a sampler of constant, positive temperature.")
         if self.temperatures is not None:
             count = length_hint(self.temperatures)
@@ -103,12 +101,17 @@ class ReplicaExchange(Sampler):
         if sampler.step_size is not None:
             return self.replicate(first)
         state = replace(first.continuing(state), fixed_metric=first.plan.metric, free_batch=False)
+
+        def adapt_at(temperature: float, state: PilotState) -> Tuned:
+            heated = sampler.with_settings(temperature=temperature)
+            return heated.adapt(pilot, replace(state, temperature=temperature))
+
         seeds = [np.unique(pilot.starts, axis=0)[:MOST_SEEDS], state.position[:4]]
         hotter: list[Dynamics] = []
         temperatures = [1.0]
         for temperature in self.ladder(pilot.dim)[1:]:
             try:
-                tuned = _adapt_at(base * temperature, sampler, pilot, state)
+                tuned = adapt_at(base * temperature, state)
             except RunawayError as error:
                 if self.temperatures or not hotter:
                     raise ValueError(
@@ -125,13 +128,12 @@ class ReplicaExchange(Sampler):
             state = pilot.run(state, dynamics, 1, thin=50).state
         points, key = np.vstack([*seeds, state.position]), streams.derive(pilot.key, 2**31)
         modes = find_modes(density, points, base, base * temperatures[-1], np.inf, key).metrics
-        if len(modes) > 1:
+        modes = modes if len(modes) > 1 else ()
+        if modes:
             # With the narrowest and the widest among them.
             places = np.linspace(0, len(modes) - 1, len(state.position)).round().astype(int)
             state = replace(state, position=np.array([modes[k].centre for k in places]))
-        else:
-            modes = ()
-        cold = _adapt_at(base, sampler, pilot, state)
+        cold = adapt_at(base, state)
         if modes and not sampler.exact:
             # No test would stop a longer step from throwing a replica out of a narrow mode.
             hotter = [replace(cold.plan.dynamics, temperature=each.temperature) for each in hotter]
@@ -156,8 +158,3 @@ class ReplicaExchange(Sampler):
 
     def with_settings(self, **settings: Any) -> Self:
         return replace(self, sampler=self.sampler and self.sampler.with_settings(**settings))
-
-
-def _adapt_at(temperature: float, sampler: Sampler, pilot: Pilot, state: PilotState) -> Tuned:
-    heated = sampler.with_settings(temperature=temperature)
-    return heated.adapt(pilot, replace(state, temperature=temperature))

@@ -18,8 +18,7 @@ from sgmc._core.validation import Array, flag
 from sgmc._engine.backends import Backend
 from sgmc._engine.dynamics import Langevin
 
-from .base import Remedies, Sampler, Tuned, register
-from .unadjusted import UNCONFIRMED, outcome
+from .base import UNCONFIRMED, Remedies, Sampler, Tuned, register
 
 # On a whitened density. Any step is exact on a Gaussian, and this one is close on most others.
 STEP = 0.15
@@ -50,7 +49,7 @@ class SGFS(Sampler):
     diagonal: bool = False
     temperature: Schedule = 1.0
 
-    fitted_to_mode = True
+    fitted_to_mode = needs_independent_batches = True
     batch_scheme = "subset"
 
     def __post_init__(self) -> None:
@@ -64,7 +63,7 @@ class SGFS(Sampler):
                 f"SGFS forms a {dim:,} x {dim:,} covariance, and is offered up to {DENSE_LIMIT:,} "
                 "parameters. Use SGFS(diagonal=True)."
             )
-        self._need_independent_batches(minibatch)
+        super().validate(backend, minibatch)
 
     def adapt(self, pilot: Pilot, state: PilotState) -> Tuned:
         dim, T, stated = pilot.dim, state.temperature, self.step_size
@@ -108,7 +107,8 @@ class SGFS(Sampler):
                 "SGFS diverged while it was learning the gradient's covariance. Lower step_size, "
                 "or use diagonal=False."
             )
-        tuned = outcome(pilot, state, sampler, replace(dynamics, step_size=stated or h), stride)
+        stride = 1 if callable(self.temperature) else stride  # as a schedule counts iterations
+        tuned = sampler.tuned(pilot, state, replace(dynamics, step_size=stated or h), stride)
         return tuned if verified else tuned.warning(UNCONFIRMED)
 
     def _covariance(self, pilot: Pilot, state: PilotState, draws: Array, points: int) -> Array:

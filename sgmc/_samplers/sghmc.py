@@ -12,8 +12,7 @@ from sgmc._core.schedules import Schedule
 from sgmc._core.validation import Array, one_of, positive
 from sgmc._engine.dynamics import Dynamics, Friction
 
-from .base import FRICTION_SHAPE, Remedies, register
-from .unadjusted import Unadjusted
+from .base import Remedies, Unadjusted, register
 
 # BAOAB is exact on a Gaussian, so its step is set by what other densities bear.
 UNIT_STEPS = {"baoab": 0.55, "euler": 0.25, "ubu": 0.35}
@@ -59,25 +58,21 @@ class SGHMC(Unadjusted):
     preconditioner: RMSprop | None = None
 
     needs = ("step_size", "friction")
-    is_diffusion = True
+    is_diffusion = takes_friction_array = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
         variance = positive("noise_variance", self.noise_variance, or_zero=True)
         object.__setattr__(self, "noise_variance", variance)
         one_of("integrator", self.integrator, tuple(UNIT_STEPS))
+        if np.ndim(self.friction) > 1:
+            rate = self.friction.flat[0] / self.mass.flat[0]
+            if not (rate > 0 and np.allclose(self.friction, rate * self.mass, rtol=1e-6, atol=0)):
+                raise ValueError("A matrix of friction must be a positive multiple of the mass.")
         if self.preconditioner and (self.mass is not None or variance):
             raise ValueError(
                 "RMSprop sets each coordinate's scale, so it takes no mass or noise_variance."
             )
-
-    def _check_friction_array(self) -> None:
-        friction, mass = self.friction, self.mass
-        if friction.shape != np.shape(mass):
-            raise ValueError(FRICTION_SHAPE)
-        rate = friction.flat[0] / mass.flat[0]
-        if mass.ndim > 1 and not (rate > 0 and np.allclose(friction, rate * mass, 1e-6, 0)):
-            raise ValueError("A matrix of friction must be a positive multiple of the mass.")
 
     @property
     def keeps_coordinates(self) -> bool:

@@ -8,8 +8,7 @@ from sgmc._core.schedules import Schedule
 from sgmc._core.validation import Array
 from sgmc._engine.dynamics import Dynamics, Langevin
 
-from .base import register
-from .unadjusted import Unadjusted
+from .base import Unadjusted, register
 
 
 @register

@@ -9,8 +9,7 @@ from sgmc._core.schedules import Schedule
 from sgmc._core.validation import Array
 from sgmc._engine.dynamics import Dynamics, Friction
 
-from .base import Remedies, register
-from .unadjusted import Unadjusted
+from .base import Remedies, Unadjusted, register
 
 
 @register

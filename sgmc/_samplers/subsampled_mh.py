@@ -84,7 +84,7 @@ class SubsampledMH(Sampler):
         state, total = _with_bounds(pilot, state, _row_bounds(pilot, state))
         if self.step_size is not None:
             dynamics = Subsampled(self.step_size, 1.0, metropolis=True, total_bound=total)
-            return Tuned(pilot.plan(state, dynamics, pilot.key), self, state.position)
+            return self.tuned(pilot, state, dynamics)
         state, best = _try(pilot, state, _proposal(1.0, total, pilot.dim, close=True))
         if best.acceptance < CLOSE:
             best = best._replace(cost=math.inf)
@@ -122,7 +122,7 @@ class SubsampledMH(Sampler):
     def ease_in(self, pilot: Pilot, state: PilotState, tuned: Tuned) -> Array:
         """The proposals ignore the gradient, and from far out are never accepted. So chains come in
         along it, and any that have not arrived go the rest of the way straight towards the mode."""
-        u = state.metric.from_target(pilot.ease_in(state, Friction(0.5, 1.0), pilot.starts, 5))
+        u = state.metric.from_target(pilot.ease_in(state, Friction(0.5, 1.0), stride=5))
         reach, distance = pilot.dim**0.5 + 3, np.linalg.norm(u, axis=1, keepdims=True)
         return state.metric.to_target(u * reach / np.maximum(reach, distance))
 
@@ -176,5 +176,4 @@ def _tuned(pilot: Pilot, state: PilotState, best: Candidate) -> Tuned:
     # Stays in a long tail are rare and slow to end, so single jumps overstate the mixing there.
     stride = min(1000, math.ceil((1.2 if best.acceptance > CLOSE else 4) / best.mixing))
     assert isinstance(best.dynamics.step_size, float)
-    sampler = SubsampledMH(best.dynamics.step_size)
-    return Tuned(pilot.plan(state, best.dynamics, pilot.key), sampler, state.position, stride)
+    return SubsampledMH(best.dynamics.step_size).tuned(pilot, state, best.dynamics, stride)

@@ -92,6 +92,8 @@ def test_after_ctrl_c_during_tuning(tmp_path):
     assert "SGLD" in repr(pickle.loads(pickle.dumps(empty)))
     with pytest.raises(ValueError, match="no draws"):
         empty.summary()
+    with pytest.raises(ValueError, match="no draws"):
+        sgmc.load(tmp_path, target).sampling_threshold()
     whole = sgmc.sample(target, sgmc.SGLD(), init=[1.0, 2.0], **options)
     assert_same(sgmc.resume(empty, target), whole)
 
