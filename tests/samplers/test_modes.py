@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from support import assert_mean
 
 import sgmc
-from sgmc._adapt.mode_search import find_modes
 from sgmc._core.schedules import exploring
 from sgmc._engine.plan import Keeping
 
@@ -97,17 +96,6 @@ def narrow(dim):
     """Equal masses. Heat leaves the narrow mode almost none."""
     means = np.outer([-3, 3], np.eye(dim)[0])
     return sgmc.GaussianMixture(means, [1, 0.01])
-
-
-def test_a_narrow_mode_is_found_from_the_density_alone():
-    mixture = narrow(3)
-    target = sgmc.Target(mixture.gradient, mixture.log_density, dim=3, vectorized=True)
-    with np.errstate(all="ignore"):
-        found = find_modes(target._density, mixture.means[:1], 1.0, 300.0, 1e5, 0)
-    np.testing.assert_allclose(
-        [mode.centre for mode in found.metrics], mixture.means[::-1], atol=0.05
-    )
-    np.testing.assert_allclose(found.weights, 0.5, atol=0.02)
 
 
 @pytest.mark.parametrize(("replicas", "T"), [(sgmc.HMC, 0.8), (sgmc.SGHMC, 1.0)])

@@ -1,4 +1,4 @@
-"""The search for modes calls the caller's functions far away, which must cost the caller little."""
+"""The search for modes. It calls the caller's functions far away, which must cost them little."""
 
 import warnings
 
@@ -7,6 +7,17 @@ import pytest
 
 import sgmc
 from sgmc._adapt.mode_search import find_modes
+
+
+def test_a_narrow_mode_is_found_from_the_density_alone():
+    mixture = sgmc.GaussianMixture(np.outer([-3, 3], np.eye(3)[0]), [1, 0.01])
+    target = sgmc.Target(mixture.gradient, mixture.log_density, dim=3, vectorized=True)
+    with np.errstate(all="ignore"):
+        found = find_modes(target._density, mixture.means[:1], 1.0, 300.0, 1e5, 0)
+    np.testing.assert_allclose(
+        [mode.centre for mode in found.metrics], mixture.means[::-1], atol=0.05
+    )
+    np.testing.assert_allclose(found.weights, 0.5, atol=0.02)
 
 
 def test_warnings_from_where_no_chain_goes_are_not_shown():
