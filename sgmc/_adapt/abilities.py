@@ -2,10 +2,7 @@
 
 import numpy as np
 
-from sgmc._core.density import Density
-from sgmc._core.metric import Metric
-from sgmc._core.minibatch import Expansion, Minibatch, Weighting
-from sgmc._core.validation import Array, Mapper
+from sgmc._core import Array, Density, Expansion, Mapper, Metric, Minibatch, Weighting
 
 from .curvature import LaplaceFit
 from .optimisation import NEAR

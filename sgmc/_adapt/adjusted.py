@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sgmc._core.schedules import Schedule, value_at
-from sgmc._core.validation import Array
-from sgmc._engine.dynamics import Dynamics, Leapfrog
+from sgmc._core import Array, Schedule
+from sgmc._core.schedules import value_at
+from sgmc._engine import Dynamics, Leapfrog
 
 from .pilot import Pilot, PilotState, RunawayError, adapt_metric, mixing_rates, squared_jumps
 

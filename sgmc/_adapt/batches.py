@@ -4,14 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from sgmc._core.density import Density
+from sgmc._core import Array, Batches, Density, Mapper, Minibatch, Weighting
 from sgmc._core.machine import one_blas_thread
-from sgmc._core.minibatch import Batches, Minibatch, Weighting, alias_table, needs_mode
-from sgmc._core.validation import Array, Mapper
-from sgmc._engine.backends import Backend
-from sgmc._engine.dynamics import Subsampled
+from sgmc._core.minibatch import alias_table, needs_mode
+from sgmc._engine import Backend, Plan, Subsampled
 from sgmc._engine.metropolis import HasRowBounds
-from sgmc._engine.plan import Plan
 
 from .abilities import HasControlVariate
 from .curvature import DENSE_LIMIT, LaplaceFit

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sgmc._core import Array
 from sgmc._core.metric import matrix_power
-from sgmc._core.validation import Array
 
 BATCHES = 32
 FALSE_ALARMS = 0.01

@@ -5,10 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sgmc._core.density import Density
-from sgmc._core.metric import Metric
-from sgmc._core.minibatch import Expansion
-from sgmc._core.validation import Array
+from sgmc._core import Array, Density, Expansion, Metric
 
 # Above this dimension nothing of size dim x dim is formed.
 DENSE_LIMIT = 1000

@@ -6,9 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from sgmc._core.metric import Metric
-from sgmc._core.validation import Array
-from sgmc._engine.jumps import Jump
+from sgmc._core import Array, Metric
+from sgmc._engine import Jump
 
 from .curvature import Rival
 from .mode_search import Modes

@@ -12,10 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sgmc._core.density import Density
-from sgmc._core.metric import Metric
-from sgmc._core.validation import Array
-from sgmc._engine.jumps import Jump
+from sgmc._core import Array, Density, Metric
+from sgmc._engine import Jump
 
 from .abilities import HasKnownModes, HasLaplace
 from .curvature import DENSE_LIMIT, expand_by_differences, probe_scales, whitening

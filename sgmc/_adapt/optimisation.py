@@ -7,10 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sgmc._core.density import Density
-from sgmc._core.metric import Metric
-from sgmc._core.validation import Array
-from sgmc._engine.jumps import Jump
+from sgmc._core import Array, Density, Metric
+from sgmc._engine import Jump
 
 from .curvature import LaplaceFit, Local, whitening
 

@@ -9,17 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sgmc._core import streams
-from sgmc._core.errors import DivergenceError
-from sgmc._core.metric import Metric, limit_in, matrix_power
-from sgmc._core.minibatch import Batches, Minibatch
-from sgmc._core.validation import Array
-from sgmc._engine import driver
-from sgmc._engine.backends import Backend
-from sgmc._engine.dynamics import Dynamics, Langevin
-from sgmc._engine.jumps import Jump
-from sgmc._engine.plan import Plan
-from sgmc._engine.sinks import Draws
+from sgmc._core import Array, Batches, DivergenceError, Metric, Minibatch, streams
+from sgmc._core.metric import limit_in, matrix_power
+from sgmc._engine import Backend, Draws, Dynamics, Jump, Langevin, Plan, driver
 
 from .abilities import HasLaplace
 from .curvature import DENSE_LIMIT, LaplaceFit, expand_by_differences, probe_scales, whitening

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sgmc._core.validation import Array, Mapper
+from sgmc._core import Array, Mapper
 from sgmc._data.chunked import Chunked, fold
 
 # The share of draws that is uniform. A row that adds no noise near the mode may do so further out.

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sgmc._core.metric import Metric, RMSprop, rmsprop_scale
-from sgmc._core.schedules import Schedule, value_at
-from sgmc._core.validation import Array
-from sgmc._engine.dynamics import Dynamics, Friction
+from sgmc._core import Array, Metric, RMSprop, Schedule
+from sgmc._core.metric import rmsprop_scale
+from sgmc._core.schedules import value_at
+from sgmc._engine import Dynamics, Friction
 
 from .bias import assess
 from .pilot import Pilot, PilotState, RunawayError, adapt_metric, largest_variance

@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sgmc._core.metric import Metric
-from sgmc._core.validation import Array
+from sgmc._core import Array, Metric
 
 # A wall is measured where the log density has fallen this far, as a Gaussian's has at 4 sds.
 FALL = 8.0

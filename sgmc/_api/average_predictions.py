@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sgmc._core.density import BaseTarget
-from sgmc._core.minibatch import Minibatch
-from sgmc._core.validation import Array, require_memory
-from sgmc._engine.sinks import Draws
+from sgmc._core import Array, BaseTarget, Minibatch
+from sgmc._core.validation import require_memory
+from sgmc._engine import Draws
 from sgmc._results.diagnostics.checks import ESS_A_CHAIN
 from sgmc._results.prediction import NewRows, Predictor, PredictsResponses, entropy_of
 from sgmc._results.trace import Trace, finish

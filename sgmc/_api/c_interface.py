@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from sgmc import _native
+from sgmc._core import Array
 from sgmc._core.schedules import value_at
-from sgmc._core.validation import Array, require_memory, whole
+from sgmc._core.validation import require_memory, whole
+from sgmc._engine import Checkpoint, Chunk, Outcome, Status
 from sgmc._engine.backends.cpu import CpuBackend
 from sgmc._engine.driver import divergence
-from sgmc._engine.plan import Checkpoint, Chunk, Outcome, Status
 
 from .c_target import DTYPES
 from .chain import Chain, LiveRun

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from sgmc import _native
-from sgmc._core.density import Density, Kernel, density_of
+from sgmc._core import Array, Density, Expansion, Kernel
+from sgmc._core.density import density_of
 from sgmc._core.gradient_checks import check_finite, compare_with_differences
-from sgmc._core.minibatch import Expansion
 from sgmc._core.parameters import check_names
-from sgmc._core.validation import Array, whole
+from sgmc._core.validation import whole
 
 DTYPES: dict[int, type] = {4: np.float32, 8: np.float64}
 

@@ -9,11 +9,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from sgmc._core import Array, Minibatch
 from sgmc._core.errors import warn
-from sgmc._core.minibatch import Minibatch
-from sgmc._core.validation import Array, whole
-from sgmc._engine.plan import Checkpoint, State
-from sgmc._engine.sinks import Draws
+from sgmc._core.validation import whole
+from sgmc._engine import Checkpoint, Draws, State
 from sgmc._results.result import Result
 from sgmc._results.trace import Trace, conclude, trace_of
 from sgmc._run.arguments import check_init, new_run

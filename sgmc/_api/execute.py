@@ -5,10 +5,8 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from sgmc._adapt.batches import with_table
-from sgmc._engine import driver
-from sgmc._engine.backends import Backend
+from sgmc._engine import Backend, Draws, driver
 from sgmc._engine.backends.remote import spread
-from sgmc._engine.sinks import Draws
 from sgmc._run.run import Run
 from sgmc._run.tuning import tune
 

@@ -8,10 +8,8 @@ import numpy as np
 from sgmc._adapt.abilities import HasLaplace
 from sgmc._adapt.curvature import DENSE_LIMIT, expand_by_differences, probe_scales
 from sgmc._adapt.optimisation import EXACT, newton
-from sgmc._core.density import BaseTarget
+from sgmc._core import Array, BaseTarget, Metric
 from sgmc._core.errors import warn
-from sgmc._core.metric import Metric
-from sgmc._core.validation import Array
 
 from .c_target import check_target
 

@@ -7,10 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sgmc._core.density import BaseTarget, Density
+from sgmc._core import BaseTarget, Density
 from sgmc._core.validation import whole_or_none
+from sgmc._engine import Draws
 from sgmc._engine.backends.remote import check_executor
-from sgmc._engine.sinks import Draws
 from sgmc._results.result import Result
 from sgmc._results.trace import Trace, finish, result_of, trace_of
 from sgmc._run.arguments import check_threads

@@ -3,8 +3,7 @@
 import os
 from typing import Any
 
-from sgmc._core.density import BaseTarget
-from sgmc._core.minibatch import Minibatch
+from sgmc._core import BaseTarget, Minibatch
 from sgmc._engine.backends.remote import check_executor
 from sgmc._engine.sinks import check_size
 from sgmc._results.trace import Trace, finish

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sgmc import _native
-from sgmc._core import schedules, streams
-from sgmc._core.errors import DivergenceError
-from sgmc._core.validation import Array, listing, number
-from sgmc._engine.plan import Status
+from sgmc._core import Array, DivergenceError, schedules, streams
+from sgmc._core.validation import listing, number
+from sgmc._engine import Status
 from sgmc._native.baseline_float64 import Steps
 from sgmc._samplers.base import Sampler
 

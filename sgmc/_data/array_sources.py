@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from sgmc._core import Array
 from sgmc._core.machine import MB
-from sgmc._core.validation import Array
 
 Shape = tuple[int, ...]
 # Rows of a file that lie further apart than this are quicker to read singly.

@@ -10,9 +10,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from sgmc._core import machine
+from sgmc._core import Array, Mapper, machine
 from sgmc._core.machine import MB
-from sgmc._core.validation import Array, Mapper
 
 from .array_sources import Hdf5Source, NumpySource, Source
 

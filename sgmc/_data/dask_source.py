@@ -14,8 +14,8 @@ import numpy as np
 from dask.base import get_scheduler
 from dask.highlevelgraph import HighLevelGraph
 
+from sgmc._core import Array
 from sgmc._core.machine import MB
-from sgmc._core.validation import Array
 
 from .array_sources import Source
 

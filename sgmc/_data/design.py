@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 
 from sgmc import _native
-from sgmc._core.device import DeviceArray, beside, cupy, on_device, to_device, to_host
-from sgmc._core.validation import Array, Mapper
+from sgmc._core import Array, DeviceArray, Mapper
+from sgmc._core.device import beside, cupy, on_device, to_device, to_host
 
 from .chunked import add, fold
 from .response import BLOCK_ROWS

@@ -12,8 +12,9 @@ from typing import ClassVar, Self
 import numpy as np
 
 from sgmc import _native
+from sgmc._core import Array
 from sgmc._core.device import beside, on_device, special
-from sgmc._core.validation import Array, listing, positive
+from sgmc._core.validation import listing, positive
 
 from .response import LongColumn, Numbers, find_classes, mean_offset, means, moments
 from .tables import Column

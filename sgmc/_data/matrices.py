@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from sgmc._core import Array
 from sgmc._core.device import as_cupy, on_device, to_device
-from sgmc._core.validation import Array, listing
+from sgmc._core.validation import listing
 
 from .chunked import Chunked, is_large, load, wrap
 from .design import Matrix, design_of, is_sparse

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from sgmc._core.validation import Array, listing
+from sgmc._core import Array
+from sgmc._core.validation import listing
 
 from .chunked import Chunked, add, fold, load, wrap
 from .labels import blanks, lookalikes

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sgmc._core import Array
 from sgmc._core.device import to_host
-from sgmc._core.validation import Array
 
 from .design import Design, Matrix, Rows, design_of
 from .tables import DROP_OR_FILL, flagged, missing_rows_error

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sgmc._core import Array
 from sgmc._core.device import to_host
-from sgmc._core.validation import Array, listing
+from sgmc._core.validation import listing
 
 DROP_OR_FILL = "Drop or fill those rows first."
 # From here on, a float cannot hold every integer.

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from sgmc._core.errors import DivergenceError
-from sgmc._core.validation import Array
+from sgmc._core import Array, DivergenceError
 
 from .backends import Backend
 from .plan import Checkpoint, Outcome, Plan, State, Status

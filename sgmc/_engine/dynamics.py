@@ -5,11 +5,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from sgmc._core import streams
-from sgmc._core.metric import RMSprop
-from sgmc._core.schedules import Cyclical, Schedule, evaluate, exploring
-from sgmc._core.streams import Stream
-from sgmc._core.validation import Array
+from sgmc._core import Array, RMSprop, Schedule, Stream, streams
+from sgmc._core.schedules import Cyclical, evaluate, exploring
 
 from .integrators import INTEGRATORS, Coefficient
 

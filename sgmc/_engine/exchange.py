@@ -8,11 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from sgmc._core import streams
-from sgmc._core.density import Density
-from sgmc._core.metric import Metric
-from sgmc._core.streams import Stream
-from sgmc._core.validation import Array
+from sgmc._core import Array, Density, Metric, Stream, streams
 
 from . import metropolis
 from .jumps import Jump

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sgmc._core.validation import Array
+from sgmc._core import Array
 
 # A number, or an array that broadcasts to (iterations, coordinates).
 Coefficient = Array | float

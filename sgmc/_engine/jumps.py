@@ -12,8 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from sgmc._core.metric import Metric
-from sgmc._core.validation import Array
+from sgmc._core import Array, Metric
 
 
 @dataclass(frozen=True, eq=False)

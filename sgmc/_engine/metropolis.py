@@ -12,12 +12,7 @@ import math
 
 import numpy as np
 
-from sgmc._core import streams
-from sgmc._core.density import Density
-from sgmc._core.metric import Metric
-from sgmc._core.minibatch import Batches
-from sgmc._core.streams import Stream
-from sgmc._core.validation import Array, Mapper
+from sgmc._core import Array, Batches, Density, Mapper, Metric, Stream, streams
 
 from .plan import Plan
 

@@ -7,11 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sgmc._core.metric import Metric
-from sgmc._core.minibatch import Batches
+from sgmc._core import Array, Batches, Metric
 from sgmc._core.schedules import Cyclical, exploring
 from sgmc._core.streams import derive
-from sgmc._core.validation import Array
 
 from .dynamics import Dynamics
 from .jumps import Jump

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from sgmc._core.validation import Array, require_memory
+from sgmc._core import Array
+from sgmc._core.validation import require_memory
 
 from .plan import Checkpoint
 

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from sgmc._core.validation import Array, optional, require_memory
-from sgmc._engine.dynamics import Dynamics
+from sgmc._core import Array
+from sgmc._core.validation import optional, require_memory
+from sgmc._engine import Dynamics
 
 from .prediction import HasRowValues
 from .result import Result

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sgmc._core.validation import Array, optional
+from sgmc._core import Array
+from sgmc._core.validation import optional
 
 from .diagnostics import threshold
 from .prediction import Predictor

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from sgmc._core.density import Density
+from sgmc._core import Array, Density
 from sgmc._core.device import special, to_host
-from sgmc._core.validation import Array, one_of, require_memory, share
+from sgmc._core.validation import one_of, require_memory, share
 from sgmc._data.design import Rows, design_of
 from sgmc._data.families import Family
 from sgmc._data.matrices import read_design

@@ -12,14 +12,10 @@ import numpy as np
 
 from sgmc._adapt.abilities import HasControlVariate
 from sgmc._adapt.batches import with_table, without_table
-from sgmc._core import streams
-from sgmc._core.density import Density
-from sgmc._core.minibatch import Batches
-from sgmc._core.validation import Array, listing
+from sgmc._core import Array, Batches, Density, streams
+from sgmc._core.validation import listing
 from sgmc._data.chunked import Chunked
-from sgmc._engine.backends import Backend
-from sgmc._engine.dynamics import Dynamics
-from sgmc._engine.plan import Plan
+from sgmc._engine import Backend, Dynamics, Plan
 from sgmc._engine.sinks import draw_blocks, gather
 from sgmc._run.absent import Absent, describe
 from sgmc._run.run import Run

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from sgmc._core.minibatch import Minibatch
-from sgmc._core.validation import Array, listing, optional
+from sgmc._core import Array, Minibatch
+from sgmc._core.validation import listing, optional
 
 from .diagnostics.convergence import effective_size, error_of_mean, error_of_sd, rhat
 from .prediction import quantile_levels

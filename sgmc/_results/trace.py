@@ -10,10 +10,10 @@ import numpy as np
 
 from sgmc._adapt.abilities import SMALL_WORK
 from sgmc._adapt.bias import BiasReport
-from sgmc._core.density import Density
+from sgmc._core import Array, Density
 from sgmc._core.errors import warn
-from sgmc._core.validation import Array, listing, share, whole
-from sgmc._engine.sinks import Draws
+from sgmc._core.validation import listing, share, whole
+from sgmc._engine import Draws
 from sgmc._run.absent import Absent
 from sgmc._run.run import Run
 

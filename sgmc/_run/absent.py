@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import TypedDict
 
-from sgmc._core.density import Density
+from sgmc._core import Density
 
 
 class Description(TypedDict):

@@ -7,11 +7,9 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import DTypeLike
 
-from sgmc._core import streams
-from sgmc._core.density import Density
-from sgmc._core.minibatch import Minibatch, check_minibatch
+from sgmc._core import Array, Density, Minibatch, streams
+from sgmc._core.minibatch import check_minibatch
 from sgmc._core.validation import (
-    Array,
     at_most,
     finite_array,
     one_of,

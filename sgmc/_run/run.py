@@ -7,16 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from sgmc._core.density import Density
-from sgmc._core.minibatch import Minibatch
+from sgmc._core import Array, Density, Minibatch
 from sgmc._core.streams import key_from
-from sgmc._core.validation import Array
 from sgmc._data.chunked import Chunked
-from sgmc._engine.backends import Backend
+from sgmc._engine import Backend, Checkpoint, Keeping, Plan
 from sgmc._engine.backends.cpu import CpuBackend
 from sgmc._engine.backends.numpy import NumpyBackend
 from sgmc._engine.backends.out_of_core import OutOfCoreBackend
-from sgmc._engine.plan import Checkpoint, Keeping, Plan
 from sgmc._samplers.base import Sampler, Tuned
 
 

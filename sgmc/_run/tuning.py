@@ -9,13 +9,12 @@ import numpy as np
 from sgmc._adapt.abilities import HasLaplace
 from sgmc._adapt.batches import prepare_batches
 from sgmc._adapt.pilot import Pilot
+from sgmc._core import Array, Batches, Metric, Minibatch
 from sgmc._core.machine import one_blas_thread
-from sgmc._core.metric import Metric, limit_in, mass_metric
-from sgmc._core.minibatch import Batches, Minibatch, needs_mode
+from sgmc._core.metric import limit_in, mass_metric
+from sgmc._core.minibatch import needs_mode
 from sgmc._core.schedules import value_at
-from sgmc._core.validation import Array
-from sgmc._engine.backends import Backend
-from sgmc._engine.plan import Checkpoint, Plan, State
+from sgmc._engine import Backend, Checkpoint, Plan, State
 from sgmc._samplers.automatic import choose_sampler
 from sgmc._samplers.base import Tuned
 

@@ -8,9 +8,8 @@ import numpy as np
 
 from sgmc._adapt.adjusted import LeapfrogTuner
 from sgmc._adapt.pilot import Pilot, PilotState
-from sgmc._core.schedules import Schedule
-from sgmc._core.validation import Array
-from sgmc._engine.dynamics import Dynamics, Friction
+from sgmc._core import Array, Schedule
+from sgmc._engine import Dynamics, Friction
 
 from .base import Sampler, Tuned, register
 

@@ -11,11 +11,8 @@ from sgmc._adapt.abilities import SMALL_WORK, HasKnownModes
 from sgmc._adapt.curvature import DENSE_LIMIT
 from sgmc._adapt.mode_search import HOTTEST, MOST_MODES, MOST_SEEDS, can_search, find_modes
 from sgmc._adapt.pilot import Pilot, PilotState
-from sgmc._core import streams
-from sgmc._core.density import Density
-from sgmc._core.metric import Metric
-from sgmc._core.minibatch import Minibatch
-from sgmc._engine.jumps import Jump
+from sgmc._core import Density, Metric, Minibatch, streams
+from sgmc._engine import Jump
 
 from .base import Sampler, Tuned
 from .hmc import HMC

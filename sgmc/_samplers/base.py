@@ -12,14 +12,10 @@ from sgmc._adapt.abilities import HasLaplace
 from sgmc._adapt.batches import prepare_batches
 from sgmc._adapt.pilot import Pilot, PilotState
 from sgmc._adapt.unadjusted import Proposal, Scheme, UnadjustedTuner
-from sgmc._core.density import Density
-from sgmc._core.metric import RMSprop
-from sgmc._core.minibatch import Batches, Minibatch
-from sgmc._core.schedules import Schedule, check_schedule
-from sgmc._core.validation import Array, at_most, finite_array, positive, whole
-from sgmc._engine.backends import Backend
-from sgmc._engine.dynamics import Dynamics
-from sgmc._engine.plan import Plan
+from sgmc._core import Array, Batches, Density, Minibatch, RMSprop, Schedule
+from sgmc._core.schedules import check_schedule
+from sgmc._core.validation import at_most, finite_array, positive, whole
+from sgmc._engine import Backend, Dynamics, Plan
 
 MOST_STEPS = 10_000_000
 UNCONFIRMED = (

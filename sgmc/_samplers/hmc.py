@@ -7,9 +7,9 @@ from typing import Any, Self
 from sgmc._adapt.adjusted import PATH, LeapfrogTuner
 from sgmc._adapt.pilot import Pilot, PilotState
 from sgmc._adapt.unadjusted import MOST_STEPS_A_DRAW, Proposal, Scheme
-from sgmc._core.schedules import Schedule
-from sgmc._core.validation import Array, flag
-from sgmc._engine.dynamics import Dynamics, Leapfrog
+from sgmc._core import Array, Schedule
+from sgmc._core.validation import flag
+from sgmc._engine import Dynamics, Leapfrog
 
 from .base import Tuned, Unadjusted, register
 

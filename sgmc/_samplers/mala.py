@@ -6,9 +6,8 @@ from typing import Any
 
 from sgmc._adapt.adjusted import LeapfrogTuner
 from sgmc._adapt.pilot import Pilot, PilotState, mixing
-from sgmc._core.schedules import Schedule
-from sgmc._core.validation import Array
-from sgmc._engine.dynamics import Dynamics, Leapfrog
+from sgmc._core import Array, Schedule
+from sgmc._engine import Dynamics, Leapfrog
 
 from .base import Sampler, Tuned, register
 

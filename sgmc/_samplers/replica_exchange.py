@@ -9,11 +9,9 @@ import numpy as np
 
 from sgmc._adapt.mode_search import HOTTEST, MOST_SEEDS, find_modes
 from sgmc._adapt.pilot import Pilot, PilotState, RunawayError
-from sgmc._core import streams
-from sgmc._core.density import Density
-from sgmc._core.minibatch import Minibatch
+from sgmc._core import Density, Minibatch, streams
 from sgmc._core.validation import at_most, finite_array, whole
-from sgmc._engine.dynamics import Dynamics
+from sgmc._engine import Dynamics
 
 from .automatic import default_sampler
 from .base import Sampler, Tuned, register

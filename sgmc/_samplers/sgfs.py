@@ -11,12 +11,10 @@ from sgmc._adapt.bias import assess
 from sgmc._adapt.curvature import DENSE_LIMIT
 from sgmc._adapt.pilot import Pilot, PilotState, RunawayError
 from sgmc._adapt.unadjusted import MOST_STEPS_A_DRAW, first_draws
-from sgmc._core.metric import Metric
-from sgmc._core.minibatch import Minibatch
-from sgmc._core.schedules import Schedule, value_at
-from sgmc._core.validation import Array, flag
-from sgmc._engine.backends import Backend
-from sgmc._engine.dynamics import Langevin
+from sgmc._core import Array, Metric, Minibatch, Schedule
+from sgmc._core.schedules import value_at
+from sgmc._core.validation import flag
+from sgmc._engine import Backend, Langevin
 
 from .base import UNCONFIRMED, Remedies, Sampler, Tuned, register
 

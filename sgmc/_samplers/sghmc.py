@@ -7,10 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from sgmc._adapt.unadjusted import Proposal, Scheme
-from sgmc._core.metric import RMSprop
-from sgmc._core.schedules import Schedule
-from sgmc._core.validation import Array, one_of, positive
-from sgmc._engine.dynamics import Dynamics, Friction
+from sgmc._core import Array, RMSprop, Schedule
+from sgmc._core.validation import one_of, positive
+from sgmc._engine import Dynamics, Friction
 
 from .base import Remedies, Unadjusted, register
 

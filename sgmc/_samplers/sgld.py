@@ -3,10 +3,8 @@
 from dataclasses import KW_ONLY, dataclass
 
 from sgmc._adapt.unadjusted import Scheme
-from sgmc._core.metric import RMSprop
-from sgmc._core.schedules import Schedule
-from sgmc._core.validation import Array
-from sgmc._engine.dynamics import Dynamics, Langevin
+from sgmc._core import Array, RMSprop, Schedule
+from sgmc._engine import Dynamics, Langevin
 
 from .base import Unadjusted, register
 

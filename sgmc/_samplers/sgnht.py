@@ -5,9 +5,8 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 from sgmc._adapt.unadjusted import Proposal, Scheme
-from sgmc._core.schedules import Schedule
-from sgmc._core.validation import Array
-from sgmc._engine.dynamics import Dynamics, Friction
+from sgmc._core import Array, Schedule
+from sgmc._engine import Dynamics, Friction
 
 from .base import Remedies, Unadjusted, register
 

@@ -9,11 +9,10 @@ import numpy as np
 from sgmc._adapt.batches import bound_table
 from sgmc._adapt.curvature import DENSE_LIMIT
 from sgmc._adapt.pilot import Pilot, PilotState, mixing
-from sgmc._core.minibatch import Batches, Minibatch, Weighting
-from sgmc._core.validation import Array, positive
+from sgmc._core import Array, Batches, Minibatch, Weighting
+from sgmc._core.validation import positive
 from sgmc._data.chunked import Chunked
-from sgmc._engine.backends import Backend
-from sgmc._engine.dynamics import Friction, Subsampled
+from sgmc._engine import Backend, Friction, Subsampled
 from sgmc._engine.metropolis import BATCH, HasRowBounds
 
 from .base import Sampler, Tuned, register

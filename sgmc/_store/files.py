@@ -17,8 +17,8 @@ from weakref import WeakSet
 import numpy as np
 from numpy.lib import format as npy
 
+from sgmc._core import Array
 from sgmc._core.machine import affordable_threads
-from sgmc._core.validation import Array
 from sgmc._run.run import Run
 
 from .schema import checksum

@@ -15,9 +15,8 @@ from typing import NotRequired, Self, TypedDict
 
 import numpy as np
 
-from sgmc._core.density import Density
+from sgmc._core import Array, Density
 from sgmc._core.device import to_host
-from sgmc._core.validation import Array
 from sgmc._data.chunked import fold
 from sgmc._data.design import is_sparse
 from sgmc._run.run import BACKENDS, Run

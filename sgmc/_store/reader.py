@@ -12,15 +12,12 @@ from typing import Any, cast
 
 import numpy as np
 
-from sgmc._core.density import Density
-from sgmc._core.metric import LinearMap, Metric
-from sgmc._core.minibatch import ALIAS_SLOT, SCHEMES, Batches
-from sgmc._core.validation import Array
-from sgmc._engine.dynamics import Dynamics, Friction, OwnDynamics, Subsampled
+from sgmc._core import Array, Batches, Density, LinearMap, Metric
+from sgmc._core.minibatch import ALIAS_SLOT, SCHEMES
+from sgmc._engine import Checkpoint, Dynamics, Friction, Jump, Plan, State, Subsampled
+from sgmc._engine.dynamics import OwnDynamics
 from sgmc._engine.integrators import INTEGRATORS
-from sgmc._engine.jumps import Jump
 from sgmc._engine.metropolis import BATCH
-from sgmc._engine.plan import Checkpoint, Plan, State
 from sgmc._run.absent import Absent
 from sgmc._run.run import BACKENDS, Run
 

@@ -15,13 +15,10 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from sgmc._core.metric import LinearMap, Metric, RMSprop
-from sgmc._core.minibatch import Batches, Expansion, Minibatch, Weighting
+from sgmc._core import Array, Batches, Expansion, LinearMap, Metric, Minibatch, RMSprop, Weighting
 from sgmc._core.schedules import Cyclical, PolynomialDecay
-from sgmc._core.validation import Array
-from sgmc._engine.dynamics import Friction, Langevin, Leapfrog, OwnDynamics, Subsampled
-from sgmc._engine.jumps import Jump
-from sgmc._engine.plan import Plan
+from sgmc._engine import Friction, Jump, Langevin, Leapfrog, Plan, Subsampled
+from sgmc._engine.dynamics import OwnDynamics
 from sgmc._run.run import Run
 from sgmc._samplers.base import SAMPLERS, Sampler
 

@@ -15,15 +15,9 @@ import numpy as np
 from sgmc._adapt.abilities import HasLaplace
 from sgmc._adapt.batches import with_table, without_table
 from sgmc._adapt.row_weights import MOST_HEAVY
-from sgmc._core.bounds import Bounds
-from sgmc._core.density import Density
+from sgmc._core import Array, Bounds, Density, Expansion, LinearMap, Metric, Weighting
 from sgmc._core.machine import one_blas_thread
-from sgmc._core.metric import LinearMap, Metric
-from sgmc._core.minibatch import Expansion, Weighting
-from sgmc._core.validation import Array
-from sgmc._engine.backends import Backend
-from sgmc._engine.dynamics import Subsampled
-from sgmc._engine.plan import Plan
+from sgmc._engine import Backend, Plan, Subsampled
 from sgmc._engine.sinks import draw_blocks
 from sgmc._run.run import Run
 

@@ -15,11 +15,9 @@ from typing import IO, Any, NamedTuple, Self
 import numpy as np
 
 from sgmc._adapt.batches import without_table
-from sgmc._core import __version__
-from sgmc._core.density import Density
-from sgmc._core.validation import Array
-from sgmc._engine.plan import Checkpoint
-from sgmc._engine.sinks import Draws, convert_in_blocks, of_kept
+from sgmc._core import Array, Density, __version__
+from sgmc._engine import Checkpoint, Draws
+from sgmc._engine.sinks import convert_in_blocks, of_kept
 from sgmc._run.absent import describe
 from sgmc._run.run import Run
 

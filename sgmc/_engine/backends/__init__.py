@@ -7,8 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from sgmc._core.density import Density
-from sgmc._core.validation import Array
+from sgmc._core import Array, Density
 
 from .. import exchange
 from ..dynamics import Subsampled

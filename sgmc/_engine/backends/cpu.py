@@ -9,8 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from sgmc import _native
-from sgmc._core.density import Density, Kernel, KernelFactory
-from sgmc._core.validation import Array
+from sgmc._core import Array, Density, Kernel, KernelFactory
 from sgmc._native.baseline_float64 import Runner
 
 from ..plan import Chunk, Outcome, Plan, State, Status

@@ -4,10 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from sgmc._core import streams
+from sgmc._core import Array, Stream, streams
 from sgmc._core.metric import rmsprop_scale
-from sgmc._core.streams import Stream
-from sgmc._core.validation import Array
 
 from .. import metropolis
 from ..dynamics import Friction, Langevin

@@ -13,10 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from sgmc import _native
-from sgmc._core.density import Density
+from sgmc._core import Array, Density
 from sgmc._core.machine import MB, affordable_threads, soft_limits
 from sgmc._core.minibatch import DrawnBatches
-from sgmc._core.validation import Array
 from sgmc._data.chunked import Chunked, ahead
 
 from ..plan import Chunk, Outcome, Plan, State, Status

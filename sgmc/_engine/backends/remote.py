@@ -18,8 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sgmc._core.density import Density
-from sgmc._core.validation import Array
+from sgmc._core import Array, Density
 
 from ..plan import Chunk, Outcome, Plan, State, Status
 from . import Backend

@@ -3,13 +3,13 @@
 from copy import copy
 from typing import Any
 
-from sgmc._core.density import Density
+from sgmc._core import Density
 from sgmc._core.device import to_device
+from sgmc._engine import Plan
 from sgmc._engine.backends.cuda.arguments import Request, Struct, linear, move_linear
 from sgmc._engine.backends.cuda.binding import ArrayBinding
 from sgmc._engine.backends.cuda.kernels import Estimates, TargetType, Variant, launch
 from sgmc._engine.backends.cuda.layout import Layout
-from sgmc._engine.plan import Plan
 
 # The most coordinates that a thread keeps in registers.
 SMALL_DIM = 4

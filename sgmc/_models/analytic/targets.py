@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sgmc._adapt.abilities import HasKnownModes
-from sgmc._core.density import BaseTarget, Density, KernelFactory, shown
-from sgmc._core.metric import LinearMap, Metric, matrix_power
+from sgmc._core import Array, BaseTarget, Density, KernelFactory, LinearMap, Metric
+from sgmc._core.density import shown
+from sgmc._core.metric import matrix_power
 from sgmc._core.parameters import check_dim, check_names
-from sgmc._core.validation import Array, finite_array, inverse_root, positive
+from sgmc._core.validation import finite_array, inverse_root, positive
 
 
 class DoubleWell(BaseTarget):

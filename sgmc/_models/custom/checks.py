@@ -4,9 +4,9 @@ from functools import partial
 
 import numpy as np
 
+from sgmc._core import Array
 from sgmc._core.errors import warn
 from sgmc._core.gradient_checks import check_finite, compare_with_differences
-from sgmc._core.validation import Array
 from sgmc._data.chunked import fold
 from sgmc._data.tables import flagged
 from sgmc._results.diagnostics.checks import HasOwnChecks, Influence, overruled_warning, some_draws

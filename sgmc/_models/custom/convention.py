@@ -13,10 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from sgmc._core.bounds import Bounds
+from sgmc._core import Array, Bounds
 from sgmc._core.device import as_cupy, on_device, to_device
 from sgmc._core.parameters import Shapes, check_keys, spans
-from sgmc._core.validation import Array
 
 from .records import Batch, Keys, dense
 

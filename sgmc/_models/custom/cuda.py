@@ -7,15 +7,14 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from sgmc._core.bounds import Bounds
-from sgmc._core.density import Density
-from sgmc._core.device import DeviceArray, cupy, on_device, to_device, to_host
-from sgmc._core.validation import Array, finite_array
+from sgmc._core import Array, Bounds, Density, DeviceArray
+from sgmc._core.device import cupy, on_device, to_device, to_host
+from sgmc._core.validation import finite_array
+from sgmc._engine import Plan
 from sgmc._engine.backends.cuda.arguments import NO_TROUBLE, Request, Struct
 from sgmc._engine.backends.cuda.binding import ArrayBinding, Failure, KernelBinding
 from sgmc._engine.backends.cuda.kernels import Estimates, TargetType, Variant, launch_gradients
 from sgmc._engine.backends.cuda.layout import Layout
-from sgmc._engine.plan import Plan
 
 from .convention import Function, Names, real_numbers
 from .likelihood import CompiledLikelihood

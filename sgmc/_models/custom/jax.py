@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sgmc._core import Array
 from sgmc._core.device import on_device, to_host
 from sgmc._core.errors import warn
-from sgmc._core.validation import Array, optional
+from sgmc._core.validation import optional
 
 from .convention import Convention, Function, Shape, shape_message
 from .likelihood import Likelihood

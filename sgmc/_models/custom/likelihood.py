@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from sgmc import _native
+from sgmc._core import Array
 from sgmc._core.device import to_device, to_host
-from sgmc._core.validation import Array
 
 from .convention import Convention, Function, check_functions, differences
 from .low_level import LowLevel, is_low_level

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sgmc import _native
-from sgmc._core.validation import Array
+from sgmc._core import Array
 
 # How the libraries spell a 64-bit integer.
 INTEGER = r"(long|longlong|\w*int64(_t)?|\w*intp(_t)?|intptr_t|(Py_)?ssize_t|size_t|ptrdiff_t)"

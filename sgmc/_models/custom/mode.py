@@ -13,10 +13,10 @@ from sgmc._adapt.curvature import COMPARABLE, DENSE_LIMIT, LaplaceFit, stretched
 from sgmc._adapt.optimisation import NEAR, ascend
 from sgmc._adapt.row_weights import weigh_rows
 from sgmc._adapt.walls import FALL, NO_WALLS, STEEP, Walls, conditional_lines, distance_to_fall
-from sgmc._core.metric import LinearMap, Metric
-from sgmc._core.minibatch import Expansion, Minibatch, Weighting, needs_mode
+from sgmc._core import Array, Expansion, LinearMap, Mapper, Metric, Minibatch, Weighting
+from sgmc._core.minibatch import needs_mode
 from sgmc._core.priors import Kind
-from sgmc._core.validation import Array, Mapper, listing
+from sgmc._core.validation import listing
 from sgmc._data.chunked import Chunked
 
 from .posterior import NUDGE, Posterior

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from sgmc._core.density import BaseTarget
+from sgmc._core import BaseTarget
 
 from .checks import PosteriorChecks
 from .convention import Function, Names, check_functions

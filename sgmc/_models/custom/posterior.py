@@ -9,12 +9,11 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
-from sgmc._core.density import Density, Kernel, KernelFactory
+from sgmc._core import Array, Density, Expansion, Kernel, KernelFactory
 from sgmc._core.device import on_device, to_host
-from sgmc._core.minibatch import Expansion
 from sgmc._core.parameters import check_dim, check_keys, check_names, read_bounds, read_shapes
 from sgmc._core.priors import Prior, PriorDensity, prior_density
-from sgmc._core.validation import Array, listing, whole
+from sgmc._core.validation import listing, whole
 from sgmc._data.chunked import fold
 from sgmc._results.prediction import HasRowValues
 from sgmc._results.result import Result

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from sgmc._core import Array
 from sgmc._core.device import as_cupy, on_device, to_host
-from sgmc._core.validation import Array
 from sgmc._data.chunked import Chunked, fold, is_large, load, wrap
 from sgmc._data.design import is_sparse
 from sgmc._data.matrices import read_design

@@ -1,6 +1,6 @@
 """Targets given as the caller's own functions."""
 
-from sgmc._core.density import BaseTarget
+from sgmc._core import BaseTarget
 
 from .convention import Function, Names, check_functions
 from .target_density import FunctionDensity

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from sgmc._core.density import KernelFactory
+from sgmc._core import Array, KernelFactory
 from sgmc._core.gradient_checks import check_finite, compare_with_differences
 from sgmc._core.parameters import check_dim, check_names, read_bounds
-from sgmc._core.validation import Array, whole
+from sgmc._core.validation import whole
 
 from .checks import HasUnknownSupport
 from .convention import Function, Names, Shape, differences, real_numbers, shape_message

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sgmc._core import Array
 from sgmc._core.device import on_device
 from sgmc._core.errors import warn
 from sgmc._core.parameters import Shapes
-from sgmc._core.validation import Array, one_of, optional
+from sgmc._core.validation import one_of, optional
 
 from .convention import Convention, Function, Shape, shape_message
 from .likelihood import Likelihood

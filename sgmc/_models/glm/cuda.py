@@ -5,16 +5,15 @@ from functools import cached_property
 
 import numpy as np
 
+from sgmc._core import Array
 from sgmc._core.device import on_device, to_device, to_host
 from sgmc._core.priors import PriorDensity
-from sgmc._core.validation import Array
 from sgmc._data.design import DeviceCsr, is_sparse
+from sgmc._engine import Langevin, Plan
 from sgmc._engine.backends.cuda.arguments import Request, Struct, linear
 from sgmc._engine.backends.cuda.binding import KernelBinding, overridden
 from sgmc._engine.backends.cuda.kernels import Estimates, TargetType
 from sgmc._engine.backends.cuda.layout import WARP
-from sgmc._engine.dynamics import Langevin
-from sgmc._engine.plan import Plan
 
 from .regression import Regression
 

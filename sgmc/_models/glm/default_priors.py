@@ -17,9 +17,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sgmc._core import Array
 from sgmc._core.device import to_host
 from sgmc._core.priors import Kind, PriorDensity, StudentT
-from sgmc._core.validation import Array
 from sgmc._data.design import Rows, design_of
 from sgmc._data.families import Family
 from sgmc._data.summaries import ALIASED, Columns, Standardised, dummy_runs, gram_root

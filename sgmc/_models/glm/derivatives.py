@@ -12,10 +12,8 @@ import numpy as np
 
 from sgmc._adapt.curvature import Local
 from sgmc._adapt.row_weights import weigh_rows
+from sgmc._core import Array, Expansion, LinearMap, Mapper, Metric, Weighting
 from sgmc._core.device import on_device, to_host
-from sgmc._core.metric import LinearMap, Metric
-from sgmc._core.minibatch import Expansion, Weighting
-from sgmc._core.validation import Array, Mapper
 from sgmc._data.design import Design, Rows, design_of
 from sgmc._data.families import LOG_SCALE
 

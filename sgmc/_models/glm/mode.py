@@ -11,10 +11,10 @@ from sgmc._adapt import walls
 from sgmc._adapt.curvature import DENSE_LIMIT, LaplaceFit, Local, stretched_metric, whitening
 from sgmc._adapt.optimisation import EXACT, NEAR, UnpinnedError, newton
 from sgmc._adapt.walls import NO_WALLS, Walls, conditional_lines, distance_to_fall
+from sgmc._core import Array, Mapper, Metric
 from sgmc._core.device import to_host
-from sgmc._core.metric import Metric
 from sgmc._core.priors import Kind
-from sgmc._core.validation import Array, Mapper, listing
+from sgmc._core.validation import listing
 from sgmc._data.design import Rows
 
 from .derivatives import diagonals, expand_regression, value_and_gradient

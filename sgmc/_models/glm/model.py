@@ -4,11 +4,12 @@ from copy import copy
 from typing import Any, Self
 
 from sgmc._adapt.abilities import HasControlVariate, HasLaplace
-from sgmc._core.density import BaseTarget, shown
+from sgmc._core import Array, BaseTarget
+from sgmc._core.density import shown
 from sgmc._core.device import beside, on_device, to_host
 from sgmc._core.parameters import Block, Parameters, check_names
 from sgmc._core.priors import Kind, Prior, PriorDensity, prior_density
-from sgmc._core.validation import Array, one_of
+from sgmc._core.validation import one_of
 from sgmc._data.design import Rows
 from sgmc._data.families import FAMILIES, Family
 from sgmc._data.matrices import read_design

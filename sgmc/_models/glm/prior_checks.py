@@ -3,8 +3,8 @@
 import numpy as np
 
 from sgmc._adapt.curvature import DENSE_LIMIT, whitening
-from sgmc._core.metric import Metric
-from sgmc._core.validation import Array, listing
+from sgmc._core import Array, Metric
+from sgmc._core.validation import listing
 from sgmc._results.diagnostics.checks import LARGEST_SHIFT, Influence, overruled_warning, some_draws
 from sgmc._results.result import Result
 

@@ -8,11 +8,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from sgmc._core.density import Density, KernelFactory
+from sgmc._core import Array, Density, Expansion, KernelFactory
 from sgmc._core.device import to_host
-from sgmc._core.minibatch import Expansion
 from sgmc._core.priors import PriorDensity
-from sgmc._core.validation import Array
 from sgmc._data.design import Design, Matrix, Rows, design_of
 from sgmc._data.families import LOG_SCALE, Family
 from sgmc._data.response import LongColumn

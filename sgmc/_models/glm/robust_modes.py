@@ -16,8 +16,7 @@ import numpy as np
 from sgmc._adapt.curvature import COMPARABLE, DENSE_LIMIT, LaplaceFit, Rival
 from sgmc._adapt.mode_search import NEGLIGIBLE
 from sgmc._adapt.optimisation import UnpinnedError
-from sgmc._core.metric import Metric
-from sgmc._core.validation import Array, Mapper
+from sgmc._core import Array, Mapper, Metric
 
 from .derivatives import value_and_gradient
 from .regression import Regression

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from sgmc._adapt.curvature import DENSE_LIMIT, whitening
+from sgmc._core import Array, LinearMap, Mapper
 from sgmc._core.device import beside, on_device, to_host
-from sgmc._core.metric import LinearMap
-from sgmc._core.validation import Array, Mapper
 from sgmc._data.chunked import fold
 from sgmc._data.design import Rows, design_of
 

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sgmc._core.validation import Array, listing, require_memory
+from sgmc._core import Array
+from sgmc._core.validation import listing, require_memory
 from sgmc._data.chunked import is_large, wrap
 from sgmc._data.design import is_sparse
 from sgmc._data.matrices import read_design

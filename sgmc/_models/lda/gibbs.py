@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from sgmc import _native
-from sgmc._core.validation import Array
+from sgmc._core import Array
+from sgmc._engine import Chunk, Plan, State, Status
 from sgmc._engine.dynamics import OwnDynamics
 from sgmc._engine.integrators import Coefficient
-from sgmc._engine.plan import Chunk, Plan, State, Status
 
 from .corpus import Corpus
 from .topic_model import TopicModel

@@ -14,8 +14,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from sgmc import _native
+from sgmc._core import Array
 from sgmc._core.machine import one_blas_thread
-from sgmc._core.validation import Array, require_memory
+from sgmc._core.validation import require_memory
 
 from .topic_model import LEAST_WEIGHT, SWEEPS, TopicModel
 

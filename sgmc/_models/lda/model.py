@@ -6,10 +6,10 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from sgmc._core.density import BaseTarget, shown
-from sgmc._core.validation import Array
+from sgmc._core import Array, BaseTarget
+from sgmc._core.density import shown
+from sgmc._engine import Plan
 from sgmc._engine.backends.cpu import HasOwnLoop
-from sgmc._engine.plan import Plan
 from sgmc._results.result import Predicts
 from sgmc._results.trace import HasOwnTrace
 from sgmc._store.identity import HasKnownLikelihood

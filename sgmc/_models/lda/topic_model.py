@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from sgmc import _native
-from sgmc._core.density import Density, KernelFactory
+from sgmc._core import Array, Density, KernelFactory
 from sgmc._core.parameters import check_names
-from sgmc._core.validation import Array, at_most, finite_array, positive, require_memory, whole
+from sgmc._core.validation import at_most, finite_array, positive, require_memory, whole
 
 from .corpus import Corpus, read_corpus
 

@@ -11,9 +11,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from sgmc._adapt.bias import BATCHES, mean_and_error
-from sgmc._core import streams
-from sgmc._core.validation import Array, listing, require_memory, whole
-from sgmc._engine.dynamics import Langevin
+from sgmc._core import Array, streams
+from sgmc._core.validation import listing, require_memory, whole
+from sgmc._engine import Langevin
 from sgmc._results.diagnostics.convergence import effective_size
 from sgmc._results.prediction import Interval, check_options, quantile_levels
 from sgmc._results.result import Result

@@ -6,14 +6,11 @@ from itertools import count
 
 import numpy as np
 
-from sgmc._core import streams
-from sgmc._core.minibatch import Batches, Minibatch
+from sgmc._core import Array, Batches, Minibatch, streams
 from sgmc._core.schedules import value_at
-from sgmc._core.validation import Array, require_memory
-from sgmc._engine.backends import Backend
+from sgmc._core.validation import require_memory
+from sgmc._engine import Backend, Langevin, Plan
 from sgmc._engine.backends.cpu import CpuBackend
-from sgmc._engine.dynamics import Langevin
-from sgmc._engine.plan import Plan
 from sgmc._run.run import Run, WarmsUp
 from sgmc._samplers.automatic import default_diffusion
 from sgmc._samplers.base import Sampler, Tuned

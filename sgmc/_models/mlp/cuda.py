@@ -3,9 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
-from sgmc._core.device import DeviceArray, cupy, to_device, to_host
-from sgmc._core.minibatch import Batches
-from sgmc._core.validation import Array
+from sgmc._core import Array, Batches, DeviceArray
+from sgmc._core.device import cupy, to_device, to_host
 from sgmc._data.design import design_of, is_sparse
 from sgmc._engine.backends.cuda.binding import ArrayBinding, overridden
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from sgmc._core import Array
 from sgmc._core.device import beside, special
 from sgmc._core.parameters import Block, Parameters
-from sgmc._core.validation import Array
 from sgmc._data.design import is_sparse
 
 # Every residual's square is raised by the square of this share of the response's sd. Data with no

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from sgmc._core.density import BaseTarget, shown
-from sgmc._engine.backends import Backend
+from sgmc._core import BaseTarget
+from sgmc._core.density import shown
+from sgmc._engine import Backend
 from sgmc._results.prediction import PredictsResponses
 from sgmc._results.trace import HasOwnTrace
 from sgmc._run.run import Run, WarmsUp

@@ -9,12 +9,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from sgmc._core.density import Density, KernelFactory
+from sgmc._core import Array, Density, Expansion, KernelFactory
 from sgmc._core.device import beside, on_device, to_host
 from sgmc._core.machine import find_blas, one_blas_thread
-from sgmc._core.minibatch import Expansion
 from sgmc._core.parameters import check_names
-from sgmc._core.validation import Array, listing, one_of, positive, require_memory, whole
+from sgmc._core.validation import listing, one_of, positive, require_memory, whole
 from sgmc._data.chunked import fold
 from sgmc._data.design import Rows, design_of, is_sparse
 from sgmc._data.families import Family, GaussianFamily, SoftmaxFamily

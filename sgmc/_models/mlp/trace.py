@@ -10,11 +10,9 @@ from itertools import product
 
 import numpy as np
 
+from sgmc._core import Array
 from sgmc._core.device import beside, to_host
-from sgmc._core.validation import Array
-from sgmc._engine import driver
-from sgmc._engine.dynamics import Friction, Langevin
-from sgmc._engine.sinks import Draws
+from sgmc._engine import Draws, Friction, Langevin, driver
 from sgmc._results.diagnostics import checks
 from sgmc._results.diagnostics.convergence import rhat
 from sgmc._results.result import Result

@@ -10,17 +10,10 @@ from itertools import count
 
 import numpy as np
 
-from sgmc._core import streams
+from sgmc._core import Array, Batches, DivergenceError, Metric, Minibatch, streams
 from sgmc._core.device import beside
-from sgmc._core.errors import DivergenceError
-from sgmc._core.metric import Metric, limit_in
-from sgmc._core.minibatch import Batches, Minibatch
-from sgmc._core.validation import Array
-from sgmc._engine import driver
-from sgmc._engine.backends import Backend
-from sgmc._engine.dynamics import Dynamics, Friction, Langevin
-from sgmc._engine.plan import Plan
-from sgmc._engine.sinks import Draws
+from sgmc._core.metric import limit_in
+from sgmc._engine import Backend, Draws, Dynamics, Friction, Langevin, Plan, driver
 from sgmc._run.run import Run
 from sgmc._samplers.base import Sampler, Tuned
 

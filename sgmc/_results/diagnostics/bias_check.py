@@ -4,9 +4,10 @@ import numpy as np
 
 from sgmc._adapt.bias import BiasReport, assess, whiten
 from sgmc._adapt.pilot import largest_variance
+from sgmc._core import Array
 from sgmc._core.schedules import Cyclical
-from sgmc._core.validation import Array, at_most, whole
-from sgmc._engine.dynamics import Friction, Langevin
+from sgmc._core.validation import at_most, whole
+from sgmc._engine import Friction, Langevin
 
 from ..result import Result
 from .threshold import gradient_noise

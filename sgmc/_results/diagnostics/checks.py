@@ -9,10 +9,9 @@ import numpy as np
 
 from sgmc._adapt.bias import batch_means, mean_and_error
 from sgmc._adapt.mode_search import ROUNDS, find_modes
-from sgmc._core import streams
-from sgmc._core.density import Density
-from sgmc._core.validation import Array, listing
-from sgmc._engine.jumps import Jump
+from sgmc._core import Array, Density, streams
+from sgmc._core.validation import listing
+from sgmc._engine import Jump
 from sgmc._samplers.base import SAMPLERS, Sampler
 
 from ..result import Result

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sgmc._core.validation import Array
+from sgmc._core import Array
 
 
 def effective_size(x: Array, method: str) -> Array:

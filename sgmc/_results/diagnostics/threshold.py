@@ -4,10 +4,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from sgmc._core import Array
 from sgmc._core.metric import rmsprop_scale
 from sgmc._core.schedules import value_at
-from sgmc._core.validation import Array, positive
-from sgmc._engine.dynamics import Friction, Langevin
+from sgmc._core.validation import positive
+from sgmc._engine import Friction, Langevin
 
 from ..result import Result
 from .convergence import effective_size

@@ -4,10 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sgmc._core.device import DeviceArray, to_device
-from sgmc._core.metric import LinearMap, Metric
-from sgmc._core.minibatch import Batches
-from sgmc._core.validation import Array
+from sgmc._core import Array, Batches, DeviceArray, LinearMap, Metric
+from sgmc._core.device import to_device
 
 from ...plan import Chunk, Outcome, Plan, State, Status
 

@@ -8,9 +8,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from sgmc._core.density import Density
-from sgmc._core.device import DeviceArray, cupy, to_device
-from sgmc._core.validation import Array
+from sgmc._core import Array, Density, DeviceArray
+from sgmc._core.device import cupy, to_device
 
 from ...plan import Chunk, Outcome, Plan, State, Status
 from .. import Backend

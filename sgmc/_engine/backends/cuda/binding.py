@@ -6,10 +6,8 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from sgmc._core.density import Density
-from sgmc._core.device import DeviceArray, to_device
-from sgmc._core.minibatch import Batches
-from sgmc._core.validation import Array
+from sgmc._core import Array, Batches, Density, DeviceArray
+from sgmc._core.device import to_device
 
 from ...plan import Plan
 from . import arguments

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sgmc._core.device import DeviceArray, cupy
+from sgmc._core import DeviceArray
+from sgmc._core.device import cupy
 from sgmc._native.sources import joined
 
 from .arguments import Request, Struct

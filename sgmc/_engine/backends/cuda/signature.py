@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sgmc._core.device import DeviceArray, cupy
+from sgmc._core import Array, DeviceArray
+from sgmc._core.device import cupy
 from sgmc._core.minibatch import ALIAS_SLOT
-from sgmc._core.validation import Array
 
 NUMBERS = {"int32_t": "i4", "int64_t": "i8", "uint64_t": "u8", "double": "f8"}
 # CuPy has no arrays of records, so an alias table travels as plain words.

@@ -8,8 +8,7 @@ import numpy as np
 import sympy
 from sympy import Expr, Symbol
 
-from sgmc._core.bounds import Bounds
-from sgmc._core.validation import Array
+from sgmc._core import Array, Bounds
 
 from . import primitives as op
 from .symbols import numbered

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 from sympy import Add, Expr, Mul, S, Symbol
 
-from sgmc._core.density import KernelFactory
+from sgmc._core import Array, KernelFactory
 from sgmc._core.gradient_checks import check_finite
 from sgmc._core.priors import Kind, Prior, PriorDensity
-from sgmc._core.validation import Array
 from sgmc._data.chunked import Chunked
 
 from ..checks import PosteriorChecks

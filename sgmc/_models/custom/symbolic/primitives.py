@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 from sympy import Expr, Function, FunctionClass, S
 
-from sgmc._core.validation import Array
+from sgmc._core import Array
 
 IN_NUMPY: dict[str, Callable[..., Array] | None] = {}
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from sympy import Expr, Symbol
 
-from sgmc._core.bounds import Bounds
+from sgmc._core import Array, Bounds
 from sgmc._core.device import to_host
-from sgmc._core.validation import Array, require_memory
+from sgmc._core.validation import require_memory
 from sgmc._data.chunked import fold
 from sgmc._data.tables import named_columns
 

@@ -9,7 +9,7 @@ import sympy
 from sympy import Expr, Symbol
 from sympy.matrices.expressions.matexpr import MatrixElement
 
-from sgmc._core.bounds import Bounds
+from sgmc._core import Bounds
 from sgmc._core.parameters import Shapes, by_coordinate, check_names, coordinate_names, read_shapes
 from sgmc._core.validation import at_most, listing
 

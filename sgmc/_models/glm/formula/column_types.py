@@ -12,7 +12,8 @@ from fractions import Fraction
 import numpy as np
 import pandas as pd
 
-from sgmc._core.validation import Array, listing
+from sgmc._core import Array
+from sgmc._core.validation import listing
 from sgmc._data.tables import FLOAT_EXACT_BELOW, Column
 
 from .functions import Data

@@ -10,7 +10,8 @@ from formulaic import FactorValues
 from formulaic.transforms import TRANSFORMS
 from pandas.tseries.api import guess_datetime_format
 
-from sgmc._core.validation import Array, require_memory
+from sgmc._core import Array
+from sgmc._core.validation import require_memory
 
 # Whatever a piece of Python in a formula gives: a Series, an array, a number, a list and so on.
 Data = Any

@@ -16,7 +16,8 @@ from formulaic.parser import types
 from formulaic.transforms import C
 from formulaic.transforms.contrasts import TreatmentContrasts
 
-from sgmc._core.validation import Array, listing, require_memory
+from sgmc._core import Array
+from sgmc._core.validation import listing, require_memory
 from sgmc._data.labels import MANY_LEVELS, check_levels, is_capped_count
 from sgmc._data.tables import Column
 
