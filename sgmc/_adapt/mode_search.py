@@ -1,13 +1,16 @@
-"""A search for the modes of any density, by climbing from points scattered about those it knows.
+"""Finding the modes of any density, and making the jumps that join them.
 
-Heat shrinks a narrow mode's share by the ratio of the volumes, so hot replicas seldom enter it, and
-more seldom carry it down. But one point anywhere in its basin is enough to climb to it from.
+The search climbs from points scattered about the modes that it knows. Heat shrinks a narrow mode's
+share by the ratio of the volumes, so hot replicas seldom enter it, and more seldom carry it down.
+But one point anywhere in its basin is enough to climb to it from.
 """
 
+import math
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +19,7 @@ from sgmc._core import Array, Density, Metric
 from sgmc._engine import Jump
 
 from .abilities import HasKnownModes, HasLaplace
-from .curvature import DENSE_LIMIT, expand_by_differences, probe_scales, whitening
+from .curvature import DENSE_LIMIT, Rival, expand_by_differences, probe_scales, whitening
 from .optimisation import ascend, ascend_together
 
 # It flattens the valley between two Gaussian modes that are 100 sds apart.
@@ -38,6 +41,10 @@ FAILURES_A_ROUND = 2
 BATCH_SIZES = (1, 4, 16, 64)
 # A mode with less than this share of the heaviest one's mass is left out.
 NEGLIGIBLE = 1e-3
+# The weights are rough, so this share of the proposals is spread evenly over the modes.
+EVENLY = 0.05
+# Modes whose sds differ by less than this factor count as equally wide.
+ALIKE = 1.5
 
 
 class Modes(NamedTuple):
@@ -213,3 +220,65 @@ def _log_mass(target: Density, modes: Jump, k: int, T: float, rng: "np.random.Ge
     ratios = target.log_density(x) / T + (u * u).sum(axis=1) / 2
     ratios = ratios[np.isfinite(ratios) & (modes.owners(x)[0] == k)]
     return np.logaddexp.reduce(ratios, initial=-np.inf) + modes.log_volumes[k]
+
+
+def with_homes(found: Modes, points: Array) -> tuple[list[Metric], Array]:
+    """The modes that matter, and any slight ones that chains must be able to jump out of."""
+    every = [*found.metrics, *found.slight]
+    homes = np.unique(Jump.between(every).owners(points)[0])
+    slight = [every[k] for k in homes if k >= len(found.metrics)]
+    return [*found.metrics, *slight], np.append(found.weights, np.zeros(len(slight)))
+
+
+def jump_between(modes: Sequence[Metric], weights: Array) -> Jump:
+    """HMC's step must suit the narrowest mode, so a wider one is explored by fresh draws."""
+    metric, chances = narrowest(modes), (1 - EVENLY) * weights + EVENLY / len(weights)
+    widest = max(_relative(metric, mode)[0].max() for mode in modes)
+    return replace(Jump.between(modes), chances=chances, refresh=0.0 if widest < ALIKE else 0.7)
+
+
+def block_jump(main: Metric, rival: Rival) -> Jump:
+    """A jump only in the directions where the two modes differ, in place or in width.
+
+    It then works whichever modes the other blocks are in, so n jumps reach 2^n modes.
+    """
+    sds, axes = _relative(main, rival.metric)
+    shift, unlike = main.from_target(rival.metric.centre), np.abs(np.log(sds)) > math.log(ALIKE)
+    block = np.linalg.qr(np.vstack([axes[unlike], shift]).T)[0]
+    project, root = main.inverse(np.eye(len(shift))) @ block, (sds[:, None] * axes) @ block
+    scale, rotation = np.linalg.svd(root, full_matrices=False)[1:]
+    first = Metric.scaled(main.centre @ project, np.ones(len(scale)))
+    modes = first, first.refined(rival.metric.centre @ project, rotation.T * scale @ rotation)
+    weights = np.array([1, math.exp(rival.log_odds)])
+    lift = np.ascontiguousarray(main.forward(block.T))
+    return replace(jump_between(modes, weights / weights.sum()), project=project, lift=lift)
+
+
+def count_crossings(jump: Jump, draws: Array, weights: Array) -> tuple[Array, Array]:
+    """How often the chains entered each mode, and how often independent draws would have."""
+    owners = jump.owners(draws.reshape(-1, draws.shape[-1]))[0].reshape(draws.shape[:2])
+    entered = owners[:, 1:][owners[:, 1:] != owners[:, :-1]]
+    expected = owners[:, 1:].size * weights * (1 - weights)
+    return np.bincount(entered, minlength=len(weights)), expected
+
+
+def _relative(metric: Metric, other: Metric) -> tuple[Array, Array]:
+    """The sds of the other's normal along its principal axes, and those axes, in the metric."""
+    _, sds, axes = np.linalg.svd(metric.inverse(other.forward(np.eye(len(metric.centre)))))
+    return sds, axes
+
+
+def narrowest(modes: Sequence[Metric]) -> Metric:
+    """A metric that is in no direction wider than any of the modes."""
+    metric = modes[0]
+    for mode in modes[1:]:
+        sds, axes = _relative(metric, mode)
+        metric = metric.refined(metric.centre, axes.T * np.minimum(sds, 1) @ axes)
+    return metric
+
+
+def crossing_rate(jump: Jump, draws: Array) -> float:
+    """Of the mode that is entered least, for its weight. Too few crossings are no evidence."""
+    weights = (jump.chances - EVENLY / len(jump.chances)) / (1 - EVENLY)
+    crossings, expected = count_crossings(jump, draws, weights)
+    return float(np.minimum(1, (crossings + 2) / np.maximum(expected, 1)).min())

@@ -10,7 +10,7 @@ import numpy as np
 from sgmc._core import Array
 from sgmc._core.validation import optional
 
-from .diagnostics import threshold
+from .diagnostics import bias_check
 from .prediction import Predictor
 from .result import Result
 
@@ -85,8 +85,8 @@ def schedule(result: Result, ax: Any) -> "Figure":
     if np.ptp(temperature):
         panels["temperature"] = temperature
     noisy = result.plan.batches or result.density.gradient_noise
-    if noisy and result.has_target and threshold.applies(result) and temperature.any():
-        panels["sampling threshold"] = threshold.sampling_threshold(result).alpha
+    if noisy and result.has_target and bias_check.has_threshold(result) and temperature.any():
+        panels["sampling threshold"] = bias_check.sampling_threshold(result).alpha
     # How many panels there are is hard to foresee, so fewer axes get the first few.
     count = len(panels) if ax is None else min(np.size(ax), len(panels))
     axes = _axes(ax, count, 1, (7, 2.4), sharex=True)
@@ -96,7 +96,7 @@ def schedule(result: Result, ax: Any) -> "Figure":
         axis.set(ylabel=label, yscale="log" if varies else "linear")
         if label == "sampling threshold":
             below = "sampling below this line"
-            axis.axhline(threshold.SAMPLING, color="grey", linestyle="--", label=below)
+            axis.axhline(bias_check.SAMPLING, color="grey", linestyle="--", label=below)
             axis.legend(frameon=False)
     axes[-1].set_xlabel("draw")
     return axes[0].figure

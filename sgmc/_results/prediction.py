@@ -14,7 +14,7 @@ from sgmc._data.matrices import read_design
 from sgmc._data.response import read_numbers
 from sgmc._data.summaries import Columns
 from sgmc._data.tables import Column, Table, as_table, check_aligned, has_mask, read_column
-from sgmc._run.absent import Absent
+from sgmc._run.run import Absent
 
 from .result import Predicts, Result
 

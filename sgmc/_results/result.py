@@ -17,8 +17,7 @@ from sgmc._core.validation import listing
 from sgmc._data.chunked import Chunked
 from sgmc._engine import Backend, Dynamics, Plan
 from sgmc._engine.sinks import draw_blocks, gather
-from sgmc._run.absent import Absent, describe
-from sgmc._run.run import Run
+from sgmc._run.run import Absent, Run, describe
 from sgmc._samplers.base import SAMPLERS, Sampler
 from sgmc._store import schema
 from sgmc._store.identity import Identity, identify

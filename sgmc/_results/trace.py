@@ -14,11 +14,10 @@ from sgmc._core import Array, Density
 from sgmc._core.errors import warn
 from sgmc._core.validation import listing, share, whole
 from sgmc._engine import Draws
-from sgmc._run.absent import Absent
-from sgmc._run.run import Run
+from sgmc._run.run import Absent, Run
 
 from . import arviz, plots
-from .diagnostics import bias_check, checks, threshold
+from .diagnostics import bias_check, checks
 from .prediction import Predictor
 from .result import GIVE_TARGET, Result
 from .summary import Summary, header, table_columns
@@ -157,13 +156,13 @@ class Trace:
         """
         return bias_check.check_bias(self._result)
 
-    def sampling_threshold(self, ess: float = 1000) -> threshold.Threshold:
+    def sampling_threshold(self, ess: float = 1000) -> bias_check.Threshold:
         """When sampling began, and the steps still needed for an effective sample size of `ess`.
 
         For SGLD and SGHMC. The result has each draw's `alpha`, the ratio of the gradient's noise
         to the injected noise; the draw that sampling `began` at; the `ess` since; and `more_steps`.
         """
-        return threshold.sampling_threshold(self._result, ess)
+        return bias_check.sampling_threshold(self._result, ess)
 
     def stein_discrepancy(self, points: int = 1000) -> float:
         """Kernel Stein discrepancy of evenly spaced draws, in whitened coordinates.

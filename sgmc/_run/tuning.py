@@ -121,11 +121,14 @@ def _run_pilot(
     T, has_init, size = sampler.tuning_temperature, run.init is not None, pilot_size(run.chains)
     reach = limit + density.reach()
     pilot = Pilot(backend, run.key, reach, T, fit, run.minibatch, starts, has_init=has_init)
-    identity = Metric.scaled(np.zeros(density.dim), np.ones(density.dim))
+    fixed = metric
+    if metric is None and (sampler.is_textbook or sampler.noise_variance):
+        # A step or a noise variance is stated in the caller's coordinates, so those are kept.
+        fixed = Metric.scaled(np.zeros(density.dim), np.ones(density.dim))
     state = replace(
         pilot.begin(starts[np.arange(size) * run.chains // size]),
         batches=sampler.first_batches(pilot),
-        fixed_metric=metric or (identity if sampler.keeps_coordinates else None),
+        fixed_metric=fixed,
         inverse_mass=inverse_mass,
         free_batch=run.minibatch is None,
     )

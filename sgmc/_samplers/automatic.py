@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from sgmc._adapt import mode_jumps
+from sgmc._adapt import mode_search
 from sgmc._adapt.abilities import SMALL_WORK, HasKnownModes
 from sgmc._adapt.curvature import DENSE_LIMIT
 from sgmc._adapt.mode_search import HOTTEST, MOST_MODES, MOST_SEEDS, can_search, find_modes
@@ -72,7 +72,7 @@ class Automatic(Sampler):
     def adapt(self, pilot: Pilot, state: PilotState) -> Tuned:
         density, fit = pilot.backend.density, pilot.fit
         if fit and fit.rivals and density.dim <= DENSE_LIMIT:
-            jumps = [mode_jumps.block_jump(fit.metric, rival) for rival in fit.rivals]
+            jumps = [mode_search.block_jump(fit.metric, rival) for rival in fit.rivals]
             return _with_jumps(pilot, state, jumps, [fit.metric, *(r.metric for r in fit.rivals)])
         if not (density.may_hide_modes and can_search(density)):
             tuned = _cheapest(pilot, state)
@@ -106,15 +106,15 @@ def _join_modes(pilot: Pilot, state: PilotState, tuned: Tuned) -> Tuned:
     if len(found.metrics) + len(found.slight) < 2:
         return tuned
     chains = np.vstack([state.position, starts]) if pilot.has_init else state.position
-    modes, weights = mode_jumps.with_homes(found, chains)
+    modes, weights = mode_search.with_homes(found, chains)
     if len(modes) == 1:
         return tuned
-    jump = mode_jumps.jump_between(modes, weights)
+    jump = mode_search.jump_between(modes, weights)
     rate = 0.0  # of crossing with no jumps, for the mode that is entered least
     if not (fit and fit.warnings):
         trial = pilot.run(state, tuned.plan.dynamics, 2 * TRIAL, thin=tuned.stride)
         if weights.all() and not trial.diverged:
-            crossings, expected = mode_jumps.count_crossings(jump, trial.draws, weights)
+            crossings, expected = mode_search.count_crossings(jump, trial.draws, weights)
             rate = float((crossings / expected).min())
     if rate >= MIXED:
         return tuned
@@ -132,13 +132,13 @@ def _join_modes(pilot: Pilot, state: PilotState, tuned: Tuned) -> Tuned:
 def _with_jumps(
     pilot: Pilot, state: PilotState, jumps: Sequence[Jump], modes: Sequence[Metric]
 ) -> Tuned:
-    state = replace(state, jumps=tuple(jumps), fixed_metric=mode_jumps.narrowest(modes))
+    state = replace(state, jumps=tuple(jumps), fixed_metric=mode_search.narrowest(modes))
     tuned = HMC().adapt(pilot, state)
     state = tuned.continuing(state)
     for iterations in (TRIAL, 10 * TRIAL):
         trial = pilot.run(state, tuned.plan.dynamics, iterations)
         state = trial.state
-        rate = min(mode_jumps.crossing_rate(jump, trial.draws.astype(float)) for jump in jumps)
+        rate = min(mode_search.crossing_rate(jump, trial.draws.astype(float)) for jump in jumps)
         if rate >= 1 / MOST_STRIDE:
             break
     stride = max(tuned.stride, min(MOST_STRIDE, round(WANTED / max(rate, 1e-9))))

@@ -67,6 +67,7 @@ class Sampler:
     friction: Any = None
     n_steps: int | None = None
     mass: Any = None
+    noise_variance: float = 0.0
     preconditioner: RMSprop | None = None
 
     # Whether a Metropolis test takes away its bias.
@@ -114,11 +115,6 @@ class Sampler:
     def is_textbook(self) -> bool:
         """Whether it has a step size, and an update that needs no metric fitted to the target."""
         return self.step_size is not None and not self.fitted_to_mode
-
-    @property
-    def keeps_coordinates(self) -> bool:
-        """Whether a setting is stated in the caller's coordinates, which tuning must then keep."""
-        return self.is_textbook
 
     @property
     def tuning_temperature(self) -> float:

@@ -85,7 +85,6 @@ class SGFS(Sampler):
                 variances, directions = np.linalg.eigh(variances)
                 state = replace(state, metric=metric.refined(metric.centre, directions.T))
             dynamics = Langevin(h, T, fisher=np.maximum(variances, 0) / (2 * T))
-            sampler = replace(self, step_size=stated or h)
             if stated is None:
                 # The metric is the Hessian's, which is too narrow for the tail opposite a wall.
                 span = 8 if pilot.walls.found else 2
@@ -106,6 +105,7 @@ class SGFS(Sampler):
                 "or use diagonal=False."
             )
         stride = 1 if callable(self.temperature) else stride  # as a schedule counts iterations
+        sampler = replace(self, step_size=stated or h)
         tuned = sampler.tuned(pilot, state, replace(dynamics, step_size=stated or h), stride)
         return tuned if verified else tuned.warning(UNCONFIRMED)
 

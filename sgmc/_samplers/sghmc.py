@@ -73,10 +73,6 @@ class SGHMC(Unadjusted):
                 "RMSprop sets each coordinate's scale, so it takes no mass or noise_variance."
             )
 
-    @property
-    def keeps_coordinates(self) -> bool:
-        return self.is_textbook or bool(self.noise_variance)
-
     def dynamics(self, inverse_mass: Array | float = 1.0) -> Dynamics:
         assert self.step_size is not None
         return Friction(

@@ -18,8 +18,7 @@ from sgmc._engine import Checkpoint, Dynamics, Friction, Jump, Plan, State, Subs
 from sgmc._engine.dynamics import OwnDynamics
 from sgmc._engine.integrators import INTEGRATORS
 from sgmc._engine.metropolis import BATCH
-from sgmc._run.absent import Absent
-from sgmc._run.run import BACKENDS, Run
+from sgmc._run.run import BACKENDS, Absent, Run
 
 from . import files, identity, schema, version1
 from .files import DRAWS, NAMES, SCHEDULE, Extent, Extents, damaged

@@ -13,8 +13,7 @@ from typing import Any, TypedDict
 import numpy as np
 
 from sgmc._adapt.abilities import HasLaplace
-from sgmc._adapt.batches import with_table, without_table
-from sgmc._adapt.row_weights import MOST_HEAVY
+from sgmc._adapt.batches import MOST_HEAVY, with_table, without_table
 from sgmc._core import Array, Bounds, Density, Expansion, LinearMap, Metric, Weighting
 from sgmc._core.machine import one_blas_thread
 from sgmc._engine import Backend, Plan, Subsampled

@@ -18,8 +18,7 @@ from sgmc._adapt.batches import without_table
 from sgmc._core import Array, Density, __version__
 from sgmc._engine import Checkpoint, Draws
 from sgmc._engine.sinks import convert_in_blocks, of_kept
-from sgmc._run.absent import describe
-from sgmc._run.run import Run
+from sgmc._run.run import Run, describe
 
 from . import files, identity, schema, version1
 from .files import DRAWS, MANIFEST, NAMES, SCHEDULE, Extent, Extents, unwritable

@@ -9,7 +9,7 @@ from support import regression
 
 import sgmc
 from sgmc import _native
-from sgmc._adapt import row_weights
+from sgmc._adapt import batches as weighing
 from sgmc._core.minibatch import Batches, alias_table
 from sgmc._data import chunked
 
@@ -20,8 +20,8 @@ pytestmark = pytest.mark.usefixtures("by_rows")
 def test_the_heaviest_rows_get_probabilities_of_their_own(sizes, block):
     sizes = np.array(sizes, float)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(row_weights, "MOST_HEAVY", 8)
-        p, heavy = row_weights.weigh_rows(lambda rows: rows[0], [chunked.wrap(sizes)], block)
+        patch.setattr(weighing, "MOST_HEAVY", 8)
+        p, heavy = weighing.weigh_rows(lambda rows: rows[0], [chunked.wrap(sizes)], block)
     assert np.array_equal(heavy, np.flatnonzero(sizes > np.sort(sizes)[-9]))
     assert p.sum() == pytest.approx(1) and (p > 0).all()
     even = np.sqrt(np.mean(np.delete(sizes, heavy) ** 2))
@@ -43,7 +43,7 @@ def test_heavy_rows_and_the_rest_are_drawn_without_bias(isa):
 
 
 def test_a_run_with_heavy_rows_is_stored_and_resumed(keep, tmp_path, monkeypatch):
-    monkeypatch.setattr(row_weights, "MOST_HEAVY", 50)
+    monkeypatch.setattr(weighing, "MOST_HEAVY", 50)
     model = sgmc.GLM(*map(keep, regression("logistic", 500)))
     options = {"minibatch": sgmc.Minibatch(9, "weighted", 2), "sampler": sgmc.SGLD(1e-3)}
     draws(model, store=tmp_path / "run", draws=30, **options)

@@ -13,7 +13,7 @@ from stored_runs import assert_same, row_gradients
 from support import cases_of_models, regression
 
 import sgmc
-from sgmc._adapt import row_weights
+from sgmc._adapt import batches as weighing
 from sgmc._data.chunked import wrap
 from sgmc._models.glm import derivatives
 
@@ -49,7 +49,7 @@ KINDS = {
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_their_size_ignores_the_number_of_rows(kind, tmp_path, monkeypatch):
-    monkeypatch.setattr(row_weights, "MOST_HEAVY", 1000)
+    monkeypatch.setattr(weighing, "MOST_HEAVY", 1000)
     (make, options), sizes = KINDS[kind], []
     for rows in (300, 3000):
         folder = tmp_path / str(rows)
@@ -87,7 +87,7 @@ def test_the_table_is_made_again_wherever_the_data_is(
     folder, (first, second) = tmp_path_factory.mktemp("run"), (glm(9000, k, family) for k in keeps)
     options = WEIGHTED | QUICK | {"minibatch": sgmc.Minibatch(8, "weighted", order)}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(row_weights, "MOST_HEAVY", 100)
+        patch.setattr(weighing, "MOST_HEAVY", 100)
         sgmc.sample(first, draws=5, threads=threads[0], store=folder, **options)
         whole = sgmc.sample(first, draws=10, threads=1, **options)
     with threadpoolctl.threadpool_limits(2):

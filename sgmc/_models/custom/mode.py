@@ -9,9 +9,9 @@ from copy import copy
 import numpy as np
 
 from sgmc._adapt.abilities import SMALL_WORK, HasControlVariate, HasLaplace
+from sgmc._adapt.batches import weigh_rows
 from sgmc._adapt.curvature import COMPARABLE, DENSE_LIMIT, LaplaceFit, stretched_metric, whitening
 from sgmc._adapt.optimisation import NEAR, ascend
-from sgmc._adapt.row_weights import weigh_rows
 from sgmc._adapt.walls import FALL, NO_WALLS, STEEP, Walls, conditional_lines, distance_to_fall
 from sgmc._core import Array, Expansion, LinearMap, Mapper, Metric, Minibatch, Weighting
 from sgmc._core.minibatch import needs_mode

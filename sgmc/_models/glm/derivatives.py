@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from sgmc._adapt.batches import weigh_rows
 from sgmc._adapt.curvature import Local
-from sgmc._adapt.row_weights import weigh_rows
 from sgmc._core import Array, Expansion, LinearMap, Mapper, Metric, Weighting
 from sgmc._core.device import on_device, to_host
 from sgmc._data.design import Design, Rows, design_of

@@ -19,7 +19,7 @@ from sgmc._results.prediction import Interval, check_options, quantile_levels
 from sgmc._results.result import Result
 from sgmc._results.summary import Summary, header
 from sgmc._results.trace import BareTrace, Trace
-from sgmc._run.absent import Absent
+from sgmc._run.run import Absent
 
 from .corpus import Corpus, read_parts
 from .gibbs import PIECE, dirichlet_weights

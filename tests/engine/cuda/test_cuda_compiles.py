@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from nvrtc import ARCHITECTURES, compile_for, has_a_thread_a_chain, name_of, variants
 
-from sgmc._engine.backends.cuda import layout, signature
+from sgmc._engine.backends.cuda import arguments, layout
 
 
 def cases():
@@ -19,7 +19,7 @@ def cases():
 @pytest.mark.parametrize(("variant", "architecture"), list(cases()))
 def test_variant(variant, architecture):
     fields = variant.parameters()
-    records = signature.pack(variant.kernel, fields, dict.fromkeys(field.name for field in fields))
+    records = arguments.pack(variant.kernel, fields, dict.fromkeys(field.name for field in fields))
     sizes = "".join(
         f"static_assert(sizeof({field.struct}) == {record.nbytes});\n"
         for field, record in zip(fields, records, strict=True)

@@ -11,10 +11,9 @@ from sgmc._core.device import to_device
 
 from ...plan import Plan
 from . import arguments
-from .arguments import Request, Struct
+from .arguments import ALIAS_WORD, Request, Struct
 from .kernels import Estimates, TargetType, Variant, launch_gradients
 from .layout import WARPS_AT_ONCE, Layout, Planner
-from .signature import ALIAS_WORD
 
 Mixin = TypeVar("Mixin", bound=Density)
 

@@ -10,9 +10,8 @@ from sgmc._core import DeviceArray
 from sgmc._core.device import cupy
 from sgmc._native.sources import joined
 
-from .arguments import Request, Struct
+from .arguments import Fields, Request, Struct, pack, read_parameters
 from .layout import SHARED_BYTES, Layout
-from .signature import Fields, pack, read_parameters
 
 # Warning 177 is for an unused function, and each kernel uses only part of the headers.
 OPTIONS = ("--std=c++17", "--diag-suppress=177")
