@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -71,7 +70,7 @@ class Loan:
         if made:
             live.last = self.last
         if status == Status.FINISHED:
-            live.run = replace(live.run, checkpoint=Checkpoint(self.state, iteration))
+            live.run = live.run.at(Checkpoint(self.state, iteration))
         self.release()
         if status == Status.DIVERGED:
             step_size = value_at("step_size", self.plan.dynamics.step_size, iteration)

@@ -154,7 +154,7 @@ class LiveRun:
             # After an error the checkpoint may lie before the last draw.
             iteration = max(iteration, self.run.iterations(self.count))
             checkpoint = Checkpoint(state._replace(position=moved), iteration)
-            self.run = replace(self.run, checkpoint=checkpoint)
+            self.run = self.run.at(checkpoint)
             self.last = None
 
     def __enter__(self) -> None:

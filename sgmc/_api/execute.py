@@ -37,7 +37,7 @@ def execute(
         warmup, thin = run.warmup_iterations, run.thin_iterations
         segment = driver.run(backend, run.plan, run.checkpoint, draws, warmup, thin, bar)
     checkpoint, fault = draws.finish(segment.checkpoint)
-    return replace(run, checkpoint=checkpoint), draws, fault or segment.error
+    return run.at(checkpoint), draws, fault or segment.error
 
 
 def prepare(run: Run, resources: ExitStack) -> tuple[Run, Backend]:

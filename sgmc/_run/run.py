@@ -73,6 +73,12 @@ class Run:
         open_it = BACKENDS[self.backend]
         return open_it(self.density, dtype or self.precision, self.threads or cores())
 
+    def at(self, checkpoint: Checkpoint) -> "Run":
+        """`replace` would add a sixth to the time of a Chain's shortest advance."""
+        run = object.__new__(Run)
+        vars(run).update(vars(self), checkpoint=checkpoint)
+        return run
+
     def with_draws(self, draws: int, threads: int | None) -> "Run":
         """The same run, to end after `draws` in all. `threads` stay as they were if None."""
         run = replace(self, draws=draws, threads=threads or self.threads)
