@@ -5,6 +5,7 @@ import sys
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("MPLBACKEND", "Agg")
 
+from contextlib import suppress
 from itertools import count
 
 import numpy as np
@@ -25,6 +26,17 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes():
+    """Imports ArviZ before the workers do.
+
+    Its first import of a day renames a file in the user's cache, which fails in one of two
+    processes that try at once.
+    """
+    with suppress(ImportError):
+        import arviz  # noqa: F401
 
 
 @pytest.fixture(scope="session", autouse=True)
