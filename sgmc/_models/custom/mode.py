@@ -99,7 +99,8 @@ class PosteriorMode(Posterior, HasLaplace, HasControlVariate):
                     total += np.einsum("ij,ij->i", rest, rest)
             return np.sqrt(total)
 
-        size = block_rows(self.data, self.dim)
+        # The blocks decide how the weights round, so they are the same in memory as from a file.
+        size = block_rows(self.rows_as_given or self.data, self.dim)
         return weigh_rows(size_block, self.data, size, most=weighting.most_heavy)
 
 
