@@ -30,8 +30,9 @@ def test_untuned_predictions_match_exact_hmc(task, rows, monkeypatch):
 def test_a_deep_network_on_raw_scales():
     X, y = data(rows=700)
     X, y = X * [1e-6, 1, 1e6] + [0, 1e9, 0], 1e7 + 1e4 * y
-    trace = sgmc.sample(sgmc.MLP(X[:400], y[:400], (8, 8, 8)), draws=60, chains=1, seed=0)
-    assert trace.draws.dtype == np.float32 and trace["w2"].shape == (1, 60, 8, 8)
+    # Two draws in three are effective, so with 60 the R-hat exceeds 1.1 for 3 seeds in 10.
+    trace = sgmc.sample(sgmc.MLP(X[:400], y[:400], (8, 8, 8)), draws=300, chains=1, seed=0)
+    assert trace.draws.dtype == np.float32 and trace["w2"].shape == (1, 300, 8, 8)
     assert trace["sigma"].mean() == pytest.approx(3e3, rel=0.15)
     _, lower, upper = trace.predict(X[400:], kind="response", interval=0.9, seed=0)
     # Four binomial sds.
