@@ -15,7 +15,7 @@ import numpy as np
 from sgmc._core import Array, Batches, Density, Mapper, Minibatch, Weighting
 from sgmc._core.machine import one_blas_thread
 from sgmc._core.minibatch import alias_table, needs_mode
-from sgmc._data.chunked import Chunked, fold
+from sgmc._data.chunked import any_chunked, fold
 from sgmc._engine import Backend, Plan, Subsampled
 from sgmc._engine.metropolis import HasRowBounds
 
@@ -136,7 +136,7 @@ class Heaviest(NamedTuple):
 def most_heavy(arrays: Sequence[Any]) -> int:
     """How many rows of this data get probabilities of their own."""
     n_rows = arrays[0].shape[0]
-    return min(n_rows, MOST_HEAVY) if any(isinstance(a, Chunked) for a in arrays) else n_rows
+    return min(n_rows, MOST_HEAVY) if any_chunked(arrays) else n_rows
 
 
 def weigh_rows(

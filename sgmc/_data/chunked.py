@@ -81,12 +81,16 @@ class Chunked:
         )
 
 
+def any_chunked(arrays: Iterable[object]) -> bool:
+    return any(isinstance(array, Chunked) for array in arrays)
+
+
 def is_large(*arrays: object) -> bool:
     """Whether arrays outside the process's own memory are to stay there, and be read by rows.
 
     They are if they would not fit comfortably, or if they were put on a cluster.
     """
-    if any(isinstance(array, Chunked) for array in arrays):
+    if any_chunked(arrays):
         return True
     sources = [source for source in map(_source_of, arrays) if source]
     outside = [s for s in sources if not isinstance(s, NumpySource) or s.mapping is not None]

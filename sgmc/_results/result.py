@@ -14,7 +14,7 @@ from sgmc._adapt.abilities import HasControlVariate
 from sgmc._adapt.batches import with_table, without_table
 from sgmc._core import Array, Batches, Density, streams
 from sgmc._core.validation import listing
-from sgmc._data.chunked import Chunked
+from sgmc._data.chunked import any_chunked
 from sgmc._engine import Backend, Dynamics, Plan
 from sgmc._engine.sinks import draw_blocks, gather
 from sgmc._run.run import Absent, Run, describe
@@ -238,7 +238,7 @@ class Result:
                 if isinstance(density, HasControlVariate):
                     expansion = density.control_variate(x.mean(axis=(0, 1)))
             size = min(batches.n_rows, max(256, batches.size, 4 * batches.n_rows // points))
-            if any(isinstance(array, Chunked) for array in model.row_arrays()):
+            if any_chunked(model.row_arrays()):
                 # Scattered rows of a file are dear, so take no more than the run itself did.
                 used = self.evaluations * batches.size
                 size = min(size, max(batches.size, max(used, 2**20) // points))

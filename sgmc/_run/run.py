@@ -9,7 +9,7 @@ import numpy as np
 
 from sgmc._core import Array, Density, Minibatch
 from sgmc._core.streams import key_from
-from sgmc._data.chunked import Chunked
+from sgmc._data.chunked import any_chunked
 from sgmc._engine import Backend, Checkpoint, Keeping, Plan
 from sgmc._engine.backends.cpu import CpuBackend
 from sgmc._engine.backends.numpy import NumpyBackend
@@ -101,7 +101,7 @@ def cores() -> int:
 
 
 def _cpu(density: Density, dtype: type, threads: int) -> Backend:
-    is_chunked = any(isinstance(array, Chunked) for array in density.row_arrays())
+    is_chunked = any_chunked(density.row_arrays())
     return (OutOfCoreBackend if is_chunked else CpuBackend)(density, dtype, threads)
 
 

@@ -16,7 +16,7 @@ from sgmc import _native
 from sgmc._core import Array, Density
 from sgmc._core.machine import MB, affordable_threads, soft_limits
 from sgmc._core.minibatch import DrawnBatches
-from sgmc._data.chunked import Chunked, ahead
+from sgmc._data.chunked import Chunked, ahead, any_chunked
 
 from ..plan import Chunk, Outcome, Plan, State, Status
 from . import Backend
@@ -164,7 +164,7 @@ class OutOfCoreBackend(Backend):
         """For loops that need all the rows. The compiled ones can read a plain memory map in
         place. For anything else the NumPy loops make a pass, block by block, for all chains."""
         arrays = tuple(map(self._mapped, self.density.row_arrays()))
-        if any(isinstance(array, Chunked) for array in arrays):
+        if any_chunked(arrays):
             return NumpyBackend(self.density, self.dtype, self.threads)
         backend = CpuBackend(self.density.with_rows(arrays), self.dtype, self.threads)
         backend.pool = self.pool

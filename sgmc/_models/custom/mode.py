@@ -5,6 +5,7 @@ A peak is where an ascent ended, held as a metric that is centred on it and roug
 
 from collections.abc import Iterable
 from copy import copy
+from functools import cached_property
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from sgmc._core import Array, Expansion, LinearMap, Mapper, Metric, Minibatch, W
 from sgmc._core.minibatch import needs_mode
 from sgmc._core.priors import Kind
 from sgmc._core.validation import listing
-from sgmc._data.chunked import Chunked
+from sgmc._data.chunked import any_chunked
 
 from .posterior import NUDGE, Posterior
 from .records import Batch, block_rows, row_width, take
@@ -99,9 +100,14 @@ class PosteriorMode(Posterior, HasLaplace, HasControlVariate):
                     total += np.einsum("ij,ij->i", rest, rest)
             return np.sqrt(total)
 
-        # The blocks decide how the weights round, so they are the same in memory as from a file.
-        size = block_rows(self.rows_as_given or self.data, self.dim)
-        return weigh_rows(size_block, self.data, size, most=weighting.most_heavy)
+        return weigh_rows(
+            size_block, self.data, self.rows_weighed_at_once, most=weighting.most_heavy
+        )
+
+    @cached_property
+    def rows_weighed_at_once(self) -> int:
+        """This decides how the weights round, so it must not depend on how the data is held."""
+        return block_rows(self.data, self.dim)
 
 
 def _search(model: Posterior, starts: Array | None, tolerance: float) -> SearchResult:
@@ -150,7 +156,7 @@ def _peaks(model: Posterior, starts: Iterable[Array], found: Iterable[Metric] = 
 def _rough_peaks(model: Posterior, starts: Array | None) -> list[Array]:
     """Where each pass reads a file, most of the climbing is done on a sample of its rows."""
     count = min(2**16, 2**20 // row_width(model.data))
-    if not any(isinstance(array, Chunked) for array in model.data) or model.n_rows < 4 * count:
+    if not any_chunked(model.data) or model.n_rows < 4 * count:
         return []
     rows = np.unique(np.random.default_rng(0).integers(model.n_rows, size=max(count, 100)))
     some = model.with_rows(take(model.data, rows))

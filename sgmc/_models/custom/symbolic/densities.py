@@ -13,12 +13,12 @@ from sympy import Add, Expr, Mul, S, Symbol
 from sgmc._core import Array, KernelFactory
 from sgmc._core.gradient_checks import check_finite
 from sgmc._core.priors import Kind, Prior, PriorDensity
-from sgmc._data.chunked import Chunked
+from sgmc._data.chunked import any_chunked
 
 from ..checks import PosteriorChecks
 from ..cuda import HasCode
 from ..mode import PosteriorMode
-from ..records import Batch
+from ..records import Batch, block_rows
 from ..target_density import FunctionDensity
 from . import check_expression, compiler
 from . import primitives as op
@@ -96,7 +96,8 @@ class ExpressionModel(HasCode, PosteriorChecks, PosteriorMode):
         for lookup in likelihood.lookups:
             lookup.check_bounds(self.bounds)
         self.rows_as_given = self.data
-        if not any(isinstance(part, Chunked) for part in self.data):
+        self.rows_weighed_at_once = block_rows(self.data, self.dim)
+        if not any_chunked(self.data):
             # Joined once, so that no batch has to be.
             self.data = (likelihood.whole_table(self.data, np.float64),)
             likelihood, self.on_device = replace(likelihood, picks=None), False
