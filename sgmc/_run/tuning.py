@@ -16,7 +16,7 @@ from sgmc._core.minibatch import needs_mode
 from sgmc._core.schedules import value_at
 from sgmc._engine import Backend, Checkpoint, Plan, State
 from sgmc._samplers.automatic import choose_sampler
-from sgmc._samplers.base import Tuned
+from sgmc._samplers.base import Sampler, Tuned
 
 from .run import Run, WarmsUp
 
@@ -74,8 +74,9 @@ def _plan(run: Run, resources: ExitStack) -> tuple[Tuned, Backend]:
         minibatch = Minibatch(minibatch, sampler.batch_scheme)
     if not sampler.is_complete:
         run = replace(run, sampler=asked, minibatch=minibatch)
+        del density  # it may hold the data on a GPU, and the pilot may replace the backend
         with one_blas_thread():
-            return _run_pilot(run, backend, resources, starts, limit)
+            return _run_pilot(run, sampler, backend, resources, starts, limit)
 
     assert not isinstance(minibatch, int)
     metric, inverse_mass = mass_metric(sampler.mass, density.dim)
@@ -101,22 +102,22 @@ def pilot_size(chains: int) -> int:
 
 
 def _run_pilot(
-    run: Run, backend: Backend, resources: ExitStack, starts: Array, limit: Array
+    run: Run, sampler: Sampler, backend: Backend, resources: ExitStack, starts: Array, limit: Array
 ) -> tuple[Tuned, Backend]:
     """If the dtype is ours to choose and proves too coarse, a wider backend replaces this one."""
     assert run.sampler
     density, fit, warnings = backend.density, None, []
-    sampler = run.sampler.replica(density, run.minibatch)
     metric, inverse_mass = mass_metric(sampler.mass, density.dim)
     if isinstance(density, HasLaplace):
         fit = density.laplace_for_tuning(backend.map, run.minibatch, run.init)
         too_coarse = density.too_coarse(fit, backend.dtype)
+        warnings += density.mode_warnings(fit)
         if too_coarse and run.dtype is None:
             resources.close()
             backend = resources.enter_context(run.open_backend(np.float64))
+            density = backend.density
         elif too_coarse:
-            warnings.append(TOO_COARSE)
-        warnings += density.mode_warnings(fit)
+            warnings.insert(0, TOO_COARSE)
 
     T, has_init, size = sampler.tuning_temperature, run.init is not None, pilot_size(run.chains)
     reach = limit + density.reach()
