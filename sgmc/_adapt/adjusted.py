@@ -91,6 +91,8 @@ class LeapfrogTuner:
 
     def _in_one_mode(self, draws: Array) -> Array:
         """Jumps would hide how well the chains mix within the modes, so they are undone."""
+        if not self.state.jumps:
+            return draws
         x = draws.reshape(-1, self.pilot.dim).astype(float)
         for jump in self.state.jumps:
             x = jump.placed(x, np.zeros(1, int), jump.owners(x)[1])

@@ -29,8 +29,6 @@ class Design:
     Results with a value for each row stay beside X, and sums over the rows come to the host.
     """
 
-    is_sparse = False
-
     def __init__(self, matrix: Matrix) -> None:
         self.matrix, (self.n_rows, self.n_columns) = matrix, matrix.shape
 
@@ -168,8 +166,6 @@ class DenseDesign(Design):
 
 
 class SparseDesign(Design):
-    is_sparse = True
-
     @property
     def row_entries(self) -> float:
         return self.matrix.nnz / max(1, self.n_rows)

@@ -20,7 +20,7 @@ import numpy as np
 from sgmc._core import Array
 from sgmc._core.device import to_host
 from sgmc._core.priors import Kind, PriorDensity, StudentT
-from sgmc._data.design import Rows, design_of
+from sgmc._data.design import Rows, design_of, is_sparse
 from sgmc._data.families import Family
 from sgmc._data.summaries import ALIASED, Columns, Standardised, dummy_runs, gram_root
 
@@ -135,7 +135,7 @@ def coefficient_prior(model: Regression, terms: list[TermColumns] | None) -> Pri
 
 def _factors(rows: Rows, columns: Columns, places: Array) -> list[Array]:
     """The dummies among these columns, a run for each factor."""
-    may_shift = columns.intercept is not None and not rows.design.is_sparse
+    may_shift = columns.intercept is not None and not is_sparse(rows.X)
     is_dummy = columns.two_valued & (may_shift | (columns.low == 0))
     return dummy_runs(rows, columns.low, places[is_dummy[places]])
 

@@ -67,7 +67,7 @@ class Seating:
         self.totals = np.zeros(topics, np.int32)
 
 
-def dirichlet_weights(rng: np.random.Generator, shapes: Array) -> Array:
+def dirichlet_weights(rng: "np.random.Generator", shapes: Array) -> Array:
     """Each column, once normalised, is a draw from the Dirichlet with that column of `shapes`.
 
     A Gamma(a) variate is a Gamma(a + 1) times U^(1/a). That power underflows when a is small, so

@@ -72,8 +72,9 @@ class NetworkChecks:
     @cached_property
     def rhat(self) -> float:
         """The median over the rows, from the two halves of each chain."""
+        halves = self._halves
         with np.errstate(all="ignore"):
-            ratio = self._halves.var(axis=(0, 1)) / self._halves.var(axis=1).mean(axis=0)
+            ratio = halves.var(axis=(0, 1)) / halves.var(axis=1).mean(axis=0)
         return float(np.median(np.nan_to_num(ratio, nan=1, posinf=1e6)) ** 0.5)
 
     @cached_property
