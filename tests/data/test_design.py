@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import scipy.sparse
-import scipy.special
 from hypothesis import given
 from hypothesis import strategies as st
 

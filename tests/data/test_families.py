@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import scipy.sparse
 import scipy.special
 from support import FAMILIES, assert_correct, regression
 

@@ -4,25 +4,9 @@ import pickle
 
 import numpy as np
 import pytest
+from grouped_cases import GROUP, Y, by_group, fitted, start, weight_decay
 
 import sgmc
-
-GROUP = np.arange(40) % 4
-
-Y = np.random.default_rng(0).normal(size=40) + GROUP
-
-
-def start(target):
-    """Makes the starting checks, and takes no step."""
-    return sgmc.Chain(target, sgmc.SGLD(1e-3), warmup=0, chains=1, seed=0)
-
-
-def by_group(p, group, y):
-    return -((y - p[group]) ** 2) / 2
-
-
-def fitted(net, X, y):
-    return -((y - net(X)[:, 0]) ** 2) / 2
 
 
 def by_key(p, rows):
@@ -31,10 +15,6 @@ def by_key(p, rows):
 
 def by_tuple(p, rows):
     return by_group(p, *rows)
-
-
-def weight_decay(p):
-    return -(p["weight"] ** 2).sum()
 
 
 @pytest.mark.parametrize(

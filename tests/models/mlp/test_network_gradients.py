@@ -9,11 +9,6 @@ from network_cases import SHORT, data, short_run
 import sgmc
 
 
-@pytest.fixture(params=["regression", "classification"])
-def task(request):
-    return request.param
-
-
 @given(
     hidden=st.lists(st.integers(1, 9), max_size=3),
     task=st.sampled_from(["regression", "classification"]),

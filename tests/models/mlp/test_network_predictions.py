@@ -2,15 +2,10 @@
 
 import numpy as np
 import pytest
-import scipy.sparse
+import scipy.special
 from network_cases import SHORT, data, short_run
 
 import sgmc
-
-
-@pytest.fixture(params=["regression", "classification"])
-def task(request):
-    return request.param
 
 
 def test_predictions_follow_from_the_named_weights():

@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture(params=["regression", "classification"])
+def task(request):
+    return request.param
