@@ -1,4 +1,4 @@
-/* What kernels are given. sgmc/_engine/backends/cuda/signature.py reads these declarations to check and
+/* What kernels are given. sgmc/_engine/backends/cuda/arguments.py reads these declarations to check and
  * pack each launch, so a line holds one field, and every field takes eight bytes or is a struct.
  * A pointer marked "or null" may be left out. */
 #pragma once
