@@ -1,6 +1,7 @@
 """Drives a backend through a plan, chunk by chunk, and collects the draws."""
 
 import time
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -47,38 +48,38 @@ def run(
         start = Checkpoint(State.at(plan, start, backend.dtype))
     longest = max(1, backend.most_coefficients // dynamics.width) if dynamics.varies else total
     length = int(FIRST_CHUNK_WORK // (backend.work(plan) * len(start.state.position)))
-    good, rows, error = start, None, None
+    done, made, rows, error = start.iteration, draws.earlier + draws.count, None, None
     backend.expect(total)
+    chains = backend.start(plan, start, draws)
     try:
-        while (done := good.iteration) < total and error is None:
+        while done < total and error is None:
             if progress:
                 progress.show("warming up" if done < warmup else "sampling", done, total)
-            room, began = draws.room(), time.perf_counter()
-            made = draws.earlier + draws.count
-            full = keeping.iteration(made + room.shape[1])
+            full, began = keeping.iteration(made + chains.room()), time.perf_counter()
             chunk = keeping.chunk(done, min(done + max(1, min(length, longest)), full, total), made)
             if rows is None or dynamics.varies:
                 statistics = dynamics.statistics(done, chunk.end)
                 rows = dynamics.rows(plan.key, done, chunk.end, backend.dtype, statistics)
-            # A chunk that fails spoils the state that it works on.
-            state = good.state.copy()
-            outcome = backend.advance(plan, state, chunk, rows, room)
+            outcome = chains.advance(chunk, rows)
             length = int((chunk.end - done) * min(16, backend.growth(time.perf_counter() - began)))
-            draws.commit(range(chunk.next_kept - done, outcome.iteration - done, thin), statistics)
+            kept = range(chunk.next_kept - done, outcome.iteration - done, thin)
+            chains.commit(kept, statistics)
             if outcome.status == Status.FINISHED:
-                if chunk.end == warmup:
-                    state.tallies[:] = 0
-                good = Checkpoint(state, chunk.end)
-                draws.reached(good)
+                chains.reached(chunk.end, clear_tallies=chunk.end == warmup)
+                done, made = chunk.end, made + len(kept)
             else:
                 h = statistics["step_size"]
                 step_size = h[(outcome.iteration - done) % len(h)]
                 error = outcome.error or divergence(outcome, step_size, ON_TRACE)
+        chains.settle()
         if progress and error is None:
             progress.show("sampling", total, total)
     except BaseException as raised:
-        error = raised
-    return Segment(draws, good, error)
+        error = error or raised
+        # If that fails too, the run goes on from an earlier checkpoint.
+        with suppress(Exception):
+            chains.settle()
+    return Segment(draws, chains.checkpoint, error)
 
 
 def divergence(outcome: Outcome, step_size: float, more: str = "") -> DivergenceError:

@@ -65,6 +65,11 @@ class Draws:
                 stored[self.count : self.count + len(kept)] = values
         self.count += len(kept)
 
+    @property
+    def wants_checkpoint(self) -> bool:
+        """A backend for which a checkpoint is costly calls `reached` only when this is true."""
+        return False
+
     def reached(self, checkpoint: Checkpoint) -> None:
         """Called when a chunk has finished, and all its draws are counted."""
 

@@ -289,6 +289,11 @@ class StoredDraws(Draws):
         self._buffers.reverse()
         self.count += len(kept)
 
+    @property
+    def wants_checkpoint(self) -> bool:
+        due = time.monotonic() >= self._due and self._written.draws < self.capacity
+        return bool(self._fault) or (due and (not self._committing or self._committing.done()))
+
     def reached(self, checkpoint: Checkpoint) -> None:
         if self._fault:
             raise self._fault
@@ -338,8 +343,7 @@ class StoredDraws(Draws):
         if self._fault:
             return
         self._written = self._written._replace(checkpoint=checkpoint)
-        due = time.monotonic() >= self._due and self._written.draws < self.capacity
-        if due and (not self._committing or self._committing.done()) and not self._fault:
+        if self.wants_checkpoint and not self._fault:
             self._commit_soon()
 
     def _commit_soon(self) -> None:

@@ -1,6 +1,7 @@
 /* What kernels are given. sgmc/_engine/backends/cuda/arguments.py reads these declarations to check and
  * pack each launch, so a line holds one field, and every field takes eight bytes or is a struct.
- * A pointer marked "or null" may be left out. */
+ * A pointer marked "or null" may be left out. What changes at each step follows a kernel's structs,
+ * as 64-bit integers and pointers. */
 #pragma once
 
 #include "rows.h"
@@ -32,7 +33,6 @@ struct Run {
     int64_t metropolis;
     int64_t moves;          // as sgmc._engine.integrators.Integrator
     int64_t kicked;
-    int64_t thermostat;
     int64_t memory;         // numbers a chain
     double epsilon;         // RMSprop's, or 0 without it
     const real *limit;
@@ -59,29 +59,27 @@ struct Chunk {
     const real *rows;       // [iteration][coefficient][width]
     int64_t row_stride;     // 0 when all iterations share one row
     int64_t width;
+    double learning;        // RMSprop's rate
 };
 
 struct Draws {
     int64_t next_kept;
     int64_t thin;
-    real *values;           // [draw][chain][j], or [draw][j][chain] with a thread a chain
+    int64_t count;
+    real *values;           // [chain][draw][j]
 };
 
-/* One launch of a staged loop. */
+/* What a staged loop keeps between launches. */
 struct Stage {
-    int64_t iteration;
-    int64_t number;
-    double learning;        // RMSprop's rate
-    real *gradient;         // or null, before an iteration's first
-    const double *density;  // or null, if the stage has no new one
+    real *points;           // where the target sees the chains
+    real *gradient;         // the latest, in the metric
     real *saved;            // or null; [chain][position, gradient][j]
-    double *ledger;         // or null; [block][3]
+    double *ledger;         // or null; [chain][part][3]
 };
 
-/* Point i is chain i at gradient number `index` or, for a series, chain 0 at index + i. */
+/* Point i is chain i at the gradient number asked for or, in a series, chain 0 at that number + i. */
 struct Request {
     uint64_t key;
-    int64_t index;
     int64_t series;
     const real *points;
     real *gradient;         // [point][part][j]

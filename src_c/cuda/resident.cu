@@ -1,4 +1,5 @@
-/* A whole chunk in one launch. The build defines LOOP, TARGET and its ARGUMENTS. */
+/* A whole chunk in one launch, which leaves the state `before` it as it was.
+ * The build defines LOOP, TARGET and its ARGUMENTS. */
 #include "analytic.cuh"
 #include "glm.cuh"
 #include "loops.cuh"
@@ -6,23 +7,26 @@
 typedef TARGET::Team Team;
 
 SGMC_INLINE void run_chain(const Layout &layout, const Run &run, const Metric &metric,
-                           const bool has_metric, const State &state, const Chunk &chunk,
-                           const Draws &draws, const ARGUMENTS &model)
+                           const bool has_metric, const State &before, const State &state,
+                           const Chunk &chunk, const Draws &draws, const ARGUMENTS &model)
 {
     Team team(layout);
     if (team.chain >= layout.chains) return;
     TARGET target(team, model, run.key, (uint32_t)team.chain);
-    Chain<Team> c(team, run.key);
+    Chain<Team> c(team, run.key, chunk);
     c.x = team.vector(), c.p = team.vector(), c.g = team.vector();
-    c.saved_x = team.vector(), c.saved_g = team.vector();
+    c.saved_x = team.vector(), c.squares = c.saved_g = team.vector();   // no loop here uses both
     Team::Vector limit = team.vector(), mapped = team.vector(), gradient = team.vector();
 
     const int64_t own = team.chain * team.dim;
+    const bool scales = LOOP::SCALES && run.epsilon;
     team.each([&](int j) {
-        c.x[j] = state.position[own + j];
-        if (LOOP::KEEPS_MOMENTUM) c.p[j] = state.momentum[own + j];
+        c.x[j] = before.position[own + j];
+        if (LOOP::KEEPS_MOMENTUM) c.p[j] = before.momentum[own + j];
+        if (scales) c.squares[j] = before.memory[own + j];
         limit[j] = run.limit[j];
     });
+    if (LOOP::HAS_THERMOSTAT) c.friction = before.memory[team.chain];
     auto map_position = [&] {
         team.each([&](int j) { mapped[j] = has_metric ? metric.centre[j] : c.x[j]; });
         if (has_metric) team.add_linear(metric.forward, mapped, c.x);
@@ -31,7 +35,8 @@ SGMC_INLINE void run_chain(const Layout &layout, const Run &run, const Metric &m
     LOOP::Coefficients row;
     row.load(chunk, chunk.first);
     int64_t next_kept = draws.next_kept;
-    real *draw = draws.values;
+    /* Threads may write far apart, but the copy to the host is slower still. */
+    real *draw = draws.values + own * draws.count;
     for (int64_t iteration = chunk.first; iteration < chunk.end; iteration++) {
         if (chunk.row_stride) row.load(chunk, iteration);
         const bool carried = iteration > chunk.first && !target.is_random();
@@ -50,8 +55,8 @@ SGMC_INLINE void run_chain(const Layout &layout, const Run &run, const Metric &m
         if (!c.within(limit, state, iteration - chunk.first)) return;
         if (iteration == next_kept) {
             map_position();
-            team.each([&](int j) { draw[team.place_in_draw(j)] = mapped[j]; });
-            draw += layout.chains * team.dim;
+            team.each([&](int j) { draw[j] = mapped[j]; });
+            draw += team.dim;
             next_kept += draws.thin;
         }
     }
@@ -59,17 +64,19 @@ SGMC_INLINE void run_chain(const Layout &layout, const Run &run, const Metric &m
     team.each([&](int j) {
         state.position[own + j] = c.x[j];
         if (LOOP::KEEPS_MOMENTUM) state.momentum[own + j] = c.p[j];
+        if (scales) state.memory[own + j] = c.squares[j];
     });
-    if (LOOP::TESTS) c.add_tallies(state);
+    if (LOOP::HAS_THERMOSTAT && team.leads()) state.memory[team.chain] = c.friction;
+    if (LOOP::TESTS) c.add_tallies(before, state);
 }
 
 extern "C" __global__ void __launch_bounds__(MOST_THREADS, Team::BLOCKS_AT_ONCE)
-resident(const Layout layout, const Run run, const Metric metric, const State state,
-         const Chunk chunk, const Draws draws, const ARGUMENTS model)
+resident(const Layout layout, const Run run, const Metric metric, const State before,
+         const State state, const Chunk chunk, const Draws draws, const ARGUMENTS model)
 {
     /* A scalar step is so short that asking about the metric would be a good part of it. */
     if (Team::SCALAR && !metric.centre)
-        run_chain(layout, run, metric, false, state, chunk, draws, model);
+        run_chain(layout, run, metric, false, before, state, chunk, draws, model);
     else
-        run_chain(layout, run, metric, metric.centre, state, chunk, draws, model);
+        run_chain(layout, run, metric, metric.centre, before, state, chunk, draws, model);
 }

@@ -1,48 +1,73 @@
-/* One fused update, between gradients that come from elsewhere. The build defines LOOP. */
+/* One fused update, between gradients that come from elsewhere. The build defines LOOP and TEAM. */
 #include "loops.cuh"
+#include "to_target.cuh"
 
+/* Stage `number` of an iteration. A new `gradient` comes in `parts` that add up to it, as does a new
+ * log `density`. `coupled` is the metric's part off its diagonal, applied to each part. */
 extern "C" __global__ void __launch_bounds__(MOST_THREADS)
-staged(const Layout layout, const Run run, const State state, const Chunk chunk, const Stage stage)
+staged(const Layout layout, const Run run, const Metric metric, const State state, const Chunk chunk,
+       const Draws draws, const Stage stage, const int64_t iteration, const int64_t number,
+       const int64_t draw, const real *gradient, const real *coupled, const int64_t parts,
+       const double *density, const int64_t density_parts)
 {
-    Grid team(layout);
-    Chain<Grid> c(team, run.key);
+    TEAM team(layout);
+    if (team.chain >= layout.chains) return;
+    Chain<TEAM> c(team, run.key, chunk);
     const int64_t own = team.chain * team.dim;
     c.x = state.position + own;
     c.p = state.momentum + own;
     c.g = stage.gradient + own;
     c.saved_x = stage.saved + 2 * own;
     c.saved_g = c.saved_x + team.dim;
-    c.memory = state.memory + team.chain * run.memory;
-    c.learning = (real)stage.learning;
+    real *memory = c.squares = state.memory + team.chain * run.memory;
+    if (LOOP::HAS_THERMOSTAT) c.friction = *memory;
+
+    auto total = [&](const real *terms, int j) {
+        double sum = 0;
+        _Pragma("unroll 4")
+        for (int k = 0; k < parts; k++) sum += terms[own * parts + (int64_t)k * team.dim + j];
+        return (real)sum;
+    };
+    if (gradient) team.each([&](int j) {
+        const real *diagonal = metric.backward.diagonal;
+        const real rest = coupled ? total(coupled, j) : 0;
+        c.g[j] = !metric.centre ? total(gradient, j)
+                 : diagonal     ? sgmc_fma(diagonal[j], total(gradient, j), rest)
+                                : rest;
+    });
 
     LOOP::Coefficients row;
-    row.load(chunk, stage.iteration);
-    const int number = (int)stage.number, stages = LOOP::stages(run, row);
-    const bool tests = run.metropolis, last = number == stages - 1;
+    row.load(chunk, iteration);
+    const bool tests = run.metropolis, last = number == LOOP::stages(run, row) - 1;
 
-    /* A block writes only its own line of the ledger. It reads the others' only in the last stage,
+    /* A part writes only its own line of the ledger. It reads the others' only in the last stage,
      * which changes no energy. */
     enum { KINETIC, CURRENT, DENSITY, ENTRIES };
     double *lines = stage.ledger + team.chain * team.parts * ENTRIES;
     double *line = lines + team.part * ENTRIES;
     if (tests) {
+        double share = 0;
+        for (int64_t k = team.thread; k < density_parts; k += team.threads)
+            share += density[team.chain * density_parts + k];
         c.current = line[CURRENT];
-        c.density = stage.density ? stage.density[team.chain] : line[DENSITY];
+        c.density = density ? team.sum(share) : line[DENSITY];
         if (last)
-            for (int k = threadIdx.x; k < team.parts; k += blockDim.x)
+            for (int k = team.thread; k < team.parts; k += team.threads)
                 c.kinetic += lines[k * ENTRIES + KINETIC];
     }
 
-    LOOP::update(c, run, row, stage.iteration, number);
+    LOOP::update(c, run, row, iteration, (int)number);
 
+    if (LOOP::HAS_THERMOSTAT && team.leads()) *memory = c.friction;
     if (tests) {
         const double kinetic = team.sum(c.kinetic);
-        if (threadIdx.x == 0) {
+        if (team.thread == 0) {
             if (!last) line[KINETIC] = kinetic + (number ? line[KINETIC] : 0);
             line[CURRENT] = c.current;
             line[DENSITY] = c.density;
         }
-        if (last) c.add_tallies(state);
+        if (last) c.add_tallies(state, state);
     }
-    if (last) c.within(run.limit, state, stage.iteration - chunk.first);
+    if (last) c.within(run.limit, state, iteration - chunk.first);
+    if (!metric.forward.right) place(team, metric, state.position, nullptr, stage.points, draws, draw);
 }

@@ -22,17 +22,14 @@ template <int N> struct Thread {
     static constexpr int BLOCKS_AT_ONCE = 1;
     static constexpr int dim = N;
 
-    const int64_t chain, chains;
+    const int64_t chain;
 
-    SGMC_METHOD Thread(const Layout &layout)
-        : chain((int64_t)blockIdx.x * blockDim.x + threadIdx.x), chains(layout.chains) {}
+    SGMC_METHOD Thread(const Layout &) : chain((int64_t)blockIdx.x * blockDim.x + threadIdx.x) {}
 
     SGMC_METHOD Vector vector() { return Vector(); }
     SGMC_METHOD bool leads() const { return true; }
     SGMC_METHOD double sum(double value) const { return value; }
     SGMC_METHOD bool all(bool holds) const { return holds; }
-    /* Neighbouring threads write neighbouring addresses. */
-    SGMC_METHOD int64_t place_in_draw(int j) const { return j * chains + chain; }
 
     template <class F> SGMC_METHOD void each(F f) const
     {
@@ -98,11 +95,36 @@ struct Part {
 struct Grid : Part {
     static constexpr bool STAGED = true;
 
-    SGMC_METHOD Grid(const Layout &layout) : Part(layout) {}
+    const int thread, threads;   // within a part
+
+    SGMC_METHOD Grid(const Layout &layout) : Part(layout), thread(threadIdx.x), threads(blockDim.x) {}
 
     template <class F> SGMC_METHOD void each(F f) const
     {
-        for (int64_t j = part * blockDim.x + threadIdx.x; j < dim; j += parts * blockDim.x) f((int)j);
+        for (int64_t j = part * threads + thread; j < dim; j += parts * threads) f((int)j);
+    }
+};
+
+/* One thread, for a few coordinates that stay in device memory. */
+struct Lone {
+    typedef real *Vector;
+    typedef KeptNoise Normals;
+    static constexpr bool SCALAR = false, STAGED = true;
+    static constexpr int part = 0, parts = 1, thread = 0, threads = 1;
+
+    const int64_t chain;
+    const int dim;
+
+    SGMC_METHOD Lone(const Layout &layout)
+        : chain((int64_t)blockIdx.x * blockDim.x + threadIdx.x), dim((int)layout.dim) {}
+
+    SGMC_METHOD bool leads() const { return true; }
+    SGMC_METHOD double sum(double value) const { return value; }
+    SGMC_METHOD bool all(bool holds) const { return holds; }
+
+    template <class F> SGMC_METHOD void each(F f) const
+    {
+        for (int j = 0; j < dim; j++) f(j);
     }
 };
 
@@ -113,11 +135,10 @@ struct Block : Part {
     static constexpr bool STAGED = false;
     static constexpr int BLOCKS_AT_ONCE = 2;
 
-    const int64_t chains;
     char *cursor, *end;
     real *inner;
 
-    SGMC_METHOD Block(const Layout &layout) : Part(layout), chains(layout.chains)
+    SGMC_METHOD Block(const Layout &layout) : Part(layout)
     {
         cursor = layout.workspace ? (char *)layout.workspace + blockIdx.x * layout.block_bytes
                                   : (char *)shared_workspace;
@@ -135,7 +156,6 @@ struct Block : Part {
     }
 
     SGMC_METHOD Vector vector() { return take<real>(dim); }
-    SGMC_METHOD int64_t place_in_draw(int j) const { return chain * dim + j; }
 
     template <class F> SGMC_METHOD void each(int n, F f) const
     {

@@ -13,7 +13,9 @@ from sgmc._core.machine import one_blas_thread
 from .. import exchange
 from ..dynamics import Subsampled
 from ..metropolis import typical_move_bound
-from ..plan import Chunk, Outcome, Plan, State
+from ..plan import Checkpoint, Chunk, Outcome, Plan, State
+from ..running import RunningChains
+from ..sinks import Draws
 
 
 class HasSufficientRows(Density):
@@ -43,6 +45,10 @@ class Backend:
                 "it from host functions or a copy of X on the host."
             )
         self.density, self.dtype, self.threads = density, dtype, threads
+
+    def start(self, plan: Plan, checkpoint: Checkpoint, draws: Draws) -> RunningChains:
+        """What the driver moves from the checkpoint, chunk by chunk, to fill `draws`."""
+        return RunningChains(self.advance, plan, checkpoint, draws)
 
     def advance(self, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array) -> Outcome:
         """Move `state` through a chunk, and write its kept draws to the front of `draws`.

@@ -4,11 +4,11 @@ from copy import copy
 from typing import Any
 
 from sgmc._core import Density
-from sgmc._core.device import to_device
+from sgmc._core.device import cupy, to_device
 from sgmc._engine import Plan
 from sgmc._engine.backends.cuda.arguments import Request, Struct, linear, move_linear
 from sgmc._engine.backends.cuda.binding import ArrayBinding
-from sgmc._engine.backends.cuda.kernels import Estimates, TargetType, Variant, launch
+from sgmc._engine.backends.cuda.kernels import Estimates, Estimator, Launch, TargetType, Variant
 from sgmc._engine.backends.cuda.layout import Layout
 
 # The most coordinates that a thread keeps in registers.
@@ -27,14 +27,24 @@ class AnalyticBinding(ArrayBinding):
         self.twin = copy(self.density)
         self.struct: Struct = {"noise": self.twin.gradient_noise, "mean": None, "precision": None}
 
-    def estimate(self, plan: Plan, request: Request) -> Estimates:
-        gradient, log_density = super().estimate(plan, request)
-        if self.density.gradient_noise:
-            gradient = to_device(gradient, self.dtype)
-            variant = Variant("gradient_noise", self.dtype)
-            layout = self.planner(plan).elementwise(len(gradient))
-            launch(variant, layout, request=request.struct(gradient, None), model=self.struct)
-        return gradient, log_density
+    def estimator(self, plan: Plan, request: Request) -> Estimator:
+        exact = super().estimator(plan, request)
+        if not self.density.gradient_noise:
+            return exact
+        chains, dim = request.points.shape
+        noisy = cupy().empty((chains, 1, dim), self.dtype)
+        variant, layout = (
+            Variant("gradient_noise", self.dtype),
+            self.planner(plan).elementwise(chains),
+        )
+        add_noise = Launch(variant, layout, request=request.struct(noisy, None), model=self.struct)
+
+        def with_noise(index: int) -> Estimates:
+            gradient, density = exact(index)
+            add_noise(index, gradient)
+            return Estimates(noisy, density)
+
+        return with_noise
 
     def _move_normal(self, normal: Any) -> Density:
         moved = copy(normal)

@@ -13,7 +13,7 @@ from sgmc._core.validation import finite_array
 from sgmc._engine import Plan
 from sgmc._engine.backends.cuda.arguments import NO_TROUBLE, Request, Struct
 from sgmc._engine.backends.cuda.binding import ArrayBinding, Failure, KernelBinding
-from sgmc._engine.backends.cuda.kernels import Estimates, TargetType, Variant, launch_gradients
+from sgmc._engine.backends.cuda.kernels import TargetType, Variant, kernel_estimator
 from sgmc._engine.backends.cuda.layout import Layout
 
 from .convention import Function, Names, real_numbers
@@ -124,8 +124,9 @@ class PosteriorBinding(ArrayBinding):
             part.convention = replace(part.convention, device=True)
         self.density.assemble(likelihood, prior)
 
-    def estimate(self, plan: Plan, request: Request) -> Estimates:
-        return super().estimate(plan, request._replace(points=request.points.get().astype(float)))
+    def estimate(self, plan: Plan, request: Request, index: int) -> tuple[Array, Array | None]:
+        on_host = request._replace(points=request.points.get().astype(float))
+        return super().estimate(plan, on_host, index)
 
 
 class HasCode(Density):
@@ -221,7 +222,8 @@ class DeviceFunctions(HasCode, FunctionDensity):
         request = Request(to_device(x, np.float64), with_density=name == "log_density")
         model = _point_struct(np.append(-1, self.data), None, np.float64)
         try:
-            gradient, value = launch_gradients(variant, Layout(len(x), self.dim), request, model)
+            estimator = kernel_estimator(variant, Layout(len(x), self.dim), request, model)
+            gradient, value = estimator(0)
         except cupy().cuda.compiler.CompileException as error:
             raise ValueError(
                 f"The CUDA source does not compile. NVRTC says:\n\n{error}\n\n"
@@ -234,7 +236,7 @@ class DeviceFunctions(HasCode, FunctionDensity):
             )
         if failure := _take_failure(model):
             raise failure.error
-        return (gradient if value is None else value).get()
+        return (gradient if value is None else value).get()[:, 0]
 
     def device_code(self, order: int) -> str:
         return self._code

@@ -1,7 +1,7 @@
 """A regression with its data on the device, where the tuner's passes then run too."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from sgmc._data.design import DeviceCsr, is_sparse
 from sgmc._engine import Langevin, Plan
 from sgmc._engine.backends.cuda.arguments import Request, Struct, linear
 from sgmc._engine.backends.cuda.binding import KernelBinding, overridden
-from sgmc._engine.backends.cuda.kernels import Estimates, TargetType
+from sgmc._engine.backends.cuda.kernels import Estimator, TargetType
 from sgmc._engine.backends.cuda.layout import WARP
 
 from .regression import Regression
@@ -37,7 +37,8 @@ class RegressionBinding(KernelBinding):
         if sparse:
             in_float64 = RegressionBinding(model, np.float64, self.multiprocessors)
             self.density = passes = overridden(model, SparsePasses)
-            passes.estimate = in_float64.estimator(Plan(Langevin(1.0, 1.0), 0, model.limit()))
+            on_all_data = Plan(Langevin(1.0, 1.0), 0, model.limit())
+            passes.estimator = partial(in_float64.estimator, on_all_data)
 
     def target_type(self, plan: Plan) -> TargetType:
         return REGRESSION
@@ -78,7 +79,7 @@ class SparsePasses(Regression):
     """The search for the mode repeats these passes hundreds of times, so they come from the
     kernel, which reads only the stored entries."""
 
-    estimate: Callable[[Request], Estimates]
+    estimator: Callable[[Request], Estimator]
 
     def log_density(self, x: Array, *, rounded: bool = False) -> Array:
         return self._evaluate(x, rounded=rounded)[0] + self._constant
@@ -94,7 +95,7 @@ class SparsePasses(Regression):
 
     def _evaluate(self, x: Array, *, rounded: bool) -> tuple[Array, Array]:
         request = Request(to_device(x, np.float64), with_density=True)
-        gradient, value = map(to_host, self.estimate(request))
+        gradient, value = map(to_host, self.estimator(request)(0).totals())
         if not rounded:
             return value, gradient
         smooth, exact = (

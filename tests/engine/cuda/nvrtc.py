@@ -25,7 +25,9 @@ def variants():
     found = []
     for dtype in (np.float32, np.float64):
         found += [Variant("resident", dtype, loop, target) for target in TARGETS for loop in LOOPS]
-        found += [Variant("staged", dtype, loop) for loop in LOOPS]
+        for team in ((("TEAM", "Grid"),), (("TEAM", "Lone"),)):
+            found += [Variant("staged", dtype, loop, defines=team) for loop in LOOPS]
+            found += [Variant("to_target", dtype, defines=team)]
         found += [Variant("gradients", dtype, target=REGRESSION), Variant("gradient_noise", dtype)]
     return found
 
@@ -65,7 +67,9 @@ def has_a_thread_a_chain(variant):
 
 
 def name_of(variant):
-    return f"resident {TARGETS[variant.target]}" if variant.kernel == "resident" else variant.kernel
+    if variant.kernel == "resident":
+        return f"resident {TARGETS[variant.target]}"
+    return " ".join([variant.kernel, *(value.lower() for _, value in variant.defines)])
 
 
 def print_table():

@@ -18,11 +18,10 @@ def cases():
 
 @pytest.mark.parametrize(("variant", "architecture"), list(cases()))
 def test_variant(variant, architecture):
-    fields = variant.parameters()
-    records = arguments.pack(variant.kernel, fields, dict.fromkeys(field.name for field in fields))
     sizes = "".join(
-        f"static_assert(sizeof({field.struct}) == {record.nbytes});\n"
-        for field, record in zip(fields, records, strict=True)
+        f"static_assert(sizeof({field.struct}) == {arguments.pack(field, None).nbytes});\n"
+        for field in variant.parameters()
+        if field.members
     )
     usage = compile_for(variant.source() + sizes, architecture)
     assert usage.shared + layout.SHARED_BYTES <= 48 * 1024

@@ -13,7 +13,8 @@ from support import FAMILIES
 
 import sgmc
 from sgmc._core.minibatch import FEW_ROWS
-from sgmc._engine.backends.cuda.backend import CudaBackend, Estimator
+from sgmc._engine.backends.cuda.arguments import Request
+from sgmc._engine.backends.cuda.backend import CudaBackend
 from sgmc._engine.dynamics import Langevin
 from sgmc._engine.plan import Plan
 
@@ -113,8 +114,9 @@ def test_log_densities(gpu, kernels, family, priors, dtype):
     model = regression(family, **(priors if has_scale else {"prior": priors["prior"]}))
     points = np.random.default_rng(0).normal(0, 0.5, (4, model.dim)).astype(dtype)
     plan = Plan(Langevin(1.0, 1.0), 0, model._density.limit())
-    estimator = Estimator(CudaBackend(model._density, points.dtype.type, 1).binding, plan)
-    ours = estimator(gpu.asarray(points), 0, with_density=True)[1].get()
+    binding = CudaBackend(model._density, points.dtype.type, 1).binding
+    estimator = binding.estimator(plan, Request(gpu.asarray(points), with_density=True))
+    ours = estimator(0).totals()[1].get()
     theirs = model._density.log_density(points.astype(float))
     tolerance = (1e-11 if dtype == "float64" else 1e-6) * np.abs(theirs).max()
     np.testing.assert_allclose(np.diff(ours), np.diff(theirs), rtol=0, atol=tolerance)

@@ -135,7 +135,7 @@ def test_staged_steps_never_wait_for_the_device(emulator, monkeypatch):
         short_run(target, sgmc.HMC(0.1, n_steps), "cuda", draws=1, thin=1, warmup=0)
         counts.append(Traffic.downloads)
     assert counts[0] == counts[1]
-    assert len(emulator.launched) == (1 + 2) + (20 + 2)
+    assert [name for name, *_ in emulator.launched].count("staged") == (1 + 2) + (20 + 2)
 
 
 def test_device_memory_does_not_grow_with_the_draws(emulator, monkeypatch):

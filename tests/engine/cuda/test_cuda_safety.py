@@ -9,11 +9,13 @@ from emulator import KernelError
 
 import sgmc
 from sgmc._engine.backends.cuda import layout
-from sgmc._engine.backends.cuda.kernels import Variant, launch
+from sgmc._engine.backends.cuda.arguments import Request
+from sgmc._engine.backends.cuda.kernels import Launch, Variant
 from sgmc._models.glm.cuda import REGRESSION
 
 BARRIER = re.compile(r"__sync(threads|warp)\(\);")
 BUSIEST = Variant("resident", np.float64, "leapfrog", REGRESSION)
+NO_MAP = {"rank": 0, "diagonal": None, "left": None, "right": None}
 
 
 def assert_no_race(emulator):
@@ -62,12 +64,11 @@ def test_too_small_a_workspace_traps(emulator, monkeypatch, kernels):
         short_run(regression(), sgmc.SGLD(1e-3), "cuda")
 
 
-def add_noise(points, **changes):
-    request = {"key": 1, "index": 0, "series": False, "density": None}
-    request |= {"points": points, "gradient": points, **changes}
-    model = {"noise": 2.0, "mean": None, "precision": None}
-    variant = Variant("gradient_noise", np.float64)
-    launch(variant, layout.Layout(2, 3, 32, 1), request=request, model=model)
+def add_noise(gradient, index=0, **changes):
+    model = {"noise": 2.0, "mean": None, "precision": None, **changes}
+    variant, shape = Variant("gradient_noise", np.float64), layout.Layout(2, 3, 32, 1)
+    request = Request(gradient, key=1).struct(gradient, None)
+    Launch(variant, shape, request=request, model=model)(index, gradient)
 
 
 def test_right_arguments_reach_the_kernel(gpu):
@@ -80,22 +81,31 @@ def test_right_arguments_reach_the_kernel(gpu):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda gpu: {"gradient": gpu.zeros((2, 3), "f4")}, "gradient must hold float64"),
-        (lambda gpu: {"gradient": gpu.zeros((3, 2), float).T}, "gradient must be C-contiguous"),
-        (lambda gpu: {"gradient": np.zeros((2, 3))}, "gradient must be a CuPy array"),
-        (lambda gpu: {"gradient": None}, "gradient must be a CuPy array"),
+        (lambda gpu: {"gradient": gpu.zeros((2, 3), "f4")}, "points must hold float64"),
+        (lambda gpu: {"gradient": gpu.zeros((3, 2), float).T}, "points must be C-contiguous"),
+        (lambda gpu: {"gradient": np.zeros((2, 3))}, "points must be a CuPy array"),
+        (lambda gpu: {"mean": gpu.zeros(3, "f4")}, "model.mean must hold float64"),
+        (lambda gpu: {"noise": None}, "model.noise must be a number"),
         (lambda gpu: {"index": 1.0}, "index must be a whole number"),
-        (lambda gpu: {"index": 2**63}, "index must be a whole number"),
-        (lambda gpu: {"indices": 0}, "request takes"),
+        (lambda gpu: {"precision": NO_MAP | {"rank": 2**63}}, "rank must be a whole number"),
+        (lambda gpu: {"means": 0}, "model takes"),
     ],
 )
 def test_wrong_arguments_are_refused(gpu, change, message):
     with pytest.raises(TypeError, match=message):
-        add_noise(gpu.zeros((2, 3), float), **change(gpu))
+        add_noise(**{"gradient": gpu.zeros((2, 3), float)} | change(gpu))
+
+
+def test_a_missing_struct_or_array_is_refused(gpu):
+    variant, shape = Variant("gradients", np.float64), layout.Layout(2, 3, 32, 1)
+    with pytest.raises(TypeError, match="takes the structs"):
+        Launch(variant, shape, model=None)(0)
+    with pytest.raises(TypeError, match=r"request\.gradient must be a CuPy array"):
+        Launch(variant, shape, request=Request(gpu.zeros((2, 3), float)).struct(None, None))
 
 
 def test_a_struct_that_differs_from_the_kernels_is_noticed(emulator):
-    emulator.edit = lambda text: text.replace("int64_t series;", "int64_t series, extra;")
+    emulator.edit = lambda text: text.replace("double noise;", "double noise, extra;")
     with pytest.raises(KernelError, match="parameters take"):
         add_noise(emulator.zeros((2, 3), float))
 

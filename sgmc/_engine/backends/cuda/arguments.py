@@ -15,6 +15,7 @@ from sgmc._core import Array, Batches, DeviceArray, LinearMap, Metric
 from sgmc._core.device import cupy, to_device
 from sgmc._core.minibatch import ALIAS_SLOT
 
+from ...dynamics import Dynamics
 from ...plan import Chunk, Outcome, Plan, State, Status
 
 Struct = dict[str, Any]
@@ -27,20 +28,19 @@ ALIAS_WORD = np.dtype(ALIAS_SLOT["other"])
 
 
 class Request(NamedTuple):
-    """Gradients at `points`, of which point i is chain i at gradient `number`.
+    """Gradients at whatever `points` holds when each is asked for, by its number.
 
-    In a `series`, point i is instead chain 0 at gradient number + i.
+    Point i is chain i at that number. In a `series`, it is instead chain 0 at that number + i.
     """
 
     points: DeviceArray
     key: int = 0
-    number: int = 0
     with_density: bool = False
     series: bool = False
 
     def struct(self, gradient: DeviceArray, density: DeviceArray | None) -> Struct:
         """With the arrays that the kernel writes to."""
-        streams = {"key": self.key, "index": self.number, "series": self.series}
+        streams = {"key": self.key, "series": self.series}
         return {**streams, "points": self.points, "gradient": gradient, "density": density}
 
 
@@ -71,17 +71,23 @@ def run(plan: Plan, dtype: type) -> Struct:
     return {
         "key": plan.key,
         **{name: getattr(dynamics, name) for name in ("n_steps", "refresh", "metropolis")},
-        **{name: getattr(dynamics, name, 0) for name in ("moves", "kicked", "thermostat")},
+        **{name: getattr(dynamics, name, 0) for name in ("moves", "kicked")},
         "memory": len(plan.memory),
         "epsilon": dynamics.rmsprop.epsilon if dynamics.rmsprop else 0,
         "limit": to_device(plan.limit, dtype),
     }
 
 
-def chunk(host: Chunk, rows: Array) -> Struct:
+def chunk(host: Chunk, rows: Array, dynamics: Dynamics) -> Struct:
     count, coefficients, width = rows.shape
     table = {"rows": to_device(rows), "row_stride": coefficients * width if count > 1 else 0}
-    return {"first": host.first, "end": host.end, **table, "width": width}
+    learning = dynamics.learning_rate(host.warming_up)
+    return {"first": host.first, "end": host.end, **table, "width": width, "learning": learning}
+
+
+def draws(host: Chunk, values: DeviceArray) -> Struct:
+    spacing = {"next_kept": host.next_kept, "thin": host.thin}
+    return {**spacing, "count": values.shape[1], "values": values}
 
 
 def minibatch(batches: Batches, alias: DeviceArray | None, dtype: type) -> Struct:
@@ -98,25 +104,31 @@ def minibatch(batches: Batches, alias: DeviceArray | None, dtype: type) -> Struc
     return {"batches": {**scheme, **exact, "alias": alias}, "expansion": expansion}
 
 
-def _changing(plan: Plan, host: State) -> dict[str, Array | None]:
-    """Only what the loop changes need travel. For a million chains that matters."""
-    return {
+def states(plan: Plan, host: State) -> tuple[Struct, Struct]:
+    """The state, and room for another. They leave out what the loop never changes."""
+    changing = {
         "position": host.position,
         "momentum": host.momentum if plan.dynamics.loop == "friction" else None,
         "memory": host.memory if host.memory.size else None,
         "tallies": host.tallies if plan.dynamics.metropolis else None,
     }
+    state = {name: to_device(array) for name, array in changing.items()}
+    spare = {
+        name: None if a is None else cupy().empty(a.shape, a.dtype) for name, a in state.items()
+    }
+    trouble = {"trouble": to_device(np.array([NO_TROUBLE], np.uint64))}
+    return state | trouble, spare | trouble
 
 
-def state(plan: Plan, host: State) -> Struct:
-    arrays = {name: to_device(array) for name, array in _changing(plan, host).items()}
-    return {**arrays, "trouble": to_device(np.array([NO_TROUBLE], np.uint64))}
+def copy_state(source: Struct, copy: Struct) -> None:
+    for name in State._fields:
+        if source[name] is not None:
+            copy[name][...] = source[name]
 
 
-def fetch_state(plan: Plan, host: State, moved: Struct) -> None:
-    for name, array in _changing(plan, host).items():
-        if array is not None:
-            moved[name].get(out=array)
+def fetched(state: Struct, earlier: State) -> State:
+    """On the host. What the loop never changes is shared with an `earlier` state."""
+    return earlier._replace(**{n: state[n].get() for n in State._fields if state[n] is not None})
 
 
 def divergence(state: Struct, first: int) -> Outcome | None:
@@ -143,34 +155,43 @@ Fields = tuple[Field, ...]
 
 
 def read_parameters(kernel: str, source: str, macros: dict[str, str], real: type) -> Fields:
+    """Structs, and then any integers and pointers, which may be null."""
     listed = re.findall(rf"^{kernel}\((.*?)\)", source, re.M | re.S)[0]
     return tuple(
-        _struct(name, macros.get(struct, struct), real, source)
-        for struct, name in re.findall(r"const (\w+) (\w+)", listed)
+        _field(name, macros.get(kind, kind), real, source, is_pointer=bool(star), may_be_null=True)
+        for kind, star, name in re.findall(r"(?:const )?(\w+) (\*?)(\w+)", listed)
     )
 
 
-def _struct(name: str, struct: str, real: type, source: str) -> Field:
-    body = re.findall(rf"^struct {struct} {{\n(.*?)\n}};", source, re.M | re.S)[0]
+def _field(
+    name: str, kind: str, real: type, source: str, *, is_pointer: bool, may_be_null: bool
+) -> Field:
     types: dict[str, Any] = {**NUMBERS, "real": real, "sgmc_alias": ALIAS_WORD}
-    fields = []
+    if kind in types:
+        return Field(name, np.dtype(types[kind]), is_pointer, may_be_null)
+    body = re.findall(rf"^struct {kind} {{\n(.*?)\n}};", source, re.M | re.S)[0]
+    members = []
     for line in body.splitlines():
-        ((kind, star, member, comment),) = re.findall(r"(\w+) (\*?)(\w+);(.*)", line)
-        if kind in types:
-            fields.append(Field(member, np.dtype(types[kind]), bool(star), "or null" in comment))
-        else:
-            fields.append(_struct(member, kind, real, source))
-    return Field(name, struct=struct, members=tuple(fields))
+        ((own, star, member, comment),) = re.findall(r"(\w+) (\*?)(\w+);(.*)", line)
+        pointer = {"is_pointer": bool(star), "may_be_null": "or null" in comment}
+        members.append(_field(member, own, real, source, **pointer))
+    return Field(name, struct=kind, members=tuple(members))
 
 
-def pack(kernel: str, fields: Fields, values: Mapping[str, object]) -> tuple[Array, ...]:
-    """One record a parameter, which CuPy passes by value. A struct given as None is all zeros."""
-    _check_names(kernel, fields, values)
-    records = []
-    for field in fields:
-        words = np.array(list(_words(field, values[field.name], field.name)), np.uint64)
-        records.append(words.view([("words", np.uint64, len(words))]))
-    return tuple(records)
+def pack(field: Field, struct: Struct | None) -> np.void:
+    """A record, which CuPy passes by value. A struct given as None is all zeros."""
+    words = np.array(list(_words(field, struct, field.name)), np.uint64)
+    # CuPy takes ten times as long over an array of one record.
+    return words.view([("words", np.uint64, len(words))])[0]
+
+
+def plain(field: Field, value: Any) -> object:
+    """For a parameter that is no struct. CuPy passes an int in 64 bits, and None as null."""
+    if not field.is_pointer:
+        return _bits(field, value, field.name) if type(value) is not int else value
+    if value is not None:
+        _address(field, value, field.name)
+    return value
 
 
 def _check_names(path: str, fields: Fields, given: Mapping[str, object]) -> None:

@@ -1,7 +1,6 @@
 """What a model gives the cuda backend. `Density.cuda_binding` returns a subclass of `Binding`."""
 
-from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -12,7 +11,7 @@ from sgmc._core.device import to_device
 from ...plan import Plan
 from . import arguments
 from .arguments import ALIAS_WORD, Request, Struct
-from .kernels import Estimates, TargetType, Variant, launch_gradients
+from .kernels import Estimates, Estimator, TargetType, Variant, kernel_estimator
 from .layout import WARPS_AT_ONCE, Layout, Planner
 
 Mixin = TypeVar("Mixin", bound=Density)
@@ -41,7 +40,7 @@ class Binding:
     def upload(self) -> None:
         """Move data to the device, in a copy, so that the caller's density holds none there."""
 
-    def estimator(self, plan: Plan) -> Callable[[Request], Estimates]:
+    def estimator(self, plan: Plan, request: Request) -> Estimator:
         """What makes the plan's gradient estimates, in the density's own coordinates."""
         raise NotImplementedError
 
@@ -64,19 +63,26 @@ class ArrayBinding(Binding):
 
     twin: Density
 
-    def estimator(self, plan: Plan) -> Callable[[Request], Estimates]:
-        return partial(self.estimate, plan)
+    def estimator(self, plan: Plan, request: Request) -> Estimator:
+        def in_one_part(index: int) -> Estimates:
+            gradient, log_density = self.estimate(plan, request, index)
+            if log_density is not None:
+                log_density = to_device(log_density, np.float64)[:, None]
+            return Estimates(to_device(gradient, self.dtype)[:, None], log_density)
 
-    def estimate(self, plan: Plan, request: Request) -> Estimates:
+        return in_one_part
+
+    def estimate(self, plan: Plan, request: Request, index: int) -> tuple[Array, Array | None]:
+        """The gradient and any log density, on the host or the device, in any precision."""
         x, batches = request.points, plan.batches
         log_density = self.twin.log_density(x) if request.with_density else None
         if batches is None:
             return self.twin.gradient(x), log_density
         if request.series:
-            drawn = [self.draw(batches, plan.key, 1, request.number + i) for i in range(len(x))]
+            drawn = [self.draw(batches, plan.key, 1, index + i) for i in range(len(x))]
             rows, scale = map(np.concatenate, zip(*drawn, strict=True))
         else:
-            rows, scale = self.draw(batches, plan.key, len(x), request.number)
+            rows, scale = self.draw(batches, plan.key, len(x), index)
         return self.twin.batch_gradient(x, rows, scale, batches.expansion), log_density
 
     def draw(self, batches: Batches, key: int, chains: int, index: int) -> tuple[Array, Array]:
@@ -99,10 +105,10 @@ class KernelBinding(Binding):
         whose dtype proves too coarse is replaced before then."""
         raise NotImplementedError
 
-    def estimator(self, plan: Plan) -> Callable[[Request], Estimates]:
+    def estimator(self, plan: Plan, request: Request) -> Estimator:
         variant = Variant(self.gradient_kernel, self.dtype, target=self.target_type(plan))
-        layout, model = self.planner(plan).gradients, self._struct_for(plan.batches)
-        return lambda asked: launch_gradients(variant, layout(len(asked.points)), asked, model)
+        layout = self.planner(plan).gradients(len(request.points))
+        return kernel_estimator(variant, layout, request, self._struct_for(plan.batches))
 
     def resident(self, plan: Plan, chains: int) -> tuple[TargetType, Layout, Struct] | None:
         layout = self.planner(plan).resident(chains, self.resident_vectors)

@@ -53,6 +53,12 @@ class Planner:
         wanted = 1 if one_block else ceil(4 * self.warps * WARP / (threads * chains))
         return Layout(chains, self.dim, threads, min(wanted, ceil(self.dim / threads)))
 
+    def update(self, chains: int, *, one_block: bool) -> Layout:
+        """A staged update's. If chains are many, a short one takes a thread and not a warp."""
+        if self.dim < WARP // 2 and chains > self.warps:
+            return Layout(chains, self.dim)
+        return self.elementwise(chains, one_block=one_block)
+
     def gradients(self, points: int) -> Layout:
         if not self.rows:
             return Layout(points, self.dim)

@@ -1,5 +1,6 @@
 """A stand-in for the cupy module, so that the real backend and kernels run with no GPU."""
 
+import ctypes
 import sys
 import weakref
 from types import SimpleNamespace
@@ -29,6 +30,14 @@ def generator(seed):
     )
 
 
+def download(to, source, size, kind, stream):
+    """A stream is its flags here. Any other kind would wait for the running kernel."""
+    runtime = cupy.cuda.runtime
+    assert (kind, stream) == (runtime.memcpyDeviceToHost, runtime.streamNonBlocking)
+    Traffic.bytes_down += size
+    ctypes.memmove(to, source, size)
+
+
 class DriverError(RuntimeError):
     """CuPy's own asks the driver for its message."""
 
@@ -47,15 +56,24 @@ class Emulator:
         self.capacity, self.peak = 2**32, 0
         self.compiled, self.launched = [], []
         self._allocations = weakref.WeakValueDictionary()
+        self._pinned = weakref.WeakValueDictionary()
         attributes = {"MultiProcessorCount": multiprocessors}
         self.cuda = SimpleNamespace(
-            Device=lambda: SimpleNamespace(attributes=attributes),
+            Device=lambda: SimpleNamespace(attributes=attributes, use=lambda: None),
+            PinnedMemory=self._pin,
+            PinnedMemoryPointer=lambda memory, offset: memory[offset:],
             compiler=cupy.cuda.compiler,
             driver=SimpleNamespace(CUDADriverError=DriverError),
             memory=cupy.cuda.memory,
             runtime=SimpleNamespace(
                 CUDARuntimeError=cupy.cuda.runtime.CUDARuntimeError,
                 getDeviceCount=lambda: 1,
+                memcpyAsync=download,
+                memcpyDeviceToHost=cupy.cuda.runtime.memcpyDeviceToHost,
+                streamCreateWithFlags=lambda flags: flags,
+                streamDestroy=lambda stream: None,
+                streamNonBlocking=cupy.cuda.runtime.streamNonBlocking,
+                streamSynchronize=lambda stream: None,
                 memGetInfo=lambda: (self.capacity - self._used(), self.capacity),
             ),
         )
@@ -67,6 +85,16 @@ class Emulator:
 
     def _used(self):
         return sum(memory.nbytes for memory in self._allocations.values())
+
+    def _pin(self, size):
+        memory = np.full(size, 0xFF, np.uint8)
+        self._pinned[id(memory)] = memory
+        return memory
+
+    @property
+    def pinned(self):
+        """The bytes of the host's memory that are pinned now."""
+        return sum(memory.nbytes for memory in self._pinned.values())
 
     def empty(self, shape, dtype):
         array, memory = guarded(shape, dtype)
@@ -92,6 +120,10 @@ class Emulator:
             return array
         copy = self.empty(values.shape, dtype)
         copy.values[...] = values
+        if isinstance(array, DeviceArray):
+            Traffic.operations += 1
+        else:
+            Traffic.bytes_up += copy.nbytes
         return copy
 
     def from_dlpack(self, array):
@@ -101,9 +133,9 @@ class Emulator:
         self.compiled.append(name)
         library = self.compiler.kernel(self.edit(source), name)
 
-        def launch(grid, block, records, shared_mem):
+        def launch(grid, block, arguments, shared_mem):
             self.launched.append((name, *grid, *block, shared_mem))
-            self.compiler.launch(library, *grid, *block, records, shared_mem, self.backwards)
+            self.compiler.launch(library, *grid, *block, arguments, shared_mem, self.backwards)
             if not all(map(is_intact, list(self._allocations.values()))):
                 raise KernelError("the kernel wrote outside an array")
 

@@ -9,12 +9,13 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 # Bytes either side of an allocation, which no kernel may change.
 GUARD = 64
+VIEWS = {"reshape", "swapaxes", "transpose", "view"}
 
 
 class Traffic:
-    """Counts the times that the host waited to read from the device."""
+    """Running counts. A download makes the host wait, and an operation is a launch of CuPy's."""
 
-    downloads = 0
+    downloads = operations = bytes_down = bytes_up = 0
 
 
 class DeviceArray(NDArrayOperatorsMixin):
@@ -43,6 +44,7 @@ class DeviceArray(NDArrayOperatorsMixin):
         return DeviceArray(self.values[unwrap(index, allow_host=True)])
 
     def __setitem__(self, index, values):
+        Traffic.operations += 1
         self.values[unwrap(index, allow_host=True)] = unwrap(values)
 
     def __len__(self):
@@ -66,6 +68,7 @@ class DeviceArray(NDArrayOperatorsMixin):
 
     def get(self, out=None):
         Traffic.downloads += 1
+        Traffic.bytes_down += self.nbytes
         if out is None:
             return self.values.copy()
         assert (out.shape, out.dtype) == (self.shape, self.dtype) and out.flags.c_contiguous
@@ -90,6 +93,7 @@ def wrap(value):
 def on_device(function):
     @functools.wraps(function)
     def call(*inputs, **options):
+        Traffic.operations += getattr(function, "__name__", None) not in VIEWS
         options = {name: unwrap(value) for name, value in options.items()}
         with np.errstate(all="ignore"):
             return wrap(function(*unwrap(inputs), **options))

@@ -11,6 +11,8 @@ from pathlib import Path
 import numpy as np
 from cupy.cuda.compiler import CompileException
 
+from .arrays import DeviceArray
+
 HERE = Path(__file__).parent
 # Fortified builds refuse a _longjmp to another stack.
 COMPILE = ["g++", "-std=c++17", "-O1", "-shared", "-fPIC", "-U_FORTIFY_SOURCE", "-fno-gnu-unique"]
@@ -18,6 +20,17 @@ COMPILE = ["g++", "-std=c++17", "-O1", "-shared", "-fPIC", "-U_FORTIFY_SOURCE", 
 
 class KernelError(RuntimeError):
     pass
+
+
+def as_bytes(argument):
+    """What CuPy gives the kernel."""
+    if isinstance(argument, np.void):
+        return np.array(argument)
+    if isinstance(argument, DeviceArray):
+        return np.array(argument.data.ptr, np.uint64)
+    if argument is None or type(argument) is int:
+        return np.array(argument or 0, np.int64)
+    raise KernelError(f"the backend should pass no {type(argument).__name__}")
 
 
 class Compiler:
@@ -34,10 +47,9 @@ class Compiler:
         library.parameter_sizes.restype = ctypes.POINTER(ctypes.c_long)
         return library
 
-    def launch(self, library, blocks, threads, records, shared, backwards):
+    def launch(self, library, blocks, threads, arguments, shared, backwards):
         sizes = list(itertools.takewhile(bool, library.parameter_sizes()))
-        if not all(isinstance(record, np.ndarray) and record.size == 1 for record in records):
-            raise KernelError("only arrays of one record are passed by value")
+        records = [as_bytes(argument) for argument in arguments]
         if [record.nbytes for record in records] != sizes:
             raise KernelError(f"the kernel's parameters take {sizes} bytes")
         pointers = (ctypes.c_void_p * len(records))(*(record.ctypes.data for record in records))

@@ -1,0 +1,183 @@
+"""A chunk as a queue of gradients and fused updates, which the host never waits on.
+
+The chains' arrays stay where they are, so a step packs no struct.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from enum import Enum
+
+import numpy as np
+
+from sgmc._core import Array, DeviceArray
+from sgmc._core.device import cupy
+
+from ...plan import Chunk, Outcome, Plan, Status
+from . import arguments
+from .arguments import Request, Struct
+from .binding import Binding
+from .kernels import Estimates, Launch, Variant, loop_of
+
+NO_DRAW = -1
+
+
+class Need(Enum):
+    NOTHING, GRADIENT, GRADIENT_AND_DENSITY = range(3)
+
+
+class Staged:
+    """The update kernel adds up the parts of each estimate, and applies the metric's diagonal.
+
+    It also places the chains at the `points` where the density sees them, unless the metric is more
+    than a diagonal. `is_placed` says whether those points are up to date.
+    """
+
+    def __init__(self, binding: Binding, plan: Plan, chains: int) -> None:
+        self.dynamics, dynamics, dtype = plan.dynamics, plan.dynamics, binding.dtype
+        self.is_random = bool(plan.batches or binding.density.gradient_noise)
+        # A thermostat needs a sum over all the coordinates within one launch.
+        one_block = getattr(dynamics, "thermostat", False)
+        layout = binding.planner(plan).update(chains, one_block=one_block)
+        shape, empty = (chains, layout.dim), cupy().empty
+
+        request = Request(empty(shape, dtype), plan.key)
+        moves = plan.batches and plan.batches.recentre
+        self.moving = MovingControlVariate(binding, plan, request) if moves else None
+        self.estimate = self.moving or binding.estimator(plan, request)
+        saved = ledger = None
+        if dynamics.metropolis:
+            whole = replace(plan, batches=None), request._replace(with_density=True)
+            self.with_density = binding.estimator(*whole)
+            saved = empty((chains, 2, layout.dim), dtype)
+            ledger = cupy().zeros((chains, layout.parts or 1, 3), np.float64)
+        self.momentum = empty(shape, dtype) if dynamics.loop == "leapfrog" else None
+
+        metric = arguments.metric(plan.metric, dtype)
+        self.forward = self.backward = None
+        if metric and metric["forward"]["right"] is not None:
+            self.forward, self.backward = Coupling(metric["forward"]), Coupling(metric["backward"])
+        stage = {"points": request.points, "gradient": empty(shape, dtype)}
+        fixed = {"metric": metric, "stage": stage | {"saved": saved, "ledger": ledger}}
+        team = (("TEAM", "Grid" if layout.parts else "Lone"),)
+        variant = Variant("staged", dtype, loop_of(dynamics), defines=team)
+        self.update = Launch(variant, layout, run=arguments.run(plan, dtype), **fixed)
+        self.place = Launch(Variant("to_target", dtype, defines=team), layout, **fixed)
+
+    def queue(
+        self, before: Struct, after: Struct, chunk: Chunk, rows: Array, kept: DeviceArray
+    ) -> Outcome:
+        """As Resident.queue."""
+        arguments.copy_state(before, after)
+        state = after if self.momentum is None else after | {"momentum": self.momentum}
+        span, draws = arguments.chunk(chunk, rows, self.dynamics), arguments.draws(chunk, kept)
+        lengths, iteration = rows[:, -1, 0], chunk.first
+        with self.update.given(state=state, chunk=span, draws=draws), self.place.given(draws=draws):
+            try:
+                self.is_placed = False
+                if self.moving:
+                    self.moving.load(after["memory"])
+                for iteration in range(chunk.first, chunk.end):
+                    place = iteration - chunk.first
+                    draw, skipped = divmod(iteration - chunk.next_kept, chunk.thin)
+                    stages = list(self._stages(iteration, lengths[place % len(rows)], place > 0))
+                    draw = NO_DRAW if skipped or draw < 0 else draw
+                    self._iterate(after["position"], iteration, stages, draw)
+            except cupy().cuda.memory.OutOfMemoryError:
+                raise
+            except BaseException as error:
+                return Outcome(iteration, 0, Status.FAILED, error)
+        if self.moving:
+            self.moving.store(after["memory"])
+        return Outcome(chunk.end)
+
+    def _iterate(
+        self, u: DeviceArray, iteration: int, stages: list[tuple[Need, int]], draw: int
+    ) -> None:
+        if self.moving:
+            self.moving.begin(iteration)
+        for number, (need, index) in enumerate(stages):
+            gradient = coupled = density = None
+            parts = density_parts = 0
+            if need is not Need.NOTHING:
+                if not self.is_placed:
+                    self._place(u, NO_DRAW)
+                estimate = self.estimate if need is Need.GRADIENT else self.with_density
+                gradient, density = estimate(index)
+                parts, density_parts = gradient.shape[1], 0 if density is None else density.shape[1]
+                if self.backward:
+                    coupled = self.backward(gradient.reshape(-1, gradient.shape[2]))
+            own = draw if number == len(stages) - 1 else NO_DRAW
+            self.update(iteration, number, own, gradient, coupled, parts, density, density_parts)
+            self.is_placed = self.forward is None
+        if draw != NO_DRAW and not self.is_placed:
+            self._place(u, draw)
+
+    def _place(self, u: DeviceArray, draw: int) -> None:
+        self.place(u, self.forward(u) if self.forward else None, draw)
+        self.is_placed = True
+
+    def _stages(self, iteration: int, length: float, follows: bool) -> Iterator[tuple[Need, int]]:
+        """What each stage needs first, and that gradient's number, in the order of loops.cuh.
+
+        `length` is a leapfrog trajectory's. `follows` is false for a chunk's first iteration.
+        """
+        n_steps, tests = self.dynamics.n_steps, self.dynamics.metropolis
+        first = iteration * self.dynamics.gradients
+        at_an_end = Need.GRADIENT_AND_DENSITY if tests else Need.GRADIENT
+        if self.dynamics.loop == "leapfrog":
+            yield (Need.NOTHING if follows and not self.is_random else at_an_end), first
+            yield from ((Need.GRADIENT, first + step) for step in range(1, int(length)))
+            yield at_an_end, first + int(length)
+            if tests:
+                yield Need.NOTHING, first
+            return
+        if getattr(self.dynamics, "kicked", 0):
+            yield (at_an_end if tests and not follows else Need.NOTHING), first
+        yield from ((Need.GRADIENT, first + step) for step in range(n_steps))
+        if tests:
+            yield at_an_end, first + n_steps
+
+
+class Coupling:
+    """A linear map less its diagonal, which cuBLAS applies."""
+
+    def __init__(self, linear: Struct) -> None:
+        self.left, self.right = linear["left"], linear["right"]
+
+    def __call__(self, x: DeviceArray) -> DeviceArray:
+        return (x if self.left is None else x.dot(self.left)).dot(self.right)
+
+
+class MovingControlVariate:
+    """Estimates under a control variate whose centre comes to the chain now and then."""
+
+    def __init__(self, binding: Binding, plan: Plan, request: Request) -> None:
+        assert plan.batches and plan.batches.recentre
+        self.period, self.points, self.is_due = plan.batches.recentre, request.points, False
+        self.centre, self.exact = cupy().empty((2, *self.points.shape), binding.dtype)
+        self.at_chain = binding.estimator(plan, request)
+        self.at_centre = binding.estimator(plan, request._replace(points=self.centre))
+        self.on_all_data = binding.estimator(replace(plan, batches=None), request)
+
+    def load(self, memory: DeviceArray) -> None:
+        self.centre[...], self.exact[...] = self._places(memory)
+
+    def store(self, memory: DeviceArray) -> None:
+        centre, exact = self._places(memory)
+        centre[...], exact[...] = self.centre, self.exact
+
+    def begin(self, iteration: int) -> None:
+        self.is_due = iteration % self.period == 0
+
+    def __call__(self, index: int) -> Estimates:
+        if self.is_due:
+            self.centre[...], self.exact[...] = self.points, self.on_all_data(index).totals()[0]
+            self.is_due = False
+        gradient = self.at_chain(index).gradient - self.at_centre(index).gradient
+        first_part = gradient[:, 0]
+        first_part += self.exact
+        return Estimates(gradient, None)
+
+    def _places(self, memory: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
+        dim = self.points.shape[1]
+        return memory[:, -2 * dim : -dim], memory[:, -dim:]

@@ -1,0 +1,10 @@
+/* For a chunk's first points, and for a metric that is not diagonal. The build defines TEAM. */
+#include "to_target.cuh"
+
+extern "C" __global__ void __launch_bounds__(MOST_THREADS)
+to_target(const Layout layout, const Metric metric, const Stage stage, const Draws draws,
+          const real *position, const real *coupled, const int64_t draw)
+{
+    TEAM team(layout);
+    if (team.chain < layout.chains) place(team, metric, position, coupled, stage.points, draws, draw);
+}
