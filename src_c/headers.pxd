@@ -139,7 +139,7 @@ cdef extern from "glm.h" nogil:
         const uint8_t *small_y
         const real *offset
         const real *weights
-        int32_t family, has_scale
+        int32_t family, has_scale, without_prior
         int64_t predictors
         real df
         sgmc_prior prior, scale_prior

@@ -34,6 +34,7 @@ include "leapfrog.pxi"
 include "subsampled.pxi"
 include "passes.pxi"
 include "runner.pxi"
+include "streamed.pxi"
 include "steps.pxi"
 include "api.pxi"
 

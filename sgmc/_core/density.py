@@ -23,9 +23,15 @@ class Kernel(Protocol):
     """A density in a compiled module. `error` is what its last call into Python raised."""
 
     error: BaseException | None
+    can_leave_out_prior: bool
+    # Whether making it copies all the data, even arrays that are C-ordered and of its dtype.
+    copies_rows: bool
 
     def lanes(self, plan: Any) -> int:
         """How many chains should share a tile."""
+
+    def leave_out_prior(self) -> None:
+        """Give the log likelihood alone from now on, so that blocks of rows can be added up."""
 
 
 KernelFactory = Callable[[Expansion | None], Kernel]

@@ -52,6 +52,8 @@ cdef class Expression(Target):
 cdef class RowExpression(Target):
     cdef Table table
 
+    copies_rows = True   # its table joins the columns of the data
+
     def __init__(self, library, int64_t dim, values, expansion):
         self.table.sweep = <RowSweep>function_in(self, library, "sweep_rows")
         self.table.values, self.table.n_rows, self.table.dim = self.reals(values), len(values), dim

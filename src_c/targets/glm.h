@@ -259,8 +259,9 @@ SGMC_APART void sgmc_glm_finish(const sgmc_glm *glm, sgmc_glm_work *w, const sgm
     if (glm->has_scale) {
         /* The prior is on exp(s), so the chain rule and the Jacobian apply. */
         sgmc_real scale = (sgmc_real)(1 / b->shape.inverse), by_scale = 0;
-        value += sgmc_add_prior(&glm->scale_prior, w, &scale, 1, &by_scale) + x[n_beta];
-        gradient[n_beta] = (sgmc_real)(sgmc_drain(b->scale_score) + by_scale * scale + 1);
+        const int jacobian = !glm->without_prior;
+        value += sgmc_add_prior(&glm->scale_prior, w, &scale, 1, &by_scale) + jacobian * x[n_beta];
+        gradient[n_beta] = (sgmc_real)(sgmc_drain(b->scale_score) + by_scale * scale + jacobian);
     }
     if (b->order && alone) sgmc_add_expansion(glm, &w, x, gradient, w->difference, w->inner, 1);
     if (b->wants_value) *request->log_density = value + sgmc_drain(b->value);

@@ -1,3 +1,10 @@
+from weakref import WeakKeyDictionary
+
+
+cdef extern from "priors.h" nogil:
+    enum:
+        SGMC_PRIOR_FLAT
+
 # From about this dimension, a dense metric and Hessian outgrow a core's own cache.
 cdef int64_t WIDE = 128
 
@@ -35,10 +42,31 @@ cdef class Design(Holder):
             X.coded = coded
 
 
+cdef const real *padded(Holder holder, values, real fill=0) except NULL:
+    return holder.reals(np.concatenate([values, [fill] * SGMC_WIDTH]))
+
+
+cdef class Prior(Holder):
+    cdef sgmc_prior c
+
+    def __init__(self, density):
+        self.c.kind = density.kind
+        self.c.loc = padded(self, density.loc)
+        self.c.inverse_scale = padded(self, density.inverse_scale)
+        self.c.df = padded(self, density.df, 1)
+        self.c.coupling = self.linear(density.coupling)
+
+
+# Data on disk has a kernel for each block, and packing a dense prior takes longer than a block.
+cdef object packed_priors = WeakKeyDictionary()
+
+
 cdef class GLM(Target):
     """Fills the struct that the regression kernel in glm.h reads."""
 
     cdef sgmc_glm glm
+
+    can_leave_out_prior = True
 
     def __init__(self, Design X, y, offset, weights, family, prior, scale_prior, expansion):
         self.held.append(X)
@@ -57,7 +85,7 @@ cdef class GLM(Target):
             self.glm.scale_prior = self.prior(scale_prior)
         if expansion is not None:
             self.glm.expansion.order = expansion.order
-            self.glm.expansion.centre = self.padded(expansion.centre)
+            self.glm.expansion.centre = padded(self, expansion.centre)
             self.glm.expansion.gradient = self.reals(expansion.gradient)
             self.glm.expansion.hessian = self.linear(expansion.hessian)
         self.c.dim = self.glm.predictors * self.glm.X.columns + self.glm.has_scale
@@ -78,6 +106,11 @@ cdef class GLM(Target):
         entries = 0 if plan.metric is None else plan.metric.forward.entries - self.c.dim
         return self.c.max_lanes if entries > WIDE * WIDE else 1
 
+    def leave_out_prior(self):
+        self.glm.without_prior = True
+        self.glm.prior.kind = self.glm.scale_prior.kind = SGMC_PRIOR_FLAT
+        self.glm.prior.coupling = self.glm.scale_prior.coupling = self.linear(None)
+
     cdef const uint8_t *as_bytes(self, const real *values, int64_t n) except? NULL:
         """NULL unless every value fits a byte."""
         small = np.empty(n, np.uint8)
@@ -85,14 +118,9 @@ cdef class GLM(Target):
             return NULL
         return <const uint8_t *>self.hold(small, cnp.NPY_UINT8)
 
-    cdef const real *padded(self, values, real fill=0) except NULL:
-        return self.reals(np.concatenate([values, [fill] * SGMC_WIDTH]))
-
     cdef sgmc_prior prior(self, density):
-        cdef sgmc_prior out
-        out.kind = density.kind
-        out.loc = self.padded(density.loc)
-        out.inverse_scale = self.padded(density.inverse_scale)
-        out.df = self.padded(density.df, 1)
-        out.coupling = self.linear(density.coupling)
-        return out
+        cdef Prior packed = packed_priors.get(density)
+        if packed is None:
+            packed = packed_priors[density] = Prior(density)
+        self.held.append(packed)
+        return packed.c

@@ -22,7 +22,7 @@ typedef struct {
     int64_t n_rows, layers, n_weights;
     const int64_t *widths;      /* layers + 1 of them, from the inputs to the outputs */
     const void *X;              /* float or double in any build, since X is never copied */
-    int32_t wide, tanh, learned, regression;
+    int32_t wide, tanh, learned, regression, without_prior;
     int32_t threads;            /* that one gradient may use */
     sgmc_helper *helpers;
     const int64_t *indptr;      /* set if X is CSR */
@@ -253,18 +253,18 @@ static void sgmc_mlp_halves(sgmc_mlp_part *part)
     part->by_log_sigma += other.by_log_sigma;
 }
 
-/* Add the standard normal prior to a layer's gradient. Returns w . g as it was before, which is
- * the likelihood's derivative by the log of the layer's scale. */
-static double sgmc_mlp_shrink(sgmc_output g, sgmc_input w, int64_t size)
+/* Add `prior` times the standard normal prior to a layer's gradient. Returns w . g as it was
+ * before, which is the likelihood's derivative by the log of the layer's scale. */
+static double sgmc_mlp_shrink(sgmc_output g, sgmc_input w, int64_t size, sgmc_real prior)
 {
     sgmc_vector sums = {0};
     double total = 0;
     int64_t i = 0;
     for (; i + SGMC_WIDTH <= size; i += SGMC_WIDTH) {
         sums = sgmc_vector_fma(sgmc_load(w + i), sgmc_load(g + i), sums);
-        sgmc_store(g + i, sgmc_load(g + i) - sgmc_load(w + i));
+        sgmc_store(g + i, sgmc_load(g + i) - prior * sgmc_load(w + i));
     }
-    for (; i < size; g[i] -= w[i], i++) total += w[i] * g[i];
+    for (; i < size; g[i] -= prior * w[i], i++) total += w[i] * g[i];
     for (int k = 0; k < SGMC_WIDTH; k++) total += sums[k];
     return total;
 }
@@ -284,20 +284,21 @@ static int sgmc_mlp_evaluate(void *data, const sgmc_request *request)
     else sgmc_mlp_rows(&part);
 
     double value = part.value;
+    const sgmc_real prior = !net->without_prior;
     for (int64_t l = 0, at = 0; l < layers; l++) {
         const int64_t n = (net->widths[l] + 1) * net->widths[l + 1];
-        const double by_log_scale = sgmc_mlp_shrink(g + at, x + at, n);
-        if (net->learned) g[size + l] = by_log_scale - x[size + l];
+        const double by_log_scale = sgmc_mlp_shrink(g + at, x + at, n, prior);
+        if (net->learned) g[size + l] = by_log_scale - prior * x[size + l];
         at += n;
     }
     if (net->regression) {
         /* A half-normal prior on sigma / unit, with the Jacobian of the log. */
         const double square = pow(exp(x[last]) / net->unit, 2);
-        g[last] = part.by_log_sigma + 1 - square;
-        value += x[last] - square / 2;
+        g[last] = part.by_log_sigma + prior - prior * square;
+        value += prior * (x[last] - square / 2);
     }
     if (request->log_density) {
-        for (int64_t i = 0; i < last; i++) value -= (double)x[i] * x[i] / 2;
+        for (int64_t i = 0; i < last; i++) value -= prior * (double)x[i] * x[i] / 2;
         *request->log_density = value;
     }
     return 1;

@@ -14,7 +14,7 @@ cdef extern from "mlp.h" nogil:
         int64_t n_rows, layers, n_weights
         const int64_t *widths
         const void *X
-        int32_t wide, tanh, learned, regression, threads
+        int32_t wide, tanh, learned, regression, without_prior, threads
         sgmc_helper *helpers
         const int64_t *indptr
         const int32_t *indices
@@ -34,6 +34,8 @@ cdef class MLP(Target):
     """Fills the struct that the network kernel in mlp.h reads."""
 
     cdef sgmc_mlp net
+
+    can_leave_out_prior = True
 
     def __init__(self, X, y, layers):
         # A cimport would load SciPy's BLAS for everyone who imports sgmc.
@@ -62,6 +64,9 @@ cdef class MLP(Target):
         self.c.scratch_bytes = sgmc_mlp_scratch_bytes(&self.net)
         self.c.data = &self.net
         self.c.evaluate = sgmc_mlp_evaluate
+
+    def leave_out_prior(self):
+        self.net.without_prior = True
 
     def use_threads(self, int threads):
         if threads > 1 and not self.net.helpers:

@@ -29,6 +29,7 @@ typedef struct {
     const sgmc_real *y, *offset, *weights;   /* the last two may be NULL */
     const uint8_t *small_y;                  /* y again, or NULL: bytes stay in cache for longer */
     int32_t family, has_scale;
+    int32_t without_prior;                   /* both priors are flat, and there is no Jacobian */
     int64_t predictors;
     sgmc_real df;
     sgmc_prior prior, scale_prior;

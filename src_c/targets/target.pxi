@@ -5,6 +5,9 @@ cdef class Target(Holder):
     cdef sgmc_follower follow    # NULL unless it can run the loops of trajectory.h
     cdef readonly object error   # what made `evaluate` fail
 
+    can_leave_out_prior = False
+    copies_rows = False
+
     def __cinit__(self):
         self.c = sgmc_new_target(0, NULL, NULL)
 

@@ -31,7 +31,8 @@ def test_only_sums_and_sampled_rows_travel(client):
     before = bytes_sent(client)
     model, local = sgmc.GLM(halves(client, X), halves(client, y)), sgmc.GLM(chunked.wrap(X), y)
     options = {"warmup": 0, "seed": 0, "check": False, "sampler": sgmc.SGLD(1e-6)}
-    for more in ({"minibatch": sgmc.Minibatch(10, "subset", 2), "draws": 30}, {"draws": 1}):
-        found = sgmc.sample(model, executor=client, **options, **more)
-        np.testing.assert_allclose(found.draws, sgmc.sample(local, **options, **more).draws)
+    exact = {"sampler": sgmc.AMAGOLD(1e-4, 5.0, 2), "minibatch": 10, "draws": 1}
+    for more in ({"minibatch": sgmc.Minibatch(10, "subset", 2), "draws": 30}, {"draws": 1}, exact):
+        found = sgmc.sample(model, executor=client, **options | more)
+        np.testing.assert_allclose(found.draws, sgmc.sample(local, **options | more).draws)
     assert 0 < bytes_sent(client) - before < X.nbytes / 10

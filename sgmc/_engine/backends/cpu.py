@@ -2,6 +2,7 @@
 
 import math
 from concurrent.futures import wait
+from contextlib import AbstractContextManager
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, Protocol, cast
@@ -48,6 +49,11 @@ class CpuBackend(Backend):
         super().__init__(density, dtype, threads)
         self._prepared: WeakKeyDictionary[Plan, Prepared] = WeakKeyDictionary()
 
+    @property
+    def calls_python(self) -> bool:
+        """Whether its kernels do, which keeps all the chains on the calling thread."""
+        return self.density.calls_python
+
     def iterate(self, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array) -> Outcome:
         kernel, runner, work_each = self.prepare(plan)
         chains, lanes = len(state.position), kernel.lanes(plan)
@@ -59,8 +65,8 @@ class CpuBackend(Backend):
         # Starting the threads costs many times more than waking them.
         least = SHARED_WORK * (1 if "pool" in vars(self) else 10)
         shares = min(self.threads, chains) if work * (chunk.end - chunk.first) > least else 1
-        with self.density.inner_threads(kernel, self.threads // shares):
-            if self.density.calls_python or (shares == 1 and work < LONG_WORK):
+        with self._inner_threads(kernel, self.threads // shares):
+            if self.calls_python or (shares == 1 and work < LONG_WORK):
                 iteration, chain, status = advance((0, chains))
             else:
                 # With several spans to a thread, a core that is busy elsewhere takes fewer.
@@ -90,19 +96,25 @@ class CpuBackend(Backend):
             if kernel.error:
                 raise kernel.error
 
-        spread = map if self.density.calls_python or len(points) <= size else self.map
-        with self.density.inner_threads(kernel):
+        spread = map if self.calls_python or len(points) <= size else self.map
+        with self._inner_threads(kernel):
             list(spread(evaluate, range(0, len(points), size)))
         return out
 
     def prepare(self, plan: Plan) -> Prepared:
         if plan not in self._prepared:
             density, dtype = self.density, self.dtype
-            kernel = self._compile(plan.batches.expansion if plan.batches else None)
+            kernel = self._kernel(plan)
             own = density.runner(plan, dtype) if isinstance(density, HasOwnLoop) else None
             runner = own or _native.kernels(dtype).Runner(kernel, plan)
             self._prepared[plan] = kernel, runner, self.work(plan)
         return self._prepared[plan]
+
+    def _kernel(self, plan: Plan) -> Kernel:
+        return self._compile(plan.batches.expansion if plan.batches else None)
+
+    def _inner_threads(self, kernel: Kernel, threads: int = 1) -> AbstractContextManager[Any]:
+        return self.density.inner_threads(kernel, threads)
 
     @cached_property
     def _compile(self) -> KernelFactory:

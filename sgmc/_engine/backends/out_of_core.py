@@ -3,6 +3,7 @@
 Which rows a gradient uses does not depend on where its chain is. So a run on Chunked data goes in
 pieces: the distinct rows of a piece's gradients are read in order into a small copy of the density,
 and the ordinary loops run on that, with those rows renumbered, while a thread reads the next piece.
+Loops that need all the rows read a memory map in place, or else run as streamed.py states.
 """
 
 from collections.abc import Callable, Iterator
@@ -12,16 +13,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sgmc import _native
 from sgmc._core import Array, Density
 from sgmc._core.machine import MB, affordable_threads, soft_limits
-from sgmc._core.minibatch import DrawnBatches
 from sgmc._data.chunked import Chunked, ahead, any_chunked
 
 from ..plan import Chunk, Outcome, Plan, State, Status
 from . import Backend
 from .cpu import CpuBackend
-from .numpy import NumpyBackend
+from .streamed import StreamedBackend, fetch_batches, kernel_on_one_row
 
 # The loops known to number their gradients as Dynamics.gradients says.
 LOOPS = ("langevin", "friction", "leapfrog")
@@ -62,6 +61,7 @@ class OutOfCoreBackend(Backend):
         if (twin := self.serving(plan)) is not self:
             return twin.advance(plan, state, chunk, rows, draws)
         if not self._in_pieces(plan):
+            self._whole.expect(self._end)
             return self._whole.advance(plan, state, chunk, rows, draws)
         chains = range(chunk.first_chain, chunk.first_chain + len(state.position))
         outcome = Outcome(chunk.first)
@@ -77,8 +77,10 @@ class OutOfCoreBackend(Backend):
         return outcome
 
     def gradients(self, plan: Plan, points: Array, first_index: int = 0) -> Array:
+        if plan.batches and plan.batches.recentre:
+            return self._whole.gradients(plan, points, first_index)
         if not plan.batches:
-            if isinstance(self._whole, CpuBackend):
+            if not isinstance(self._whole, StreamedBackend):
                 return self._whole.gradients(plan, points, first_index)
             # All the points share one pass.
             g = self.density.gradient(plan.metric.to_target(points) if plan.metric else points)
@@ -93,6 +95,8 @@ class OutOfCoreBackend(Backend):
     def __exit__(self, *exception: object) -> None:
         self._drop_piece()
         self._upcoming = None
+        if "_whole" in vars(self):
+            self._whole.__exit__(*exception)
         super().__exit__(*exception)
 
     @cached_property
@@ -144,18 +148,10 @@ class OutOfCoreBackend(Backend):
         threads, pool = self.threads, self.pool
 
         def fetch(span: range) -> Piece:
-            first, count = span.start * each, len(span) * each
-            rows, scale = _native.kernels(dtype).draw_batches(
-                batches, plan.key, chains.start, len(chains), first, count
-            )
-            distinct, places = np.unique(rows, return_inverse=True)
-            part = tuple(None if a is None else a[distinct] for a in density.row_arrays())
-            backend = CpuBackend(density.with_rows(part), dtype, threads)
+            indices = range(span.start * each, span.stop * each)
+            part, drawn = fetch_batches(density, dtype, batches, plan.key, chains, indices)
+            backend = CpuBackend(part, dtype, threads)
             backend.pool = pool
-            places, fields = places.reshape(rows.shape), vars(batches)
-            drawn = DrawnBatches(
-                **fields, rows=places, scale=scale, first_chain=chains.start, first_index=first
-            )
             return Piece(span, backend, replace(plan, batches=drawn))
 
         length = max(1, self._piece_rows // (len(chains) * each * batches.size))
@@ -163,12 +159,15 @@ class OutOfCoreBackend(Backend):
 
     @cached_property
     def _whole(self) -> Backend:
-        """For loops that need all the rows. The compiled ones can read a plain memory map in
-        place. For anything else the NumPy loops make a pass, block by block, for all chains."""
-        arrays = tuple(map(self._mapped, self.density.row_arrays()))
-        if any_chunked(arrays):
-            return NumpyBackend(self.density, self.dtype, self.threads)
-        backend = CpuBackend(self.density.with_rows(arrays), self.dtype, self.threads)
+        """For loops that need all the rows."""
+        density, dtype, arrays = self.density, self.dtype, self.density.row_arrays()
+        if self._chunked and not kernel_on_one_row(density, dtype).copies_rows:
+            arrays = tuple(map(self._mapped, arrays))
+        backend = (
+            StreamedBackend(density, dtype, self.threads, self._piece_rows)
+            if any_chunked(arrays)
+            else CpuBackend(density.with_rows(arrays), dtype, self.threads)
+        )
         backend.pool = self.pool
         return backend
 
