@@ -1,9 +1,12 @@
 """The fixtures of every test_cuda_*.py. CuPy is imported only for a test that uses one."""
 
 import os
+import zlib
+from collections import defaultdict
 
 import pytest
 
+from sgmc._engine import Backend, driver
 from sgmc._engine.backends.cuda import layout
 
 # JAX would otherwise take most of a GPU's memory for itself.
@@ -52,3 +55,28 @@ def kernels(request, monkeypatch):
         monkeypatch.setattr(layout, "LARGE_DIM", 0)
         monkeypatch.setattr(layout, "LONG_BATCH", 64)
     return request.param
+
+
+@pytest.fixture
+def short_chunks(monkeypatch):
+    """One iteration each, as when the chains are very many."""
+    monkeypatch.setattr(driver, "FIRST_CHUNK_WORK", 0)
+    monkeypatch.setattr(Backend, "chunk_seconds", 0)
+
+
+def pytest_collection_modifyitems(items):
+    """SGMC_TEST_CASES keeps that many of each test's cases, for the quick check on a GPU.
+
+    It leaves the kinds of kernel whole. A checksum chooses, so every worker chooses alike.
+    """
+    if not (most := int(os.environ.get("SGMC_TEST_CASES", 0))):
+        return
+    cases = defaultdict(list)
+    for item in items:
+        if item.get_closest_marker("hardware"):
+            cases[item.path, item.originalname].append(item)
+    chosen = set()
+    for (path, _), own in cases.items():
+        own.sort(key=lambda item: zlib.crc32(item.nodeid.encode()))
+        chosen.update(own if path.name == "test_cuda_kinds.py" else own[:most])
+    items[:] = [item for item in items if item in chosen]
