@@ -10,7 +10,7 @@ import cupyx.scipy.special
 import numpy as np
 import scipy.special
 
-from .arrays import DeviceArray, Traffic, guarded, is_intact, on_device
+from .arrays import Device, DeviceArray, Traffic, current, guarded, is_intact, on_device
 from .kernels import Compiler, KernelError
 
 __all__ = ["Compiler", "Emulator", "KernelError", "Traffic"]
@@ -46,7 +46,10 @@ class DriverError(RuntimeError):
 
 
 class Emulator:
-    """`edit` changes the source before it is compiled. `capacity` is the device's memory."""
+    """`edit` changes the source before it is compiled. `capacity` is the device's memory.
+
+    It has two GPUs. `pooled` has the sizes of the pinned buffers that `asarray` has left behind.
+    """
 
     ndarray = DeviceArray
     random = SimpleNamespace(default_rng=generator)
@@ -54,12 +57,12 @@ class Emulator:
     def __init__(self, compiler, multiprocessors=2):
         self.compiler, self.backwards, self.edit = compiler, False, str
         self.capacity, self.peak = 2**32, 0
-        self.compiled, self.launched = [], []
+        self.compiled, self.launched, self.pooled = [], [], set()
         self._allocations = weakref.WeakValueDictionary()
         self._pinned = weakref.WeakValueDictionary()
         attributes = {"MultiProcessorCount": multiprocessors}
         self.cuda = SimpleNamespace(
-            Device=lambda: SimpleNamespace(attributes=attributes, use=lambda: None),
+            Device=lambda number=None: Device(number, attributes),
             PinnedMemory=self._pin,
             PinnedMemoryPointer=lambda memory, offset: memory[offset:],
             compiler=cupy.cuda.compiler,
@@ -67,7 +70,8 @@ class Emulator:
             memory=cupy.cuda.memory,
             runtime=SimpleNamespace(
                 CUDARuntimeError=cupy.cuda.runtime.CUDARuntimeError,
-                getDeviceCount=lambda: 1,
+                getDevice=lambda: current.device,
+                getDeviceCount=lambda: 2,
                 memcpyAsync=download,
                 memcpyDeviceToHost=cupy.cuda.runtime.memcpyDeviceToHost,
                 streamCreateWithFlags=lambda flags: flags,
@@ -116,14 +120,17 @@ class Emulator:
         values = array.values if isinstance(array, DeviceArray) else np.asarray(array)
         assert values.dtype.kind in "biufc", f"CuPy has no arrays of {values.dtype}"
         dtype = values.dtype if dtype is None else dtype
-        if isinstance(array, DeviceArray) and array.dtype == dtype and array.flags.c_contiguous:
+        is_here = isinstance(array, DeviceArray) and array.device.id == current.device
+        if is_here and array.dtype == dtype and array.flags.c_contiguous:
             return array
         copy = self.empty(values.shape, dtype)
         copy.values[...] = values
         if isinstance(array, DeviceArray):
             Traffic.operations += 1
+            Traffic.bytes_across += 0 if is_here else copy.nbytes
         else:
             Traffic.bytes_up += copy.nbytes
+            self.pooled.add(2 ** (max(512, copy.nbytes) - 1).bit_length())
         return copy
 
     def from_dlpack(self, array):

@@ -1,6 +1,7 @@
 """Device arrays on the host. Like CuPy's, they never mix with NumPy's or turn into them."""
 
 import functools
+import threading
 import types
 
 import cupy
@@ -13,14 +14,40 @@ VIEWS = {"reshape", "swapaxes", "transpose", "view"}
 
 
 class Traffic:
-    """Running counts. A download makes the host wait, and an operation is a launch of CuPy's."""
+    """Running counts. A download or a `set` makes the host wait, and an operation is a launch of
+    CuPy's. `bytes_across` went from one GPU to another."""
 
-    downloads = operations = bytes_down = bytes_up = 0
+    downloads = sets = operations = bytes_down = bytes_up = bytes_across = 0
+
+
+class Current(threading.local):
+    """Each thread begins on the first GPU."""
+
+    device, earlier = 0, ()
+
+
+current = Current()
+
+
+class Device:
+    def __init__(self, number=None, attributes=None):
+        self.id, self.attributes = current.device if number is None else number, attributes
+
+    def use(self):
+        current.device = self.id
+
+    def __enter__(self):
+        current.earlier += (current.device,)
+        self.use()
+        return self
+
+    def __exit__(self, *exception):
+        current.device, current.earlier = current.earlier[-1], current.earlier[:-1]
 
 
 class DeviceArray(NDArrayOperatorsMixin):
-    def __init__(self, values):
-        self.values = np.asarray(values)
+    def __init__(self, values, device=None):
+        self.values, self.device = np.asarray(values), device or Device()
 
     def __array__(self, *arguments, **options):
         raise TypeError("Implicit conversion to a NumPy array is not allowed.")
@@ -38,14 +65,19 @@ class DeviceArray(NDArrayOperatorsMixin):
         if name.startswith("_") or not hasattr(cupy.ndarray, name):
             raise AttributeError(name)
         found = getattr(self.values, name)
-        return on_device(found) if callable(found) else wrap(found)
+        return on_device(found, self) if callable(found) else wrap(found, self.device)
 
     def __getitem__(self, index):
-        return DeviceArray(self.values[unwrap(index, allow_host=True)])
+        part = self.values[unwrap(index, allow_host=True)]
+        if isinstance(part, np.generic) and isinstance(index, int):
+            part = self.values[index, ...]  # CuPy has no scalars, so this too is a view
+        if not isinstance(index, int | slice) and not np.may_share_memory(part, self.values):
+            unwrap(self)
+        return DeviceArray(part, self.device)
 
     def __setitem__(self, index, values):
         Traffic.operations += 1
-        self.values[unwrap(index, allow_host=True)] = unwrap(values)
+        unwrap(self)[unwrap(index, allow_host=True)] = unwrap(values)
 
     def __len__(self):
         return len(self.values)
@@ -57,7 +89,7 @@ class DeviceArray(NDArrayOperatorsMixin):
         return float(self.get())
 
     def __dlpack_device__(self):
-        return 2, 0
+        return 2, self.device.id
 
     def __dlpack__(self, **options):
         return self
@@ -75,9 +107,18 @@ class DeviceArray(NDArrayOperatorsMixin):
         out[...] = self.values
         return out
 
+    def set(self, array):
+        assert isinstance(array, np.ndarray) and self.flags.c_contiguous
+        assert (array.shape, array.dtype) == (self.shape, self.dtype)
+        Traffic.sets += 1
+        Traffic.bytes_up += self.nbytes
+        self.values[...] = np.asarray(array, order="C")
+
 
 def unwrap(value, allow_host=False):
     if isinstance(value, DeviceArray):
+        # CuPy would read it from the other GPU, slowly, wherever the two are linked.
+        assert value.device.id == current.device, "an array is not on the current device"
         return value.values
     if isinstance(value, list | tuple):
         return type(value)(unwrap(item, allow_host) for item in value)
@@ -86,17 +127,21 @@ def unwrap(value, allow_host=False):
     return value
 
 
-def wrap(value):
-    return DeviceArray(value) if isinstance(value, np.ndarray | np.generic) else value
+def wrap(value, device=None):
+    return DeviceArray(value, device) if isinstance(value, np.ndarray | np.generic) else value
 
 
-def on_device(function):
+def on_device(function, owner=None):
+    """`owner` is the array whose method it is."""
+
     @functools.wraps(function)
     def call(*inputs, **options):
-        Traffic.operations += getattr(function, "__name__", None) not in VIEWS
+        if getattr(function, "__name__", None) not in VIEWS:
+            Traffic.operations += 1
+            unwrap(owner)
         options = {name: unwrap(value) for name, value in options.items()}
         with np.errstate(all="ignore"):
-            return wrap(function(*unwrap(inputs), **options))
+            return wrap(function(*unwrap(inputs), **options), getattr(owner, "device", None))
 
     return call
 
