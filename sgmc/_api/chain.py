@@ -2,7 +2,7 @@
 
 import threading
 import weakref
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from copy import copy
 from dataclasses import replace
 from typing import Any, Self
@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from sgmc._core import Array, Minibatch
+from sgmc._core.device import cupy
 from sgmc._core.errors import warn
 from sgmc._core.validation import whole
 from sgmc._engine import Checkpoint, Draws, State
@@ -35,7 +36,8 @@ class Chain:
     bits as those of `sample`, however the calls are split. `settings` is as on a Trace.
 
     Nothing is computed ahead, so the functions of a Target may change between calls. A pickled or
-    copied Chain goes on exactly where the original was.
+    copied Chain goes on exactly where the original was. With backend="cuda", a Chain stays on the
+    GPU that was current when it was made.
     """
 
     def __init__(
@@ -91,7 +93,9 @@ class Chain:
     def sample(self, draws: int = 1000) -> Trace:
         """The next draws as a Trace, which is diagnosed unless `check` was False."""
         live = self._live
-        return conclude(live.trace(*live.advance(whole("draws", draws))), live.run.check)
+        trace = live.trace(*live.advance(whole("draws", draws)))
+        with live.device:
+            return conclude(trace, live.run.check)
 
     @property
     def count(self) -> int:
@@ -121,6 +125,8 @@ class LiveRun:
         with ExitStack() as resources:
             self.run, self.backend = prepare(run, resources)
             weakref.finalize(self, resources.pop_all().close)
+        # The backend's arrays are there, whichever is current later, or in another thread.
+        self.device = cupy().cuda.Device() if self.backend.reads_device_data else nullcontext()
         self.count, self.last = count, last
         self.lock, self.convert = threading.Lock(), run.density.converter()
 
@@ -174,7 +180,7 @@ class LiveRun:
             dim, dtype = run.density.dim, self.backend.dtype
             return Draws(run.chains, n, dim, dtype, self.convert, earlier=self.count)
 
-        with self:
+        with self, self.device:
             start = self.checkpoint
             self.run, kept, error = execute(self.run, sink, backend=self.backend)
             self.count += kept.count

@@ -9,6 +9,7 @@ from sgmc._adapt.abilities import HasLaplace
 from sgmc._adapt.curvature import DENSE_LIMIT, expand_by_differences, probe_scales
 from sgmc._adapt.optimisation import EXACT, newton
 from sgmc._core import Array, BaseTarget, Metric
+from sgmc._core.device import require_current
 from sgmc._core.errors import warn
 
 from .c_target import check_target
@@ -34,6 +35,7 @@ def laplace(target: BaseTarget) -> LaplaceApproximation:
     covariance are carried back to first order.
     """
     density = check_target(target)
+    require_current("The data", *density.row_arrays())
     if density.dim > DENSE_LIMIT:
         raise ValueError(
             f"laplace forms a dense covariance, and is offered up to {DENSE_LIMIT:,} parameters. "

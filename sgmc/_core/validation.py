@@ -1,6 +1,5 @@
 """Checks on settings. Each names the argument at fault, and returns the value in a plain form."""
 
-import importlib
 import math
 import numbers
 from collections.abc import Callable, Collection, Iterable
@@ -10,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import machine
+from .device import host_values
+from .extras import optional as optional
 
 Array = NDArray[Any]
 # `map`, or a like function that spreads the items over threads.
@@ -17,6 +18,7 @@ Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
 
 def number(name: str, value: object) -> float:
+    value = host_values(value)
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
@@ -36,6 +38,7 @@ def positive(name: str, value: object, *, or_zero: bool = False) -> float:
 def whole(name: str, value: Any, least: int = 1) -> int:
     if type(value) is int and value >= least:
         return value
+    value = host_values(value)
     if number(name, value) % 1 or value < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value}.")
     return int(value)
@@ -70,7 +73,8 @@ def one_of(name: str, value: object, options: Collection[object]) -> None:
 
 
 def finite_array(name: str, value: object, *, above_zero: bool = False) -> Array:
-    """A float64 copy."""
+    """A float64 copy, on the host."""
+    value = host_values(value)
     if isinstance(value, np.ndarray | range):
         size = len(value) if isinstance(value, range) else value.size
         require_memory(12 * size, f"A copy of the {size:,} values of {name}", "Give fewer.")
@@ -119,24 +123,3 @@ def _bytes(size: float) -> str:
         return f"{size / 1e6:.0f} MB"
     # A product of whole numbers can be beyond the range of a float.
     return f"{size / 1e9:,.1f} GB" if size < 1e24 else "more than 1e15 GB"
-
-
-def optional(module: str, extra: str) -> Any:
-    """Import a module that one of the extras provides."""
-    try:
-        return importlib.import_module(module)
-    except ModuleNotFoundError as error:
-        raise ImportError(f"This needs {error.name}. {_install_hint(extra)}") from error
-
-
-def _install_hint(extra: str) -> str:
-    """sgmc is in no package index, so `pip install sgmc[extra]` cannot be advised."""
-    from importlib import metadata
-
-    in_checkout = f"a checkout of sgmc, run: pip install '.[{extra}]'"
-    try:
-        declared = [line.partition("; ") for line in metadata.requires("sgmc") or ()]
-    except metadata.PackageNotFoundError:
-        return f"In {in_checkout}"
-    needed = " ".join(f"'{name}'" for name, _, marker in declared if f'"{extra}"' in marker)
-    return f"Run: pip install {needed}\nOr, in {in_checkout}"

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sgmc._core import Array
-from sgmc._core.device import as_cupy, on_device, to_device
+from sgmc._core.device import as_cupy, host_values, on_device, require_current, to_device
 from sgmc._core.validation import listing
 
 from .chunked import Chunked, is_large, load, wrap
@@ -25,13 +25,14 @@ def read_design(
 
     `wanted` picks and orders named columns.
     """
-    if "cupyx.scipy.sparse" in sys.modules and sys.modules["cupyx.scipy.sparse"].issparse(X):
-        X = X.get()
     if on_device(X):
         array = as_cupy(X)
+        require_current(label, array)
         _check_matrix(array, label)
         array = array[:, None] if array.ndim == 1 else array
         return to_device(array, _float_type([array.dtype])), None
+    if not isinstance(X, dict):  # whose unwanted columns need not be fetched
+        X = host_values(X)
     if is_sparse(X):
         matrix = sys.modules["scipy.sparse"].csr_array(X, dtype=_float_type([X.dtype]))
         matrix.check_format()

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sgmc._core import Array
-from sgmc._core.device import to_host
+from sgmc._core.device import as_cupy, host_values, on_device
 from sgmc._core.validation import listing
 
 DROP_OR_FILL = "Drop or fill those rows first."
@@ -153,8 +153,9 @@ def as_table(data: Table, needed: Sequence[str] = ()) -> Table:
     """A dict of columns from one row, a list of rows, or a dict in which some values are single.
 
     Anything else comes back as it is. A pandas Series may be a row, as from table.iloc[0], or the
-    only column that is `needed`.
+    only column that is `needed`. Columns on a GPU are fetched.
     """
+    data = data if on_device(data) else host_values(data)
     is_series = _is_pandas(data) and data.ndim == 1
     if is_series and (len(needed) != 1 or needed[0] in data.index):
         data = dict(data.items())
@@ -181,7 +182,7 @@ def _is_single(value: object) -> bool:
 
 def read_column(label: str, data: ColumnLike, *, dates: bool = False) -> Column:
     """With `dates`, those and durations are let through, as on the clock of their own time zone."""
-    data = to_host(data)
+    data = host_values(data)
     series, order, exact = _narwhals(data), None, None
     if series is not None and hasattr(series, "columns") and len(series.columns) == 1:
         series = series.get_column(series.columns[0])
@@ -297,7 +298,10 @@ def check_aligned(n_rows: int, /, **parts: ColumnLike | Table) -> None:
     for name, part in parts.items():
         if part is None:
             continue
-        shape = part.shape if hasattr(part, "shape") else () if np.isscalar(part) else (len(part),)
+        sized = as_cupy(part) if on_device(part) else part  # DLPack alone promises no shape
+        shape = getattr(sized, "shape", None)
+        if shape is None:
+            shape = () if np.isscalar(part) else (len(part),)
         if shape[:1] != (n_rows,) and not isinstance(part, Mapping):
             raise ValueError(f"{name} has shape {shape}, but the data has {n_rows:,} rows.")
         if _is_pandas(part):

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 
 from sgmc._core import Array, Density
-from sgmc._core.device import special, to_host
+from sgmc._core.device import host_values, special, to_host
 from sgmc._core.parameters import Block, Parameters
 from sgmc._core.validation import one_of, require_memory, share
 from sgmc._data.design import Matrix, Rows, design_of, is_sparse
+from sgmc._data.device_source import host_rows
 from sgmc._data.families import Family
 from sgmc._data.matrices import read_design
 from sgmc._data.response import read_numbers
@@ -104,6 +105,7 @@ class NewRows:
             )
         if offset is not None:
             model.check_offset()
+        new, offset = host_rows(new), host_values(offset)
         self.model, self.encoding = model, model.encoding
         self.has_trials = bool(self.encoding and self.encoding.has_trials)
         self.weights, self._fitted, self._chosen = None, new is None, slice(None)
@@ -116,7 +118,7 @@ class NewRows:
             if self.has_trials:
                 # The model holds each row twice, weighted by its successes and by its failures.
                 rows = rows.take(slice(model.n_rows // 2))._replace(weights=None)
-            self.X, self.offset, self.weights = map(to_host, (rows.X, rows.offset, rows.weights))
+            self.X, self.offset, self.weights = map(host_rows, (rows.X, rows.offset, rows.weights))
         else:
             self.X, self.offset = self._design(), None
             if offset is None and self.encoding:
@@ -129,7 +131,7 @@ class NewRows:
             self.offset = read_numbers("offset", offset)
 
     def _design(self) -> Any:
-        model, width, new = self.model, len(self.model.labels), to_host(self._table)
+        model, width, new = self.model, len(self.model.labels), self._table
         if self.encoding:
             X = read_design(self.encoding.apply(new), "new")[0]
         else:
@@ -155,12 +157,13 @@ class NewRows:
 
     def responses(self, y: Any = None) -> Array:
         """As the family reads them; or for counts of trials, (successes, failures) in each row."""
-        model = self.model
+        model, y = self.model, host_values(y)
         if y is not None and self.has_trials:
             raise ValueError("Give the successes and failures as columns of the table, not as y.")
         if y is not None:
+            y = [y] if np.isscalar(y) else y
             check_aligned(self.X.shape[0], new=self._frame, y=y)
-            return model.family.encode(read_column("y", [y] if np.isscalar(y) else y))
+            return model.family.encode(read_column("y", y))
         if self._fitted:
             own = np.asarray(to_host(model.rows.weights if self.has_trials else model.rows.y)[:])
             return (own.reshape(2, -1).T if self.has_trials else own)[self._chosen]

@@ -8,6 +8,7 @@ from typing import Any, TypedDict
 import numpy as np
 
 from sgmc._core import Array, Density, Minibatch
+from sgmc._core.device import require_current
 from sgmc._core.streams import key_from
 from sgmc._data.chunked import any_chunked
 from sgmc._engine import Backend, Checkpoint, Keeping, Plan
@@ -109,6 +110,7 @@ def _cuda(density: Density, dtype: type, threads: int) -> Backend:
     # It would add a sixth to the time that `import sgmc` takes.
     from sgmc._engine.backends.cuda.backend import CudaBackend
 
+    require_current("The data", *density.row_arrays())
     return CudaBackend(density, dtype, threads)
 
 

@@ -12,6 +12,7 @@ from sgmc._adapt.batches import least_batch, prepare_batches
 from sgmc._adapt.pilot import Pilot, PilotState
 from sgmc._adapt.unadjusted import Budget, Proposal, Scheme, UnadjustedTuner
 from sgmc._core import Array, Batches, Density, Minibatch, RMSprop, Schedule
+from sgmc._core.device import host_values
 from sgmc._core.schedules import check_schedule
 from sgmc._core.validation import at_most, finite_array, positive, whole
 from sgmc._engine import Backend, Dynamics, Plan
@@ -270,6 +271,7 @@ def register(kind: Registered) -> Registered:
 
 
 def _checked(name: str, value: Any) -> Any:
+    value = host_values(value)
     match name:
         case "step_size" | "temperature":
             return check_schedule(name, value)

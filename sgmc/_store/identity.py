@@ -315,13 +315,9 @@ def _log_densities(run: Run, points: Array) -> Array:
 def on_host_points(run: Run) -> Iterator[Density]:
     """A GPU run's functions take only arrays on the GPU, which its backend sees to."""
     density = run.density
-    with np.errstate(all="ignore"):
-        if density.on_device:
-            yield density
-            return
-        open_backend = BACKENDS[run.backend if density.calls_python else "numpy"]
-        with open_backend(density, density.dtype, 1) as backend:
-            yield backend.density
+    name = "cuda" if density.on_device else run.backend if density.calls_python else "numpy"
+    with np.errstate(all="ignore"), BACKENDS[name](density, density.dtype, 1) as backend:
+        yield backend.density
 
 
 def _where_defined(function: Callable[[Array], Array], x: Array, shape: tuple[int, ...]) -> Array:

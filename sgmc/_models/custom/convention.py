@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from sgmc._core import Array, Bounds
-from sgmc._core.device import as_cupy, on_device, to_device
+from sgmc._core.device import aligned, as_cupy, on_device, require_current, to_device, to_host
 from sgmc._core.parameters import Shapes, check_keys, spans
 
 from .records import Batch, Keys, dense
@@ -54,7 +54,11 @@ class Convention:
         return {n: x[at].reshape(shape) if shape else x[at.start] for n, at, shape in self.places}
 
     def point(self, x: Array) -> Any:
-        return self.named(to_device(x, float) if self.device else x.astype(float))
+        if not self.device:
+            return self.named(x.astype(float))
+        point = self.named(to_device(x, float))
+        # The functions may hand a parameter on to JAX.
+        return {name: aligned(block) for name, block in point.items()} if self.shapes else point
 
     def on_batch(self, function: Function) -> Function:
         """The function as one of a point and a list of arrays."""
@@ -107,16 +111,19 @@ def check_functions(**functions: object) -> None:
             raise TypeError(f"{name} must be a function, not {function!r}.")
 
 
-def real_numbers(name: str, result: object, *, device: bool = False) -> Any:
+def real_numbers(name: str, result: Any, *, device: bool = False) -> Any:
     """As a NumPy array or, from a function that was given arrays on the `device`, a CuPy one."""
     if device and not on_device(result):
         raise TypeError(
-            f"With backend='cuda', {name} is given CuPy arrays and must return an array on the "
-            f"GPU (CuPy, PyTorch, JAX or any other with DLPack), not a {type(result).__name__}. "
-            "Use backend='cpu' for functions that run on the host."
+            f"With backend='cuda' or data on the GPU, {name} is given CuPy arrays and must return "
+            "an array on the GPU (CuPy, PyTorch, JAX or any other with DLPack), not a "
+            f"{type(result).__name__}. Use backend='cpu' for functions that run on the host."
         )
+    if device:
+        result = as_cupy(result)
+        require_current(f"The result of {name}", result)
     with suppress(ValueError):  # parts of unequal shapes, such as a value and its gradient
-        array = as_cupy(result) if device else np.asarray(dense(result))
+        array = result if device else np.asarray(dense(to_host(result)))
         if array.dtype.kind in "fiu":
             return array
     raise TypeError(f"{name} must return real numbers in one array, but returned {result!r:.200}.")

@@ -1,14 +1,12 @@
 """The caller's own models on the GPU: as functions of device arrays, or as code in the kernels."""
 
 import re
-from copy import copy
-from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
 
 from sgmc._core import Array, Bounds, Density, DeviceArray
-from sgmc._core.device import cupy, on_device, to_device, to_host
+from sgmc._core.device import cupy, to_device, upload
 from sgmc._core.validation import finite_array
 from sgmc._engine import Plan
 from sgmc._engine.backends.cuda.arguments import NO_TROUBLE, Request, Struct
@@ -17,9 +15,8 @@ from sgmc._engine.backends.cuda.kernels import TargetType, Variant, kernel_estim
 from sgmc._engine.backends.cuda.layout import Layout
 
 from .convention import Function, Names, real_numbers
-from .likelihood import CompiledLikelihood
 from .low_level import LowLevel
-from .posterior import Posterior
+from .moving import MovesToDevice
 from .target_density import FunctionDensity
 
 # The most coordinates for which a thread runs a whole chain on functions that come as code.
@@ -106,23 +103,10 @@ class DevicePoints(FunctionDensity):
 class PosteriorBinding(ArrayBinding):
     """The rows are on the device. The host keeps the points, and waits for each gradient."""
 
-    density: Posterior
+    density: MovesToDevice
 
     def upload(self) -> None:
-        model = self.density
-        if not all(isinstance(part, np.ndarray) or on_device(part) for part in model.data):
-            raise TypeError(
-                "With backend='cuda', a Model's data must be dense arrays in memory. Use "
-                "backend='cpu'."
-            )
-        if isinstance(model.likelihood, CompiledLikelihood):
-            raise TypeError("A LowLevelCallable runs only on the host. Use backend='cpu'.")
-        rows = tuple(to_device(part, part.dtype.newbyteorder("=")) for part in model.data)
-        self.twin = self.density = model.with_rows(rows)
-        likelihood, prior = copy(model.likelihood), copy(model.prior)
-        for part in (likelihood, prior):
-            part.convention = replace(part.convention, device=True)
-        self.density.assemble(likelihood, prior)
+        self.twin = self.density = self.density.on_gpu()
 
     def estimate(self, plan: Plan, request: Request, index: int) -> tuple[Array, Array | None]:
         on_host = request._replace(points=request.points.get().astype(float))
@@ -137,7 +121,7 @@ class HasCode(Density):
         raise NotImplementedError
 
     def device_inputs(self, dtype: type) -> tuple[Array | None, Bounds | None]:
-        """The numbers that the code reads, and any bounds that it does not apply itself."""
+        """What the code reads, on the host or the GPU, and any bounds that it does not apply."""
         return None, None
 
     def cuda_binding(self) -> type:
@@ -206,7 +190,7 @@ class DeviceFunctions(HasCode, FunctionDensity):
         defined = [name for name in STAND_INS if re.search(rf"\b{name}\s*\(", bare)]
         if not defined:
             raise ValueError(f"source must define either or both of\n{SIGNATURES}")
-        self.data = finite_array("data", 0 if data is None else to_host(data)).ravel()
+        self.data = finite_array("data", 0 if data is None else data).ravel()
         functions = {name: partial(self._launch, name) for name in defined}
         super().__init__(functions, dim, bounds, names, vectorized=True)
         self.on_device, sizes = True, {"gradient": self.dim, "log_density": 1}
@@ -220,7 +204,10 @@ class DeviceFunctions(HasCode, FunctionDensity):
     def _launch(self, name: str, x: Array) -> Array:
         variant = Variant("points", np.float64, target=TargetType(*POINT, self._counted, self.dim))
         request = Request(to_device(x, np.float64), with_density=name == "log_density")
-        model = _point_struct(np.append(-1, self.data), None, np.float64)
+        numbers = cupy().empty(1 + len(self.data), np.float64)
+        numbers[:1] = -1
+        upload(numbers[1:], self.data)
+        model = _point_struct(numbers, None, np.float64)
         try:
             estimator = kernel_estimator(variant, Layout(len(x), self.dim), request, model)
             gradient, value = estimator(0)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sgmc._core import Array
-from sgmc._core.device import on_device, to_host
+from sgmc._core.device import aligned, on_device, to_host
 from sgmc._core.errors import warn
 from sgmc._core.validation import optional
 
@@ -93,10 +93,14 @@ def _compiled(function: Function) -> Function:
 
     def call(*arrays: Array) -> Any:
         with jax.enable_x64(True):
-            result = jitted(*(jax.numpy.from_dlpack(a) if on_device(a) else a for a in arrays))
+            result = jitted(*map(_taken, arrays))
         return result if on_device(arrays[0]) else np.asarray(result)
 
     return call
+
+
+def _taken(array: Array) -> Array | jax.Array:
+    return jax.numpy.from_dlpack(aligned(array)) if on_device(array) else array
 
 
 def _index_faults(name: str, function: Function) -> Callable[..., list[str]]:

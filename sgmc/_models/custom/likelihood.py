@@ -118,7 +118,7 @@ class CompiledLikelihood(Likelihood):
         return self._each(self._gradient, x, batch)
 
     def _each(self, function: LowLevel, x: Array, batch: Batch) -> Array:
-        parts = [to_host(dense(part)) for part in batch]
+        parts = [dense(part) for part in batch]
         table = np.hstack([part.reshape(len(part), -1) for part in parts], dtype=float)
         if function.name not in self._checked:
             function(x, table[0])  # a call from Python checks what it writes

@@ -9,11 +9,11 @@ from .checks import PosteriorChecks
 from .convention import Function, Names, check_functions
 from .likelihood import CompiledLikelihood, PythonLikelihood
 from .low_level import is_low_level
-from .mode import PosteriorMode
+from .moving import MovesToDevice
 from .posterior import ModelPrior
 
 
-class ModelDensity(PosteriorChecks, PosteriorMode):
+class ModelDensity(PosteriorChecks, MovesToDevice):
     def cuda_binding(self) -> type:
         from .cuda import PosteriorBinding
 
@@ -33,7 +33,8 @@ class Model(BaseTarget):
         int (int64_t dim, double *x, double *row, double *out, void *user_data).
     data
         An array, a tuple or dict of arrays with the same number of rows, or a frame. The functions
-        get copies of its rows, in float64, int64 or bool.
+        get copies of its rows, in float64, int64 or bool. If any array is on a GPU, the rest join
+        it there, the functions get CuPy arrays, and only backend="cuda" can sample the model.
     dim, names
         The length of theta, and a name for each coordinate.
     parameters

@@ -10,7 +10,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 
 from sgmc._core import Array, Density, Expansion, Kernel, KernelFactory
-from sgmc._core.device import on_device, to_host
+from sgmc._core.device import on_device, require_current, to_host
 from sgmc._core.parameters import check_dim, check_keys, check_names, read_bounds, read_shapes
 from sgmc._core.priors import Prior, PriorDensity, prior_density
 from sgmc._core.validation import listing, whole
@@ -194,6 +194,8 @@ class Posterior(HasRowValues):
 
     def fold(self, function: Callable[[Batch], Any]) -> Any:
         """The sum of a function over blocks of all the rows."""
+        if self.on_device:
+            require_current("The data", *self.data)
         return fold(lambda block, _: function(block), self.data, self._block_rows())
 
     def _block_rows(self) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sgmc._core import Array
-from sgmc._core.device import as_cupy, on_device, to_host
+from sgmc._core.device import as_cupy, host_values, on_device, require_current, to_host
 from sgmc._data.chunked import Chunked, fold, is_large, load, wrap
 from sgmc._data.design import is_sparse
 from sgmc._data.matrices import read_design
@@ -58,7 +58,11 @@ def _frame(data: object) -> dict[str, Any] | None:
 def _read(label: str, part: Any, *, large: bool) -> Any:
     """`large`: some of the data is in a file or on a cluster, and is to stay there."""
     if on_device(part):
-        return as_cupy(part)
+        array = as_cupy(part)
+        require_current(label, array)
+        if array.dtype.kind in "biuf" and array.shape:
+            return array
+    part = host_values(part)
     if is_sparse(part) or _frame(part) is not None:
         return read_design(part, label)[0]
     if large and isinstance(rows := wrap(part), Chunked) and rows.dtype.kind in "biuf":

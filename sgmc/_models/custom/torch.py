@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sgmc._core import Array
-from sgmc._core.device import on_device
+from sgmc._core.device import aligned, on_device
 from sgmc._core.errors import warn
 from sgmc._core.parameters import Shapes
 from sgmc._core.validation import one_of, optional
@@ -68,11 +68,12 @@ class Differentiated:
 
     def _value(self, x: torch.Tensor) -> torch.Tensor:
         result = self.function(self.named(x) if self.named else x)
-        return _checked(self.name, result, (), self.dtype)
+        # A plain -inf becomes a tensor on the host.
+        return _checked(self.name, result, (), self.dtype).to(x.device)
 
 
 def _tensor(array: Array, dtype: torch.dtype) -> torch.Tensor:
-    tensor = torch.from_dlpack(array) if on_device(array) else torch.from_numpy(array)
+    tensor = torch.from_dlpack(aligned(array)) if on_device(array) else torch.from_numpy(array)
     return tensor.to(dtype) if array.dtype.kind == "f" else tensor
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from cuda_cases import SAMPLERS, assert_matches_cpu, samplers, short_run
+from device_cases import Foreign
 
 import sgmc
 
@@ -68,19 +69,6 @@ def test_a_density_that_is_nan_is_a_rejection(gpu):
 
     trace = assert_matches_cpu(quartic(log_density=walled), sgmc.HMC(0.4, 3), draws=20)
     assert trace.draws[..., 0].max() < 0.3
-
-
-class Foreign:
-    """Another library's array, which offers nothing but DLPack."""
-
-    def __init__(self, array):
-        self._array = array
-
-    def __dlpack__(self, **options):
-        return self._array.__dlpack__(**options)
-
-    def __dlpack_device__(self):
-        return self._array.__dlpack_device__()
 
 
 def test_strided_answers_of_another_library_and_dtype(gpu):

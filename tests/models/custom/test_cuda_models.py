@@ -4,7 +4,9 @@ import ctypes
 
 import numpy as np
 import pytest
+import scipy.sparse
 from model_cases import linear, linear_log_likelihood, short_run
+from support import regression
 
 import sgmc
 
@@ -40,3 +42,54 @@ def test_a_compiled_likelihood_is_refused(gpu):
     model = sgmc.Model(signature(lambda *_: 0), data=np.ones(9), dim=1)
     with pytest.raises(TypeError, match="runs only on the host"):
         short_run(model, backend="cuda")
+    with pytest.raises(TypeError, match="runs only on the host"):
+        sgmc.Model(signature(lambda *_: 0), data=gpu.asarray(np.ones(9)), dim=1)
+
+
+def test_the_rest_of_the_data_joins_an_array_on_the_device(gpu):
+    X, y = regression("gaussian")
+    model, point = linear(data=(X, gpu.asarray(np.c_[y, y])[:, 1])), np.ones(4)
+    np.testing.assert_allclose(model.gradient(point), linear().gradient(point))
+    with pytest.raises(TypeError, match="must be dense arrays"):
+        linear(data=(scipy.sparse.csr_array(X), gpu.asarray(y)))
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [(1.0, "a single float"), ([1j, 2j], "real numbers"), ([1, np.nan], "first in row 1")],
+)
+def test_bad_device_data_is_refused(gpu, data, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        sgmc.Model(lambda m, y: y - m, data=gpu.asarray(data), dim=1)
+
+
+def test_weighted_rows_do_not_depend_on_where_the_data_was_given(gpu):
+    X, y = regression("gaussian", 12_000)
+    here, minibatch = linear(data=(X, y)), sgmc.Minibatch(16, "weighted", 1)
+    options = {"sampler": sgmc.SGLD(1e-5), "minibatch": minibatch, "init": np.ones(4)}
+    short_run(here, **options)
+    there = linear(data=(gpu.asarray(X), y))
+    ours, theirs = (short_run(model, backend="cuda", **options).draws for model in (there, here))
+    np.testing.assert_array_equal(ours, theirs)
+
+
+def test_arviz_gives_the_functions_of_a_run_on_the_gpu_its_arrays(gpu):
+    def log_likelihood(p, X, y):
+        assert isinstance(X, gpu.ndarray)
+        return linear_log_likelihood(p, X, y)
+
+    pytest.importorskip("arviz")
+    traces = short_run(linear(log_likelihood=log_likelihood), backend="cuda"), short_run(linear())
+    exported = (trace.to_arviz(log_likelihood=True).log_likelihood["y"].values for trace in traces)
+    np.testing.assert_allclose(*exported, atol=1e-4)
+
+
+@pytest.mark.hardware
+def test_a_cupyx_matrix_comes_to_the_host(hardware):
+    import cupyx.scipy.sparse
+
+    pytest.importorskip("cupyx.cusparse", exc_type=ImportError)
+    X, y = regression("gaussian")
+    data = cupyx.scipy.sparse.csr_matrix(scipy.sparse.csr_matrix(X)), y
+    point = np.ones(4)
+    np.testing.assert_allclose(linear(data=data).log_density(point), linear().log_density(point))

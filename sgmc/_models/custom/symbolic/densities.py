@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from sympy import Add, Expr, Mul, S, Symbol
 
-from sgmc._core import Array, KernelFactory
+from sgmc._core import Array, DeviceArray, KernelFactory
 from sgmc._core.gradient_checks import check_finite
 from sgmc._core.priors import Kind, Prior, PriorDensity
 from sgmc._data.chunked import any_chunked
@@ -100,7 +100,7 @@ class ExpressionModel(HasCode, PosteriorChecks, PosteriorMode):
         if not any_chunked(self.data):
             # Joined once, so that no batch has to be.
             self.data = (likelihood.whole_table(self.data, np.float64),)
-            likelihood, self.on_device = replace(likelihood, picks=None), False
+            likelihood = replace(likelihood, picks=None)
         used = {parameters.symbols[j] for j in likelihood.coordinates_used(self.data, self.dim)}
         self._has_many_rows = self.n_rows >= MANY_ROWS
 
@@ -170,8 +170,8 @@ class ExpressionModel(HasCode, PosteriorChecks, PosteriorMode):
     def scores(self, u: Array, batch: Batch) -> Array:
         return self._passes.scores(u, batch) if self._passes else super().scores(u, batch)
 
-    def device_inputs(self, dtype: type) -> tuple[Array, None]:
-        return self.likelihood.whole_table(self.data, dtype), None
+    def device_inputs(self, dtype: type) -> tuple[DeviceArray, None]:
+        return self.likelihood.device_table(self.data, dtype), None
 
     def work(self, batch: int | None) -> float:
         row = 1 + self.likelihood.function.work + 3 * len(self.likelihood.lookups)

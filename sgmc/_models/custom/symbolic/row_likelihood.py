@@ -1,14 +1,14 @@
 """The log likelihood of one row of data, from a SymPy expression in parameters and columns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from ctypes import CDLL, c_int64, c_void_p
 from dataclasses import dataclass
 
 import numpy as np
 from sympy import Expr, Symbol
 
-from sgmc._core import Array, Bounds
-from sgmc._core.device import to_host
+from sgmc._core import Array, Bounds, DeviceArray
+from sgmc._core.device import as_cupy, cupy, host_values, on_device, upload
 from sgmc._core.validation import require_memory
 from sgmc._data.chunked import fold
 from sgmc._data.tables import named_columns
@@ -88,7 +88,7 @@ class RowLikelihood(Likelihood):
     def table(self, batch: Batch) -> Array:
         if self.picks is None:
             return np.ascontiguousarray(batch[0], float)
-        arrays = [to_host(records.dense(part)) for part in batch]
+        arrays = [records.dense(part) for part in batch]
         columns = [arrays[k].reshape(len(arrays[k]), -1)[:, j] for k, j in self.picks]
         table = np.stack(columns, axis=1, dtype=float)
         return np.c_[table, *(lookup(table) for lookup in self.lookups)] if self.lookups else table
@@ -96,14 +96,26 @@ class RowLikelihood(Likelihood):
     def whole_table(self, data: Batch, dtype: type) -> Array:
         if self.picks is None:
             return np.ascontiguousarray(data[0], dtype)
-        shape, size = (data[0].shape[0], len(self.function.columns)), records.block_rows(data)
+        shape = data[0].shape[0], len(self.function.columns)
         remedy = "Use backend='cpu' with minibatches, which reads the rows where they lie."
         require_memory(shape[0] * shape[1] * np.dtype(dtype).itemsize, "A copy of data", remedy)
         table: Array = np.empty(shape, dtype)
-        for first in range(0, len(table), size):
-            rows = slice(first, first + size)
-            table[rows] = self.table(records.take(data, rows))
+        for rows, block in self._blocks(data):
+            table[rows] = block
         return table
+
+    def device_table(self, data: Batch, dtype: type) -> DeviceArray:
+        """As `whole_table`, with no such copy on the host."""
+        table = cupy().empty((data[0].shape[0], len(self.function.columns)), dtype)
+        for rows, block in self._blocks(data):
+            upload(table[rows], block)
+        return table
+
+    def _blocks(self, data: Batch) -> Iterator[tuple[slice, Array]]:
+        size = records.block_rows(data)
+        for first in range(0, data[0].shape[0], size):
+            rows = slice(first, first + size)
+            yield rows, self.table(records.take(data, rows))
 
     def coordinates_used(self, data: Batch, dim: int) -> list[int]:
         def count(block: Batch, _: int) -> Array:
@@ -188,7 +200,8 @@ def read_likelihood(
     x = [*(internal[symbols[j]] for j in fixed), *looked_up.values()]
     function = SymbolicFunction(term, x, inputs + numbered("k", len(lookups)))
     sources = [columns[name] for name in read]
-    arrays = {label: arrays[label] for label, _ in sources}
+    # The tuner's passes and the join are made on the host.
+    arrays = {label: host_values(arrays[label]) for label in dict(sources)}
     picks = [(list(arrays).index(label), j) for label, j in sources]
     return RowLikelihood(function, fixed, lookups, picks), arrays
 
@@ -203,7 +216,8 @@ def _arrays_and_columns(data: object) -> tuple[dict[str, object], dict[str, tupl
         )
     keys, columns = list(data if isinstance(data, Mapping) else arrays), {}
     for key, (label, array) in zip(keys, arrays.items(), strict=True):
-        shape = array.shape if hasattr(array, "shape") else np.shape(array)
+        sized = as_cupy(array) if on_device(array) else array
+        shape = sized.shape if hasattr(sized, "shape") else np.shape(array)
         names = [f"{label}[{', '.join(map(str, at))}]" for at in np.ndindex(shape[1:]) if at]
         if isinstance(key, tuple):
             if len(key) != max(1, len(names)):
