@@ -104,6 +104,19 @@ struct Tile {
         return eta;
     }
 
+    /* f(column, value times its row's score), for each stored entry of CSR rows, in no set order.
+     * Eight lanes share a row, so that they read whole sectors and short rows leave few idle. */
+    template <class F> SGMC_METHOD void each_term(const real *score, F f) const
+    {
+        constexpr int LANES = 8;
+        _Pragma("unroll 1")
+        for (int r = lane / LANES; r < n; r += WARP / LANES) {
+            _Pragma("unroll 2")
+            for (int64_t k = starts[r] + lane % LANES; k < starts[WARP + r]; k += LANES)
+                f(__ldg(X.indices + k), (double)__ldg(X.values + k) * score[r]);
+        }
+    }
+
     /* total += score @ rows. The rows are still in cache. No two lanes add to one column at once,
      * so there are no atomics, whose order would change the bits from run to run. */
     SGMC_METHOD void accumulate(const real *score, double *total) const

@@ -4,6 +4,27 @@
 #include "families.h"
 #include "teams.cuh"
 
+/* A point holds the coefficients, a predictor at a time, and then the log of any scale. */
+SGMC_INLINE int n_coefficients(const Regression &model) { return (int)(model.predictors * model.X.columns); }
+SGMC_INLINE bool has_scale(const Regression &model) { return model.scale_prior.loc; }
+
+SGMC_INLINE sgmc_shape shape_at(const Regression &model, const real *x)
+{
+    return has_scale(model) ? sgmc_shape_at(x[n_coefficients(model)], (real)model.df) : sgmc_shape{0, 0, 1};
+}
+
+/* What a row has besides X. */
+struct Response {
+    real y, offset, weight;
+};
+
+/* The weight includes the row's `factor` in a batch. */
+SGMC_INLINE Response response_of(const Regression &model, int64_t row, real factor)
+{
+    return {__ldg(model.y + row), model.offset ? __ldg(model.offset + row) : 0,
+            model.weights ? factor * __ldg(model.weights + row) : factor};
+}
+
 /* One thread's rows. Predictor k stands at [k * WARP] behind each pointer. */
 struct Scores {
     real *eta;     // with a control variate: at its centre
@@ -14,8 +35,27 @@ struct Scores {
     sgmc_shape shape, centre_shape;
     double value, scale_score;   // running sums
 
-    SGMC_METHOD void add_row(real y, real weight)
+    SGMC_METHOD Scores(Block &team, const Regression &model)
+        : family((int)model.family), predictors((int)model.predictors), order((int)model.expansion.order)
     {
+        const int each = predictors * WARP;
+        eta = team.take<real>(team.warps * 3 * each) + team.warp * 3 * each + team.lane;
+        move = eta + each;
+        score = move + each;
+        centre_shape = order ? shape_at(model, model.expansion.centre) : sgmc_shape{0, 0, 1};
+    }
+
+    /* Begins the sums at a point. */
+    SGMC_METHOD void start(const Regression &model, const real *x)
+    {
+        shape = shape_at(model, x);
+        value = scale_score = 0;
+    }
+
+    SGMC_METHOD void add_row(const Response &response)
+    {
+        const real y = response.y, weight = response.weight;
+        *eta += response.offset;
         if (family == SGMC_SOFTMAX) return add_softmax_row((int)y, weight);
         const real shift = order ? *move : 0, second = order == 2;
         sgmc_terms t = terms(family, y, *eta + shift, shape);

@@ -1,11 +1,12 @@
 """A regression with its data on the device, where the tuner's passes then run too."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
 
-from sgmc._core import Array
+from sgmc._core import Array, DeviceArray
 from sgmc._core.device import on_device, to_device, to_host
 from sgmc._core.priors import PriorDensity
 from sgmc._data.design import DeviceCsr, is_sparse
@@ -13,15 +14,23 @@ from sgmc._engine import Langevin, Plan
 from sgmc._engine.backends.cuda.arguments import Request, Struct, linear
 from sgmc._engine.backends.cuda.binding import KernelBinding, overridden
 from sgmc._engine.backends.cuda.kernels import Estimator, TargetType
-from sgmc._engine.backends.cuda.layout import WARP
+from sgmc._engine.backends.cuda.layout import LARGE_DIM, WARP, Layout
 
+from .cuda_products import Products, products_pay
+from .cuda_scatter import Scatter, column_factors
 from .regression import Regression
 
 REGRESSION = TargetType("Glm", "Regression")
+# Beyond this, no chain is resident, and totals for each warp would crowd a block's shared memory.
+WIDE = LARGE_DIM
 
 
 class RegressionBinding(KernelBinding):
-    """The kernels' side is in glm.cuh."""
+    """A gradient takes one of three routes, chosen by the shapes of the work and the GPU alone.
+
+    They are `Scatter` for a wide, sparse X, `Products` for all the rows of a dense one where those
+    pay, and otherwise the blocks of glm.cuh, which may be resident.
+    """
 
     density: Regression
     gradient_kernel, resident_vectors = "gradients", 12
@@ -32,8 +41,11 @@ class RegressionBinding(KernelBinding):
             X = DeviceCsr(X)
         X = X if on_device(X) else to_device(X)
         model = self.density = self.density.with_rows([X, *map(to_device, columns)])
-        scores = 3 * model.family.predictors * WARP * np.dtype(self.dtype).itemsize
-        self.warp_bytes = 8 * model.family.predictors * X.shape[1] + 2 * WARP * 8 + scores
+        self.scatters = isinstance(X, DeviceCsr) and model.dim > WIDE
+        predictors, tile = model.family.predictors, 2 * WARP * 8
+        self.score_bytes = 3 * predictors * WARP * np.dtype(self.dtype).itemsize
+        totals = 0 if self.scatters else 8 * predictors * X.shape[1]
+        self.warp_bytes = totals + tile + self.score_bytes
         if sparse:
             in_float64 = RegressionBinding(model, np.float64, self.multiprocessors)
             self.density = passes = overridden(model, SparsePasses)
@@ -42,6 +54,28 @@ class RegressionBinding(KernelBinding):
 
     def target_type(self, plan: Plan) -> TargetType:
         return REGRESSION
+
+    def estimator(self, plan: Plan, request: Request) -> Estimator:
+        planner = self.planner(plan)
+        if self.scatters:
+            return Scatter(self._struct_for(plan.batches), planner, request, self._factors)
+        if self._multiplies(plan, len(request.points)):
+            return Products(self.struct, replace(planner, warp_bytes=self.score_bytes), request)
+        return super().estimator(plan, request)
+
+    def resident(self, plan: Plan, chains: int) -> tuple[TargetType, Layout, Struct] | None:
+        if self.scatters or self._multiplies(plan, chains):
+            return None
+        return super().resident(plan, chains)
+
+    def _multiplies(self, plan: Plan, points: int) -> bool:
+        if plan.batches or isinstance(self.density.rows.X, DeviceCsr):
+            return False
+        return products_pay(self.struct, self.planner(plan), points)
+
+    @cached_property
+    def _factors(self) -> DeviceArray:
+        return to_device(column_factors(self.density.rows.X))
 
     @cached_property
     def struct(self) -> Struct:

@@ -18,6 +18,7 @@ TARGETS = {
     GAUSSIAN: "gaussian",
     REGRESSION: "glm",
 }
+SHARED_GRADIENT = "open", "scores", "strips", "scatter", "close"
 
 
 def variants():
@@ -29,6 +30,7 @@ def variants():
             found += [Variant("staged", dtype, loop, defines=team) for loop in LOOPS]
             found += [Variant("to_target", dtype, defines=team)]
         found += [Variant("gradients", dtype, target=REGRESSION), Variant("gradient_noise", dtype)]
+        found += [Variant(f"glm_{name}", dtype) for name in SHARED_GRADIENT]
     return found
 
 

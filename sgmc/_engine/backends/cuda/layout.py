@@ -65,6 +65,14 @@ class Planner:
         parts = min(self._parts(points), self.points_at_once(points))
         return self._blocks(points, parts, vectors=4)
 
+    def over_rows(self, points: int) -> Layout:
+        """Blocks that share each point's rows, and hold none of its coordinates."""
+        warps = max(
+            1, min(MOST_WARPS // 2, ceil(self.rows / WARP), SHARED_BYTES // self.warp_bytes)
+        )
+        parts = min(ceil(4 * self.warps / (warps * points)), ceil(self.rows / (warps * WARP)))
+        return Layout(points, 0, warps * WARP, parts, self._block_bytes(warps, vectors=0))
+
     def points_at_once(self, copies: int = 1) -> int:
         """How many gradients, each `copies` times over, fit in the buffer."""
         return max(1, BUFFER_BYTES // (copies * self._block_bytes(MOST_WARPS, vectors=5)))

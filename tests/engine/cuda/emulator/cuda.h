@@ -15,6 +15,7 @@
 #define fma __builtin_fma
 #define fmaf __builtin_fmaf
 #define isfinite __builtin_isfinite
+#define llrint __builtin_llrint
 #define log __builtin_log
 #define log1p __builtin_log1p
 #define memcpy __builtin_memcpy
@@ -66,6 +67,8 @@ inline void atomicMin(unsigned long long *address, unsigned long long value)
 {
     if (value < *address) *address = value;
 }
+
+inline void atomicAdd(unsigned long long *address, unsigned long long value) { *address += value; }
 
 // Calls a kernel with arguments as CUDA gets them: raw bytes, a parameter at a time.
 template <class... Parameters> struct Entry {
