@@ -28,7 +28,8 @@ DeviceArray = Any
 
 
 def cupy() -> Any:
-    return optional("cupy", "gpu")
+    # A staged step may come here several times, and importing is slow even when it has been done.
+    return sys.modules.get("cupy") or optional("cupy", "gpu")
 
 
 def on_device(data: Any) -> bool:

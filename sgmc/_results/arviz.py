@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from sgmc._core import Array
-from sgmc._core.validation import optional, require_memory
+from sgmc._core.extras import optional
+from sgmc._core.validation import require_memory
 from sgmc._engine import Dynamics
 
 from .prediction import HasRowValues

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sgmc._core import Array
-from sgmc._core.validation import optional
+from sgmc._core.extras import optional
 
 from .diagnostics import bias_check
 from .names import Names, coordinates, listed

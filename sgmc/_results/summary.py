@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sgmc._core import Array, Minibatch
-from sgmc._core.validation import listing, optional
+from sgmc._core.extras import optional
+from sgmc._core.validation import listing
 
 from .diagnostics.checks import FEWEST_TO_COMPARE, LARGEST_RHAT, wanted_size
 from .diagnostics.screen import Screen

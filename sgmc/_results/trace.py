@@ -10,6 +10,7 @@ import numpy as np
 
 from sgmc._adapt.bias import BiasReport
 from sgmc._core import Array, Density
+from sgmc._core.device import to_host
 from sgmc._core.validation import listing, share, whole
 from sgmc._run.run import Absent
 
@@ -127,7 +128,7 @@ class Trace:
         weights, total = self.weights, 0
         for chain in range(len(self.draws)):
             (draws,) = self._matched(self.draws[chain : chain + 1], chain)
-            total += np.tensordot(weights, function(draws), 1)
+            total += np.tensordot(weights, to_host(function(draws)), 1)
         return np.divide(total, len(self.draws))
 
     def sd(self) -> Array:

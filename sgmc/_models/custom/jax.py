@@ -8,7 +8,7 @@ import numpy as np
 from sgmc._core import Array
 from sgmc._core.device import aligned, on_device, to_host
 from sgmc._core.errors import warn
-from sgmc._core.validation import optional
+from sgmc._core.extras import optional
 
 from .convention import Convention, Function, Shape, shape_message
 from .likelihood import Likelihood

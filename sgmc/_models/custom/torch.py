@@ -13,8 +13,9 @@ import numpy as np
 from sgmc._core import Array
 from sgmc._core.device import aligned, on_device
 from sgmc._core.errors import warn
+from sgmc._core.extras import optional
 from sgmc._core.parameters import Shapes
-from sgmc._core.validation import one_of, optional
+from sgmc._core.validation import one_of
 
 from .convention import Convention, Function, Shape, shape_message
 from .likelihood import Likelihood

@@ -45,6 +45,7 @@ CASES = {
     "joint normal": lambda a: model(prior=sgmc.Normal(0, cov=a(MATRIX))).log_density(POINT),
     "student": lambda a: model(prior=sgmc.StudentT(*map(a, MATRIX + 1))).log_density(POINT),
     "points": lambda a: [NORMAL.log_density(a(MATRIX)), NORMAL.gradient(a(POINT))],
+    "a function of the draws": lambda a: short_run(NORMAL, STEP, "cpu").mean(lambda x: a(x * x)),
     "an answer": lambda a: draws(sgmc.Target(lambda x: a(-x), dim=2), sgmc.SGLD(0.1)),
 }
 

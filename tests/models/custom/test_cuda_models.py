@@ -63,14 +63,12 @@ def test_bad_device_data_is_refused(gpu, data, message):
         sgmc.Model(lambda m, y: y - m, data=gpu.asarray(data), dim=1)
 
 
-def test_weighted_rows_do_not_depend_on_where_the_data_was_given(gpu):
-    X, y = regression("gaussian", 12_000)
-    here, minibatch = linear(data=(X, y)), sgmc.Minibatch(16, "weighted", 1)
-    options = {"sampler": sgmc.SGLD(1e-5), "minibatch": minibatch, "init": np.ones(4)}
-    short_run(here, **options)
-    there = linear(data=(gpu.asarray(X), y))
-    ours, theirs = (short_run(model, backend="cuda", **options).draws for model in (there, here))
-    np.testing.assert_array_equal(ours, theirs)
+def test_rounding_does_not_depend_on_where_the_data_was_given(gpu):
+    """These rows are one block on the device, and would be two on the host."""
+    X, y = regression("gaussian", 70_000)
+    models = linear(data=(gpu.asarray(X), y)), linear(data=(X, y))
+    options = {"sampler": sgmc.SGLD(1e-5), "backend": "cuda", "draws": 3, "chains": 1}
+    np.testing.assert_array_equal(*(short_run(model, **options).draws for model in models))
 
 
 def test_arviz_gives_the_functions_of_a_run_on_the_gpu_its_arrays(gpu):

@@ -3,7 +3,7 @@
 import numbers
 from typing import Any
 
-from sgmc._core.validation import optional
+from sgmc._core.extras import optional
 
 sympy = optional("sympy", "symbolic")
 

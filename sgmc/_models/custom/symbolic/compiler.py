@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from sgmc import _native
-from sgmc._core.validation import optional
+from sgmc._core.extras import optional
 from sgmc._native.sources import joined
 
 # As in setup.py, which gives the reasons.

@@ -10,6 +10,7 @@ from sympy import Expr, Symbol
 from sympy.matrices.expressions.matexpr import MatrixElement
 
 from sgmc._core import Bounds
+from sgmc._core.device import host_values
 from sgmc._core.parameters import Shapes, by_coordinate, check_names, coordinate_names, read_shapes
 from sgmc._core.validation import at_most, listing
 
@@ -69,7 +70,7 @@ def read_parameters(symbols: object, bounds: object) -> ParameterSymbols:
         # SymPy simplifies on the strength of a declared sign, so that sign is a bound.
         signs: dict[str, object] = {str(head): (0, None) for head in heads if head.is_nonnegative}
         signs |= {str(head): (None, 0) for head in heads if head.is_nonpositive}
-        named = signs | by_name(bounds or {})
+        named = signs | by_name(host_values(bounds) or {})
         bounds = by_coordinate(named, shapes) if named else None
     shaped = shapes if any(shapes.values()) else None
     return ParameterSymbols(entries, coordinate_names(shapes), shaped, bounds)
