@@ -34,8 +34,8 @@ def cupy() -> Any:
 
 def on_device(data: Any) -> bool:
     if not isinstance(data, np.ndarray) and hasattr(type(data), "__dlpack_device__"):
-        # Arrow raises for any column that DLPack cannot carry.
-        with suppress(TypeError):
+        # Arrow raises for any column that DLPack cannot carry, and JAX for a sharded array.
+        with suppress(TypeError, BufferError):
             return data.__dlpack_device__()[0] in CUDA_MEMORY
     return False
 
@@ -66,7 +66,7 @@ def to_device(array: Any, dtype: DTypeLike | None = None) -> DeviceArray:
         return None
     library = cupy()
     if isinstance(array, library.ndarray) or on_device(array):
-        array = array if isinstance(array, library.ndarray) else library.from_dlpack(array)
+        array = as_cupy(array)
         _require_device("An array", array.device.id)
     elif hasattr(array, "nbytes"):
         dtype = np.dtype(dtype or array.dtype).newbyteorder("=")

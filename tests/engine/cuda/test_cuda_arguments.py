@@ -57,6 +57,17 @@ def test_they_count_as_the_same_numbers(gpu, case, library):
     np.testing.assert_array_equal(ours, CASES[case](np.asarray))
 
 
+def test_an_array_that_is_spread_over_devices_is_left_to_gather_itself():
+    class Sharded:
+        def __dlpack_device__(self):
+            raise BufferError("__dlpack__ only supported for unsharded arrays.")
+
+        def __array__(self, *arguments, **options):
+            return POINT
+
+    np.testing.assert_array_equal(draws(init=Sharded()), draws(init=POINT))
+
+
 def test_they_are_checked_as_any_others(gpu):
     with pytest.raises(ValueError, match="init must be finite, but holds nan"):
         draws(init=gpu.asarray([0, np.nan]))
