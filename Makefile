@@ -7,8 +7,8 @@ PLATFORM_CHECKS = $(addprefix check-,install lowest old-cpu aarch64 sanitizers c
 # Installs leave byte-compiling to the first import, so that has to be allowed to keep its work.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-all lint compile examples bench bench-numpy bench-posterior gpu-check clean
-.PHONY: check-platforms $(PLATFORM_CHECKS)
+.PHONY: demo test test-slow test-all lint compile examples bench bench-numpy bench-posterior clean
+.PHONY: gpu-check gpu-check-full check-platforms $(PLATFORM_CHECKS)
 
 demo: compile $(VENV)/installed
 	$(BIN)/python examples/demo.py
@@ -42,7 +42,10 @@ bench-posterior: compile $(VENV)/with-bench
 	$(BIN)/python -m bench.models.glm.posterior
 
 gpu-check:
-	PYTHON=$(PYTHON) tests/engine/cuda/check_hardware.sh
+	$(PYTHON) tests/engine/cuda/check_hardware.py
+
+gpu-check-full:
+	$(PYTHON) tests/engine/cuda/check_hardware.py --full
 
 check-platforms: $(PLATFORM_CHECKS)
 

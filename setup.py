@@ -34,6 +34,8 @@ DIRECTIVES = {
 }
 # Compile nothing, and use the modules that `build_ext --inplace` puts in sgmc/_native.
 PREBUILT = bool(os.environ.get("SGMC_PREBUILT"))
+# Any names here, such as avx2_float32, are the only modules built.
+BUILDS = os.environ.get("SGMC_BUILDS", "").split()
 
 
 def extension(name: str, flags: list[str]) -> Extension:
@@ -80,6 +82,7 @@ extensions = [
     extension(f"{isa}_{dtype}", isa_flags + dtype_flags)
     for isa, isa_flags in INSTRUCTION_SETS.items()
     for dtype, dtype_flags in DTYPES.items()
+    if not BUILDS or f"{isa}_{dtype}" in BUILDS
 ]
 if not PREBUILT:
     extensions = cythonize(extensions, include_path=["src_c", "."], compiler_directives=DIRECTIVES)

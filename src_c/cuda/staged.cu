@@ -1,9 +1,9 @@
 /* One fused update, between gradients that come from elsewhere. The build defines LOOP and TEAM. */
 #include "loops.cuh"
-#include "to_target.cuh"
+#include "metric.cuh"
 
 /* Stage `number` of an iteration. A new `gradient` comes in `parts` that add up to it, as does a new
- * log `density`. `coupled` is the metric's part off its diagonal, applied to each part. */
+ * log `density`. metric.cuh says what `coupled` is. */
 extern "C" __global__ void __launch_bounds__(MOST_THREADS)
 staged(const Layout layout, const Run run, const Metric metric, const State state, const Chunk chunk,
        const Draws draws, const Stage stage, const int64_t iteration, const int64_t number,
@@ -22,19 +22,7 @@ staged(const Layout layout, const Run run, const Metric metric, const State stat
     real *memory = c.squares = state.memory + team.chain * run.memory;
     if (LOOP::HAS_THERMOSTAT) c.friction = *memory;
 
-    auto total = [&](const real *terms, int j) {
-        double sum = 0;
-        _Pragma("unroll 4")
-        for (int k = 0; k < parts; k++) sum += terms[own * parts + (int64_t)k * team.dim + j];
-        return (real)sum;
-    };
-    if (gradient) team.each([&](int j) {
-        const real *diagonal = metric.backward.diagonal;
-        const real rest = coupled ? total(coupled, j) : 0;
-        c.g[j] = !metric.centre ? total(gradient, j)
-                 : diagonal     ? sgmc_fma(diagonal[j], total(gradient, j), rest)
-                                : rest;
-    });
+    if (gradient) pull_back(team, metric, gradient, coupled, parts, c.g, stage.points + own);
 
     LOOP::Coefficients row;
     row.load(chunk, iteration);
@@ -69,5 +57,6 @@ staged(const Layout layout, const Run run, const Metric metric, const State stat
         if (last) c.add_tallies(state, state);
     }
     if (last) c.within(run.limit, state, iteration - chunk.first);
-    if (!metric.forward.right) place(team, metric, state.position, nullptr, stage.points, draws, draw);
+    if (TEAM::WHOLE || !metric.forward.right)
+        place(team, metric, state.position, nullptr, stage.points, draws, draw);
 }

@@ -93,7 +93,7 @@ struct Part {
 
 /* The parts split the coordinates, which stay in device memory. */
 struct Grid : Part {
-    static constexpr bool STAGED = true;
+    static constexpr bool STAGED = true, WHOLE = false;
 
     const int thread, threads;   // within a part
 
@@ -109,7 +109,7 @@ struct Grid : Part {
 struct Lone {
     typedef real *Vector;
     typedef KeptNoise Normals;
-    static constexpr bool SCALAR = false, STAGED = true;
+    static constexpr bool SCALAR = false, STAGED = true, WHOLE = false;
     static constexpr int part = 0, parts = 1, thread = 0, threads = 1;
 
     const int64_t chain;
@@ -207,4 +207,13 @@ private:
             if (lane == 0) inner[k] = total;
         }
     }
+};
+
+/* One block for all of a staged chain, which can therefore apply a dense or low-rank metric. */
+struct Whole : Block {
+    static constexpr bool STAGED = true, WHOLE = true;
+
+    const int thread, threads;
+
+    SGMC_METHOD Whole(const Layout &layout) : Block(layout), thread(threadIdx.x), threads(blockDim.x) {}
 };

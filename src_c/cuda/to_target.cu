@@ -1,5 +1,5 @@
-/* For a chunk's first points, and for a metric that is not diagonal. The build defines TEAM. */
-#include "to_target.cuh"
+/* For a chunk's first points, and for a metric that cuBLAS helps with. The build defines TEAM. */
+#include "metric.cuh"
 
 extern "C" __global__ void __launch_bounds__(MOST_THREADS)
 to_target(const Layout layout, const Metric metric, const Stage stage, const Draws draws,

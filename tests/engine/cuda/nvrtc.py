@@ -7,6 +7,7 @@ import numpy as np
 from cupy.cuda import nvrtc
 
 from sgmc._engine.backends.cuda.kernels import LOOPS, OPTIONS, Variant
+from sgmc._engine.backends.cuda.staged import TEAMS
 from sgmc._models.analytic.cuda import DOUBLE_WELL, GAUSSIAN, SMALL_GAUSSIANS
 from sgmc._models.glm.cuda import REGRESSION
 
@@ -26,7 +27,7 @@ def variants():
     found = []
     for dtype in (np.float32, np.float64):
         found += [Variant("resident", dtype, loop, target) for target in TARGETS for loop in LOOPS]
-        for team in ((("TEAM", "Grid"),), (("TEAM", "Lone"),)):
+        for team in ((("TEAM", name),) for name in TEAMS):
             found += [Variant("staged", dtype, loop, defines=team) for loop in LOOPS]
             found += [Variant("to_target", dtype, defines=team)]
         found += [Variant("gradients", dtype, target=REGRESSION), Variant("gradient_noise", dtype)]

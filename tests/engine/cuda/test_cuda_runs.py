@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+from dataclasses import replace
 
 import cupy
 import numpy as np
@@ -18,7 +19,7 @@ from sgmc._core.minibatch import Batches
 from sgmc._engine import driver
 from sgmc._engine.backends import Backend
 from sgmc._engine.backends.cuda import layout
-from sgmc._engine.dynamics import Langevin, Leapfrog
+from sgmc._engine.dynamics import Friction, Langevin, Leapfrog
 from sgmc._engine.plan import Plan
 from sgmc._engine.sinks import Draws
 from sgmc._native import sources
@@ -76,6 +77,38 @@ def test_low_rank_metric_and_jitter(gpu, kernels, target, jitter):
     cuda, cpu = cuda.checkpoint, cpu.checkpoint
     np.testing.assert_allclose(cuda.state.position, cpu.state.position, atol=1e-4)
     np.testing.assert_allclose(cuda.rates(0), cpu.rates(0), atol=1e-4)
+
+
+@pytest.mark.parametrize("target", ["gaussian", "regression"])
+@pytest.mark.parametrize("kernels", ["staged"], indirect=True)
+@pytest.mark.parametrize("most", [0, 10**6], ids=["cublas", "one_block"])
+@pytest.mark.parametrize("kind", ["langevin", "rmsprop", "ubu", "recentre"])
+def test_staged_loops_in_a_low_rank_metric(gpu, kernels, monkeypatch, target, most, kind):
+    monkeypatch.setattr("sgmc._engine.backends.cuda.staged.MOST_FOR_A_BLOCK", most)
+    target, dynamics = TARGETS[target](), Langevin(0.05, 1.0)
+    if kind == "rmsprop":
+        dynamics = Langevin(0.05, 1.0, rmsprop=sgmc.RMSprop(0.7))
+    elif kind != "langevin":
+        dynamics = Friction(0.2, 1.0, integrator="ubu")
+    batches = target.n_rows and Batches(70, "shuffle", target.n_rows)
+    plan = stretched_plan(target, dynamics, batches)
+    if batches and kind == "recentre":
+        plan = replace(plan, batches=replace(batches, recentre=3))
+    cpu, cuda = (
+        driver.run(
+            BACKENDS[name](target._density, np.float64, 1),
+            plan,
+            np.zeros((1, target.dim)),
+            Draws(1, 4, target.dim, np.float64),
+            warmup=3,
+            thin=2,
+        )
+        for name in ("cpu", "cuda")
+    )
+    assert cuda.error is None and cuda.draws.count == 4
+    np.testing.assert_allclose(cuda.draws.values, cpu.draws.values, atol=1e-5)
+    for ours, theirs in zip(cuda.checkpoint.state, cpu.checkpoint.state, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4, rtol=1e-5)
 
 
 @each_target

@@ -16,6 +16,7 @@ SAMPLERS = {
     "amagold": sgmc.AMAGOLD(0.08, 0.5, 2, mass=0.7),
     "rmsprop_sgld": sgmc.SGLD(0.005, preconditioner=LEARNING),
     "rmsprop_sghmc": sgmc.SGHMC(0.04, 1.5, 2, preconditioner=LEARNING),
+    "rmsprop_ubu": sgmc.SGHMC(0.04, 1.5, integrator="ubu", preconditioner=LEARNING),
     "cyclical": sgmc.SGLD(sgmc.Cyclical(0.005, 5, 0.4)),
     "exchange": sgmc.ReplicaExchange(sgmc.SGHMC(0.04, 1.5), [1, 1.2, 2], swap_every=2),
 }
@@ -23,7 +24,7 @@ each_sampler = pytest.mark.parametrize("sampler", SAMPLERS)
 
 
 @each_sampler
-def test_on_minibatches(gpu, sampler, dtype):
+def test_on_minibatches(gpu, kernels, sampler, dtype):
     assert_matches_cpu(regression(), SAMPLERS[sampler], dtype, minibatch=9, warmup=3)
 
 

@@ -156,7 +156,7 @@ def test_a_chunk_is_one_launch(emulator, one_chunk, target, sampler):
         (
             sgmc.SGHMC(0.01, 1.0, mass=covariance(5)),
             sgmc.Minibatch(70, "weighted", 2),
-            {"gradients": 1, "staged": 1, "to_target": 1, "operations": 2},
+            {"gradients": 1, "staged": 1},
         ),
         (
             SGHMC,
@@ -178,7 +178,8 @@ def test_a_staged_step_packs_moves_and_waits_for_nothing(
 
 
 @staged
-def test_a_step_of_ubu_in_a_low_rank_metric(counting, kernels, one_chunk):
+def test_a_step_of_ubu_in_a_large_low_rank_metric(counting, kernels, one_chunk, monkeypatch):
+    monkeypatch.setattr("sgmc._engine.backends.cuda.staged.MOST_FOR_A_BLOCK", 0)
     model = regression()._density
     metric = Metric.stretched(np.zeros(5), np.full(5, 0.1), np.eye(5)[:2], np.array([0.5, 1.5]))
     dynamics = Friction(0.01, 1.0, integrator="ubu")

@@ -186,12 +186,11 @@ def pack(field: Field, struct: Struct | None) -> np.void:
 
 
 def plain(field: Field, value: Any) -> object:
-    """For a parameter that is no struct. CuPy passes an int in 64 bits, and None as null."""
-    if not field.is_pointer:
-        return _bits(field, value, field.name) if type(value) is not int else value
-    if value is not None:
+    """For a parameter that is no struct. CuPy passes an int in 64 bits."""
+    if field.is_pointer:
         _address(field, value, field.name)
-    return value
+        return value
+    return _bits(field, value, field.name)
 
 
 def _check_names(path: str, fields: Fields, given: Mapping[str, object]) -> None:

@@ -17,8 +17,13 @@ from . import arguments
 from .arguments import Request, Struct
 from .binding import Binding
 from .kernels import Estimates, Launch, Variant, loop_of
+from .layout import Layout, Planner
 
 NO_DRAW = -1
+TEAMS = ("Lone", "Grid", "Whole")  # as in teams.cuh
+# A block applies a metric of up to this many numbers in about the time of the launches that cuBLAS
+# would take. Nor should all the chains together read more than the second.
+MOST_FOR_A_BLOCK, MOST_FOR_ALL = 2**15, 2**23
 
 
 class Need(Enum):
@@ -26,18 +31,17 @@ class Need(Enum):
 
 
 class Staged:
-    """The update kernel adds up the parts of each estimate, and applies the metric's diagonal.
+    """The update kernel adds up the parts of each estimate, and applies what it can of the metric.
 
-    It also places the chains at the `points` where the density sees them, unless the metric is more
-    than a diagonal. `is_placed` says whether those points are up to date.
+    Unless that leaves some to cuBLAS, it also places the chains at the `points` where the density
+    sees them. `is_placed` says whether those are up to date.
     """
 
     def __init__(self, binding: Binding, plan: Plan, chains: int) -> None:
         self.dynamics, dynamics, dtype = plan.dynamics, plan.dynamics, binding.dtype
         self.is_random = bool(plan.batches or binding.density.gradient_noise)
-        # A thermostat needs a sum over all the coordinates within one launch.
-        one_block = getattr(dynamics, "thermostat", False)
-        layout = binding.planner(plan).update(chains, one_block=one_block)
+        metric = arguments.metric(plan.metric, dtype)
+        team, layout = _lay_out(binding.planner(plan), plan, chains)
         shape, empty = (chains, layout.dim), cupy().empty
 
         request = Request(empty(shape, dtype), plan.key)
@@ -52,16 +56,15 @@ class Staged:
             ledger = cupy().zeros((chains, layout.parts or 1, 3), np.float64)
         self.momentum = empty(shape, dtype) if dynamics.loop == "leapfrog" else None
 
-        metric = arguments.metric(plan.metric, dtype)
         self.forward = self.backward = None
-        if metric and metric["forward"]["right"] is not None:
+        if metric and metric["forward"]["right"] is not None and team != "Whole":
             self.forward, self.backward = Coupling(metric["forward"]), Coupling(metric["backward"])
         stage = {"points": request.points, "gradient": empty(shape, dtype)}
         fixed = {"metric": metric, "stage": stage | {"saved": saved, "ledger": ledger}}
-        team = (("TEAM", "Grid" if layout.parts else "Lone"),)
-        variant = Variant("staged", dtype, loop_of(dynamics), defines=team)
+        defines = (("TEAM", team),)
+        variant = Variant("staged", dtype, loop_of(dynamics), defines=defines)
         self.update = Launch(variant, layout, run=arguments.run(plan, dtype), **fixed)
-        self.place = Launch(Variant("to_target", dtype, defines=team), layout, **fixed)
+        self.place = Launch(Variant("to_target", dtype, defines=defines), layout, **fixed)
 
     def queue(
         self, before: Struct, after: Struct, chunk: Chunk, rows: Array, kept: DeviceArray
@@ -138,14 +141,33 @@ class Staged:
             yield at_an_end, first + n_steps
 
 
+def _lay_out(planner: Planner, plan: Plan, chains: int) -> tuple[str, Layout]:
+    """The update kernel's team, and its layout."""
+    linear = plan.metric.forward.without_hub() if plan.metric else None
+    most = min(MOST_FOR_A_BLOCK, MOST_FOR_ALL // chains)
+    if linear and linear.right is not None and linear.entries <= most:
+        layout = planner.elementwise(chains, one_block=True)
+        return "Whole", layout._replace(block_bytes=8 * layout.dim)
+    # A thermostat needs a sum over all the coordinates within one launch.
+    layout = planner.update(chains, one_block=getattr(plan.dynamics, "thermostat", False))
+    return "Grid" if layout.parts else "Lone", layout
+
+
 class Coupling:
-    """A linear map less its diagonal, which cuBLAS applies."""
+    """A linear map less its diagonal, which cuBLAS applies. The next call overwrites its result."""
 
     def __init__(self, linear: Struct) -> None:
-        self.left, self.right = linear["left"], linear["right"]
+        self.factors = [linear[name] for name in ("left", "right") if linear[name] is not None]
+        self.products: dict[int, list[DeviceArray]] = {}
 
     def __call__(self, x: DeviceArray) -> DeviceArray:
-        return (x if self.left is None else x.dot(self.left)).dot(self.right)
+        if (count := len(x)) not in self.products:
+            shapes = [(count, factor.shape[1]) for factor in self.factors]
+            self.products[count] = [cupy().empty(shape, x.dtype) for shape in shapes]
+        for factor, product in zip(self.factors, self.products[count], strict=True):
+            x.dot(factor, product)
+            x = product
+        return x
 
 
 class MovingControlVariate:
@@ -161,6 +183,8 @@ class MovingControlVariate:
 
     def load(self, memory: DeviceArray) -> None:
         self.centre[...], self.exact[...] = self._places(memory)
+        # The exact gradient as the first of an estimate's parts.
+        self.padded: DeviceArray | None = None
 
     def store(self, memory: DeviceArray) -> None:
         centre, exact = self._places(memory)
@@ -172,10 +196,12 @@ class MovingControlVariate:
     def __call__(self, index: int) -> Estimates:
         if self.is_due:
             self.centre[...], self.exact[...] = self.points, self.on_all_data(index).totals()[0]
-            self.is_due = False
+            self.is_due, self.padded = False, None
         gradient = self.at_chain(index).gradient - self.at_centre(index).gradient
-        first_part = gradient[:, 0]
-        first_part += self.exact
+        if self.padded is None:
+            self.padded = cupy().zeros(gradient.shape, gradient.dtype)
+            self.padded[:, 0] = self.exact
+        gradient += self.padded
         return Estimates(gradient, None)
 
     def _places(self, memory: DeviceArray) -> tuple[DeviceArray, DeviceArray]:

@@ -1,0 +1,141 @@
+"""A short run through every kind of kernel, against the CPU. compute-sanitizer watches these.
+
+Each names the kernels that it must launch, so that none can drop out of sight.
+"""
+
+from itertools import cycle, product
+
+import numpy as np
+import pytest
+from cuda_cases import assert_matches_cpu, covariance, regression
+
+import sgmc
+from sgmc._engine.backends.cuda import backend, kernels, staged
+from sgmc._native import sources
+
+SOURCE = """
+__device__ int gradient(int dim, const real *x, real *out, const real *data)
+{
+    for (int j = 0; j < dim; j++) out[j] = -x[j];
+    return 1;
+}
+__device__ int log_density(int dim, const real *x, double *out, const real *data)
+{
+    *out = 0;
+    for (int j = 0; j < dim; j++) *out -= x[j] * x[j] / 2;
+    return 1;
+}
+"""
+RMSPROP = sgmc.RMSprop(0.7)
+
+
+def sampler_for(loop, mass=None):
+    return {
+        "langevin": sgmc.SGLD(0.002),
+        "rmsprop": sgmc.SGLD(0.002, preconditioner=RMSPROP),
+        "friction": sgmc.SGHMC(0.04, 1.5, mass=mass),
+        "splitting": sgmc.SGHMC(0.04, 1.5, 2, mass, integrator="ubu"),
+        "thermostat": sgmc.SGNHT(0.04, 1.0, mass=mass),
+        "leapfrog": sgmc.HMC(0.04, 2, mass),
+        "amagold": sgmc.AMAGOLD(0.04, 0.5, 2, mass=mass),
+    }[loop]
+
+
+def in_turn(*lists):
+    """Every combination, in one dtype and then the other. That halves the compiling."""
+    dtypes = cycle(["float32", "float64", "float64", "float32"])
+    return [(*case, dtype) for case, dtype in zip(product(*lists), dtypes, strict=False)]
+
+
+@pytest.fixture
+def launched(gpu, monkeypatch):
+    """The variants that were launched, on a GPU that counts as small as the emulated one."""
+    found, launch = set(), kernels.Launch.__call__
+
+    def noting(self, *values):
+        found.add(self._variant)
+        launch(self, *values)
+
+    monkeypatch.setattr(kernels.Launch, "__call__", noting)
+    monkeypatch.setattr(backend, "_count_multiprocessors", lambda: 2)
+    return found
+
+
+def names(variants):
+    return {variant.kernel for variant in variants}
+
+
+def normal(dim):
+    functions = lambda x: -x, lambda x: -(x * x).sum(axis=1) / 2
+    return sgmc.Target(*functions, dim=dim, vectorized=True)
+
+
+def rows_as_an_expression():
+    a, b, y = (symbols := pytest.importorskip("sympy").symbols("a b y"))
+    data = {y: np.random.default_rng(0).normal(size=77)}
+    return sgmc.Model.from_sympy(-((y - a) ** 2 + (b - a) ** 2) / 20, symbols[:2], data=data)
+
+
+RESIDENT = {
+    "well": lambda: sgmc.DoubleWell(0.5),
+    "small": lambda: sgmc.Gaussian(np.ones(3), covariance(3)),
+    "gaussian": lambda: sgmc.Gaussian(np.ones(70), covariance(70), gradient_noise=0.1),
+    "regression": lambda: regression("student_t", 130, 35),
+    "source": lambda: sgmc.Target.from_cuda(SOURCE, dim=3),
+    "expression": rows_as_an_expression,
+}
+
+
+@pytest.mark.parametrize(("target", "loop", "dtype"), in_turn(RESIDENT, kernels.LOOPS))
+def test_resident(launched, target, loop, dtype):
+    reference, target = normal(3) if target == "source" else None, RESIDENT[target]()
+    sampler = sampler_for(loop, covariance(target.dim))
+    assert_matches_cpu(target, sampler, dtype, reference, warmup=3)
+    assert ("resident", loop) in {(variant.kernel, variant.loop) for variant in launched}
+
+
+@pytest.mark.parametrize(
+    ("team", "loop", "dtype"),
+    [
+        (team, loop, dtype)
+        for team, loop, dtype in in_turn(staged.TEAMS, [*kernels.LOOPS, "amagold"])
+        # SGLD takes no mass. Its tuned metrics are tested with the other runs.
+        if team != "Whole" or loop not in ("langevin", "rmsprop")
+    ],
+)
+def test_staged(launched, monkeypatch, team, loop, dtype):
+    dim, chains = {"Lone": (3, 133), "Grid": (300, 2), "Whole": (70, 2)}[team]
+    if team != "Whole":
+        monkeypatch.setattr(staged, "MOST_FOR_A_BLOCK", 0)
+    sampler = sampler_for(loop, covariance(dim))
+    assert_matches_cpu(normal(dim), sampler, dtype, chains=chains, warmup=3)
+    assert names(launched) == {"staged", "to_target"}
+    assert {variant.macros["TEAM"] for variant in launched} == {team}
+
+
+def weighted(order):
+    return {"minibatch": sgmc.Minibatch(70, "weighted", order)}
+
+
+# The target, its loop, the run's options, and the kernels that make its gradients.
+GRADIENTS = {
+    "noise": (RESIDENT["gaussian"], "langevin", {}, {"gradient_noise"}),
+    "dense": (lambda: regression("gaussian", 300, 35), "friction", weighted(2), {"gradients"}),
+    "sparse": (lambda: regression("softmax", 300, 9, True), "langevin", weighted(1), {"gradients"}),
+    "all_rows": (lambda: regression("poisson", 300), "leapfrog", {"chains": 1}, {"gradients"}),
+    "workspace": (lambda: regression(rows=80, columns=3000), "langevin", weighted(0), {"gradients"}),
+    "expression": (rows_as_an_expression, "leapfrog", {"chains": 1}, {"points"}),
+}
+
+
+@pytest.mark.parametrize("kernels", ["staged"], indirect=True)
+@pytest.mark.parametrize("case", GRADIENTS)
+def test_gradients(launched, kernels, case, dtype):
+    target, loop, options, wanted = GRADIENTS[case]
+    assert_matches_cpu(target(), sampler_for(loop), dtype, **options)
+    assert names(launched) - {"staged", "to_target"} == wanted
+
+
+def test_every_kernel_has_a_case():
+    reached = {"resident", "staged", "to_target"}.union(*(case[-1] for case in GRADIENTS.values()))
+    assert reached == {path.stem for path in sources.folder("cuda").glob("*.cu")}
