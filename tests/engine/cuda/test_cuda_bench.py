@@ -1,5 +1,6 @@
 """The GPU benchmark compares equal work, and draws the right figures from its times."""
 
+import itertools
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -19,7 +20,7 @@ COPIED_BYTES = 20 * (2**31 // 2000)
 def bench(monkeypatch):
     """Imports a module of bench/ afresh, so that it finds this test's cupy."""
     monkeypatch.syspath_prepend(Path(__file__).parents[3])
-    for name in ("steps", "steps_sgmc", "steps_cupy"):
+    for name in ("steps", "steps_sgmc", "steps_cupy", "host"):
         monkeypatch.delitem(sys.modules, f"bench.gpu.{name}", raising=False)
     return lambda name: import_module(f"bench.{name}")
 
@@ -105,3 +106,13 @@ def test_the_command_judges_every_target(
 def test_a_contender_that_diverges_gets_no_speed(gpu, bench):
     with pytest.raises(RuntimeError, match="diverged"):
         bench("gpu.steps").measure(lambda draws: np.full((1, 1, 1), np.nan), 1, seconds=1e-12)
+
+
+def test_the_host_benchmark_queues_every_case(gpu, bench, monkeypatch, capsys):
+    command = bench("gpu.host")
+    seconds = itertools.cycle([1.0, 4.0, 1.0, 4.0, 2.0, 17.0, 2.0, 17.0])
+    monkeypatch.setattr(command, "timed", lambda queue: (next(seconds), queue()))
+    command.main(["--steps", "1", "--repeats", "1"])
+    rows = [line.split("|")[3:5] for line in capsys.readouterr().out.splitlines()[5:]]
+    found = [(float(adds), verdict.strip()) for adds, verdict in rows]
+    assert found == ([(4, "met"), (8.5, "MISSED")] * 9)[: len(command.cases())]

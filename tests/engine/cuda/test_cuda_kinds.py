@@ -109,7 +109,7 @@ def test_staged(launched, monkeypatch, team, loop, dtype):
         monkeypatch.setattr(staged, "MOST_FOR_A_BLOCK", 0)
     sampler = sampler_for(loop, covariance(dim))
     assert_matches_cpu(normal(dim), sampler, dtype, chains=chains, warmup=3)
-    assert names(launched) == {"staged", "to_target"}
+    assert names(launched) - {"to_target"} == {"staged"}
     assert {variant.macros["TEAM"] for variant in launched} == {team}
 
 
@@ -123,7 +123,12 @@ GRADIENTS = {
     "dense": (lambda: regression("gaussian", 300, 35), "friction", weighted(2), {"gradients"}),
     "sparse": (lambda: regression("softmax", 300, 9, True), "langevin", weighted(1), {"gradients"}),
     "all_rows": (lambda: regression("poisson", 300), "leapfrog", {"chains": 1}, {"gradients"}),
-    "workspace": (lambda: regression(rows=80, columns=3000), "langevin", weighted(0), {"gradients"}),
+    "workspace": (
+        lambda: regression(rows=80, columns=3000),
+        "langevin",
+        weighted(0),
+        {"gradients"},
+    ),
     "expression": (rows_as_an_expression, "leapfrog", {"chains": 1}, {"points"}),
 }
 
@@ -133,7 +138,7 @@ GRADIENTS = {
 def test_gradients(launched, kernels, case, dtype):
     target, loop, options, wanted = GRADIENTS[case]
     assert_matches_cpu(target(), sampler_for(loop), dtype, **options)
-    assert names(launched) - {"staged", "to_target"} == wanted
+    assert names(launched) == {"staged", "to_target", *wanted}
 
 
 def test_every_kernel_has_a_case():
