@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .bounds import Bounds
+from .device import host_values
 from .priors import PriorDensity
 from .validation import Array, at_most, finite_array, listing, require_memory, whole
 
@@ -194,6 +195,7 @@ def by_coordinate(bounds: Mapping[str, Any], shapes: Shapes) -> list[tuple[Any, 
 
 
 def read_bounds(bounds: Any, names: Sequence[str], shapes: Shapes | None = None) -> Bounds | None:
+    bounds = host_values(bounds)
     if isinstance(bounds, Mapping):
         bounds = by_coordinate(bounds, shapes or dict.fromkeys(names, ()))
     return None if bounds is None else Bounds(bounds, names)

@@ -9,6 +9,7 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .device import host_values
 from .metric import LinearMap
 from .validation import Array, finite_array, inverse_root
 
@@ -125,7 +126,7 @@ class Normal(Prior):
     ) -> None:
         if (sd is None) == (cov is None):
             raise ValueError("Normal needs either sd or cov, as in Normal(0, 2.5).")
-        self._loc = finite_array("mean", mean)
+        self._loc, sd, cov = finite_array("mean", mean), host_values(sd), host_values(cov)
         if sd is not None and np.ndim(sd) > 1:
             raise ValueError("sd must be a number or a vector. Give a matrix as cov=.")
         if cov is None:

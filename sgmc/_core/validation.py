@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from . import machine
 from .device import host_values
-from .extras import optional as optional
 
 Array = NDArray[Any]
 # `map`, or a like function that spreads the items over threads.

@@ -5,7 +5,7 @@ They give ordinary SymPy expressions, in forms that sgmc compiles without overfl
 
 from typing import Any
 
-from sgmc._core.validation import optional
+from sgmc._core.extras import optional
 from sgmc._models.custom.symbolic import check_expression
 
 _sympy = optional("sympy", "symbolic")

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sgmc._core import Array
+from sgmc._core.device import host_values
 from sgmc._core.validation import listing, require_memory
 from sgmc._data.chunked import is_large, wrap
 from sgmc._data.design import is_sparse
@@ -115,6 +116,7 @@ def _is_stream(data: object) -> bool:
 def _read_matrix(data: Any, label: str, width: int | None, names: Sequence[str] | None) -> Corpus:
     from scipy import sparse
 
+    data = host_values(data)
     if hasattr(data, "to_numpy") and len(data.shape) == 1:
         _as_array(data, label)  # a series of texts gets its own message
     elif not is_sparse(data) and named_columns(data) is None:

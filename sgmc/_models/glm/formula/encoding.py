@@ -10,7 +10,8 @@ import numpy as np
 from sgmc._core import Array
 from sgmc._core.device import to_host
 from sgmc._core.errors import warn
-from sgmc._core.validation import listing, one_of, optional
+from sgmc._core.extras import optional
+from sgmc._core.validation import listing, one_of
 from sgmc._data import tables
 from sgmc._data.chunked import is_large
 from sgmc._data.families import FAMILIES
