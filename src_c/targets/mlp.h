@@ -5,9 +5,9 @@
 #ifndef SGMC_MLP_H
 #define SGMC_MLP_H
 
-#include "elementary.h"
 #include "helpers.h"
 #include "sgmc.h"
+#include "units.h"
 #include "vector.h"
 
 /* Rows in a block: enough for BLAS to reach its speed, and few enough to stay in cache. */
@@ -114,18 +114,18 @@ static void sgmc_mlp_activate(const sgmc_mlp *net, sgmc_real *a, int64_t n, int6
 {
     const int64_t size = n * (width + 1);
     if (net->tanh)
-        for (int64_t i = 0; i < size; i++) a[i] = 2 * sgmc_sigmoid(2 * a[i]) - 1;
+        for (int64_t i = 0; i < size; i++) a[i] = sgmc_activation(1, a[i]);
     else
-        for (int64_t i = 0; i < size; i++) a[i] = a[i] < 0 ? 0 : a[i];
+        for (int64_t i = 0; i < size; i++) a[i] = sgmc_activation(0, a[i]);
     for (int64_t i = width; i < size; i += width + 1) a[i] = 1;
 }
 
 static void sgmc_mlp_slope(const sgmc_mlp *net, sgmc_output error, sgmc_input a, int64_t size)
 {
     if (net->tanh)
-        for (int64_t i = 0; i < size; i++) error[i] *= 1 - a[i] * a[i];
+        for (int64_t i = 0; i < size; i++) error[i] = sgmc_error_by_sum(1, error[i], a[i]);
     else
-        for (int64_t i = 0; i < size; i++) error[i] = a[i] > 0 ? error[i] : 0;
+        for (int64_t i = 0; i < size; i++) error[i] = sgmc_error_by_sum(0, error[i], a[i]);
 }
 
 /* The two likelihoods write the derivative by each output, and return the block's value. */
@@ -139,8 +139,7 @@ static double sgmc_mlp_softmax(const sgmc_mlp *net, const int64_t *rows, const s
         for (int64_t k = 1; k < classes; k++) top = row[k] > top ? row[k] : top;
         for (int64_t k = 0; k < classes; k++) row[k] -= top;
     }
-    /* The floor keeps subnormal numbers, which are slow, out of the products that follow. */
-    for (int64_t i = 0; i < n * step; i++) error[i] = sgmc_exp(out[i] < -40 ? -40 : out[i]);
+    for (int64_t i = 0; i < n * step; i++) error[i] = sgmc_class_odds(out[i]);
     for (int64_t i = 0; i < n; i++, out += step, error += step) {
         const int64_t label = (int64_t)net->y[rows[i]];
         const sgmc_real factor = scale ? scale[i] : 1;
@@ -166,8 +165,7 @@ static double sgmc_mlp_gaussian(const sgmc_mlp *net, const int64_t *rows, const 
         squares += factor * r * r;
         count += factor;
     }
-    /* NOISE_FLOOR in layers.py. */
-    squares += count * pow(3e-3 * net->unit * inverse, 2);
+    squares += count * sgmc_noise_floor(net->unit, inverse);
     *by_log_sigma += squares - count;
     return -squares / 2 - count * log_sigma;
 }

@@ -1,54 +1,89 @@
-"""A network's passes in CuPy, which feed the staged kernels without a wait for the device."""
+"""A network with its data on the device, where the tuner's passes then run too."""
 
-from dataclasses import replace
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
-from sgmc._core import Array, Batches, DeviceArray
-from sgmc._core.device import cupy, to_device, to_host
-from sgmc._data.design import design_of, is_sparse
-from sgmc._engine.backends.cuda.binding import ArrayBinding, overridden
+import numpy as np
+
+from sgmc._core import Array, DeviceArray
+from sgmc._core.device import to_device, to_host
+from sgmc._data.design import DeviceCsr, is_sparse
+from sgmc._engine import Plan
+from sgmc._engine.backends.cuda import layout
+from sgmc._engine.backends.cuda.arguments import Request, Struct
+from sgmc._engine.backends.cuda.binding import Binding, overridden
+from sgmc._engine.backends.cuda.kernels import Estimator
 
 from .network import Network
-
-# Shuffled rows are drawn on the host, about this many at a time.
-ROWS_AHEAD = 2**16
+from .passes import Passes
 
 
-class NetworkBinding(ArrayBinding):
-    density: Network
-    _ahead: tuple[object, DeviceArray] = None, None
+class NetworkBinding(Binding):
+    density: "DevicePasses"
 
     def upload(self) -> None:
-        X, y, *_ = self.density.rows
-        X = _dense(X) if is_sparse(X) else to_device(X)
-        self.twin = twin = self.density.with_rows([X, to_device(y), None, None])
-        twin.layers = twin.layers.beside(X)
-        self.density = overridden(twin, HostPoints)
+        self.density = overridden(self.density, DevicePasses)
+        self.density.net, self.density.multiprocessors = _upload(self.density), self.multiprocessors
 
-    def draw(self, batches: Batches, key: int, chains: int, index: int) -> tuple[Array, Array]:
-        # Consecutive shuffled batches are the pieces of one long one.
-        most = max(1, ROWS_AHEAD // (chains * batches.size)) if batches.scheme == "shuffle" else 1
-        steps = 2 ** (min(most, 1 + index).bit_length() - 1)
-        stretch, step = divmod(index, steps)
-        if self._ahead[0] != (wanted := (batches, key, chains, steps, stretch)):
-            drawn, _ = replace(batches, size=steps * batches.size).draw(key, chains, stretch)
-            self._ahead = wanted, to_device(drawn.reshape(chains, steps, -1))
-        rows = self._ahead[1][:, step]
-        return rows, cupy().zeros(rows.shape, self.dtype) + batches.n_rows / batches.size
+    def estimator(self, plan: Plan, request: Request) -> Estimator:
+        model = self.density
+        return Passes(model.layers, model.net, plan.batches, request, self.multiprocessors)
 
 
-class HostPoints(Network):
-    """The rows are on the device, and the tuner's points are not."""
+class DevicePasses(Network):
+    """Its `rows` stay where they were given, and the kernels read `net`. Points are on the host."""
+
+    net: Struct
+    multiprocessors: int
+
+    def with_rows(self, arrays: Sequence[Any]) -> Self:
+        twin = super().with_rows(arrays)
+        twin.net = _upload(twin)
+        return twin
 
     def log_density(self, x: Array) -> Array:
-        return to_host(super().log_density(to_device(x)))
+        return self._evaluate(x, with_density=True)
 
     def gradient(self, x: Array) -> Array:
-        return to_host(super().gradient(to_device(x)))
+        return self._evaluate(x, with_density=False).astype(float, copy=False)
+
+    def _evaluate(self, x: Array, *, with_density: bool) -> Array:
+        dtype = np.float32 if x.dtype == np.float32 else np.float64
+
+        def of_group(points: Array) -> Array:
+            request = Request(to_device(points, dtype), with_density=with_density)
+            passes = Passes(self.layers, self.net, None, request, self.multiprocessors)
+            gradient, value = passes(0).totals()
+            return to_host(value if with_density else gradient)
+
+        # The passes hold up to eight vectors a point.
+        size = max(1, layout.BUFFER_BYTES // (8 * self.dim * x.itemsize))
+        return np.concatenate([of_group(x[at : at + size]) for at in range(0, len(x), size)])
 
 
-def _dense(X: Any) -> DeviceArray:
-    dense = cupy().empty(X.shape, X.dtype)
-    for rows in design_of(X).blocks(X.shape[1]):
-        dense[rows] = to_device(X[rows].toarray())
-    return dense
+def _upload(model: Network) -> Struct:
+    """`Network` in mlp.cuh."""
+    layers, (X, y, *_) = model.layers, model.rows
+    csr = DeviceCsr(X) if is_sparse(X) else None
+
+    def words(array: Any) -> DeviceArray:
+        return to_device(array, X.dtype).view(np.int32)
+
+    return {
+        "X": {
+            "n_rows": model.n_rows,
+            "is_double": X.dtype == np.float64,
+            "values": words(csr.data if csr else X),
+            "indptr": csr.indptr if csr else None,
+            "indices": csr.indices if csr else None,
+            "centre": words(layers.centre),
+            "inverse_scale": words(layers.inverse_scale),
+        },
+        "y": to_device(y, np.float64),
+        "layers": len(layers.gains),
+        "widths": to_device(layers.widths, np.int64),
+        "starts": to_device([0, *(span.stop for span in layers.spans)], np.int64),
+        "gains": to_device(layers.gains, np.float64),
+        "is_tanh": layers.activation == "tanh",
+        **{name: getattr(layers, name) for name in ("learned", "regression", "level", "unit")},
+    }

@@ -1,7 +1,7 @@
-"""A dense network's passes as array code, for NumPy or CuPy. mlp.h is the compiled twin."""
+"""A dense network's passes in NumPy. mlp.h is the compiled twin, and mlp.cuh the GPU's."""
 
 import math
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from sgmc._core import Array
-from sgmc._core.device import beside, special
+from sgmc._core.device import special
 from sgmc._core.parameters import Block, Parameters
 from sgmc._data.design import is_sparse
 
@@ -64,10 +64,6 @@ class Layers:
     @property
     def dim(self) -> int:
         return self.sigma + 1 if self.regression else self.log_scales.stop
-
-    def beside(self, X: object) -> "Layers":
-        centre, inverse_scale = beside(X, self.centre), beside(X, self.inverse_scale)
-        return replace(self, centre=centre, inverse_scale=inverse_scale)
 
     def inputs(self, X: Any, dtype: DTypeLike) -> Array:
         X = X.toarray() if is_sparse(X) else X
@@ -130,11 +126,7 @@ class Layers:
         return r, r * r + (NOISE_FLOOR * inverse) ** 2
 
     def _is_class(self, y: Array) -> Array:
-        return y[..., None] == self._codes
-
-    @cached_property
-    def _codes(self) -> Array:
-        return beside(self.centre, np.arange(self.widths[-1]))
+        return y[..., None] == np.arange(self.widths[-1])
 
     def log_prior(self, x: Array) -> Array:
         """Standard normal, but for sigma / unit, which is half-normal."""

@@ -106,7 +106,8 @@ class Network(Density):
         """Add to `start` a term of the likelihood for each block of rows, in float64."""
 
         def of_block(block: Rows, _: int) -> Array:
-            return term(self.layers.inputs(block.X, x.dtype), block.y, x).astype(float)
+            inputs = self.layers.inputs(to_host(block.X), x.dtype)
+            return term(inputs, to_host(block.y), x).astype(float)
 
         return start + self.rows.fold(of_block, len(x) * sum(self.layers.widths))
 

@@ -10,6 +10,7 @@ from sgmc._engine.backends.cuda.kernels import LOOPS, OPTIONS, Variant
 from sgmc._engine.backends.cuda.staged import TEAMS
 from sgmc._models.analytic.cuda import DOUBLE_WELL, GAUSSIAN, SMALL_GAUSSIANS
 from sgmc._models.glm.cuda import REGRESSION
+from sgmc._models.mlp.passes import KERNELS as NETWORK_KERNELS
 
 ARCHITECTURES = ("sm_80", "sm_90")
 # The resident kernel's targets, with the names that the table gives them.
@@ -32,6 +33,7 @@ def variants():
             found += [Variant("to_target", dtype, defines=team)]
         found += [Variant("gradients", dtype, target=REGRESSION), Variant("gradient_noise", dtype)]
         found += [Variant(f"glm_{name}", dtype) for name in SHARED_GRADIENT]
+        found += [Variant(kernel, dtype) for kernel in NETWORK_KERNELS]
     return found
 
 
