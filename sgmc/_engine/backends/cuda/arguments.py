@@ -133,6 +133,8 @@ def fetched(state: Struct, earlier: State) -> State:
 
 def divergence(state: Struct, first: int) -> Outcome | None:
     """The earliest in a chunk that began at iteration `first`. This waits for the kernels."""
+    # A copy would wait too, but might hold up the other thread's copy of the draws meanwhile.
+    cupy().cuda.get_current_stream().synchronize()
     trouble = int(state["trouble"].get()[0])
     if trouble == NO_TROUBLE:
         return None

@@ -63,6 +63,7 @@ class Emulator:
         attributes = {"MultiProcessorCount": multiprocessors}
         self.cuda = SimpleNamespace(
             Device=lambda number=None: Device(number, attributes),
+            get_current_stream=lambda: SimpleNamespace(synchronize=lambda: None),
             PinnedMemory=self._pin,
             PinnedMemoryPointer=lambda memory, offset: memory[offset:],
             compiler=cupy.cuda.compiler,
