@@ -79,7 +79,7 @@ struct Tile {
     }
 
     /* This lane's row times beta. The lanes read a dense row side by side. */
-    SGMC_METHOD real predict(const real *beta) const
+    template <class Vector> SGMC_METHOD real predict(const Vector &beta) const
     {
         real eta = 0;
         if (X.indptr) {

@@ -24,13 +24,13 @@ struct Glm : ScoredRows {
     SGMC_METHOD void evaluate(const real *x, real *g, int64_t index, bool wanted, double &density)
     {
         const Expansion &expansion = model.expansion;
-        if (scores.order) team.each([&](int j) { move[j] = x[j] - expansion.centre[j]; });
+        if (scores.order()) team.each([&](int j) { move[j] = x[j] - expansion.centre[j]; });
         double *total = totals + (int64_t)team.warp * n_beta;
         for (int j = team.lane; j < n_beta; j += WARP) total[j] = 0;
         __syncthreads();   // x is whole
-        each_tile(x, move, index, [&](const real *score, int64_t first) {
-            tile.accumulate(score, total + first);
-        });
+        const real *beta = scores.order() ? expansion.centre : x;
+        each_tile(x, index, [&](int64_t first, bool of_move) { return (of_move ? move : beta) + first; },
+                  [&](int64_t first, const real *score) { tile.accumulate(score, total + first); });
         __syncthreads();   // every warp has its totals
 
         team.each(n_beta, [&](int j) {
@@ -43,11 +43,11 @@ struct Glm : ScoredRows {
         if (has_scale(model)) {
             const double score = team.sum(scores.scale_score);
             if (n_beta % blockDim.x == threadIdx.x)
-                g[n_beta] = (real)(team.part ? score : score + scale_prior(model, scores.shape, wanted, value));
+                g[n_beta] = (real)(score + (team.part ? 0 : scale_prior(model, scores.shape, wanted, value)));
         }
         if (team.part == 0) {
             add_prior(x, g, wanted, value);
-            if (scores.order) add_expansion(g);
+            if (scores.order()) add_expansion(g);
         }
         if (wanted) density = team.sum(value);
         __syncthreads();   // the totals may be cleared
@@ -60,7 +60,7 @@ private:
         const Expansion &expansion = model.expansion;
         const bool owns_scale = has_scale(model) && n_beta % blockDim.x == threadIdx.x;
         const sgmc_scale_move s =
-            sgmc_scale_move_of(scores.family, scores.order, scores.shape, scores.centre_shape);
+            sgmc_scale_move_of(scores.family(), scores.order(), scores.shape, scores.centre_shape);
         real rest = 0;
         team.each(n_beta, [&](int j) { g[j] += expansion.gradient[j]; });
         if (owns_scale) move[n_beta] = s.move, rest = g[n_beta], g[n_beta] = 0;

@@ -2,48 +2,82 @@
 #include "glm_priors.cuh"
 #include "glm_sums.cuh"
 
-/* `by_prior` is the prior's coupling applied to the differences, and `by_hessian` the Hessian's part
- * off its diagonal applied to the moves. Either may be null. The gradient comes in one part, and the
- * log density in a part for each block. */
+/* A Coupling's result for the team's point: from cuBLAS if it is `given`, and otherwise from `inner`,
+ * which the block fills in and must then wait for. */
+struct Coupled {
+    const real *given, *right, *inner;
+    const int n, rank;
+
+    SGMC_METHOD Coupled(const Part &team, const Coupling &coupling, int64_t parts, const Linear &map, int n,
+                        const real *by_cublas, real *space)
+        : given(by_cublas ? by_cublas + team.chain * n : nullptr), right(map.right), inner(space), n(n),
+          rank((int)coupling.rank)
+    {
+        if (rank > MOST_RANK) __trap();
+        for (int k = team.warp; k < rank; k += team.warps) {
+            const double *own = coupling.inner + (team.chain * rank + k) * parts;
+            double share = 0;
+            for (int part = team.lane; part < parts; part += WARP) share += own[part];
+            const double sum = warp_sum(share);
+            if (team.lane == 0) space[k] = (real)sum;
+        }
+    }
+
+    SGMC_METHOD real operator[](int j) const
+    {
+        real total = given ? given[j] : 0;
+        _Pragma("unroll 4")
+        for (int k = 0; k < rank; k++) total = sgmc_fma(inner[k], __ldg(right + (int64_t)k * n + j), total);
+        return total;
+    }
+};
+
+/* The gradient comes in one part, and the log density in a part for each block. */
 extern "C" __global__ void __launch_bounds__(MOST_THREADS)
 glm_close(const Layout layout, const Request request, const Regression model, const Sums sums,
-          const real *by_prior, const real *by_hessian)
+          const real *prior_by_cublas, const real *hessian_by_cublas)
 {
+    __shared__ real inner[2][MOST_RANK];
     Grid team(layout);
+    const Prior &prior = model.prior;
     const Expansion &expansion = model.expansion;
     const int n_beta = n_coefficients(model);
-    const int64_t own = team.chain * team.dim, own_beta = team.chain * n_beta;
-    const real *x = request.points + own;
-    const bool wanted = request.density;
-    const double unit = sums.fixed ? fixed_unit(team, sums) : 0;
-    const double scale_score = has_scale(model) ? row_sum(team, sums, SCALE_SCORE) : 0;
+    const Coupled by_prior(team, sums.prior, sums.parts, prior.coupling, n_beta, prior_by_cublas, inner[0]);
+    const Coupled by_hessian(team, sums.hessian, sums.parts, expansion.hessian, team.dim, hessian_by_cublas,
+                             inner[1]);
+    __syncthreads();   // `inner` is whole
 
+    const double unit = sums.fixed ? fixed_unit(team, sums) : 0;
     auto of_rows = [&](int j) {
-        if (sums.fixed)
-            return (int64_t)sums.fixed[own_beta + j] * unit / sums.factors[j % (int)model.X.columns];
+        const int64_t own = team.chain * n_beta + j;
+        if (sums.fixed) return (int64_t)sums.fixed[own] * unit / sums.factors[j % (int)model.X.columns];
         double total = 0;
         _Pragma("unroll 4")
-        for (int c = 0; c < sums.copies; c++) total += sums.floating[c * layout.chains * n_beta + own_beta + j];
+        for (int c = 0; c < sums.copies; c++) total += sums.floating[c * layout.chains * n_beta + own];
         return total;
     };
+    const real *x = request.points + team.chain * team.dim;
+    const Move move(model, x);
     auto hessian_times_move = [&](int j) {
-        const real *diagonal = expansion.hessian.diagonal, rest = by_hessian ? by_hessian[own + j] : 0;
-        return diagonal ? sgmc_fma(diagonal[j], sums.move[own + j], rest) : rest;
+        const real *diagonal = expansion.hessian.diagonal;
+        return diagonal ? sgmc_fma(diagonal[j], move[j], by_hessian[j]) : by_hessian[j];
     };
+
+    const bool wanted = request.density;
+    const double scale_score = has_scale(model) ? row_sum(team, sums, SCALE_SCORE) : 0;
     double value = 0;
     team.each([&](int j) {
         real g;
         if (j < n_beta) {
-            g = (real)of_rows(j) + prior_term(model.prior, j, x[j], wanted, value);
-            if (by_prior) g += coupled_term(sums.difference[own_beta + j], by_prior[own_beta + j], value);
+            g = (real)of_rows(j) + prior_term(prior, j, x[j], wanted, value);
+            if (prior.coupling.right) g += coupled_term(x[j] - prior.loc[j], by_prior[j], value);
             if (expansion.order) g += expansion.gradient[j] + hessian_times_move(j);
         } else {
             g = (real)(scale_score + scale_prior(model, shape_at(model, x), wanted, value));
             if (expansion.order)
-                g += sgmc_expanded_scale_score(scale_move(model, x), expansion.gradient[j],
-                                               hessian_times_move(j));
+                g += sgmc_expanded_scale_score(move.scale, expansion.gradient[j], hessian_times_move(j));
         }
-        request.gradient[own + j] = g;
+        request.gradient[team.chain * team.dim + j] = g;
     });
     if (!wanted) return;
     value = team.sum(value);

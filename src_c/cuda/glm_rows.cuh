@@ -19,17 +19,17 @@ struct ScoredRows {
         tile.starts = team.take<int64_t>(team.warps * 2 * WARP) + team.warp * 2 * WARP;
     }
 
-    /* use(the 32 scores of `tile`, their predictor's first coefficient), for each predictor of each
-     * of this warp's tiles. `move` is x less the centre of any control variate. */
-    template <class F> SGMC_METHOD void each_tile(const real *x, const real *move, int64_t index, F use)
+    /* Calls use(first, the 32 scores of `tile`) for each of this warp's tiles, and for each predictor,
+     * whose coefficients begin at `first`. coefficients(first, of_move) gives those of x or, with a
+     * control variate, those of its centre or of the move from there to x. */
+    template <class C, class F> SGMC_METHOD void each_tile(const real *x, int64_t index, C coefficients, F use)
     {
         const Batches &batches = model.batches;
         const int64_t n_rows = model.X.n_rows, count = batches.size ? batches.size : n_rows;
         const int64_t columns = model.X.columns;
         const real even_scale = (real)((double)n_rows / count);
-        const real *beta = scores.order ? model.expansion.centre : x;
         const int64_t stride = (int64_t)team.parts * blockDim.x;
-        scores.start(model, x);
+        scores.start(x);
         _Pragma("unroll 1")
         for (int64_t start = team.part * blockDim.x + team.warp * WARP; start < count; start += stride) {
             const int n = count - start < WARP ? (int)(count - start) : WARP;
@@ -39,11 +39,11 @@ struct ScoredRows {
             const Response response = response_of(model, row, weight);
             tile.open(row, n);
 
-            /* The predictors of the move follow those of beta, so one loop makes both. */
-            const int K = scores.predictors;
+            /* The predictors of the move follow the others, so one loop makes both. */
+            const int K = scores.predictors();
             _Pragma("unroll 1")
-            for (int k = 0; k < (scores.order ? 2 * K : K); k++)
-                scores.eta[k * WARP] = tile.predict(k < K ? beta + k * columns : move + (k - K) * columns);
+            for (int k = 0; k < (scores.order() ? 2 * K : K); k++)
+                scores.eta[k * WARP] = tile.predict(coefficients((k < K ? k : k - K) * columns, k >= K));
             if (team.lane < n)
                 scores.add_row(response);
             else
@@ -51,7 +51,7 @@ struct ScoredRows {
             __syncwarp();   // the scores are whole
 
             _Pragma("unroll 1")
-            for (int k = 0; k < K; k++) use(scores.score - team.lane + k * WARP, k * columns);
+            for (int k = 0; k < K; k++) use(k * columns, scores.score - team.lane + k * WARP);
             __syncwarp();   // the tile may be replaced
         }
     }

@@ -11,23 +11,30 @@ glm_scatter(const Layout layout, const Request request, const Regression model, 
             const int64_t index, const int64_t adds)
 {
     Block team(layout);
-    ScoredRows rows(team, model, request.key, request.series ? 0 : (uint32_t)team.chain);
-    const int n_beta = n_coefficients(model);
-    const int64_t own = team.chain * (n_beta + has_scale(model));
+    const real *x = request.points + team.chain * n_parameters(model), *centre = model.expansion.centre;
+    uint64_t *totals = sums.fixed + team.chain * n_coefficients(model);
+    if (!adds) {
+        each_of(team, n_coefficients(model), [&](int j) { totals[j] = 0; });
+        begin_couplings(team, model, sums, x);
+    }
     const double unit = adds ? fixed_unit(team, sums) : 1, units = 1 / unit;
     if (!isfinite(unit)) return;
 
+    ScoredRows rows(team, model, request.key, request.series ? 0 : (uint32_t)team.chain);
+    auto coefficients = [&](int64_t first, bool of_move) {
+        if (of_move) return Offset{x + first, centre + first};
+        return Offset{(centre ? centre : x) + first, nullptr};
+    };
     double magnitude = 0;
-    auto measure_or_add = [&](const real *score, int64_t first) {
+    auto measure_or_add = [&](int64_t first, const real *score) {
         magnitude += sgmc_abs(score[team.lane]);
         if (!adds) return;
-        uint64_t *totals = sums.fixed + team.chain * n_beta + first;
         rows.tile.each_term(score, [&](int column, double term) {
-            atomicAdd(totals + column, (uint64_t)llrint(term * __ldg(sums.factors + column) * units));
+            const double in_units = term * __ldg(sums.factors + column) * units;
+            atomicAdd(totals + first + column, (uint64_t)llrint(in_units));
         });
     };
-    const int64_t number = index + (request.series ? team.chain : 0);
-    rows.each_tile(request.points + own, sums.move + own, number, measure_or_add);
+    rows.each_tile(x, index + (request.series ? team.chain : 0), coefficients, measure_or_add);
     if (adds) return;
     keep_row_sum(team, sums, VALUE, rows.scores.value, false);
     keep_row_sum(team, sums, SCALE_SCORE, rows.scores.scale_score, false);

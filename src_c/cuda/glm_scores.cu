@@ -11,9 +11,12 @@ glm_scores(const Layout layout, const Request request, const Regression model, c
            const int64_t first, const int64_t count, const int64_t length, const real *eta, real *out)
 {
     Block team(layout);
+    const real *x = request.points + team.chain * n_parameters(model);
+    if (first == 0) begin_couplings(team, model, sums, x);
+
     Scores scores(team, model);
-    const int K = scores.predictors;
-    scores.start(model, request.points + team.chain * (n_coefficients(model) + has_scale(model)));
+    const int K = scores.predictors();
+    scores.start(x);
     eta += team.chain * K * count;
 
     auto score = [&](int row, real first_predictor, const Response &response) {

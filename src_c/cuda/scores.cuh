@@ -7,6 +7,7 @@
 /* A point holds the coefficients, a predictor at a time, and then the log of any scale. */
 SGMC_INLINE int n_coefficients(const Regression &model) { return (int)(model.predictors * model.X.columns); }
 SGMC_INLINE bool has_scale(const Regression &model) { return model.scale_prior.loc; }
+SGMC_INLINE int n_parameters(const Regression &model) { return n_coefficients(model) + has_scale(model); }
 
 SGMC_INLINE sgmc_shape shape_at(const Regression &model, const real *x)
 {
@@ -27,26 +28,29 @@ SGMC_INLINE Response response_of(const Regression &model, int64_t row, real fact
 
 /* One thread's rows. Predictor k stands at [k * WARP] behind each pointer. */
 struct Scores {
+    const Regression &model;
     real *eta;     // with a control variate: at its centre
     real *move;    // with a control variate: from its centre to the position
     real *score;
-    int family, predictors;
-    int order;     // of the control variate; 0 for none
     sgmc_shape shape, centre_shape;
     double value, scale_score;   // running sums
 
-    SGMC_METHOD Scores(Block &team, const Regression &model)
-        : family((int)model.family), predictors((int)model.predictors), order((int)model.expansion.order)
+    SGMC_METHOD Scores(Block &team, const Regression &model) : model(model)
     {
-        const int each = predictors * WARP;
+        const int each = predictors() * WARP;
         eta = team.take<real>(team.warps * 3 * each) + team.warp * 3 * each + team.lane;
         move = eta + each;
         score = move + each;
-        centre_shape = order ? shape_at(model, model.expansion.centre) : sgmc_shape{0, 0, 1};
+        centre_shape = order() ? shape_at(model, model.expansion.centre) : sgmc_shape{0, 0, 1};
     }
 
+    /* Copies of these would take registers, which the resident kernel has to spill. */
+    SGMC_METHOD int family() const { return (int)model.family; }
+    SGMC_METHOD int predictors() const { return (int)model.predictors; }
+    SGMC_METHOD int order() const { return (int)model.expansion.order; }   // 0: no control variate
+
     /* Begins the sums at a point. */
-    SGMC_METHOD void start(const Regression &model, const real *x)
+    SGMC_METHOD void start(const real *x)
     {
         shape = shape_at(model, x);
         value = scale_score = 0;
@@ -56,12 +60,12 @@ struct Scores {
     {
         const real y = response.y, weight = response.weight;
         *eta += response.offset;
-        if (family == SGMC_SOFTMAX) return add_softmax_row((int)y, weight);
-        const real shift = order ? *move : 0, second = order == 2;
-        sgmc_terms t = terms(family, y, *eta + shift, shape);
-        if (order)
-            t = sgmc_less_taylor(t, terms(family, y, *eta, centre_shape), second * shift,
-                                 sgmc_scale_move_of(family, order, shape, centre_shape));
+        if (family() == SGMC_SOFTMAX) return add_softmax_row((int)y, weight);
+        const real shift = order() ? *move : 0, second = order() == 2;
+        sgmc_terms t = terms(family(), y, *eta + shift, shape);
+        if (order())
+            t = sgmc_less_taylor(t, terms(family(), y, *eta, centre_shape), second * shift,
+                                 sgmc_scale_move_of(family(), order(), shape, centre_shape));
         *score = weight * t.eta;
         scale_score += weight * t.s;
         value += weight * t.value;
@@ -77,7 +81,7 @@ private:
     template <class F> SGMC_METHOD void each_class(F f) const
     {
         _Pragma("unroll 1")
-        for (int k = 0; k < predictors * WARP; k += WARP) f(k);
+        for (int k = 0; k < predictors() * WARP; k += WARP) f(k);
     }
 
     /* Replace the logits of classes 1 and up by their probabilities. Returns the log of the total. */
@@ -93,16 +97,16 @@ private:
 
     SGMC_METHOD void add_softmax_row(int label, real weight)
     {
-        each_class([&](int k) { score[k] = eta[k] + (order ? move[k] : 0); });
+        each_class([&](int k) { score[k] = eta[k] + (order() ? move[k] : 0); });
         const real log_total = softmax(score);
-        if (!order) {
+        if (!order()) {
             const int own = (label - 1) * WARP;
             each_class([&](int k) { score[k] = weight * ((k == own ? 1 : 0) - score[k]); });
             value += weight * ((label ? eta[own] : 0) - log_total);
             return;
         }
         softmax(eta);
-        const real second = order == 2;
+        const real second = order() == 2;
         real mean_move = 0;
         each_class([&](int k) { mean_move += eta[k] * move[k]; });
         each_class([&](int k) {

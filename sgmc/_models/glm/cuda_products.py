@@ -18,17 +18,15 @@ from sgmc._engine.backends.cuda.arguments import Request, Struct
 from sgmc._engine.backends.cuda.kernels import Estimates, Launch, Variant
 from sgmc._engine.backends.cuda.layout import BUFFER_BYTES, MOST_WARPS, WARP, Planner
 
-from .cuda_sums import Sums, empty_estimates, n_coefficients
+from .cuda_sums import LAUNCH_BYTES, Sums, empty_estimates, n_coefficients
 
 SHORTEST_STRIP, LONGEST_STRIP = 128, 1024
 # About the side of the square of a product that cuBLAS gives to one block of threads.
 TILE = 64
 # The most entries of X in one product, whose sizes cuBLAS takes in 32 bits.
 MOST_ENTRIES = 2**30
-# What an H100 could read in the 10 microseconds or so that the host takes over a launch.
-LAUNCH_BYTES = 2**25
 # For each block of rows; and besides, for the last strip, the prior and the update.
-BLOCK_LAUNCHES, OTHER_LAUNCHES = 4, 4
+BLOCK_LAUNCHES, OTHER_LAUNCHES = 4, 3
 
 
 class Blocking(NamedTuple):
@@ -109,14 +107,13 @@ class Group:
         # Few totals would leave few threads to add up many strips, so copies of them share those.
         size = self.coefficients.size
         copies = max(1, min(isqrt(blocking.rows // blocking.strip), planner.warps * WARP // size))
-        self.sums = Sums(model, request, estimates, by_coordinate, by_row, copies=copies)
+        self.sums = Sums(model, request, estimates, by_coordinate, by_row.parts, copies=copies)
         self.score = self.sums.launch("glm_scores", by_row)
         by_total = replace(planner, dim=copies * size).elementwise(1)
         variant = Variant("glm_strips", points.dtype.type)
         self.add_strips = Launch(variant, by_total, sums=self.sums.struct)
 
     def estimate(self) -> None:
-        self.sums.open()
         beta = to_device(self.coefficients).reshape(-1, self.X.shape[1])
         for first in range(0, len(self.X), self.blocking.rows):
             self._add_block(beta, first)

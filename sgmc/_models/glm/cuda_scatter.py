@@ -3,6 +3,8 @@
 Each point has one vector of totals, which all its rows add to. See glm_scatter.cu.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from sgmc._core import Array, DeviceArray
@@ -24,14 +26,18 @@ class Scatter:
     ) -> None:
         count = len(request.points)
         by_coordinate, by_row = planner.elementwise(count), planner.over_rows(count)
+        # The first launch also clears the totals, which may be far more than a batch has rows.
+        by_either = replace(planner, rows=max(planner.rows, planner.dim)).over_rows(count)
         self.estimates = empty_estimates(request, by_coordinate)
-        self.sums = Sums(model, request, self.estimates, by_coordinate, by_row, factors=factors)
-        self.scatter = self.sums.launch("glm_scatter", by_row)
+        self.sums = Sums(
+            model, request, self.estimates, by_coordinate, by_either.parts, factors=factors
+        )
+        self.measure = self.sums.launch("glm_scatter", by_either)
+        self.add = self.sums.launch("glm_scatter", by_row)
 
     def __call__(self, index: int) -> Estimates:
-        self.sums.open()
-        self.scatter(index, 0)
-        self.scatter(index, 1)
+        self.measure(index, 0)
+        self.add(index, 1)
         self.sums.close()
         return self.estimates
 

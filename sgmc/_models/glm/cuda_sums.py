@@ -1,19 +1,24 @@
-"""What comes before and after the rows, where several kernels share a regression's gradient.
+"""What several kernels that share a regression's gradient have in common, whatever X is.
 
-These kernels spread each point's coordinates over the GPU. Between them, cuda_products.py or
-cuda_scatter.py fills in the `Sums` of glm_sums.cuh.
+cuda_products.py or cuda_scatter.py fills in the `Sums` of glm_sums.cuh. A last kernel then adds the
+prior and any control variate, with each point's coordinates spread over the GPU.
 """
+
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from sgmc._core import DeviceArray
-from sgmc._core.device import cupy
+from sgmc._core.device import cupy, to_device
 from sgmc._engine.backends.cuda.arguments import Request, Struct
 from sgmc._engine.backends.cuda.kernels import Estimates, Launch, Variant
 from sgmc._engine.backends.cuda.layout import Layout
 from sgmc._engine.backends.cuda.staged import Coupling
 
-ROW_SUMS = 3  # as in glm_sums.cuh
+ROW_SUMS, MOST_RANK = 3, 48  # as in glm_sums.cuh
+# What an H100 could read in the 10 microseconds or so that the host takes over a launch.
+LAUNCH_BYTES = 2**25
 
 
 def n_coefficients(model: Struct) -> int:
@@ -27,7 +32,10 @@ def empty_estimates(request: Request, by_coordinate: Layout) -> Estimates:
 
 
 class Sums:
-    """The totals are `copies` in float64, or else in fixed point with each column's `factors`."""
+    """The first kernel has `parts` blocks for each point.
+
+    The totals are `copies` in float64, or else in fixed point with each column's `factors`.
+    """
 
     def __init__(
         self,
@@ -35,43 +43,51 @@ class Sums:
         request: Request,
         estimates: Estimates,
         by_coordinate: Layout,
-        by_row: Layout,
+        parts: int,
         *,
         copies: int = 0,
         factors: DeviceArray | None = None,
     ) -> None:
         points, empty, expansion = request.points, cupy().empty, model["expansion"]
         shape, self._dtype = (len(points), n_coefficients(model)), points.dtype.type
-        self._prior = _off_diagonal(model["prior"]["coupling"])
-        self._hessian = _off_diagonal(expansion and expansion["hessian"])
-        self._difference = empty(shape, points.dtype) if self._prior else None
-        self._move = empty(points.shape, points.dtype) if expansion else None
+        prior, self._by_prior = _coupling(model["prior"]["coupling"], len(points), parts)
+        hessian, self._by_hessian = _coupling(expansion and expansion["hessian"], shape[0], parts)
         self.struct = {
-            "difference": self._difference,
-            "move": self._move,
-            "parts": by_row.parts,
-            "of_rows": empty((by_row.blocks, ROW_SUMS), float),
+            "prior": prior,
+            "hessian": hessian,
+            "parts": parts,
+            "of_rows": empty((len(points), ROW_SUMS, parts), float),
             "copies": copies,
             "floating": empty((copies, *shape), float) if copies else None,
             "fixed": None if copies else empty(shape, np.uint64),
             "factors": factors,
         }
         self._structs = {"request": request.struct(*estimates), "model": model, "sums": self.struct}
-        has_work = self._prior or expansion or not copies
-        self._open = self.launch("glm_open", by_coordinate) if has_work else None
         self._close = self.launch("glm_close", by_coordinate)
 
     def launch(self, kernel: str, layout: Layout) -> Launch:
         return Launch(Variant(kernel, self._dtype), layout, **self._structs)
 
-    def open(self) -> None:
-        if self._open:
-            self._open()
-
     def close(self) -> None:
-        by_prior = self._prior(self._difference) if self._prior else None
-        self._close(by_prior, self._hessian(self._move) if self._hessian else None)
+        self._close(self._by_prior and self._by_prior(), self._by_hessian and self._by_hessian())
 
 
-def _off_diagonal(linear: Struct | None) -> Coupling | None:
-    return Coupling(linear) if linear and linear["right"] is not None else None
+def _coupling(
+    linear: Struct | None, points: int, parts: int
+) -> tuple[Struct | None, Callable[[], DeviceArray] | None]:
+    """The kernels' struct for a map's part off its diagonal, and any work that is left to cuBLAS.
+
+    The kernels read both factors for each point. cuBLAS reads them once, but takes two launches,
+    and each point's vector and its result are written and read.
+    """
+    if not linear or linear["right"] is None:
+        return None, None
+    left, right, empty = linear["left"], linear["right"], cupy().empty
+    rank, size = right.shape
+    by_cublas = 2 * right.nbytes + 4 * points * size * right.itemsize + 2 * LAUNCH_BYTES
+    if left is not None and rank <= MOST_RANK and 2 * points * right.nbytes <= by_cublas:
+        inner = empty((points, rank, parts), float)
+        return {"rank": rank, "left": to_device(left.T), "inner": inner, "vectors": None}, None
+    vectors = empty((points, size), right.dtype)
+    struct = {"rank": 0, "left": None, "inner": None, "vectors": vectors}
+    return struct, partial(Coupling(linear), vectors)

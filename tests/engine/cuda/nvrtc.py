@@ -20,7 +20,7 @@ TARGETS = {
     GAUSSIAN: "gaussian",
     REGRESSION: "glm",
 }
-SHARED_GRADIENT = "open", "scores", "strips", "scatter", "close"
+SHARED_GRADIENT = "scores", "strips", "scatter", "close"
 
 
 def variants():

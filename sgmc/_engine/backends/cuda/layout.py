@@ -67,11 +67,13 @@ class Planner:
 
     def over_rows(self, points: int) -> Layout:
         """Blocks that share each point's rows, and hold none of its coordinates."""
-        warps = max(
-            1, min(MOST_WARPS // 2, ceil(self.rows / WARP), SHARED_BYTES // self.warp_bytes)
-        )
-        parts = min(ceil(4 * self.warps / (warps * points)), ceil(self.rows / (warps * WARP)))
-        return Layout(points, 0, warps * WARP, parts, self._block_bytes(warps, vectors=0))
+        tiles = ceil(self.rows / WARP)
+        warps = max(1, min(MOST_WARPS // 2, tiles, SHARED_BYTES // self.warp_bytes))
+        block_bytes = self._block_bytes(warps, vectors=0)
+        parts = min(ceil(4 * self.warps / (warps * points)), ceil(tiles / warps))
+        if block_bytes > SHARED_BYTES:
+            parts = max(1, min(parts, BUFFER_BYTES // (points * block_bytes)))
+        return Layout(points, 0, warps * WARP, parts, block_bytes)
 
     def points_at_once(self, copies: int = 1) -> int:
         """How many gradients, each `copies` times over, fit in the buffer."""
