@@ -35,6 +35,7 @@ def cases() -> dict[str, tuple]:
     wide_model, zeros, ones = sgmc.GLM(wide, y, prior=prior), np.zeros(5000), np.ones(5000)
     dense = Metric.scaled(zeros[:COLUMNS], ones[:COLUMNS]).refined(zeros[:COLUMNS], np.cov(X.T))
     low_rank = Metric.stretched(zeros, ones, np.eye(10, 5000), np.full(10, 2.0))
+    pixels = rng.random((50, 784), np.float32)
     return {
         "SGLD": (model, sgmc.SGLD(1e-6), 32),
         "SGLD with RMSprop": (model, sgmc.SGLD(1e-6, preconditioner=sgmc.RMSprop()), 32),
@@ -45,8 +46,9 @@ def cases() -> dict[str, tuple]:
         "SGHMC, 5,000 sparse columns": (wide_model, SGHMC, 32),
         "SGHMC, those with a low-rank metric": (wide_model, SGHMC, 32, low_rank),
         "UBU, those with a low-rank metric": (wide_model, UBU, 32, low_rank),
-        "SGHMC, network of one hidden layer": (sgmc.MLP(X, y, [50]), SGHMC, 32),
-        "SGHMC, network of two hidden layers": (sgmc.MLP(X, y, [50, 50]), SGHMC, 32),
+        "SGHMC, network 20-50-50-2": (sgmc.MLP(X, y, [50, 50]), SGHMC, 32),
+        "SGHMC, network 784-100-2": (sgmc.MLP(pixels, y[:50], [100]), SGHMC, 32),
+        "SGHMC, network 784-200-200-2": (sgmc.MLP(pixels, y[:50], [200, 200]), SGHMC, 32),
     }
 
 

@@ -10,8 +10,6 @@ from dataclasses import replace
 from math import ceil, isqrt
 from typing import NamedTuple
 
-import numpy as np
-
 from sgmc._core import DeviceArray
 from sgmc._core.device import cupy, to_device
 from sgmc._engine.backends.cuda.arguments import Request, Struct
@@ -130,7 +128,7 @@ class Group:
         terms, end = cupy().empty((ceil(rows / strip), lines, columns), X.dtype), rows - rest
         if whole:
             by_strip = scores[: lines * end].reshape(whole, lines, strip)
-            np.matmul(by_strip, X[:end].reshape(whole, strip, columns), out=terms[:whole])
+            cupy().matmul(by_strip, X[:end].reshape(whole, strip, columns), out=terms[:whole])
         if rest:
             scores[lines * end :].reshape(lines, rest).dot(X[end:], out=terms[whole])
         self.add_strips(terms, terms.size, int(first > 0))

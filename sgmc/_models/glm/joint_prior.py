@@ -90,8 +90,8 @@ def joint_columns(
     width, sizes = len(model.columns.mean), np.sort([len(group) for group in groups])
     most = MOST_JOINT // model.family.predictors
     # A joint column may add a row, as wide as the whole design, to the root.
-    too_wide = sizes[np.cumsum(sizes) > min(budget, most, most**2 / width)]
-    places = joined([g for g in groups if len(g) < too_wide.min(initial=most + 1)])
+    too_wide = sizes[np.cumsum(sizes) > min(budget, most, most**2 / width)].min(initial=most + 1)
+    places = joined([g for g in groups if len(g) < too_wide])
     if len(places) < sizes.sum() <= most:
         split = _split(model, joined(groups), factors)
         is_collinear = split.inflation(width) > COLLINEAR

@@ -182,4 +182,5 @@ class Passes:
 
 def _product(left: DeviceArray, right: DeviceArray, out: DeviceArray) -> Callable[..., object]:
     """It is the same for every block of rows."""
-    return lambda *_: np.matmul(left, right, out=out)
+    matmul = cupy().matmul
+    return lambda *_: matmul(left, right, out=out)

@@ -43,7 +43,7 @@ def assert_close(ours, theirs):
 
 
 @each_library
-@pytest.mark.parametrize("kind", ["glm", "model", "sympy"])
+@each_model
 def test_the_density(gpu, kind, library):
     there, here = both(gpu, kind, library)
     points = np.random.default_rng(0).uniform(0.5, 1, (2, here.dim))

@@ -3,14 +3,16 @@
 Each names the kernels that it must launch, so that none can drop out of sight.
 """
 
+from functools import partial
 from itertools import cycle, product
 
 import numpy as np
 import pytest
-from cuda_cases import assert_matches_cpu, covariance, regression
+from cuda_cases import assert_matches_cpu, covariance, regression, regression_data
 
 import sgmc
 from sgmc._engine.backends.cuda import backend, kernels, staged
+from sgmc._models.mlp import passes
 from sgmc._native import sources
 
 SOURCE = """
@@ -117,6 +119,13 @@ def weighted(order):
     return {"minibatch": sgmc.Minibatch(70, "weighted", order)}
 
 
+def network(family, columns, hidden):
+    X, y, _ = regression_data(family, 40, columns, sparse=family == "softmax")
+    return sgmc.MLP(X, y, hidden, activation="tanh")
+
+
+PRODUCTS, SCATTER = {"glm_scores", "glm_strips", "glm_close"}, {"glm_scatter", "glm_close"}
+FEW = {"minibatch": 9, "chains": 1}
 # The target, its loop, the run's options, and the kernels that make its gradients.
 GRADIENTS = {
     "noise": (RESIDENT["gaussian"], "langevin", {}, {"gradient_noise"}),
@@ -130,12 +139,17 @@ GRADIENTS = {
         {"gradients"},
     ),
     "expression": (rows_as_an_expression, "leapfrog", {"chains": 1}, {"points"}),
+    "products": (lambda: regression("student_t", 300, 40), "leapfrog", {}, PRODUCTS),
+    "scatter": (lambda: regression("softmax", 80, 400, True), "langevin", weighted(2), SCATTER),
+    "narrow": (partial(network, "gaussian", 9, (30, 7)), "leapfrog", {}, {"mlp_narrow"}),
+    "wide": (partial(network, "softmax", 210, (200, 200)), "friction", FEW, {*passes.KERNELS}),
 }
 
 
 @pytest.mark.parametrize("kernels", ["staged"], indirect=True)
 @pytest.mark.parametrize("case", GRADIENTS)
-def test_gradients(launched, kernels, case, dtype):
+def test_gradients(launched, kernels, monkeypatch, case, dtype):
+    monkeypatch.setattr("sgmc._models.glm.cuda.products_pay", lambda *_: case == "products")
     target, loop, options, wanted = GRADIENTS[case]
     assert_matches_cpu(target(), sampler_for(loop), dtype, **options)
     assert names(launched) == {"staged", "to_target", *wanted}

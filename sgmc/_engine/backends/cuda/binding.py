@@ -79,14 +79,11 @@ class ArrayBinding(Binding):
         if batches is None:
             return self.twin.gradient(x), log_density
         if request.series:
-            drawn = [self.draw(batches, plan.key, 1, index + i) for i in range(len(x))]
+            drawn = [batches.draw(plan.key, 1, index + i) for i in range(len(x))]
             rows, scale = map(np.concatenate, zip(*drawn, strict=True))
         else:
-            rows, scale = self.draw(batches, plan.key, len(x), index)
+            rows, scale = batches.draw(plan.key, len(x), index)
         return self.twin.batch_gradient(x, rows, scale, batches.expansion), log_density
-
-    def draw(self, batches: Batches, key: int, chains: int, index: int) -> tuple[Array, Array]:
-        return batches.draw(key, chains, index)
 
 
 class KernelBinding(Binding):

@@ -52,6 +52,7 @@ class Emulator:
     """
 
     ndarray = DeviceArray
+    matmul = staticmethod(on_device(np.matmul))
     random = SimpleNamespace(default_rng=generator)
 
     def __init__(self, compiler, multiprocessors=2):
