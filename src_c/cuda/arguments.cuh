@@ -69,14 +69,6 @@ struct Draws {
     real *values;           // [chain][draw][j]
 };
 
-/* What a staged loop keeps between launches. */
-struct Stage {
-    real *points;           // where the target sees the chains
-    real *gradient;         // the latest, in the metric
-    real *saved;            // or null; [chain][position, gradient][j]
-    double *ledger;         // or null; [chain][part][3]
-};
-
 /* Point i is chain i at the gradient number asked for or, in a series, chain 0 at that number + i. */
 struct Request {
     uint64_t key;

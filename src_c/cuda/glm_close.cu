@@ -2,36 +2,6 @@
 #include "glm_priors.cuh"
 #include "glm_sums.cuh"
 
-/* A Coupling's result for the team's point: from cuBLAS if it is `given`, and otherwise from `inner`,
- * which the block fills in and must then wait for. */
-struct Coupled {
-    const real *given, *right, *inner;
-    const int n, rank;
-
-    SGMC_METHOD Coupled(const Part &team, const Coupling &coupling, int64_t parts, const Linear &map, int n,
-                        const real *by_cublas, real *space)
-        : given(by_cublas ? by_cublas + team.chain * n : nullptr), right(map.right), inner(space), n(n),
-          rank((int)coupling.rank)
-    {
-        if (rank > MOST_RANK) __trap();
-        for (int k = team.warp; k < rank; k += team.warps) {
-            const double *own = coupling.inner + (team.chain * rank + k) * parts;
-            double share = 0;
-            for (int part = team.lane; part < parts; part += WARP) share += own[part];
-            const double sum = warp_sum(share);
-            if (team.lane == 0) space[k] = (real)sum;
-        }
-    }
-
-    SGMC_METHOD real operator[](int j) const
-    {
-        real total = given ? given[j] : 0;
-        _Pragma("unroll 4")
-        for (int k = 0; k < rank; k++) total = sgmc_fma(inner[k], __ldg(right + (int64_t)k * n + j), total);
-        return total;
-    }
-};
-
 /* The gradient comes in one part, and the log density in a part for each block. */
 extern "C" __global__ void __launch_bounds__(MOST_THREADS)
 glm_close(const Layout layout, const Request request, const Regression model, const Sums sums,

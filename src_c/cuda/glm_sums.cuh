@@ -2,18 +2,8 @@
  * glm_scatter.cu begins it, and glm_close.cu ends it. See sgmc/_models/glm/cuda_sums.py. */
 #pragma once
 
+#include "coupling.cuh"
 #include "scores.cuh"
-
-constexpr int MOST_RANK = 48;
-
-/* A linear map's part off its diagonal, on its way to being applied to a vector for each point.
- * Either these kernels do so, or they write the `vectors` for cuBLAS. */
-struct Coupling {
-    int64_t rank;           // or 0, if they do not
-    const real *left;       // or null; transposed
-    double *inner;          // or null; [point][k][part], which add up to vector @ left
-    real *vectors;          // or null
-};
 
 struct Sums {
     Coupling prior;         // of the coefficients, less the prior's location
@@ -54,13 +44,6 @@ SGMC_INLINE double fixed_unit(const Part &team, const Sums &sums)
     return row_sum(team, sums, MAGNITUDE) * 0x1p-62 + 1e-300;
 }
 
-/* This thread's share of the first n coordinates. */
-template <class F> SGMC_INLINE void each_of(const Part &team, int n, F f)
-{
-    _Pragma("unroll 4")
-    for (int64_t j = team.part * blockDim.x + threadIdx.x; j < n; j += team.parts * blockDim.x) f((int)j);
-}
-
 /* x less an origin, or x itself if that is null. */
 struct Offset {
     const real *x, *origin;
@@ -84,19 +67,6 @@ struct Move {
 
     SGMC_METHOD real operator[](int j) const { return j < n_beta ? coefficients[j] : scale.move; }
 };
-
-template <class Vector>
-SGMC_INLINE void begin_coupling(const Part &team, const Coupling &coupling, const Vector &vector, int n)
-{
-    if (coupling.vectors) each_of(team, n, [&](int j) { coupling.vectors[team.chain * n + j] = vector[j]; });
-    _Pragma("unroll 1")
-    for (int64_t k = 0; k < coupling.rank; k++) {
-        double share = 0;
-        each_of(team, n, [&](int j) { share += vector[j] * __ldg(coupling.left + k * n + j); });
-        const double sum = team.sum(share);
-        if (threadIdx.x == 0) coupling.inner[(team.chain * coupling.rank + k) * team.parts + team.part] = sum;
-    }
-}
 
 /* For the first kernel, which thereby saves them a launch. */
 SGMC_INLINE void begin_couplings(const Part &team, const Regression &model, const Sums &sums, const real *x)

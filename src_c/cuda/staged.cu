@@ -22,7 +22,7 @@ staged(const Layout layout, const Run run, const Metric metric, const State stat
     real *memory = c.squares = state.memory + team.chain * run.memory;
     if (LOOP::HAS_THERMOSTAT) c.friction = *memory;
 
-    if (gradient) pull_back(team, metric, gradient, coupled, parts, c.g, stage.points + own);
+    if (gradient) pull_back(team, metric, stage, gradient, coupled, parts);
 
     LOOP::Coefficients row;
     row.load(chunk, iteration);
@@ -57,6 +57,5 @@ staged(const Layout layout, const Run run, const Metric metric, const State stat
         if (last) c.add_tallies(state, state);
     }
     if (last) c.within(run.limit, state, iteration - chunk.first);
-    if (TEAM::WHOLE || !metric.forward.right)
-        place(team, metric, state.position, nullptr, stage.points, draws, draw);
+    place_or_begin(team, metric, stage, state.position, draws, draw);
 }

@@ -91,9 +91,12 @@ struct Part {
     }
 };
 
+enum StagedTeam { LONE, GRID, WHOLE };
+
 /* The parts split the coordinates, which stay in device memory. */
 struct Grid : Part {
-    static constexpr bool STAGED = true, WHOLE = false;
+    static constexpr bool STAGED = true;
+    static constexpr StagedTeam KIND = GRID;
 
     const int thread, threads;   // within a part
 
@@ -109,7 +112,8 @@ struct Grid : Part {
 struct Lone {
     typedef real *Vector;
     typedef KeptNoise Normals;
-    static constexpr bool SCALAR = false, STAGED = true, WHOLE = false;
+    static constexpr bool SCALAR = false, STAGED = true;
+    static constexpr StagedTeam KIND = LONE;
     static constexpr int part = 0, parts = 1, thread = 0, threads = 1;
 
     const int64_t chain;
@@ -211,7 +215,8 @@ private:
 
 /* One block for all of a staged chain, which can therefore apply a dense or low-rank metric. */
 struct Whole : Block {
-    static constexpr bool STAGED = true, WHOLE = true;
+    static constexpr bool STAGED = true;
+    static constexpr StagedTeam KIND = WHOLE;
 
     const int thread, threads;
 

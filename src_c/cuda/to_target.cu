@@ -1,4 +1,4 @@
-/* For a chunk's first points, and for a metric that cuBLAS helps with. The build defines TEAM. */
+/* For a chunk's first points, and for a metric that takes more than one launch. The build defines TEAM. */
 #include "metric.cuh"
 
 extern "C" __global__ void __launch_bounds__(MOST_THREADS)
@@ -6,5 +6,5 @@ to_target(const Layout layout, const Metric metric, const Stage stage, const Dra
           const real *position, const real *coupled, const int64_t draw)
 {
     TEAM team(layout);
-    if (team.chain < layout.chains) place(team, metric, position, coupled, stage.points, draws, draw);
+    if (team.chain < layout.chains) place(team, metric, stage, position, coupled, draws, draw);
 }

@@ -14,9 +14,9 @@ from sgmc._core import DeviceArray
 from sgmc._core.device import cupy, to_device
 from sgmc._engine.backends.cuda.arguments import Request, Struct
 from sgmc._engine.backends.cuda.kernels import Estimates, Launch, Variant
-from sgmc._engine.backends.cuda.layout import BUFFER_BYTES, MOST_WARPS, WARP, Planner
+from sgmc._engine.backends.cuda.layout import BUFFER_BYTES, LAUNCH_BYTES, MOST_WARPS, WARP, Planner
 
-from .cuda_sums import LAUNCH_BYTES, Sums, empty_estimates, n_coefficients
+from .cuda_sums import Sums, empty_estimates, n_coefficients
 
 SHORTEST_STRIP, LONGEST_STRIP = 128, 1024
 # About the side of the square of a product that cuBLAS gives to one block of threads.

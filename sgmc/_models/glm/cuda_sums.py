@@ -10,15 +10,13 @@ from functools import partial
 import numpy as np
 
 from sgmc._core import DeviceArray
-from sgmc._core.device import cupy, to_device
+from sgmc._core.device import cupy
 from sgmc._engine.backends.cuda.arguments import Request, Struct
+from sgmc._engine.backends.cuda.coupling import ByCublas, by_kernels
 from sgmc._engine.backends.cuda.kernels import Estimates, Launch, Variant
 from sgmc._engine.backends.cuda.layout import Layout
-from sgmc._engine.backends.cuda.staged import Coupling
 
-ROW_SUMS, MOST_RANK = 3, 48  # as in glm_sums.cuh
-# What an H100 could read in the 10 microseconds or so that the host takes over a launch.
-LAUNCH_BYTES = 2**25
+ROW_SUMS = 3  # as in glm_sums.cuh
 
 
 def n_coefficients(model: Struct) -> int:
@@ -75,19 +73,11 @@ class Sums:
 def _coupling(
     linear: Struct | None, points: int, parts: int
 ) -> tuple[Struct | None, Callable[[], DeviceArray] | None]:
-    """The kernels' struct for a map's part off its diagonal, and any work that is left to cuBLAS.
-
-    The kernels read both factors for each point. cuBLAS reads them once, but takes two launches,
-    and each point's vector and its result are written and read.
-    """
+    """The kernels' struct for a map's part off its diagonal, and any work left to cuBLAS."""
     if not linear or linear["right"] is None:
         return None, None
-    left, right, empty = linear["left"], linear["right"], cupy().empty
-    rank, size = right.shape
-    by_cublas = 2 * right.nbytes + 4 * points * size * right.itemsize + 2 * LAUNCH_BYTES
-    if left is not None and rank <= MOST_RANK and 2 * points * right.nbytes <= by_cublas:
-        inner = empty((points, rank, parts), float)
-        return {"rank": rank, "left": to_device(left.T), "inner": inner, "vectors": None}, None
-    vectors = empty((points, size), right.dtype)
+    if struct := by_kernels(linear, points, parts):
+        return struct, None
+    vectors = cupy().empty((points, linear["right"].shape[1]), linear["right"].dtype)
     struct = {"rank": 0, "left": None, "inner": None, "vectors": vectors}
-    return struct, partial(Coupling(linear), vectors)
+    return struct, partial(ByCublas(linear), vectors)

@@ -7,7 +7,7 @@ import numpy as np
 from cupy.cuda import nvrtc
 
 from sgmc._engine.backends.cuda.kernels import LOOPS, OPTIONS, Variant
-from sgmc._engine.backends.cuda.staged import TEAMS
+from sgmc._engine.backends.cuda.staged_metric import TEAMS
 from sgmc._models.analytic.cuda import DOUBLE_WELL, GAUSSIAN, SMALL_GAUSSIANS
 from sgmc._models.glm.cuda import REGRESSION
 from sgmc._models.mlp.passes import KERNELS as NETWORK_KERNELS
@@ -32,6 +32,7 @@ def variants():
             found += [Variant("staged", dtype, loop, defines=team) for loop in LOOPS]
             found += [Variant("to_target", dtype, defines=team)]
         found += [Variant("gradients", dtype, target=REGRESSION), Variant("gradient_noise", dtype)]
+        found += [Variant("project", dtype)]
         found += [Variant(f"glm_{name}", dtype) for name in SHARED_GRADIENT]
         found += [Variant(kernel, dtype) for kernel in NETWORK_KERNELS]
     return found

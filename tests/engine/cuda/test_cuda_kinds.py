@@ -11,7 +11,8 @@ import pytest
 from cuda_cases import assert_matches_cpu, covariance, regression, regression_data
 
 import sgmc
-from sgmc._engine.backends.cuda import backend, kernels, staged
+from sgmc._core import Metric
+from sgmc._engine.backends.cuda import backend, kernels, staged_metric
 from sgmc._models.mlp import passes
 from sgmc._native import sources
 
@@ -28,6 +29,7 @@ __device__ int log_density(int dim, const real *x, double *out, const real *data
     return 1;
 }
 """
+STAGED = {"staged", "to_target"}
 RMSPROP = sgmc.RMSprop(0.7)
 
 
@@ -100,7 +102,7 @@ def test_resident(launched, target, loop, dtype):
     ("team", "loop", "dtype"),
     [
         (team, loop, dtype)
-        for team, loop, dtype in in_turn(staged.TEAMS, [*kernels.LOOPS, "amagold"])
+        for team, loop, dtype in in_turn(staged_metric.TEAMS, [*kernels.LOOPS, "amagold"])
         # SGLD takes no mass. Its tuned metrics are tested with the other runs.
         if team != "Whole" or loop not in ("langevin", "rmsprop")
     ],
@@ -108,11 +110,22 @@ def test_resident(launched, target, loop, dtype):
 def test_staged(launched, monkeypatch, team, loop, dtype):
     dim, chains = {"Lone": (3, 133), "Grid": (300, 2), "Whole": (70, 2)}[team]
     if team != "Whole":
-        monkeypatch.setattr(staged, "MOST_FOR_A_BLOCK", 0)
+        monkeypatch.setattr(staged_metric, "MOST_FOR_A_BLOCK", 0)
     sampler = sampler_for(loop, covariance(dim))
     assert_matches_cpu(normal(dim), sampler, dtype, chains=chains, warmup=3)
     assert names(launched) - {"to_target"} == {"staged"}
     assert {variant.macros["TEAM"] for variant in launched} == {team}
+
+
+@pytest.mark.parametrize(("loop", "dtype"), in_turn(["friction", "splitting", "leapfrog"]))
+def test_a_low_rank_metric_over_several_blocks(launched, monkeypatch, loop, dtype):
+    """Only the tuner makes such a metric, so this one stands in for a mass."""
+    axes = np.linalg.qr(np.random.default_rng(0).normal(size=(600, 11)))[0].T
+    metric = Metric.stretched(np.ones(600), np.linspace(1, 2, 600), axes, np.linspace(0.2, 3, 11))
+    monkeypatch.setattr("sgmc._run.tuning.mass_metric", lambda *_: (metric, 1.0))
+    monkeypatch.setattr(staged_metric, "MOST_FOR_A_BLOCK", 0)
+    assert_matches_cpu(normal(600), sampler_for(loop), dtype, chains=2)
+    assert names(launched) == STAGED | {"project"}
 
 
 def weighted(order):
@@ -140,7 +153,7 @@ GRADIENTS = {
     ),
     "expression": (rows_as_an_expression, "leapfrog", {"chains": 1}, {"points"}),
     "products": (lambda: regression("student_t", 300, 40), "leapfrog", {}, PRODUCTS),
-    "scatter": (lambda: regression("softmax", 80, 400, True), "langevin", weighted(2), SCATTER),
+    "scatter": (lambda: regression("softmax", 80, 400, True), "langevin", weighted(1), SCATTER),
     "narrow": (partial(network, "gaussian", 9, (30, 7)), "leapfrog", {}, {"mlp_narrow"}),
     "wide": (partial(network, "softmax", 210, (200, 200)), "friction", FEW, {*passes.KERNELS}),
 }
@@ -152,9 +165,9 @@ def test_gradients(launched, kernels, monkeypatch, case, dtype):
     monkeypatch.setattr("sgmc._models.glm.cuda.products_pay", lambda *_: case == "products")
     target, loop, options, wanted = GRADIENTS[case]
     assert_matches_cpu(target(), sampler_for(loop), dtype, **options)
-    assert names(launched) == {"staged", "to_target", *wanted}
+    assert names(launched) == STAGED | wanted
 
 
 def test_every_kernel_has_a_case():
-    reached = {"resident", "staged", "to_target"}.union(*(case[-1] for case in GRADIENTS.values()))
+    reached = {"resident", "project", *STAGED}.union(*(case[-1] for case in GRADIENTS.values()))
     assert reached == {path.stem for path in sources.folder("cuda").glob("*.cu")}

@@ -18,7 +18,7 @@ from sgmc._core.metric import Metric
 from sgmc._core.minibatch import Batches
 from sgmc._engine import driver
 from sgmc._engine.backends import Backend
-from sgmc._engine.backends.cuda import layout
+from sgmc._engine.backends.cuda import coupling, layout, staged_metric
 from sgmc._engine.dynamics import Friction, Langevin, Leapfrog
 from sgmc._engine.plan import Plan
 from sgmc._engine.sinks import Draws
@@ -81,10 +81,11 @@ def test_low_rank_metric_and_jitter(gpu, kernels, target, jitter):
 
 @pytest.mark.parametrize("target", ["gaussian", "regression"])
 @pytest.mark.parametrize("kernels", ["staged"], indirect=True)
-@pytest.mark.parametrize("most", [0, 10**6], ids=["cublas", "one_block"])
+@pytest.mark.parametrize("route", ["cublas", "blocks", "one_block"])
 @pytest.mark.parametrize("kind", ["langevin", "rmsprop", "ubu", "recentre"])
-def test_staged_loops_in_a_low_rank_metric(gpu, kernels, monkeypatch, target, most, kind):
-    monkeypatch.setattr("sgmc._engine.backends.cuda.staged.MOST_FOR_A_BLOCK", most)
+def test_staged_loops_in_a_low_rank_metric(gpu, kernels, monkeypatch, target, route, kind):
+    monkeypatch.setattr(staged_metric, "MOST_FOR_A_BLOCK", 10**6 if route == "one_block" else 0)
+    monkeypatch.setattr(coupling, "MOST_RANK", 0 if route == "cublas" else 2)
     target, dynamics = TARGETS[target](), Langevin(0.05, 1.0)
     if kind == "rmsprop":
         dynamics = Langevin(0.05, 1.0, rmsprop=sgmc.RMSprop(0.7))

@@ -179,7 +179,7 @@ def test_a_staged_step_packs_moves_and_waits_for_nothing(
 
 @staged
 def test_a_step_of_ubu_in_a_large_low_rank_metric(counting, kernels, one_chunk, monkeypatch):
-    monkeypatch.setattr("sgmc._engine.backends.cuda.staged.MOST_FOR_A_BLOCK", 0)
+    monkeypatch.setattr("sgmc._engine.backends.cuda.staged_metric.MOST_FOR_A_BLOCK", 0)
     model = regression()._density
     metric = Metric.stretched(np.zeros(5), np.full(5, 0.1), np.eye(5)[:2], np.array([0.5, 1.5]))
     dynamics = Friction(0.01, 1.0, integrator="ubu")
@@ -190,5 +190,5 @@ def test_a_step_of_ubu_in_a_large_low_rank_metric(counting, kernels, one_chunk, 
             done = driver.run(backend, plan, np.zeros((3, 5)), Draws(3, 1, 5, float), thin=steps)
         assert done.error is None
 
-    cost = {"gradients": 1, "staged": 2, "to_target": 1, "operations": 4}
+    cost = {"gradients": 1, "staged": 2, "to_target": 1, "project": 1}
     assert cost_of_a_step(counting, run) == cost

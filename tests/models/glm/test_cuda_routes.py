@@ -22,7 +22,7 @@ from sgmc._engine.backends.cpu import CpuBackend
 from sgmc._engine.backends.cuda.arguments import Request
 from sgmc._engine.backends.cuda.backend import CudaBackend
 from sgmc._engine.backends.cuda.layout import BUFFER_BYTES, WARPS_AT_ONCE, Planner
-from sgmc._models.glm import cuda, cuda_products, cuda_sums
+from sgmc._models.glm import cuda, cuda_products
 from sgmc._models.glm.cuda_products import Blocking, products_pay
 
 H100 = 132  # multiprocessors
@@ -47,7 +47,7 @@ def route(request, monkeypatch):
 def couplings(request, monkeypatch):
     """What applies the parts of low rank in a prior or a Hessian."""
     if request.param == "cublas":
-        monkeypatch.setattr(cuda_sums, "MOST_RANK", 0)
+        monkeypatch.setattr("sgmc._engine.backends.cuda.coupling.MOST_RANK", 0)
 
 
 def estimator_of(gpu, model, points, batches=None):

@@ -16,6 +16,8 @@ LARGE_DIM = 1024
 LONG_BATCH = 2**14
 # The most device memory that one launch takes for draws, or for the working space of gradients.
 BUFFER_BYTES = 2**28
+# What an H100 could read in the 10 microseconds or so that the host takes over a launch.
+LAUNCH_BYTES = 2**25
 
 
 class Layout(NamedTuple):

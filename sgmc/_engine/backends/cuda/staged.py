@@ -17,13 +17,7 @@ from . import arguments
 from .arguments import Request, Struct
 from .binding import Binding
 from .kernels import Estimates, Launch, Variant, loop_of
-from .layout import Layout, Planner
-
-NO_DRAW = -1
-TEAMS = ("Lone", "Grid", "Whole")  # as in teams.cuh
-# A block applies a metric of up to this many numbers in about the time of the launches that cuBLAS
-# would take. Nor should all the chains together read more than the second.
-MOST_FOR_A_BLOCK, MOST_FOR_ALL = 2**15, 2**23
+from .staged_metric import NO_DRAW, StagedMetric, lay_out
 
 
 class Need(Enum):
@@ -31,40 +25,29 @@ class Need(Enum):
 
 
 class Staged:
-    """The update kernel adds up the parts of each estimate, and applies what it can of the metric.
-
-    Unless that leaves some to cuBLAS, it also places the chains at the `points` where the density
-    sees them. `is_placed` says whether those are up to date.
-    """
+    """The update kernel also adds up the parts of each estimate, and keeps the draws."""
 
     def __init__(self, binding: Binding, plan: Plan, chains: int) -> None:
         self.dynamics, dynamics, dtype = plan.dynamics, plan.dynamics, binding.dtype
         self.is_random = bool(plan.batches or binding.density.gradient_noise)
-        metric = arguments.metric(plan.metric, dtype)
-        team, layout = _lay_out(binding.planner(plan), plan, chains)
+        team, layout = lay_out(binding.planner(plan), plan, chains)
         shape, empty = (chains, layout.dim), cupy().empty
+        self.momentum = empty(shape, dtype) if dynamics.loop == "leapfrog" else None
+        stage = {"gradient": empty(shape, dtype), "saved": None, "ledger": None}
+        if dynamics.metropolis:
+            stage["saved"] = empty((chains, 2, layout.dim), dtype)
+            stage["ledger"] = cupy().zeros((chains, layout.parts or 1, 3), np.float64)
+        self.metric = StagedMetric(plan, team, layout, dtype, stage)
+        variant = Variant("staged", dtype, loop_of(dynamics), defines=(("TEAM", team),))
+        self.update = Launch(variant, layout, run=arguments.run(plan, dtype), **self.metric.structs)
 
-        request = Request(empty(shape, dtype), plan.key)
+        request = Request(self.metric.points, plan.key)
         moves = plan.batches and plan.batches.recentre
         self.moving = MovingControlVariate(binding, plan, request) if moves else None
         self.estimate = self.moving or binding.estimator(plan, request)
-        saved = ledger = None
         if dynamics.metropolis:
             whole = replace(plan, batches=None), request._replace(with_density=True)
             self.with_density = binding.estimator(*whole)
-            saved = empty((chains, 2, layout.dim), dtype)
-            ledger = cupy().zeros((chains, layout.parts or 1, 3), np.float64)
-        self.momentum = empty(shape, dtype) if dynamics.loop == "leapfrog" else None
-
-        self.forward = self.backward = None
-        if metric and metric["forward"]["right"] is not None and team != "Whole":
-            self.forward, self.backward = Coupling(metric["forward"]), Coupling(metric["backward"])
-        stage = {"points": request.points, "gradient": empty(shape, dtype)}
-        fixed = {"metric": metric, "stage": stage | {"saved": saved, "ledger": ledger}}
-        defines = (("TEAM", team),)
-        variant = Variant("staged", dtype, loop_of(dynamics), defines=defines)
-        self.update = Launch(variant, layout, run=arguments.run(plan, dtype), **fixed)
-        self.place = Launch(Variant("to_target", dtype, defines=defines), layout, **fixed)
 
     def queue(
         self, before: Struct, after: Struct, chunk: Chunk, rows: Array, kept: DeviceArray
@@ -74,17 +57,19 @@ class Staged:
         state = after if self.momentum is None else after | {"momentum": self.momentum}
         span, draws = arguments.chunk(chunk, rows, self.dynamics), arguments.draws(chunk, kept)
         lengths, iteration = rows[:, -1, 0], chunk.first
-        with self.update.given(state=state, chunk=span, draws=draws), self.place.given(draws=draws):
+        with (
+            self.update.given(state=state, chunk=span, draws=draws),
+            self.metric.to_target.given(draws=draws),
+        ):
             try:
-                self.is_placed = False
+                self.metric.begin(after["position"])
                 if self.moving:
                     self.moving.load(after["memory"])
                 for iteration in range(chunk.first, chunk.end):
                     place = iteration - chunk.first
-                    draw, skipped = divmod(iteration - chunk.next_kept, chunk.thin)
                     stages = list(self._stages(iteration, lengths[place % len(rows)], place > 0))
-                    draw = NO_DRAW if skipped or draw < 0 else draw
-                    self._iterate(after["position"], iteration, stages, draw)
+                    draw, skipped = divmod(iteration - chunk.next_kept, chunk.thin)
+                    self._iterate(iteration, stages, NO_DRAW if skipped or draw < 0 else draw)
             except cupy().cuda.memory.OutOfMemoryError:
                 raise
             except BaseException as error:
@@ -93,31 +78,23 @@ class Staged:
             self.moving.store(after["memory"])
         return Outcome(chunk.end)
 
-    def _iterate(
-        self, u: DeviceArray, iteration: int, stages: list[tuple[Need, int]], draw: int
-    ) -> None:
+    def _iterate(self, iteration: int, stages: list[tuple[Need, int]], draw: int) -> None:
         if self.moving:
             self.moving.begin(iteration)
         for number, (need, index) in enumerate(stages):
             gradient = coupled = density = None
             parts = density_parts = 0
             if need is not Need.NOTHING:
-                if not self.is_placed:
-                    self._place(u, NO_DRAW)
+                self.metric.catch_up()
                 estimate = self.estimate if need is Need.GRADIENT else self.with_density
                 gradient, density = estimate(index)
                 parts, density_parts = gradient.shape[1], 0 if density is None else density.shape[1]
-                if self.backward:
-                    coupled = self.backward(gradient.reshape(-1, gradient.shape[2]))
+                coupled = self.metric.couple(gradient)
             own = draw if number == len(stages) - 1 else NO_DRAW
             self.update(iteration, number, own, gradient, coupled, parts, density, density_parts)
-            self.is_placed = self.forward is None
-        if draw != NO_DRAW and not self.is_placed:
-            self._place(u, draw)
-
-    def _place(self, u: DeviceArray, draw: int) -> None:
-        self.place(u, self.forward(u) if self.forward else None, draw)
-        self.is_placed = True
+            self.metric.updated()
+        if draw != NO_DRAW:
+            self.metric.catch_up(draw)
 
     def _stages(self, iteration: int, length: float, follows: bool) -> Iterator[tuple[Need, int]]:
         """What each stage needs first, and that gradient's number, in the order of loops.cuh.
@@ -139,35 +116,6 @@ class Staged:
         yield from ((Need.GRADIENT, first + step) for step in range(n_steps))
         if tests:
             yield at_an_end, first + n_steps
-
-
-def _lay_out(planner: Planner, plan: Plan, chains: int) -> tuple[str, Layout]:
-    """The update kernel's team, and its layout."""
-    linear = plan.metric.forward.without_hub() if plan.metric else None
-    most = min(MOST_FOR_A_BLOCK, MOST_FOR_ALL // chains)
-    if linear and linear.right is not None and linear.entries <= most:
-        layout = planner.elementwise(chains, one_block=True)
-        return "Whole", layout._replace(block_bytes=8 * layout.dim)
-    # A thermostat needs a sum over all the coordinates within one launch.
-    layout = planner.update(chains, one_block=getattr(plan.dynamics, "thermostat", False))
-    return "Grid" if layout.parts else "Lone", layout
-
-
-class Coupling:
-    """A linear map less its diagonal, which cuBLAS applies. The next call overwrites its result."""
-
-    def __init__(self, linear: Struct) -> None:
-        self.factors = [linear[name] for name in ("left", "right") if linear[name] is not None]
-        self.products: dict[int, list[DeviceArray]] = {}
-
-    def __call__(self, x: DeviceArray) -> DeviceArray:
-        if (count := len(x)) not in self.products:
-            shapes = [(count, factor.shape[1]) for factor in self.factors]
-            self.products[count] = [cupy().empty(shape, x.dtype) for shape in shapes]
-        for factor, product in zip(self.factors, self.products[count], strict=True):
-            x.dot(factor, product)
-            x = product
-        return x
 
 
 class MovingControlVariate:
