@@ -13,6 +13,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
@@ -42,10 +43,12 @@ runtime = cupy.cuda.runtime
 name = runtime.getDeviceProperties(0)["name"].decode()
 print(f"{name}, CUDA driver {runtime.driverGetVersion()}, CuPy {cupy.__version__}")"""
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-m", "hardware", "-p", "no:cacheprovider"]
+# Set by Ctrl-C, which the commands do not get, since each has a session of its own.
+STOP = threading.Event()
 
 
 class Result(NamedTuple):
-    verdict: str  # "passed", "FAILED" or "TIMED OUT"
+    verdict: str  # "passed", "FAILED", "TIMED OUT" or "STOPPED"
     output: str
 
 
@@ -61,7 +64,6 @@ class Check:
         shared = {"PYTHONPATH": os.pathsep.join(paths), "PYTHONUNBUFFERED": "1"}
         # The deadlines are for 16 cores.
         limit = DEADLINES.get(step, math.inf) * max(1, 16 / self.cores) if self.quick else math.inf
-        left = max(0, self.began + limit - time.monotonic())
         with tempfile.TemporaryFile("w+", errors="replace") as output:
             process = subprocess.Popen(
                 command,
@@ -71,17 +73,21 @@ class Check:
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
             )
-            try:
-                verdict = "FAILED" if process.wait(None if left == math.inf else left) else "passed"
-            except subprocess.TimeoutExpired:
-                verdict = "TIMED OUT"
-            finally:
-                # Workers that outlived it would hold the GPU.
-                with suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
-                process.wait()
+            verdict = self.await_verdict(process, self.began + limit)
+            # Workers that outlived it would hold the GPU.
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
             output.seek(0)
             return Result(verdict, output.read())
+
+    def await_verdict(self, process, deadline):
+        while process.poll() is None:
+            if STOP.wait(0.05):
+                return "STOPPED"
+            if time.monotonic() > deadline:
+                return "TIMED OUT"
+        return "FAILED" if process.returncode else "passed"
 
     def take(self, steps):
         """These run side by side."""
@@ -223,4 +229,6 @@ def main(arguments=None):
 
 
 if __name__ == "__main__":
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: STOP.set())
     sys.exit(main())

@@ -1,6 +1,7 @@
 """`make gpu-check`, with stand-ins for the commands that need a GPU."""
 
 import sys
+import threading
 
 import check_hardware
 import cupy
@@ -82,6 +83,13 @@ def test_a_command_is_stopped_at_its_deadline(report):
     check = Check(report, quick=True)
     check.began -= 1e6
     assert check.run("tests", [sys.executable, "-c", "while True: pass"]).verdict == "TIMED OUT"
+
+
+def test_ctrl_c_stops_a_command(report, monkeypatch):
+    monkeypatch.setattr(check_hardware, "STOP", stop := threading.Event())
+    stop.set()
+    result = Check(report, quick=False).run("tests", [sys.executable, "-c", "while True: pass"])
+    assert result.verdict == "STOPPED"
 
 
 def test_the_quick_form_keeps_every_test_and_every_kind(report):
