@@ -39,7 +39,15 @@ def hardware():
     if os.environ.get("SGMC_TEST_NO_POOL"):
         # The pool carves arrays from larger blocks, which hides their ends from memcheck.
         cupy.cuda.set_allocator(None)
-    return cupy
+    yield cupy
+    try:
+        cupy.cuda.Device().synchronize()
+    except cupy.cuda.runtime.CUDARuntimeError:
+        # A kernel's fault breaks a process for good. A worker would fail every test that is left,
+        # but one that dies is replaced.
+        if "PYTEST_XDIST_WORKER" in os.environ:
+            os._exit(1)
+        raise
 
 
 @pytest.fixture(params=["emulator", pytest.param("hardware", marks=pytest.mark.hardware)])

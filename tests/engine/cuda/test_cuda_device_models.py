@@ -87,17 +87,21 @@ def test_a_run_of_the_cpu_opens_with_device_data_but_does_not_go_on(gpu, tmp_pat
 
 @each_model
 def test_a_trace(gpu, kind):
-    pytest.importorskip("arviz")
     there, here = both(gpu, kind)
     ours, theirs = (run(model, draws=34, thin=1) for model in (there, here))
     assert_close(ours.draws, theirs.draws)
     assert_close(ours.summary()["mean"], theirs.summary()["mean"])
     assert_close(*(trace.check_bias().variance_factor for trace in (ours, theirs)))
-    exported = (trace[:, :3].to_arviz(log_likelihood=True) for trace in (ours, theirs))
-    assert_close(*(tree.log_likelihood["y"].values for tree in exported))
     for model in (there, here):
         reopened = sgmc.load(pickle.loads(pickle.dumps(ours)), model)
         assert_close(sgmc.resume(reopened, model, draws=1).draws[:, :-1], theirs.draws)
+
+
+@each_model
+def test_an_export(gpu, kind):
+    pytest.importorskip("arviz")
+    exported = (run(model).to_arviz(log_likelihood=True) for model in both(gpu, kind))
+    assert_close(*(tree.log_likelihood["y"].values for tree in exported))
 
 
 @each_model

@@ -8,6 +8,7 @@ from itertools import cycle, product
 
 import numpy as np
 import pytest
+import sympy
 from cuda_cases import assert_matches_cpu, covariance, regression, regression_data
 
 import sgmc
@@ -75,9 +76,9 @@ def normal(dim):
 
 
 def rows_as_an_expression():
-    a, b, y = (symbols := pytest.importorskip("sympy").symbols("a b y"))
+    a, b, y = sympy.symbols("a b y")
     data = {y: np.random.default_rng(0).normal(size=77)}
-    return sgmc.Model.from_sympy(-((y - a) ** 2 + (b - a) ** 2) / 20, symbols[:2], data=data)
+    return sgmc.Model.from_sympy(-((y - a) ** 2 + (b - a) ** 2) / 20, [a, b], data=data)
 
 
 RESIDENT = {

@@ -79,6 +79,8 @@ def test_strided_answers_of_another_library_and_dtype(gpu):
 @pytest.mark.hardware
 def test_pytorch(hardware):
     torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("this PyTorch has no CUDA")
 
     def by_autograd(x):
         x = torch.from_dlpack(x).requires_grad_()

@@ -72,6 +72,8 @@ def test_pytorch_and_cupyx_matrices(hardware):
     import cupyx.scipy.sparse
 
     torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("this PyTorch has no CUDA")
     X, y, options = regression_data("logistic", 77, 5, sparse=True)
     for there in (torch.tensor(X.toarray(), device="cuda"), cupyx.scipy.sparse.csr_matrix(X)):
         model = sgmc.GLM(there, torch.tensor(y, device="cuda"), **options)

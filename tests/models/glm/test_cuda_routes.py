@@ -178,6 +178,18 @@ def test_any_shapes_blocks_and_groups(gpu, route, family, rows, columns, points,
         assert_evaluates(gpu, model, "float64", points)
 
 
+@products
+def test_groups_of_points_share_their_working_space(emulator, route, monkeypatch):
+    monkeypatch.setattr(cuda_products, "BUFFER_BYTES", 2**16)
+    monkeypatch.setattr(cuda_products, "SHORTEST_STRIP", 512)
+    monkeypatch.setattr(cuda_products, "LONGEST_STRIP", 512)
+    model, peaks = regression("logistic", 512, 2), []
+    for points in (7, 70):
+        evaluate(emulator, model, np.zeros((points, 2)))
+        peaks.append(emulator.peak)
+    assert peaks[0] > 2**15 and peaks[1] < 1.5 * peaks[0]
+
+
 def test_more_classes_than_shared_memory_holds(gpu, route):
     X = regression_data("logistic", 140, 2, route)[0]
     model = sgmc.GLM(X, np.arange(140) % 70, "softmax", sgmc.Normal(0, 1))

@@ -124,8 +124,6 @@ class Launch:
         self._kernel, parameters = _compiled(cupy().RawKernel, variant)
         self._fields = {field.name: field for field in parameters if field.members}
         self._plain = parameters[len(self._fields) :]
-        # Checking an array takes a tenth as long as the launch, so the last one is remembered.
-        self._known: list[object] = [None] * len(self._plain)
         self._grid, self._block = (layout.blocks,), (layout.threads,)
         self._shared, workspace = layout.block_bytes, None
         if self._shared > SHARED_BYTES:
@@ -143,17 +141,15 @@ class Launch:
         try:
             yield
         finally:
-            self._records, self._known = None, [None] * len(self._plain)
+            self._records = None
 
     def __call__(self, *values: object) -> None:
         if self._records is None:
             raise TypeError(f"{self._variant.kernel} takes the structs {list(self._fields)}.")
-        checked, known = list(values), self._known
-        if len(values) != len(known):
-            raise TypeError(f"{self._variant.kernel} takes {len(known)} plain parameters.")
-        for place, value in enumerate(values):
-            if not (value is None or type(value) is int or value is known[place]):
-                checked[place] = known[place] = plain(self._plain[place], value)
+        checked = [
+            value if value is None or type(value) is int else plain(field, value)
+            for field, value in zip(self._plain, values, strict=True)
+        ]
         try:
             self._kernel(
                 self._grid, self._block, (*self._records, *checked), shared_mem=self._shared
