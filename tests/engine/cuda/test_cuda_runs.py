@@ -56,6 +56,13 @@ def stretched_plan(target, dynamics, batches=None):
     return Plan(dynamics, 2**64 - 5, np.full(dim, 1e6), batches, metric)
 
 
+def on_both(target, plan, chains, draws, **spacing):
+    for name in ("cpu", "cuda"):
+        with BACKENDS[name](target._density, np.float64, 1) as backend:
+            start, kept = np.zeros((chains, target.dim)), Draws(chains, draws, target.dim, float)
+            yield driver.run(backend, plan, start, kept, **spacing)
+
+
 @each_target
 @pytest.mark.parametrize("jitter", ["n_steps", "step_size"])
 def test_low_rank_metric_and_jitter(gpu, kernels, target, jitter):
@@ -63,15 +70,7 @@ def test_low_rank_metric_and_jitter(gpu, kernels, target, jitter):
     plan = stretched_plan(
         target, Leapfrog(0.5, 1.0, n_steps=4, refresh=True, metropolis=True, jitter=jitter)
     )
-    cpu, cuda = (
-        driver.run(
-            BACKENDS[name](target._density, np.float64, 1),
-            plan,
-            np.zeros((3, target.dim)),
-            Draws(3, 8, target.dim, np.float64),
-        )
-        for name in ("cpu", "cuda")
-    )
+    cpu, cuda = on_both(target, plan, chains=3, draws=8)
     assert cuda.error is None and plan.tally(cpu.checkpoint.rates(0), "acceptance").all()
     np.testing.assert_allclose(cuda.draws.values, cpu.draws.values, atol=1e-5)
     cuda, cpu = cuda.checkpoint, cpu.checkpoint
@@ -95,17 +94,7 @@ def test_staged_loops_in_a_low_rank_metric(gpu, kernels, monkeypatch, target, ro
     plan = stretched_plan(target, dynamics, batches)
     if batches and kind == "recentre":
         plan = replace(plan, batches=replace(batches, recentre=3))
-    cpu, cuda = (
-        driver.run(
-            BACKENDS[name](target._density, np.float64, 1),
-            plan,
-            np.zeros((1, target.dim)),
-            Draws(1, 4, target.dim, np.float64),
-            warmup=3,
-            thin=2,
-        )
-        for name in ("cpu", "cuda")
-    )
+    cpu, cuda = on_both(target, plan, chains=1, draws=4, warmup=3, thin=2)
     assert cuda.error is None and cuda.draws.count == 4
     np.testing.assert_allclose(cuda.draws.values, cpu.draws.values, atol=1e-5)
     for ours, theirs in zip(cuda.checkpoint.state, cpu.checkpoint.state, strict=True):
