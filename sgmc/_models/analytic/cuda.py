@@ -33,10 +33,8 @@ class AnalyticBinding(ArrayBinding):
             return exact
         chains, dim = request.points.shape
         noisy = cupy().empty((chains, 1, dim), self.dtype)
-        variant, layout = (
-            Variant("gradient_noise", self.dtype),
-            self.planner(plan).elementwise(chains),
-        )
+        variant = Variant("gradient_noise", self.dtype)
+        layout = self.planner(plan).elementwise(chains)
         add_noise = Launch(variant, layout, request=request.struct(noisy, None), model=self.struct)
 
         def with_noise(index: int) -> Estimates:

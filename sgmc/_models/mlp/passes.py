@@ -26,7 +26,6 @@ from sgmc._engine.backends.cuda.layout import MOST_WARPS, WARP, WARPS_AT_ONCE, L
 
 from .layers import Layers
 
-KERNELS = "mlp_narrow", "mlp_gather", "mlp_activate", "mlp_errors", "mlp_collect"
 # The most that the narrow layers may have. A tile's products then take about as long as the
 # launches of one more wide layer would.
 NARROW_WEIGHTS = 2**15

@@ -7,12 +7,12 @@ import numpy as np
 from cupy.cuda import nvrtc
 
 from sgmc._engine.backends.cuda.kernels import LOOPS, OPTIONS, Variant
-from sgmc._engine.backends.cuda.staged_metric import TEAMS
 from sgmc._models.analytic.cuda import DOUBLE_WELL, GAUSSIAN, SMALL_GAUSSIANS
 from sgmc._models.glm.cuda import REGRESSION
-from sgmc._models.mlp.passes import KERNELS as NETWORK_KERNELS
 
 ARCHITECTURES = ("sm_80", "sm_90")
+TEAMS = ("Lone", "Grid", "Whole")
+NETWORK_KERNELS = ("mlp_narrow", "mlp_gather", "mlp_activate", "mlp_errors", "mlp_collect")
 # The resident kernel's targets, with the names that the table gives them.
 TARGETS = {
     DOUBLE_WELL: "double_well",

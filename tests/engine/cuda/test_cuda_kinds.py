@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 import sympy
 from cuda_cases import assert_matches_cpu, covariance, regression, regression_data
+from nvrtc import NETWORK_KERNELS, TEAMS
 
 import sgmc
 from sgmc._core import Metric
 from sgmc._engine.backends.cuda import backend, kernels, staged_metric
-from sgmc._models.mlp import passes
 from sgmc._native import sources
 
 SOURCE = """
@@ -103,7 +103,7 @@ def test_resident(launched, target, loop, dtype):
     ("team", "loop", "dtype"),
     [
         (team, loop, dtype)
-        for team, loop, dtype in in_turn(staged_metric.TEAMS, [*kernels.LOOPS, "amagold"])
+        for team, loop, dtype in in_turn(TEAMS, [*kernels.LOOPS, "amagold"])
         # SGLD takes no mass. Its tuned metrics are tested with the other runs.
         if team != "Whole" or loop not in ("langevin", "rmsprop")
     ],
@@ -156,7 +156,7 @@ GRADIENTS = {
     "products": (lambda: regression("student_t", 300, 40), "leapfrog", {}, PRODUCTS),
     "scatter": (lambda: regression("softmax", 80, 400, True), "langevin", weighted(1), SCATTER),
     "narrow": (partial(network, "gaussian", 9, (30, 7)), "leapfrog", {}, {"mlp_narrow"}),
-    "wide": (partial(network, "softmax", 210, (200, 200)), "friction", FEW, {*passes.KERNELS}),
+    "wide": (partial(network, "softmax", 210, (200, 200)), "friction", FEW, {*NETWORK_KERNELS}),
 }
 
 

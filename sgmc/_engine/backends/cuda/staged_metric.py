@@ -10,7 +10,6 @@ from .coupling import ByCublas, by_kernels
 from .kernels import Launch, Variant
 from .layout import Layout, Planner
 
-TEAMS = ("Lone", "Grid", "Whole")  # as in teams.cuh
 # A block applies a metric of up to this many numbers in about the time of the launches that it
 # saves. Nor should all the chains together read more than the second.
 MOST_FOR_A_BLOCK, MOST_FOR_ALL = 2**15, 2**23
@@ -18,7 +17,7 @@ NO_DRAW = -1
 
 
 def lay_out(planner: Planner, plan: Plan, chains: int) -> tuple[str, Layout]:
-    """The update kernel's team, and its layout."""
+    """The update kernel's team in teams.cuh, and its layout."""
     linear = plan.metric.forward.without_hub() if plan.metric else None
     most = min(MOST_FOR_A_BLOCK, MOST_FOR_ALL // chains)
     if linear and linear.right is not None and linear.entries <= most:
