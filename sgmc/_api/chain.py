@@ -1,7 +1,6 @@
 """`Chain`: a run that is tuned once, and that the caller advances."""
 
 import threading
-import weakref
 from contextlib import ExitStack, nullcontext
 from copy import copy
 from dataclasses import replace
@@ -124,7 +123,9 @@ class LiveRun:
     def __init__(self, run: Run, count: int = 0, last: Array | None = None) -> None:
         with ExitStack() as resources:
             self.run, self.backend = prepare(run, resources)
-            weakref.finalize(self, resources.pop_all().close)
+            # The backend is never closed, but lets go of its threads and memory when it is
+            # collected. Closing waits for the threads, which can deadlock the garbage collector.
+            resources.pop_all()
         # The backend's arrays are there, whichever is current later, or in another thread.
         self.device = cupy().cuda.Device() if self.backend.reads_device_data else nullcontext()
         self.count, self.last = count, last

@@ -1,7 +1,9 @@
 """A run that ends early keeps its draws, and goes on as if it had not been stopped."""
 
+import gc
 import itertools
 import sys
+import threading
 from contextlib import contextmanager
 
 import numpy as np
@@ -164,3 +166,21 @@ def test_any_advances_and_any_buffer_give_the_same_draws(gpu, sampler, counts, t
         chain = sgmc.Chain(target, sampler, backend="cuda", seed=7, check=False, **options)
         parts = [chain.advance(count) for count in [*counts, 1]]
     np.testing.assert_array_equal(np.concatenate(parts, axis=1), whole.draws)
+
+
+@pytest.mark.parametrize("name", ["cpu", "cuda"])
+def test_a_dropped_chain_ends_its_threads_and_waits_for_none(emulator, monkeypatch, name):
+    """The garbage collector may drop it while a lock is held that waiting would need."""
+    monkeypatch.setattr("sgmc._engine.backends.cpu.SHARED_WORK", 0)
+    earlier, waits = set(threading.enumerate()), []
+    chain = sgmc.Chain(sgmc.DoubleWell(), SAMPLERS["hmc"], backend=name, threads=2, warmup=0)
+    chain.advance(3)
+    threads = set(threading.enumerate()) - earlier
+    with monkeypatch.context() as patch:
+        patch.setattr(threading.Thread, "join", lambda thread: waits.append(thread))
+        del chain
+        gc.collect()
+    assert threads and not waits
+    for thread in threads:
+        thread.join(20)
+        assert not thread.is_alive()

@@ -75,7 +75,7 @@ class CudaBackend(Backend):
     def __exit__(self, *exception: object) -> None:
         super().__exit__(*exception)
         if "_downloader" in vars(self):
-            self._downloader.close()
+            self._downloader.thread.shutdown()
         # Frees the device's memory. The checks that follow a run upload the data again.
         vars(self).clear()
         if isinstance(exception[1], cupy().cuda.memory.OutOfMemoryError):

@@ -1,5 +1,6 @@
 """Chains that stay on the device, and the way that their draws come back to the host."""
 
+import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -27,6 +28,7 @@ class Downloader:
         cuda = cupy().cuda
         self.thread = ThreadPoolExecutor(1, "sgmc-draws", _begin_thread, (cuda.Device(),))
         self._stream = cuda.runtime.streamCreateWithFlags(cuda.runtime.streamNonBlocking)
+        weakref.finalize(self, cuda.runtime.streamDestroy, self._stream)
         self._pinned: Array = np.empty(0, np.uint8)
 
     def reserve(self, size: int) -> None:
@@ -45,10 +47,6 @@ class Downloader:
         runtime.memcpyAsync(*ends, out.nbytes, runtime.memcpyDeviceToHost, self._stream)
         runtime.streamSynchronize(self._stream)
         return out
-
-    def close(self) -> None:
-        self.thread.shutdown()
-        cupy().cuda.runtime.streamDestroy(self._stream)
 
 
 def _begin_thread(device: DeviceArray) -> None:
