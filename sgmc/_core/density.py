@@ -127,6 +127,10 @@ class Density:
     def gradient(self, x: Array) -> Array:
         raise NotImplementedError
 
+    def log_density_and_gradient(self, x: Array) -> tuple[Array, Array]:
+        """A density that can find both for the price of one overrides this."""
+        return self.log_density(x), self.gradient(x)
+
     def batch_gradient(
         self, x: Array, rows: Array, scale: Array, expansion: Expansion | None
     ) -> Array:
