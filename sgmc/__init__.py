@@ -26,6 +26,7 @@ from ._results.trace import Trace
 from ._samplers.amagold import AMAGOLD
 from ._samplers.hmc import HMC
 from ._samplers.mala import MALA
+from ._samplers.nuts import NUTS
 from ._samplers.replica_exchange import ReplicaExchange
 from ._samplers.sgfs import SGFS
 from ._samplers.sghmc import SGHMC
@@ -40,6 +41,7 @@ __all__ = [
     "LDA",
     "MALA",
     "MLP",
+    "NUTS",
     "SGFS",
     "SGHMC",
     "SGLD",

@@ -67,6 +67,18 @@ cdef bint evaluate_with_anchor(Tile *tile) noexcept nogil:
     return True
 
 
+cdef void pull_through_centring(Tile *tile) noexcept nogil:
+    cdef int64_t lane
+    cdef double log_jacobian
+    for lane in range(tile.lanes):
+        log_jacobian = pull_members(
+            &tile.run.centring, tile.mapped + lane, tile.request.gradient + lane, tile.lanes,
+            tile.centring_notes + lane * notes_size(tile.run),
+        )
+        if tile.request.log_density:
+            tile.request.log_density[lane] += log_jacobian
+
+
 cdef inline bint gradient(Tile *tile, int64_t index, double *log_density) noexcept nogil:
     """Set tile.g to gradient number `index` at tile.x."""
     if tile.run.batches.size:
@@ -79,7 +91,9 @@ cdef inline bint gradient_on_rows(Tile *tile, int64_t index, double *log_density
     prepare_request(tile, index, log_density)
     if not (evaluate_with_anchor(tile) if run.recentre else evaluate(tile)):
         return False
-    if run.centre and is_stretched(tile):
+    if run.centring.n_hubs:
+        pull_through_centring(tile)
+    if run.centre and is_stretched(run, tile.lanes):
         stretch(tile.dim, tile.g, tile.request.gradient, run.forward.diagonal, NULL)
     elif run.centre:
         memset(tile.g, 0, tile.size * sizeof(real))

@@ -95,6 +95,7 @@ cdef extern from "noise.h" nogil:
         pass
 
     double sgmc_exp64(double)
+    double sgmc_uniform(uint32_t word)
     sgmc_block sgmc_philox(uint64_t key, uint32_t chain, uint32_t stream, uint64_t block)
     void sgmc_fill_normals(float *out, uint64_t key, uint32_t stream, uint32_t chain,
                            int64_t lanes, uint64_t first, int64_t count)

@@ -2,9 +2,9 @@
 # are included and not imported, so that the compiler can inline across them.
 
 cimport numpy as cnp
-from libc.math cimport INFINITY, NAN, fabs, isfinite, log, sqrt, sqrtf
+from libc.math cimport INFINITY, NAN, exp, fabs, isfinite, log, log1p, sqrt, sqrtf
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
-from libc.stdlib cimport calloc, free
+from libc.stdlib cimport calloc, free, malloc
 from libc.string cimport memcpy, memset
 
 from headers cimport *
@@ -25,12 +25,14 @@ include "targets/callback.pxi"
 include "targets/model.pxi"
 include "targets/lda.pxi"
 include "targets/foreign.pxi"
+include "centring.pxi"
 include "tile.pxi"
 include "gradient.pxi"
 include "metropolis.pxi"
 include "langevin.pxi"
 include "friction.pxi"
 include "leapfrog.pxi"
+include "nuts.pxi"
 include "subsampled.pxi"
 include "passes.pxi"
 include "runner.pxi"

@@ -12,6 +12,8 @@ cdef Loop find_loop(str name) except NULL:
         return friction
     if name == "leapfrog":
         return leapfrog
+    if name == "nuts":
+        return nuts
     if name == "subsampled":
         return subsampled
     raise ValueError(f"there is no loop named {name!r}")
@@ -31,11 +33,14 @@ cdef Chunk read_chunk(dynamics, chunk, cnp.ndarray rows, state, cnp.ndarray draw
         c.positive = dynamics.positive
     if c.loop == friction:
         c.moves, c.kicked, c.thermostat = dynamics.moves, dynamics.kicked, dynamics.thermostat
+    if c.loop == nuts:
+        c.max_depth, c.splits = dynamics.max_depth, dynamics.splits
     if dynamics.rmsprop is not None:
         c.scaled, c.epsilon = True, dynamics.rmsprop.epsilon
         c.learning = dynamics.learning_rate(chunk.warming_up)
     c.draws = <real *>cnp.PyArray_DATA(draws)
     c.chain_stride = draws.strides[0] // <int64_t>sizeof(real)
+    c.draw_size = draws.shape[draws.ndim - 1]
     c.position = <real *>address(state.position, REAL)
     c.momentum = <real *>address(state.momentum, REAL)
     c.memory = <real *>address(state.memory, REAL)
@@ -116,6 +121,7 @@ cdef class Runner(Holder):
             self.run.centre = self.reals(plan.metric.centre)
             self.run.forward = self.linear(plan.metric.forward)
             self.run.backward = self.linear(plan.metric.forward.transposed())
+            self.run.centring = read_centring(self, plan.metric.centring)
         if plan.dynamics.loop == "subsampled" and not (
             isinstance(target, GLM) and self.run.batches.size == SGMC_ROWS and self.run.centre
         ):

@@ -21,6 +21,7 @@ ctypedef struct Run:
     sgmc_batches batches      # size 0: all the data
     const real *centre        # the target sees centre + forward(x); NULL: it sees x
     sgmc_linear forward, backward
+    Centring centring         # which follows that map, if it has any hubs
     const real *limit         # a coordinate beyond this has diverged
     int64_t memory            # numbers a chain, as Plan.memory lays them out
     int64_t recentre          # iterations between moves of the control variate, or 0
@@ -37,6 +38,7 @@ ctypedef struct Tile:
     real *limit
     real *mapped              # x in the target's coordinates
     real *inner
+    double *centring_notes    # as place_members leaves them, lane after lane
     real *saved_x
     real *saved_g
     real *memory
@@ -66,6 +68,7 @@ cdef struct Chunk:
     int64_t row_stride        # 0 when all iterations share one row
     int64_t width             # 1, or dim for a value a coordinate
     int64_t n_steps           # in an iteration, at most
+    int64_t max_depth, splits
     int64_t moves, kicked     # as sgmc._engine.integrators.Integrator
     bint refresh, metropolis, positive, thermostat
     bint scaled               # by RMSprop, whose rate of `learning` is 0 once it is frozen
@@ -73,11 +76,12 @@ cdef struct Chunk:
     int64_t next_kept, thin
     real *draws               # where the first chain's next draw goes
     int64_t chain_stride
+    int64_t draw_size         # dim, or more if the loop is to record statistics after each draw
     int64_t first_chain       # the number of the chain in the first row of the state
     real *position
     real *momentum
     real *memory
-    double *tallies           # three a chain
+    double *tallies           # as Dynamics.tallied names them
 
 
 cdef inline real root(real x) noexcept nogil:
@@ -87,6 +91,10 @@ cdef inline real root(real x) noexcept nogil:
 cdef inline void *carve(char **cursor, int64_t size) noexcept nogil:
     cursor[0] += sgmc_round_up(size, 64)
     return cursor[0] - sgmc_round_up(size, 64)
+
+
+cdef inline int64_t notes_size(const Run *run) noexcept nogil:
+    return 2 * run.centring.n_members + 1
 
 
 cdef void open_window(sgmc_window *window, const Tile *tile, int stream,
@@ -122,6 +130,7 @@ cdef int64_t lay_out(Tile *tile, const Run *run, int64_t chain, int64_t lanes,
         tile.mapped = <real *>carve(&cursor, vector)
         tile.inner = <real *>carve(&cursor, vector)
         tile.request.gradient = <real *>carve(&cursor, vector)
+        tile.centring_notes = <double *>carve(&cursor, notes_size(run) * lanes * sizeof(double))
     tile.request.lanes, tile.request.x, tile.request.batch = lanes, tile.mapped, run.batches.size
     tile.request.key, tile.request.chain = run.key, chain
     tile.rows = <int64_t *>carve(&cursor, batch * sizeof(int64_t))
@@ -165,18 +174,26 @@ cdef inline void stretch(int64_t n, output to, source x, source scale,
         to[j] = fma(scale[j], x[j], shift[j] if shift else 0)
 
 
-cdef inline bint is_stretched(const Tile *tile) noexcept nogil:
+cdef inline bint is_stretched(const Run *run, int64_t lanes) noexcept nogil:
     """Whether one chain has a diagonal metric. Its vectors may be long, so it is worth one pass."""
-    cdef const sgmc_linear *forward = &tile.run.forward
-    return tile.lanes == 1 and forward.diagonal and not (forward.right.values or forward.hub)
+    return lanes == 1 and run.forward.diagonal and not (run.forward.right.values or run.forward.hub)
 
 
-cdef void map_position(Tile *tile) noexcept nogil:
-    if is_stretched(tile):
-        stretch(tile.dim, tile.mapped, tile.x, tile.run.forward.diagonal, tile.run.centre)
-        return
-    sgmc_spread(tile.mapped, tile.run.centre, tile.dim, tile.lanes)
-    sgmc_add_linear(&tile.run.forward, tile.mapped, tile.x, tile.lanes, tile.inner)
+cdef void map_lanes(Tile *tile, real *to, const real *x, int64_t lanes) noexcept nogil:
+    """From the metric's coordinates to the target's."""
+    cdef const Run *run = tile.run
+    cdef int64_t lane
+    if is_stretched(run, lanes):
+        stretch(tile.dim, to, x, run.forward.diagonal, run.centre)
+    else:
+        sgmc_spread(to, run.centre, tile.dim, lanes)
+        sgmc_add_linear(&run.forward, to, x, lanes, tile.inner)
+    for lane in range(lanes if run.centring.n_hubs else 0):
+        place_members(&run.centring, to + lane, lanes, tile.centring_notes + lane * notes_size(run))
+
+
+cdef inline void map_position(Tile *tile) noexcept nogil:
+    map_lanes(tile, tile.mapped, tile.x, tile.lanes)
 
 
 cdef inline bint can_follow(const Tile *tile) noexcept nogil:

@@ -137,7 +137,9 @@ class RunningSums(Draws):
         # Those of the new draws whose count in the run is a multiple of `every`.
         due = slice((-self.count - 1) % self.every, None, self.every)
         self.kept.room()[:, : len(kept[due])] = self.buffer.values[:, before:][:, due]
-        self.kept.commit(kept[due], statistics)
+        self.kept.commit(
+            kept[due], {name: v[:, due] if v.ndim > 1 else v for name, v in statistics.items()}
+        )
         self.count += len(kept)
         if self.buffer.count == self.buffer.capacity:
             self.add_buffer()

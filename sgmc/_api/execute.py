@@ -71,5 +71,6 @@ def in_memory(run: Run, earlier: Result | None = None) -> Draws:
         return own
     draws = Draws(run.chains, run.draws, density.dim, run.precision, density.converter())
     if earlier:
-        draws.refill(earlier.draws, {n: earlier.stats[n] for n in run.plan.dynamics.per_draw})
+        names = *run.plan.dynamics.per_draw, *run.plan.dynamics.recorded
+        draws.refill(earlier.draws, {name: earlier.stats[name] for name in names})
     return draws

@@ -57,7 +57,7 @@ def load(
     run = stored.run_on(density) if density else stored.run
     if run.checkpoint is None:
         run = replace(run, settings=_settings_asked_for(run))
-    result = Result(run, stored.values, stored.scheduled, stored.folder, stored.portable_identity)
+    result = Result(run, stored.values, stored.statistic, stored.folder, stored.portable_identity)
     trace = trace_of(result)
     if stored.count < run.draws:
         trace.warnings.append(
@@ -128,7 +128,7 @@ def resume(
             if run.density is not density:
                 raise ValueError(FORMER_PRIOR)
             own = result.run.sampler if result else None
-            run = schema.with_functions(run, sampler, stored.scheduled, own)
+            run = schema.with_functions(run, sampler, stored.statistic, own)
             return go_on(writer.resume(run, stored), stored.count, writer.sink)
 
 

@@ -1,6 +1,7 @@
 """What everything else is written in: densities, parameters, priors, minibatches and streams."""
 
 from .bounds import Bounds
+from .centring import Centring
 from .density import BaseTarget, Density, Kernel, KernelFactory
 from .device import DeviceArray
 from .errors import DivergenceError

@@ -1,10 +1,11 @@
 """Preconditioning: linear maps, the metrics made from them, and RMSprop. Vectors are rows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
+from .centring import Centring
 from .validation import Array, flag, inverse_root, positive, require_memory, share
 
 
@@ -86,11 +87,15 @@ class Metric:
     """The coordinates u that a loop works in, where the target sees x = centre + forward(u).
 
     Preconditioners and mass matrices are both metrics, so the loops only know unit mass.
+
+    Any `centring` comes after that map. Only `to_target`, `from_target` and `gradient_in` follow
+    it, and so it is only for samplers with a Metropolis test, at temperature 1.
     """
 
     centre: Array
     forward: LinearMap
     inverse: LinearMap
+    centring: Centring | None = field(default=None, kw_only=True)
 
     @classmethod
     def scaled(cls, centre: Array, scale: Array) -> "Metric":
@@ -120,10 +125,12 @@ class Metric:
         return Metric(self.to_target(u), self.forward, self.inverse)
 
     def to_target(self, u: Array) -> Array:
-        return self.centre + self.forward(u)
+        y = self.centre + self.forward(u)
+        return self.centring.to_target(y) if self.centring else y
 
     def from_target(self, x: Array) -> Array:
-        return self.inverse(x - self.centre)
+        y = self.centring.from_target(x) if self.centring else x
+        return self.inverse(y - self.centre)
 
     def distance(self, x: Array) -> float:
         """From the centre to a point, in sds."""
@@ -136,6 +143,14 @@ class Metric:
     def pull(self, gradient: Array) -> Array:
         """A gradient with respect to x, as one with respect to u."""
         return self.forward.transposed()(gradient)
+
+    def gradient_in(self, x: Array, gradient: Array) -> Array:
+        """The gradient of the log density of u, from that of x at the points x."""
+        return self.pull(self.centring.pull(x, gradient) if self.centring else gradient)
+
+    def log_jacobian(self, x: Array) -> Array | float:
+        """What the log density of u has over that of x, up to a constant."""
+        return self.centring.log_jacobian(x) if self.centring else 0.0
 
     @cached_property
     def sds(self) -> Array:

@@ -1,6 +1,8 @@
 """Fully specified dynamics at unit mass, and the rows of coefficients that the loops run on."""
 
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
+from types import MappingProxyType
 from typing import ClassVar
 
 import numpy as np
@@ -10,7 +12,8 @@ from sgmc._core.schedules import Cyclical, evaluate, exploring
 
 from .integrators import INTEGRATORS, Coefficient
 
-# By name, a value for each of some iterations, or a single value if it never changes.
+# By name, a value for each of some iterations, or a single value if it never changes. Those that a
+# loop has recorded are instead shaped (chains, draws).
 Statistics = dict[str, Array]
 
 
@@ -27,6 +30,8 @@ class Dynamics:
     loop: ClassVar[str]
     # What a trace keeps for each draw. `statistics` gives the values.
     per_draw: ClassVar[tuple[str, ...]] = ("step_size", "temperature")
+    # What the loop records of each chain's draw, with its dtype. It writes them after the draw.
+    recorded: ClassVar[Mapping[str, type]] = MappingProxyType({})
     # What a loop with a Metropolis test adds up for each chain, in the order of the columns.
     tallied: ClassVar[tuple[str, ...]] = ("probability", "acceptance", "blown_up")
     # The state says all about a chain at each multiple of this. In between, a loop must replay.
@@ -51,6 +56,10 @@ class Dynamics:
     def gradients(self) -> int:
         """How many gradient numbers an iteration takes from the random streams."""
         return self.n_steps + (self.loop == "leapfrog")
+
+    def reported(self) -> dict[str, object]:
+        """For a trace's settings: what tuning chose that is no setting of the sampler."""
+        return {"jitter": self.jitter}
 
     def memory_size(self, dim: int) -> int:
         """How many numbers a chain adapts as it goes."""
@@ -167,7 +176,25 @@ class Friction(Dynamics):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Leapfrog(Dynamics):
+class Hamiltonian(Dynamics):
+    """A step is  p += kick g + kick_by_x x;  x += drift p;  and the first again.
+
+    If it `rotates`, it follows the standard normal's orbit exactly, and is kicked only by g + x,
+    the part of the gradient that is not that density's (Shahbaba, Lan, Johnson and Neal, 2014).
+    """
+
+    rotates: bool = False
+
+    def step(self, h: Array) -> tuple[Array, Array, Array]:
+        """drift, kick and kick_by_x. A rotation is itself a kick, a drift and a kick."""
+        return (np.sin(h), h / 2, h / 2 - np.tan(h / 2)) if self.rotates else (h, h / 2, 0 * h)
+
+    def reported(self) -> dict[str, object]:
+        return super().reported() | ({"integrator": "rotation"} if self.rotates else {})
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Leapfrog(Hamiltonian):
     """With `langevin_step`, the step size is that of the Langevin update that one step equals."""
 
     loop = "leapfrog"
@@ -175,10 +202,47 @@ class Leapfrog(Dynamics):
     langevin_step: bool = False
 
     def coefficients(self, h: Array, T: Array, uniform: Array) -> list[Coefficient]:
+        """drift, the sd of p, T, the length, and then 2 kick / drift and kick_by_x / kick."""
         length: Coefficient = self.n_steps
         if self.jitter == "n_steps":
             length = np.maximum(1, np.rint((1 + 2 * uniform) / 3 * self.n_steps))
-        return [np.sqrt(2 * h) if self.langevin_step else h, np.sqrt(T), T, length]
+        if not self.rotates:
+            return [np.sqrt(2 * h) if self.langevin_step else h, np.sqrt(T), T, length, 1.0, 0.0]
+        drift, kick, kick_by_x = self.step(h)
+        return [drift, np.sqrt(T), T, length, 2 * kick / drift, kick_by_x / kick]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class NoUTurn(Hamiltonian):
+    """As backends/numpy_nuts.py states it. `n_steps` is only a guess at a trajectory's gradients.
+
+    A step is halved up to `splits` times, until the energy varies by at most `tolerance` along it.
+    Of the tallies, "probability" is the acceptance that steps would have had with no splitting.
+    """
+
+    loop = "nuts"
+    tallied = ("probability", "acceptance", "blown_up", "gradients", "too_deep", "split")
+    recorded = MappingProxyType(
+        {
+            "diverging": np.bool_,
+            "energy": np.float64,
+            "tree_depth": np.int32,
+            "n_steps": np.int32,
+            "acceptance_rate": np.float32,
+        }
+    )
+
+    max_depth: int = 10
+    splits: int = 0
+    tolerance: float = 1.0
+
+    def coefficients(self, h: Array, T: Array, uniform: Array) -> list[Coefficient]:
+        steps = (self.step(h / 2**split) for split in range(self.splits + 1))
+        return [T, self.tolerance, *(c for step in steps for c in step)]
+
+
+# The random blocks of a trajectory's leaves are numbered within 32 bits.
+MOST_DEPTH = 30
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from sgmc._core import Array
 
 from .dynamics import Statistics
@@ -29,7 +31,11 @@ class RunningChains:
         """The time that this takes decides the length of the next chunk."""
         # A chunk that fails spoils the state that it works on.
         self._moved = self.checkpoint.state.copy()
-        return self._advance(self.plan, self._moved, chunk, rows, self.draws.room())
+        return self._advance(self.plan, self._moved, chunk, rows, self._place(chunk))
+
+    def _place(self, chunk: Chunk) -> Array:
+        """Where the loop writes."""
+        return self.draws.room()
 
     def commit(self, kept: range, statistics: Statistics) -> None:
         """As Draws.commit."""
@@ -43,3 +49,19 @@ class RunningChains:
 
     def settle(self) -> None:
         """Bring `draws` and `checkpoint` up to date. If interrupted, it may be called again."""
+
+
+class RecordingChains(RunningChains):
+    """For a loop that writes statistics after each draw, which are parted from it here."""
+
+    def _place(self, chunk: Chunk) -> Array:
+        room = self.draws.room()
+        size = room.shape[2] + len(self.plan.dynamics.recorded)
+        self._written: Array = np.empty((len(room), len(chunk.kept), size), room.dtype)
+        return self._written
+
+    def commit(self, kept: range, statistics: Statistics) -> None:
+        room, written = self.draws.room(), self._written[:, : len(kept)]
+        room[:, : len(kept)], records = np.split(written, [room.shape[2]], axis=2)
+        columns = enumerate(self.plan.dynamics.recorded.items())
+        super().commit(kept, statistics | {n: records[..., k].astype(t) for k, (n, t) in columns})

@@ -55,15 +55,23 @@ class Draws:
             self._count(range(count), statistics)
 
     def _count(self, kept: range, statistics: Mapping[str, Array]) -> None:
-        for name, whole in statistics.items():
-            values = of_kept(whole, kept)
-            # A value that never changes is stored once.
-            stored = self._statistics.setdefault(name, values[:1].copy())
-            if len(stored) == 1 and (values != stored).any():
-                stored = self._statistics[name] = np.repeat(stored, self.capacity)
-            if len(stored) > 1:
-                stored[self.count : self.count + len(kept)] = values
+        places = slice(self.count, self.count + len(kept))
+        for name, values in statistics.items():
+            if values.ndim == 1:
+                self._keep_shared(name, of_kept(values, kept), places)
+                continue
+            if name not in self._statistics:
+                self._statistics[name] = np.empty((len(values), self.capacity), values.dtype)
+            self._statistics[name][:, places] = values
         self.count += len(kept)
+
+    def _keep_shared(self, name: str, values: Array, places: slice) -> None:
+        """A statistic that all chains share. A value that never changes is stored once."""
+        stored = self._statistics.setdefault(name, values[:1].copy())
+        if len(stored) == 1 and (values != stored).any():
+            stored = self._statistics[name] = np.repeat(stored, self.capacity)
+        if len(stored) > 1:
+            stored[places] = values
 
     @property
     def wants_checkpoint(self) -> bool:
@@ -86,6 +94,8 @@ class Draws:
 
     def statistic(self, name: str) -> Array:
         stored = self._statistics.get(name, np.zeros(1))
+        if stored.ndim > 1:
+            return stored[:, : self.count]
         return np.broadcast_to(stored[: max(1, self.count)], self.count)
 
 

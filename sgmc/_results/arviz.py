@@ -21,7 +21,8 @@ def to_arviz(result: Result, wanted: list[str], seed: object) -> Any:
     """`wanted` names the groups that have a value for each row."""
     arviz, xarray = optional("arviz", "arviz"), optional("xarray", "arviz")
     shape = result.draws.shape[:2]
-    stats = {name: (AXES, np.broadcast_to(result.stats[name], shape)) for name in Dynamics.per_draw}
+    by_draw = *Dynamics.per_draw, *result.recorded
+    stats = {name: (AXES, np.broadcast_to(result.stats[name], shape)) for name in by_draw}
     parameters, labels = _parameters(result)
     groups = {"posterior": parameters, "sample_stats": stats}
     if wanted:

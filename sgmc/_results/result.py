@@ -1,7 +1,7 @@
 """What stands behind a trace: its draws and its run, as diagnostics, plots and models read them."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
@@ -65,6 +65,8 @@ class Result:
         self.draws, self.shape, self.names = draws, draws.shape, run.density.names
         self.warmup, self.thin = run.warmup_iterations, run.thin_iterations
         self.stats = {name: statistic(name) for name in Dynamics.per_draw}
+        for name, dtype in self.recorded.items():
+            self.stats[name] = statistic(name) if draws.shape[1] else draws[..., 0].astype(dtype)
         if run.checkpoint:
             self.stats |= run.plan.chain_statistics(run.checkpoint.rates(run.warmup_iterations))
         self.settings, self.warnings = dict(run.settings), [*run.density.warnings, *run.warnings]
@@ -81,6 +83,11 @@ class Result:
     @property
     def density(self) -> Density:
         return self.run.density
+
+    @property
+    def recorded(self) -> Mapping[str, type]:
+        """The statistics that are shaped (chains, draws)."""
+        return self.run.plan.dynamics.recorded if self.run.checkpoint else {}
 
     @property
     def made(self) -> int:
@@ -178,10 +185,12 @@ class Result:
         warmup, thin = self.settings["warmup"], self.settings["thin"]
         changed = {"chains": len(numbers), "draws": len(places)}
         changed |= {"thin": thin * places.step, "warmup": warmup + places.start * thin}
-        by_draw = Dynamics.per_draw  # the other statistics are by chain
+        # The other statistics are by chain.
+        at = dict.fromkeys(Dynamics.per_draw, (kept,))
+        both = dict.fromkeys(self.recorded, (chains, kept))
         return self.replaced(
             draws=self.draws[chains, kept],
-            stats={name: v[kept if name in by_draw else chains] for name, v in self.stats.items()},
+            stats={name: v[(at | both).get(name, chains)] for name, v in self.stats.items()},
             settings=self.settings | changed,
             warnings=[WHOLE + warning.removeprefix(WHOLE) for warning in self.warnings],
             warmup=self.warmup + (places.start + 1 - places.step) * self.thin,

@@ -171,6 +171,12 @@ def _pilot_chain_of(chains: int, size: int) -> Array:
     return np.ceil(np.arange(chains) * size / chains).astype(int) % size
 
 
+def _hubs(run: Run, plan: Plan) -> str | None:
+    """The coordinates that a learned centring follows."""
+    centring = plan.metric and plan.metric.centring
+    return "by " + " and ".join(run.density.names[j] for j in centring.hubs) if centring else None
+
+
 def _settings(run: Run, tuned: Tuned) -> dict[str, Any]:
     """A trace's `settings`: all that the run uses, and which of it was chosen."""
     plan, sampler = tuned.plan, tuned.sampler
@@ -178,8 +184,9 @@ def _settings(run: Run, tuned: Tuned) -> dict[str, Any]:
     settings = {
         "sampler": sampler.name,
         **vars(sampler),
-        "jitter": plan.dynamics.jitter,
+        **plan.dynamics.reported(),
         "preconditioner": plan.dynamics.rmsprop or fitted,
+        **({"centring": hubs} if (hubs := _hubs(run, plan)) else {}),
         "minibatch": plan.batches.described() if plan.batches and sampler.takes_minibatch else None,
         "exact_rows": (plan.batches and plan.batches.n_exact) or None,
         "steps_per_draw": tuned.stride,

@@ -26,9 +26,9 @@ from .schema import checksum
 FORMAT, VERSION = "sgmc-run", 2
 MANIFEST, NEXT_MANIFEST, LOCK = "manifest.json", "manifest.next", "lock"
 NEXT_COPY = "copy.next"
-NAMES, DRAWS, SCHEDULE = "names.json", "draws.npy", "schedule.npy"
+NAMES, DRAWS, SCHEDULE, STATS = "names.json", "draws.npy", "schedule.npy", "stats.npy"
 # All that a manifest may name, so nothing outside the folder is ever opened.
-LISTED = re.compile(r"names\.json|(draws|schedule|array-[0-9]+|state-[0-9]+)\.npy")
+LISTED = re.compile(r"names\.json|(draws|schedule|stats|array-[0-9]+|state-[0-9]+)\.npy")
 # Larger arrays are mapped, and smaller ones read.
 MAPPED_BYTES = 2**20
 

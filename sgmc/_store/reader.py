@@ -12,16 +12,17 @@ from typing import Any, cast
 
 import numpy as np
 
-from sgmc._core import Array, Batches, Density, LinearMap, Metric
+from sgmc._core import Array, Batches, Centring, Density, LinearMap, Metric
+from sgmc._core.centring import MOST_HUBS
 from sgmc._core.minibatch import ALIAS_SLOT, SCHEMES
-from sgmc._engine import Checkpoint, Dynamics, Friction, Jump, Plan, State, Subsampled
-from sgmc._engine.dynamics import OwnDynamics
+from sgmc._engine import Checkpoint, Dynamics, Friction, Jump, NoUTurn, Plan, State, Subsampled
+from sgmc._engine.dynamics import MOST_DEPTH, OwnDynamics
 from sgmc._engine.integrators import INTEGRATORS
 from sgmc._engine.metropolis import BATCH
 from sgmc._run.run import BACKENDS, Absent, Run
 
 from . import files, identity, schema, version1
-from .files import DRAWS, NAMES, SCHEDULE, Extent, Extents, damaged
+from .files import DRAWS, NAMES, SCHEDULE, STATS, Extent, Extents, damaged
 from .identity import HasProbedPrior, Identity
 
 
@@ -78,7 +79,7 @@ class StoredRun:
         self.run = run = replace(run, draws=planned)
         if content["plan"] is None:
             self.values: Array = np.empty((run.chains, 0, len(names)), run.dtype)
-            self.scheduled: Callable[[str], Array] = lambda name: np.empty(0)
+            self.statistic: Callable[[str], Array] = lambda name: np.empty(0)
             return
         state = State(*(np.array(record[name], order="C") for name in schema.STATE))
         self.run = run = replace(
@@ -95,9 +96,9 @@ class StoredRun:
         is_stored = not isinstance(run.plan.dynamics.step_size, schema.Unstored)
         if is_stored and run.keeping.iteration(self.count) < content["iteration"]:
             raise ValueError("the state is ahead of the draws")
-        for name in self.extents.keys() & {DRAWS, SCHEDULE}:
+        for name in self.extents.keys() & {DRAWS, SCHEDULE, STATS}:
             files.check_file(folder, name, self.extents[name], verify=verify)
-        self.values, self.scheduled = map_draws(folder, self.extents, run, self.count)
+        self.values, self.statistic = map_draws(folder, self.extents, run, self.count)
 
     @property
     def portable_identity(self) -> Identity | None:
@@ -129,25 +130,32 @@ class StoredRun:
 
 def growing_files(run: Run) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
     """Each with the shape and the dtype of a row."""
-    schedule = {SCHEDULE: ((2,), np.dtype(float))} if run.plan.dynamics.scheduled else {}
-    return {DRAWS: ((run.chains, run.density.dim), np.dtype(run.precision)), **schedule}
+    layout: dict[str, tuple[tuple[int, ...], np.dtype]] = {}
+    layout[DRAWS] = (run.chains, run.density.dim), np.dtype(run.precision)
+    if run.plan.dynamics.scheduled:
+        layout[SCHEDULE] = (2,), np.dtype(float)
+    if recorded := run.plan.dynamics.recorded:
+        layout[STATS] = (run.chains,), np.dtype(list(recorded.items()))
+    return layout
 
 
 def map_draws(
     folder: Path, extents: Extents, run: Run, count: int
 ) -> tuple[Array, Callable[[str], Array]]:
-    """The draws shaped (chains, draws, dim), and what gives each one's step size or temperature."""
+    """The draws shaped (chains, draws, dim), and what gives a statistic of theirs by name."""
     mapped = {
         name: files.map_rows(folder / name, extents[name], (count, *shape), dtype)
         for name, (shape, dtype) in growing_files(run).items()
     }
 
-    def scheduled(name: str) -> Array:
+    def statistic(name: str) -> Array:
+        if name in run.plan.dynamics.recorded:
+            return np.asarray(mapped[STATS][name].T)
         if SCHEDULE in mapped:
             return np.asarray(mapped[SCHEDULE][:, schema.SCHEDULED.index(name)])
         return np.broadcast_to(float(getattr(run.plan.dynamics, name)), count)
 
-    return mapped[DRAWS].swapaxes(0, 1), scheduled
+    return mapped[DRAWS].swapaxes(0, 1), statistic
 
 
 def _check_arguments(run: Run) -> None:
@@ -192,6 +200,8 @@ def _check_tuned(run: Run, rows: int | None) -> None:
         _require("the basis", np.shape(metric.centre) == (dim,))
         _check_map(metric.forward, dim)
         _check_map(metric.inverse, dim)
+        if metric.centring is not None:
+            _check_centring(metric.centring, dim)
     if plan.batches is not None:
         _check_batches(plan.batches, dim, rows)
     expected = State.at(plan, np.zeros((1, dim)), np.dtype(settings["dtype"]).type)
@@ -209,6 +219,9 @@ def _check_dynamics(plan: Plan, dim: int, dtype: str) -> None:
     _require("the coefficients", dynamics.width in ((1,) if any(adaptive) else (1, dim)))
     if isinstance(dynamics, Friction):
         _require("the integrator", dynamics.integrator in INTEGRATORS)
+    if isinstance(dynamics, NoUTurn):
+        _counts("the tree", dynamics.max_depth - 1, dynamics.splits, least=0)
+        _require("the tree", max(dynamics.max_depth, dynamics.splits) <= MOST_DEPTH and not batches)
     if isinstance(dynamics, OwnDynamics):
         _counts("the renewal", *(getattr(dynamics, name) for name in dynamics.stored_counts))
     if isinstance(dynamics, Subsampled):
@@ -229,6 +242,14 @@ def _check_map(linear: LinearMap, dim: int) -> None:
     _require("a linear map", linear.hub is None or not linear.is_dense)
     _shaped("a linear map", linear.from_hub, (len(hub) or -1, dim))
     _shaped("a linear map", linear.to_hub, (len(hub) or -1, dim))
+
+
+def _check_centring(centring: Centring, dim: int) -> None:
+    _places("the centring", centring.hubs, dim)
+    _places("the centring", centring.members, dim)
+    _require("the centring", len(centring.hubs) <= MOST_HUBS)
+    shapes = np.shape(centring.anchor), np.shape(centring.terms)
+    _require("the centring", shapes == ((dim,), (len(centring.members), len(centring.hubs), 3)))
 
 
 def _check_batches(batches: Batches, dim: int, rows: int | None) -> None:

@@ -22,7 +22,7 @@ from sgmc._engine.sinks import convert_in_blocks, of_kept
 from sgmc._run.run import Run, describe
 
 from . import files, identity, schema, version1
-from .files import DRAWS, MANIFEST, NAMES, SCHEDULE, Extent, Extents, unwritable
+from .files import DRAWS, MANIFEST, NAMES, SCHEDULE, STATS, Extent, Extents, unwritable
 from .reader import StoredRun, growing_files, map_draws
 
 # With a chunk and a sync on top, this still makes a commit a second.
@@ -180,7 +180,8 @@ class Writer:
             self.extents[name] = files.write_array(self.folder / name, _state_records(checkpoint))
             changes.update(state=name, iteration=checkpoint.iteration)
         self.content.update(changes)
-        used = {NAMES, DRAWS, SCHEDULE, self.content["state"], *schema.files_named(self.content)}
+        used = {NAMES, DRAWS, SCHEDULE, STATS, self.content["state"]}
+        used |= schema.files_named(self.content)
         self.extents = {name: extent for name, extent in self.extents.items() if name in used}
         files.write_manifest(self.folder, self.content, self.extents, self._synced)
         self._synced = dict(self.extents)
@@ -283,6 +284,10 @@ class StoredDraws(Draws):
             rows[SCHEDULE] = np.empty((len(kept), len(schema.SCHEDULED)))
             for column, name in enumerate(schema.SCHEDULED):
                 rows[SCHEDULE][:, column] = of_kept(statistics[name], kept)
+        if STATS in self._layout:
+            rows[STATS] = np.empty((len(kept), self._run.chains), self._layout[STATS][1])
+            for name in self._run.plan.dynamics.recorded:
+                rows[STATS][name] = statistics[name].T
         if self._appending:
             self._appending.result()
         self._appending = self._appender.submit(self._append, rows)

@@ -14,7 +14,7 @@ from .. import exchange
 from ..dynamics import Subsampled
 from ..metropolis import typical_move_bound
 from ..plan import Checkpoint, Chunk, Outcome, Plan, State
-from ..running import RunningChains
+from ..running import RecordingChains, RunningChains
 from ..sinks import Draws
 
 
@@ -34,6 +34,7 @@ class HasSufficientRows(Density):
 class Backend:
     reads_device_data = False
     subsamples = True  # whether it has the loop for Subsampled dynamics
+    builds_trees = True  # whether it has that for NoUTurn dynamics, and can follow a centring
     chunk_seconds = 0.1  # short enough for a lively progress bar, and long enough to hide Python
     most_coefficients = 2**14  # of each kind in a chunk, so that they fit the processor's cache
     _twin: "Backend | None" = None
@@ -48,7 +49,8 @@ class Backend:
 
     def start(self, plan: Plan, checkpoint: Checkpoint, draws: Draws) -> RunningChains:
         """What the driver moves from the checkpoint, chunk by chunk, to fill `draws`."""
-        return RunningChains(self.advance, plan, checkpoint, draws)
+        kind = RecordingChains if plan.dynamics.recorded else RunningChains
+        return kind(self.advance, plan, checkpoint, draws)
 
     def advance(self, plan: Plan, state: State, chunk: Chunk, rows: Array, draws: Array) -> Outcome:
         """Move `state` through a chunk, and write its kept draws to the front of `draws`.

@@ -8,9 +8,10 @@ from sgmc._core import Array, Stream, streams
 from sgmc._core.metric import rmsprop_scale
 
 from .. import metropolis
-from ..dynamics import Friction, Langevin
+from ..dynamics import Friction, Langevin, NoUTurn
 from ..plan import Chunk, Outcome, Plan, State, Status
 from . import Backend
+from .numpy_nuts import Point, Trajectory
 
 
 class NumpyBackend(Backend):
@@ -28,7 +29,7 @@ class NumpyBackend(Backend):
                 return Outcome(iteration, int(inside.argmin()), Status.DIVERGED)
             draw, skipped = divmod(iteration - chunk.next_kept, chunk.thin)
             if draw >= 0 and not skipped:
-                draws[:, draw] = loops.to_target(state.position)
+                draws[:, draw] = np.hstack([loops.to_target(state.position), loops.records])
         return Outcome(chunk.end)
 
     def gradients(self, plan: Plan, points: Array, first_index: int = 0) -> Array:
@@ -51,6 +52,7 @@ class Loops:
         # At the chains' positions, if the last iteration found them.
         self.known_gradient: Array | None = None
         self.known_log_density: Array | None = None
+        self.records = np.empty((len(self.numbers), len(self.dynamics.recorded)))
 
     def langevin(self, row: Array) -> None:
         assert isinstance(self.dynamics, Langevin)
@@ -101,7 +103,7 @@ class Loops:
         C += h / 2 * (np.square(p, dtype=float).mean(axis=1, keepdims=True) - T)
 
     def leapfrog(self, row: Array) -> None:
-        h, momentum_sd, temperature, length = row[:, 0]
+        h, momentum_sd, temperature, length, gain, pull = row[:, 0]
         start, index = self.state.position, self.iteration * self.dynamics.gradients
         if (start_g := self.known_gradient) is None:
             start_g = self.gradient(start, index)
@@ -109,10 +111,10 @@ class Loops:
         start_p = momentum_sd * self.normals(Stream.MOMENTUM, self.iteration)
         x, p, g = start, start_p, start_g
         for step in range(1, int(length) + 1):
-            p = p + h * g / 2
+            p = p + gain * h * (g + pull * x) / 2
             x = x + h * p
             g = self.gradient(x, index + step)
-            p = p + h * g / 2
+            p = p + gain * h * (g + pull * x) / 2
         after, accepted = self.log_density(x), np.ones(len(x), bool)
         if self.dynamics.metropolis:
             kinetic = (np.square(p, dtype=float) - np.square(start_p, dtype=float)).sum(axis=1) / 2
@@ -121,6 +123,27 @@ class Loops:
         if not (self.plan.batches or self.density.gradient_noise):
             self.known_gradient = np.where(accepted[:, None], g, start_g)
             self.known_log_density = np.where(accepted, after, before)
+
+    def nuts(self, row: Array) -> None:
+        dynamics, u = self.dynamics, self.state.position
+        assert isinstance(dynamics, NoUTurn)
+        momenta = np.sqrt(row[0]) * self.normals(Stream.MOMENTUM, self.iteration)
+        for k, chain in enumerate(self.numbers.tolist()):
+            trajectory = Trajectory(dynamics, row[:, 0], self.evaluate, partial(self.leaf, chain))
+            drawn = trajectory.draw(Point(u[k].copy(), momenta[k], *self.evaluate(u[k])))
+            u[k], self.records[k], found = drawn.x, trajectory.record(drawn), trajectory.tallies()
+            self.state.tallies[k] += [found[name] for name in dynamics.tallied]
+
+    def leaf(self, chain: int, number: int) -> Array:
+        return streams.words(self.plan.key, Stream.NOISE, chain, 2**32 * self.iteration + number)
+
+    def evaluate(self, u: Array) -> tuple[Array, float]:
+        """The gradient and the log density at one point, on all the data."""
+        x, metric = self.to_target(u[None]), self.plan.metric
+        value, g = self.density.log_density_and_gradient(x)
+        if metric:
+            value, g = value + metric.log_jacobian(x), metric.gradient_in(x, g)
+        return g[0].astype(self.dtype), float(value[0])
 
     def subsampled(self, row: Array) -> None:
         density, plan, u = self.density, self.plan, self.state.position
@@ -155,7 +178,7 @@ class Loops:
                 g = g + (whole - self.density.batch_gradient(anchor, *batch, None))
         if self.density.gradient_noise:
             g = g + self.density.gradient_noise * self.normals(Stream.GRADIENT_NOISE, index)
-        return (plan.metric.pull(g) if plan.metric else g).astype(self.dtype, copy=False)
+        return (plan.metric.gradient_in(x, g) if plan.metric else g).astype(self.dtype, copy=False)
 
     def learn_scale(self, g: Array) -> None:
         if rate := self.dynamics.learning_rate(self.chunk.warming_up):
@@ -172,7 +195,8 @@ class Loops:
     def log_density(self, u: Array) -> Array:
         if not self.dynamics.metropolis:
             return np.zeros(len(u))
-        return self.density.log_density(self.to_target(u))
+        x, metric = self.to_target(u), self.plan.metric
+        return self.density.log_density(x) + (metric.log_jacobian(x) if metric else 0)
 
     def to_target(self, u: Array) -> Array:
         return self.plan.metric.to_target(u) if self.plan.metric else u

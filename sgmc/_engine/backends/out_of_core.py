@@ -83,8 +83,9 @@ class OutOfCoreBackend(Backend):
             if not isinstance(self._whole, StreamedBackend):
                 return self._whole.gradients(plan, points, first_index)
             # All the points share one pass.
-            g = self.density.gradient(plan.metric.to_target(points) if plan.metric else points)
-            return (plan.metric.pull(g) if plan.metric else g).astype(self.dtype)
+            x = plan.metric.to_target(points) if plan.metric else points
+            g = self.density.gradient(x)
+            return (plan.metric.gradient_in(x, g) if plan.metric else g).astype(self.dtype)
         parts = []
         for piece in self._pieces(plan, range(1), range(first_index, first_index + len(points)), 1):
             own = points[piece.span.start - first_index : piece.span.stop - first_index]

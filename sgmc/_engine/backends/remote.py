@@ -241,7 +241,8 @@ def run_task(task: Task, parcel: Parcel | bytes | None) -> Reply | None:
             del _held[next(iter(_held))]
     # The task's own arrays may be read-only, and are needed again if it is rerun.
     state, chunk = State(*(np.array(part, order="C") for part in task.state)), task.chunk
-    shape = len(state.position), len(chunk.kept), parcel.density.dim
+    size = parcel.density.dim + len(parcel.plan.dynamics.recorded)
+    shape = len(state.position), len(chunk.kept), size
     draws: Array = np.empty(shape, parcel.dtype)
     began = time.perf_counter()
     try:

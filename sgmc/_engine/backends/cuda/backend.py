@@ -26,7 +26,7 @@ from .transfers import DeviceChains, Downloader, explaining_memory
 class CudaBackend(Backend):
     """Its `density` is a stand-in for the caller's, which takes the tuner's work to the device."""
 
-    reads_device_data, subsamples = True, False
+    reads_device_data, subsamples, builds_trees = True, False, False
 
     def __init__(self, density: Density, dtype: type, threads: int) -> None:
         multiprocessors = _count_multiprocessors()
