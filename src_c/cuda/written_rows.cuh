@@ -13,11 +13,9 @@ struct RowData {
     Expansion expansion;
 };
 
-SGMC_INLINE void sgmc_slopes(const real *x, real *g, int64_t stride);
-SGMC_INLINE double sgmc_value(const real *x, int64_t stride);
-SGMC_INLINE void sgmc_add_row(const real *x, const real *centre, const real *row, real weight,
-                              double *sums, int64_t stride);
-SGMC_INLINE double sgmc_row_value(const real *x, const real *row, int64_t stride);
+SGMC_INLINE double sgmc_slopes(const real *x, real *g, int64_t stride);
+SGMC_INLINE double sgmc_add_row(const real *x, const real *centre, const real *row, real weight,
+                                double *sums, int64_t stride);
 
 struct RowFunctions {
     typedef Block Team;
@@ -44,16 +42,16 @@ struct RowFunctions {
         for (int j = 0; j < SGMC_DIM; j++)
             x[j] = shared_x[j], centre[j] = expansion.order ? expansion.centre[j] : 0;
         if (team.leads()) {
-            sgmc_slopes(x, prior, 1);
-            if (wanted) value = sgmc_value(x, 1);
+            const double term = sgmc_slopes(x, prior, 1);
+            if (wanted) value = term;
         }
         _Pragma("unroll 1")
         for (int64_t i = team.part * blockDim.x + threadIdx.x; i < count; i += team.parts * blockDim.x) {
             real weight = (real)((double)model.n_rows / count);
             const int64_t at = batches.size ? draw_row(batches, model.n_rows, key, chain, index, i, weight) : i;
             const real *row = model.table + at * model.columns;
-            sgmc_add_row(x, centre, row, weight, sums, 1);
-            if (wanted) value += sgmc_row_value(x, row, 1);
+            const double term = sgmc_add_row(x, centre, row, weight, sums, 1);
+            if (wanted) value += term;
         }
         for (int j = 0; j < SGMC_DIM; j++) {
             const double total = team.sum(sums[j] + prior[j]);

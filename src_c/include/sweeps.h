@@ -1,6 +1,9 @@
 /* The CPU's loops around generated functions, which come before this file with SGMC_DIM and, for
  * a model with data, SGMC_COLUMNS, the SGMC_ORDER of its control variate, and SGMC_CHOSEN: how many
- * of the last columns hold the number of a coordinate, as for alpha[group]. */
+ * of the last columns hold the number of a coordinate, as for alpha[group].
+ *
+ * Each function finds a gradient and returns the value, from the same subexpressions. Where the
+ * value is not used, the compiler drops the steps that lead only to it. */
 
 #include "trajectory.h"
 
@@ -11,11 +14,13 @@ void sweep_lanes(int64_t lanes, const sgmc_real *restrict x, sgmc_real *restrict
                  double *restrict value)
 {
     if (SGMC_LANES == 1) lanes = 1;
-    SGMC_INDEPENDENT
-    for (int64_t l = 0; l < lanes; l++) sgmc_slopes(x + l, g + l, lanes);
-    if (!value) return;
-    SGMC_INDEPENDENT
-    for (int64_t l = 0; l < lanes; l++) value[l] = sgmc_value(x + l, lanes);
+    if (value) {
+        SGMC_INDEPENDENT
+        for (int64_t l = 0; l < lanes; l++) value[l] = sgmc_slopes(x + l, g + l, lanes);
+    } else {
+        SGMC_INDEPENDENT
+        for (int64_t l = 0; l < lanes; l++) sgmc_slopes(x + l, g + l, lanes);
+    }
 }
 
 #if SGMC_DIM == 1
@@ -110,8 +115,8 @@ SGMC_INLINE double sgmc_block_total(double *sum)
     return (sum[0] + sum[2]) + (sum[1] + sum[3]);
 }
 
-/* The sums over `count` rows, which with no `rows` are the first in the table. Either output may
- * be NULL. SIMD runs across a block of rows, and each place in the block has its own sums. */
+/* The sums over `count` rows, which with no `rows` are the first in the table. `value` may be
+ * NULL. SIMD runs across a block of rows, and each place in the block has its own sums. */
 __attribute__((noinline))
 void sum_rows(const sgmc_real *restrict table, int64_t count, const int64_t *rows,
               const sgmc_real *scale, const sgmc_real *restrict x,
@@ -134,19 +139,19 @@ void sum_rows(const sgmc_real *restrict table, int64_t count, const int64_t *row
             sgmc_gather(block, weights, table, rows, scale, first, count);
         sgmc_fetch_chosen(block, x, 0);
         if (SGMC_ORDER && centre) sgmc_fetch_chosen(block, centre, 1);
-        if (g) {
+        if (value) {
+            SGMC_INDEPENDENT
+            for (int i = 0; i < SGMC_BLOCK; i++)
+                values[i] += weights[i] * sgmc_add_row(x, centre, block + i, weights[i], sums + i, SGMC_BLOCK);
+        } else {
             SGMC_INDEPENDENT
             for (int i = 0; i < SGMC_BLOCK; i++)
                 sgmc_add_row(x, centre, block + i, weights[i], sums + i, SGMC_BLOCK);
-            sgmc_return_chosen(block, sums);
         }
-        if (!value) continue;
-        SGMC_INDEPENDENT
-        for (int i = 0; i < SGMC_BLOCK; i++)
-            values[i] += weights[i] * sgmc_row_value(x, block + i, SGMC_BLOCK);
+        sgmc_return_chosen(block, sums);
     }
 
-    for (int j = 0; g && j < SGMC_DIM; j++) g[j] = sgmc_block_total(sums + j * SGMC_BLOCK);
+    for (int j = 0; j < SGMC_DIM; j++) g[j] = sgmc_block_total(sums + j * SGMC_BLOCK);
     if (value) *value = sgmc_block_total(values);
 }
 
@@ -156,9 +161,9 @@ void sweep_rows(const sgmc_real *table, int64_t count, const int64_t *rows, cons
 {
     double totals[SGMC_DIM];
     sum_rows(table, count, rows, scale, x, centre, totals, value);
-    sgmc_slopes(x, g, 1);
+    if (value) *value += sgmc_slopes(x, g, 1);
+    else sgmc_slopes(x, g, 1);
     for (int j = 0; j < SGMC_DIM; j++) g[j] = (sgmc_real)(g[j] + totals[j]);
-    if (value) *value += sgmc_value(x, 1);
 }
 
 #if SGMC_ORDER == 0

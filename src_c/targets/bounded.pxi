@@ -73,3 +73,7 @@ cdef class Bounded(Target):
     @property
     def error(self):
         return self.inner.error
+
+    @property
+    def pointwise(self):
+        return self.inner.pointwise

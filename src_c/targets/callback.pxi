@@ -22,18 +22,23 @@ cdef class InPython(Target):
 
 
 cdef class Callback(InPython):
-    cdef object gradient, log_density, conform
+    # `both` returns the log density and the gradient, and stands in for either that is None.
+    cdef object gradient, log_density, both, conform
     cdef bint vectorized
     # With these, the functions work in the caller's units. `Bounded` cannot hold every chain.
     cdef const real *low
     cdef const real *high
 
     def __init__(self, gradient, log_density, conform, int64_t dim, bint vectorized, low=None,
-                 high=None):
+                 high=None, both=None):
         self.low, self.high = self.reals(low), self.reals(high)
         self.gradient, self.log_density, self.conform = gradient, log_density, conform
-        self.vectorized = vectorized
+        self.both, self.vectorized = both, vectorized
         self.c.dim = dim
+
+    @property
+    def pointwise(self):
+        return not self.vectorized
 
     cdef int answer(self, const sgmc_request *request) except -1:
         cdef int64_t lane
@@ -90,7 +95,11 @@ cdef class Callback(InPython):
                 request.log_density[first] = NAN
             return 0
 
-        result = self.gradient(x)
+        cdef bint at_once = self.both is not None and (request.log_density or self.gradient is None)
+        if at_once:
+            value, result = self.pair(self.both(x), count)
+        else:
+            result = self.gradient(x)
         if not is_plain(result, 1 + self.vectorized, count, dim):
             result = np.array(self.conform("gradient", result, count), x.dtype, order="C")
         values = <real *>cnp.PyArray_DATA(result)
@@ -99,13 +108,29 @@ cdef class Callback(InPython):
                 request.gradient[j * request.lanes + first + lane] = values[lane * dim + j]
 
         if request.log_density:
-            result = self.log_density(self.argument(request, first, count))
-            if not self.vectorized and isinstance(result, float):
-                request.log_density[first] = result
+            if not at_once:
+                value = self.log_density(self.argument(request, first, count))
+            if not self.is_plain_value(value, count):
+                value = np.array(self.conform("log_density", value, count), np.float64)
+            if isinstance(value, float):
+                request.log_density[first] = value
             else:
-                result = np.array(self.conform("log_density", result, count), np.float64)
-                memcpy(request.log_density + first, cnp.PyArray_DATA(result), count * 8)
+                memcpy(request.log_density + first, cnp.PyArray_DATA(value), count * 8)
         return 0
+
+    cdef tuple pair(self, result, int64_t count):
+        """The log density and the gradient. `conform` judges whatever is not plainly right."""
+        if (type(result) is tuple and len(result) == 2 and self.is_plain_value(result[0], count)
+                and is_plain(result[1], 1 + self.vectorized, count, self.c.dim)):
+            return result
+        joined = self.conform("log_density_and_gradient", result, count)
+        return joined[..., 0], joined[..., 1:]
+
+    cdef bint is_plain_value(self, value, int64_t count) noexcept:
+        if not cnp.PyArray_CheckExact(value):
+            return not self.vectorized and isinstance(value, float)
+        return (cnp.PyArray_TYPE(value) == cnp.NPY_FLOAT64 and cnp.PyArray_ISCARRAY_RO(value)
+                and cnp.PyArray_NDIM(value) == self.vectorized and cnp.PyArray_SIZE(value) == count)
 
 
 cdef inline bint is_plain(result, int ndim, int64_t count, int64_t dim):

@@ -3,18 +3,20 @@
 from cpython.pycapsule cimport PyCapsule_GetContext, PyCapsule_GetName, PyCapsule_GetPointer
 
 ctypedef int (*PointFunction)(int64_t dim, double *x, double *out, void *user_data) noexcept nogil
+ctypedef int (*PairFunction)(int64_t dim, double *x, double *log_density, double *gradient,
+                             void *user_data) noexcept nogil
 ctypedef int (*RowFunction)(int64_t dim, double *x, double *row, double *out,
                             void *user_data) noexcept nogil
 
 
 ctypedef struct Foreign:
-    PointFunction function   # NULL if none was given
+    void *function           # NULL if none was given
     void *user_data
     void *owner              # its sgmc._models.custom.low_level.LowLevel
 
 
 ctypedef struct Functions:
-    Foreign gradient, log_density
+    Foreign gradient, log_density, both
     int64_t dim
     void *target
 
@@ -23,8 +25,7 @@ cdef Foreign read_foreign(Holder holder, given):
     if given is None:
         return Foreign(NULL, NULL, NULL)
     holder.held.append(given)
-    return Foreign(<PointFunction><size_t>given.address, <void *><size_t>given.user_data,
-                   <void *>given)
+    return Foreign(<void *><size_t>given.address, <void *><size_t>given.user_data, <void *>given)
 
 
 cdef void report_failure(void *target, void *owner, const double *x, int64_t dim) noexcept with gil:
@@ -35,12 +36,16 @@ cdef void report_failure(void *target, void *owner, const double *x, int64_t dim
 
 
 cdef inline bint call_foreign(const Functions *functions, const Foreign *foreign, double *x,
-                              double *out) noexcept nogil:
-    """The function gets a copy of x, in the space after it, since it may write into it."""
+                              double *out, double *second=NULL) noexcept nogil:
+    """The function gets a copy of x, in the space after it, since it may write into it.
+
+    One that has a `second` output is a PairFunction.
+    """
     cdef int64_t j, dim = functions.dim
     for j in range(dim):
         x[dim + j] = x[j]
-    if foreign.function(dim, x + dim, out, foreign.user_data):
+    if ((<PairFunction>foreign.function)(dim, x + dim, out, second, foreign.user_data) if second
+            else (<PointFunction>foreign.function)(dim, x + dim, out, foreign.user_data)):
         return True
     report_failure(functions.target, foreign.owner, x, dim)
     return False
@@ -62,6 +67,16 @@ cdef bint central_differences(const Functions *functions, double *x, double *g) 
     return True
 
 
+cdef inline bint call_at(const Functions *functions, double *x, double *g, double *value,
+                         bint with_value) noexcept nogil:
+    if functions.both.function and (with_value or not functions.gradient.function):
+        return call_foreign(functions, &functions.both, x, value, g)
+    if not (call_foreign(functions, &functions.gradient, x, g) if functions.gradient.function
+            else central_differences(functions, x, g)):
+        return False
+    return not with_value or call_foreign(functions, &functions.log_density, x, value)
+
+
 cdef int call_functions(void *data, const sgmc_request *request) noexcept nogil:
     cdef const Functions *functions = <Functions *>data
     cdef int64_t j, lane, lanes = request.lanes, dim = functions.dim
@@ -75,13 +90,8 @@ cdef int call_functions(void *data, const sgmc_request *request) noexcept nogil:
             x[j], g[j] = request.x[j * lanes + lane], NAN
             finite &= isfinite(x[j]) != 0
         # A trajectory that has blown up is no business of the caller's function.
-        if finite:
-            if not (call_foreign(functions, &functions.gradient, x, g)
-                    if functions.gradient.function else central_differences(functions, x, g)):
-                return 0
-            if request.log_density and not call_foreign(functions, &functions.log_density, x,
-                                                        &value):
-                return 0
+        if finite and not call_at(functions, x, g, &value, request.log_density != NULL):
+            return 0
         for j in range(dim):
             request.gradient[j * lanes + lane] = g[j]
         if request.log_density:
@@ -92,9 +102,11 @@ cdef int call_functions(void *data, const sgmc_request *request) noexcept nogil:
 cdef class LowLevel(Target):
     cdef Functions functions
 
-    def __init__(self, gradient, log_density, int64_t dim):
+    pointwise = True
+
+    def __init__(self, gradient, log_density, int64_t dim, both=None):
         self.functions = Functions(read_foreign(self, gradient), read_foreign(self, log_density),
-                                   dim, <void *>self)
+                                   read_foreign(self, both), dim, <void *>self)
         self.c.dim = dim
         self.c.max_lanes = 64 if dim <= 16 else 1
         self.c.scratch_bytes = 3 * dim * sizeof(double)

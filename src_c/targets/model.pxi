@@ -1,6 +1,7 @@
 # Targets with data, written in Python. The loop draws the rows.
 
 cdef extern from "priors.h" nogil:
+    double prior_log_density "sgmc_prior_value"(int kind, double z, double df)
     real prior_derivative "sgmc_prior_gradient"(int kind, real z, real df)
 
 
@@ -19,31 +20,31 @@ cdef cnp.ndarray copied(const void *values, cnp.npy_intp count, int kind):
 cdef class RowCallback(InPython):
     """Python makes the estimate, for all chains at once."""
 
-    cdef object gradient, estimate, log_density
+    cdef object model, estimate
 
-    def __init__(self, gradient, estimate, log_density, int64_t dim):
-        self.gradient, self.estimate, self.log_density = gradient, estimate, log_density
-        self.c.dim = dim
+    def __init__(self, model, estimate):
+        self.model, self.estimate = model, estimate
+        self.c.dim = model.dim
+
+    @property
+    def pointwise(self):
+        return not self.model.vectorized
 
     cdef int answer(self, const sgmc_request *request) except -1:
-        self.set_gradients(request)
-        if request.log_density:
-            values = self.log_density(self.points(request))
-            borrowed(request.log_density, 1, request.lanes, cnp.NPY_FLOAT64)[...] = values
-        return 0
-
-    cdef object points(self, const sgmc_request *request):
-        return borrowed(request.x, self.c.dim, request.lanes, REAL).T.astype(np.float64, order="C")
-
-    cdef int set_gradients(self, const sgmc_request *request) except -1:
         cdef int64_t lanes = request.lanes, batch = request.batch
+        points = borrowed(request.x, self.c.dim, lanes, REAL).T.astype(np.float64, order="C")
         if batch:
             rows = borrowed(request.rows, lanes, batch, cnp.NPY_INT64).copy()
             scale = borrowed(request.row_scale, lanes, batch, REAL).astype(np.float64)
-            gradient = self.estimate(self.points(request), rows, scale)
+            gradient = self.estimate(points, rows, scale)
+            values = self.model.log_density(points) if request.log_density else None
+        elif request.log_density:
+            values, gradient = self.model.log_density_and_gradient(points)
         else:
-            gradient = self.gradient(self.points(request))
+            values, gradient = None, self.model.gradient(points)
         borrowed(request.gradient, self.c.dim, lanes, REAL)[...] = gradient.T
+        if request.log_density:
+            borrowed(request.log_density, 1, lanes, cnp.NPY_FLOAT64)[...] = values
         return 0
 
 
@@ -73,19 +74,21 @@ cdef class DirectRows(RowCallback):
     cdef real *jacobian
     cdef real *sums
     cdef real *gap
+    cdef bint with_value
+    cdef double value      # the chain's log density so far, if `with_value`
 
-    def __init__(self, whole, likelihood, tuple data, bint few, take, prior, bounds, expansion,
-                 real nudge):
-        RowCallback.__init__(self, *whole)
-        cdef int64_t dim = self.c.dim, n_rows = data[0].shape[0]
+    def __init__(self, model, estimate, bint few, take, expansion, real nudge):
+        RowCallback.__init__(self, model, estimate)
+        cdef int64_t dim = self.c.dim, n_rows = model.n_rows
+        likelihood, bounds = model.likelihood, model.bounds
         self.likelihood, self.row_gradients = likelihood, likelihood.row_gradients
-        self.data, self.take, self.nudge = data, take, nudge
+        self.data, self.take, self.nudge = model.data, take, nudge
         if self.row_gradients is not None:
             self.convention, self.places = likelihood.convention, likelihood.convention.places
         if few:
             self.all_rows.count, self.all_rows.scale = n_rows, self.reals(np.ones(n_rows))
             self.all_rows.rows = <const int64_t *>self.hold(np.arange(n_rows), cnp.NPY_INT64)
-        table, self.add_rest = prior.independent()
+        table, self.add_rest = model.prior.independent()
         self.prior = self.reals(table)
         if bounds is not None:
             self.low, self.high = self.reals(bounds.low), self.reals(bounds.high)
@@ -98,13 +101,15 @@ cdef class DirectRows(RowCallback):
         self.g, self.x, self.jacobian = self.u + dim, self.u + 2 * dim, self.u + 3 * dim
         self.sums, self.gap = self.u + 4 * dim, self.u + 5 * dim
 
-    cdef int set_gradients(self, const sgmc_request *request) except -1:
+    cdef int answer(self, const sgmc_request *request) except -1:
         cdef int64_t j, lane, lanes = request.lanes, batch = request.batch
         cdef Picked picked = self.all_rows
         cdef bint finite
-        if not (batch or picked.count):
-            return RowCallback.set_gradients(self, request)
+        self.with_value = request.log_density != NULL
+        if self.with_value if batch else not picked.count:
+            return RowCallback.answer(self, request)
         for lane in range(lanes):
+            self.value = 0
             if batch:
                 picked = Picked(batch, request.rows + lane * batch,
                                 request.row_scale + lane * batch)
@@ -119,6 +124,8 @@ cdef class DirectRows(RowCallback):
                     self.add_control_variate(&picked)
             for j in range(self.c.dim):
                 request.gradient[j * lanes + lane] = self.g[j] if finite else NAN
+            if self.with_value:
+                request.log_density[lane] = self.value if finite else NAN
         return 0
 
     cdef bint place(self, const real *u, real *correction) noexcept:
@@ -133,17 +140,23 @@ cdef class DirectRows(RowCallback):
             finite &= isfinite(b.x) and isfinite(u[j])
             if correction:
                 correction[j] = b.correction
+            if self.with_value:
+                self.value += b.log_jacobian
         return finite
 
     cdef int add_prior(self) except -1:
         cdef int64_t j, dim = self.c.dim
         cdef const real *p
+        cdef real z
         for j in range(dim):
             p = self.prior + 4 * j
-            self.sums[j] = p[2] * prior_derivative(<int>p[0], (self.x[j] - p[1]) * p[2], p[3])
+            z = (self.x[j] - p[1]) * p[2]
+            self.sums[j] = p[2] * prior_derivative(<int>p[0], z, p[3])
+            if self.with_value:
+                self.value += prior_log_density(<int>p[0], z, p[3])
         if self.add_rest is not None:
             total = copied(self.sums, dim, REAL)
-            self.add_rest(copied(self.x, dim, REAL), total)
+            self.value += self.add_rest(copied(self.x, dim, REAL), total, self.with_value)
             memcpy(self.sums, address(total, REAL), dim * sizeof(real))
         self.add_sums(1)
         return 0
@@ -170,9 +183,16 @@ cdef class DirectRows(RowCallback):
         x, batch = copied(self.x, dim, REAL), tuple([self.cut(a, picked) for a in self.data])
         memset(self.sums, 0, dim * sizeof(real))
         if self.row_gradients is None:
-            total = self.likelihood.gradient(x, batch, copied(picked.scale, count, REAL))
+            if self.with_value:
+                value, total = self.likelihood.value_and_gradient(x, batch)
+                self.value += value
+            else:
+                total = self.likelihood.gradient(x, batch, copied(picked.scale, count, REAL))
             add_weighted(self.sums, total, 1, &one)
         else:
+            # The values come first, since they get copies, and the gradient may spoil the batch.
+            if self.with_value:
+                self.value += self.likelihood.values(x, batch).sum()
             result = self.row_gradients(self.convention.named(x) if self.places else x, batch)
             for at, part in self.parts_of(result, count):
                 add_weighted(self.sums + <int64_t>(at.start or 0), part, count, picked.scale)

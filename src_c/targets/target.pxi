@@ -7,6 +7,8 @@ cdef class Target(Holder):
 
     can_leave_out_prior = False
     copies_rows = False
+    # Whether it takes its lanes one at a time, so that a tile of several chains saves it nothing.
+    pointwise = False
 
     def __cinit__(self):
         self.c = sgmc_new_target(0, NULL, NULL)

@@ -24,6 +24,8 @@ from .records import Batch, Keys, dense
 Function = Callable[..., Any]
 Names = Sequence[str] | None
 Shape = tuple[int, ...]
+# The name of a Target's function that returns the log density and then its gradient.
+BOTH = "log_density_and_gradient"
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,6 +122,14 @@ def check_functions(**functions: object) -> None:
     for name, function in functions.items():
         if function is not None and not callable(function):
             raise TypeError(f"{name} must be a function, not {function!r}.")
+
+
+def pair(result: object) -> Sequence[Any]:
+    """The two parts of a result of BOTH."""
+    if isinstance(result, tuple | list) and len(result) == 2:
+        return result
+    found = f"{len(result)} results" if isinstance(result, tuple | list) else f"{result!r:.200}"
+    raise TypeError(f"{BOTH} must return a pair, (log density, gradient), but returned {found}.")
 
 
 def real_numbers(name: str, result: Any, *, device: bool = False) -> Any:

@@ -14,7 +14,7 @@ from sgmc._engine.backends.cuda.binding import ArrayBinding, Failure, KernelBind
 from sgmc._engine.backends.cuda.kernels import TargetType, Variant, kernel_estimator
 from sgmc._engine.backends.cuda.layout import Layout
 
-from .convention import Function, Names, real_numbers
+from .convention import BOTH, Function, Names, pair, real_numbers
 from .low_level import LowLevel
 from .moving import MovesToDevice
 from .target_density import FunctionDensity
@@ -47,7 +47,15 @@ return sgmc_caller::{name}(SGMC_DIM, sgmc_x, sgmc_room, sgmc_data + 1); }}, sgmc
 STAND_INS = {"gradient": "sgmc_differences(sgmc_x, sgmc_out, sgmc_data)", "log_density": "1"}
 
 
-class FunctionBinding(ArrayBinding):
+class OneCallBinding(ArrayBinding):
+    def estimate(self, plan: Plan, request: Request, index: int) -> tuple[Array, Array | None]:
+        if plan.batches or not request.with_density:
+            return super().estimate(plan, request, index)
+        log_density, gradient = self.twin.log_density_and_gradient(request.points)
+        return gradient, log_density
+
+
+class FunctionBinding(OneCallBinding):
     density: FunctionDensity
 
     def upload(self) -> None:
@@ -62,12 +70,15 @@ class FunctionBinding(ArrayBinding):
         self.twin.bounds = self.twin.bounds and self.twin.bounds.on_device()
 
 
-def _call(name: str, function: Function, x: DeviceArray) -> DeviceArray:
+def _call(name: str, function: Function, x: DeviceArray) -> DeviceArray | list[DeviceArray]:
+    if name == BOTH:
+        return [real_numbers(name, part, device=True) for part in pair(function(x))]
     return real_numbers(name, function(x), device=True)
 
 
-def _call_from_host(name: str, function: Function, x: Array) -> Array:
-    return _call(name, function, to_device(x)).get()
+def _call_from_host(name: str, function: Function, x: Array) -> Array | list[Array]:
+    result = _call(name, function, to_device(x))
+    return [part.get() for part in result] if isinstance(result, list) else result.get()
 
 
 def _rebuilt(cls: type, target: FunctionDensity, call: Function) -> FunctionDensity:
@@ -83,26 +94,16 @@ def _rebuilt(cls: type, target: FunctionDensity, call: Function) -> FunctionDens
 class DevicePoints(FunctionDensity):
     """What the loops call. No value is read on the host, so the GPU is never waited for."""
 
-    def _conform(self, name: str, result: DeviceArray, count: int) -> DeviceArray:
-        shape = self._result_shape(name, count)
-        if result.shape != shape or result.dtype.kind != "f":
-            # A stand-in gets the same verdict on its shape and type.
-            super()._conform(name, np.zeros(result.shape, result.dtype), count)
-            return result.astype(float).reshape(shape)
+    def _numbers(self, name: str, result: DeviceArray) -> DeviceArray:
         return result
 
     def _at_points(self, name: str, function: Function, x: DeviceArray) -> DeviceArray:
         if self.vectorized:
             return self._ask(name, function, x)
-        # A function may answer each time in the same buffer.
-        return np.stack([self._ask(name, function, point).copy() for point in x])
-
-    def _ask(self, name: str, function: Function, x: DeviceArray) -> DeviceArray:
-        answer = super()._ask(name, function, x)
-        return answer.copy() if name == "log_density" else answer
+        return np.stack([self._ask(name, function, point) for point in x])
 
 
-class PosteriorBinding(ArrayBinding):
+class PosteriorBinding(OneCallBinding):
     """The rows are on the device. The host keeps the points, and waits for each gradient."""
 
     density: MovesToDevice

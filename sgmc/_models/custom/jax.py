@@ -21,7 +21,7 @@ else:
 
 
 class Differentiated:
-    """A log density's `gradient` and `value`, at one flat point or, if `vectorized`, at several."""
+    """A log density and its gradient, at one flat point or, if `vectorized`, at several."""
 
     def __init__(
         self, name: str, function: Function, named: Function | None = None, vectorized: bool = False
@@ -30,8 +30,10 @@ class Differentiated:
             x = x.astype(float)
             return _checked(name, function(named(x, jax.lax.split) if named else x), ())
 
-        both = jax.grad(value), value
-        self.gradient, self._value = (_compiled(jax.vmap(f) if vectorized else f) for f in both)
+        self._value, self.gradient, self.value_and_gradient = (
+            _compiled(jax.vmap(f) if vectorized else f)
+            for f in (value, jax.grad(value), jax.value_and_grad(value))
+        )
         self._index_faults: Function | None = _index_faults(name, value)
 
     def value(self, x: Array) -> Array:
@@ -63,9 +65,13 @@ class JaxLikelihood(Likelihood):
             points, weights, *batch = own
             return jax.lax.map(jax.grad(lambda x: weights @ values(x, *batch)), points)
 
+        def totals(points: jax.Array, *batch: jax.Array) -> tuple[jax.Array, jax.Array]:
+            return jax.lax.map(jax.value_and_grad(lambda x: values(x, *batch).sum()), points)
+
         self._values, self._scores = _compiled(values), _compiled(scores)
         # Loops, and not vmap, so that no chain's rounding depends on how many there are.
         self._gradients = _compiled(lambda *stacked: jax.lax.map(of_chain, stacked))
+        self._totals = _compiled(totals)
         faults = _index_faults("log_likelihood", values)
         self.index_faults = lambda x, batch: faults(x, *_arrays(batch))
 
@@ -82,6 +88,9 @@ class JaxLikelihood(Likelihood):
         stacked = map(np.stack, zip(*map(_arrays, batches), strict=True))
         return np.array(self._gradients(x, weights, *stacked))
 
+    def values_and_gradients(self, x: Array, batch: Batch) -> tuple[Array, Array]:
+        return self._totals(x, *_arrays(batch))
+
 
 def _arrays(batch: Batch) -> list[Array]:
     return [widened(dense(part), copy=False) for part in batch]
@@ -94,7 +103,9 @@ def _compiled(function: Function) -> Function:
     def call(*arrays: Array) -> Any:
         with jax.enable_x64(True):
             result = jitted(*map(_taken, arrays))
-        return result if on_device(arrays[0]) else np.asarray(result)
+        if on_device(arrays[0]):
+            return result
+        return tuple(map(np.asarray, result)) if isinstance(result, tuple) else np.asarray(result)
 
     return call
 

@@ -58,6 +58,17 @@ class Likelihood:
                 sums[i] = self.gradient(points[i], batch, factors)
         return out
 
+    def value_and_gradient(self, x: Array, batch: Batch) -> tuple[float, Array]:
+        """Each summed over the rows. A library that differentiates finds both at once."""
+        return self.values(x, batch).sum(), self.gradient(x, batch, np.ones(batch[0].shape[0]))
+
+    def values_and_gradients(self, x: Array, batch: Batch) -> tuple[Array, Array]:
+        """The same at points shaped (points, dim)."""
+        values, gradients = np.full(len(x), np.nan), np.full(x.shape, np.nan)
+        for i in finite_points(x):
+            values[i], gradients[i] = self.value_and_gradient(x[i], batch)
+        return values, gradients
+
 
 class PythonLikelihood(Likelihood):
     """The caller's functions of a point and a batch. Each call gets its own copies."""

@@ -34,6 +34,7 @@ class Differentiable(Protocol):
 
     def value(self, x: Array, /) -> object: ...
     def gradient(self, x: Array, /) -> object: ...
+    def value_and_gradient(self, x: Array, /) -> tuple[object, object]: ...
 
 
 class ModelPrior(Density):
@@ -46,6 +47,8 @@ class ModelPrior(Density):
     rounded = False
     # As in Likelihood.
     needs_check = True
+    # What gives `log_prior` and `prior_gradient` in one call, if a library has derived the latter.
+    own_value_and_gradient: Function | None = None
 
     def __init__(
         self,
@@ -97,18 +100,23 @@ class ModelPrior(Density):
         return [(f"prior[{name!r}]", path, span(name), own) for name, (path, own) in given.items()]
 
     def independent(self) -> tuple[Array, Function | None]:
-        """Each coordinate's kind, loc, inverse scale and df, and what adds any other gradient."""
+        """Each coordinate's kind, loc, inverse scale and df, and what adds any other gradient.
+
+        If asked, that also returns the log density of the same terms.
+        """
         table = np.zeros((self.dim, 4))
         for at, density in self.terms:
             parts = density.kind, density.loc, density.inverse_scale, density.df
             table[at] = np.stack(np.broadcast_arrays(*parts), axis=1)
         coupled = [term for term in self.terms if term[1].root is not None]
 
-        def add_rest(x: Array, total: Array) -> None:
+        def add_rest(x: Array, total: Array, with_value: bool) -> float:
+            value = self._add_own(x, total, with_value=with_value) if self.has_own else 0.0
             for at, density in coupled:
-                total[at] += density.gradient(x[at])
-            if self.has_own:
-                self._add_own_gradient(x, total)
+                term, gradient, _ = density.expand(x[at])
+                value += float(term)
+                total[at] += gradient
+            return value
 
         return table, add_rest if coupled or self.has_own else None
 
@@ -121,6 +129,25 @@ class ModelPrior(Density):
             for i in finite_points(x):
                 total[i] += self._own_value(x[i])
         return total
+
+    def log_density_and_gradient(self, u: Array) -> tuple[Array, Array]:
+        return self.times_likelihood(u, self.constrain(u), np.zeros(len(u)), np.zeros(u.shape))
+
+    def times_likelihood(
+        self, u: Array, x: Array, values: Array, gradients: Array
+    ) -> tuple[Array, Array]:
+        """The log density and gradient at u, given a likelihood's at the constrained points x."""
+        values, gradients = values.copy(), gradients.copy()
+        for at, density in self.terms:
+            value, gradient, _ = density.expand(x[:, at], rounded=self.rounded)
+            values += value
+            gradients[:, at] += gradient
+        if self.has_own:
+            for i in finite_points(x):
+                values[i] += self._add_own(x[i], gradients[i], with_value=True)
+        if bounds := self.bounds:
+            return values + bounds.log_jacobian(u), bounds.unconstrained_gradient(u, gradients)
+        return values, gradients
 
     def gradient(self, u: Array) -> Array:
         total = self.constrained_gradient(self.constrain(u))
@@ -136,20 +163,30 @@ class ModelPrior(Density):
                 total[:, at] += density.gradient(x[:, at])
         if self.has_own:
             for i in finite_points(x):
-                self._add_own_gradient(x[i], total[i])
+                self._add_own(x[i], total[i], with_value=False)
         return total
 
     def _own_value(self, x: Array) -> float:
         assert self.log_prior
-        result = self.log_prior(self.convention.point(x))
+        return self._number(self.log_prior(self.convention.point(x)))
+
+    def _number(self, result: object) -> float:
         return float(to_host(self.convention.numbers("log_prior", result, (), ()))[0])
 
-    def _add_own_gradient(self, x: Array, total: Array) -> None:
-        if self.prior_gradient is None:
+    def _add_own(self, x: Array, total: Array, *, with_value: bool) -> float:
+        """Add the gradient of the caller's own prior, and return its log density, or else 0."""
+        if with_value and self.own_value_and_gradient:
+            value, gradient = self.own_value_and_gradient(self.convention.point(x))
+            self._add_parts(gradient, total)
+            return self._number(value)
+        if self.prior_gradient:
+            self._add_parts(self.prior_gradient(self.convention.point(x)), total)
+        else:
             total += differences(self._own_value, x, self.bounds)
-            return
-        result = self.prior_gradient(self.convention.point(x))
-        for at, part in self.convention.gradients("prior_gradient", result, ()):
+        return self._own_value(x) if with_value else 0.0
+
+    def _add_parts(self, gradient: object, total: Array) -> None:
+        for at, part in self.convention.gradients("prior_gradient", gradient, ()):
             total[at] += to_host(part)
 
 
@@ -188,6 +225,7 @@ class Posterior(HasRowValues):
         joint = ModelPrior(self.convention, prior, *functions)
         joint.convention = replace(self.convention, parameters=None)  # they take flat points
         joint.needs_check = likelihood.needs_check
+        joint.own_value_and_gradient = own.value_and_gradient if own else None
         self.assemble(likelihood, joint)
 
     def row_arrays(self) -> tuple[Any, ...]:
@@ -211,9 +249,18 @@ class Posterior(HasRowValues):
         # Each row's score is written and then read, which is slow once they leave the cache.
         return rows if self.on_device else min(rows, max(1, 2**18 // self.dim))
 
-    def log_density(self, u: Array) -> Array:
+    def _require_log_density(self) -> None:
         if not self.has_log_density:
             raise ValueError("This Model was given no log_likelihood, or no log_prior.")
+
+    def log_density_and_gradient(self, u: Array) -> tuple[Array, Array]:
+        self._require_log_density()
+        x = self.constrain(u)
+        of_rows = self.fold(partial(self.likelihood.values_and_gradients, x))
+        return self.prior.times_likelihood(u, x, *of_rows)
+
+    def log_density(self, u: Array) -> Array:
+        self._require_log_density()
         x = self.constrain(u)
 
         def block(batch: Batch) -> Array:
@@ -268,12 +315,11 @@ class Posterior(HasRowValues):
     def kernel(self, kernels: ModuleType, dtype: type) -> KernelFactory:
         def compiled(expansion: Expansion | None) -> Kernel:
             estimate = partial(self.batch_gradient, expansion=expansion)
-            callbacks = self.gradient, estimate, self.log_density, self.dim
             # The caller's functions and a control variate's differences need float64 points.
             if dtype is not np.float64 or self.likelihood.shares_calls:
-                return kernels.RowCallback(*callbacks)
-            rows = self.likelihood, self.data, self.n_rows <= self._block_rows(), records.cut
-            return kernels.DirectRows(callbacks, *rows, self.prior, self.bounds, expansion, NUDGE)
+                return kernels.RowCallback(self, estimate)
+            few = self.n_rows <= self._block_rows()
+            return kernels.DirectRows(self, estimate, few, records.cut, expansion, NUDGE)
 
         return compiled
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from sgmc._core import BaseTarget
 
-from .convention import Function, Names, check_functions
+from .convention import BOTH, Function, Names, check_functions
 from .named import read_named, start_from
 from .posterior import Differentiable
 from .target_density import FunctionDensity
@@ -27,13 +27,19 @@ class Target(BaseTarget):
     stand in, at 2 dim calls each. With backend="cuda" they get CuPy arrays, and return arrays on
     the GPU from any library with DLPack.
 
+    Most of the work of a gradient is often that of the log density too. `log_density_and_gradient`
+    is one function that returns the pair, in that order. It may stand alone. Either of the other
+    two is then called only where its result alone is needed.
+
     A function may instead be compiled: a scipy.LowLevelCallable, or a bare Numba cfunc, ctypes or
-    cffi function. If all are, chains run on threads without the GIL. Both have the signature
+    cffi function. If all are, chains run on threads without the GIL. The signatures are
 
         int (int64_t dim, double *x, double *out, void *user_data)
+        int (int64_t dim, double *x, double *log_density, double *gradient, void *user_data)
 
-    and write the gradient, or the one log density, to `out`. They return 1, or 0 to end the run
-    with an error. See also `from_jax`, `from_torch`, `from_sympy` and `from_cuda`.
+    The first writes the gradient, or the one log density, to `out`, and the second writes both.
+    They return 1, or 0 to end the run with an error. See also `from_jax`, `from_torch`,
+    `from_sympy` and `from_cuda`.
 
     `bounds` holds a (low, high) pair for each coordinate, or a dict of pairs by name, with None for
     an open side. The functions and the draws stay in the caller's units. `names` gives each
@@ -48,11 +54,16 @@ class Target(BaseTarget):
         log_density: object = None,
         *,
         dim: int,
+        log_density_and_gradient: object = None,
         vectorized: bool = False,
         bounds: object = None,
         names: Names = None,
     ) -> None:
-        functions = {"gradient": gradient, "log_density": log_density}
+        functions = {
+            "gradient": gradient,
+            "log_density": log_density,
+            BOTH: log_density_and_gradient,
+        }
         self._hold(TargetDensity(functions, dim, bounds, names, vectorized=vectorized))
 
     @classmethod
@@ -156,7 +167,13 @@ class Target(BaseTarget):
             dim = len(names)
         own = derive(named.unpack if named else None)
         target = cls(
-            own.gradient, own.value, dim=dim, vectorized=vectorized, bounds=bounds, names=names
+            own.gradient,
+            own.value,
+            dim=dim,
+            log_density_and_gradient=own.value_and_gradient,
+            vectorized=vectorized,
+            bounds=bounds,
+            names=names,
         )
         if named:
             target._density.shapes, target._density.tree = named.shapes, named.tree

@@ -40,7 +40,7 @@ def read_dtype(dtype: Any) -> torch.dtype:
 
 @dataclass(frozen=True, eq=False)
 class Differentiated:
-    """A log density's `gradient` and `value` at one flat point, a NumPy or a CuPy array."""
+    """A log density's value and gradient at one flat point, a NumPy or a CuPy array."""
 
     name: str
     function: Function
@@ -59,8 +59,11 @@ class Differentiated:
                     )
 
     def gradient(self, x: Array) -> Array | torch.Tensor:
-        result = _backward(self._value, _tensor(x, self.dtype), None)
-        return result if on_device(x) else result.numpy(force=True)
+        return self.value_and_gradient(x)[1]
+
+    def value_and_gradient(self, x: Array) -> tuple[Array | torch.Tensor, Array | torch.Tensor]:
+        value, gradient = _backward(self._value, _tensor(x, self.dtype), None)
+        return (value, gradient) if on_device(x) else (_array(value), _array(gradient))
 
     def value(self, x: Array) -> Array | torch.Tensor:
         with torch.no_grad():
@@ -102,13 +105,15 @@ def _checked(name: str, result: Any, lead: Shape, dtype: torch.dtype) -> torch.T
     return result if result.shape == lead else result.reshape(lead)
 
 
-def _backward(function: Function, x: torch.Tensor, weights: torch.Tensor | None) -> torch.Tensor:
-    """The gradient of a weighted sum of the results, by one backward pass."""
+def _backward(
+    function: Function, x: torch.Tensor, weights: torch.Tensor | None
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The results, and the gradient of their weighted sum, by one backward pass."""
     with torch.enable_grad():
         # The clone lets the function write into its argument.
         result = function(x.requires_grad_().clone())
     if not result.requires_grad:
-        return torch.zeros_like(x)
+        return result, torch.zeros_like(x)
     (gradient,) = torch.autograd.grad(result, x, weights, allow_unused=True)
     if gradient is None:
         raise ValueError(
@@ -116,7 +121,7 @@ def _backward(function: Function, x: torch.Tensor, weights: torch.Tensor | None)
             "its first argument. Use that argument, and not a module or parameters from outside: "
             "sgmc moves only its own copy."
         )
-    return gradient
+    return result.detach(), gradient
 
 
 class TorchLikelihood(Likelihood):
@@ -142,9 +147,16 @@ class TorchLikelihood(Likelihood):
             return _array(self._values(*self._tensors(x, batch)))
 
     def gradient(self, x: Array, batch: Batch, weights: Array) -> Array:
+        return _array(self._passes(x, batch, weights)[1])
+
+    def value_and_gradient(self, x: Array, batch: Batch) -> tuple[float, Array]:
+        values, gradient = self._passes(x, batch, np.ones(batch[0].shape[0]))
+        return _array(values).sum(), _array(gradient)
+
+    def _passes(self, x: Array, batch: Batch, weights: Array) -> tuple[torch.Tensor, torch.Tensor]:
         point, *tensors = self._tensors(x, batch)
         factors = torch.tensor(weights, dtype=self.dtype, device=point.device)
-        return _array(_backward(lambda at: self._values(at, *tensors), point, factors))
+        return _backward(lambda at: self._values(at, *tensors), point, factors)
 
     def scores(self, x: Array, batch: Batch) -> Array:
         point, *tensors = self._tensors(x, batch)

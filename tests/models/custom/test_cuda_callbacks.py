@@ -132,3 +132,14 @@ def test_the_draws_so_far_survive_an_exception(gpu, kind):
         trace = caught.value.trace
     whole = short_run(quartic(), sampler, "cuda", **options)
     np.testing.assert_array_equal(trace.draws, whole.draws[:, :12])
+
+
+@pytest.mark.parametrize("vectorized", [False, True])
+@pytest.mark.parametrize("bounds", [None, [(0, None), (None, None), (-1, 2)]])
+def test_one_function_for_both(gpu, vectorized, bounds):
+    def both(x):
+        return log_density(x), gradient(x)
+
+    options = {"vectorized": vectorized, "bounds": bounds}
+    target = quartic(None, None, log_density_and_gradient=both, **options)
+    assert_matches_cpu(target, sgmc.HMC(0.4, 3), reference=quartic(**options))

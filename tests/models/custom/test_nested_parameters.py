@@ -338,5 +338,5 @@ def test_on_the_gpu(gpu, monkeypatch):
 def test_a_target_on_the_gpu_keeps_its_start(gpu):
     target = sgmc.Target.from_jax(lambda p: -p[0] @ p[0], parameters=[W])
     # A function of device arrays, which the emulated GPU cannot get from JAX.
-    target._density.given |= {"gradient": lambda x: -2 * x, "log_density": None}
+    target._density.given = {"gradient": lambda x: -2 * x}
     np.testing.assert_allclose(start_of(target, backend="cuda")[0], W, atol=1e-5)

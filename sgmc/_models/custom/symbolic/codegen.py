@@ -14,14 +14,12 @@ from . import primitives as op
 from .symbols import numbered
 from .tape import Tape
 
-# The functions that sweeps.h and the CUDA kernels call.
-GRADIENT = "void sgmc_slopes(const sgmc_real *x, sgmc_real *g, int64_t stride)"
-VALUE = "double sgmc_value(const sgmc_real *x, int64_t stride)"
+# The functions that sweeps.h and the CUDA kernels call. Each returns the value.
+GRADIENT = "double sgmc_slopes(const sgmc_real *x, sgmc_real *g, int64_t stride)"
 ADD_ROW = (
-    "void sgmc_add_row(const sgmc_real *x, const sgmc_real *centre, const sgmc_real *row, "
+    "double sgmc_add_row(const sgmc_real *x, const sgmc_real *centre, const sgmc_real *row, "
     "sgmc_real weight, double *sums, int64_t stride)"
 )
-ROW_VALUE = "double sgmc_row_value(const sgmc_real *x, const sgmc_real *row, int64_t stride)"
 # Clang refuses brackets that are nested 256 deep.
 MOST_FUSED = 200
 
@@ -40,10 +38,14 @@ class SymbolicFunction:
         return SymbolicFunction, (self.expression, self.x, self.columns)
 
     def value(self, *inputs: Array) -> Array:
-        return self._in_numpy[0](*inputs)[..., 0]
+        return self._value_in_numpy(*inputs)[..., 0]
 
     def gradient(self, *inputs: Array) -> Array:
-        return self._in_numpy[1](*inputs)
+        return self.value_and_gradient(*inputs)[1]
+
+    def value_and_gradient(self, *inputs: Array) -> tuple[Array, Array]:
+        both = self._both_in_numpy(*inputs)
+        return both[..., 0], both[..., 1:]
 
     @cached_property
     def work(self) -> float:
@@ -58,24 +60,28 @@ class SymbolicFunction:
         return tape, [value], tape.gradient(value, self.x)
 
     @cached_property
-    def _in_numpy(self) -> list[Callable[..., Array]]:
-        tape, *outputs = self._recorded
-        return [_numpy_function(tape, [*self.x, *self.columns], atoms) for atoms in outputs]
+    def _value_in_numpy(self) -> Callable[..., Array]:
+        tape, value, _ = self._recorded
+        return _numpy_function(tape, [*self.x, *self.columns], value)
+
+    @cached_property
+    def _both_in_numpy(self) -> Callable[..., Array]:
+        tape, value, gradient = self._recorded
+        return _numpy_function(tape, [*self.x, *self.columns], value + gradient)
 
     def point_code(self, bounds: Bounds | None) -> str:
-        """GRADIENT and VALUE of a log density, with the Jacobian of the bounds."""
+        """GRADIENT of a log density, with the Jacobian of the bounds."""
         expression, log_jacobian = self._unconstrained(bounds, range(len(self.x)))
         expression, tape = expression + log_jacobian, Tape()
         gradient = tape.gradient(expression, self.x)
         inputs = {x: f"x[{j} * stride]" for j, x in enumerate(self.x)}
         store = " ".join(f"g[{j} * stride] = {{}};" for j in range(len(self.x)))
-        code = _c_function(tape, GRADIENT, inputs, store, gradient)
-        return code + _c_sum(tape, VALUE, inputs, expression)
+        return _c_function(tape, GRADIENT, inputs, store, gradient, expression)
 
     def row_code(
         self, bounds: Bounds | None, order: int, fixed: list[int], looked_up: list[int], dim: int
     ) -> str:
-        """ADD_ROW, for the gradient less a control variate of some order, and ROW_VALUE.
+        """ADD_ROW, for the gradient less a control variate of some order.
 
         Among the `dim` coordinates, x is those in `fixed` and then one for each lookup. The row's
         last columns say which, and `looked_up` has a coordinate with the same bounds.
@@ -99,8 +105,7 @@ class SymbolicFunction:
         for x, m, (x_place, m_place, _) in zip(self.x, centre, places, strict=True):
             inputs |= {x: x_place, m: m_place}
         store = " ".join(f"sums[{j} * stride] += weight * {{}};" for *_, j in places)
-        code = _c_function(tape, ADD_ROW, inputs, store, gradient)
-        return code + _c_sum(tape, ROW_VALUE, inputs, expression)
+        return _c_function(tape, ADD_ROW, inputs, store, gradient, expression)
 
     def _unconstrained(self, bounds: Bounds | None, at: Sequence[int]) -> tuple[Expr, Expr]:
         """The expression in unconstrained parameters, and the log Jacobian of that change."""
@@ -127,17 +132,21 @@ def _lookup_places(k: int, n_lookups: int, width: int, dim: int) -> tuple[str, s
     )
 
 
-def _c_sum(tape: Tape, signature: str, inputs: Mapping[Symbol, str], expression: Expr) -> str:
-    """A function that returns the expression, whose terms it adds in float64 whatever the dtype."""
-    terms = [tape.record(term) for term in sympy.Add.make_args(expression)]
-    ending = f"return (double){' + '.join(['{}'] * len(terms))};"
-    return _c_function(tape, signature, inputs, ending, terms)
-
-
 def _c_function(
-    tape: Tape, signature: str, inputs: Mapping[Symbol, str], ending: str, outputs: list[Expr]
+    tape: Tape,
+    signature: str,
+    inputs: Mapping[Symbol, str],
+    store: str,
+    gradient: list[Expr],
+    expression: Expr,
 ) -> str:
-    """`inputs` says where each is read from, and `ending` has a {} for each output."""
+    """`inputs` says where each is read from, and `store` has a {} for each part of the gradient.
+
+    It returns the expression, whose terms it adds in float64 whatever the dtype.
+    """
+    terms = [tape.record(term) for term in sympy.Add.make_args(expression)]
+    ending = f"{store}\n    return (double){' + '.join(['{}'] * len(terms))};"
+    outputs = gradient + terms
     steps = tape.needed(outputs)
     read = {*outputs, *(atom for _, step in steps for atom in step.args)}
     values = [(symbol, place) for symbol, place in inputs.items() if symbol in read]

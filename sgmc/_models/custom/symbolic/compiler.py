@@ -20,7 +20,8 @@ FLAGS = ("-O3", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off", "-
 ONE_VECTOR_LOOP = ("--param", "vect-epilogues-nomask=0")
 ISA_FLAGS = {"baseline": (), "avx2": ("-mavx2", "-mfma")}
 # Inlining and vectorising take time that grows faster than the code: half a minute for 600 calls.
-MOST_CALLS, MOST_LINES = 150, 4000
+# Each function is inlined twice, with its value and without.
+MOST_CALLS, MOST_LINES = 100, 3000
 LONG_CODE = ("-O1", "-DSGMC_LONG_CODE")
 ALTERNATIVE = "Or sample with backend='numpy', which needs no compiler and is slower."
 

@@ -16,6 +16,7 @@ from sgmc._core.priors import Kind, Prior, PriorDensity
 from sgmc._data.chunked import any_chunked
 
 from ..checks import PosteriorChecks
+from ..convention import BOTH
 from ..cuda import HasCode
 from ..mode import PosteriorMode
 from ..records import Batch, block_rows
@@ -36,7 +37,7 @@ ON_DEVICE = """
 SGMC_INLINE int sgmc_gradient_at(real *x, real *g, const real *)
 { return sgmc_slopes(x, g, 1), 1; }
 SGMC_INLINE int sgmc_density_at(real *x, double *value, const real *)
-{ return *value = sgmc_value(x, 1), 1; }
+{ real g[SGMC_DIM]; return *value = sgmc_slopes(x, g, 1), 1; }
 """
 
 
@@ -50,7 +51,7 @@ class ExpressionTarget(HasCode, FunctionDensity):
         log_density = check_expression("log_density", log_density)
         expression, used = lower("log_density", log_density, parameters.internal)
         self._function = SymbolicFunction(expression, list(parameters.internal.values()))
-        functions = {"gradient": self._function.gradient, "log_density": self._function.value}
+        functions = {BOTH: self._function.value_and_gradient, "log_density": self._function.value}
         names = parameters.names
         super().__init__(functions, len(names), parameters.bounds, names, vectorized=True)
         parameters.check_used(used, self.bounds, "log_density")
@@ -155,9 +156,14 @@ class ExpressionModel(HasCode, PosteriorChecks, PosteriorMode):
         return {name: value for name, value in vars(self).items() if name not in NOT_PICKLED}
 
     def log_density(self, u: Array) -> Array:
+        return self.log_density_and_gradient(u)[0] if self._passes else super().log_density(u)
+
+    def log_density_and_gradient(self, u: Array) -> tuple[Array, Array]:
         if not (passes := self._passes):
-            return super().log_density(u)
-        return self.fold(partial(passes.sums, u, gradient=False))[:, 0] + self.prior.log_density(u)
+            return super().log_density_and_gradient(u)
+        values, gradients = self.fold(partial(passes.sums, u, with_values=True))
+        value, gradient = self.prior.log_density_and_gradient(u)
+        return values + value, gradients + gradient
 
     def gradient(self, u: Array) -> Array:
         return self.data_gradient(u) + self.prior.gradient(u)
@@ -165,7 +171,7 @@ class ExpressionModel(HasCode, PosteriorChecks, PosteriorMode):
     def data_gradient(self, u: Array) -> Array:
         if not (passes := self._passes):
             return super().data_gradient(u)
-        return self.fold(partial(passes.sums, u, gradient=True))
+        return self.fold(partial(passes.sums, u, with_values=False))[1]
 
     def scores(self, u: Array, batch: Batch) -> Array:
         return self._passes.scores(u, batch) if self._passes else super().scores(u, batch)

@@ -129,12 +129,19 @@ class RowLikelihood(Likelihood):
         return self.function.value(x[self.fixed], x[self._chosen(table)], table)
 
     def scores(self, x: Array, batch: Batch) -> Array:
+        return self._values_and_scores(x, batch)[1]
+
+    def value_and_gradient(self, x: Array, batch: Batch) -> tuple[float, Array]:
+        values, scores = self._values_and_scores(x, batch)
+        return values.sum(), np.ones(len(scores)) @ scores
+
+    def _values_and_scores(self, x: Array, batch: Batch) -> tuple[Array, Array]:
         table = self.table(batch)
         chosen, scores = self._chosen(table), np.zeros((len(table), len(x)))
-        gradients = self.function.gradient(x[self.fixed], x[chosen], table)
+        values, gradients = self.function.value_and_gradient(x[self.fixed], x[chosen], table)
         scores[:, self.fixed] = gradients[:, : len(self.fixed)]
         np.add.at(scores, (np.arange(len(table))[:, None], chosen), gradients[:, len(self.fixed) :])
-        return scores
+        return values, scores
 
     def _chosen(self, table: Array) -> Array:
         return table[:, table.shape[1] - len(self.lookups) :].astype(int)
@@ -148,14 +155,14 @@ class CompiledPasses:
         library.sum_rows.argtypes = [c_void_p, c_int64, *[c_void_p] * 6]
         library.score_rows.argtypes = [c_void_p, c_int64, c_void_p, c_void_p]
 
-    def sums(self, u: Array, batch: Batch, *, gradient: bool) -> Array:
-        """At each point, the gradient or else the one value, summed over all the rows."""
-        table, out = self.table(batch), np.empty(u.shape if gradient else (len(u), 1))
+    def sums(self, u: Array, batch: Batch, *, with_values: bool) -> tuple[Array, Array]:
+        """At each point, the value (or 0) and the gradient, summed over all the rows."""
+        table, values, gradients = self.table(batch), np.zeros(len(u)), np.empty(u.shape)
         rows = table.ctypes.data, len(table), None, None  # all of them, unweighted
-        for point, total in zip(np.ascontiguousarray(u, float), out, strict=True):
-            outputs = (total.ctypes.data, None) if gradient else (None, total.ctypes.data)
+        for i, point in enumerate(np.ascontiguousarray(u, float)):
+            outputs = gradients[i].ctypes.data, values[i:].ctypes.data if with_values else None
             self.library.sum_rows(*rows, point.ctypes.data, None, *outputs)  # no control variate
-        return out
+        return values, gradients
 
     def scores(self, u: Array, batch: Batch) -> Array:
         table = self.table(batch)
