@@ -1,5 +1,6 @@
 """The benchmarks compare equal work, and their commands run. Nothing here asserts a time."""
 
+import json
 import os
 import re
 import subprocess
@@ -137,6 +138,20 @@ def test_the_multilevel_designs_have_the_sds_that_are_reported(tmp_path):
         for cell, truth in zip(row[7:9], (1, 0.5), strict=True):
             mean, sd = map(float, cell.split("±"))
             assert abs(mean - truth) < 4 * sd
+
+
+@pytest.mark.slow
+def test_gradients_saves_a_run_and_shows_it_again_beside_another(tmp_path):
+    pytest.importorskip("pymc")
+    options = ["--only", "sgmc", "--models", "schools_noncentred", "--seeds", "0"]
+    tables("bench.samplers.gradients", tmp_path, *options, "--label", "old", "--save", "old.json")
+    header, row, *_ = tables("bench.samplers.gradients", tmp_path, *options, "--load", "old.json")
+    run = json.loads((tmp_path / "old.json").read_text())["schools_noncentred"]["old"]["0"]
+    assert header[1:3] == ["sgmc", "old"]
+    assert row[1] == row[2]
+    assert run["gradients"] >= 4000
+    cost = run["gradients"] / run["ess_bulk"]
+    assert float(row[1].split()[0]) == pytest.approx(cost, rel=0.01)
 
 
 def test_flights_accuracy_holds_means_and_sds_to_the_standard(workloads):
