@@ -17,6 +17,7 @@ from sgmc._results.ending import conclude
 from sgmc._results.result import Result
 from sgmc._results.trace import Trace, trace_of
 from sgmc._run.arguments import check_init, new_run
+from sgmc._run.reports import as_reported
 from sgmc._run.run import Run
 from sgmc._samplers.base import Sampler
 
@@ -87,7 +88,8 @@ class Chain:
         Any exception from the run, Ctrl-C included, carries the draws that this call had made as
         `.trace`. The next call goes on after them.
         """
-        return self._live.advance(whole("draws", draws, 0))[0].values
+        kept, _ = self._live.advance(whole("draws", draws, 0))
+        return as_reported(self._live.run.density, kept.values)
 
     def sample(self, draws: int = 1000) -> Trace:
         """The next draws as a Trace, which is diagnosed unless `check` was False."""
@@ -104,7 +106,9 @@ class Chain:
     @property
     def position(self) -> Array:
         """Where the chains are, shaped (chains, dim). To move them, assign what `init` takes."""
-        return self._live.position()
+        position = as_reported(self._live.run.density, self._live.position())
+        position.flags.writeable = False  # writing to it would move no chain
+        return position
 
     @position.setter
     def position(self, value: Any) -> None:
@@ -148,8 +152,6 @@ class LiveRun:
             if self.convert:
                 self.convert(points)
             self.last = points[:, 0]
-        # Writing to it would move no chain.
-        self.last.flags.writeable = False
         return self.last
 
     def move(self, points: Array) -> None:

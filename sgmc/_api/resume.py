@@ -58,6 +58,7 @@ def load(
     if run.checkpoint is None:
         run = replace(run, settings=_settings_asked_for(run))
     result = Result(run, stored.values, stored.statistic, stored.folder, stored.portable_identity)
+    result.known_report = stored.reported
     trace = trace_of(result)
     if stored.count < run.draws:
         trace.warnings.append(
@@ -167,8 +168,9 @@ def _check_same(trace: Trace, density: Density) -> None:
             "the record: give that folder's path."
         )
     run = replace(result.run, density=density)
-    identity.check(run, known, trace.names)
-    identity.check_support(run, trace.draws)
+    identity.check(run, known, result.names)
+    identity.check_support(run, result.draws)
+    identity.check_report(density, result.density, result.draws, result.known_report)
 
 
 def _run_of(trace: Trace, density: Density, sampler: Sampler | None) -> Run:
@@ -177,7 +179,7 @@ def _run_of(trace: Trace, density: Density, sampler: Sampler | None) -> Run:
     result.need_posterior("Resuming")
     if result.run.checkpoint is None:
         raise ValueError("This run was stopped while tuning, and goes on only from its folder.")
-    if trace.draws.shape != result.shape:
+    if result.draws.shape != result.shape or trace.draws.shape[:2] != result.shape[:2]:
         raise ValueError("This trace's draws were sliced or replaced, so its run cannot go on.")
     run = schema.with_functions(result.run, sampler, trace.stats.__getitem__)
     _check_same(trace, density)

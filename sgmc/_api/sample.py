@@ -10,6 +10,7 @@ from sgmc._engine.sinks import check_size
 from sgmc._results.ending import KeepsOwnDraws, finish
 from sgmc._results.trace import Trace
 from sgmc._run.arguments import new_run, state_bytes
+from sgmc._run.reports import added_columns
 from sgmc._samplers.base import Sampler
 
 from .c_target import check_target
@@ -93,6 +94,7 @@ def sample(
             ending = execute(run, writer.sink, executor=executor, progress=bar)
             return finish(*ending, run.check)
     kept = run.density.always_kept if isinstance(run.density, KeepsOwnDraws) else run.density.dim
+    kept += added_columns(run.density)
     check_size(run.chains, run.draws, kept, run.precision, besides=state_bytes(run))
     with Progress(progress) as bar:
         return finish(*execute(run, in_memory, executor=executor, progress=bar), run.check)

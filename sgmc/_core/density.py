@@ -16,6 +16,7 @@ import numpy as np
 from .bounds import Bounds
 from .minibatch import Expansion
 from .parameters import Block, Parameters, Shapes
+from .report import Report
 from .trees import Tree
 from .validation import Array, finite_array
 
@@ -58,6 +59,8 @@ class Density:
     axes: Mapping[str, str] = MappingProxyType({})
     # How the caller nests those, if not in a plain dict.
     tree: Tree | None = None
+    # What a trace shows in place of the coordinates, if the model has other variables.
+    report: Report | None = None
     # An unconstrained start that came with the model, as a network's own weights do.
     initial: Array | None = None
     has_log_density: bool = True
@@ -247,6 +250,7 @@ def density_of(target: object) -> Density:
     if not isinstance(target, BaseTarget):
         raise TypeError(
             f"target must be a sgmc target such as GLM, not a {type(target).__name__}. Wrap your "
-            "own functions in sgmc.Target(gradient, log_density, dim=...), or in sgmc.Model."
+            "own functions in sgmc.Target(gradient, log_density, dim=...), or in sgmc.Model. "
+            "For a PyMC or Bambi model, give sgmc.Target.from_pymc(model)."
         )
     return target._density

@@ -23,6 +23,8 @@ class Draws:
 
     earlier = 0
     folder: os.PathLike[str] | None = None
+    # The values of the density's report, if the sink has kept those too.
+    reported: Array | None = None
 
     def __init__(
         self,

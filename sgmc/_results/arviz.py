@@ -1,5 +1,6 @@
 """Handing a trace to ArviZ."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,9 @@ from sgmc._core import Array
 from sgmc._core.extras import optional
 from sgmc._core.validation import require_memory
 from sgmc._engine import Dynamics
+from sgmc._run.reports import Group
 
+from . import reported
 from .prediction import HasRowValues
 from .result import Result
 
@@ -22,10 +25,19 @@ def to_arviz(result: Result, wanted: list[str], seed: object) -> Any:
     arviz, xarray = optional("arviz", "arviz"), optional("xarray", "arviz")
     shape = result.draws.shape[:2]
     by_draw = *Dynamics.per_draw, *result.recorded
-    stats = {name: (AXES, np.broadcast_to(result.stats[name], shape)) for name in by_draw}
-    parameters, labels = _parameters(result)
-    groups = {"posterior": parameters, "sample_stats": stats}
-    if wanted:
+    stats: dict[str, Variable] = {
+        name: (AXES, np.broadcast_to(result.stats[name], shape)) for name in by_draw
+    }
+    labels: Mapping[str, Sequence[str] | Array]
+    if report := result.density.report:
+        own = reported.arviz_groups(result, wanted)
+        groups = {group: _with_axes(arrays) for group, arrays in own.items() if arrays}
+        labels = {_label(axis): values for axis, values in report.labels.items()}
+    else:
+        parameters, labels = _parameters(result)
+        groups = {"posterior": parameters}
+    groups["sample_stats"] = stats
+    if wanted and not report:
         for group, y in _by_row(result, wanted, seed).items():
             variable = ((*AXES, "row"), y.reshape(*shape, -1)) if y.ndim > 1 else (("row",), y)
             groups[group] = {"y": variable}
@@ -52,6 +64,14 @@ def _parameters(result: Result) -> tuple[dict[str, Variable], dict[str, list[str
             labels[axes[0]] = [full[len(name) + 1 : -1] for full in own]
         variables[_label(name)] = (*AXES, *axes), values
     return variables, labels
+
+
+def _with_axes(group: Group) -> dict[str, Variable]:
+    variables = {}
+    for name, (variable, values) in group.items():
+        axes = [_label(axis or f"{name}_dim_{k}") for k, axis in enumerate(variable.axes)]
+        variables[_label(name)] = (*AXES[: values.ndim - len(axes)], *axes), values
+    return variables
 
 
 def _label(name: str) -> str:

@@ -50,7 +50,7 @@ def finish(run: Run, draws: Draws, error: BaseException | None, check: bool) -> 
                 draws.record(_check(trace))
             _warn(trace)
         except KeyboardInterrupt:
-            if not trace.draws.shape[1]:
+            if not result_of(trace).made:
                 raise
             trace.warnings.append(_interruption(result_of(trace).made, trace.settings["draws"]))
             _warn(trace)
@@ -69,7 +69,9 @@ def conclude(trace: Trace, check: bool) -> Trace:
 def _trace(run: Run, draws: Draws) -> Trace:
     if isinstance(draws, OwnDraws):
         return trace_of(draws.result(run))
-    return trace_of(Result(run, draws.values, draws.statistic, draws.folder))
+    result = Result(run, draws.values, draws.statistic, draws.folder)
+    result.known_report = draws.reported
+    return trace_of(result)
 
 
 @contextmanager

@@ -58,6 +58,7 @@ def check_run(result: Result) -> None:
     result.need_posterior("Cross-validation")
     result.need_target("Cross-validation")
     result.need_draws()
+    result.refuse_if_reported()
     if not isinstance(result.density, PredictsResponses):
         raise TypeError(
             "loo needs a GLM or an MLP. For a Model, give arviz.loo the result of "

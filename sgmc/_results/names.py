@@ -44,9 +44,11 @@ def named_places(density: Density, wanted: Sequence[str]) -> list[Sequence[int]]
     Such a vector is named as a whole, or by its axis. A label may be any text.
     """
     names = density.names
+    shapes = density.parameters.shapes if density.axes else density.shapes or {}
+    at = {name: range(s.start, s.stop) for name, s in spans(shapes).items()}
     if not density.axes:
-        return [*coordinates(wanted, names)] or [range(len(names))]
-    at = {name: range(s.start, s.stop) for name, s in spans(density.parameters.shapes).items()}
+        rest = iter(coordinates([name for name in wanted if name not in at], names))
+        return [at[name] if name in at else next(rest) for name in wanted] or [range(len(names))]
     plain = [j for name in at if name not in density.axes for j in at[name]]
     plain_names = [names[j] for j in plain]
     found: dict[str, list[Sequence[int]]] = {}

@@ -167,7 +167,12 @@ def _histogram(axis: Any, result: Result, values: Array, label: str | None = Non
     weights = np.tile(result.weights, len(result.draws))
     counts = values.dtype.kind == "i" and np.ptp(values) < 100
     bins: Any = np.arange(values.min() - 0.5, values.max() + 1) if counts else 50
-    axis.hist(values.ravel(), bins, weights=weights, density=True, alpha=0.75, label=label)
+    # A derived variable may be infinite in places, or constant but for its rounding.
+    is_finite = np.isfinite(values.ravel())
+    values, weights = values.ravel()[is_finite], weights[is_finite]
+    if len(values) and np.ptp(values) < 1e-13 * abs(values[0]):
+        values, bins = np.full_like(values, values[0]), 1
+    axis.hist(values, bins, weights=weights, density=True, alpha=0.75, label=label)
     axis.set_yticks([])
     axis.spines["left"].set_visible(False)
     inches = axis.bbox.width / axis.figure.dpi

@@ -240,6 +240,7 @@ class Predictor:
     @classmethod
     def of(cls, result: Result, new: object, offset: object) -> Self:
         model, chains = result.density, len(result.draws)
+        result.refuse_if_reported()
         if isinstance(model, Absent) and model.model_without_rows and new is not None:
             model = model.model_without_rows
         else:

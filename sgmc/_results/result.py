@@ -16,6 +16,7 @@ from sgmc._core import Array, Batches, Density, streams
 from sgmc._data.chunked import any_chunked
 from sgmc._engine import Backend, Dynamics, Langevin, Plan, Subsampled
 from sgmc._engine.sinks import draw_blocks, gather
+from sgmc._run.reports import Reports, added_columns, as_reported
 from sgmc._run.run import Absent, Run, describe
 from sgmc._samplers.base import SAMPLERS, Sampler
 from sgmc._store import schema
@@ -45,13 +46,18 @@ class Predicts(Density):
 
 
 class Result:
-    """`draws`, `names`, `stats`, `settings` and `warnings` are a Trace's public attributes.
+    """`stats`, `settings` and `warnings` are a Trace's public attributes. So are `draws` and
+    `names`, unless the density has a report.
 
     `shape` is that of all the run's draws, of which a sliced trace holds only some. Draw k ends
     iteration warmup + (k + 1) thin. `identity` tells the run's target from others, once recorded.
     """
 
     is_prior = False
+    # The values of the density's report, once they have been read or computed.
+    known_report: Array | None = None
+    # Whether it has derived variables, which may rightly be constant.
+    has_derived = False
 
     def __init__(
         self,
@@ -85,6 +91,30 @@ class Result:
         return self.run.density
 
     @property
+    def reported(self) -> Array:
+        """The draws as the caller sees them."""
+        if not added_columns(self.density):
+            return self.draws
+        if self.known_report is None:
+            self.known_report = as_reported(self.density, self.draws)
+        return self.known_report
+
+    @reported.setter
+    def reported(self, values: Array) -> None:
+        setattr(self, "known_report" if added_columns(self.density) else "draws", values)
+
+    @property
+    def reported_names(self) -> tuple[str, ...]:
+        return self.density.report.names if self.density.report else self.names
+
+    @reported_names.setter
+    def reported_names(self, names: tuple[str, ...]) -> None:
+        if not self.density.report:
+            self.names = names
+        elif tuple(names) != self.density.report.names:
+            raise AttributeError("These names are the model's own. Rename its variables there.")
+
+    @property
     def recorded(self) -> Mapping[str, type]:
         """The statistics that are shaped (chains, draws)."""
         return self.run.plan.dynamics.recorded if self.run.checkpoint else {}
@@ -109,6 +139,10 @@ class Result:
             raise ValueError(
                 f"{what} needs a run of sgmc.sample, and these are independent draws of the prior."
             )
+
+    def refuse_if_reported(self) -> None:
+        if isinstance(self.density, Reports):
+            raise TypeError(self.density.no_predictions)
 
     def need_draws(self) -> None:
         if not self.draws.shape[1]:
@@ -190,6 +224,7 @@ class Result:
         both = dict.fromkeys(self.recorded, (chains, kept))
         return self.replaced(
             draws=self.draws[chains, kept],
+            known_report=None if self.known_report is None else self.known_report[chains, kept],
             stats={name: v[(at | both).get(name, chains)] for name, v in self.stats.items()},
             settings=self.settings | changed,
             warnings=[WHOLE + warning.removeprefix(WHOLE) for warning in self.warnings],
@@ -220,7 +255,9 @@ class Result:
             name: _without_code(value) if callable(value) else value
             for name, value in self.settings.items()
         }
-        return self.replaced(run=run, draws=np.asarray(self.draws), settings=settings)
+        known = np.asarray(self.reported) if added_columns(density) else None
+        draws = np.asarray(self.draws)
+        return self.replaced(run=run, draws=draws, known_report=known, settings=settings)
 
     @cached_property
     def plan(self) -> Plan:

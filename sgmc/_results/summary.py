@@ -153,6 +153,9 @@ def _troubled(result: Result, estimates: Estimates) -> list[int]:
     screen = Screen(result)
     kinds = screen.constant, screen.drifting, screen.heavy
     suspects = np.unique(np.concatenate([kind[:MOST_SUSPECTS] for kind in kinds]))
+    if result.has_derived:
+        # Such as the diagonal of a correlation matrix, which varies only in its rounding.
+        suspects = suspects[estimates["sd"][suspects] > 1e-12 * abs(estimates["mean"][suspects])]
     if not len(suspects):
         return []
     rows = estimates.rows(suspects)

@@ -15,7 +15,7 @@ from sgmc._core.device import to_host
 from sgmc._core.validation import listing, share, whole
 from sgmc._run.run import Absent
 
-from . import arviz, plots
+from . import arviz, plots, reported
 from .diagnostics import bias_check, checks
 from .estimates import Estimates
 from .loo import check_run, cross_validate
@@ -59,8 +59,8 @@ class Trace:
     For what needs the data, give the target again with sgmc.load(trace, target).
     """
 
-    draws: Array = _field("draws")
-    names: tuple[str, ...] = _field("names")
+    draws: Array = _field("reported")
+    names: tuple[str, ...] = _field("reported_names")
     stats: dict[str, Array] = _field("stats")
     settings: dict[str, Any] = _field("settings")
     warnings: list[str] = _field("warnings")
@@ -76,6 +76,8 @@ class Trace:
     def __getitem__(self, key: tuple[Any, slice]) -> Self: ...
     def __getitem__(self, key: object) -> Any:
         result = self._result
+        if result.density.report and (key is ... or isinstance(key, str)):
+            return reported.by_name(result, key)
         if key is ...:
             return result.subtree(None)
         if isinstance(key, str):
@@ -89,6 +91,8 @@ class Trace:
 
     def __contains__(self, name: str) -> bool:
         result = self._result
+        if report := result.density.report:
+            return reported.variable_of(report, name) is not None
         is_shaped = name in (result.density.shapes or ()) or result.has_subtree(name)
         return is_shaped or name in self.names
 
@@ -133,7 +137,7 @@ class Trace:
         trace.mean(lambda x: x[:, 1] > 0) is a posterior probability.
         """
         if function is None:
-            return self._result.average(self._matched)
+            return reported.shown(self._result).average(self._matched)
         weights, total = self.weights, 0
         for chain in range(len(self.draws)):
             (draws,) = self._matched(self.draws[chain : chain + 1], chain)
@@ -143,7 +147,8 @@ class Trace:
     def sd(self) -> Array:
         """The step-weighted standard deviation of each parameter."""
         mean = self.mean()
-        return np.sqrt(self._result.average(lambda x: (self._matched(x) - mean) ** 2))
+        result = reported.shown(self._result)
+        return np.sqrt(result.average(lambda x: (self._matched(x) - mean) ** 2))
 
     def summary(self, interval: float = 0.9, *, names: Names = None) -> Summary:
         """A table of estimates, under a note of the model and the settings. Print it.
@@ -157,6 +162,9 @@ class Trace:
         short, with any that have mixed badly.
         """
         interval, result = share("interval", interval), self._result
+        if result.density.report:
+            with np.errstate(all="ignore"):  # a derived variable need not be finite
+                return Trace(reported.for_summary(result, names)).summary(interval, names=names)
         is_whole = not (listed(names) or result.density.axes)
         places = [] if is_whole else _in_order(named_places(result.density, listed(names)))
         at = np.array(places) if places else np.arange(len(self.names))
@@ -264,7 +272,7 @@ class Trace:
         """
         if log_likelihood:
             self._result.need_posterior("ArviZ's log likelihood")
-        result = self._result.replaced(draws=self._matched(self.draws))
+        result = self._result.replaced(draws=self._matched(self._result.draws))
         groups = {"log_likelihood": log_likelihood, "posterior_predictive": posterior_predictive}
         return arviz.to_arviz(result, [name for name in groups if groups[name]], seed)
 
@@ -274,18 +282,18 @@ class Trace:
         The name of a factor, or of a shaped parameter, stands for its first twelve coordinates.
         `ax` gives your own Axes, or an array with one for each panel.
         """
-        return plots.traces(self._result, names, ax)
+        return plots.traces(reported.shown(self._result, names), names, ax)
 
     def plot_marginals(self, names: Names = None, *, ax: Any = None) -> Any:
         """A figure of histograms. `names` and `ax` are as for `plot_traces`."""
-        return plots.marginals(self._result, names, ax)
+        return plots.marginals(reported.shown(self._result, names), names, ax)
 
     def plot_pairs(self, names: Names = None, *, ax: Any = None) -> Any:
         """A figure of scatter plots, of the named parameters or the first five.
 
         `ax` is a square array of Axes, or for two parameters a single one.
         """
-        return plots.pairs(self._result, names, ax)
+        return plots.pairs(reported.shown(self._result, names), names, ax)
 
     def plot_schedule(self, *, ax: Any = None) -> Any:
         """A figure of the step size by draw, then any varying temperature and sampling threshold.

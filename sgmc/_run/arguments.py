@@ -20,6 +20,7 @@ from sgmc._core.validation import (
 from sgmc._data.design import is_sparse
 from sgmc._samplers.base import Sampler
 
+from .reports import read_reported
 from .run import BACKENDS, Run, WarmsUp
 from .tuning import pilot_size
 
@@ -85,7 +86,7 @@ def _check_dtype(dtype: DTypeLike) -> str:
 
 
 def check_init(density: Density, init: object, chains: int, name: str = "init") -> Array:
-    points = finite_array(name, density.joined(init, name))
+    points = finite_array(name, density.joined(read_reported(density, init), name))
     shape = points.shape
     if not shape:
         points = np.full(density.dim, points)

@@ -1,7 +1,7 @@
 """The one record of a run, and what stands in for its target once it is stored or pickled."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NotRequired, TypedDict
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from sgmc._core import Array, Density, Minibatch
 from sgmc._core.device import require_current
+from sgmc._core.report import Report
 from sgmc._core.streams import key_from
 from sgmc._core.trees import Tree
 from sgmc._data.chunked import any_chunked
@@ -128,6 +129,7 @@ class Description(TypedDict):
     shapes: Iterable[tuple[str, tuple[int, ...]]]
     tree: NotRequired[Sequence[Any]]  # only if the parameters are nested
     axes: NotRequired[Iterable[tuple[str, str]]]  # only if any have labels
+    report: NotRequired[Mapping[str, Any]]  # only if it has one
     description: Iterable[str]
     special: Iterable[str]
     warnings: Iterable[str]
@@ -144,6 +146,8 @@ def describe(target: Density) -> Description:
         known["tree"] = target.tree.stored()
     if target.axes:
         known["axes"] = list(target.axes.items())
+    if target.report:
+        known["report"] = target.report.stored()
     return known
 
 
@@ -164,6 +168,8 @@ class Absent(Density):
             self.tree = Tree.from_stored(known["tree"])
             if self.tree.leaves != list(self.shapes or ()):
                 raise ValueError("the tree does not fit the parameters")
+        if "report" in known:
+            self.report = Report.from_stored(known["report"])
         self._description = list(known["description"])
         self.special, self.warnings = tuple(known["special"]), tuple(known["warnings"])
 

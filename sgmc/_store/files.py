@@ -19,6 +19,7 @@ from numpy.lib import format as npy
 
 from sgmc._core import Array
 from sgmc._core.machine import affordable_threads
+from sgmc._run.reports import added_columns
 from sgmc._run.run import Run
 
 from .schema import checksum
@@ -27,8 +28,10 @@ FORMAT, VERSION = "sgmc-run", 2
 MANIFEST, NEXT_MANIFEST, LOCK = "manifest.json", "manifest.next", "lock"
 NEXT_COPY = "copy.next"
 NAMES, DRAWS, SCHEDULE, STATS = "names.json", "draws.npy", "schedule.npy", "stats.npy"
+REPORTED = "reported.npy"
+GROWING = {DRAWS, SCHEDULE, STATS, REPORTED}
 # All that a manifest may name, so nothing outside the folder is ever opened.
-LISTED = re.compile(r"names\.json|(draws|schedule|stats|array-[0-9]+|state-[0-9]+)\.npy")
+LISTED = re.compile(r"names\.json|(draws|schedule|stats|reported|array-[0-9]+|state-[0-9]+)\.npy")
 # Larger arrays are mapped, and smaller ones read.
 MAPPED_BYTES = 2**20
 
@@ -255,7 +258,7 @@ def unwritable(folder: Path, error: OSError, *, resumable: bool = True) -> OSErr
 
 def require_room(folder: Path, run: Run, draws: int) -> None:
     """Refuse at once to make draws that would fill the disk, which need not hold the folder yet."""
-    chains, dim = run.chains, run.density.dim
+    chains, dim = run.chains, run.density.dim + added_columns(run.density)
     size = chains * draws * dim * np.dtype(run.precision).itemsize
     free = shutil.disk_usage(next(p for p in (folder, *folder.parents) if p.exists())).free
     if size > free:

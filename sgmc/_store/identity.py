@@ -20,6 +20,7 @@ from sgmc._core import Array, Density
 from sgmc._core.device import to_host
 from sgmc._data.chunked import fold
 from sgmc._data.design import Matrix, is_sparse
+from sgmc._run.reports import as_reported
 from sgmc._run.run import BACKENDS, Run
 
 from .schema import checksum
@@ -205,6 +206,16 @@ def check_support(run: Run, draws: Array) -> None:
     u = density.bounds.unconstrain(x) if density.bounds else x
     if np.isneginf(_log_densities(run, u)).any():
         raise OtherTarget("its log density is -inf or NaN at some of the run's draws")
+
+
+def check_report(density: Density, then: Density, draws: Array, reported: Array | None) -> None:
+    """A change to a derived variable leaves no mark on the log density."""
+    if (density.report and density.report.names) != (then.report and then.report.names):
+        raise OtherTarget("its variables have other names or labels, or another order")
+    if reported is not None:
+        now = as_reported(density, np.asarray(draws[:1, -4:]))
+        if not np.allclose(now, reported[:1, -4:], rtol=1e-6, atol=1e-9, equal_nan=True):
+            raise OtherTarget("it derives other values from the same draws")
 
 
 def digest(density: Density, stop: threading.Event | None = None) -> str:

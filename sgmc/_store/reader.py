@@ -19,10 +19,11 @@ from sgmc._engine import Checkpoint, Dynamics, Friction, Jump, NoUTurn, Plan, St
 from sgmc._engine.dynamics import MOST_DEPTH, OwnDynamics
 from sgmc._engine.integrators import INTEGRATORS
 from sgmc._engine.metropolis import BATCH
+from sgmc._run.reports import added_columns
 from sgmc._run.run import BACKENDS, Absent, Run
 
 from . import files, identity, schema, version1
-from .files import DRAWS, NAMES, SCHEDULE, STATS, Extent, Extents, damaged
+from .files import DRAWS, GROWING, NAMES, REPORTED, SCHEDULE, STATS, Extent, Extents, damaged
 from .identity import HasProbedPrior, Identity
 
 
@@ -80,6 +81,7 @@ class StoredRun:
         if content["plan"] is None:
             self.values: Array = np.empty((run.chains, 0, len(names)), run.dtype)
             self.statistic: Callable[[str], Array] = lambda name: np.empty(0)
+            self.reported: Array | None = None
             return
         state = State(*(np.array(record[name], order="C") for name in schema.STATE))
         self.run = run = replace(
@@ -96,9 +98,11 @@ class StoredRun:
         is_stored = not isinstance(run.plan.dynamics.step_size, schema.Unstored)
         if is_stored and run.keeping.iteration(self.count) < content["iteration"]:
             raise ValueError("the state is ahead of the draws")
-        for name in self.extents.keys() & {DRAWS, SCHEDULE, STATS}:
+        for name in self.extents.keys() & GROWING:
             files.check_file(folder, name, self.extents[name], verify=verify)
-        self.values, self.statistic = map_draws(folder, self.extents, run, self.count)
+        self.values, self.statistic, self.reported = map_draws(
+            folder, self.extents, run, self.count
+        )
 
     @property
     def portable_identity(self) -> Identity | None:
@@ -125,6 +129,7 @@ class StoredRun:
         if self.is_version_1 and run.checkpoint:
             version1.check(run, self.recorded["row_probe"], self.values)
         identity.check_support(run, self.values)
+        identity.check_report(density, self.run.density, self.values, self.reported)
         return version1.in_present_coordinates(run) if self.is_version_1 else run
 
 
@@ -136,13 +141,16 @@ def growing_files(run: Run) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
         layout[SCHEDULE] = (2,), np.dtype(float)
     if recorded := run.plan.dynamics.recorded:
         layout[STATS] = (run.chains,), np.dtype(list(recorded.items()))
+    if width := added_columns(run.density):
+        layout[REPORTED] = (run.chains, width), np.dtype(float)
     return layout
 
 
 def map_draws(
     folder: Path, extents: Extents, run: Run, count: int
-) -> tuple[Array, Callable[[str], Array]]:
-    """The draws shaped (chains, draws, dim), and what gives a statistic of theirs by name."""
+) -> tuple[Array, Callable[[str], Array], Array | None]:
+    """The draws shaped (chains, draws, dim), what gives a statistic of theirs by name, and any
+    values of the density's report."""
     mapped = {
         name: files.map_rows(folder / name, extents[name], (count, *shape), dtype)
         for name, (shape, dtype) in growing_files(run).items()
@@ -155,7 +163,8 @@ def map_draws(
             return np.asarray(mapped[SCHEDULE][:, schema.SCHEDULED.index(name)])
         return np.broadcast_to(float(getattr(run.plan.dynamics, name)), count)
 
-    return mapped[DRAWS].swapaxes(0, 1), statistic
+    reported = mapped[REPORTED].swapaxes(0, 1) if REPORTED in mapped else None
+    return mapped[DRAWS].swapaxes(0, 1), statistic, reported
 
 
 def _check_arguments(run: Run) -> None:

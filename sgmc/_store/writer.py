@@ -19,10 +19,22 @@ from sgmc._core import Array, Density, __version__
 from sgmc._core.progress import phase
 from sgmc._engine import Checkpoint, Draws
 from sgmc._engine.sinks import convert_in_blocks, of_kept
+from sgmc._run.reports import added_columns, as_reported
 from sgmc._run.run import Run, describe
 
 from . import files, identity, schema, version1
-from .files import DRAWS, MANIFEST, NAMES, SCHEDULE, STATS, Extent, Extents, unwritable
+from .files import (
+    DRAWS,
+    GROWING,
+    MANIFEST,
+    NAMES,
+    REPORTED,
+    SCHEDULE,
+    STATS,
+    Extent,
+    Extents,
+    unwritable,
+)
 from .reader import StoredRun, growing_files, map_draws
 
 # With a chunk and a sync on top, this still makes a commit a second.
@@ -180,8 +192,7 @@ class Writer:
             self.extents[name] = files.write_array(self.folder / name, _state_records(checkpoint))
             changes.update(state=name, iteration=checkpoint.iteration)
         self.content.update(changes)
-        used = {NAMES, DRAWS, SCHEDULE, STATS, self.content["state"]}
-        used |= schema.files_named(self.content)
+        used = {NAMES, *GROWING, self.content["state"], *schema.files_named(self.content)}
         self.extents = {name: extent for name, extent in self.extents.items() if name in used}
         files.write_manifest(self.folder, self.content, self.extents, self._synced)
         self._synced = dict(self.extents)
@@ -242,7 +253,7 @@ class StoredDraws(Draws):
         self.capacity, self.count = run.draws, writer.content["draws"]
         self._layout = growing_files(run)
         (chains, dim), dtype = self._layout[DRAWS]
-        each = chains * dim * dtype.itemsize
+        each = chains * (dim * dtype.itemsize + 8 * added_columns(run.density))
         # Small enough for the cache, unless chunks would then be too short to be worth their cost.
         length = max(1, min(max(2**21, 16 * each), 2**26) // each)
         self._buffers = [np.empty((chains, length, dim), dtype) for _ in range(2)]
@@ -284,6 +295,8 @@ class StoredDraws(Draws):
             rows[SCHEDULE] = np.empty((len(kept), len(schema.SCHEDULED)))
             for column, name in enumerate(schema.SCHEDULED):
                 rows[SCHEDULE][:, column] = of_kept(statistics[name], kept)
+        if REPORTED in self._layout:
+            rows[REPORTED] = as_reported(self._run.density, rows[DRAWS])
         if STATS in self._layout:
             rows[STATS] = np.empty((len(kept), self._run.chains), self._layout[STATS][1])
             for name in self._run.plan.dynamics.recorded:
@@ -313,7 +326,8 @@ class StoredDraws(Draws):
         if not (self._committing and self._committing.exception()):
             self._writer.thread.submit(self._commit, last=True).exception()
         self.count, extents, checkpoint = self._committed
-        self._values, self._statistic = map_draws(self.folder, extents, self._run, self.count)
+        mapped = map_draws(self.folder, extents, self._run, self.count)
+        self._values, self._statistic, self.reported = mapped
         return checkpoint, self._fault
 
     def record(self, findings: list[str]) -> None:

@@ -132,6 +132,7 @@ def missing_extras(folder):
         ("symbolic", lambda: sgmc.Target.from_sympy(None, [])),
         ("symbolic", lambda: sgmc.Model.from_sympy(None, [], data=X)),
         ("jax", lambda: sgmc.Target.from_jax(sum, dim=1)),
+        ("pymc", lambda: sgmc.Target.from_pymc(None)),
         ("torch", lambda: sgmc.Target.from_torch(sum, dim=1)),
         ("torch", lambda: sgmc.torch),
         ("gpu", lambda: sgmc.sample(logistic, backend="cuda")),

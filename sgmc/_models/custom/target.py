@@ -150,6 +150,18 @@ class Target(BaseTarget):
         return cls._derived(derive, dim, parameters, bounds, names, vectorized=False)
 
     @classmethod
+    def from_pymc(cls, model: object) -> "Target":
+        """From a PyMC or a Bambi model whose free variables are all continuous.
+
+        Its log density and gradient are compiled here, by Numba, on the data that it has now. After
+        pm.set_data, call this again. A trace has the model's variables and deterministics by name,
+        in its own units, and `init` takes a dict of the same kind.
+        """
+        from .pymc.density import PyMCDensity
+
+        return cls._of(PyMCDensity(model))
+
+    @classmethod
     def _derived(
         cls,
         derive: Callable[[Function | None], Differentiable],

@@ -1,0 +1,142 @@
+"""A log density and its gradient as one compiled call, which the loops make without the GIL."""
+
+import ctypes
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+
+import numba
+import numpy as np
+import pymc as pm
+from numba.core.errors import NumbaError, NumbaWarning
+from pytensor.compile import Function, Mode
+from pytensor.graph import Variable
+
+from sgmc._core import Array
+
+# From include/sgmc.h.
+CAPSULE_NAME, ABI_VERSION = b"sgmc.target", 1
+# A request is read as an array of pointers, of which these are its x, gradient and log_density.
+X, GRADIENT, LOG_DENSITY = 1, 2, 3
+EVALUATE = numba.intc(
+    numba.types.voidptr, numba.types.CPointer(numba.types.CPointer(numba.float64))
+)
+
+
+class TargetStruct(ctypes.Structure):
+    """sgmc_target."""
+
+    _fields_ = (
+        *((n, ctypes.c_int32) for n in ("version", "real_bytes", "has_log_density", "noisy")),
+        *((n, ctypes.c_int64) for n in ("dim", "max_lanes", "scratch_bytes", "n_rows")),
+        *((n, ctypes.c_void_p) for n in ("names", "data", "evaluate", "scalar_gradient")),
+    )
+
+
+@contextmanager
+def quietly() -> Iterator[list[warnings.WarningMessage]]:
+    """PyTensor and Numba advise on settings that the caller did not choose, such as their BLAS."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        yield caught
+
+
+class PointFunction:
+    """A graph of the one vector `x`, compiled by Numba if it can be. Threads may share it.
+
+    `calls_python` is true if any op needs the interpreter.
+    """
+
+    def __init__(self, x: Variable, outputs: Sequence[Variable]) -> None:
+        (self.dim,), self._lock = x.type.shape, threading.Lock()
+        with quietly() as caught:
+            try:
+                self.function: Function = pm.compile([x], outputs, random_seed=0, mode="NUMBA")
+                # Random numbers are drawn from a state, which only PyTensor's own call updates.
+                self._is_jitted = not self.function.get_shared()
+                if self._is_jitted:
+                    self.function.vm.jit_fn.get_call_template((numba.float64[::1],), {})
+            except (NumbaError, NotImplementedError):
+                mode = Mode(linker="vm", optimizer="fast_run")
+                self.function = pm.compile([x], outputs, random_seed=0, mode=mode)
+                self._is_jitted = False
+        in_object_mode = any("object mode" in str(warning.message) for warning in caught)
+        self.calls_python = in_object_mode or not self._is_jitted
+
+    def __getstate__(self) -> dict[str, object]:
+        """The graph travels as it was rewritten, so that another process rounds alike."""
+        return {name: v for name, v in vars(self).items() if name not in ("_lock", "_evaluate")}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state, _lock=threading.Lock())
+
+    @property
+    def outputs(self) -> list[Variable]:
+        """As they were rewritten."""
+        return self.function.maker.fgraph.outputs
+
+    def __call__(self, x: Array) -> Sequence[Array]:
+        x = np.array(x, np.float64)
+        if not self.calls_python:
+            return self.function.vm.jit_fn(x)
+        # An op in Python may keep things between calls, as PyTensor's own functions do.
+        with self._lock:
+            return self.function.vm.jit_fn(x) if self._is_jitted else self.function(x)
+
+
+class LogDensity(PointFunction):
+    """Its outputs are the log density and the gradient."""
+
+    def at(self, x: Array) -> tuple[float, Array]:
+        """NaN on a trajectory that has blown up, or where a matrix cannot be factored."""
+        if np.isfinite(x).all():
+            try:
+                value, gradient = self(x)
+                return float(value), gradient
+            except np.linalg.LinAlgError:
+                pass
+        return np.nan, np.full(self.dim, np.nan)
+
+    def capsule(self) -> object:
+        """An sgmc_target, which lasts as long as this object. Only if it does not call Python."""
+        arguments = ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p
+        new = ctypes.PYFUNCTYPE(ctypes.py_object, *arguments)(("PyCapsule_New", ctypes.pythonapi))
+        return new(ctypes.addressof(self._evaluate[1]), CAPSULE_NAME, None)
+
+    @cached_property
+    def _evaluate(self) -> tuple[object, TargetStruct]:
+        """The first owns the machine code that the second points to."""
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", NumbaWarning)
+            code = numba.cfunc(EVALUATE)(_answerer(self.function.vm.jit_fn, self.dim))
+        sizes = {"real_bytes": 8, "dim": self.dim, "max_lanes": 1}
+        return code, TargetStruct(ABI_VERSION, has_log_density=1, evaluate=code.address, **sizes)
+
+
+def _answerer(function: Callable[[Array], tuple[Array, Array]], dim: int) -> Callable[..., int]:
+    """Numba allocates each call's arrays afresh, and so threads share nothing that is written."""
+
+    def evaluate(data: object, request: Sequence[Array]) -> int:
+        x, out = numba.carray(request[X], dim), request[GRADIENT]
+        value, is_sound = np.nan, True
+        for j in range(dim):
+            is_sound &= np.isfinite(x[j])
+        if is_sound:
+            try:
+                log_density, gradient = function(x)
+                value = log_density.item()
+                for j in range(dim):
+                    out[j] = gradient[j]
+            except Exception:
+                # As when a matrix cannot be factored. The check of the start shows other faults.
+                is_sound = False
+        if not is_sound:
+            for j in range(dim):
+                out[j] = np.nan
+        if numba.carray(request[LOG_DENSITY], 1).ctypes.data:
+            request[LOG_DENSITY][0] = value
+        return 1
+
+    return evaluate
