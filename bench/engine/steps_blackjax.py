@@ -50,7 +50,12 @@ def log_likelihood(x: jax.Array, row: Pair) -> jax.Array:
 
 
 def sgld_chain(
-    sgld: blackjax.base.SamplingAlgorithm, data: Pair, batch: int, step_size: float, draws: int
+    sgld: blackjax.base.SamplingAlgorithm,
+    data: Pair,
+    batch: int,
+    step_size: float,
+    draws: int,
+    seed: int = 0,
 ) -> jax.Array:
     X, y = data
 
@@ -67,7 +72,7 @@ def sgld_chain(
 
     blocks = ceil(draws / BLOCK)
     length = ceil(draws / blocks)
-    keys = jax.random.split(jax.random.key(0), blocks)
+    keys = jax.random.split(jax.random.key(seed), blocks)
     return jax.lax.scan(block, jnp.zeros(X.shape[1]), keys)[1].reshape(blocks * length, -1)[:draws]
 
 

@@ -4,6 +4,9 @@ cdef extern from "priors.h" nogil:
     double prior_log_density "sgmc_prior_value"(int kind, double z, double df)
     real prior_derivative "sgmc_prior_gradient"(int kind, real z, real df)
 
+cdef extern from * nogil:
+    void prefetch "__builtin_prefetch"(const void *address)
+
 
 cdef cnp.ndarray borrowed(const void *values, int64_t rows, int64_t columns, int kind):
     cdef cnp.npy_intp[2] shape = [rows, columns]
@@ -88,7 +91,7 @@ cdef class DirectRows(RowCallback):
         if few:
             self.all_rows.count, self.all_rows.scale = n_rows, self.reals(np.ones(n_rows))
             self.all_rows.rows = <const int64_t *>self.hold(np.arange(n_rows), cnp.NPY_INT64)
-        table, self.add_rest = model.prior.independent()
+        table, self.add_rest = model.prior.independent(with_own=not likelihood.shares_calls)
         self.prior = self.reals(table)
         if bounds is not None:
             self.low, self.high = self.reals(bounds.low), self.reals(bounds.high)
@@ -113,8 +116,7 @@ cdef class DirectRows(RowCallback):
             if batch:
                 picked = Picked(batch, request.rows + lane * batch,
                                 request.row_scale + lane * batch)
-            for j in range(self.c.dim):
-                self.u[j] = request.x[j * lanes + lane]
+            self.begin_lane(request, lane)
             # A trajectory that has blown up is no business of the caller's functions.
             finite = self.place(self.u, self.g)
             if finite:
@@ -126,6 +128,12 @@ cdef class DirectRows(RowCallback):
                 request.gradient[j * lanes + lane] = self.g[j] if finite else NAN
             if self.with_value:
                 request.log_density[lane] = self.value if finite else NAN
+        return 0
+
+    cdef int begin_lane(self, const sgmc_request *request, int64_t lane) except -1:
+        cdef int64_t j
+        for j in range(self.c.dim):
+            self.u[j] = request.x[j * request.lanes + lane]
         return 0
 
     cdef bint place(self, const real *u, real *correction) noexcept:
@@ -168,13 +176,19 @@ cdef class DirectRows(RowCallback):
         self.add_rows(picked, -1 if expansion.order == 1 else 1 / self.nudge - 1)
         for j in range(self.c.dim):
             self.g[j] += expansion.gradient[j]
-            self.gap[j] = self.u[j] - expansion.centre[j]
-            self.u[j] = expansion.centre[j] + self.nudge * self.gap[j]
         if expansion.order == 2:
+            self.place_near_centre()
             sgmc_add_linear(&expansion.hessian, self.g, self.gap, 1, self.sums)
-            self.place(self.u, NULL)
             self.add_rows(picked, -1 / self.nudge)
         return 0
+
+    cdef void place_near_centre(self) noexcept:
+        """Set the gap from the centre to u, and move u most of the way back along it."""
+        cdef int64_t j
+        for j in range(self.c.dim):
+            self.gap[j] = self.u[j] - self.expansion.centre[j]
+            self.u[j] = self.expansion.centre[j] + self.nudge * self.gap[j]
+        self.place(self.u, NULL)
 
     cdef int add_rows(self, const Picked *picked, real factor) except -1:
         """Add a multiple of the rows' gradient at x."""
@@ -217,24 +231,54 @@ cdef class DirectRows(RowCallback):
 
     cdef object cut(self, array, const Picked *picked):
         """Some rows of an array, copied, in float64, int64 or bool."""
-        if not (cnp.PyArray_CheckExact(array) and cnp.PyArray_ISCARRAY_RO(array)
-                and cnp.PyArray_TYPE(array) in (cnp.NPY_FLOAT64, cnp.NPY_INT64, cnp.NPY_BOOL)):
+        cdef int kind = widened_kind(array)
+        if kind == cnp.NPY_NOTYPE:
             return self.take(array, copied(picked.rows, picked.count, cnp.NPY_INT64))
         cdef cnp.npy_intp[64] shape
         cdef int ndim = cnp.PyArray_NDIM(array)
         memcpy(shape, cnp.PyArray_DIMS(array), ndim * sizeof(cnp.npy_intp))
-        cdef int64_t i, size = cnp.PyArray_NBYTES(array) // shape[0]
         shape[0] = picked.count
-        out = cnp.PyArray_EMPTY(ndim, shape, cnp.PyArray_TYPE(array), 0)
-        cdef char *to = <char *>cnp.PyArray_DATA(out)
-        cdef const char *values = <char *>cnp.PyArray_DATA(array)
-        if size == 8:   # a copy of constant size is one instruction, and not a call
-            for i in range(picked.count):
-                memcpy(to + i * 8, values + picked.rows[i] * 8, 8)
-        else:
-            for i in range(picked.count):
-                memcpy(to + i * size, values + picked.rows[i] * size, size)
+        out = cnp.PyArray_EMPTY(ndim, shape, kind, 0)
+        gather(<char *>cnp.PyArray_DATA(out), array, picked)
         return out
+
+
+cdef int widened_kind(array) noexcept:
+    """The type that `gather` makes of an array's rows, or NPY_NOTYPE if it cannot read them."""
+    if not (cnp.PyArray_CheckExact(array) and cnp.PyArray_ISCARRAY_RO(array)):
+        return cnp.NPY_NOTYPE
+    cdef int kind = cnp.PyArray_TYPE(array)
+    if kind in (cnp.NPY_FLOAT64, cnp.NPY_FLOAT32):
+        return cnp.NPY_FLOAT64
+    if kind in (cnp.NPY_INT64, cnp.NPY_INT32):
+        return cnp.NPY_INT64
+    return kind if kind == cnp.NPY_BOOL else cnp.NPY_NOTYPE
+
+
+cdef void gather(char *to, cnp.ndarray array, const Picked *picked) noexcept:
+    cdef const char *values = <char *>cnp.PyArray_DATA(array)
+    cdef const char *row
+    cdef int kind = cnp.PyArray_TYPE(array)
+    cdef int64_t i, j, size = cnp.PyArray_NBYTES(array) // cnp.PyArray_DIM(array, 0)
+    # Rows are asked for about 4 kB ahead. Within a longer one, the hardware finds its way.
+    cdef int64_t ahead = 1 + 4096 // (size + 64), early = min(size, 4096)
+    for i in range(picked.count):
+        if i + ahead < picked.count:
+            row = values + picked.rows[i + ahead] * size
+            for j in range(0, early, 64):
+                prefetch(row + j)
+            prefetch(row + early - 1)
+        row = values + picked.rows[i] * size
+        if kind == cnp.NPY_FLOAT32:
+            for j in range(size >> 2):
+                (<double *>(to + 2 * i * size))[j] = (<const float *>row)[j]
+        elif kind == cnp.NPY_INT32:
+            for j in range(size >> 2):
+                (<int64_t *>(to + 2 * i * size))[j] = (<const cnp.int32_t *>row)[j]
+        elif size == 8:   # a copy of constant size is one instruction, and not a call
+            memcpy(to + i * 8, row, 8)
+        else:
+            memcpy(to + i * size, row, size)
 
 
 cdef bint has_shape(array, tuple shape) except -1:

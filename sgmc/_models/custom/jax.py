@@ -1,6 +1,7 @@
 """JAX functions, compiled, and run in float64 whatever JAX's own setting."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,8 +12,8 @@ from sgmc._core.errors import warn
 from sgmc._core.extras import optional
 
 from .convention import Convention, Function, Shape, shape_message
-from .likelihood import Likelihood
-from .records import Batch, dense, widened
+from .likelihood import Likelihood, Stage
+from .records import WIDE, Batch, dense, widened
 
 if TYPE_CHECKING:
     import jax
@@ -30,6 +31,7 @@ class Differentiated:
             x = x.astype(float)
             return _checked(name, function(named(x, jax.lax.split) if named else x), ())
 
+        self.traceable = value
         self._value, self.gradient, self.value_and_gradient = (
             _compiled(jax.vmap(f) if vectorized else f)
             for f in (value, jax.grad(value), jax.value_and_grad(value))
@@ -50,7 +52,9 @@ class JaxLikelihood(Likelihood):
 
     forms_scores, shares_calls = False, True
 
-    def __init__(self, function: Function, convention: Convention) -> None:
+    def __init__(
+        self, function: Function, convention: Convention, own_prior: Differentiated | None
+    ) -> None:
         self.convention = convention
 
         def values(x: jax.Array, *batch: jax.Array) -> jax.Array:
@@ -61,17 +65,15 @@ class JaxLikelihood(Likelihood):
             score = jax.grad(lambda x, row: values(x, *(part[None] for part in row))[0])
             return jax.vmap(score, in_axes=(None, 0))(x, batch)
 
-        def of_chain(own: tuple[jax.Array, ...]) -> jax.Array:
-            points, weights, *batch = own
-            return jax.lax.map(jax.grad(lambda x: weights @ values(x, *batch)), points)
-
         def totals(points: jax.Array, *batch: jax.Array) -> tuple[jax.Array, jax.Array]:
             return jax.lax.map(jax.value_and_grad(lambda x: values(x, *batch).sum()), points)
 
         self._values, self._scores = _compiled(values), _compiled(scores)
         # Loops, and not vmap, so that no chain's rounding depends on how many there are.
+        of_chain = partial(_weighted_gradients, values)
         self._gradients = _compiled(lambda *stacked: jax.lax.map(of_chain, stacked))
         self._totals = _compiled(totals)
+        self._staged = _staged_functions(values, own_prior.traceable if own_prior else None)
         faults = _index_faults("log_likelihood", values)
         self.index_faults = lambda x, batch: faults(x, *_arrays(batch))
 
@@ -90,6 +92,46 @@ class JaxLikelihood(Likelihood):
 
     def values_and_gradients(self, x: Array, batch: Batch) -> tuple[Array, Array]:
         return self._totals(x, *_arrays(batch))
+
+    def stage(self, data: Batch, chains: int, points: int, batch: int, with_value: bool) -> Stage:
+        from .jax_calls import bound_call, shareable
+
+        x = shareable((chains, points, self.convention.dim), WIDE["f"])
+        if not batch:
+            whole = self._staged["both" if with_value else "gradient"]
+            return Stage(x, None, (), bound_call(whole, [x], _arrays(data)))
+        weights = shareable((chains, batch), WIDE["f"])
+        rows = [shareable((chains, batch, *a.shape[1:]), WIDE[a.dtype.kind]) for a in data]
+        return Stage(x, weights, rows, bound_call(self._staged["batch"], [x, weights, *rows], []))
+
+
+def _staged_functions(values: Function, log_prior: Function | None) -> dict[str, Function]:
+    """What a Stage calls: for a batch, and for all the rows without and with the value."""
+
+    def log_density(data: Sequence[jax.Array], x: jax.Array) -> jax.Array:
+        return values(x, *data).sum() + (log_prior(x) if log_prior else 0)
+
+    def gradient(x: jax.Array, *data: jax.Array) -> jax.Array:
+        return jax.lax.map(jax.grad(partial(log_density, data)), x[:, 0])
+
+    def both(x: jax.Array, *data: jax.Array) -> jax.Array:
+        value, gradient = jax.lax.map(jax.value_and_grad(partial(log_density, data)), x[:, 0])
+        return jax.numpy.column_stack([gradient, value])
+
+    def of_chain(own: tuple[jax.Array, ...]) -> jax.Array:
+        sums = _weighted_gradients(values, own)
+        return sums.at[0].add(jax.grad(log_prior)(own[0][0])) if log_prior else sums
+
+    def batch(*stacked: jax.Array) -> jax.Array:
+        return jax.lax.map(of_chain, stacked)
+
+    return {"batch": batch, "gradient": gradient, "both": both}
+
+
+def _weighted_gradients(values: Function, own: tuple[jax.Array, ...]) -> jax.Array:
+    """At each of one chain's points, given those, its weights and its batch."""
+    points, weights, *batch = own
+    return jax.lax.map(jax.grad(lambda x: weights @ values(x, *batch)), points)
 
 
 def _arrays(batch: Batch) -> list[Array]:

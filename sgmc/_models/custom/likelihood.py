@@ -1,8 +1,8 @@
 """Evaluating a Model's rows. Points are single, on the host, and in the caller's units."""
 
 import math
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,20 @@ def finite_points(x: Array) -> Iterable[int]:
     return np.flatnonzero(np.isfinite(x).all(axis=1))
 
 
+class Stage(NamedTuple):
+    """Arrays that the compiled loops fill, chain by chain, and a call that reads them.
+
+    It returns the weighted sum of the scores at each of the `points`, which are shaped (chains,
+    points, dim). The first of a chain's sums includes the caller's own prior. A stage for all the
+    rows has no `weights` or `rows`, and there each gradient may be followed by its log density.
+    """
+
+    points: Array
+    weights: Array | None
+    rows: Sequence[Array]
+    call: Callable[[], object]
+
+
 class Likelihood:
     """All that a Model asks of its rows. Answers are float64, and a batch is never changed."""
 
@@ -29,7 +43,7 @@ class Likelihood:
     has_values = True
     # The caller's own function for `scores`, which the compiled loops then call themselves.
     row_gradients: Function | None = None
-    # Whether a call costs so much that all chains should share one, to `gradients`.
+    # Whether a call costs so much that all chains should share one, to `gradients` or a `stage`.
     shares_calls = False
     # Whether `gradient` holds every row's score at once, which limits the rows of a block.
     forms_scores = True
@@ -68,6 +82,10 @@ class Likelihood:
         for i in finite_points(x):
             values[i], gradients[i] = self.value_and_gradient(x[i], batch)
         return values, gradients
+
+    def stage(self, data: Batch, chains: int, points: int, batch: int, with_value: bool) -> Stage:
+        """For one that `shares_calls`. A `batch` of 0 is all the rows."""
+        raise NotImplementedError
 
 
 class PythonLikelihood(Likelihood):

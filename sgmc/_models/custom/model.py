@@ -106,8 +106,8 @@ class Model(BaseTarget):
         check_functions(log_likelihood=log_likelihood, log_prior=log_prior)
         model = ModelDensity(data, dim, parameters, bounds, names)
         convention = model.convention
-        own = log_prior and jax.Differentiated("log_prior", log_prior, convention.named)
-        likelihood = jax.JaxLikelihood(convention.on_batch(log_likelihood), convention)
+        own = jax.Differentiated("log_prior", log_prior, convention.named) if log_prior else None
+        likelihood = jax.JaxLikelihood(convention.on_batch(log_likelihood), convention, own)
         model.assemble_derived(likelihood, prior, own)
         return cls._of(model)
 

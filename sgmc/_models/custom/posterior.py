@@ -99,26 +99,28 @@ class ModelPrior(Density):
             )
         return [(f"prior[{name!r}]", path, span(name), own) for name, (path, own) in given.items()]
 
-    def independent(self) -> tuple[Array, Function | None]:
+    def independent(self, *, with_own: bool) -> tuple[Array, Function | None]:
         """Each coordinate's kind, loc, inverse scale and df, and what adds any other gradient.
 
-        If asked, that also returns the log density of the same terms.
+        If asked, that also returns the log density of the same terms. The caller's own prior is
+        among them only `with_own`.
         """
         table = np.zeros((self.dim, 4))
         for at, density in self.terms:
             parts = density.kind, density.loc, density.inverse_scale, density.df
             table[at] = np.stack(np.broadcast_arrays(*parts), axis=1)
         coupled = [term for term in self.terms if term[1].root is not None]
+        with_own = with_own and self.has_own
 
         def add_rest(x: Array, total: Array, with_value: bool) -> float:
-            value = self._add_own(x, total, with_value=with_value) if self.has_own else 0.0
+            value = self._add_own(x, total, with_value=with_value) if with_own else 0.0
             for at, density in coupled:
                 term, gradient, _ = density.expand(x[at])
                 value += float(term)
                 total[at] += gradient
             return value
 
-        return table, add_rest if coupled or self.has_own else None
+        return table, add_rest if coupled or with_own else None
 
     def log_density(self, u: Array) -> Array:
         x = self.constrain(u)
@@ -316,10 +318,11 @@ class Posterior(HasRowValues):
         def compiled(expansion: Expansion | None) -> Kernel:
             estimate = partial(self.batch_gradient, expansion=expansion)
             # The caller's functions and a control variate's differences need float64 points.
-            if dtype is not np.float64 or self.likelihood.shares_calls:
+            if dtype is not np.float64:
                 return kernels.RowCallback(self, estimate)
             few = self.n_rows <= self._block_rows()
-            return kernels.DirectRows(self, estimate, few, records.cut, expansion, NUDGE)
+            kind = kernels.StagedRows if self.likelihood.shares_calls else kernels.DirectRows
+            return kind(self, estimate, few, records.cut, expansion, NUDGE)
 
         return compiled
 

@@ -252,5 +252,6 @@ def test_which_kernels_gain_nothing_from_a_tile():
     assert is_pointwise(sgmc.Target(log_density_and_gradient=function, dim=3))
     assert is_pointwise(sgmc.Target(log_density_and_gradient=function, dim=3, bounds=BOUNDS))
     assert not is_pointwise(sgmc.Target(gradient, dim=3, vectorized=True))
-    assert not is_pointwise(sgmc.Model.from_jax(lambda m, y: m * y, data=np.ones(3), dim=1))
+    few, many = (sgmc.Model.from_jax(lambda m, y: m * y, data=np.ones(n), dim=1) for n in (3, 999))
+    assert is_pointwise(many) and not is_pointwise(few)
     assert not is_pointwise(sgmc.DoubleWell())
