@@ -353,6 +353,18 @@ def in_batches():
     return model
 
 
+def counted_from_one():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("effect", shape=3)[1 + np.arange(12) % 3], observed=Y)
+    return model
+
+
+def left_as_for_predicting():
+    model = regression_model()
+    pm.set_data({"X": X[:5]}, model=model, coords={"row": ROWS[:5]})
+    return model
+
+
 @pytest.mark.parametrize(
     ("build", "error", "message"),
     [
@@ -360,6 +372,8 @@ def in_batches():
         (missing_count, ValueError, "'n_unobserved'.*Missing counts"),
         (in_batches, ValueError, "random.*pm.Minibatch"),
         (lambda: logit_of_beta(Softplus()), ValueError, "'tilt' has an op with no gradient"),
+        (counted_from_one, ValueError, "In 'y', index 3 is out of bounds.*count from 0"),
+        (left_as_for_predicting, ValueError, r"shapes of this model's data.*\(12,\).*\(5,\)"),
         (pm.Model, ValueError, "no free variables"),
         (lambda: regression_model, TypeError, "pymc.Model or a bambi.Model, not a function"),
     ],

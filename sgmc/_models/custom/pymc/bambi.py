@@ -58,8 +58,8 @@ def read_source(model: object) -> Source:
 def _from_bambi(model: "bambi.Model") -> Source:
     if not model.built:
         model.build()
-    centred = {}
-    for built in model.backend.distributional_components.values():
+    centred, parts = {}, model.backend.distributional_components
+    for built in parts.values():
         component, X = built.component, built.design_matrix_without_intercept
         if X is None:
             continue
@@ -71,5 +71,5 @@ def _from_bambi(model: "bambi.Model") -> Source:
         intercept = component.intercept_term
         centred[intercept.alias or intercept.name] = Centring(means)
     # These have a value for each row, and `predict` adds them.
-    by_row = tuple(part.alias or name for name, part in model.distributional_components.items())
+    by_row = tuple(built.component.alias or name for name, built in parts.items())
     return Source(model.backend.model, centred, by_row)

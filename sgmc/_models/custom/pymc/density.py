@@ -26,7 +26,7 @@ from .bambi import Source, read_source
 from .compiled import LogDensity, quietly
 from .reading import RANDOM, FrozenModel
 from .units import Starts, plain_bounds
-from .values import Values, interpreted
+from .values import Values, first_line, interpreted
 
 # The deterministics that are kept have up to so many values, or so many for each coordinate.
 MOST_KEPT, MOST_KEPT_A_COORDINATE = 1000, 4
@@ -62,7 +62,7 @@ class PyMCDensity(Reports, HasUnknownSupport):
         self.dim, self.calls_python, self._notes = model.dim, function.calls_python, source.notes
         self._work = graphs.work(function.outputs) + PYTHON_WORK * self.calls_python
         self._then = [container.get_value() for container in model.containers]
-        self.initial = self._sound_start(model.initial.astype(float))
+        self.initial = self._sound_start(model.initial)
         self._lay_out(source)
         blas_libraries()
 
@@ -199,17 +199,17 @@ class PyMCDensity(Reports, HasUnknownSupport):
         model = self._model
         if lost := [name for name, span in model.spans.items() if not np.isfinite(u[span]).all()]:
             return f"{listing(lost)} lies outside its support"
-        # This raises whatever the compiled call had to keep quiet.
-        _, gradient = self._function.at(u)
         terms = model.of_point([term.sum() for term in model.terms.values()])
         for name, term in zip(model.terms, terms, strict=True):
             try:
                 with np.errstate(all="ignore"):
                     (value,) = interpreted([model.x], [term])(u)
-            except (np.linalg.LinAlgError, ValueError):
-                value = np.nan
+            except (ArithmeticError, AssertionError, IndexError, ValueError) as error:
+                return f"the log density of {name!r} fails with {first_line(error)!r}"
             if not np.isfinite(value):
                 return f"the log density of {name!r} is {value}"
+        # This raises anything else that the compiled call had to keep quiet.
+        _, gradient = self._function.at(u)
         names = [
             name for name, span in model.spans.items() if not np.isfinite(gradient[span]).all()
         ]

@@ -7,7 +7,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.compile import SharedVariable
 from pytensor.graph import Apply, Constant, Variable
-from pytensor.graph.op import HasInnerGraph
+from pytensor.graph.op import HasInnerGraph, Op
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.scan.op import Scan
@@ -15,6 +15,7 @@ from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Dot, Sum
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor
 
 from sgmc._core import Array
 
@@ -62,6 +63,17 @@ def all_nodes(graphs: Sequence[Variable]) -> Iterator[Apply]:
         yield node
         if isinstance(node.op, HasInnerGraph):
             yield from all_nodes(node.op.inner_outputs)
+
+
+def lookups(graphs: Sequence[Variable]) -> list[Variable]:
+    """The results of indexing by arrays, and those of loops that do so."""
+
+    def looks_up(op: Op) -> bool:
+        if isinstance(op, Scan):
+            return bool(lookups(op.inner_outputs))
+        return isinstance(op, AdvancedSubtensor | AdvancedIncSubtensor)
+
+    return [node.outputs[0] for node in toposort(graphs) if looks_up(node.op)]
 
 
 def reads_rows(graph: Variable, free: Collection[Variable], observed: Collection[Variable]) -> bool:

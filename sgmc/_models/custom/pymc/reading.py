@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import islice
 
 import numpy as np
@@ -19,7 +20,7 @@ from sgmc._core.report import Variable
 from sgmc._core.validation import listing
 
 from . import graphs
-from .values import interpreted
+from .values import first_line, interpreted
 
 RANDOM = (
     "This model's log density is random, as it is with pm.Minibatch, pm.Simulator, or a .dist() "
@@ -58,7 +59,13 @@ class FrozenModel:
         live = [graphs.as_tensor(graph) for _, part in parts[:4] for graph in part]
         live += model.data_vars
         self.containers = graphs.containers(live)
-        frozen = iter(graphs.freeze(live))
+        try:
+            frozen = iter(graphs.freeze(live))
+        except ValueError as error:
+            raise ValueError(
+                f"The shapes of this model's data do not fit together: {error}. After predicting "
+                "with pm.set_data, set the fitted data again."
+            ) from error
         self.values, self.terms, self.forward, observed, data = (
             {v.name: graph for v, graph in zip(own, islice(frozen, len(own)), strict=True)}
             for own, _ in parts
@@ -71,7 +78,8 @@ class FrozenModel:
         self.shapes = {name: point[v.name].shape for name, v in self.coordinates.items()}
         self.spans = spans(self.shapes)
         self.dim = check_dim(sum(map(math.prod, self.shapes.values())))
-        self.initial = np.concatenate([point[v.name].ravel() for v in self.coordinates.values()])
+        pieces = [point[v.name].ravel() for v in self.coordinates.values()]
+        self.initial = np.concatenate(pieces, dtype=float)
         self.x = pt.tensor("x", shape=(self.dim,), dtype="float64")
         self.labels = {axis: _labels(own) for axis, own in model.coords.items() if own is not None}
         self._axes = {name: tuple(own) for name, own in model.named_vars_to_dims.items()}
@@ -90,6 +98,7 @@ class FrozenModel:
 
     def log_density_and_gradient(self) -> list[Graph]:
         total = rewrite_pregrad(pt.add(*(term.sum() for term in self.terms.values())))
+        self._check_indices(total)
         try:
             gradients = self._gradients(total)
         except (NullTypeGradError, NotImplementedError) as error:
@@ -100,6 +109,27 @@ class FrozenModel:
                 "a gradient."
             ) from error
         return self.of_point([total.astype("float64"), graphs.joined(gradients)])
+
+    def _check_indices(self, total: Graph) -> None:
+        """Compiled code may not check an array of indices, and would then read any memory."""
+        if fault := self._index_fault([total, *self.values.values()]):
+            named = {name: rewrite_pregrad(term.sum()) for name, term in self.terms.items()}
+            pairs = *self.values.items(), *named.items()
+            names = dict.fromkeys(name for name, graph in pairs if self._index_fault([graph]))
+            raise ValueError(
+                f"In {listing(names)}, {fault}. The codes of groups must count from 0, as those "
+                "from pandas.factorize do."
+            )
+
+    @np.errstate(all="ignore")
+    def _index_fault(self, outputs: Sequence[Graph]) -> str | None:
+        # Any other fault may be that of this one point, and is left to the check of the start.
+        with suppress(ArithmeticError, AssertionError, ValueError):
+            try:
+                interpreted([self.x], self.of_point(graphs.lookups(outputs)))(self.initial)
+            except IndexError as error:
+                return first_line(error)
+        return None
 
     def _gradients(self, total: Graph) -> list[Graph]:
         # A flat prior leaves a variable out of the graph.

@@ -32,6 +32,11 @@ def interpreted(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Func
         return pm.compile(inputs, outputs, random_seed=0, mode=mode, on_unused_input="ignore")
 
 
+def first_line(error: Exception) -> str:
+    """PyTensor adds a page about the node that raised."""
+    return str(error).partition("\n")[0]
+
+
 class Values:
     """A vector of `size` that is a graph of the vector `x`. It is prepared on its first use."""
 
