@@ -9,6 +9,7 @@ import numpy as np
 
 from sgmc._core import Array
 from sgmc._core.errors import warn
+from sgmc._core.parameters import Shapes
 from sgmc._core.report import Report, Variable
 from sgmc._core.validation import listing, require_memory
 from sgmc._run.reports import Group, Reports
@@ -52,6 +53,13 @@ def shown(result: Result, names: Names = None) -> Result:
         return result
     owners = (variable_of(report, name) or name for name in listed(names))
     return _with(result, [name for name in dict.fromkeys(owners) if name in report.others])
+
+
+def alone(result: Result, name: str) -> Result:
+    """One whose coordinates are the values of this kept variable."""
+    report = _report(result)
+    draws = result.reported[..., report.spans[name]]
+    return _as_coordinates(result, draws, report.names_of(name), report.shapes([name]))
 
 
 def for_summary(result: Result, names: Names) -> Result:
@@ -136,7 +144,7 @@ def _computed(
 
 
 def _with(result: Result, others: Iterable[str], notes: Iterable[str] = ()) -> Result:
-    report, density, draws = _report(result), result.density, result.reported
+    report, draws = _report(result), result.reported
     names, shapes = list(report.names), report.shapes(report.kept)
     columns = []
     for name in others:
@@ -147,6 +155,13 @@ def _with(result: Result, others: Iterable[str], notes: Iterable[str] = ()) -> R
         size = 8.0 * draws[..., 0].size * len(names)
         require_memory(size, f"The draws of {len(names):,} values", "Thin the trace first.")
         draws = np.concatenate([draws, *columns], axis=2)
+    return _as_coordinates(result, draws, names, shapes, notes)
+
+
+def _as_coordinates(
+    result: Result, draws: Array, names: list[str], shapes: Shapes, notes: Iterable[str] = ()
+) -> Result:
+    density = result.density
     known: Description = {
         "shapes": shapes.items(),
         "description": [*density.describe(), *notes],

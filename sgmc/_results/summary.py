@@ -151,11 +151,8 @@ def _troubled(result: Result, estimates: Estimates) -> list[int]:
     if result.is_prior or result.draws.shape[1] < FEWEST_TO_COMPARE:
         return []
     screen = Screen(result)
-    kinds = screen.constant, screen.drifting, screen.heavy
+    kinds = [screen.drifting, screen.heavy] + ([] if result.has_derived else [screen.constant])
     suspects = np.unique(np.concatenate([kind[:MOST_SUSPECTS] for kind in kinds]))
-    if result.has_derived:
-        # Such as the diagonal of a correlation matrix, which varies only in its rounding.
-        suspects = suspects[estimates["sd"][suspects] > 1e-12 * abs(estimates["mean"][suspects])]
     if not len(suspects):
         return []
     rows = estimates.rows(suspects)

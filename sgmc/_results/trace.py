@@ -43,9 +43,10 @@ class Trace:
     the rest, and trace[[0, 2], :] keeps two chains.
 
     draws
-        Shaped (chains, draws, dim), in the caller's units.
+        Shaped (chains, draws, dim), in the caller's units. For a PyMC model the last axis has the
+        values of its variables, which may be more than `dim`.
     names
-        One for each coordinate.
+        One for each of those columns.
     stats
         "step_size" and "temperature" for each draw. Under a Metropolis test, each chain's share
         of "acceptance" and of trajectories "blown_up", over the whole run.

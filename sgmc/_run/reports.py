@@ -27,7 +27,7 @@ class Reports(Density):
     def other_values(self, name: str, draws: Array) -> Array:
         raise NotImplementedError
 
-    def free_values(self, reported: Array) -> dict[str, Array]:
+    def free_values(self, kept: Array) -> dict[str, Array]:
         """From the kept values, those by name that fix a point."""
         raise NotImplementedError
 

@@ -157,6 +157,11 @@ def wanted_size(chains: int) -> int:
     return ESS_A_CHAIN * min(chains, 4)
 
 
+def check_tails(result: Result) -> str | None:
+    """For a model to ask of variables that are not among its coordinates."""
+    return _precision(result)[1]
+
+
 def _precision(result: Result) -> tuple[str | None, str | None]:
     """What is wrong with the mixing, and with the tails."""
     chains, draws, _ = result.draws.shape

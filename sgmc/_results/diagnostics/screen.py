@@ -16,6 +16,8 @@ DRIFT = 0.04
 NOT_NORMAL, HEAVY = 4.0, 7.0
 # The error of an sd, as a share of it. Batch means are rough, so this is below the limits.
 SD_ERROR = 0.035
+# A derived value that varies by less than this share, as a correlation of 1 does, is constant.
+ROUNDING = 1e-12
 
 
 class Screen:
@@ -38,11 +40,16 @@ class Screen:
                     # NumPy sums slowly across a short last axis, unless that lies first in memory.
                     x = np.moveaxis(np.moveaxis(x, 2, 0).copy(), 0, 2)
                 is_constant = (x == x[0, 0]).all(axis=(0, 1))
+                if result.has_derived:
+                    is_constant |= np.ptp(x, axis=(0, 1)) < ROUNDING * abs(x[0, 0])
                 found.append([is_constant, _drift(self._unconstrained(x, columns)), *_tails(x)])
         is_constant, drift, kurtosis, sd_error = np.hstack(found)
         self.constant = np.flatnonzero(is_constant)
         self.drifting = _worst_first(drift, (drift > DRIFT) & (is_constant == 0))
-        self.heavy = _worst_first(sd_error, (kurtosis > HEAVY) & (sd_error > SD_ERROR))
+        is_heavy = (kurtosis > HEAVY) & (sd_error > SD_ERROR) & (is_constant == 0)
+        if report := result.density.report:
+            is_heavy &= np.isin(result.names, report.names)  # no other sd is shown
+        self.heavy = _worst_first(sd_error, is_heavy)
         self.not_normal = int(np.count_nonzero(kurtosis > NOT_NORMAL))
 
     def draws(self, columns: Array) -> Array:

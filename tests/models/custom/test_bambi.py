@@ -17,6 +17,21 @@ TABLE["y"] = rng.normal(1 + TABLE.x + (TABLE.f == "b"))
 TABLE["count"] = rng.poisson(np.exp(TABLE.x - 4))
 TABLE["kind"] = rng.choice(["low", "mid", "top"], 60)
 TABLE["grade"] = pd.Categorical(TABLE.kind, ordered=True)
+TABLE["is_top"] = 1 * (TABLE.kind == "top")
+
+
+@pytest.fixture
+def family(request, monkeypatch):
+    """Numba takes 20 s over a family with classes, so those fall back on PyTensor's own loop."""
+
+    def refuse(*arguments, **options):
+        raise NotImplementedError
+
+    if request.param in ("categorical", "cumulative"):
+        monkeypatch.setattr("pytensor.link.numba.linker.NumbaLinker.fgraph_convert", refuse)
+        monkeypatch.setattr("pytensor.config.cxx", "")
+        monkeypatch.setattr("pytensor.config.linker", "vm")
+    return request.param
 
 
 def test_flat_priors_give_least_squares():
@@ -42,8 +57,10 @@ def test_flat_priors_give_least_squares():
         (["count ~ x + (1 | g)"], "negativebinomial"),
         (["kind ~ x + f"], "categorical"),
         (["grade ~ x"], "cumulative"),
+        (["is_top ~ x * f"], "bernoulli"),
         (["y ~ x", "sigma ~ x"], "gaussian"),
     ],
+    indirect=["family"],
 )
 @pytest.mark.filterwarnings("ignore:The intercept is omitted")
 def test_bambi_reads_the_draws_as_they_were_sampled(formula, family):

@@ -1,10 +1,13 @@
 """Target.from_pymc against exact answers. Compiling is slow, so the tests share few models."""
 
 import pickle
+import re
+import shutil
 import threading
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from multiprocessing import get_context
+from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -13,9 +16,12 @@ from scipy import special, stats
 from support import assert_mean, assert_moments
 
 import sgmc
+from sgmc._results.diagnostics import checks
+from sgmc._results.trace import result_of
 
 pm = pytest.importorskip("pymc")
-pt = pytest.importorskip("pytensor.tensor")
+numba, pytensor, pt = map(pytest.importorskip, ["numba", "pytensor", "pytensor.tensor"])
+numba_funcify = pytest.importorskip("pytensor.link.numba.dispatch").numba_funcify
 
 COLOURS, COUNTS = ["red", "green", "blue"], np.array([3, 9, 5])
 EVENTS = np.array([2, 0, 3, 1])
@@ -25,6 +31,7 @@ ROWS = [f"patient {k}" for k in range(12)]
 # The regression's posterior, under a Normal(0, 2) prior and noise of sd 1.
 COV = np.linalg.inv(X.T @ X + np.eye(2) / 4)
 MEAN = COV @ X.T @ Y
+ORDERED = pm.distributions.transforms.ordered
 SHORT = {"draws": 20, "warmup": 10, "chains": 2, "seed": 0, "check": False}
 STEPS = sgmc.HMC(0.1, 5, mass=1.0)
 # PyMC's own functions would otherwise wait for a compiler.
@@ -40,7 +47,7 @@ def transformed():
         rate = pm.Gamma("rate", 3, 2)
         pm.Poisson("events", rate, observed=EVENTS)
         pm.ZeroSumNormal("effect", dims="year")
-        pm.Normal("pair", shape=2, transform=pm.distributions.transforms.ordered, initval=[-1, 1])
+        pm.Normal("pair", shape=2, transform=ORDERED, initval=[-1, 1])
         pm.Uniform("inner", 0, pm.Beta("outer", 4, 2))
         pm.Deterministic("wait", 1 / rate)
         pm.Deterministic("is_green", p[1] > 0.5)
@@ -106,6 +113,26 @@ def test_a_covariance_has_its_prior_and_its_derived_parts():
     assert "cov_corr[0,0]" in str(trace.summary())
     trace.plot_marginals("cov_corr")
     plt.close("all")
+
+
+def test_tails_are_judged_in_the_models_units():
+    """A draw with a narrow gap is far out in the coordinate, which is the log of that gap."""
+
+    def pair(prior):
+        with pm.Model() as model:
+            prior("pair", 0, 1, shape=2, transform=ORDERED, initval=[-1, 1])
+        return sgmc.Target.from_pymc(model)
+
+    def check(target, distribution):
+        """Exact draws stand in for a run's, so that nothing else can be wrong with them."""
+        result = result_of(sgmc.sample(target, STEPS, **SHORT | {"draws": 1000}))
+        low, high = np.sort(distribution.rvs(size=(2, 2, 1000), random_state=0), axis=0)
+        high[0, 0] = low[0, 0] + 1e-7
+        return checks.diagnose(result.replaced(draws=np.stack([low, np.log(high - low)], axis=2)))
+
+    assert not check(pair(pm.Normal), stats.norm)
+    (warning,) = check(pair(pm.Cauchy), stats.cauchy)
+    assert re.match(r"The draws of pair\[.\] have heavy tails", warning)
 
 
 def test_the_density_is_the_stated_one_with_the_jacobians_of_other_transforms():
@@ -227,6 +254,25 @@ def test_pymc_predicts_from_the_export():
             own(regression_trace())
 
 
+def test_deterministics_that_are_large_random_or_loops(monkeypatch):
+    with pm.Model() as model:
+        x = pm.Normal("x")
+        pm.Deterministic("many", pt.full(2000, x))
+        pm.Deterministic("noisy", pm.Normal.dist(x, 2))
+        one, options = pt.ones((), "float64"), {"n_steps": 3, "return_updates": False}
+        powers = pytensor.scan(pt.mul, outputs_info=[one], non_sequences=[x], **options)
+        pm.Deterministic("powers", powers)
+    trace = sgmc.sample(sgmc.Target.from_pymc(model), STEPS, **SHORT | {"chains": 32})
+    assert trace.names == ("x", "powers[0]", "powers[1]", "powers[2]")
+    assert np.allclose(trace["powers"], trace["x"][..., None] ** [1, 2, 3])
+    assert np.array_equal(trace["many[1999]"], trace["x"])
+    assert_follows(trace["noisy"] - trace["x"], stats.norm(0, 2))
+    assert "Left out: give summary(names=...) any of 'many'" in str(trace.summary())
+    monkeypatch.setattr("sgmc._results.reported.MOST_BYTES", 10**5)
+    with pytest.warns(sgmc.SamplingWarning, match="'many' are too large"):
+        assert list(trace[...]) == ["x", "powers", "noisy"]
+
+
 def test_a_target_keeps_the_data_that_it_was_made_on():
     y = Y.copy()
     model = regression_model(y)
@@ -269,6 +315,22 @@ def test_a_run_goes_on_from_a_folder_a_pickle_or_a_chain(tmp_path):
     chain = sgmc.Chain(target, STEPS, warmup=10, chains=2, seed=0, check=False)
     assert np.array_equal(chain.advance(20), part.draws)
     assert np.array_equal(chain.sample(10)["wait"], whole["wait"][:, 20:])
+
+
+def test_a_run_that_was_stored_in_version_2_goes_on(tmp_path):
+    """It was made by sample(regression(), STEPS, store=..., **SHORT), and must stay as it is."""
+    run = shutil.copytree(Path(__file__).parents[2] / "runs/2/pymc", tmp_path / "run")
+    bare = sgmc.load(run)
+    assert np.array_equal(bare["double"], 2 * np.load(run / "draws.npy")[..., 1].T)
+    assert list(bare.to_arviz().posterior["term"]) == ["one", "slope"]
+    whole = sgmc.sample(regression(), STEPS, **SHORT | {"draws": 23})
+    # Another instruction set rounds the float32 noise otherwise.
+    assert np.allclose(sgmc.resume(run, regression(), draws=3).draws, whole.draws, atol=1e-4)
+    with open(run / "reported.npy", "r+b") as file:
+        file.seek(-8, 2)
+        file.write(bytes(8))
+    with pytest.raises(ValueError, match=r"reported\.npy"):
+        sgmc.load(run)
 
 
 def test_a_stored_run_holds_no_row_and_no_code(tmp_path):
@@ -318,6 +380,13 @@ class SmoothSoftplus(Softplus):
         return [gradients[0] * pt.sigmoid(inputs[0])]
 
 
+class Untyped(SmoothSoftplus):
+    """Its Numba version cannot be compiled."""
+
+
+numba_funcify.register(Untyped, lambda op, **_: numba.njit(lambda x: x.missing))
+
+
 def logit_of_beta(op):
     with pm.Model() as model:
         x = pm.Flat("x")
@@ -325,8 +394,10 @@ def logit_of_beta(op):
     return model
 
 
-def test_an_op_in_python_runs_on_the_calling_thread():
-    target = sgmc.Target.from_pymc(logit_of_beta(SmoothSoftplus()))
+@pytest.mark.parametrize("op", [SmoothSoftplus, Untyped])
+def test_an_op_in_python_runs_on_the_calling_thread(op):
+    with pytensor.config.change_flags(cxx=""):
+        target = sgmc.Target.from_pymc(logit_of_beta(op()))
     assert "needs Python" in repr(target)
     trace = sgmc.sample(target, sgmc.HMC(0.4, 3, mass=1.0), chains=16, draws=400, seed=0)
     assert_follows(special.expit(trace["x"]), stats.beta(3, 4))

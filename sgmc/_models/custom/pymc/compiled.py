@@ -5,11 +5,12 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 
 import numba
 import numpy as np
 import pymc as pm
+import pytensor.link.numba.dispatch  # noqa: F401 (it sets filters, which `quietly` would undo)
 from numba.core.errors import NumbaError, NumbaWarning
 from pytensor.compile import Function, Mode
 from pytensor.graph import Variable
@@ -51,16 +52,16 @@ class PointFunction:
 
     def __init__(self, x: Variable, outputs: Sequence[Variable]) -> None:
         (self.dim,), self._lock = x.type.shape, threading.Lock()
+        in_mode = partial(pm.compile, [x], outputs, random_seed=0, on_unused_input="ignore")
         with quietly() as caught:
             try:
-                self.function: Function = pm.compile([x], outputs, random_seed=0, mode="NUMBA")
+                self.function: Function = in_mode(mode="NUMBA")
                 # Random numbers are drawn from a state, which only PyTensor's own call updates.
                 self._is_jitted = not self.function.get_shared()
                 if self._is_jitted:
                     self.function.vm.jit_fn.get_call_template((numba.float64[::1],), {})
             except (NumbaError, NotImplementedError):
-                mode = Mode(linker="vm", optimizer="fast_run")
-                self.function = pm.compile([x], outputs, random_seed=0, mode=mode)
+                self.function = in_mode(mode=Mode(linker="vm", optimizer="fast_run"))
                 self._is_jitted = False
         in_object_mode = any("object mode" in str(warning.message) for warning in caught)
         self.calls_python = in_object_mode or not self._is_jitted

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from functools import cache
+from itertools import islice
 from types import ModuleType
 
 import numpy as np
@@ -18,6 +19,9 @@ from sgmc._core.machine import find_blas, one_blas_thread
 from sgmc._core.parameters import coordinate_names
 from sgmc._core.report import Report, Variable
 from sgmc._core.validation import listing
+from sgmc._results import reported
+from sgmc._results.diagnostics.checks import check_tails
+from sgmc._results.result import Result
 from sgmc._run.reports import Group, Reports
 
 from ..checks import HasUnknownSupport
@@ -42,7 +46,6 @@ class PyMCDensity(Reports, HasUnknownSupport):
     """Its coordinates are PyMC's, and have PyMC's Jacobians. Those that are only a log or a logit
     have `bounds` and their variable's name. The rest are named as in p_simplex__[0]."""
 
-    title = "PyMC model"
     no_predictions = (
         "A PyMC model predicts with its own tools: give trace.to_arviz() to "
         "pm.sample_posterior_predictive or to Bambi's predict, and "
@@ -51,7 +54,7 @@ class PyMCDensity(Reports, HasUnknownSupport):
     initial: Array
 
     def __init__(self, given: object) -> None:
-        source = read_source(given)
+        source, self.kind = read_source(given), "PyMC model"
         # PyMC's compile looks to the model at hand for whether to check parameters.
         with source.model, quietly():
             self._model = model = FrozenModel(source.model, source.left_out)
@@ -215,6 +218,12 @@ class PyMCDensity(Reports, HasUnknownSupport):
         ]
         return f"the gradient for {listing(names)} is not finite"
 
+    def diagnose(self, result: Result) -> list[str]:
+        """The general check of tails reaches only the variables that are coordinates."""
+        names = (n for n in self._computed if n in self._model.spans and self.report.kept[n].size)
+        found = (check_tails(reported.alone(result, name)) for name in names)
+        return list(islice(filter(None, found), 1))
+
     def _unconstrained(self, draws: Array) -> Array:
         draws = np.asarray(draws, float)
         return self.bounds.unconstrain(draws) if self.bounds else draws
@@ -233,10 +242,10 @@ class PyMCDensity(Reports, HasUnknownSupport):
             self._others[name] = self._values_of([name])
         return self._others[name](self._unconstrained(draws))
 
-    def free_values(self, reported: Array) -> dict[str, Array]:
-        lead, report = reported.shape[:-1], self.report
+    def free_values(self, kept: Array) -> dict[str, Array]:
+        lead, report = kept.shape[:-1], self.report
         return {
-            name: reported[..., report.spans[name]].reshape(*lead, *report.kept[name].shape)
+            name: kept[..., report.spans[name]].reshape(*lead, *report.kept[name].shape)
             for name in self._model.coordinates
         }
 
