@@ -4,7 +4,7 @@ BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --no-compile
 NATIVE = $(shell find src_c sgmc/include -type f) sgmc/__init__.pxd setup.py
 LONG_EXAMPLE = examples/fashion_mnist.py
-PLATFORM_CHECKS = $(addprefix check-,install lowest old-cpu aarch64 sanitizers clang)
+PLATFORM_CHECKS = $(addprefix check-,install lowest old-cpu aarch64 sanitizers clang pymc)
 # Installs leave byte-compiling to the first import, so that has to be allowed to keep its work.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -56,7 +56,10 @@ check-platforms: $(PLATFORM_CHECKS)
 check-install:
 	tests/platforms/install.sh $(PYTHONS)
 
-$(filter-out check-install,$(PLATFORM_CHECKS)): check-%: compile $(VENV)/with-test
+check-pymc:
+	tests/platforms/pymc.sh $(PYTHONS)
+
+$(filter-out check-install check-pymc,$(PLATFORM_CHECKS)): check-%: compile $(VENV)/with-test
 	PYTHON=$(BIN)/python tests/platforms/$(subst -,_,$*).sh
 
 clean:

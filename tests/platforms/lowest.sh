@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Tests sgmc at the lower bound of each requirement but CuPy and JAX. It needs Python 3.11,
+# Tests sgmc at the lower bound of each requirement but CuPy, JAX and PyMC. It needs Python 3.11,
 # and the checkout compiled for it. Arguments go to pytest, in place of the tests named last.
 source "$(dirname "$0")/common.sh"
 

@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# Tests Target.from_pymc on PyMC 6. The argument names a Python, which must be 3.12 or later.
+source "$(dirname "$0")/common.sh"
+need "${1:-python3.12}"
+
+"${1:-python3.12}" -m venv env
+python=$scratch/env/bin/python
+"$python" -m pip install --quiet --no-compile "pymc>=6" bambi pytest hypothesis \
+    $("$python" "$here/requirements.py" build core plot arviz pymc)
+"$python" -m pip list | grep -Ei '^(pymc|pytensor|numba|bambi|arviz) '
+
+# The time goes to Numba, so the plainest build will do.
+export SGMC_CFLAGS=-O0 SGMC_BUILDS="baseline_float64 baseline_float32" SGMC_ISA=baseline
+build
+"$python" "${pytest[@]}" "$root"/tests/models/custom/test_{pymc,bambi}.py \
+    "$root/tests/project/test_docs.py::test_the_python_runs[docs/pymc.md]"
