@@ -13,12 +13,11 @@ from sgmc._core.machine import one_blas_thread
 from sgmc._core.progress import announce
 from sgmc._engine import Backend, Chunk, Plan, State, Status
 from sgmc._engine.backends.cpu import HasOwnLoop
-from sgmc._engine.dynamics import OwnDynamics
-from sgmc._engine.integrators import Coefficient
 from sgmc._run.run import Run, WarmsUp
 from sgmc._samplers.base import Sampler, Tuned
 
 from . import modes, pilot
+from .dynamics import Sweeps
 from .posterior import Multilevel
 from .system import Advancing
 
@@ -28,18 +27,6 @@ LONGEST_TIME, SHORT_TIME, CHEAP_DRAW = 3.3, 1.25, 2.5e5
 MOST_SWEEPS_A_DRAW = 100
 # Of warm-up, in autocorrelation times: from where the pilot ended, and from the caller's start.
 FROM_PILOT, FROM_INIT = 10, 200
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Sweeps(OwnDynamics):
-    """An iteration moves every parameter. Its acceptance is the mean over its Metropolis tests."""
-
-    loop = "multilevel"
-    stored_counts = ()
-    tallied = ("acceptance",)
-
-    def coefficients(self, h: Array, T: Array, uniform: Array) -> list[Coefficient]:
-        return []
 
 
 @dataclass(frozen=True)
