@@ -57,6 +57,10 @@ class Dynamics:
         """How many gradient numbers an iteration takes from the random streams."""
         return self.n_steps + (self.loop == "leapfrog")
 
+    @property
+    def mean_steps(self) -> float:
+        return self.n_steps * (2 / 3 if self.jitter == "n_steps" else 1)
+
     def reported(self) -> dict[str, object]:
         """For a trace's settings: what tuning chose that is no setting of the sampler."""
         return {"jitter": self.jitter}
@@ -189,6 +193,11 @@ class Hamiltonian(Dynamics):
         """drift, kick and kick_by_x. A rotation is itself a kick, a drift and a kick."""
         return (np.sin(h), h / 2, h / 2 - np.tan(h / 2)) if self.rotates else (h, h / 2, 0 * h)
 
+    def length(self, uniform: Array) -> Coefficient:
+        if self.jitter != "n_steps":
+            return self.n_steps
+        return np.maximum(1, np.rint((1 + 2 * uniform) / 3 * self.n_steps))
+
     def reported(self) -> dict[str, object]:
         return super().reported() | ({"integrator": "rotation"} if self.rotates else {})
 
@@ -198,14 +207,13 @@ class Leapfrog(Hamiltonian):
     """With `langevin_step`, the step size is that of the Langevin update that one step equals."""
 
     loop = "leapfrog"
+    LENGTH = 3  # its place among the coefficients
 
     langevin_step: bool = False
 
     def coefficients(self, h: Array, T: Array, uniform: Array) -> list[Coefficient]:
         """drift, the sd of p, T, the length, and then 2 kick / drift and kick_by_x / kick."""
-        length: Coefficient = self.n_steps
-        if self.jitter == "n_steps":
-            length = np.maximum(1, np.rint((1 + 2 * uniform) / 3 * self.n_steps))
+        length = self.length(uniform)
         if not self.rotates:
             return [np.sqrt(2 * h) if self.langevin_step else h, np.sqrt(T), T, length, 1.0, 0.0]
         drift, kick, kick_by_x = self.step(h)
@@ -213,15 +221,33 @@ class Leapfrog(Hamiltonian):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class NoUTurn(Hamiltonian):
-    """As backends/numpy_nuts.py states it. `n_steps` is only a guess at a trajectory's gradients.
+class SplitLeapfrog(Hamiltonian):
+    """HMC whose trajectory is tried again with half the step, up to `splits` times, until the
+    energy varies by at most `tolerance` along it. backends/numpy_nuts.py states it.
 
-    A step is halved up to `splits` times, until the energy varies by at most `tolerance` along it.
-    Of the tallies, "probability" is the acceptance that steps would have had with no splitting.
+    Of the tallies, "probability" is the acceptance that there would have been with no splitting.
     """
 
+    loop = "split"
+    tallied: ClassVar[tuple[str, ...]] = (*Dynamics.tallied, "gradients", "split")
+
+    splits: int = 0
+    tolerance: float = 1.0
+
+    def coefficients(self, h: Array, T: Array, uniform: Array) -> list[Coefficient]:
+        steps = (self.step(h / 2**split) for split in range(self.splits + 1))
+        return [T, self.tolerance, self.length(uniform), *(c for step in steps for c in step)]
+
+    def reported(self) -> dict[str, object]:
+        return super().reported() | ({"splits": self.splits} if self.splits else {})
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class NoUTurn(SplitLeapfrog):
+    """Each step is split on its own. `n_steps` is only a guess at a trajectory's gradients."""
+
     loop = "nuts"
-    tallied = ("probability", "acceptance", "blown_up", "gradients", "too_deep", "split")
+    tallied = (*SplitLeapfrog.tallied, "too_deep")
     recorded = MappingProxyType(
         {
             "diverging": np.bool_,
@@ -233,12 +259,9 @@ class NoUTurn(Hamiltonian):
     )
 
     max_depth: int = 10
-    splits: int = 0
-    tolerance: float = 1.0
 
-    def coefficients(self, h: Array, T: Array, uniform: Array) -> list[Coefficient]:
-        steps = (self.step(h / 2**split) for split in range(self.splits + 1))
-        return [T, self.tolerance, *(c for step in steps for c in step)]
+    def length(self, uniform: Array) -> Coefficient:
+        return 1
 
 
 # The random blocks of a trajectory's leaves are numbered within 32 bits.
