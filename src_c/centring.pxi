@@ -10,6 +10,7 @@ ctypedef struct Centring:
     const int64_t *members
     const real *anchor
     const real *terms         # as [member][hub][LINEAR, SQUARE or LOG_SCALE]
+    const real *pooling       # as [member][ODDS or GAP]
 
 
 cdef enum:
@@ -19,14 +20,26 @@ cdef enum:
     TERMS
 
 
+cdef enum:
+    ODDS
+    GAP
+
+
+cdef enum:   # what place_members notes of each member
+    NOTED_SCALE
+    NOTED_SHARE
+    NOTED_RATE   # of the member's change with its log scale, over that share
+    NOTES
+
+
 cdef Centring read_centring(Holder holder, given) except *:
     if given is None:
-        return Centring(0, 0, NULL, NULL, NULL, NULL)
+        return Centring(0, 0, NULL, NULL, NULL, NULL, NULL)
     return Centring(
         len(given.hubs), len(given.members),
         <const int64_t *>holder.hold(given.hubs, cnp.NPY_INT64),
         <const int64_t *>holder.hold(given.members, cnp.NPY_INT64),
-        holder.reals(given.anchor), holder.reals(given.terms),
+        holder.reals(given.anchor), holder.reals(given.terms), holder.reals(given.pooling),
     )
 
 
@@ -38,11 +51,10 @@ cdef inline void read_hubs(const Centring *c, const real *x, int64_t lanes,
 
 
 cdef void place_members(const Centring *c, real *x, int64_t lanes, double *notes) noexcept nogil:
-    """Take one lane from y to x, in place. `notes` gets each member's scale and its departure from
-    its centre, and lastly the log Jacobian."""
+    """Take one lane from y to x, in place. The log Jacobian follows the members' `notes`."""
     cdef double[MOST_HUBS] t
     cdef const real *terms = c.terms
-    cdef double shift, log_scale, total = 0
+    cdef double shift, log_scale, odds, gap, scale, share, stretch, departure, total = 0
     cdef int64_t i, j, k
     read_hubs(c, x, lanes, t)
     for i in range(c.n_members):
@@ -51,11 +63,15 @@ cdef void place_members(const Centring *c, real *x, int64_t lanes, double *notes
             shift += (terms[LINEAR] + terms[SQUARE] * t[k]) * t[k]
             log_scale += terms[LOG_SCALE] * t[k]
             terms += TERMS
-        notes[0] = exp(log_scale)
-        notes[1] = notes[0] * (x[j * lanes] - c.anchor[j])
-        x[j * lanes] = c.anchor[j] + shift + notes[1]
-        total += log_scale
-        notes += 2
+        odds, gap, scale = c.pooling[2 * i + ODDS], c.pooling[2 * i + GAP], exp(log_scale)
+        share = 1 / (1 + odds * scale * scale)
+        stretch = sqrt(share * (1 + odds))
+        departure = scale * stretch * (x[j * lanes] - c.anchor[j])
+        x[j * lanes] = c.anchor[j] + share * shift + (share - 1 / (1 + odds)) * gap + departure
+        notes[NOTED_SCALE], notes[NOTED_SHARE] = scale * stretch, share
+        notes[NOTED_RATE] = departure - 2 * (1 - share) * (shift + gap)
+        total += log_scale + log(stretch)
+        notes += NOTES
     notes[0] = total
 
 
@@ -74,11 +90,11 @@ cdef double pull_members(const Centring *c, const real *x, real *g, int64_t lane
         j = c.members[i]
         own = g[j * lanes]
         for k in range(c.n_hubs):
-            pulls[k] += (own * (terms[LINEAR] + 2 * terms[SQUARE] * t[k])
-                         + terms[LOG_SCALE] * (own * notes[1] + 1))
+            pulls[k] += notes[NOTED_SHARE] * (own * (terms[LINEAR] + 2 * terms[SQUARE] * t[k])
+                                              + terms[LOG_SCALE] * (own * notes[NOTED_RATE] + 1))
             terms += TERMS
-        g[j * lanes] = own * notes[0]
-        notes += 2
+        g[j * lanes] = own * notes[NOTED_SCALE]
+        notes += NOTES
     for k in range(c.n_hubs):
         g[c.hubs[k] * lanes] = pulls[k]
     return notes[0]

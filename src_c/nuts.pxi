@@ -1,4 +1,5 @@
-# The No-U-Turn loop, as sgmc/_engine/backends/numpy_nuts.py states it.
+# The No-U-Turn loop, as sgmc/_engine/backends/numpy_nuts.py states it. With a max_depth of 0, it
+# takes a whole trajectory as one step of several parts, and then a Metropolis test.
 #
 # Trees differ in size, so each lane is a machine that goes on from one gradient to its need of the
 # next, and no lane waits for another before the end of the chunk.
@@ -10,6 +11,7 @@ cdef extern from * nogil:
 cdef enum:   # a row of coefficients. From SPLITS on, there are three for each split.
     TREE_TEMPERATURE
     TOLERANCE
+    PARTS   # of a step that is not split
     SPLITS
 
 
@@ -21,9 +23,8 @@ cdef enum:
 
 cdef enum:   # a chain's tallies, after those of metropolis.pxi
     GRADIENTS = 3
-    TOO_DEEP
     SPLIT
-    TREE_TALLIES
+    TOO_DEEP
 
 
 cdef enum:   # what a lane waits for
@@ -159,11 +160,16 @@ cdef void begin_trajectory(Tile *tile, const Chunk *chunk, Tree *t) noexcept nog
                       (first % 4 + dim + 3) // 4)
     scale_noise(dim, t.chosen.x + dim, z + first % 4, root(t.row[TREE_TEMPERATURE]))
     set_energy(&t.chosen, dim)
-    copy_point(&t.ends[0], &t.chosen, dim)
-    copy_point(&t.ends[1], &t.chosen, dim)
     t.start_energy = t.chosen.energy
     t.log_weight = t.first_tries = t.accepted = t.depth = t.steps = t.gradients = t.splits = 0
-    begin_half(tile, t)
+    if chunk.max_depth:
+        copy_point(&t.ends[0], &t.chosen, dim)
+        copy_point(&t.ends[1], &t.chosen, dim)
+        begin_half(tile, t)
+    else:
+        t.forwards, t.leaves = True, 0
+        copy_point(&t.base, &t.chosen, dim)
+        begin_attempt(tile, t, WAY_OUT, 0)
 
 
 cdef void keep_draw(Tile *tile, const Chunk *chunk, Tree *t, bint diverging) noexcept nogil:
@@ -181,7 +187,7 @@ cdef void keep_draw(Tile *tile, const Chunk *chunk, Tree *t, bint diverging) noe
 
 
 cdef void end_trajectory(Tile *tile, const Chunk *chunk, Tree *t, bint diverging) noexcept nogil:
-    cdef double *tally = chunk.tallies + TREE_TALLIES * (tile.place + t.lane)
+    cdef double *tally = chunk.tallies + chunk.n_tallies * (tile.place + t.lane)
     cdef int64_t j
     cdef bint inside = True
     tally[PROBABILITY] += t.first_tries / t.steps
@@ -237,7 +243,7 @@ cdef void merge_half(Tile *tile, const Chunk *chunk, Tree *t) noexcept nogil:
     t.log_weight = log_sum(t.log_weight, t.half_log_weight)
     t.depth += 1
     if turned or t.depth == chunk.max_depth:
-        chunk.tallies[TREE_TALLIES * (tile.place + t.lane) + TOO_DEEP] += not turned
+        chunk.tallies[chunk.n_tallies * (tile.place + t.lane) + TOO_DEEP] += not turned
         end_trajectory(tile, chunk, t, False)
     else:
         near[0], t.base = t.base, near[0]
@@ -266,6 +272,13 @@ cdef void add_leaf(Tile *tile, const Chunk *chunk, Tree *t) noexcept nogil:
         begin_attempt(tile, t, WAY_OUT, 0)
 
 
+cdef void test_step(Tile *tile, const Chunk *chunk, Tree *t) noexcept nogil:
+    cdef double chance = acceptance(t.base.energy - t.start_energy, 1 / max(t.temperature, 1e-300))
+    if sgmc_uniform(leaf_block(tile, t).word[0]) < chance:
+        t.chosen, t.base, t.accepted = t.base, t.chosen, 1
+    end_trajectory(tile, chunk, t, False)
+
+
 cdef int judge_attempt(const Chunk *chunk, Tree *t) noexcept nogil:
     cdef double energy = t.walker.energy
     cdef double tolerance = t.row[TOLERANCE] if t.split < chunk.splits else 1000
@@ -274,7 +287,7 @@ cdef int judge_attempt(const Chunk *chunk, Tree *t) noexcept nogil:
     t.least, t.most = min(t.least, energy), max(t.most, energy)
     if t.most - t.least > tolerance * t.temperature and chunk.splits:
         return ROUGH
-    return SOUND if t.taken == <int64_t>1 << t.split else UNFINISHED
+    return SOUND if t.taken == <int64_t>t.row[PARTS] << t.split else UNFINISHED
 
 
 cdef inline bint has_blown_up(const Tree *t, int64_t dim) noexcept nogil:
@@ -298,10 +311,10 @@ cdef void take_gradient(Tile *tile, const Chunk *chunk, Tree *t) noexcept nogil:
     set_energy(point, dim)
     t.taken += 1
     t.gradients += 1
-    if t.waits == WAY_OUT and not t.split:
+    verdict = judge_attempt(chunk, t)
+    if t.waits == WAY_OUT and not t.split and verdict != UNFINISHED:
         t.steps += 1
         t.first_tries += acceptance(point.energy - t.start_energy, 1 / max(t.temperature, 1e-300))
-    verdict = judge_attempt(chunk, t)
     if verdict == UNFINISHED:
         move_walker(tile, t)
     elif t.waits == WAY_OUT and verdict == ROUGH and t.split < chunk.splits:
@@ -315,8 +328,10 @@ cdef void take_gradient(Tile *tile, const Chunk *chunk, Tree *t) noexcept nogil:
             t.base, t.walker = t.walker, t.base
         if t.split:
             begin_attempt(tile, t, WAY_BACK, t.split - 1)
-        else:
+        elif chunk.max_depth:
             add_leaf(tile, chunk, t)
+        else:
+            test_step(tile, chunk, t)
 
 
 cdef Tree *plant_trees(const Tile *tile, const Chunk *chunk) noexcept nogil:

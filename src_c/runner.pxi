@@ -12,7 +12,7 @@ cdef Loop find_loop(str name) except NULL:
         return friction
     if name == "leapfrog":
         return leapfrog
-    if name == "nuts":
+    if name in ("split", "nuts"):
         return nuts
     if name == "subsampled":
         return subsampled
@@ -34,7 +34,8 @@ cdef Chunk read_chunk(dynamics, chunk, cnp.ndarray rows, state, cnp.ndarray draw
     if c.loop == friction:
         c.moves, c.kicked, c.thermostat = dynamics.moves, dynamics.kicked, dynamics.thermostat
     if c.loop == nuts:
-        c.max_depth, c.splits = dynamics.max_depth, dynamics.splits
+        c.splits, c.n_tallies = dynamics.splits, len(dynamics.tallied)
+        c.max_depth = dynamics.max_depth if dynamics.loop == "nuts" else 0
     if dynamics.rmsprop is not None:
         c.scaled, c.epsilon = True, dynamics.rmsprop.epsilon
         c.learning = dynamics.learning_rate(chunk.warming_up)

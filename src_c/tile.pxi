@@ -68,7 +68,7 @@ cdef struct Chunk:
     int64_t row_stride        # 0 when all iterations share one row
     int64_t width             # 1, or dim for a value a coordinate
     int64_t n_steps           # in an iteration, at most
-    int64_t max_depth, splits
+    int64_t max_depth, splits, n_tallies
     int64_t moves, kicked     # as sgmc._engine.integrators.Integrator
     bint refresh, metropolis, positive, thermostat
     bint scaled               # by RMSprop, whose rate of `learning` is 0 once it is frozen
@@ -94,7 +94,7 @@ cdef inline void *carve(char **cursor, int64_t size) noexcept nogil:
 
 
 cdef inline int64_t notes_size(const Run *run) noexcept nogil:
-    return 2 * run.centring.n_members + 1
+    return NOTES * run.centring.n_members + 1
 
 
 cdef void open_window(sgmc_window *window, const Tile *tile, int stream,

@@ -15,7 +15,17 @@ import numpy as np
 from sgmc._core import Array, Batches, Centring, Density, LinearMap, Metric
 from sgmc._core.centring import MOST_HUBS
 from sgmc._core.minibatch import ALIAS_SLOT, SCHEMES
-from sgmc._engine import Checkpoint, Dynamics, Friction, Jump, NoUTurn, Plan, State, Subsampled
+from sgmc._engine import (
+    Checkpoint,
+    Dynamics,
+    Friction,
+    Jump,
+    NoUTurn,
+    Plan,
+    SplitLeapfrog,
+    State,
+    Subsampled,
+)
 from sgmc._engine.dynamics import MOST_DEPTH, OwnDynamics
 from sgmc._engine.integrators import INTEGRATORS
 from sgmc._engine.metropolis import BATCH
@@ -228,9 +238,10 @@ def _check_dynamics(plan: Plan, dim: int, dtype: str) -> None:
     _require("the coefficients", dynamics.width in ((1,) if any(adaptive) else (1, dim)))
     if isinstance(dynamics, Friction):
         _require("the integrator", dynamics.integrator in INTEGRATORS)
-    if isinstance(dynamics, NoUTurn):
-        _counts("the tree", dynamics.max_depth - 1, dynamics.splits, least=0)
-        _require("the tree", max(dynamics.max_depth, dynamics.splits) <= MOST_DEPTH and not batches)
+    if isinstance(dynamics, SplitLeapfrog):
+        depth = dynamics.max_depth if isinstance(dynamics, NoUTurn) else 1
+        _counts("the trajectory", depth - 1, dynamics.splits, least=0)
+        _require("the trajectory", max(depth, dynamics.splits) <= MOST_DEPTH and not batches)
     if isinstance(dynamics, OwnDynamics):
         _counts("the renewal", *(getattr(dynamics, name) for name in dynamics.stored_counts))
     if isinstance(dynamics, Subsampled):
@@ -257,8 +268,9 @@ def _check_centring(centring: Centring, dim: int) -> None:
     _places("the centring", centring.hubs, dim)
     _places("the centring", centring.members, dim)
     _require("the centring", len(centring.hubs) <= MOST_HUBS)
-    shapes = np.shape(centring.anchor), np.shape(centring.terms)
-    _require("the centring", shapes == ((dim,), (len(centring.members), len(centring.hubs), 3)))
+    members, hubs = len(centring.members), len(centring.hubs)
+    shapes = [np.shape(part) for part in (centring.anchor, centring.terms, centring.pooling)]
+    _require("the centring", shapes == [(dim,), (members, hubs, 3), (members, 2)])
 
 
 def _check_batches(batches: Batches, dim: int, rows: int | None) -> None:

@@ -27,7 +27,16 @@ from sgmc._core import (
     Weighting,
 )
 from sgmc._core.schedules import Cyclical, PolynomialDecay
-from sgmc._engine import Friction, Jump, Langevin, Leapfrog, NoUTurn, Plan, Subsampled
+from sgmc._engine import (
+    Friction,
+    Jump,
+    Langevin,
+    Leapfrog,
+    NoUTurn,
+    Plan,
+    SplitLeapfrog,
+    Subsampled,
+)
 from sgmc._engine.dynamics import OwnDynamics
 from sgmc._run.run import Run
 from sgmc._samplers.base import SAMPLERS, Sampler
@@ -59,11 +68,12 @@ RECORDS = {
     "langevin": _record(Langevin, f"{_DYNAMICS} positive fisher"),
     "friction": _record(Friction, f"{_DYNAMICS} friction noise_variance integrator thermostat"),
     "leapfrog": _record(Leapfrog, f"{_DYNAMICS} langevin_step rotates"),
-    "nuts": _record(NoUTurn, f"{_DYNAMICS} rotates max_depth splits tolerance"),
+    "split": _record(SplitLeapfrog, f"{_DYNAMICS} rotates splits tolerance"),
+    "nuts": _record(NoUTurn, f"{_DYNAMICS} rotates splits tolerance max_depth"),
     "subsampled": _record(Subsampled, f"{_DYNAMICS} total_bound walking walk radius"),
     "jump": _record(Jump, "centres forward inverse chances refresh project lift"),
     "basis": _record(Metric, "centre forward inverse centring"),
-    "centring": _record(Centring, "hubs members anchor terms"),
+    "centring": _record(Centring, "hubs members anchor terms pooling"),
     "linear_map": _record(LinearMap, "dim diagonal left right hub from_hub to_hub"),
     "batches": _record(
         Batches, "size scheme n_rows alias expansion recentre heavy weighting exact"

@@ -14,5 +14,8 @@ cdef class Target(Holder):
         self.c = sgmc_new_target(0, NULL, NULL)
 
     def lanes(self, plan):
-        """How many chains should share a tile."""
+        """How many chains should share a tile. Those that split their steps finish at different
+        times, and a lane that has finished is still evaluated."""
+        if self.pointwise and plan.dynamics.loop in ("split", "nuts"):
+            return 1
         return self.c.max_lanes

@@ -1,5 +1,6 @@
 """The loops as plain array code, on the same random streams as the compiled ones."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -8,10 +9,10 @@ from sgmc._core import Array, Stream, streams
 from sgmc._core.metric import rmsprop_scale
 
 from .. import metropolis
-from ..dynamics import Friction, Langevin, NoUTurn
+from ..dynamics import Friction, Langevin, NoUTurn, SplitLeapfrog
 from ..plan import Chunk, Outcome, Plan, State, Status
 from . import Backend
-from .numpy_nuts import Point, Trajectory
+from .numpy_nuts import Point, Trajectory, Tree
 
 
 class NumpyBackend(Backend):
@@ -124,15 +125,23 @@ class Loops:
             self.known_gradient = np.where(accepted[:, None], g, start_g)
             self.known_log_density = np.where(accepted, after, before)
 
+    def split(self, row: Array) -> None:
+        assert isinstance(self.dynamics, SplitLeapfrog)
+        self._draw_each(partial(Trajectory, self.dynamics), row)
+
     def nuts(self, row: Array) -> None:
-        dynamics, u = self.dynamics, self.state.position
-        assert isinstance(dynamics, NoUTurn)
-        momenta = np.sqrt(row[0]) * self.normals(Stream.MOMENTUM, self.iteration)
+        assert isinstance(self.dynamics, NoUTurn)
+        self._draw_each(partial(Tree, self.dynamics), row)
+
+    def _draw_each(self, make: Callable[..., Trajectory], row: Array) -> None:
+        """Chains split their steps differently, and so take their trajectories in turn."""
+        u, momenta = self.state.position, self.normals(Stream.MOMENTUM, self.iteration)
         for k, chain in enumerate(self.numbers.tolist()):
-            trajectory = Trajectory(dynamics, row[:, 0], self.evaluate, partial(self.leaf, chain))
-            drawn = trajectory.draw(Point(u[k].copy(), momenta[k], *self.evaluate(u[k])))
+            trajectory = make(row[:, 0], self.evaluate, partial(self.leaf, chain))
+            start = Point(u[k].copy(), np.sqrt(row[0]) * momenta[k], *self.evaluate(u[k]))
+            drawn = trajectory.draw(start)
             u[k], self.records[k], found = drawn.x, trajectory.record(drawn), trajectory.tallies()
-            self.state.tallies[k] += [found[name] for name in dynamics.tallied]
+            self.state.tallies[k] += [found[name] for name in self.dynamics.tallied]
 
     def leaf(self, chain: int, number: int) -> Array:
         return streams.words(self.plan.key, Stream.NOISE, chain, 2**32 * self.iteration + number)

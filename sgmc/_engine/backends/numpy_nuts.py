@@ -1,11 +1,14 @@
-"""One trajectory of the No-U-Turn sampler, in plain recursive code. nuts.pxi makes the same draws.
+"""Trajectories whose steps split, in plain recursive code. nuts.pxi makes the same draws.
 
-The trajectory doubles, forwards or backwards in time, until it turns back on itself (Hoffman and
+That of NUTS doubles, forwards or backwards in time, until it turns back on itself (Hoffman and
 Gelman, 2014). The draw is one of its points, picked by their weights (Betancourt, 2017).
 
 A step that changes the energy by more than the tolerance is tried again as 2, 4, ... smaller ones.
 It counts only if the way back would be split in the same way, which keeps the trajectory
-reversible (Bou-Rabee, Carpenter, Kleppe and Liu, 2025). Otherwise the trajectory ends there.
+reversible (Bou-Rabee, Carpenter, Kleppe and Liu, 2025). Otherwise the tree ends there.
+
+A trajectory of fixed length is split as a whole, by the same rule. Were its steps split one by one,
+one of them would nearly always fail that test in a narrow place, and the chain would stick.
 """
 
 import math
@@ -17,7 +20,7 @@ import numpy as np
 
 from sgmc._core import Array
 
-from ..dynamics import NoUTurn
+from ..dynamics import NoUTurn, SplitLeapfrog
 from ..metropolis import BLOWN_UP, probability
 
 
@@ -45,22 +48,87 @@ class Verdict(Enum):
 
 
 class Trajectory:
-    """`row` is as NoUTurn.coefficients gives it. `evaluate` finds the gradient and the log density
-    at a point, and `words` the random words of the leaf with a given number."""
+    """One step of several parts. `row` is as its dynamics give it. `evaluate` finds the gradient
+    and the log density at a point, and `words` the random words of the leaf with a given number."""
 
     def __init__(
         self,
-        dynamics: NoUTurn,
+        dynamics: SplitLeapfrog,
         row: Array,
         evaluate: Callable[[Array], tuple[Array, float]],
         words: Callable[[int], Array],
     ) -> None:
         self.dynamics, self.evaluate, self.words = dynamics, evaluate, words
-        self.temperature, self.tolerance = row[:2].tolist()
-        self.coefficients = row[2:].reshape(-1, 3)
-        self.depth = self.steps = self.gradients = self.splits = 0
+        self.temperature, self.tolerance, self.parts = row[:3].tolist()
+        self.coefficients = row[3:].reshape(-1, 3)
+        self.steps = self.gradients = self.splits = 0
         self.first_tries = self.accepted = 0.0
-        self.diverging = self.too_deep = False
+        self.diverging = False
+
+    def draw(self, start: Point) -> Point:
+        self.start_energy = start.energy
+        end = self.step(start, 1)
+        if not (end and _uniform(self.words(1)[0]) < self.chance(end)):
+            return start
+        self.accepted = 1.0
+        return end
+
+    def chance(self, point: Point) -> float:
+        return float(probability(np.array(point.energy - self.start_energy), self.temperature))
+
+    def step(self, base: Point, sign: int) -> Point | None:
+        """None if the way back would differ, or if no split carries the step through."""
+        split, (verdict, end) = 0, self.attempt(base, sign, 0)
+        self.steps, self.first_tries = self.steps + 1, self.first_tries + self.chance(end)
+        while verdict is Verdict.ROUGH and split < self.dynamics.splits:
+            split += 1
+            verdict, end = self.attempt(base, sign, split)
+        self.splits += split > 0
+        if verdict is not Verdict.SOUND:
+            # Leaving the density's support is no divergence, and leaves the momentum finite or NaN.
+            has_blown_up = math.isfinite(end.energy) or end.kinetic == math.inf
+            self.diverging = verdict is Verdict.ROUGH and has_blown_up
+            return None
+        coarser = (self.attempt(end, -sign, fewer)[0] for fewer in reversed(range(split)))
+        return end if all(back is Verdict.ROUGH for back in coarser) else None
+
+    def attempt(self, point: Point, sign: int, split: int) -> tuple[Verdict, Point]:
+        """A step with 2^split times its usual parts, as far as the first that shows it to fail."""
+        drift, kick, kick_by_x = sign * self.coefficients[split]
+        tolerance = self.tolerance if split < self.dynamics.splits else BLOWN_UP
+        least = most = point.energy
+        for taken in range(1, round(self.parts) * 2**split + 1):
+            p = point.p + kick_by_x * point.x + kick * point.gradient
+            x = point.x + drift * p
+            gradient, log_density = self.evaluate(x)
+            point = Point(x, p + kick_by_x * x + kick * gradient, gradient, log_density)
+            self.gradients += 1
+            if not math.isfinite(point.energy):
+                return Verdict.WALLED if taken > 2 else Verdict.ROUGH, point
+            least, most = min(least, point.energy), max(most, point.energy)
+            if self.dynamics.splits and most - least > tolerance * self.temperature:
+                return Verdict.ROUGH, point
+        return Verdict.SOUND, point
+
+    def tallies(self) -> dict[str, float]:
+        return {
+            "probability": self.first_tries / self.steps,
+            "acceptance": self.accepted / self.steps,
+            "blown_up": self.diverging,
+            "gradients": self.gradients,
+            "split": self.splits / self.steps,
+        }
+
+    def record(self, drawn: Point) -> list[float]:
+        """In the order of its dynamics' `recorded`."""
+        return []
+
+
+class Tree(Trajectory):
+    """One that doubles until it turns."""
+
+    dynamics: NoUTurn
+    depth, too_deep = 0, False
 
     def draw(self, start: Point) -> Point:
         self.start_energy, chosen, log_weight = start.energy, start, 0.0
@@ -108,55 +176,10 @@ class Trajectory:
         self.leaves += 1
         return True
 
-    def chance(self, point: Point) -> float:
-        return float(probability(np.array(point.energy - self.start_energy), self.temperature))
-
-    def step(self, base: Point, sign: int) -> Point | None:
-        """None if the way back would differ, or if no split carries the step through."""
-        split, (verdict, end) = 0, self.attempt(base, sign, 0)
-        self.steps, self.first_tries = self.steps + 1, self.first_tries + self.chance(end)
-        while verdict is Verdict.ROUGH and split < self.dynamics.splits:
-            split += 1
-            verdict, end = self.attempt(base, sign, split)
-        self.splits += split > 0
-        if verdict is not Verdict.SOUND:
-            # Leaving the density's support is no divergence, and leaves the momentum finite or NaN.
-            has_blown_up = math.isfinite(end.energy) or end.kinetic == math.inf
-            self.diverging = verdict is Verdict.ROUGH and has_blown_up
-            return None
-        coarser = (self.attempt(end, -sign, fewer)[0] for fewer in reversed(range(split)))
-        return end if all(back is Verdict.ROUGH for back in coarser) else None
-
-    def attempt(self, point: Point, sign: int, split: int) -> tuple[Verdict, Point]:
-        """A step in 2^split parts, as far as the first that shows it to fail."""
-        drift, kick, kick_by_x = sign * self.coefficients[split]
-        tolerance = self.tolerance if split < self.dynamics.splits else BLOWN_UP
-        least = most = point.energy
-        for taken in range(1, 2**split + 1):
-            p = point.p + kick_by_x * point.x + kick * point.gradient
-            x = point.x + drift * p
-            gradient, log_density = self.evaluate(x)
-            point = Point(x, p + kick_by_x * x + kick * gradient, gradient, log_density)
-            self.gradients += 1
-            if not math.isfinite(point.energy):
-                return Verdict.WALLED if taken > 2 else Verdict.ROUGH, point
-            least, most = min(least, point.energy), max(most, point.energy)
-            if self.dynamics.splits and most - least > tolerance * self.temperature:
-                return Verdict.ROUGH, point
-        return Verdict.SOUND, point
-
     def tallies(self) -> dict[str, float]:
-        return {
-            "probability": self.first_tries / self.steps,
-            "acceptance": self.accepted / self.steps,
-            "blown_up": self.diverging,
-            "gradients": self.gradients,
-            "too_deep": self.too_deep,
-            "split": self.splits / self.steps,
-        }
+        return super().tallies() | {"too_deep": self.too_deep}
 
     def record(self, drawn: Point) -> list[float]:
-        """In the order of NoUTurn.recorded."""
         acceptance = self.accepted / self.steps
         return [self.diverging, drawn.energy, self.depth, self.gradients, acceptance]
 

@@ -127,7 +127,9 @@ def density_pass(density: Density, values_alone: bool, points: Array, with_value
     x = points.astype(float)
     if not with_values:
         return None, density.gradient(x)
-    return density.log_density(x), np.zeros(x.shape) if values_alone else density.gradient(x)
+    if values_alone:
+        return density.log_density(x), np.zeros(x.shape)
+    return density.log_density_and_gradient(x)
 
 
 class Remembering:
