@@ -11,7 +11,8 @@ from sgmc._core.schedules import value_at
 from sgmc._engine import Dynamics, Leapfrog
 
 from .metric_fit import fits_every_direction
-from .pilot import Pilot, PilotState, RunawayError, adapt_metric, mixing, slowest, squared_jump
+from .mixing import correlation_time, has_heavy_tails, mixing, slowest, squared_jump
+from .pilot import MOST_THINNING, Pilot, PilotState, RunawayError, adapt_metric
 from .probe import probe_metric
 
 ACCEPTANCE = 0.85
@@ -29,6 +30,10 @@ MOST_WINDOWS = 15
 CHECK = 50
 # A rate of mixing that shows the metric to be far from right.
 POOR = 0.1
+# The correlation time that the slowest coordinate may have, in draws.
+DRAW_TIME = 2.0
+# The iterations of a first look at the final dynamics, and rejections that are no concern.
+LOOK, SELDOM = 50, 0.05
 
 
 def _leapfrog(step: float, length: int) -> Dynamics:
@@ -52,7 +57,8 @@ class LeapfrogTuner:
 
     def __post_init__(self) -> None:
         self.state, self.length = self.state.fixed(), self.n_steps or 4
-        self.spent = 0  # steps of one chain
+        self.spent = 0.0  # steps of one chain
+        self.rates: dict[str, float] = {}  # the tallies of the latest trial
         # It suits a whitened density, with some room to spare.
         self.safe_step = 0.8 / self.pilot.dim**0.25
         self.step = value_at("step_size", self.step_size or self.safe_step)
@@ -62,10 +68,14 @@ class LeapfrogTuner:
 
     def tune(self, temperature: Schedule) -> int:
         """Adapt all that is free. Returns the iterations that a draw should take."""
-        free_step = self.step_size is None
-        if free_step:
+        if self.step_size is None:
             self.adapt_step_and_metric()
-        acceptance = self._lengthen() if self.n_steps is None else 1
+        return self.finish(temperature)
+
+    def finish(self, temperature: Schedule) -> int:
+        """The part of `tune` that follows the metric."""
+        free_step = self.step_size is None
+        acceptance = self.lengthen(self.run(60)[0]) if self.n_steps is None else 1
         # If only longer paths brought the acceptance down, they are leaving the density's
         # support, which no smaller step would cure.
         if free_step and acceptance > 0.7:
@@ -117,17 +127,20 @@ class LeapfrogTuner:
         budget = METRIC_BUDGET * self.length * max(1, math.exp(change) / 4)
         return self.spent + iterations * self.length <= budget
 
+    def dynamics(self) -> Dynamics:
+        dynamics = self.trajectory(self.step, self.length)
+        return replace(dynamics, temperature=self.state.temperature, jitter=self.jitter)
+
     def run(self, iterations: int) -> tuple[Array, float, float]:
         """Draws, mean acceptance probability, and the share of trajectories that blew up."""
-        dynamics = self.trajectory(self.step, self.length)
-        dynamics = replace(dynamics, temperature=self.state.temperature, jitter=self.jitter)
-        trial = self.pilot.run(self.state, dynamics, iterations)
+        trial = self.pilot.run(self.state, self.dynamics(), iterations)
         if trial.diverged:
             raise RunawayError(
                 "The chains ran off towards infinity during tuning, although each move passed the "
                 "Metropolis test. The density is probably not proper: check its sign and priors."
             )
-        self.state, self.spent = trial.state, self.spent + iterations * self.length
+        self.state, self.rates = trial.state, trial.rates
+        self.spent += iterations * trial.rates.get("gradients", self.length)
         return self._in_one_mode(trial.draws), trial.rates["probability"], trial.rates["blown_up"]
 
     def _in_one_mode(self, draws: Array) -> Array:
@@ -163,13 +176,13 @@ class LeapfrogTuner:
         most = max(32, math.ceil(path / self.safe_step))
         self.length = self.n_steps or min(most, max(2, round(path / self.step)))
 
-    def _lengthen(self) -> float:
-        """Double the path while the slowest direction mixes poorly and doubling helps it.
+    def lengthen(self, draws: Array, least_gain: float = 1.3) -> float:
+        """Double the path of these draws while the slowest direction mixes poorly and that helps.
 
         Returns the acceptance at the doubled length, or 1 if it stayed or trajectories blew up.
         """
         metric = self.state.metric
-        u, result = metric.from_target(self.run(60)[0]), 1.0
+        u, result = metric.from_target(draws), 1.0
         while self.length < MOST_STEPS:
             rate, direction = slowest(u)
             if rate > 0.45:
@@ -178,11 +191,32 @@ class LeapfrogTuner:
             self.length *= 2
             draws, acceptance, blown_up = self.run(60)
             u = metric.from_target(draws)
-            if not squared_jump(u, direction) > 1.3 * before:
+            if not squared_jump(u, direction) > least_gain * before:
                 self.length //= 2
                 break
             result = 1.0 if blown_up else acceptance
         return result
+
+    def look(self) -> Array:
+        """Draws by which to judge the dynamics. Slow mixing needs more of them, and so do the rare
+        stays in a neck or a tail that rejections point to. `rates` then covers them all."""
+        draws, first = self.run(LOOK)[0], self.rates
+        is_smooth = first["probability"] > 1 - SELDOM and not first["split"]
+        if is_smooth and self._slowness(draws) < 1:
+            return draws
+        draws = np.hstack([draws, self.run(3 * LOOK)[0]])
+        self.rates = {name: (first[name] + 3 * rate) / 4 for name, rate in self.rates.items()}
+        return draws
+
+    def stride(self, draws: Array) -> int:
+        """The iterations that a draw should take, by the latest look's draws."""
+        affordable = max(1, int(2 * MOST_STEPS / self.rates["gradients"]))
+        return min(MOST_THINNING, affordable, math.ceil(self._slowness(draws)))
+
+    def _slowness(self, draws: Array) -> float:
+        """Long stays in a heavy tail decide an sd, and are too rare to show in a correlation."""
+        is_heavy = has_heavy_tails(self.state.metric.from_target(draws))
+        return correlation_time(draws) / DRAW_TIME * (2 if is_heavy else 1)
 
     def _settle_step(self) -> None:
         """The final step: right on average, and small enough for the stiffest place visited."""

@@ -12,6 +12,8 @@ DENSE_LIMIT = 1000
 LANCZOS_STEPS = 60
 # Up to this many coordinates are probed one at a time, and more by this many moves of them all.
 PROBED_ALONE, SIGNED_MOVES = 100, 16
+# A rough probe makes no more than this many of either kind.
+ROUGH_MOVES = 8
 # A second mode matters if its log density is within this of the first.
 COMPARABLE = 5.0
 
@@ -54,32 +56,35 @@ def expand_by_differences(target: Density, metric: Metric, width: float = 1e-3) 
     return Local(value, target.gradient(x)[0], (change + change.T) / 2)
 
 
-def probe_scales(target: Density, x: Array) -> Array:
+def probe_scales(
+    target: Density, x: Array, guess: Array | float = 0.1, *, rough: bool = False
+) -> Array:
     """For each coordinate, the distance over which the log density leaves its tangent by 1."""
-    gradient, scale = np.abs(target.gradient(x[None])[0]), np.full(target.dim, 0.1)
+    gradient, scale = np.abs(target.gradient(x[None])[0]), np.full(target.dim, guess)
     # Within far bounds a density may be as wide as they are.
     widest = np.maximum(1e11, target.reach())
     for _ in range(1 + round(np.log10(widest.max()))):
-        change = _gradient_changes(target, x, scale) * scale / 2
+        change = _gradient_changes(target, x, scale, rough) * scale / 2
         factor = np.where(np.isfinite(change), np.clip(change**-0.25, 0.1, 10), 0.1)
         # Where it is linear, looking ever further would call the caller's function at wild points.
         factor = np.minimum(factor, np.maximum(1, 10 / (gradient * scale)))
         scale = np.minimum(scale * factor, 10 * widest)
-        if np.abs(np.log(factor)).max() < 0.2:
+        if np.abs(np.log(factor)).max() < (0.5 if rough else 0.2):
             break
     return scale
 
 
-def _gradient_changes(target: Density, x: Array, scale: Array) -> Array:
+def _gradient_changes(target: Density, x: Array, scale: Array, rough: bool) -> Array:
     """How much each coordinate's gradient changes across its scale on either side of x.
 
     Moving all of them at once, with random signs, adds in the changes that the others cause. The
     scales then equilibrate the Hessian's rows, which is as good a start as its diagonal.
     """
-    if target.dim <= PROBED_ALONE:
+    alone, signed = (ROUGH_MOVES, ROUGH_MOVES) if rough else (PROBED_ALONE, SIGNED_MOVES)
+    if target.dim <= alone:
         moves = np.diag(scale)
         return np.abs(np.diag(target.gradient(x + moves) - target.gradient(x - moves)))
-    moves = scale * np.random.default_rng(0).choice([-1, 1], (SIGNED_MOVES, target.dim))
+    moves = scale * np.random.default_rng(0).choice([-1, 1], (signed, target.dim))
     return np.sqrt(((target.gradient(x + moves) - target.gradient(x - moves)) ** 2).mean(axis=0))
 
 

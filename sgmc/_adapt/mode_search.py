@@ -6,10 +6,7 @@ But one point anywhere in its basin is enough to climb to it from.
 """
 
 import math
-import threading
-import warnings
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -20,6 +17,7 @@ from sgmc._engine import Jump
 
 from .abilities import HasKnownModes, HasLaplace
 from .curvature import DENSE_LIMIT, Rival, expand_by_differences, probe_scales, whitening
+from .guarded import Guarded
 from .optimisation import ascend, ascend_together
 
 # It flattens the valley between two Gaussian modes that are 100 sds apart.
@@ -37,8 +35,6 @@ ODDEST = 8  # starts a round
 FAR = 32  # starts a round
 FARTHEST = 1e4  # sds
 FAILURES_A_ROUND = 2
-# A vectorized function gets a few points in batches of these sizes, as JAX compiles for each size.
-BATCH_SIZES = (1, 4, 16, 64)
 # A mode with less than this share of the heaviest one's mass is left out.
 NEGLIGIBLE = 1e-3
 # The weights are rough, so this share of the proposals is spread evenly over the modes.
@@ -75,6 +71,7 @@ def find_modes(
     points: float,
     key: int,
     patience: int = 3 * ROUNDS,
+    guarded: Guarded | None = None,
 ) -> Modes:
     """Climb from `seeds`, and then in rounds from points about each mode found so far.
 
@@ -86,7 +83,7 @@ def find_modes(
     rng = np.random.default_rng(key)
     if isinstance(target, HasKnownModes):
         return _weighed(target, target.mode_metrics(), T, rng)
-    dim, guarded = target.dim, Guarded(target)
+    dim, guarded = target.dim, guarded or Guarded(target)
     # A basin is ever harder to hit as the dimension grows, until no number of points will do.
     most = min(1e4 * 3.0**dim, 8e6 / dim, MOST_WORK / target.work(None)) / ROUNDS
     shells = int(min(points, most) / SHELL)
@@ -111,37 +108,6 @@ def find_modes(
             return _weighed(guarded, metrics, T, rng)._replace(complete=False)
         done, idle = done + 1, idle + 1 if len(metrics) == known else 0
     return _weighed(guarded, metrics, T, rng)
-
-
-class Guarded(Density):
-    """A target whose failures count as NaN, and whose warnings are not shown. The search goes where
-    no chain would, and the caller's functions need not work there."""
-
-    def __init__(self, target: Density) -> None:
-        self._target, self.dim, self.bounds = target, target.dim, target.bounds
-        self._sizes = BATCH_SIZES if target.vectorized else ()
-
-    def log_density(self, x: Array) -> Array:
-        return self._guarded(self._target.log_density, x)
-
-    def gradient(self, x: Array) -> Array:
-        return self._guarded(self._target.gradient, x, self.dim)
-
-    def _guarded(self, function: Callable[[Array], Array], x: Array, *shape: int) -> Array:
-        size = next((size for size in self._sizes if size >= len(x)), len(x))
-        # Filters are global, and two threads that swapped them could leave all warnings off.
-        is_main = threading.current_thread() is threading.main_thread()
-        with warnings.catch_warnings(action="ignore") if is_main else nullcontext():
-            return _or_nan(function, np.resize(x, (size, self.dim)), shape)[: len(x)]
-
-
-def _or_nan(function: Callable[[Array], Array], x: Array, shape: tuple[int, ...]) -> Array:
-    try:
-        return function(x)
-    except Exception:
-        if len(x) == 1:
-            return np.full((1, *shape), np.nan)
-        return np.concatenate([_or_nan(function, point[None], shape) for point in x])
 
 
 def _add_peaks(target: Density, starts: Array, metrics: list[Metric]) -> None:

@@ -107,11 +107,9 @@ def ascend_together(target: Density, metric: Metric, starts: Array, known: list[
     Returns the ends of those that never come within an sd of a `known` mode: first any that have
     settled on a peak, and otherwise the highest first.
     """
-    u, heights = metric.from_target(starts), np.array(target.log_density(starts))
+    heights, g = map(np.array, target.log_density_and_gradient(starts))
+    u, g, settled = metric.from_target(starts), metric.pull(g), np.zeros(len(starts), bool)
     alive, modes = np.isfinite(heights), Jump.between(known)
-    g, settled = np.zeros_like(u), np.zeros(len(u), bool)
-    if alive.any():
-        g[alive] = metric.pull(target.gradient(starts[alive]))
     # The first step only measures the curvature. A longer one could clear a narrow peak.
     rates = 0.01 / np.maximum(np.linalg.norm(g, axis=1), 1e-300)
     for _ in range(40):
@@ -122,14 +120,13 @@ def ascend_together(target: Density, metric: Metric, starts: Array, known: list[
         lengths, norms = np.linalg.norm([u[going], g[going]], axis=2)
         rates[going] = np.minimum(rates[going], 2 * (1 + lengths) / norms)
         steps = rates[going, None] * g[going]
-        x = metric.to_target(u[going] + steps)
-        reached = target.log_density(x)
+        reached, gradient = target.log_density_and_gradient(metric.to_target(u[going] + steps))
         higher = reached > heights[going]
         rates[going[~higher]] /= 5
         if not higher.any():
             continue
         moved, steps = going[higher], steps[higher]
-        gradient = metric.pull(target.gradient(x[higher]))
+        gradient = metric.pull(gradient[higher])
         curvature = (steps * (g[moved] - gradient)).sum(axis=1)
         secant = (steps * steps).sum(axis=1) / curvature
         rates[moved] = np.where(curvature > 0, secant, 10 * rates[moved])

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import count
 from typing import NamedTuple
 
@@ -12,11 +12,15 @@ import numpy as np
 from sgmc._core import Array, Batches, DivergenceError, Metric, Minibatch, streams
 from sgmc._core.metric import limit_in
 from sgmc._engine import Backend, Draws, Dynamics, Jump, Langevin, Plan, driver
+from sgmc._engine.backends.cpu import CpuBackend
 
-from .abilities import HasLaplace
+from .abilities import HasKnownModes, HasLaplace
 from .curvature import LaplaceFit
-from .metric_fit import principal_axes, refit
+from .guarded import Guarded
+from .metric_fit import refit
+from .mixing import mixing
 from .probe import probe_metric
+from .starts import find_mass
 from .walls import NO_WALLS, Walls
 
 MOST_THINNING = 10
@@ -35,6 +39,7 @@ class PilotState:
     A tuner must end in `fixed_metric`, if there is one. `inverse_mass` is that of the caller's
     mass along each of its axes. With `free_batch`, the size of the batches may be changed. A
     metric's cost is weighed against `gradient_work`, the work of a gradient on all the data.
+    Without `one_mode`, the dynamics must serve the whole density, and are not fitted to its shape.
     """
 
     position: Array
@@ -46,6 +51,7 @@ class PilotState:
     inverse_mass: Array | float = 1.0
     free_batch: bool = False
     gradient_work: float = math.inf
+    one_mode: bool = True
 
     def fixed(self) -> "PilotState":
         return replace(self, metric=self.fixed_metric or self.metric)
@@ -99,14 +105,29 @@ class Pilot:
             return density.walls(self.fit.metric, self.temperature, self.backend.map)
         return NO_WALLS
 
+    @cached_property
+    def guarded(self) -> Guarded:
+        """The density for a search, with its gradients by compiled code where that is all of it."""
+        backend, density = self.backend, self.backend.density
+        is_compiled = isinstance(backend, CpuBackend) and not backend.calls_python
+        if not is_compiled or density.gradient_noise or backend.dtype is not np.float64:
+            return Guarded(density)
+        return Guarded(density, partial(backend.gradients, Plan(Langevin(1.0, 1.0), 0, self.limit)))
+
     def begin(self, starts: Array) -> PilotState:
-        """As many chains about the mode, or if there is none, at these starts."""
+        """As many chains about the mode, or with none, where climbs from these starts end."""
         density = self.backend.density
         work = density.work(None)
         if not (self.fit and isinstance(density, HasLaplace)):
-            metric = probe_metric(density, starts[0], work)
+            if self.minibatch is None:
+                points, T = starts if self.has_init else starts[:1], self.temperature
+                position, metric = find_mass(self.guarded, points, T, self.limit, self.rng)
+                starts = np.resize(position, starts.shape)
+            else:
+                metric = probe_metric(density, starts[0], work)
+            several = isinstance(density, HasKnownModes) and density.mode_count > 1
             state = PilotState(starts, metric, self.temperature, gradient_work=work)
-            return state if self.has_init else self.scatter(state)
+            return self.scatter(replace(state, one_mode=not several))
         metric = self.fit.metric
         moves = metric.forward(SPREAD * self.rng.normal(size=starts.shape))
         sound = density.falls(metric, moves, self.backend.map) < 10 + self.dim
@@ -193,54 +214,3 @@ def adapt_metric(state: PilotState, draws: Array, gradients: Array) -> tuple[Pil
     g = gradients.reshape(x.shape)
     metric, change = refit(state.metric, x, g, state.temperature, state.gradient_work)
     return replace(state, metric=metric), change
-
-
-def _split(u: Array) -> tuple[Array, Array]:
-    """The chains that choose the slowest direction, and those that measure it. Where draws are
-    few for the dimension, noise makes much of that choice, so the two must differ."""
-    chains, draws, dim = u.shape
-    enough = chains == 1 or 20 * dim <= chains * draws
-    return (u, u) if enough else (u[: chains // 2], u[chains // 2 :])
-
-
-def squared_jump(u: Array, direction: Array) -> float:
-    """Its mean along a direction that `slowest` has chosen."""
-    return float((np.diff(_split(u)[1] @ direction, axis=1) ** 2).mean())
-
-
-def slowest(u: Array) -> tuple[float, Array]:
-    """The least rate of mixing among the coordinates and the widest direction, and whose it is."""
-    dim = u.shape[-1]
-    choosing, measuring = (part - part.mean(axis=(0, 1)) for part in _split(u))
-    rows = _few_enough(choosing.reshape(-1, dim))
-    coordinate = np.arange(dim) == _rates(choosing).argmin()
-    directions = np.vstack([coordinate, principal_axes(rows, 1)])
-    rates = _rates(measuring @ directions.T)
-    return float(rates.min()), directions[rates.argmin()]
-
-
-def _rates(centred: Array) -> Array:
-    """One less the lag-1 autocorrelation of each coordinate."""
-    jumps = (np.diff(centred, axis=1) ** 2).mean(axis=(0, 1))
-    return np.nan_to_num(jumps / (2 * (centred**2).mean(axis=(0, 1))))
-
-
-def mixing(u: Array) -> float:
-    return slowest(u)[0]
-
-
-def _few_enough(rows: Array) -> Array:
-    """Evenly spaced, so that the eigenvalues of their products take a few milliseconds."""
-    return rows[:: math.ceil(len(rows) / 512)] if rows.shape[1] > 256 else rows
-
-
-def largest_variance(samples: Array) -> float:
-    """The mean square along the widest direction, less the excess that noise alone would give."""
-    samples = samples.reshape(-1, samples.shape[-1])
-    widest = (samples**2).mean(axis=0).max()
-    samples = _few_enough(samples)
-    n, dim = samples.shape
-    gram = samples.T @ samples if dim <= n else samples @ samples.T
-    if not np.isfinite(gram).all():
-        return np.inf
-    return float(max(widest, np.linalg.eigvalsh(gram)[-1] / n / (1 + (dim / n) ** 0.5) ** 2))

@@ -20,9 +20,9 @@ WIDTH = 0.1
 RUN = 4400
 
 
-def probe_metric(target: Density, x: Array, work: float) -> Metric:
-    """`work` is that of a gradient."""
-    scaled = Metric.scaled(x, probe_scales(target, x))
+def probe_metric(target: Density, x: Array, work: float, guess: Array | float = 0.1) -> Metric:
+    """`work` is that of a gradient, and `guess` is at the scales of the coordinates."""
+    scaled = Metric.scaled(x, probe_scales(target, x, guess))
     return _curved_metric(target, scaled, work) or scaled
 
 

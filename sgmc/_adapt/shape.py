@@ -8,7 +8,7 @@ import numpy as np
 
 from sgmc._core import Array
 
-from .pilot import largest_variance
+from .mixing import largest_variance
 
 # Up to this many coordinates, the largest of their variances is no accident.
 FEW_COORDINATES = 64

@@ -15,6 +15,7 @@ from sgmc._core.validation import listing, require_memory
 from sgmc._run.reports import Group, Reports
 from sgmc._run.run import Absent, Description
 
+from .diagnostics.checks import scale_mixtures
 from .names import Names, listed, unknown
 from .result import Result
 
@@ -70,7 +71,7 @@ def for_summary(result: Result, names: Names) -> Result:
     if rest := [name for name in _report(result).others if name not in others]:
         how = "give summary(names=...) any of" if result.has_target else "only the target can give"
         notes = [f"Left out: {how} {listing(rest)}"]
-    return _with(result, others, notes)
+    return _with(result, others, [*notes, *scale_mixtures(result)])
 
 
 def arviz_groups(result: Result, wanted: list[str]) -> dict[str, Group]:

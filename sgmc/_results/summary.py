@@ -11,7 +11,7 @@ from sgmc._core import Array, Minibatch
 from sgmc._core.extras import optional
 from sgmc._core.validation import listing
 
-from .diagnostics.checks import FEWEST_TO_COMPARE, LARGEST_RHAT, wanted_size
+from .diagnostics.checks import FEWEST_TO_COMPARE, LARGEST_RHAT, scale_mixtures, wanted_size
 from .diagnostics.screen import Screen
 from .estimates import Estimates
 from .names import representatives
@@ -136,7 +136,9 @@ def shortened(summary: Summary, troubled: Sequence[int], trouble: str) -> Summar
 
 def of_parameters(result: Result, estimates: Estimates) -> Summary:
     """The table of all the parameters."""
-    summary = Summary(result.names, estimates, header(result), list(result.warnings))
+    summary = Summary(
+        result.names, estimates, header(result, *scale_mixtures(result)), list(result.warnings)
+    )
     if len(summary.names) <= MOST_ROWS:
         return replace(summary, _columns=dict(estimates))
     trouble = (

@@ -29,7 +29,7 @@ MOST_THREADS = 4096
 MOST_ITERATIONS = 10**18
 MOST_REPEATED_ROWS = 100_000_000
 # What a pilot chain's windows of draws and gradients take for each coordinate, as measured.
-PILOT_BYTES = 4000
+PILOT_BYTES = 7000
 STACK_BYTES = 2**23
 
 

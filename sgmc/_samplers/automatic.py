@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from sgmc._adapt import mode_search
-from sgmc._adapt.abilities import SMALL_WORK, HasKnownModes
+from sgmc._adapt.abilities import SMALL_WORK
 from sgmc._adapt.batches import SCATTERED
 from sgmc._adapt.curvature import DENSE_LIMIT
 from sgmc._adapt.mode_search import HOTTEST, MOST_MODES, MOST_SEEDS, can_search, find_modes
@@ -17,10 +17,11 @@ from sgmc._adapt.sufficient import on_sufficient_rows
 from sgmc._adapt.unadjusted import MOST_STEPS_A_DRAW
 from sgmc._core import Density, Metric, Minibatch, streams
 from sgmc._core.progress import announce, phase
-from sgmc._engine import Jump, Langevin
+from sgmc._engine import Jump, Langevin, SplitLeapfrog
 
 from .base import Sampler, Tuned
 from .hmc import HMC
+from .nuts import NUTS
 from .sghmc import SGHMC
 from .sgld import SGLD
 from .subsampled_mh import SubsampledMH
@@ -28,6 +29,9 @@ from .subsampled_mh import SubsampledMH
 # Minibatches are kept while a draw costs less than HMC's. That takes at least this many steps, and
 # about this share of SGHMC's, since whatever shortens the step of one shortens that of the other.
 FEWEST_HMC_STEPS, HMC_SHARE = 4.5, 0.25
+# NUTS is tried if a draw takes HMC this many trajectories, and chosen if it takes this share of
+# the steps. Either count is rough.
+SLOW_STRIDE, CLEARLY = 4, 0.7
 # A round of the search looks at this much work's worth of points, or at least this many. Either
 # is a small part of a default run.
 SEARCH_WORK = 2e6
@@ -83,8 +87,7 @@ class Automatic(Sampler):
             return _with_jumps(pilot, state, jumps, [fit.metric, *(r.metric for r in fit.rivals)])
         if not (density.may_hide_modes and can_search(density)):
             tuned = _cheapest(pilot, state)
-            several = isinstance(density, HasKnownModes) and density.mode_count > 1
-            return tuned.warning(TOO_WIDE) if several else tuned
+            return tuned if state.one_mode else tuned.warning(TOO_WIDE)
         # Minibatches are tuned about one mode, so a fit that has seen another must do without them.
         if fit and fit.warnings:
             tuned = _on_all_rows(pilot, state, SEVERAL)
@@ -102,7 +105,7 @@ def _cheapest(pilot: Pilot, state: PilotState) -> Tuned:
         exact = HMC().adapt(few, state)
         return exact._replace(stride=trajectories * exact.stride)
     if not (n_rows := _rows_if_large(pilot.backend.density)):
-        return HMC().adapt(pilot, state)
+        return _hamiltonian(pilot, state)
     if not pilot.fit:
         return _on_all_rows(pilot, state, "no single mode was found to centre minibatches on")
     phase("weighing the rows")
@@ -129,7 +132,17 @@ def _rows_if_large(density: Density) -> int | None:
 
 def _on_all_rows(pilot: Pilot, state: PilotState, reason: str) -> Tuned:
     _announce_hmc(pilot, state, reason)
-    return HMC().adapt(pilot, state)
+    return _hamiltonian(pilot, state)
+
+
+def _hamiltonian(pilot: Pilot, state: PilotState) -> Tuned:
+    """Paths of one length waste no steps, so NUTS is tried only where they mix slowly."""
+    fixed = HMC().adapt(pilot, state)
+    if fixed.stride < SLOW_STRIDE or not isinstance(fixed.plan.dynamics, SplitLeapfrog):
+        return fixed
+    adaptive = NUTS().adapt(pilot, fixed.continuing(state))
+    ours, theirs = (each.stride * each.plan.dynamics.mean_steps for each in (fixed, adaptive))
+    return adaptive if theirs < CLEARLY * ours else fixed
 
 
 def _announce_hmc(pilot: Pilot, state: PilotState, reason: str) -> None:
@@ -154,7 +167,7 @@ def _join_modes(pilot: Pilot, state: PilotState, tuned: Tuned) -> Tuned:
     seeds = np.vstack([state.position, starts[:MOST_SEEDS], *(fit.other_peaks if fit else ())])
     points = max(FEWEST_POINTS, SEARCH_WORK / (density.work(None) + 100 * density.dim))
     key = streams.derive(pilot.key, 2**31)
-    found = find_modes(density, seeds, 1.0, HOTTEST, points, key, patience=1)
+    found = find_modes(density, seeds, 1.0, HOTTEST, points, key, patience=1, guarded=pilot.guarded)
     if len(found.metrics) + len(found.slight) < 2:
         return tuned
     chains = np.vstack([state.position, starts]) if pilot.has_init else state.position
@@ -184,7 +197,8 @@ def _join_modes(pilot: Pilot, state: PilotState, tuned: Tuned) -> Tuned:
 def _with_jumps(
     pilot: Pilot, state: PilotState, jumps: Sequence[Jump], modes: Sequence[Metric]
 ) -> Tuned:
-    state = replace(state, jumps=tuple(jumps), fixed_metric=mode_search.narrowest(modes))
+    metric = mode_search.narrowest(modes)
+    state = replace(state, jumps=tuple(jumps), fixed_metric=metric, one_mode=False)
     tuned = HMC().adapt(pilot, state)
     state = tuned.continuing(state)
     for iterations in (TRIAL, 10 * TRIAL):

@@ -125,6 +125,11 @@ class Sampler:
         """Schedules and temperature 0 are tuned for as temperature 1."""
         return 1.0 if callable(self.temperature) else self.temperature or 1.0
 
+    @property
+    def has_one_temperature(self) -> bool:
+        """Whether the run's is always the one that it is tuned for."""
+        return self.temperature == self.tuning_temperature
+
     def validate(self, backend: Backend, minibatch: Minibatch | int | None) -> None:
         """Refuse a target or a minibatch that it cannot work with."""
         if self.exact:

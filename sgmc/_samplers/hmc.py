@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from sgmc._adapt.adjusted import PATH, LeapfrogTuner
+from sgmc._adapt.paths import rotation_if_normal, tune_path
 from sgmc._adapt.pilot import Pilot, PilotState
 from sgmc._adapt.sufficient import on_sufficient_rows
+from sgmc._adapt.trees import TreeTuner, can_reshape
 from sgmc._adapt.unadjusted import MOST_STEPS_A_DRAW, Proposal, Scheme
 from sgmc._core import Array, Schedule
 from sgmc._core.validation import flag
@@ -54,11 +56,25 @@ class HMC(Unadjusted):
         if not self.metropolis:
             return super().adapt(pilot, state)
         pilot = on_sufficient_rows(pilot) or pilot
+        may_reshape = self.step_size is None and self.n_steps is None and self.has_one_temperature
+        tuner, stride = self._tune(pilot, state, may_reshape and can_reshape(pilot, state))
+        sampler = replace(self, step_size=self.step_size or tuner.step, n_steps=tuner.length)
+        dynamics = replace(tuner.dynamics(), step_size=sampler.step_size)  # type: ignore[arg-type]
+        return sampler.tuned(pilot, tuner.state, dynamics, stride)
+
+    def _tune(self, pilot: Pilot, state: PilotState, reshapes: bool) -> tuple[LeapfrogTuner, int]:
+        """A tuner that has finished, and the iterations that a draw should take."""
+        if reshapes and not pilot.fit and pilot.backend.builds_trees:
+            trees = TreeTuner(pilot, state)
+            trees.learn_metric()
+            return tune_path(trees)
         jitter = "n_steps" if self.n_steps is None else "step_size"
         tuner = LeapfrogTuner(pilot, state, self.step_size, self.n_steps, jitter=jitter)
-        stride = tuner.tune(self.temperature)
-        sampler = replace(self, step_size=self.step_size or tuner.step, n_steps=tuner.length)
-        return sampler.tuned(pilot, tuner.state, replace(sampler.dynamics(), jitter=jitter), stride)
+        if self.step_size is None:
+            tuner.adapt_step_and_metric()
+        if reshapes and (rotating := rotation_if_normal(tuner)):
+            return rotating, 1
+        return tuner, tuner.finish(self.temperature)
 
     def scheme(self, inverse_mass: Array | float) -> Scheme:
         return Scheme(0.28, self.step_size)

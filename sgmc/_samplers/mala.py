@@ -5,7 +5,8 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 from sgmc._adapt.adjusted import LeapfrogTuner
-from sgmc._adapt.pilot import Pilot, PilotState, mixing
+from sgmc._adapt.mixing import mixing
+from sgmc._adapt.pilot import Pilot, PilotState
 from sgmc._adapt.sufficient import on_sufficient_rows
 from sgmc._core import Array, Schedule
 from sgmc._engine import Dynamics, Leapfrog

@@ -1,14 +1,17 @@
 """The No-U-Turn sampler."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
+from sgmc._adapt.pilot import Pilot, PilotState
+from sgmc._adapt.sufficient import on_sufficient_rows
+from sgmc._adapt.trees import TreeTuner
 from sgmc._core import Array, Minibatch, Schedule
 from sgmc._core.validation import at_most, whole
 from sgmc._engine import Backend, Dynamics, NoUTurn
 from sgmc._engine.dynamics import MOST_DEPTH
 
-from .base import Sampler, register
+from .base import Sampler, Tuned, register
 
 
 @register
@@ -55,3 +58,14 @@ class NUTS(Sampler):
             metropolis=True,
             max_depth=self.max_depth,
         )
+
+    def adapt(self, pilot: Pilot, state: PilotState) -> Tuned:
+        pilot = on_sufficient_rows(pilot) or pilot
+        state = replace(state, one_mode=state.one_mode and self.has_one_temperature)
+        tuner = TreeTuner(pilot, state, max_depth=self.max_depth)
+        tuner.learn_metric()
+        stride, dynamics = tuner.settle(), tuner.dynamics()
+        if not self.has_one_temperature:
+            # A schedule counts iterations, and may reach 0, where any step would be split.
+            stride, dynamics = 1, replace(dynamics, splits=0)
+        return replace(self, step_size=tuner.step).tuned(pilot, tuner.state, dynamics, stride)

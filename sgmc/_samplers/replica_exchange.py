@@ -95,6 +95,7 @@ class ReplicaExchange(Sampler):
         """Every replica is tuned in the metric that is fitted to where the chains began."""
         density, base = pilot.backend.density, state.temperature
         sampler = self.replica(density, pilot.minibatch)
+        state = replace(state, one_mode=False)
         first = sampler.adapt(pilot, state)
         if sampler.step_size is not None:
             return self.replicate(first)

@@ -8,7 +8,8 @@ import numpy as np
 
 from sgmc._adapt.bound_tables import bound_table
 from sgmc._adapt.curvature import DENSE_LIMIT
-from sgmc._adapt.pilot import Pilot, PilotState, mixing
+from sgmc._adapt.mixing import mixing
+from sgmc._adapt.pilot import Pilot, PilotState
 from sgmc._core import Array, Batches, Minibatch, Weighting
 from sgmc._core.validation import positive
 from sgmc._data.chunked import Chunked

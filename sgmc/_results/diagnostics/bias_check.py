@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from sgmc._adapt.bias import BiasReport, assess, whiten
-from sgmc._adapt.pilot import largest_variance
+from sgmc._adapt.mixing import largest_variance
 from sgmc._core import Array
 from sgmc._core.metric import rmsprop_scale
 from sgmc._core.schedules import Cyclical, value_at

@@ -97,6 +97,12 @@ def trajectories(result: Result) -> str | None:
     )
 
 
+def _shallow_trees(result: Result) -> str:
+    """Trees that are cut short are no fault in themselves, but may be why the chains are slow."""
+    share = result.stats["too_deep"].mean() if "too_deep" in result.stats else 0
+    return f" {share:.0%} of the trees reached max_depth: raise that first." if share > 0.1 else ""
+
+
 def _swaps(result: Result) -> str | None:
     if "swap_acceptance" not in result.stats:
         return None
@@ -210,28 +216,21 @@ def _mixing(result: Result, screen: Screen) -> str | None:
         return (
             f"The chains have not converged: R-hat is {np.nanmax(ratio):.2f} for {name}, and the "
             f"smallest effective sample size is {ess.min():.0f}. {first}. If that does not help, "
-            f"{last}."
+            f"{last}.{_shallow_trees(result)}"
         )
     if ess.min() < wanted / chance:
         name = result.names[suspects[ess.argmin()]]
         return (
             f"The effective sample size is only {ess.min():.0f} for {name}; {wanted} or more is "
             f"needed. Multiply draws or thin by {np.ceil(1.5 * wanted / ess.min()):.0f}."
+            f"{_shallow_trees(result)}"
         )
     return None
 
 
 def _heavy_tails(result: Result, screen: Screen) -> str | None:
-    weights, found = result.weights, []
-    chance = _allowance(screen.not_normal, TAIL_GROWTH)
-    for j in screen.heavy[:MOST_HEAVY]:
-        z = result.draws[..., j].astype(float)
-        z -= (z @ weights).mean()
-        z /= np.sqrt((z * z @ weights).mean())
-        (error,) = Series(z[..., None]).error_of_sd(weights)
-        if error > chance * np.interp((z**4 @ weights).mean(), KURTOSES, LARGEST_ERRORS):
-            found.append((error, result.names[j]))
-    if not found:
+    unexplained = screen.heavy[~np.isin(screen.heavy, _members(result))]
+    if not (found := _unsure_sds(result, screen, unexplained)):
         return None
     error, name = max(found)
     return (
@@ -240,6 +239,41 @@ def _heavy_tails(result: Result, screen: Screen) -> str | None:
         "interval instead, or use a prior with lighter tails. If the sd is finite and you need it, "
         f"multiply draws by {np.ceil((error / 0.02) ** 2):.0f} or more."
     )
+
+
+def scale_mixtures(result: Result) -> list[str]:
+    """A note for the summary. A coordinate whose scale follows another has heavy tails by design,
+    and the centring samples them as well as independent draws would."""
+    if not len(members := _members(result)) or result.draws.shape[1] < FEWEST_TO_COMPARE:
+        return []
+    screen = Screen(result)
+    if not (found := _unsure_sds(result, screen, screen.heavy[np.isin(screen.heavy, members)])):
+        return []
+    names = listing((name for _, name in found), MOST_HEAVY)
+    return [
+        f"Note: other parameters set the scale of some, such as {names}. A few draws decide their "
+        f"sds, to a Monte Carlo error of {max(found)[0]:.0%} or more. Prefer medians and intervals."
+    ]
+
+
+def _members(result: Result) -> Array:
+    """Those of any centring, if the draws are of the coordinates that were sampled."""
+    metric = None if result.is_prior or result.has_derived else result.run.plan.metric
+    return metric.centring.members if metric and metric.centring else np.empty(0, int)
+
+
+def _unsure_sds(result: Result, screen: Screen, suspects: Array) -> list[tuple[float, str]]:
+    """Of the first few suspects, the Monte Carlo errors of sds that are too large, with names."""
+    weights, found = result.weights, []
+    chance = _allowance(screen.not_normal, TAIL_GROWTH)
+    for j in suspects[:MOST_HEAVY]:
+        z = result.draws[..., j].astype(float)
+        z -= (z @ weights).mean()
+        z /= np.sqrt((z * z @ weights).mean())
+        (error,) = Series(z[..., None]).error_of_sd(weights)
+        if error > chance * np.interp((z**4 @ weights).mean(), KURTOSES, LARGEST_ERRORS):
+            found.append((error, result.names[j]))
+    return found
 
 
 class Influence(NamedTuple):
