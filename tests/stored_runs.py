@@ -26,6 +26,16 @@ def pull(x):
     return 1 - x
 
 
+def funnel_and_gradient(x):
+    """A skewed log scale, and two coordinates that it spreads."""
+    v, z = x[0], x[1:] * np.exp(-x[0])
+    return -np.exp(v) - z @ z / 2, np.r_[z @ z - np.exp(v), -z * np.exp(-v)]
+
+
+def funnel():
+    return sgmc.Target(log_density_and_gradient=funnel_and_gradient, dim=3)
+
+
 def row_gradients(theta, X, y):
     return X * (y - X @ theta)[:, None]
 
@@ -45,6 +55,9 @@ CASES = {
     "SGHMC-ubu": (gaussian, sgmc.SGHMC(0.1, 1.0, integrator="ubu"), {}),
     "SGNHT": (gaussian, sgmc.SGNHT(0.1, 1.0), {}),
     "SGFS": (logistic, sgmc.SGFS(0.1), {"minibatch": 32}),
+    "NUTS": (sgmc.DoubleWell, sgmc.NUTS(0.3), {"thin": 2}),
+    "NUTS-tuned": (funnel, sgmc.NUTS(), {}),
+    "split": (funnel, None, {}),
     "MALA": (sgmc.DoubleWell, sgmc.MALA(0.1), {}),
     "AMAGOLD": (logistic, sgmc.AMAGOLD(0.01, 5.0, 4), {"minibatch": 32}),
     "SubsampledMH": (logistic, sgmc.SubsampledMH(0.5), {}),

@@ -25,6 +25,7 @@ def contenders(model: sgmc.GLM) -> dict[str, tuple]:
         "`SubsampledMH()`": (sgmc.SubsampledMH(), {}, 1),
         "`AMAGOLD()`": (sgmc.AMAGOLD(), {}, 1),
         "`HMC()`": (sgmc.HMC(), {}, 1),
+        "`NUTS()`": (sgmc.NUTS(), {}, 1),
         "`MALA()`": (sgmc.MALA(), {}, 1),
         "`ReplicaExchange()`": (sgmc.ReplicaExchange(), {}, 0.01),
         "`SGHMC()`": (sgmc.SGHMC(), {}, 1),

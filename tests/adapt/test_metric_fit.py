@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from sgmc._adapt.metric_choice import cheapest
 from sgmc._adapt.metric_fit import metric_of_precision, refit
-from sgmc._adapt.pilot import mixing
+from sgmc._adapt.mixing import mixing
 from sgmc._core import Metric
 
 quick = settings(max_examples=12, deadline=None, derandomize=True, database=None)

@@ -9,6 +9,7 @@ from typing import NoReturn
 
 import numpy as np
 import pytest
+from stored_runs import funnel
 from support import cases_of_models
 
 import sgmc
@@ -66,6 +67,7 @@ SAMPLERS = [
     sgmc.SGNHT(0.01, 1.0),
     sgmc.SGFS(0.01),
     sgmc.HMC(0.01, 2),
+    sgmc.NUTS(0.01, max_depth=2),
     sgmc.MALA(0.01),
     sgmc.AMAGOLD(0.01, 1.0, 2),
     sgmc.SubsampledMH(0.5),
@@ -160,9 +162,9 @@ def test_the_names_for_pytorch():
 
 
 def test_keys_of_settings_and_stats():
-    found = set()
-    for sampler in SAMPLERS:
-        trace = sgmc.sample(sgmc.GLM(X, y), sampler, **SHORT)
+    found, runs = set(), [(sgmc.GLM(X, y), sampler) for sampler in SAMPLERS]
+    for target, sampler in [*runs, (funnel(), sgmc.NUTS())]:
+        trace = sgmc.sample(target, sampler, **SHORT)
         own = {*vars(sampler), *vars(getattr(sampler, "sampler", sampler))}
         assert own <= set(trace.settings)
         found |= {f'settings["{key}"]' for key in set(trace.settings) - own}

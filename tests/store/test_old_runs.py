@@ -8,6 +8,7 @@ import inspect
 import json
 import pickle
 import shutil
+import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -50,11 +51,23 @@ def far_bounds(low=-1e6):
     )
 
 
+def bent():
+    """Its second coordinate is centred on the square of its first, which is not normal."""
+
+    def both(x):
+        gap = x[1] - 3 * x[0] ** 2
+        return x[0] - np.exp(x[0]) - gap**2 / 2, [1 - np.exp(x[0]) + 6 * x[0] * gap, -gap]
+
+    return sgmc.Target(log_density_and_gradient=both, dim=2)
+
+
 def made(version):
     """Between them, these use every class that a plan can hold."""
     scaled = sgmc.SGLD(sgmc.PolynomialDecay(0.05, 1, 0.1), preconditioner=sgmc.RMSprop())
     later = {
         **cases_of_models("STORED_SINCE_VERSION_2"),
+        "nuts": (bent(), sgmc.NUTS(), None),
+        "split": (bent(), sgmc.HMC(), None),
         "jumps": (sgmc.GaussianMixture([-4, 4], [0.25, 0.0625]), None, None),
     }
     return (later if version > "1" else {}) | {
@@ -115,6 +128,13 @@ def test_it_opens_and_goes_on_as_it_would_have(version, name, tmp_path):
     assert np.allclose(longer.draws[:, 10:], following, atol=1e-4)
     assert manifest(run)["version"] == 2
     assert contents(run).keys() == {*manifest(run)["files"], "manifest.json"}
+
+
+def test_they_open_in_a_process_that_has_made_no_model():
+    code = "import sys, sgmc\nfor path in sys.argv[1:]: print(sgmc.load(path).draws.shape[0])"
+    runs = [path.parent for path in RUNS.glob("*/*/manifest.json")]
+    done = subprocess.run([sys.executable, "-c", code, *runs], capture_output=True, text=True)
+    assert len(done.stdout.split()) == len(runs), done.stderr
 
 
 def internal_tags():
