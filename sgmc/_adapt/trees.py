@@ -119,10 +119,10 @@ class TreeTuner(LeapfrogTuner):
     def settle(self) -> int:
         """The final step, for trees of any depth. Returns the iterations of a draw."""
         self.depth = self.max_depth
-        self.adapt_step(40)
+        self.adapt_step(80)
         draws = self.look()
         if draws.shape[1] > LOOK and self.reconsider(draws):
-            self.adapt_step(40)
+            self.adapt_step(80)
             draws = self.look()
         return self.stride(draws)
 
