@@ -95,6 +95,7 @@ def sample(
             return finish(*ending, run.check)
     kept = run.density.always_kept if isinstance(run.density, KeepsOwnDraws) else run.density.dim
     kept += added_columns(run.density)
-    check_size(run.chains, run.draws, kept, run.precision, besides=state_bytes(run))
+    recorded = run.chains * run.draws * (run.sampler.recorded_bytes if run.sampler else 0)
+    check_size(run.chains, run.draws, kept, run.precision, besides=state_bytes(run) + recorded)
     with Progress(progress) as bar:
         return finish(*execute(run, in_memory, executor=executor, progress=bar), run.check)

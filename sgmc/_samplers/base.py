@@ -89,6 +89,8 @@ class Sampler:
     needs_independent_batches: ClassVar[bool] = False
     # The dtype to use if the caller names none, where that is not the target's own.
     dtype: ClassVar[type | None] = None
+    # The size of the statistics that it keeps of each chain's draw.
+    recorded_bytes: ClassVar[int] = 0
     if_unmixed: ClassVar[str] = "the density may have several modes, which ReplicaExchange can join"
 
     def __post_init__(self) -> None:

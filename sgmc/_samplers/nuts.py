@@ -3,6 +3,8 @@
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from sgmc._adapt.pilot import Pilot, PilotState
 from sgmc._adapt.sufficient import on_sufficient_rows
 from sgmc._adapt.trees import TreeTuner
@@ -34,6 +36,7 @@ class NUTS(Sampler):
     temperature: Schedule = 1.0
 
     exact = True
+    recorded_bytes = sum(np.dtype(kind).itemsize for kind in NoUTurn.recorded.values())
 
     def __post_init__(self) -> None:
         super().__post_init__()
