@@ -15,7 +15,7 @@ from sgmc._core.validation import listing, require_memory
 from sgmc._run.reports import Group, Reports
 from sgmc._run.run import Absent, Description
 
-from .diagnostics.checks import scale_mixtures
+from .diagnostics.tails import scale_mixtures
 from .names import Names, listed, unknown
 from .result import Result
 

@@ -11,8 +11,9 @@ from sgmc._core import Array, Minibatch
 from sgmc._core.extras import optional
 from sgmc._core.validation import listing
 
-from .diagnostics.checks import FEWEST_TO_COMPARE, LARGEST_RHAT, scale_mixtures, wanted_size
-from .diagnostics.screen import Screen
+from .diagnostics.checks import LARGEST_RHAT, wanted_size
+from .diagnostics.screen import FEWEST_TO_COMPARE, Screen
+from .diagnostics.tails import scale_mixtures
 from .estimates import Estimates
 from .names import representatives
 from .result import Result

@@ -15,21 +15,13 @@ from sgmc._samplers.base import SAMPLERS, Sampler
 
 from ..result import Result
 from .bias_check import bias_warning, can_check_bias, check_bias
-from .convergence import Series, effective_size, rhat
-from .screen import HEAVY, Screen
+from .convergence import effective_size, rhat
+from .screen import FEWEST_TO_COMPARE, MIXING_GROWTH, MOST_DRIFTING, Screen, allowance
+from .tails import heavy_tails
 
 LARGEST_RHAT = 1.05
 # The Monte Carlo error of a mean from four such chains is 0.05 sd.
 ESS_A_CHAIN = 100
-FEWEST_TO_COMPARE = 8
-# Kurtoses, and for each the Monte Carlo error that an sd may have, as a share of it. Below the
-# first, a large error comes of too few effective draws. Very heavy tails understate it.
-KURTOSES, LARGEST_ERRORS = (HEAVY, 12.0, 25.0), (0.05, 0.05, 0.04)
-# Of the coordinates that the screen suspects, so many get a close look.
-MOST_DRIFTING, MOST_HEAVY = 16, 4
-# How chance worsens the worst of many estimates, with the log of their number: of a correlation
-# time, and of an sd's error. Both are from simulated autoregressions, normal and skewed.
-MIXING_GROWTH, TAIL_GROWTH = 0.15, 0.4
 # Weights of modes are rough, so only one this heavy counts, and only if short by this factor.
 LEAST_WEIGHT = 0.1
 SHORTFALL = 3
@@ -176,13 +168,7 @@ def _precision(result: Result) -> tuple[str | None, str | None]:
     if draws < FEWEST_TO_COMPARE:
         return None, None
     screen = Screen(result)
-    return _mixing(result, screen) or _constant(result, screen), _heavy_tails(result, screen)
-
-
-def _allowance(count: int, growth: float) -> float:
-    """The factor by which a limit is eased when `count` coordinates come near it. Those that are
-    plainly fine do not count, so a lone fault among thousands is judged as it would be alone."""
-    return 1 + growth * math.log(max(1, count / MOST_DRIFTING))
+    return _mixing(result, screen) or _constant(result, screen), heavy_tails(result, screen)
 
 
 def _constant(result: Result, screen: Screen) -> str | None:
@@ -201,7 +187,7 @@ def _mixing(result: Result, screen: Screen) -> str | None:
     if not len(suspects):
         return None
     x, wanted = screen.draws(suspects), wanted_size(chains)
-    chance = _allowance(len(screen.drifting), MIXING_GROWTH)
+    chance = allowance(len(screen.drifting), MIXING_GROWTH)
     # A trajectory of half a period flips the sign, which mixes the mean and never the spread.
     spread = np.abs(x - np.median(x, axis=(0, 1)))
     ess = np.minimum(effective_size(x, "bulk"), effective_size(spread, "bulk")) * chains / len(x)
@@ -226,54 +212,6 @@ def _mixing(result: Result, screen: Screen) -> str | None:
             f"{_shallow_trees(result)}"
         )
     return None
-
-
-def _heavy_tails(result: Result, screen: Screen) -> str | None:
-    unexplained = screen.heavy[~np.isin(screen.heavy, _members(result))]
-    if not (found := _unsure_sds(result, screen, unexplained)):
-        return None
-    error, name = max(found)
-    return (
-        f"The draws of {name} have heavy tails. A few of them decide its sd, which has a Monte "
-        f"Carlo error of {error:.0%} or more, and may not be finite. Report its median and "
-        "interval instead, or use a prior with lighter tails. If the sd is finite and you need it, "
-        f"multiply draws by {np.ceil((error / 0.02) ** 2):.0f} or more."
-    )
-
-
-def scale_mixtures(result: Result) -> list[str]:
-    """A note for the summary. A coordinate whose scale follows another has heavy tails by design,
-    and the centring samples them as well as independent draws would."""
-    if not len(members := _members(result)) or result.draws.shape[1] < FEWEST_TO_COMPARE:
-        return []
-    screen = Screen(result)
-    if not (found := _unsure_sds(result, screen, screen.heavy[np.isin(screen.heavy, members)])):
-        return []
-    names = listing((name for _, name in found), MOST_HEAVY)
-    return [
-        f"Note: other parameters set the scale of some, such as {names}. A few draws decide their "
-        f"sds, to a Monte Carlo error of {max(found)[0]:.0%} or more. Prefer medians and intervals."
-    ]
-
-
-def _members(result: Result) -> Array:
-    """Those of any centring, if the draws are of the coordinates that were sampled."""
-    metric = None if result.is_prior or result.has_derived else result.run.plan.metric
-    return metric.centring.members if metric and metric.centring else np.empty(0, int)
-
-
-def _unsure_sds(result: Result, screen: Screen, suspects: Array) -> list[tuple[float, str]]:
-    """Of the first few suspects, the Monte Carlo errors of sds that are too large, with names."""
-    weights, found = result.weights, []
-    chance = _allowance(screen.not_normal, TAIL_GROWTH)
-    for j in suspects[:MOST_HEAVY]:
-        z = result.draws[..., j].astype(float)
-        z -= (z @ weights).mean()
-        z /= np.sqrt((z * z @ weights).mean())
-        (error,) = Series(z[..., None]).error_of_sd(weights)
-        if error > chance * np.interp((z**4 @ weights).mean(), KURTOSES, LARGEST_ERRORS):
-            found.append((error, result.names[j]))
-    return found
 
 
 class Influence(NamedTuple):

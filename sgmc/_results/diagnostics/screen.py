@@ -1,5 +1,7 @@
 """A quick look at every coordinate by batch means, to pick the few that deserve a close one."""
 
+import math
+
 import numpy as np
 
 from sgmc._adapt.bias import batch_means, mean_and_error, mean_square
@@ -16,6 +18,11 @@ DRIFT = 0.04
 NOT_NORMAL, HEAVY = 4.0, 7.0
 # The error of an sd, as a share of it. Batch means are rough, so this is below the limits.
 SD_ERROR = 0.035
+# So many of its suspects get a close look, in chains of at least so many draws.
+MOST_DRIFTING, MOST_HEAVY, FEWEST_TO_COMPARE = 16, 4, 8
+# How chance worsens the worst of many estimates, with the log of their number: of a correlation
+# time, and of an sd's error. Both are from simulated autoregressions, normal and skewed.
+MIXING_GROWTH, TAIL_GROWTH = 0.15, 0.4
 # A derived value that varies by less than this share, as a correlation of 1 does, is constant.
 ROUNDING = 1e-12
 
@@ -25,7 +32,7 @@ class Screen:
 
     `drifting` lists the coordinates whose level or spread changes between stretches of the chains,
     and `heavy` those whose sd rests on a few draws, each with the worst first. `constant` lists
-    those with one value throughout, and `not_normal` counts those with tails beyond a normal's.
+    those with one value throughout, and `not_normal` lists those with tails beyond a normal's.
     """
 
     def __init__(self, result: Result) -> None:
@@ -50,7 +57,7 @@ class Screen:
         if report := result.density.report:
             is_heavy &= np.isin(result.names, report.names)  # no other sd is shown
         self.heavy = _worst_first(sd_error, is_heavy)
-        self.not_normal = int(np.count_nonzero(kurtosis > NOT_NORMAL))
+        self.not_normal = _worst_first(kurtosis, kurtosis > NOT_NORMAL)
 
     def draws(self, columns: Array) -> Array:
         """Those that were screened, unconstrained, and shaped (chains, draws, columns)."""
@@ -63,6 +70,12 @@ class Screen:
         if np.isinf(pairs).all():
             return x
         return Bounds(pairs, [bounds.names[j] for j in columns]).unconstrain(x)
+
+
+def allowance(count: int, growth: float) -> float:
+    """The factor by which a limit is eased when `count` coordinates come near it. Those that are
+    plainly fine do not count, so a lone fault among thousands is judged as it would be alone."""
+    return 1 + growth * math.log(max(1, count / MOST_DRIFTING))
 
 
 def _worst_first(values: Array, is_suspect: Array) -> Array:
