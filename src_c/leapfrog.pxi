@@ -1,31 +1,16 @@
-# The leapfrog loop at unit mass, with the coefficients of sgmc._engine.dynamics.Leapfrog.
-# Its tile.p holds the distance that a step drifts, which is STEP times the momentum.
+# The leapfrog loop at unit mass. Its tile.p holds h p, the distance that a step drifts.
 
 cdef enum:   # a row of coefficients
     STEP
     MOMENTUM_SD
     TEMPERATURE
     LENGTH
-    GAIN
-    BY_X
-
-
-cdef inline void add_multiple(int64_t n, output to, source x, real factor) noexcept nogil:
-    cdef int64_t i
-    for i in range(n):
-        to[i] = fma(factor, x[i], to[i])
 
 
 cdef inline void leap(int64_t n, output x, output v, source g, real kick) noexcept nogil:
     cdef int64_t i
     for i in range(n):
         sgmc_leap(x + i, v + i, kick, g[i])
-
-
-cdef inline void pull_in(Tile *tile, real factor) noexcept nogil:
-    """The part of a kick that makes a rotation of the drift."""
-    if factor:
-        add_multiple(tile.size, tile.p, tile.x, factor)
 
 
 cdef inline void follow_leaps(Tile *tile, real h_squared, int64_t steps) noexcept nogil:
@@ -41,7 +26,7 @@ cdef inline void follow_leaps(Tile *tile, real h_squared, int64_t steps) noexcep
 cdef void leapfrog(Tile *tile, const Chunk *chunk) noexcept nogil:
     cdef int64_t iteration, index, last
     cdef const real *row
-    cdef real kick, whole_kick, h_squared
+    cdef real kick, h_squared
     cdef double *current = tile.current if chunk.metropolis else NULL
     cdef double *proposed = tile.proposed if chunk.metropolis else NULL
     # An exact gradient carries over from one trajectory to the next. A random one is drawn anew,
@@ -58,23 +43,20 @@ cdef void leapfrog(Tile *tile, const Chunk *chunk) noexcept nogil:
         if chunk.metropolis:
             begin_test(tile)
             add_kinetic(tile, tile.error, 0, -0.5 / h_squared)
-        whole_kick = h_squared * row[GAIN]
-        kick, last = whole_kick / 2, index + <int64_t>row[LENGTH]
+        kick, last = h_squared / 2, index + <int64_t>row[LENGTH]
         while index < last:
-            pull_in(tile, kick * row[BY_X])
             if tile.size == 1:
                 leap(1, tile.x, tile.p, tile.g, kick)
             else:
                 leap(tile.size, tile.x, tile.p, tile.g, kick)
-            kick, index = whole_kick, index + 1
-            if follows and not row[BY_X]:
-                follow_leaps(tile, whole_kick, last - index)
+            kick, index = h_squared, index + 1
+            if follows:
+                follow_leaps(tile, h_squared, last - index)
                 index = last
             if not gradient(tile, index, proposed if index == last else NULL):
                 return
         if chunk.metropolis:
-            pull_in(tile, whole_kick / 2 * row[BY_X])
-            add_kinetic(tile, tile.error, whole_kick / 2, 0.5 / h_squared)
+            add_kinetic(tile, tile.error, h_squared / 2, 0.5 / h_squared)
             metropolis_test(tile, chunk, row[TEMPERATURE])
         if not end_iteration(tile, chunk):
             return

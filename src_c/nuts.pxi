@@ -118,6 +118,12 @@ cdef inline void kick_by(int64_t n, output p, source x, source g, real kick,
         p[j] = fma(kick, g[j], fma(by_x, x[j], p[j]))
 
 
+cdef inline void add_multiple(int64_t n, output to, source x, real factor) noexcept nogil:
+    cdef int64_t i
+    for i in range(n):
+        to[i] = fma(factor, x[i], to[i])
+
+
 cdef inline void kick_walker(Tree *t, int64_t dim) noexcept nogil:
     cdef real sign
     cdef const real *c = step_coefficients(t, &sign)

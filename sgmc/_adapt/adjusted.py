@@ -30,8 +30,8 @@ MOST_WINDOWS = 15
 CHECK = 50
 # A rate of mixing that shows the metric to be far from right.
 POOR = 0.1
-# The correlation time that the slowest coordinate may have, in draws.
-DRAW_TIME = 2.0
+# The correlation time that the slowest coordinate may have, in draws, and one that no stride cures.
+DRAW_TIME, HOPELESS = 2.0, 100.0
 # The iterations of a first look at the final dynamics, and rejections that are no concern.
 LOOK, SELDOM = 50, 0.05
 
@@ -183,7 +183,7 @@ class LeapfrogTuner:
         """
         metric = self.state.metric
         u, result = metric.from_target(draws), 1.0
-        while self.length < MOST_STEPS:
+        while 2 * self.length <= MOST_STEPS:
             rate, direction = slowest(u)
             if rate > 0.45:
                 break
@@ -210,7 +210,9 @@ class LeapfrogTuner:
 
     def stride(self, draws: Array) -> int:
         """The iterations that a draw should take, by the latest look's draws."""
-        affordable = max(1, int(2 * MOST_STEPS / self.rates["gradients"]))
+        affordable = max(1, int(MOST_STEPS / 2 / self.rates["gradients"]))
+        if correlation_time(draws) > HOPELESS:
+            return 1  # so that the checks soon say so
         return min(MOST_THINNING, affordable, math.ceil(self._slowness(draws)))
 
     def _slowness(self, draws: Array) -> float:

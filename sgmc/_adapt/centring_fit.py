@@ -41,8 +41,8 @@ def fit_centring(x: Array, gradients: Array) -> Centring | None:
         significant, promise = fit.scores(t[:, candidates], candidates)
         best = [k for k in np.argsort(-promise)[:TRIED] if promise[k] > 0]
         fits = [fit.with_hub(candidates[k], t[:, candidates[k]], significant[k]) for k in best]
-        better = min(fits, key=lambda each: each.misfit, default=fit)
-        if not better.misfit < fit.misfit - LEAST_GAIN * len(better.hubs):
+        better = max(fits, key=fit.gain, default=None)
+        if not (better and fit.gain(better) > LEAST_GAIN * len(better.hubs)):
             break
         fit, candidates = better.reconsidered(), candidates[candidates != better.hubs[-1]]
     members, order = np.flatnonzero(fit.used.any(axis=(1, 2))), np.argsort(fit.hubs)
@@ -88,10 +88,15 @@ class Fit:
         return s * self.g, (self.u - self.centre - self.t @ linear - self.t**2 @ square) / s, s
 
     @cached_property
-    def misfit(self) -> float:
-        """Summed over the coordinates: the log of the product of the two parts' sds."""
+    def misfits(self) -> Array:
+        """For each coordinate, the log of the product of the two parts' sds."""
         a, b, _ = self.parts
-        return float(np.log1p(((a + b) ** 2).mean(axis=0) / 2).sum())
+        return np.log1p(((a + b) ** 2).mean(axis=0) / 2)
+
+    def gain(self, other: "Fit") -> float:
+        """Of one with a further hub. That hub's own gradient changes with its members' places, so
+        its misfit here says nothing."""
+        return float(np.nan_to_num(np.delete(self.misfits - other.misfits, other.hubs).sum()))
 
     def scores(self, t: Array, candidates: Array) -> tuple[Array, Array]:
         """Which terms on each candidate would count, shaped (candidates, dim, 3), and the share of

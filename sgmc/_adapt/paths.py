@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from sgmc._core import Array
-from sgmc._engine import Dynamics, Leapfrog, SplitLeapfrog
+from sgmc._engine import Dynamics, SplitLeapfrog
 
 from .adjusted import LOOK, MOST_STEPS, SELDOM, LeapfrogTuner
 from .mixing import mixing
@@ -22,16 +22,14 @@ EVEN = 1.5
 MOST_REJECTED, MOST_STUCK = 0.12, 0.08
 # A trajectory is split if its energy varies by more than this, as one seldom does by chance.
 TOLERANCE = 2.0
+# A longer path must prove itself, since chains in different modes look wide too.
+FIRST_STEPS = 48
+# Splitting is of no use if this share of trajectories is split, and as many are still rejected.
+FUTILE = 0.25
 # Iterations that try a number of steps.
 TRIAL = 20
-# With fewer rejections than this, the loop that never splits serves, and is quicker.
-ALL_BUT_NORMAL = 0.02
 # A rate of mixing that shows a density to be near the standard normal.
 BRISK = 0.7
-
-
-def _rotation(step: float, length: int) -> Dynamics:
-    return Leapfrog(step, 1.0, n_steps=length, refresh=True, metropolis=True, rotates=True)
 
 
 def _splitting(rotates: bool, step: float, length: int) -> Dynamics:
@@ -47,35 +45,41 @@ def _splitting(rotates: bool, step: float, length: int) -> Dynamics:
     )
 
 
-def tune_path(trees: TreeTuner) -> tuple[LeapfrogTuner, int]:
+def tune_path(trees: TreeTuner) -> tuple[LeapfrogTuner, int] | None:
     """In the metric that these trees have learned. Returns a finished tuner, and the iterations
-    that a draw should take."""
-    tuner, draws = _cross(trees)
+    that a draw should take. None if shorter steps do not help, as on a wrong gradient."""
+    tuner = _crossing(trees)
+    if tuner.rates["split"] > FUTILE and tuner.rates["acceptance"] < 1 - FUTILE:
+        return None
+    draws = _look(tuner)
     if draws.shape[1] > LOOK and trees.reconsider(draws):
-        tuner, draws = _cross(trees)
-    # The rare rejections in necks and tails show only in so many draws.
+        tuner = _crossing(trees)
+        draws = _look(tuner)
+    # The rare rejections in necks and tails show only in so many draws. Those at an edge of the
+    # support come with few splits, and no shorter step would cure them.
     time, rejected = tuner.step * tuner.length, 1 - tuner.rates["probability"]
     if rejected > MOST_STUCK and tuner.rates["split"] > rejected / 4:
         tuner.length = min(MOST_STEPS, math.ceil(tuner.length * (rejected / MOST_STUCK) ** 0.5))
         tuner.step = time / tuner.length
-    is_smooth = rejected < ALL_BUT_NORMAL and not tuner.rates["split"]
-    if is_smooth and trees.width < EVEN and not trees.state.metric.centring:
-        tuner.trajectory = _rotation
     return tuner, tuner.stride(draws)
 
 
-def _cross(trees: TreeTuner) -> tuple[LeapfrogTuner, Array]:
-    """A tuner whose paths cross the density, and its draws."""
-    is_even, trajectory = trees.width < EVEN, partial(_splitting, trees.rotates)
+def _crossing(trees: TreeTuner) -> LeapfrogTuner:
+    """A tuner whose paths cross the density."""
+    is_even, trajectory = trees.form.width < EVEN, partial(_splitting, trees.rotates)
     jitter = "step_size" if is_even else "n_steps"
     tuner = LeapfrogTuner(trees.pilot, trees.state, jitter=jitter, trajectory=trajectory)
     # A time that is nearly fixed lies between those for the usual direction and for the widest.
     # One that varies has a mean of two thirds of its longest.
-    time = TIME * (max(1, trees.width) ** 0.5 if is_even else 1.5 * trees.width)
-    _divide(tuner, time, trees.step)
-    if not is_even:
+    time = TIME * (max(1, trees.form.width) ** 0.5 if is_even else 1.5 * trees.form.width)
+    _divide(tuner, time if is_even else min(time, FIRST_STEPS * trees.step), trees.step)
+    return tuner
+
+
+def _look(tuner: LeapfrogTuner) -> Array:
+    if tuner.jitter == "n_steps":
         tuner.lengthen(tuner.run(LOOK)[0], least_gain=1.8)  # or a longer stride costs less
-    return tuner, tuner.look()
+    return tuner.look()
 
 
 def rotation_if_normal(drifting: LeapfrogTuner) -> LeapfrogTuner | None:
@@ -85,13 +89,15 @@ def rotation_if_normal(drifting: LeapfrogTuner) -> LeapfrogTuner | None:
     draws, state = drifting.run(TRIAL)[0], drifting.state
     metric = on_the_mean(state.metric, draws, drifting.pilot.gradients(state, draws))
     state = replace(state, metric=metric)
-    tuner = LeapfrogTuner(drifting.pilot, state, jitter="step_size", trajectory=_rotation)
+    tuner = LeapfrogTuner(
+        drifting.pilot, state, jitter="step_size", trajectory=partial(_splitting, True)
+    )
     most = math.ceil(drifting.dynamics().mean_steps) + 1
     if not _divide(tuner, TIME, 2 * drifting.step, most):
         return None
-    draws, acceptance, blown_up = tuner.run(LOOK)
+    draws, acceptance, _ = tuner.run(LOOK)
     is_brisk = mixing(tuner.state.metric.from_target(draws)) > BRISK
-    return tuner if is_brisk and acceptance > 1 - 1.5 * MOST_REJECTED and not blown_up else None
+    return tuner if is_brisk and acceptance > 1 - 1.5 * MOST_REJECTED else None
 
 
 def _divide(tuner: LeapfrogTuner, time: float, step: float, most: int = MOST_STEPS) -> bool:
@@ -107,7 +113,8 @@ def _divide(tuner: LeapfrogTuner, time: float, step: float, most: int = MOST_STE
         wanted = max(2, math.ceil(length * (rejected / MOST_REJECTED) ** 0.5))
         if length * length * rejected < SELDOM:
             wanted = 1
-        if rejected <= allowed and not too_few < wanted < 0.8 * length:
+        saves_enough = too_few < wanted < 0.8 * length
+        if rejected <= allowed and not saves_enough:
             return True
         if rejected > allowed:
             too_few = length
@@ -120,7 +127,8 @@ def _divide(tuner: LeapfrogTuner, time: float, step: float, most: int = MOST_STE
 
 
 def _gains(rejections: dict[int, float]) -> bool:
-    """Whether more steps still help. Paths that leave the density's support fail at any step."""
+    """Whether more steps still help. Paths that leave the density's support fail at any step, so
+    doubling the steps must take off a good part of the rejections, unless all were rejected."""
     fewest, most = min(rejections), max(rejections)
     is_hopeless = 0.7 * rejections[fewest] <= rejections[most] <= 0.9
     return most < 2 * fewest or not is_hopeless

@@ -70,7 +70,7 @@ def _fit(unpooled: Regressions, free: Array, t: Array, u: Array, g: Array) -> Re
         root = (1 + (a + b) ** 2 / OUTLYING) ** -0.5
         jacobian = _jacobian(fit, t, frame, -root / frame.scale, root * (a - b)) * free[..., None]
         normal = jacobian @ jacobian.swapaxes(1, 2) / len(t)
-        normal += damping[:, None, None] * np.eye(free.shape[1])
+        normal += (damping[:, None, None] + 1e-12 * normal) * np.eye(free.shape[1])
         pull = jacobian @ (root * (a + b)).T[..., None] / len(t)
         tried = Regressions(fit.rows - np.linalg.solve(normal, pull)[..., 0])
         reached = tried.misfits(t, u, g)

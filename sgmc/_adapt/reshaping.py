@@ -5,17 +5,44 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sgmc._core import Array, Density, Metric
+from sgmc._core import Array, Centring, Density, Metric
+from sgmc._core.centring import LOG_SCALE
 
 from .centring_fit import fit_centring
 from .metric_fit import refit
 from .mixing import largest_sd
+from .pilot import Pilot, PilotState
 
 # A centring is looked for if the condition is above the first, and kept if it gains the second.
 CURVED, LEAST_GAIN = 1.5, 1.2
-# A tail is flat if the log density falls by less than this over so many sds, as that of a Student-t
-# does with under 6 degrees of freedom. So many tails are looked at.
-FLAT_FALL, FAR, MOST_TAILS = 15.0, 20.0, 16
+# A neck is looked into as far as this many sds from the draws.
+DEEP = 3.0
+# A tail is flat if the log density falls by less than this over so many sds. It then holds a
+# noticeable part of the variance beyond 5 sds. So many tails are looked at.
+FLAT_FALL, FAR, MOST_TAILS = 16.0, 10.0, 16
+# Beyond this, there is not the memory or the time to pool windows, or to look for a centring.
+MOST_DIM = 20_000
+# The misfit of a density that is as good as normal, and the width up to which rotation serves one.
+NORMAL, WIDEST_ROTATED = 0.05, 2.0
+
+
+class Form(NamedTuple):
+    """A `metric`, and the best one that is `plain`, with no centring. `width` and `misfit` are
+    those of its sample, over the sd of a standard normal at their temperature."""
+
+    metric: Metric
+    plain: Metric
+    width: float
+    misfit: float
+
+    @property
+    def hubs(self) -> int:
+        return len(self.metric.centring.hubs) if self.metric.centring else 0
+
+    @property
+    def is_normal(self) -> bool:
+        """With a centring that cannot be told, since a slight error grows in a neck."""
+        return self.misfit < NORMAL and not self.hubs
 
 
 class Sample(NamedTuple):
@@ -44,15 +71,29 @@ class Sample(NamedTuple):
         sums = metric.from_target(self.x) + metric.gradient_in(*self)
         return largest_sd(sums - sums.mean(axis=(0, 1)))
 
-    def condition(self, metric: Metric) -> float:
-        """The largest sd of the draws times that of the gradients. It is the temperature on a
-        whitened normal density, and the steps that a draw takes grow in proportion."""
-        return self.width(metric) * largest_sd(metric.gradient_in(*self))
+    def condition(self, metric: Metric, T: float = 1.0) -> float:
+        """The largest sd of the draws times that of the gradients, which is 1 on a whitened normal
+        density. The steps that a draw takes grow in proportion. A flat one's width counts too."""
+        stiffness = max(largest_sd(metric.gradient_in(*self)), T**0.5)
+        return self.width(metric) * stiffness / T
 
 
-def has_flat_tail(density: Density, sample: Sample, metric: Metric, T: float) -> bool:
-    """Whether a tail falls off like a power, along the axes that the draws went furthest on. Draws
-    that are few could not show it."""
+def reshaped(pilot: Pilot, state: PilotState, old: Form, sample: Sample) -> Form:
+    (x, g), T, work = sample.rows(), state.temperature, state.gradient_work
+    metric = plain = refit(old.plain, x, old.plain.pull(g), T, work)[0]
+    if T == 1 and state.one_mode and pilot.dim <= MOST_DIM:
+        metric = _centred(pilot.guarded, sample, plain, work)
+    metric = on_the_mean(metric, sample.x, metric.gradient_in(*sample))
+    misfit = sample.misfit(metric) / T**0.5
+    width = min(sample.width(metric) / T**0.5, 1 + misfit)
+    if _has_flat_tail(pilot.guarded, sample, metric, T):
+        # It is far wider than the sd, and a rotation would turn back short of its end.
+        width = max(width, WIDEST_ROTATED)
+    return Form(metric, plain, width, misfit)
+
+
+def _has_flat_tail(density: Density, sample: Sample, metric: Metric, T: float) -> bool:
+    """Along the axes that the draws went furthest on. Draws that are few could not show it."""
     reach = np.abs(metric.from_target(sample.x)).max(axis=(0, 1))
     axes = 1.0 * (np.argsort(-reach)[:MOST_TAILS, None] == np.arange(len(reach)))
     x = metric.to_target(FAR * T**0.5 * np.vstack([0 * reach, axes, -axes]))
@@ -61,20 +102,46 @@ def has_flat_tail(density: Density, sample: Sample, metric: Metric, T: float) ->
 
 
 def on_the_mean(metric: Metric, draws: Array, gradients: Array) -> Metric:
-    """The same axes about the density's mean, which is where a rotation must turn. The gradients,
-    which are in the metric, have mean 0. As a control variate they find a normal's mean exactly."""
+    """The same axes about the density's mean, which is where a rotation must turn.
+
+    The gradients are in the metric. As a control variate they find a normal's mean exactly. But at
+    an edge of the support their own mean is not 0, so they may correct only what chance explains.
+    """
     u, g = metric.from_target(draws), gradients - gradients.mean(axis=(0, 1))
-    slopes = np.nan_to_num((u * g).sum(axis=(0, 1)) / (g * g).sum(axis=(0, 1)), posinf=0, neginf=0)
-    mean = (u - slopes * gradients).mean(axis=(0, 1))
-    return replace(metric, centre=metric.centre + metric.forward(mean))
+    slopes = (u * g).sum(axis=(0, 1)) / (g * g).sum(axis=(0, 1))
+    chance = 6 * u.std(axis=(0, 1)) / u[..., 0].size ** 0.5
+    correction = np.clip(np.nan_to_num(slopes * gradients.mean(axis=(0, 1))), -chance, chance)
+    return replace(metric, centre=metric.centre + metric.forward(u.mean(axis=(0, 1)) - correction))
 
 
-def centred_metric(sample: Sample, plain: Metric, work: float) -> Metric:
+def _centred(density: Density, sample: Sample, plain: Metric, work: float) -> Metric:
     """`plain` has been fitted to the same sample, and is returned unless a centring betters it."""
     (x, g), condition = sample.rows(), sample.condition(plain)
     if not (condition > CURVED and (centring := fit_centring(x, g))):
         return plain
+    centred = _metric_after(centring, x, g, work)
+    reached = sample.condition(centred)
+    if not reached < condition / LEAST_GAIN:
+        return plain
+    # Draws seldom reach a neck, and a term that is missed for that is what keeps them out of it.
+    deep = _down_the_neck(centring, x[::4])
+    gradients = density.gradient(deep) if len(deep) else deep
+    if len(deep) and (again := fit_centring(np.vstack([x, deep]), np.vstack([g, gradients]))):
+        thorough = _metric_after(again, x, g, work)
+        return thorough if sample.condition(thorough) < LEAST_GAIN * reached else centred
+    return centred
+
+
+def _metric_after(centring: Centring, x: Array, g: Array, work: float) -> Metric:
     y, pulled = centring.from_target(x), centring.pull(x, g)
     scaled = Metric.scaled(y.mean(axis=0), np.sqrt(y.std(axis=0) / pulled.std(axis=0)))
-    centred = replace(refit(scaled, y, scaled.pull(pulled), 1.0, work)[0], centring=centring)
-    return centred if sample.condition(centred) < condition / LEAST_GAIN else plain
+    return replace(refit(scaled, y, scaled.pull(pulled), 1.0, work)[0], centring=centring)
+
+
+def _down_the_neck(centring: Centring, x: Array) -> Array:
+    """The same points with the hub that most sets the scales moved to narrow them, if one does."""
+    y, sds = centring.from_target(x), x[:, centring.hubs].std(axis=0)
+    rates = centring.terms[..., LOG_SCALE].sum(axis=0) * sds
+    k = np.abs(rates).argmax()
+    y[:, centring.hubs[k]] -= DEEP * sds[k] * np.sign(rates[k])
+    return centring.to_target(y) if rates[k] else x[:0]

@@ -11,7 +11,7 @@ import numpy as np
 
 from sgmc._core import Array, Density, Metric
 
-from .curvature import expand_by_differences, probe_scales, whitening
+from .curvature import DENSE_LIMIT, expand_by_differences, probe_scales, whitening
 from .guarded import Guarded
 from .optimisation import ascend
 from .probe import FEW, probe_metric
@@ -25,7 +25,7 @@ STRANDED = 10.0
 
 
 class Summit(NamedTuple):
-    """Where a climb ended, each coordinate's sd there given the rest, and the log of the mass."""
+    """Where a climb ended, each coordinate's sd there given the rest, and a rough log mass."""
 
     point: Array
     scale: Array
@@ -63,18 +63,34 @@ def find_mass(
         return starts, probe_metric(density, starts[0], work)  # no line search can follow noise
     summits = [climber.climb(starts[0])]
     metric = probe_metric(density, summits[0].point, work, summits[0].scale)
-    if len(starts) == 1 and density.has_log_density:
+    is_given = len(starts) > 1
+    if not is_given and density.has_log_density:
         moves = rng.standard_normal((CLIMBS - 1, density.dim))
         starts = np.array([starts[0], *(starts[0] + climber.inside(starts[0], m) for m in moves)])
     for k, start in enumerate(starts[1:], 1):
         same = np.flatnonzero((starts[:k] == start).all(axis=1))
         summits.append(summits[same[0]] if len(same) else climber.follow(start, summits[0], metric))
     log_masses = np.array([summit.log_mass for summit in summits])
+    can_weigh = density.dim <= DENSE_LIMIT
+    if can_weigh and is_stranded(log_masses, density.dim).any():
+        distinct = {id(summit): summit for summit in summits}
+        gains = {key: _gain_by_correlation(density, summit) for key, summit in distinct.items()}
+        log_masses += [gains[id(summit)] for summit in summits]
     best, points = summits[log_masses.argmax()], np.array([summit.point for summit in summits])
-    points[is_stranded(log_masses, density.dim)] = best.point
+    if can_weigh or not is_given:
+        points[is_stranded(log_masses, density.dim)] = best.point
     if best is not summits[0]:
         metric = probe_metric(density, best.point, work, best.scale)
     return points, metric
+
+
+def _gain_by_correlation(density: Density, summit: Summit) -> float:
+    """What the log mass has beyond the estimate from each coordinate's sd given the rest."""
+    metric = Metric.scaled(summit.point, summit.scale)
+    precision = expand_by_differences(density, metric, 0.1).precision
+    if not np.isfinite(precision).all():
+        return 0.0
+    return float(np.linalg.slogdet(whitening(precision)[0])[1])
 
 
 class Climber(NamedTuple):

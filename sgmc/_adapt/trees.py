@@ -13,9 +13,8 @@ from sgmc._core import Array
 from sgmc._engine import NoUTurn
 
 from .adjusted import LOOK, LeapfrogTuner
-from .metric_fit import refit
-from .pilot import Pilot, PilotState
-from .reshaping import LEAST_GAIN, Sample, centred_metric, has_flat_tail, on_the_mean
+from .pilot import Pilot, PilotState, RunawayError
+from .reshaping import LEAST_GAIN, MOST_DIM, WIDEST_ROTATED, Form, Sample, reshaped
 from .starts import is_stranded
 
 # A step is halved up to this many times, until the energy varies by no more than this along it.
@@ -26,21 +25,20 @@ WARM_ACCEPTANCE = 0.8
 FIRST_DEPTH = 5
 # Iterations of a window. Each is half as long again as the last.
 SHORTEST, LONGEST_FIRST, LONGEST, MOST_WINDOWS = 20, 50, 100, 12
-# Beyond this, there is not the memory or the time to pool windows, or to look for a centring.
-MOST_DIM = 20_000
+# Warm-up gives up after this many steps of a chain.
+MOST_SPENT = 20_000
 # The draws of each chain's window at which the log density is looked at.
 HEIGHTS = 8
-# Warm-up ends on a window whose condition or misfit is below these, or on so many draws that gain
-# no more.
-SETTLED, NORMAL, ENOUGH_DRAWS = 1.6, 0.05, 300
-# Rotation serves a density that is nowhere wider than this. Its longest step leaves a tree two
-# doublings to a half period.
-WIDEST_ROTATED, LONGEST_ROTATION = 2.0, 1.2
+# Warm-up ends on a window whose condition is below this, or on so many draws that gain no more.
+SETTLED, ENOUGH_DRAWS = 1.6, 300
+# A step of rotation that is no longer than this leaves a tree two doublings to a half period.
+LONGEST_ROTATION = 1.2
 
 
 def can_reshape(pilot: Pilot, state: PilotState) -> bool:
     """Whether the metric is free, and exact gradients of one mode show what it should be."""
-    return state.one_mode and not (state.fixed_metric or pilot.backend.density.gradient_noise)
+    is_able = pilot.backend.builds_trees and not pilot.backend.density.gradient_noise
+    return is_able and state.one_mode and not state.fixed_metric
 
 
 @dataclass
@@ -52,13 +50,19 @@ class TreeTuner(LeapfrogTuner):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.depth = min(FIRST_DEPTH, self.max_depth)
-        self.rotates = can_reshape(self.pilot, self.state)
-        self.longest = LONGEST_ROTATION if self.rotates else math.inf
-        # The sample's, in the metric, over the sd of a standard normal at that temperature.
-        self.width = self.misfit = math.inf
-        # The best metric with no centring, and the latest window's draws from the mass.
-        self.plain = replace(self.state.metric, centring=None)
+        metric = self.state.metric
+        width = 1.0 if can_reshape(self.pilot, self.state) else math.inf  # until a window shows it
+        self._adopt(Form(metric, replace(metric, centring=None), width, math.inf))
+        # The latest window's draws from the mass.
         self.sample: Sample | None = None
+
+    @property
+    def rotates(self) -> bool:
+        return self.state.one_mode and self.form.width < WIDEST_ROTATED
+
+    def _adopt(self, form: Form) -> None:
+        self.form, self.state = form, replace(self.state, metric=form.metric)
+        self.longest = LONGEST_ROTATION if self.rotates else math.inf
 
     def dynamics(self) -> NoUTurn:
         return NoUTurn(
@@ -74,14 +78,16 @@ class TreeTuner(LeapfrogTuner):
         )
 
     def run(self, iterations: int) -> tuple[Array, float, float]:
-        found = super().run(iterations)
+        try:
+            found = super().run(iterations)
+        except RunawayError:
+            if not self.form.metric.centring:
+                raise
+            # One that was fitted to a short stretch of a funnel may be far out beyond that.
+            self._adopt(Form(self.form.plain, self.form.plain, math.inf, math.inf))
+            found = super().run(iterations)
         self.length = math.ceil(self.rates["gradients"])
         return found
-
-    @property
-    def is_normal(self) -> bool:
-        """With a centring that is not enough, since a slight error grows in a neck."""
-        return self.misfit < NORMAL and not self.state.metric.centring
 
     def learn_metric(self) -> None:
         """In windows that grow, until the chains have arrived and the metric gains no more."""
@@ -91,13 +97,19 @@ class TreeTuner(LeapfrogTuner):
         for window in range(0 if self.state.fixed_metric else MOST_WINDOWS):
             new, has_arrived = self._window(iterations)
             pooled = self.sample.followed_by(new) if self.sample and has_arrived else new
-            before, after = self._refit(pooled, new)
+            form = reshaped(self.pilot, self.state, self.form, pooled)
+            before, after = (self._condition(new, each) for each in (self.form, form))
+            if after > 1.5 * before:  # these draws hid a centring
+                form, after = self.form._replace(plain=form.plain), before
+            self._adopt(form)
             self.sample = new if has_arrived and dim <= MOST_DIM else None
             # A metric flatters the draws that it is fitted to, and patience runs out by degrees.
             has_stalled = pooled.size >= ENOUGH_DRAWS and before < (1.3 + 0.1 * window) * after
-            if has_arrived and (before < SETTLED or self.is_normal or has_stalled):
+            if has_arrived and (before < SETTLED or form.is_normal or has_stalled):
                 break
-            if before > 3 * after:
+            if self.spent > MOST_SPENT:
+                break
+            if before > 3 * after > 0:
                 self._free_step(math.log(before / after) / 2)
             elif self.rates["too_deep"] > 0.3:
                 self.depth = min(self.depth + 1, self.max_depth)
@@ -106,15 +118,18 @@ class TreeTuner(LeapfrogTuner):
     def reconsider(self, draws: Array) -> bool:
         """Refit the metric to a longer run of draws, which may have found a neck or a tail that
         the windows missed. Returns whether that gained enough to be kept."""
-        self.state = state = replace(self.state, position=draws[:, -1].astype(float))
-        if state.fixed_metric or self.pilot.dim > MOST_DIM:
+        self.state = replace(self.state, position=draws[:, -1].astype(float))
+        if self.state.fixed_metric or self.pilot.dim > MOST_DIM:
             return False
-        kept, new = vars(self).copy(), self._sample(draws[:, 1::2])
+        new = self._sample(draws[:, 1::2])
         pooled = self.sample.followed_by(new) if self.sample else new
-        before, after = self._refit(pooled, pooled)
-        if before < LEAST_GAIN * after:
-            vars(self).update(kept)
-        return self.state is not state
+        form = reshaped(self.pilot, self.state, self.form, pooled)
+        before, after = (self._condition(pooled, each) for each in (self.form, form))
+        # A missing hub does its harm deep in a neck, where few of these draws are.
+        gains = before > (1 if form.hubs > self.form.hubs > 0 else LEAST_GAIN) * after
+        if gains:
+            self._adopt(form)
+        return gains
 
     def settle(self) -> int:
         """The final step, for trees of any depth. Returns the iterations of a draw."""
@@ -126,28 +141,12 @@ class TreeTuner(LeapfrogTuner):
             draws = self.look()
         return self.stride(draws)
 
-    def _refit(self, sample: Sample, latest: Sample) -> tuple[float, float]:
-        """Returns the condition of the `latest` draws in the old metric, and in the new."""
-        (x, g), T, work = sample.rows(), self.state.temperature, self.state.gradient_work
-        metric = self.plain = refit(self.plain, x, self.plain.pull(g), T, work)[0]
-        if T == 1 and self.state.one_mode and self.pilot.dim <= MOST_DIM:
-            metric = centred_metric(sample, self.plain, work)
-        before, after = latest.condition(self.state.metric) / T, latest.condition(metric) / T
-        if after > 1.5 * before:
-            metric, after = self.state.metric, before  # these draws hid a centring
-        metric = on_the_mean(metric, sample.x, metric.gradient_in(*sample))
-        self.state, self.misfit = replace(self.state, metric=metric), sample.misfit(metric) / T**0.5
-        self.width = min(sample.width(metric) / T**0.5, 1 + self.misfit)
-        if has_flat_tail(self.pilot.guarded, sample, metric, T):
-            # It is far wider than the sd, and a rotation would turn back short of its end.
-            self.width = max(self.width, WIDEST_ROTATED)
-        self.rotates = self.state.one_mode and self.width < WIDEST_ROTATED
-        self.longest = LONGEST_ROTATION if self.rotates else math.inf
-        return before, after
+    def _condition(self, sample: Sample, form: Form) -> float:
+        return sample.condition(form.metric, self.state.temperature)
 
     def _sample(self, draws: Array) -> Sample:
-        g = self.pilot.gradients(replace(self.state, metric=self.plain), draws)
-        return Sample(draws.astype(float), self.plain.inverse.transposed()(g))
+        g = self.pilot.gradients(replace(self.state, metric=self.form.plain), draws)
+        return Sample(draws.astype(float), self.form.plain.inverse.transposed()(g))
 
     def _window(self, iterations: int) -> tuple[Sample, bool]:
         """A sample, and whether the chains had arrived in the mass by the time that it began."""
@@ -157,7 +156,9 @@ class TreeTuner(LeapfrogTuner):
         heights = self.pilot.backend.density.log_density(some.reshape(-1, dim)).reshape(chains, -1)
         heights = (heights + metric.log_jacobian(some)) / self.state.temperature
         volumes = -np.log((metric.gradient_in(x, g) ** 2).mean(axis=1)).sum(axis=1) / 2
-        if (stranded := is_stranded(heights.mean(axis=1) + volumes, dim)).any():
+        stranded = is_stranded(heights.mean(axis=1) + volumes, dim)
+        # Those volumes leave out correlations, and so are no ground to overrule the caller.
+        if stranded.any() and not self.pilot.has_init:
             kept = np.where(stranded, np.resize(np.flatnonzero(~stranded), chains), range(chains))
             self.state = replace(self.state, position=self.state.position[kept])
             return Sample(x[kept], g[kept]), False

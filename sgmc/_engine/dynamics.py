@@ -57,6 +57,12 @@ class Dynamics:
         """How many gradient numbers an iteration takes from the random streams."""
         return self.n_steps + (self.loop == "leapfrog")
 
+    def length(self, uniform: Array) -> Coefficient:
+        """Of each iteration's trajectory."""
+        if self.jitter != "n_steps":
+            return self.n_steps
+        return np.maximum(1, np.rint((1 + 2 * uniform) / 3 * self.n_steps))
+
     @property
     def mean_steps(self) -> float:
         return self.n_steps * (2 / 3 if self.jitter == "n_steps" else 1)
@@ -180,50 +186,28 @@ class Friction(Dynamics):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Hamiltonian(Dynamics):
-    """A step is  p += kick g + kick_by_x x;  x += drift p;  and the first again.
-
-    If it `rotates`, it follows the standard normal's orbit exactly, and is kicked only by g + x,
-    the part of the gradient that is not that density's (Shahbaba, Lan, Johnson and Neal, 2014).
-    """
-
-    rotates: bool = False
-
-    def step(self, h: Array) -> tuple[Array, Array, Array]:
-        """drift, kick and kick_by_x. A rotation is itself a kick, a drift and a kick."""
-        return (np.sin(h), h / 2, h / 2 - np.tan(h / 2)) if self.rotates else (h, h / 2, 0 * h)
-
-    def length(self, uniform: Array) -> Coefficient:
-        if self.jitter != "n_steps":
-            return self.n_steps
-        return np.maximum(1, np.rint((1 + 2 * uniform) / 3 * self.n_steps))
-
-    def reported(self) -> dict[str, object]:
-        return super().reported() | ({"integrator": "rotation"} if self.rotates else {})
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Leapfrog(Hamiltonian):
+class Leapfrog(Dynamics):
     """With `langevin_step`, the step size is that of the Langevin update that one step equals."""
 
     loop = "leapfrog"
-    LENGTH = 3  # its place among the coefficients
 
     langevin_step: bool = False
 
     def coefficients(self, h: Array, T: Array, uniform: Array) -> list[Coefficient]:
-        """drift, the sd of p, T, the length, and then 2 kick / drift and kick_by_x / kick."""
-        length = self.length(uniform)
-        if not self.rotates:
-            return [np.sqrt(2 * h) if self.langevin_step else h, np.sqrt(T), T, length, 1.0, 0.0]
-        drift, kick, kick_by_x = self.step(h)
-        return [drift, np.sqrt(T), T, length, 2 * kick / drift, kick_by_x / kick]
+        """The step, the sd of p, T and the length."""
+        return [np.sqrt(2 * h) if self.langevin_step else h, np.sqrt(T), T, self.length(uniform)]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class SplitLeapfrog(Hamiltonian):
+class SplitLeapfrog(Dynamics):
     """HMC whose trajectory is tried again with half the step, up to `splits` times, until the
-    energy varies by at most `tolerance` along it. backends/numpy_nuts.py states it.
+    energy varies by at most `tolerance` along it. backends/numpy_nuts.py states it. A step is
+
+        p += kick g + kick_by_x x;   x += drift p;   p += kick g + kick_by_x x
+
+    If it `rotates`, it follows the standard normal's orbit exactly, and is kicked only by g + x,
+    the part of the gradient that is not that density's (Shahbaba, Lan, Johnson and Neal, 2014).
+    Far from that normal, a long rotation is never accepted unless it can be split.
 
     Of the tallies, "probability" is the acceptance that there would have been with no splitting.
     """
@@ -231,15 +215,21 @@ class SplitLeapfrog(Hamiltonian):
     loop = "split"
     tallied: ClassVar[tuple[str, ...]] = (*Dynamics.tallied, "gradients", "split")
 
+    rotates: bool = False
     splits: int = 0
     tolerance: float = 1.0
 
     def coefficients(self, h: Array, T: Array, uniform: Array) -> list[Coefficient]:
-        steps = (self.step(h / 2**split) for split in range(self.splits + 1))
+        steps = (self._step(h / 2**split) for split in range(self.splits + 1))
         return [T, self.tolerance, self.length(uniform), *(c for step in steps for c in step)]
 
+    def _step(self, h: Array) -> tuple[Array, Array, Array]:
+        """drift, kick and kick_by_x. A rotation is itself a kick, a drift and a kick."""
+        return (np.sin(h), h / 2, h / 2 - np.tan(h / 2)) if self.rotates else (h, h / 2, 0 * h)
+
     def reported(self) -> dict[str, object]:
-        return super().reported() | ({"splits": self.splits} if self.splits else {})
+        chosen = {"integrator": self.rotates and "rotation", "splits": self.splits}
+        return super().reported() | {name: value for name, value in chosen.items() if value}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -64,10 +64,12 @@ class HMC(Unadjusted):
 
     def _tune(self, pilot: Pilot, state: PilotState, reshapes: bool) -> tuple[LeapfrogTuner, int]:
         """A tuner that has finished, and the iterations that a draw should take."""
-        if reshapes and not pilot.fit and pilot.backend.builds_trees:
+        if reshapes and not pilot.fit:
             trees = TreeTuner(pilot, state)
             trees.learn_metric()
-            return tune_path(trees)
+            if found := tune_path(trees):
+                return found
+            state, reshapes = replace(trees.state, metric=trees.form.plain), False
         jitter = "n_steps" if self.n_steps is None else "step_size"
         tuner = LeapfrogTuner(pilot, state, self.step_size, self.n_steps, jitter=jitter)
         if self.step_size is None:

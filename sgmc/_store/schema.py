@@ -67,7 +67,7 @@ RECORDS = {
     ),
     "langevin": _record(Langevin, f"{_DYNAMICS} positive fisher"),
     "friction": _record(Friction, f"{_DYNAMICS} friction noise_variance integrator thermostat"),
-    "leapfrog": _record(Leapfrog, f"{_DYNAMICS} langevin_step rotates"),
+    "leapfrog": _record(Leapfrog, f"{_DYNAMICS} langevin_step"),
     "split": _record(SplitLeapfrog, f"{_DYNAMICS} rotates splits tolerance"),
     "nuts": _record(NoUTurn, f"{_DYNAMICS} rotates splits tolerance max_depth"),
     "subsampled": _record(Subsampled, f"{_DYNAMICS} total_bound walking walk radius"),

@@ -268,7 +268,7 @@ struct Thermostat : WithMomentum {
  * test is one more, since blocks that share a chain can pool their energy only between launches.
  * Here p holds h times the momentum, as sgmc_leap wants. */
 struct Leapfrog : Loop {
-    enum { STEP, MOMENTUM_SD, TEMPERATURE, LENGTH, GAIN, BY_X, COEFFICIENTS };
+    enum { STEP, MOMENTUM_SD, TEMPERATURE, LENGTH, COEFFICIENTS };
     typedef Row<COEFFICIENTS> Coefficients;
     static constexpr bool TESTS = true;
 
@@ -300,15 +300,13 @@ struct Leapfrog : Loop {
             c.begin_test(true);
             add_kinetic(c, 0, -.5 / h_squared);
         }
-        const real kick = h_squared * row[GAIN] / (stage && stage < length ? 1 : 2);
-        if (const real pull = kick * row[BY_X]; pull && stage <= length)
-            c.team.each([&](int j) { c.p[j] = sgmc_fma(pull, c.x[j], c.p[j]); });
         if (stage < length) {
+            const real kick = stage ? h_squared : h_squared / 2;
             c.team.each([&](int j) { sgmc_leap(&c.x[j], &c.p[j], kick, c.g[j]); });
         } else if (stage > length) {
             c.test(run, row[TEMPERATURE], iteration);
         } else if (run.metropolis) {
-            add_kinetic(c, kick, .5 / h_squared);
+            add_kinetic(c, h_squared / 2, .5 / h_squared);
         }
     }
 

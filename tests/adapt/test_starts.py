@@ -5,9 +5,11 @@ import pytest
 from hard_shapes import sleepstudy, sleepstudy_moments
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import assert_moments
+from support import assert_moments, regression
 
 import sgmc
+from sgmc._adapt.guarded import Guarded
+from sgmc._adapt.starts import find_mass
 
 EXPONENTS = st.lists(st.integers(-7, 7), min_size=3, max_size=3)
 
@@ -59,3 +61,34 @@ def test_a_hierarchy_recovers_from_a_start_far_up_its_ridge(centred):
     trace, (mean, sd) = sgmc.sample(sleepstudy(centred), init=init, seed=0), sleepstudy_moments()
     # The run has an effective size of at least 400, or it would have warned.
     assert (np.abs(trace.mean()[:6] - mean) / sd).max() < 4.5 / 400**0.5
+
+
+def test_a_correlated_mode_of_equal_weight_keeps_its_chains():
+    """By each coordinate's sd given the rest, that mode would seem to have next to no mass."""
+    ridge = 0.003 * np.eye(10) + 1e3 * np.diag(np.arange(10) >= 5)
+    turn = np.linalg.qr(np.random.default_rng(0).normal(size=(10, 10)))[0]
+    mixture = sgmc.GaussianMixture([[-300] * 10, [300] * 10], [np.eye(10), turn @ ridge @ turn.T])
+    starts = mixture.means.repeat(2, axis=0)
+    with np.errstate(all="ignore"):
+        rng, guarded = np.random.default_rng(0), Guarded(mixture._density)
+        points, _ = find_mass(guarded, starts, 1.0, np.full(10, 1e9), rng)
+    assert np.array_equal(np.sign(points[:, 0]), [-1, -1, 1, 1])
+
+
+@pytest.mark.parametrize("family", ["logistic", "poisson"])
+def test_a_rotation_brings_in_chains_that_begin_far_from_its_centre(family):
+    model = sgmc.GLM(*regression(family, 3000), family)
+    trace = sgmc.sample(model, init=[0.5, 0.5, -0.5], warmup=0, draws=60, seed=0, check=False)
+    fit = sgmc.laplace(model)
+    assert trace.settings["integrator"] == "rotation"
+    assert np.abs((trace.draws[:, 30:] - fit.mode) / fit.sd).max() < 5
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_gradient_that_never_changes_does_not_mislead_tuning(seed):
+    def both(x):
+        return np.where(x[:, 0] > -1, -x[:, 0] - x[:, 1] ** 2 / 2, -np.inf), -(x ** [0, 1])
+
+    target = sgmc.Target(log_density_and_gradient=both, dim=2, vectorized=True)
+    trace = sgmc.sample(target, chains=16, draws=100, seed=seed, check=False)
+    assert_moments(trace.draws, 0, np.eye(2))

@@ -163,7 +163,7 @@ def test_the_names_for_pytorch():
 
 def test_keys_of_settings_and_stats():
     found, runs = set(), [(sgmc.GLM(X, y), sampler) for sampler in SAMPLERS]
-    for target, sampler in [*runs, (funnel(), sgmc.NUTS())]:
+    for target, sampler in [*runs, (funnel(), sgmc.NUTS()), (sgmc.GLM(X, y), sgmc.NUTS())]:
         trace = sgmc.sample(target, sampler, **SHORT)
         own = {*vars(sampler), *vars(getattr(sampler, "sampler", sampler))}
         assert own <= set(trace.settings)

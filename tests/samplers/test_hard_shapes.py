@@ -4,6 +4,7 @@ import hard_shapes
 import numpy as np
 import pytest
 from hard_shapes import schools_moments, sleepstudy, sleepstudy_moments
+from support import assert_moments
 
 import sgmc
 from sgmc._results.diagnostics.convergence import Series
@@ -65,4 +66,12 @@ def test_a_normal_density_takes_one_rotation_a_draw():
         1,
         1,
     )
-    assert not {"centring", "splits"} & settings.keys()
+    assert "centring" not in settings
+
+
+def test_a_wide_tail_behind_a_normal_core_gets_its_share():
+    mixture = sgmc.GaussianMixture(np.zeros((2, 2)), [1, 25], [0.98, 0.02])._density
+    target = sgmc.Target(mixture.gradient, mixture.log_density, dim=2, vectorized=True)
+    trace = sgmc.sample(target, sgmc.HMC(), chains=32, draws=500, seed=0, check=False)
+    assert "integrator" not in trace.settings
+    assert_moments(trace.draws, 0, 1.48 * np.eye(2))

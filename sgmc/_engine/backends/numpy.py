@@ -104,7 +104,7 @@ class Loops:
         C += h / 2 * (np.square(p, dtype=float).mean(axis=1, keepdims=True) - T)
 
     def leapfrog(self, row: Array) -> None:
-        h, momentum_sd, temperature, length, gain, pull = row[:, 0]
+        h, momentum_sd, temperature, length = row[:, 0]
         start, index = self.state.position, self.iteration * self.dynamics.gradients
         if (start_g := self.known_gradient) is None:
             start_g = self.gradient(start, index)
@@ -112,10 +112,10 @@ class Loops:
         start_p = momentum_sd * self.normals(Stream.MOMENTUM, self.iteration)
         x, p, g = start, start_p, start_g
         for step in range(1, int(length) + 1):
-            p = p + gain * h * (g + pull * x) / 2
+            p = p + h * g / 2
             x = x + h * p
             g = self.gradient(x, index + step)
-            p = p + gain * h * (g + pull * x) / 2
+            p = p + h * g / 2
         after, accepted = self.log_density(x), np.ones(len(x), bool)
         if self.dynamics.metropolis:
             kinetic = (np.square(p, dtype=float) - np.square(start_p, dtype=float)).sum(axis=1) / 2

@@ -12,7 +12,6 @@ import numpy as np
 from sgmc._core import Array, DeviceArray
 from sgmc._core.device import cupy
 
-from ...dynamics import Leapfrog
 from ...plan import Chunk, Outcome, Plan, Status
 from . import arguments
 from .arguments import Request, Struct
@@ -57,8 +56,7 @@ class Staged:
         arguments.copy_state(before, after)
         state = after if self.momentum is None else after | {"momentum": self.momentum}
         span, draws = arguments.chunk(chunk, rows, self.dynamics), arguments.draws(chunk, kept)
-        column = Leapfrog.LENGTH if isinstance(self.dynamics, Leapfrog) else 0
-        lengths, iteration = rows[:, column, 0], chunk.first
+        lengths, iteration = rows[:, -1, 0], chunk.first
         with (
             self.update.given(state=state, chunk=span, draws=draws),
             self.metric.to_target.given(draws=draws),
