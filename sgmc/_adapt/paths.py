@@ -52,7 +52,8 @@ def tune_path(trees: TreeTuner) -> tuple[LeapfrogTuner, int] | None:
     if tuner.rates["split"] > FUTILE and tuner.rates["acceptance"] < 1 - FUTILE:
         return None
     draws = _look(tuner)
-    if draws.shape[1] > LOOK and trees.reconsider(draws):
+    is_exact = trees.form.is_normal and tuner.rates["acceptance"] == 1
+    if draws.shape[1] > LOOK and not is_exact and trees.reconsider(draws):
         tuner = _crossing(trees)
         draws = _look(tuner)
     # The rare rejections in necks and tails show only in so many draws. Those at an edge of the

@@ -117,7 +117,9 @@ def on_the_mean(metric: Metric, draws: Array, gradients: Array) -> Metric:
 def _centred(density: Density, sample: Sample, plain: Metric, work: float) -> Metric:
     """`plain` has been fitted to the same sample, and is returned unless a centring betters it."""
     (x, g), condition = sample.rows(), sample.condition(plain)
-    if not (condition > CURVED and (centring := fit_centring(x, g))):
+    # Noise raises the condition of a wide normal density, but not its misfit.
+    is_curved = condition > CURVED and sample.misfit(plain) > NORMAL
+    if not (is_curved and (centring := fit_centring(x, g))):
         return plain
     centred = _metric_after(centring, x, g, work)
     reached = sample.condition(centred)
