@@ -53,11 +53,11 @@ class Screen:
         is_constant, drift, kurtosis, sd_error = np.hstack(found)
         self.constant = np.flatnonzero(is_constant)
         self.drifting = _worst_first(drift, (drift > DRIFT) & (is_constant == 0))
-        is_heavy = (kurtosis > HEAVY) & (sd_error > SD_ERROR) & (is_constant == 0)
+        is_shown = is_constant == 0
         if report := result.density.report:
-            is_heavy &= np.isin(result.names, report.names)  # no other sd is shown
-        self.heavy = _worst_first(sd_error, is_heavy)
-        self.not_normal = _worst_first(kurtosis, kurtosis > NOT_NORMAL)
+            is_shown &= np.isin(result.names, report.names)  # no other sd is shown
+        self.heavy = _worst_first(sd_error, is_shown & (kurtosis > HEAVY) & (sd_error > SD_ERROR))
+        self.not_normal = _worst_first(kurtosis, is_shown & (kurtosis > NOT_NORMAL))
 
     def draws(self, columns: Array) -> Array:
         """Those that were screened, unconstrained, and shaped (chains, draws, columns)."""

@@ -6,6 +6,7 @@ from sgmc._adapt.abilities import SMALL_WORK
 from sgmc._adapt.guarded import Guarded
 from sgmc._core import Array
 from sgmc._core.validation import listing
+from sgmc._engine.dynamics import OwnDynamics
 
 from ..result import Result
 from .convergence import Series
@@ -29,7 +30,7 @@ def heavy_tails(result: Result, screen: Screen) -> str | None:
         f"The draws of {name} have heavy tails. A few of them decide its sd, which has a Monte "
         f"Carlo error of {error:.0%} or more, and may not be finite. Report its median and "
         "interval instead, or use a prior with lighter tails. If the sd is finite and you need it, "
-        f"multiply draws by {np.ceil((error / 0.02) ** 2):.0f} or more."
+        f"multiply draws by {max(2, np.ceil((error / 0.02) ** 2)):.0f} or more."
     )
 
 
@@ -70,7 +71,9 @@ def _power_laws(result: Result, screen: Screen) -> list[tuple[float, str]]:
     density, suspects = result.density, screen.not_normal[:MOST_HEAVY]
     if not (len(suspects) and result.has_target and density.has_log_density):
         return []
-    if density.on_device or density.work(None) > SMALL_WORK:
+    # A model with a loop of its own may take its density in other coordinates than its draws.
+    has_own_loop = isinstance(result.run.plan.dynamics, OwnDynamics)
+    if has_own_loop or density.on_device or density.work(None) > SMALL_WORK:
         return []
     u, found = result.spaced(400).reshape(-1, density.dim), []
     for j in suspects:
@@ -79,7 +82,7 @@ def _power_laws(result: Result, screen: Screen) -> list[tuple[float, str]]:
         with np.errstate(all="ignore"):
             near, far = Guarded(density).log_density(x).reshape(2, 2)
             powers = (near - far) / np.log(10) / result.stats["temperature"][-1]
-        if (powers < LEAST_POWER).any():
+        if ((powers > 1) & (powers < LEAST_POWER)).any():
             found.append((_error_and_kurtosis(result, j)[0], result.names[j]))
     return found
 
