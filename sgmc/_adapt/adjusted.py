@@ -202,7 +202,7 @@ class LeapfrogTuner:
         stays in a neck or a tail that rejections point to. `rates` then covers them all."""
         draws, first = self.run(LOOK)[0], self.rates
         is_smooth = first["probability"] > 1 - SELDOM and not first["split"]
-        if is_smooth and self._slowness(draws) < 1:
+        if is_smooth and correlation_time(draws) < self._draw_time(draws):
             return draws
         draws = np.hstack([draws, self.run(3 * LOOK)[0]])
         self.rates = {name: (first[name] + 3 * rate) / 4 for name, rate in self.rates.items()}
@@ -210,15 +210,16 @@ class LeapfrogTuner:
 
     def stride(self, draws: Array) -> int:
         """The iterations that a draw should take, by the latest look's draws."""
-        affordable = max(1, int(MOST_STEPS / 2 / self.rates["gradients"]))
-        if correlation_time(draws) > HOPELESS:
+        time = correlation_time(draws)
+        if time > HOPELESS:
             return 1  # so that the checks soon say so
-        return min(MOST_THINNING, affordable, math.ceil(self._slowness(draws)))
+        affordable = max(1, int(MOST_STEPS / 2 / self.rates["gradients"]))
+        return min(MOST_THINNING, affordable, math.ceil(time / self._draw_time(draws)))
 
-    def _slowness(self, draws: Array) -> float:
+    def _draw_time(self, draws: Array) -> float:
         """Long stays in a heavy tail decide an sd, and are too rare to show in a correlation."""
         is_heavy = has_heavy_tails(self.state.metric.from_target(draws))
-        return correlation_time(draws) / DRAW_TIME * (2 if is_heavy else 1)
+        return DRAW_TIME / 2 if is_heavy else DRAW_TIME
 
     def _settle_step(self) -> None:
         """The final step: right on average, and small enough for the stiffest place visited."""

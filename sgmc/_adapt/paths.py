@@ -67,13 +67,15 @@ def tune_path(trees: TreeTuner) -> tuple[LeapfrogTuner, int] | None:
 
 def _crossing(trees: TreeTuner) -> LeapfrogTuner:
     """A tuner whose paths cross the density."""
-    is_even, trajectory = trees.form.width < EVEN, partial(_splitting, trees.rotates)
-    jitter = "step_size" if is_even else "n_steps"
+    width, trajectory = trees.form.width, partial(_splitting, trees.rotates)
+    if width < EVEN:
+        # A time that is nearly fixed lies between those for the usual direction and the widest.
+        jitter, time = "step_size", TIME * max(1, width) ** 0.5
+    else:
+        # One that varies has a mean of two thirds of its longest.
+        jitter, time = "n_steps", min(TIME * (1.5 * width), FIRST_STEPS * trees.step)
     tuner = LeapfrogTuner(trees.pilot, trees.state, jitter=jitter, trajectory=trajectory)
-    # A time that is nearly fixed lies between those for the usual direction and for the widest.
-    # One that varies has a mean of two thirds of its longest.
-    time = TIME * (max(1, trees.form.width) ** 0.5 if is_even else 1.5 * trees.form.width)
-    _divide(tuner, time if is_even else min(time, FIRST_STEPS * trees.step), trees.step)
+    _divide(tuner, time, trees.step)
     return tuner
 
 

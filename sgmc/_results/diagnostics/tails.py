@@ -76,11 +76,12 @@ def _power_laws(result: Result, screen: Screen) -> list[tuple[float, str]]:
     if has_own_loop or density.on_device or density.work(None) > SMALL_WORK:
         return []
     u, found = result.spaced(400).reshape(-1, density.dim), []
+    centre, guarded = np.median(u, axis=0), Guarded(density)
     for j in suspects:
-        x = np.tile(np.median(u, axis=0), (4, 1))
+        x = np.tile(centre, (4, 1))
         x[:, j] += u[:, j].std() * np.array([100, -100, 1000, -1000])
         with np.errstate(all="ignore"):
-            near, far = Guarded(density).log_density(x).reshape(2, 2)
+            near, far = guarded.log_density(x).reshape(2, 2)
             powers = (near - far) / np.log(10) / result.stats["temperature"][-1]
         if ((powers > 1) & (powers < LEAST_POWER)).any():
             found.append((_error_and_kurtosis(result, j)[0], result.names[j]))
