@@ -343,6 +343,7 @@ class Posterior(HasRowValues):
         return calls * (2e4 + rows * (15 + records.row_width(self.data) + 2 * self.dim))
 
     def least_batch(self) -> int:
+        # Each call from Python has a fixed cost, so fewer rows would save little.
         return 256 if self.calls_python else super().least_batch()
 
     def describe(self) -> list[str]:
