@@ -1,8 +1,10 @@
+import gc
 import os
 import sys
 
-# Test processes already fill the cores.
+# Test processes already fill the cores, and the idle threads of BLAS and PyTorch spin.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("MPLBACKEND", "Agg")
 
 from contextlib import suppress
@@ -37,6 +39,18 @@ def pytest_xdist_setupnodes():
     """
     with suppress(ImportError):
         import arviz  # noqa: F401
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keeps the collector of cycles off the million objects that the tests' imports make."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(20_000)
+        gc.enable()
 
 
 @pytest.fixture(scope="session", autouse=True)
