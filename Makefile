@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --no-compile
-NATIVE = $(shell find src_c sgmc/include -type f) sgmc/__init__.pxd setup.py
+CYTHON = $(shell find src_c sgmc -name '*.px[id]') $(wildcard examples/*/*.pyx)
 LONG_EXAMPLE = examples/fashion_mnist.py
 PLATFORM_CHECKS = $(addprefix check-,install lowest old-cpu aarch64 sanitizers clang pymc)
 # Installs leave byte-compiling to the first import, so that has to be allowed to keep its work.
@@ -25,10 +25,12 @@ test-all: test test-slow
 lint: $(VENV)/with-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	PATH="$(abspath $(BIN)):$$PATH" cython-lint $(filter %.pxi %.pxd,$(NATIVE)) $(wildcard examples/*/*.pyx)
+	PATH="$(abspath $(BIN)):$$PATH" cython-lint $(CYTHON)
 	$(BIN)/mypy
 
-compile: $(VENV)/compiled
+# setup.py knows what is out of date, which depends on the processor and on SGMC_ISA.
+compile: | $(VENV)/toolchain
+	PYTHONPATH=$(VENV)/toolchain $(BIN)/python setup.py --quiet build_ext --inplace
 
 # The last needs Debian's dataset-fashion-mnist package, and eight minutes.
 examples: compile $(VENV)/with-examples
@@ -72,10 +74,6 @@ $(BIN)/python:
 # The compiler's packages stand apart, so that `make -j` can install the rest while it runs.
 $(VENV)/toolchain: | $(BIN)/python
 	$(INSTALL) --target $@ --group build
-
-$(VENV)/compiled: $(NATIVE) | $(VENV)/toolchain
-	PYTHONPATH=$(VENV)/toolchain $(BIN)/python setup.py --quiet build_ext --inplace
-	touch $@
 
 $(VENV)/installed: pyproject.toml | $(BIN)/python
 	SGMC_PREBUILT=1 $(INSTALL) --editable ".[formula,plot]"

@@ -11,10 +11,6 @@ cdef extern from "real.h" nogil:
     real magnitude "sgmc_abs"(real)
 
 
-cdef extern from "isa.h" nogil:
-    bint sgmc_has_avx2()
-
-
 cdef extern from "linear.h" nogil:
     ctypedef real *output "sgmc_output"
     ctypedef const real *source "sgmc_input"

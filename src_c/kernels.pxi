@@ -41,7 +41,3 @@ include "streamed.pxi"
 include "array_steps.pxi"
 include "stepper.pxi"
 include "api.pxi"
-
-
-def has_avx2():
-    return sgmc_has_avx2()

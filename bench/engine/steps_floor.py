@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from sgmc import _native
-from sgmc._models.custom.symbolic.compiler import FLAGS, ISA_FLAGS
+from sgmc._native.instruction_sets import FLAGS, ISA_FLAGS
 
 from .workloads import DoubleWell, Hmc, Logistic, Run
 
@@ -23,7 +23,7 @@ CACHE_BYTES = 2**19
 def library() -> ctypes.CDLL:
     with tempfile.TemporaryDirectory() as folder:
         built = Path(folder, "floors.so")
-        flags = [*FLAGS, *ISA_FLAGS[_native.isa], *HEADERS]
+        flags = [*FLAGS, *ISA_FLAGS[_native.isa], *HEADERS, "-shared", "-fPIC"]
         subprocess.run([os.environ.get("CC", "cc"), *flags, SOURCE, "-o", built], check=True)
         return ctypes.CDLL(str(built))
 

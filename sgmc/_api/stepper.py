@@ -13,7 +13,7 @@ from sgmc._core.metric import default_warmup
 from sgmc._core.validation import number, whole_or_none
 from sgmc._engine import Friction, Status
 from sgmc._engine.steps.table import PG, STEP, XG, XZ, Memory, Operands, locate
-from sgmc._native.baseline_float64 import Steps
+from sgmc._native.protocols import Steps
 from sgmc._samplers.base import Sampler
 
 from .stepper_arrays import Given, Host, Place, paired, place_for

@@ -13,7 +13,7 @@ from sgmc._core.device import as_cupy, on_device, require_current, to_device, to
 from sgmc._core.validation import listing
 from sgmc._engine import Status
 from sgmc._engine.steps.table import Memory, Operands, Span, Trouble, locate, overlapping
-from sgmc._native.baseline_float64 import Steps
+from sgmc._native.protocols import Steps
 
 Shapes = list[tuple[int, ...]]
 

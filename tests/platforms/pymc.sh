@@ -10,7 +10,7 @@ python=$scratch/env/bin/python
 "$python" -m pip list | grep -Ei '^(pymc|pytensor|numba|bambi|arviz) '
 
 # The time goes to Numba, so the plainest build will do.
-export SGMC_CFLAGS=-O0 SGMC_BUILDS="baseline_float64 baseline_float32" SGMC_ISA=baseline
+export SGMC_CFLAGS=-O0 SGMC_BUILDS="baseline_float*"
 build
 "$python" "${pytest[@]}" "$root"/tests/models/custom/test_{pymc,bambi}.py \
     "$root/tests/project/test_docs.py::test_the_python_runs[docs/pymc.md]"

@@ -12,7 +12,7 @@ import numpy as np
 
 from sgmc import _native
 from sgmc._core import Array, Density, Kernel, KernelFactory
-from sgmc._native.baseline_float64 import Runner
+from sgmc._native.protocols import Runner
 
 from ..plan import Chunk, Outcome, Plan, State, Status
 from . import Backend

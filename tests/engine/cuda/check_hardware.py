@@ -125,12 +125,7 @@ class Check:
         return found
 
     def build(self):
-        """Only what this processor will run, and the module that finds out which that is."""
-        flags = Path("/proc/cpuinfo").read_text().split()
-        isa = os.environ.get("SGMC_ISA") or ("avx2" if {"avx2", "fma"} <= {*flags} else "baseline")
-        command = [sys.executable, "setup.py", "--quiet", "build_ext", "--inplace"]
-        builds = f"baseline_float64 {isa}_float64 {isa}_float32"
-        return self.run("build", command, SGMC_BUILDS=builds)
+        return self.run("build", [sys.executable, "setup.py", "--quiet", "build_ext", "--inplace"])
 
     def tests(self):
         files = sorted(str(path) for path in ROOT.glob("tests/**/test_cuda_*.py"))

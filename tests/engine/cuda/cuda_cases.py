@@ -8,7 +8,7 @@ from sgmc import _native
 from sgmc._core.device import to_host
 
 # Normals have float32 precision in either dtype, and a CPU without FMA rounds them otherwise.
-ROUNDING = {"float64": 1e-11 if _native.isa == "avx2" else 2e-6, "float32": 2e-5}
+ROUNDING = {"float64": 1e-11 if _native.isa != "baseline" else 2e-6, "float32": 2e-5}
 
 
 def samplers(step, mass=None):

@@ -224,8 +224,7 @@ def test_every_level_meeting_every_other_in_more_rows_than_a_tile(quick_sweeps):
 
 
 @pytest.mark.parametrize("family", each_family(["gaussian"], ["logistic", "negative_binomial"]))
-def test_the_baseline_build(family, monkeypatch):
-    monkeypatch.setattr(sgmc._native, "isa", "baseline")
+def test_each_build(family, isa):
     model, truth = stated(family, "y ~ x + (1 | mid) + (x | g) + (1 | h)")
     assert_exact(model, truth)
     assert model._density.fit.system.cycle == 1
