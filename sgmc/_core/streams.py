@@ -3,6 +3,28 @@
 Every random number is a function of (key, chain, stream, position), through Philox4x32-10. Nothing
 is consumed, so threads, chunks and backends cannot change what a chain sees. A block holds four
 32-bit words, which make four normals, two or four row numbers, or one uniform.
+
+Noise and gradient noise
+    The number of the move, or of the gradient, times dim, plus the coordinate.
+Momentum
+    The iteration times dim, plus the coordinate.
+Acceptance and jitter
+    One block for each iteration.
+A tree's leaves
+    The noise stream, with 2^32 blocks for each iteration and one for each leaf. A trajectory of
+    fixed length that may split takes its uniform from the first leaf's.
+Swaps
+    One block for each pair of replicas at each turn, and a last one for the jump between modes.
+Jumps
+    Under a derived key for each jump, one block of the swaps' stream for each iteration, and the
+    noise stream for fresh draws.
+Rows
+    Two in a block (four, if they are uniform among up to 65,536), or one block as the key of an
+    epoch's or a subset's order.
+Gibbs samplers
+    Streams 16 to 20 for an LDA, and 21 for a multilevel regression, with 2^32 blocks for each
+    gradient or sweep. Collapsed Gibbs takes its Dirichlet draws from a NumPy generator that is
+    seeded by the key, the chain and the iteration.
 """
 
 from enum import IntEnum

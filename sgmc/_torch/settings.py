@@ -34,6 +34,7 @@ FOREIGN = {
 LEAST_LR = 1e-30
 # A thermostat's log friction moves by this times 1 - momentum, for a relative error of 1 in the
 # kinetic temperature. Five times as much would be critical damping, and bias a small tensor.
+# At a network's step sizes, the textbook thermostat would take some 100,000 steps to settle.
 THERMOSTAT_RATE = 0.1
 # The most that it adds to a step's damping. More would hardly cool, and would take longer to undo.
 MOST_FRICTION = 2.0

@@ -50,6 +50,10 @@ class LDA(BaseTarget):
     c is the batch's expected count of each word in each topic, from Gibbs sampling within each of
     its n documents. The step size h is at most 1. The sds are too wide by about h/4, and by the
     batch's noise once h N/n nears 1.
+
+    That differs from the paper in two ways. A weight that crosses zero is read as zero, since
+    reflecting it would add mass and swamp a small prior. And a topic's weights add up to its number
+    of tokens, so that h is the share of them that a step replaces, for a topic of any size.
     """
 
     topics: int = shown("topics")
