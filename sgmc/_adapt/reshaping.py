@@ -1,6 +1,9 @@
 """Fitting a metric to a sample, with a centring if that makes the density more normal."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +20,8 @@ from .pilot import Pilot, PilotState
 CURVED, LEAST_GAIN = 1.5, 1.2
 # A neck is looked into as far as this many sds from the draws.
 DEEP = 3.0
+# A neck that the draws have missed is looked for above this misfit, with about so many of them.
+SKEWED, NECK_DRAWS = 0.6, 200
 # A tail is flat if the log density falls by less than this over so many sds. It then holds a
 # noticeable part of the variance beyond 5 sds. So many tails are looked at.
 FLAT_FALL, FAR, MOST_TAILS = 16.0, 10.0, 16
@@ -81,8 +86,44 @@ class Sample(NamedTuple):
 def reshaped(pilot: Pilot, state: PilotState, old: Form, sample: Sample) -> Form:
     (x, g), T, work = sample.rows(), state.temperature, state.gradient_work
     metric = plain = refit(old.plain, x, old.plain.pull(g), T, work)[0]
-    if T == 1 and state.one_mode and pilot.dim <= MOST_DIM:
+    if _may_centre(pilot, state):
         metric = _centred(pilot.guarded, sample, plain, work)
+    return _form(pilot, sample, metric, plain, T)
+
+
+def with_any_neck(
+    pilot: Pilot, state: PilotState, form: Form, sample: Sample, earlier: Centring | None
+) -> Form:
+    """A neck with a percent of the mass may decide an sd, and yet not show in the condition of the
+    draws, which seldom get there. So any centring is kept that shows it to be a flat tail."""
+    if not (_may_centre(pilot, state) and form.misfit > (NORMAL if form.hubs else SKEWED)):
+        return form
+    density, every = pilot.guarded, math.ceil(sample.size / NECK_DRAWS)
+    x, g = (rows[::every] for rows in sample.rows())
+    for centring in chain([form.metric.centring, earlier], _deeper_fits(density, x, g)):
+        if centring and _has_flat_neck(density, centring, x):
+            if centring is not form.metric.centring:
+                metric = _metric_after(centring, *sample.rows(), state.gradient_work)
+                form = _form(pilot, sample, metric, form.plain, state.temperature)
+            return form._replace(width=max(form.width, WIDEST_ROTATED))
+    return form
+
+
+def _deeper_fits(density: Density, x: Array, g: Array) -> Iterator[Centring]:
+    """Each leads the next further into the neck, for as long as that brings in hubs or members."""
+    centring, size = fit_centring(x, g), 0
+    while centring:
+        yield centring
+        if centring.terms.size <= size:
+            return
+        size, centring = centring.terms.size, _refitted_down_the_neck(density, centring, x, g)
+
+
+def _may_centre(pilot: Pilot, state: PilotState) -> bool:
+    return state.temperature == 1 and state.one_mode and pilot.dim <= MOST_DIM
+
+
+def _form(pilot: Pilot, sample: Sample, metric: Metric, plain: Metric, T: float) -> Form:
     metric = on_the_mean(metric, sample.x, metric.gradient_in(*sample))
     misfit = sample.misfit(metric) / T**0.5
     width = min(sample.width(metric) / T**0.5, 1 + misfit)
@@ -99,6 +140,13 @@ def _has_flat_tail(density: Density, sample: Sample, metric: Metric, T: float) -
     x = metric.to_target(FAR * T**0.5 * np.vstack([0 * reach, axes, -axes]))
     centre, *far = (density.log_density(x) + metric.log_jacobian(x)) / T
     return bool((np.array(far) > centre - FLAT_FALL).any())
+
+
+def _has_flat_neck(density: Density, centring: Centring, x: Array) -> bool:
+    if not len(far := _down_the_neck(centring, x[::4], FAR)):
+        return False
+    here, there = (density.log_density(at) + centring.log_jacobian(at) for at in (x[::4], far))
+    return bool(np.median(here - there) < FLAT_FALL)
 
 
 def on_the_mean(metric: Metric, draws: Array, gradients: Array) -> Metric:
@@ -125,13 +173,19 @@ def _centred(density: Density, sample: Sample, plain: Metric, work: float) -> Me
     reached = sample.condition(centred)
     if not reached < condition / LEAST_GAIN:
         return plain
-    # Draws seldom reach a neck, and a term that is missed for that is what keeps them out of it.
-    deep = _down_the_neck(centring, x[::4])
-    gradients = density.gradient(deep) if len(deep) else deep
-    if len(deep) and (again := fit_centring(np.vstack([x, deep]), np.vstack([g, gradients]))):
+    if again := _refitted_down_the_neck(density, centring, x, g):
         thorough = _metric_after(again, x, g, work)
         return thorough if sample.condition(thorough) < LEAST_GAIN * reached else centred
     return centred
+
+
+def _refitted_down_the_neck(
+    density: Density, centring: Centring, x: Array, g: Array
+) -> Centring | None:
+    """Draws seldom reach a neck, and a term that is missed for that is what keeps them out."""
+    if not len(deep := _down_the_neck(centring, x[::4], DEEP)):
+        return None
+    return fit_centring(np.vstack([x, deep]), np.vstack([g, density.gradient(deep)]))
 
 
 def _metric_after(centring: Centring, x: Array, g: Array, work: float) -> Metric:
@@ -140,10 +194,10 @@ def _metric_after(centring: Centring, x: Array, g: Array, work: float) -> Metric
     return replace(refit(scaled, y, scaled.pull(pulled), 1.0, work)[0], centring=centring)
 
 
-def _down_the_neck(centring: Centring, x: Array) -> Array:
-    """The same points with the hub that most sets the scales moved to narrow them, if one does."""
+def _down_the_neck(centring: Centring, x: Array, depth: float) -> Array:
+    """The same points with any hub that most sets the scales moved `depth` sds to narrow them."""
     y, sds = centring.from_target(x), x[:, centring.hubs].std(axis=0)
     rates = centring.terms[..., LOG_SCALE].sum(axis=0) * sds
     k = np.abs(rates).argmax()
-    y[:, centring.hubs[k]] -= DEEP * sds[k] * np.sign(rates[k])
+    y[:, centring.hubs[k]] -= depth * sds[k] * np.sign(rates[k])
     return centring.to_target(y) if rates[k] else x[:0]

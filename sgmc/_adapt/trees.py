@@ -14,7 +14,7 @@ from sgmc._engine import NoUTurn
 
 from .adjusted import LOOK, LeapfrogTuner
 from .pilot import Pilot, PilotState, RunawayError
-from .reshaping import LEAST_GAIN, MOST_DIM, WIDEST_ROTATED, Form, Sample, reshaped
+from .reshaping import LEAST_GAIN, MOST_DIM, WIDEST_ROTATED, Form, Sample, reshaped, with_any_neck
 from .starts import is_stranded
 
 # A step is halved up to this many times, until the energy varies by no more than this along it.
@@ -91,7 +91,7 @@ class TreeTuner(LeapfrogTuner):
 
     def learn_metric(self) -> None:
         """In windows that grow, until the chains have arrived and the metric gains no more."""
-        chains, dim = self.state.position.shape
+        (chains, dim), earlier = self.state.position.shape, self.state.metric.centring
         self.adapt_step(5, WARM_ACCEPTANCE)
         iterations = min(LONGEST_FIRST, max(SHORTEST, math.ceil(6 * dim / chains)))
         for window in range(0 if self.state.fixed_metric else MOST_WINDOWS):
@@ -114,6 +114,8 @@ class TreeTuner(LeapfrogTuner):
             elif self.rates["too_deep"] > 0.3:
                 self.depth = min(self.depth + 1, self.max_depth)
             iterations = min(LONGEST, 5 * math.ceil(0.3 * iterations))
+        if self.sample:
+            self._adopt(with_any_neck(self.pilot, self.state, self.form, self.sample, earlier))
 
     def reconsider(self, draws: Array) -> bool:
         """Refit the metric to a longer run of draws, which may have found a neck or a tail that

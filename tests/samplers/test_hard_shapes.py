@@ -4,7 +4,7 @@ import hard_shapes
 import numpy as np
 import pytest
 from hard_shapes import schools_moments, sleepstudy, sleepstudy_moments
-from support import assert_moments
+from support import assert_mean, assert_moments
 
 import sgmc
 from sgmc._results.diagnostics.convergence import Series
@@ -49,6 +49,15 @@ def test_the_neck_of_the_funnel_gets_its_share():
     # Beyond 2.5 sds lie 0.62%, of which 20,000 draws have a binomial error of 0.056%.
     assert abs((trace["v"] < -7.5).mean() - 0.0062) < 0.0025
     assert trace.settings["centring"] == "by v"
+
+
+@pytest.mark.parametrize("seed", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_so_does_a_neck_that_warm_up_hardly_enters(seed):
+    target, values, chances = hard_shapes.thin_neck()
+    x = sgmc.sample(target, draws=8000, seed=seed, check=False)["log_tau"].reshape(32, -1)
+    mean = chances @ values
+    assert_mean(x < -2, chances[values < -2].sum())  # 6 sds down, and 0.4% of the mass
+    assert_mean((x - mean) ** 2, chances @ (values - mean) ** 2)
 
 
 def test_the_summary_says_which_sds_are_rough():
