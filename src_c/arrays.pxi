@@ -10,7 +10,7 @@ cdef void *address(cnp.ndarray array, int kind) except NULL:
     return cnp.PyArray_DATA(array)
 
 
-cdef cnp.ndarray lined_zeros(int64_t rows, int64_t columns, int64_t unit=16):
+cdef cnp.ndarray lined_zeros(int64_t rows, int64_t columns, int64_t unit=1):
     """Rows that are padded to a multiple of `unit`, of which the first starts on a cache line."""
     cdef int64_t side = sgmc_round_up(columns, unit)
     cdef cnp.ndarray space = np.zeros(rows * side + 16, f"f{sizeof(real)}")
@@ -45,7 +45,7 @@ cdef class Holder:
         if max(rows, columns) <= 64:
             return sgmc_matrix(self.reals(values), rows, columns, False)
         whole, rest = divmod(columns, SGMC_STRIP)
-        strips = lined_zeros((whole + 1) * rows, SGMC_STRIP, 1).reshape(whole + 1, rows, SGMC_STRIP)
+        strips = lined_zeros((whole + 1) * rows, SGMC_STRIP).reshape(whole + 1, rows, SGMC_STRIP)
         strips[:whole] = values[:, : columns - rest].reshape(rows, whole, SGMC_STRIP).swapaxes(0, 1)
         strips[whole, :, :rest] = values[:, columns - rest :]
         return sgmc_matrix(self.reals(strips), rows, columns, True)

@@ -15,6 +15,7 @@ cdef extern from "linear.h" nogil:
     ctypedef real *output "sgmc_output"
     ctypedef const real *source "sgmc_input"
     ctypedef const float *normals "sgmc_normals"
+    ctypedef double *doubles "sgmc_doubles"
     const int64_t SGMC_WIDTH
     int64_t sgmc_whole_vectors(int64_t n)
     bint sgmc_all_within(int64_t n, const real *x, const real *limit)

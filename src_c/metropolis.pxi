@@ -46,29 +46,24 @@ cdef inline double acceptance(double error, double coldness) noexcept nogil:
     return probability if fabs(error) < INFINITY else 0
 
 
-cdef inline void test_lanes(Tile *tile, const Chunk *chunk, double temperature,
-                            int64_t lanes) noexcept nogil:
-    """With the uniforms in tile.per_lane."""
-    cdef int64_t j, lane
-    cdef double coldness = 1 / max(temperature, 1e-300)
-    cdef double *error = tile.error
-    cdef double *uniform = tile.per_lane
-    cdef double *probability = uniform + lanes
-    cdef double *tally
+cdef inline void test_lanes(const Tile *tile, int64_t lanes, doubles tallies, doubles uniform,
+                            doubles accepted, double temperature) noexcept nogil:
+    cdef int64_t lane
+    cdef double error, probability, coldness = 1 / max(temperature, 1e-300)
     for lane in range(lanes):
-        error[lane] += tile.current[lane] - tile.proposed[lane]
-        probability[lane] = acceptance(error[lane], coldness)
+        error = tile.error[lane] + (tile.current[lane] - tile.proposed[lane])
+        probability = acceptance(error, coldness)
+        accepted[lane] = uniform[lane] < probability
+        tallies[3 * lane + PROBABILITY] += probability
+        tallies[3 * lane + ACCEPTED] += accepted[lane]
+        tallies[3 * lane + BLOWN_UP] += (1000 * temperature < error) & (error < INFINITY)
+
+
+cdef inline void restore_refused(int64_t lanes, output values, source saved,
+                                 const double *accepted) noexcept nogil:
+    cdef int64_t lane
     for lane in range(lanes):
-        tally = chunk.tallies + 3 * (tile.place + lane)
-        tally[PROBABILITY] += probability[lane]
-        tally[BLOWN_UP] += 1000 * temperature < error[lane] < INFINITY
-        if uniform[lane] < probability[lane]:
-            tally[ACCEPTED] += 1
-            tile.current[lane] = tile.proposed[lane]
-        else:
-            for j in range(tile.dim):
-                tile.x[j * lanes + lane] = tile.saved_x[j * lanes + lane]
-                tile.g[j * lanes + lane] = tile.saved_g[j * lanes + lane]
+        values[lane] = values[lane] if accepted[lane] else saved[lane]
 
 
 cdef void metropolis_test(Tile *tile, const Chunk *chunk, double temperature) noexcept nogil:
@@ -76,11 +71,25 @@ cdef void metropolis_test(Tile *tile, const Chunk *chunk, double temperature) no
 
     tile.error holds the change in energy, but for that in the log density.
     """
-    if tile.lanes == 1:
-        tile.per_lane[0] = sgmc_take_uniform(&tile.uniforms, tile.run.key, SGMC_STREAM_ACCEPT,
-                                             tile.chain, tile.iteration)
-        test_lanes(tile, chunk, temperature, 1)
-    else:
-        sgmc_fill_uniforms(tile.per_lane, tile.run.key, SGMC_STREAM_ACCEPT, tile.chain, tile.lanes,
-                           tile.iteration)
-        test_lanes(tile, chunk, temperature, tile.lanes)
+    cdef int64_t j, lane, lanes = tile.lanes
+    cdef double *tallies = chunk.tallies + 3 * tile.place
+    cdef double *uniform = tile.per_lane
+    cdef double *accepted = uniform + lanes
+    if lanes == 1:
+        uniform[0] = sgmc_take_uniform(&tile.uniforms, tile.run.key, SGMC_STREAM_ACCEPT, tile.chain,
+                                       tile.iteration)
+        test_lanes(tile, 1, tallies, uniform, accepted, temperature)
+        # With a branch, the next trajectory starts before the test is done.
+        if accepted[0]:
+            tile.current[0] = tile.proposed[0]
+        else:
+            memcpy(tile.x, tile.saved_x, tile.dim * sizeof(real))
+            memcpy(tile.g, tile.saved_g, tile.dim * sizeof(real))
+        return
+    sgmc_fill_uniforms(uniform, tile.run.key, SGMC_STREAM_ACCEPT, tile.chain, lanes, tile.iteration)
+    test_lanes(tile, lanes, tallies, uniform, accepted, temperature)
+    for lane in range(lanes):
+        tile.current[lane] = tile.proposed[lane] if accepted[lane] else tile.current[lane]
+    for j in range(tile.dim):
+        restore_refused(lanes, tile.x + j * lanes, tile.saved_x + j * lanes, accepted)
+        restore_refused(lanes, tile.g + j * lanes, tile.saved_g + j * lanes, accepted)

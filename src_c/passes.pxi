@@ -3,6 +3,7 @@
 cdef extern from "passes.h" nogil:
     enum:
         SGMC_PACKED
+        SGMC_PANEL
     void sgmc_summarise(const real *X, int64_t n, int64_t columns, const double *weights,
                         double *sums)
     void sgmc_add_gram(const real *X, int64_t n, int64_t columns, const real *weights,
@@ -33,7 +34,8 @@ def lower_gram(X, weights):
     cdef const real *rows = holder.reals(X)
     cdef const real *factors = holder.reals(weights)
     cdef int64_t n = X.shape[0], columns = X.shape[1]
-    packed, gram = lined_zeros(2 * SGMC_PACKED, columns), lined_zeros(columns + 3, columns)
+    packed = lined_zeros(2 * SGMC_PACKED, columns, SGMC_PANEL)
+    gram = lined_zeros(columns + 3, columns, SGMC_PANEL)
     cdef real *space = <real *>address(packed, REAL)
     cdef real *out = <real *>address(gram, REAL)
     with nogil:
@@ -46,7 +48,7 @@ def squared_norms(X, lower):
     cdef Holder holder = Holder()
     cdef const real *rows = holder.reals(X)
     cdef int64_t n = X.shape[0], columns = X.shape[1]
-    padded, norms = lined_zeros(columns, columns), np.empty(n + 3, f"f{sizeof(real)}")
+    padded, norms = lined_zeros(columns, columns, SGMC_PANEL), np.empty(n + 3, f"f{sizeof(real)}")
     padded[:, :columns] = lower
     cdef const real *triangle = <real *>address(padded, REAL)
     cdef real *out = <real *>address(norms, REAL)

@@ -103,7 +103,7 @@ cdef void open_window(sgmc_window *window, const Tile *tile, int stream,
     window.lanes = tile.lanes
     window.blocks = sgmc_window_blocks(tile.dim, tile.lanes)
     window.key, window.stream, window.chain = tile.run.key, stream, tile.chain
-    window.values = <float *>carve(cursor, (4 * window.blocks * tile.lanes + 8) * sizeof(float))
+    window.values = <float *>carve(cursor, (4 * window.blocks * tile.lanes + 16) * sizeof(float))
 
 
 cdef int64_t lay_out(Tile *tile, const Run *run, int64_t chain, int64_t lanes,

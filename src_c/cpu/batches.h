@@ -78,7 +78,7 @@ SGMC_APART void sgmc_fill_independent(const sgmc_batches *batches, uint64_t key,
     sgmc_blocks blocks;
     for (int64_t done = 0; done < pairs; done += SGMC_BLOCKS) {
         int64_t count = sgmc_min(pairs - done, SGMC_BLOCKS), *out = rows + 2 * done;
-        sgmc_draw_blocks(&blocks, count, key, SGMC_STREAM_ROWS, chain, index * pairs + done, 0);
+        sgmc_draw_along(&blocks, count, key, SGMC_STREAM_ROWS, chain, index * pairs + done);
         for (int64_t b = 0; b < count; b++) {
             out[2 * b] = sgmc_below(blocks.word[0][b], blocks.word[1][b], n_rows);
             out[2 * b + 1] = sgmc_below(blocks.word[2][b], blocks.word[3][b], n_rows);
@@ -140,7 +140,7 @@ static void sgmc_fill_from_few(const sgmc_batches *batches, uint64_t key, uint32
     sgmc_blocks blocks;
     for (int64_t done = 0; done < quarter; done += SGMC_BLOCKS) {
         const int64_t n = sgmc_min(quarter - done, SGMC_BLOCKS);
-        sgmc_draw_blocks(&blocks, count * n, key, SGMC_STREAM_ROWS, chain, index * quarter + done, 0);
+        sgmc_draw_along(&blocks, count * n, key, SGMC_STREAM_ROWS, chain, index * quarter + done);
         for (int64_t k = 0, b = 0; k < count; k++) {
             int64_t *to = rows + k * size + done;
             for (; b + 4 <= (k + 1) * n; b += 4, to += 4)

@@ -4,7 +4,7 @@
 
 #include "vector.h"
 
-/* The columns of a strip: a cache line of them, with AVX2. */
+/* The columns of a strip. */
 #define SGMC_STRIP (2 * SGMC_WIDTH)
 
 /* Row-major, or `in_strips`: all the rows of one strip and then of the next, padded with zeros. */
@@ -48,6 +48,17 @@ static void sgmc_combine(sgmc_real *out, const sgmc_real *matrix, int64_t rows, 
         for (; j + (SGMC_WIDTH << power) <= columns; j += SGMC_WIDTH << power)
             sgmc_combine_strip(out + j, matrix + j, rows, columns, weight, step, 1 << power);
     if (j == columns) return;
+    /* As for the usual four lanes. A load would wait for the single values that are stored below. */
+    if (columns - j == 4) {
+        sgmc_four sum, entries;
+        memcpy(&sum, out + j, sizeof sum);
+        for (int64_t k = 0; k < rows; k++) {
+            memcpy(&entries, matrix + k * columns + j, sizeof entries);
+            sgmc_add_times(&sum, weight[k * step], &entries);
+        }
+        memcpy(out + j, &sum, sizeof sum);
+        return;
+    }
     sgmc_vector sum = sgmc_load_first(out + j, columns - j);
     for (int64_t k = 0; k < rows; k++)
         sum = sgmc_vector_fma(sgmc_splat(weight[k * step]),

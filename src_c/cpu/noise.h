@@ -9,53 +9,84 @@
 
 /* Word q of block i stands at word[q][i]. */
 typedef struct {
-    uint32_t word[4][SGMC_BLOCKS] __attribute__((aligned(32)));
+    uint32_t word[4][SGMC_BLOCKS] __attribute__((aligned(SGMC_VECTOR_BYTES)));
 } sgmc_blocks;
 
-/* Fill n blocks, and up to seven beyond: consecutive ones of one chain, or if `across`, the same
- * block of consecutive chains. */
+/* Fill n blocks, and the rest of their last group: consecutive ones of one chain, or if
+ * `across`, the same block of consecutive chains. */
 #ifdef __AVX2__
+/* Each word rides in the low half of a 64-bit lane, where the multiplier wants it. The high halves
+ * hold rubbish that nothing reads. */
+typedef uint64_t sgmc_words __attribute__((vector_size(SGMC_VECTOR_BYTES)));
+
+SGMC_INLINE sgmc_words sgmc_multiply_words(sgmc_words words, uint32_t factor)
+{
+#ifdef __AVX512F__
+    return (sgmc_words)_mm512_mul_epu32((__m512i)words, _mm512_set1_epi64(factor));
+#else
+    return (sgmc_words)_mm256_mul_epu32((__m256i)words, _mm256_set1_epi64x(factor));
+#endif
+}
+
+SGMC_INLINE sgmc_words sgmc_keyed(sgmc_words words, sgmc_words key)
+{
+    words ^= key;
+#ifndef __AVX512F__
+    /* Left alone, the compiler moves this xor behind the product's latency. AVX-512 makes one
+     * operation of it and the next. */
+    __asm__("" : "+x"(words));
+#endif
+    return words;
+}
+
+/* The groups from block i on. A group's even and odd blocks take a register each. */
+SGMC_INLINE void sgmc_draw_groups(sgmc_blocks *blocks, int64_t i, uint64_t key, uint32_t stream,
+                                  uint32_t chain, uint64_t block, const int across, const int groups)
+{
+    const sgmc_words zeros = {0}, fixed = zeros + (across ? block : chain);
+    sgmc_words c[4][4], evens = zeros, k0 = zeros + key, k1 = zeros + (key >> 32);
+    for (int lane = 0; lane < SGMC_GROUP / 2; lane++) evens[lane] = 2 * lane;
+    for (int r = 0; r < 2 * groups; r++) {
+        const sgmc_words moving = (evens + (r / 2 * SGMC_GROUP + r % 2)) + (i + (across ? chain : block));
+        c[r][0] = across ? fixed : moving;
+        c[r][1] = c[r][0] >> 32;
+        c[r][2] = across ? moving : fixed;
+        c[r][3] = zeros + stream;
+    }
+    SGMC_UNROLL
+    for (int round = 0; round < 10; round++) {
+        for (int r = 0; r < 2 * groups; r++) {
+            const sgmc_words left = sgmc_multiply_words(c[r][0], SGMC_PHILOX_M0);
+            const sgmc_words right = sgmc_multiply_words(c[r][2], SGMC_PHILOX_M1);
+            c[r][0] = (right >> 32) ^ sgmc_keyed(c[r][1], k0);
+            c[r][2] = (left >> 32) ^ sgmc_keyed(c[r][3], k1);
+            c[r][1] = right;
+            c[r][3] = left;
+        }
+        k0 += SGMC_PHILOX_W0;
+        k1 += SGMC_PHILOX_W1;
+    }
+    for (int r = 0; r < 2 * groups; r += 2, i += SGMC_GROUP)
+        for (int q = 0; q < 4; q++) {
+            const sgmc_words both = (c[r][q] & UINT32_MAX) | c[r + 1][q] << 32;
+            memcpy(blocks->word[q] + i, &both, sizeof both);
+        }
+}
+
 SGMC_INLINE void sgmc_draw_blocks(sgmc_blocks *blocks, int64_t n, uint64_t key, uint32_t stream,
                                   uint32_t chain, uint64_t block, const int across)
 {
-    /* Each word rides in the low half of a 64-bit lane, where the multiplier wants it. The high
-     * halves hold rubbish that nothing reads. Even and odd blocks take a register each. */
-    const __m256i m0 = _mm256_set1_epi64x(SGMC_PHILOX_M0), m1 = _mm256_set1_epi64x(SGMC_PHILOX_M1);
-    __m256i counter = _mm256_set1_epi64x(across ? chain : block) + _mm256_setr_epi64x(0, 2, 4, 6);
-    for (int64_t i = 0; i < n; i += 8, counter += 8) {
-        __m256i c[2][4], k0 = _mm256_set1_epi64x(key), k1 = _mm256_set1_epi64x(key >> 32);
-        for (int odd = 0; odd < 2; odd++) {
-            __m256i moving = counter + odd, fixed = _mm256_set1_epi64x(across ? block : chain);
-            c[odd][0] = across ? fixed : moving;
-            c[odd][1] = _mm256_srli_epi64(c[odd][0], 32);
-            c[odd][2] = across ? moving : fixed;
-            c[odd][3] = _mm256_set1_epi64x(stream);
-        }
-        SGMC_UNROLL
-        for (int round = 0; round < 10; round++) {
-            for (int odd = 0; odd < 2; odd++) {
-                __m256i left = _mm256_mul_epu32(c[odd][0], m0), keyed_left = c[odd][3] ^ k1;
-                __m256i right = _mm256_mul_epu32(c[odd][2], m1), keyed_right = c[odd][1] ^ k0;
-                /* Left alone, the compiler moves these xors behind the products' latency. */
-                __asm__("" : "+x"(keyed_left), "+x"(keyed_right));
-                c[odd][0] = _mm256_srli_epi64(right, 32) ^ keyed_right;
-                c[odd][2] = _mm256_srli_epi64(left, 32) ^ keyed_left;
-                c[odd][1] = right;
-                c[odd][3] = left;
-            }
-            k0 += SGMC_PHILOX_W0;
-            k1 += SGMC_PHILOX_W1;
-        }
-        for (int q = 0; q < 4; q++)
-            _mm256_store_si256((__m256i *)(blocks->word[q] + i),
-                               _mm256_blend_epi32(c[0][q], _mm256_slli_epi64(c[1][q], 32), 0xAA));
-    }
+    int64_t i = 0;
+    /* Each round waits for the last, so a second group costs little. */
+    for (; i + SGMC_GROUP < n; i += 2 * SGMC_GROUP)
+        sgmc_draw_groups(blocks, i, key, stream, chain, block, across, 2);
+    for (; i < n; i += SGMC_GROUP) sgmc_draw_groups(blocks, i, key, stream, chain, block, across, 1);
 }
 #else
 SGMC_INLINE void sgmc_draw_blocks(sgmc_blocks *blocks, int64_t n, uint64_t key, uint32_t stream,
                                   uint32_t chain, uint64_t block, const int across)
 {
-    for (int64_t i = 0; i < sgmc_round_up(n, 8); i++) {
+    for (int64_t i = 0; i < sgmc_whole_vectors(n); i++) {
         sgmc_block out = sgmc_philox(key, chain + (uint32_t)i * across, stream, block + i * !across);
         for (int q = 0; q < 4; q++) blocks->word[q][i] = out.word[q];
     }
@@ -75,10 +106,10 @@ SGMC_APART void sgmc_draw_across(sgmc_blocks *blocks, int64_t n, uint64_t key, u
     sgmc_draw_blocks(blocks, n, key, stream, first_chain, block, 1);
 }
 
-/* Write normal q of block i to out[q * stride + i], for n a multiple of 8. */
+/* Write normal q of block i to out[q * stride + i], for n in whole groups. */
 SGMC_APART void sgmc_to_normals(const sgmc_blocks *blocks, int64_t n, float *out, int64_t stride)
 {
-    n &= -8;
+    n &= -SGMC_GROUP;
     for (int q = 0; q < 4; q += 2) {
         float *__restrict first = out + q * stride, *__restrict second = first + stride;
         /* In one loop, the chain of dependent operations is too long for the processor to overlap. */
@@ -120,7 +151,7 @@ SGMC_INLINE void sgmc_fill_lane(float *__restrict out, int64_t stride, uint64_t 
     for (int64_t done = 0; done < count; done += SGMC_BLOCKS) {
         int64_t n = sgmc_min(count - done, SGMC_BLOCKS);
         sgmc_draw_along(&blocks, n, key, stream, chain, first + done);
-        sgmc_to_normals(&blocks, sgmc_round_up(n, 8), z, SGMC_BLOCKS);
+        sgmc_to_normals(&blocks, sgmc_whole_vectors(n), z, SGMC_BLOCKS);
         float *to = out + 4 * done * stride;
         if (stride == 1 && n == SGMC_BLOCKS)
             sgmc_interleave(to, z);
@@ -140,7 +171,7 @@ static void sgmc_fill_normals(float *__restrict out, uint64_t key, uint32_t stre
         return;
     }
     sgmc_blocks blocks;
-    const int64_t whole = lanes & -8;
+    const int64_t whole = lanes & -SGMC_GROUP;
     for (int64_t lane = 0; lane < whole; lane += SGMC_BLOCKS)
         for (int64_t b = 0, n = sgmc_min(whole - lane, SGMC_BLOCKS); b < count; b++) {
             sgmc_draw_across(&blocks, n, key, stream, chain + (uint32_t)lane, first + b);

@@ -1,4 +1,5 @@
-/* One SIMD register of reals: 32 bytes with AVX2, and 16 in the portable build. */
+/* One SIMD register of reals: 64 bytes with AVX-512, 32 with AVX2, and 16 in the portable build.
+ * The kernels are written once, in SGMC_WIDTH and the few operations here. */
 #ifndef SGMC_VECTOR_H
 #define SGMC_VECTOR_H
 
@@ -6,6 +7,11 @@
 
 #ifdef __AVX2__
 #include <immintrin.h>
+#endif
+
+#if defined(__AVX512F__)
+#define SGMC_VECTOR_BYTES 64
+#elif defined(__AVX2__)
 #define SGMC_VECTOR_BYTES 32
 #else
 #define SGMC_VECTOR_BYTES 16
@@ -22,6 +28,8 @@
                     : function(__VA_ARGS__, (lanes)))
 
 #define SGMC_WIDTH ((int64_t)(SGMC_VECTOR_BYTES / sizeof(sgmc_real)))
+/* The compiler takes a loop over 32-bit values, such as noise, in groups of up to this many. */
+#define SGMC_GROUP (SGMC_VECTOR_BYTES == 64 ? 16 : 8)
 
 typedef sgmc_real sgmc_vector __attribute__((vector_size(SGMC_VECTOR_BYTES)));
 
@@ -29,10 +37,11 @@ typedef sgmc_real sgmc_vector __attribute__((vector_size(SGMC_VECTOR_BYTES)));
 typedef sgmc_real *__restrict sgmc_output;
 typedef const sgmc_real *__restrict sgmc_input;
 typedef const float *__restrict sgmc_normals;
+typedef double *__restrict sgmc_doubles;
 
 SGMC_INLINE int64_t sgmc_round_up(int64_t n, int64_t unit) { return (n + unit - 1) / unit * unit; }
-/* A length for which the compiler leaves out a loop's scalar tail. */
-SGMC_INLINE int64_t sgmc_whole_vectors(int64_t n) { return (n + 7) & -8; }
+/* A length for which the compiler leaves out a loop's tail. */
+SGMC_INLINE int64_t sgmc_whole_vectors(int64_t n) { return (n + SGMC_GROUP - 1) & -SGMC_GROUP; }
 SGMC_INLINE int64_t sgmc_min(int64_t a, int64_t b) { return a < b ? a : b; }
 
 SGMC_INLINE sgmc_vector sgmc_load(const sgmc_real *from)
@@ -42,9 +51,24 @@ SGMC_INLINE sgmc_vector sgmc_load(const sgmc_real *from)
     return v;
 }
 
-SGMC_INLINE void sgmc_store(sgmc_real *to, sgmc_vector v) { memcpy(to, &v, sizeof v); }
+/* After a memcpy, the compiler would load every pointer and size again. */
+typedef sgmc_vector sgmc_unaligned __attribute__((aligned(sizeof(sgmc_real))));
+SGMC_INLINE void sgmc_store(sgmc_real *to, sgmc_vector v) { *(sgmc_unaligned *)to = v; }
 
 SGMC_INLINE sgmc_vector sgmc_splat(sgmc_real x) { return x - (sgmc_vector){0}; }
+
+/* Four reals, whatever the width. */
+typedef sgmc_real sgmc_four __attribute__((vector_size(4 * sizeof(sgmc_real))));
+
+SGMC_INLINE void sgmc_add_times(sgmc_four *sum, sgmc_real factor, const sgmc_four *values)
+{
+#ifdef __AVX2__
+    const sgmc_four factors = factor - (sgmc_four){0};
+    *sum = _Generic(factor, float: _mm_fmadd_ps, double: _mm256_fmadd_pd)(factors, *values, *sum);
+#else
+    for (int i = 0; i < 4; i++) (*sum)[i] = sgmc_fma(factor, (*values)[i], (*sum)[i]);
+#endif
+}
 
 SGMC_INLINE double sgmc_sum_of_squares(int64_t n, const sgmc_real *x)
 {
@@ -67,7 +91,9 @@ SGMC_INLINE int sgmc_all_within(int64_t n, const sgmc_real *x, const sgmc_real *
     mask outside = {0};
     for (int64_t i = 0; i < n; i += SGMC_WIDTH)
         outside |= ~(mask)((sgmc_vector)((mask)sgmc_load(x + i) & ~sign) <= sgmc_load(limit + i));
-#ifdef __AVX2__
+#if defined(__AVX512F__)
+    return !_mm512_test_epi64_mask((__m512i)outside, (__m512i)outside);
+#elif defined(__AVX2__)
     return !_mm256_movemask_epi8((__m256i)outside);
 #else
     return !(outside[0] | outside[1]);
@@ -76,7 +102,51 @@ SGMC_INLINE int sgmc_all_within(int64_t n, const sgmc_real *x, const sgmc_real *
 
 /* sgmc_load_first reads at most n values, touches nothing beyond them, and pads with zeros.
  * sgmc_sum_four writes the sums of four vectors. */
-#if defined(__AVX2__) && defined(SGMC_FLOAT32)
+#if defined(__AVX512F__) && defined(SGMC_FLOAT32)
+
+#define sgmc_vector_fma _mm512_fmadd_ps
+
+SGMC_INLINE sgmc_vector sgmc_load_first(const sgmc_real *from, int64_t n)
+{
+    __m512i place = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+    return _mm512_maskz_loadu_ps(_mm512_cmpgt_epi32_mask(_mm512_set1_epi32((int)n), place), from);
+}
+
+SGMC_INLINE void sgmc_sum_four(sgmc_real *to, const sgmc_vector *v)
+{
+    __m512 ab = _mm512_unpacklo_ps(v[0], v[1]) + _mm512_unpackhi_ps(v[0], v[1]);
+    __m512 cd = _mm512_unpacklo_ps(v[2], v[3]) + _mm512_unpackhi_ps(v[2], v[3]);
+    __m512 quarters = _mm512_shuffle_ps(ab, cd, 0x44) + _mm512_shuffle_ps(ab, cd, 0xEE);
+    __m256 halves = _mm512_castps512_ps256(quarters) + _mm512_extractf32x8_ps(quarters, 1);
+    _mm_storeu_ps(to, _mm256_castps256_ps128(halves) + _mm256_extractf128_ps(halves, 1));
+}
+
+#elif defined(__AVX512F__)
+
+#define sgmc_vector_fma _mm512_fmadd_pd
+
+SGMC_INLINE sgmc_vector sgmc_load_first(const sgmc_real *from, int64_t n)
+{
+    __m512i place = _mm512_setr_epi64(0, 1, 2, 3, 4, 5, 6, 7);
+    return _mm512_maskz_loadu_pd(_mm512_cmpgt_epi64_mask(_mm512_set1_epi64(n), place), from);
+}
+
+/* The sums of four vectors' lower halves, and then of their upper halves. */
+SGMC_INLINE __m512d sgmc_half_sums(const sgmc_vector *v)
+{
+    __m512d ab = _mm512_unpacklo_pd(v[0], v[1]) + _mm512_unpackhi_pd(v[0], v[1]);
+    __m512d cd = _mm512_unpacklo_pd(v[2], v[3]) + _mm512_unpackhi_pd(v[2], v[3]);
+    return _mm512_permutex2var_pd(ab, _mm512_setr_epi64(0, 1, 8, 9, 4, 5, 12, 13), cd)
+        + _mm512_permutex2var_pd(ab, _mm512_setr_epi64(2, 3, 10, 11, 6, 7, 14, 15), cd);
+}
+
+SGMC_INLINE void sgmc_sum_four(sgmc_real *to, const sgmc_vector *v)
+{
+    const __m512d halves = sgmc_half_sums(v);
+    _mm256_storeu_pd(to, _mm512_castpd512_pd256(halves) + _mm512_extractf64x4_pd(halves, 1));
+}
+
+#elif defined(__AVX2__) && defined(SGMC_FLOAT32)
 
 #define sgmc_vector_fma _mm256_fmadd_ps
 
@@ -135,5 +205,17 @@ SGMC_INLINE void sgmc_sum_four(sgmc_real *to, const sgmc_vector *v)
 }
 
 #endif
+
+/* The sums of eight. A whole vector is stored at once, since loading it would wait for halves. */
+SGMC_INLINE void sgmc_sum_eight(sgmc_real *to, const sgmc_vector *v)
+{
+#if defined(__AVX512F__) && !defined(SGMC_FLOAT32)
+    const __m512d first = sgmc_half_sums(v), second = sgmc_half_sums(v + 4);
+    sgmc_store(to, _mm512_shuffle_f64x2(first, second, 0x44) + _mm512_shuffle_f64x2(first, second, 0xEE));
+#else
+    sgmc_sum_four(to, v);
+    sgmc_sum_four(to + 4, v + 4);
+#endif
+}
 
 #endif

@@ -87,33 +87,51 @@ SGMC_INLINE void sgmc_follow_span(const sgmc_separable target, const sgmc_trajec
         return;
     }
     /* One step a pass would be bound by its stores. */
-    for (int64_t pair = 0; pair < t.steps / 2; pair++) {
+    for (int64_t pass = 0; pass < t.steps / 4; pass++) {
         SGMC_INDEPENDENT
-        for (int64_t i = 0; i < n; i++) sgmc_leaps(target, j + i * along, x + i, p + i, t.h_squared, 2);
+        for (int64_t i = 0; i < n; i++) sgmc_leaps(target, j + i * along, x + i, p + i, t.h_squared, 4);
     }
-    if (t.steps % 2) {
+    for (int64_t pass = 0; pass < t.steps % 4; pass++) {
         SGMC_INDEPENDENT
         for (int64_t i = 0; i < n; i++) sgmc_leaps(target, j + i * along, x + i, p + i, t.h_squared, 1);
     }
 }
 
-/* A lone scalar chain is bound by latency, so it is held in registers. */
+/* A few chains are bound by latency, so they are held in registers. These are the n lanes of
+ * coordinate j. Spare room copies the last lane, reads the normals that follow, and is dropped. */
+#define SGMC_FEW_LANES 8
+
+SGMC_INLINE void sgmc_follow_few(const sgmc_separable target, const sgmc_trajectory t, int64_t first,
+                                 int64_t n, int64_t size, int64_t j, const int room)
+{
+    sgmc_real x[SGMC_FEW_LANES], p[SGMC_FEW_LANES];
+    for (int i = 0; i < room; i++) {
+        const int64_t at = first + (i < n ? i : n - 1);
+        x[i] = t.x[at], p[i] = t.p[at];
+    }
+    sgmc_follow_span(target, t, x, p, first, room, size, j, 0);
+    for (int i = 0; i < n; i++) t.x[first + i] = x[i], t.p[first + i] = p[i];
+}
+
 SGMC_INLINE void sgmc_follow_one(const sgmc_separable target, const sgmc_trajectory t)
 {
-    sgmc_real x = *t.x, p = *t.p;
-    sgmc_follow_span(target, t, &x, &p, 0, 1, 1, 0, 0);
-    *t.x = x, *t.p = p;
+    sgmc_follow_few(target, t, 0, 1, 1, 0, 1);
 }
 
 SGMC_INLINE void sgmc_follow(const sgmc_separable target, int64_t dim, const sgmc_trajectory t)
 {
-    if (dim * t.lanes == 1)
+    const int64_t size = dim * t.lanes;
+    if (size == 1)
         sgmc_follow_one(target, t);
     else if (t.lanes == 1)
         sgmc_follow_span(target, t, t.x, t.p, 0, dim, dim, 0, 1);
     else
-        for (int64_t j = 0, at = 0; j < dim; j++, at += t.lanes)
-            sgmc_follow_span(target, t, t.x + at, t.p + at, at, t.lanes, dim * t.lanes, j, 0);
+        for (int64_t j = 0, at = 0; j < dim; j++, at += t.lanes) {
+            if (t.lanes <= SGMC_FEW_LANES)
+                sgmc_follow_few(target, t, at, t.lanes, size, j, SGMC_FEW_LANES);
+            else
+                sgmc_follow_span(target, t, t.x + at, t.p + at, at, t.lanes, size, j, 0);
+        }
 }
 
 #endif

@@ -4,6 +4,9 @@
 
 #include "coded_rows.h"
 
+/* The products take rows eight at a time. */
+SGMC_INLINE int64_t sgmc_padded_rows(int64_t n) { return (n + 7) & -8; }
+
 #define SGMC_LINE ((int64_t)(64 / sizeof(sgmc_real)))
 
 /* Row-major, or CSR when `indptr` is set. Then any `coded` copy is read in its place. */
@@ -102,8 +105,7 @@ SGMC_INLINE void sgmc_predict(const sgmc_design *X, const int64_t *rows, int64_t
             for (int r = 0; r < 8; r++)
                 sum[r] = sgmc_vector_fma(sgmc_load(row[r] + j), sgmc_load(beta + j), sum[r]);
         }
-        sgmc_sum_four(eta + i, sum);
-        sgmc_sum_four(eta + i + 4, sum + 4);
+        sgmc_sum_eight(eta + i, sum);
     }
 }
 
@@ -156,18 +158,20 @@ SGMC_INLINE void sgmc_accumulate(const sgmc_design *X, const int64_t *rows, int6
 }
 
 /* The same two products, for rows that each fit a register and are `kept` between the two. */
-SGMC_INLINE void sgmc_predict_four(const sgmc_vector *kept, sgmc_vector beta, sgmc_real *eta)
+SGMC_INLINE void sgmc_predict_eight(const sgmc_vector *kept, sgmc_vector beta, sgmc_real *eta)
 {
-    sgmc_sum_four(eta, (sgmc_vector[]){kept[0] * beta, kept[1] * beta, kept[2] * beta, kept[3] * beta});
+    sgmc_vector terms[8];
+    for (int r = 0; r < 8; r++) terms[r] = kept[r] * beta;
+    sgmc_sum_eight(eta, terms);
 }
 
-SGMC_INLINE void sgmc_keep_four(const sgmc_design *X, const int64_t *rows, sgmc_vector beta,
-                                sgmc_vector *kept, sgmc_real *eta)
+SGMC_INLINE void sgmc_keep_eight(const sgmc_design *X, const int64_t *rows, sgmc_vector beta,
+                                 sgmc_vector *kept, sgmc_real *eta)
 {
-    sgmc_vector row[4];
-    for (int r = 0; r < 4; r++) row[r] = sgmc_load_first(X->values + rows[r] * X->columns, X->columns);
-    for (int r = 0; r < 4; r++) kept[r] = row[r];
-    sgmc_predict_four(row, beta, eta);
+    sgmc_vector row[8];
+    for (int r = 0; r < 8; r++) row[r] = sgmc_load_first(X->values + rows[r] * X->columns, X->columns);
+    for (int r = 0; r < 8; r++) kept[r] = row[r];
+    sgmc_predict_eight(row, beta, eta);
 }
 
 SGMC_INLINE sgmc_vector sgmc_accumulate_kept(const sgmc_vector *kept, int64_t n, sgmc_input score,

@@ -31,18 +31,14 @@ SGMC_INLINE void sgmc_glm_gather(sgmc_pass *pass, const int64_t *rows, const sgm
     const sgmc_real *y = glm->y;
     const uint8_t *small_y = pass->large ? glm->small_y : NULL;
     sgmc_real *eta = b->eta;
-    for (int64_t i = 0; i < padded; i += 8) {
-        int64_t row[8];
-        sgmc_vector responses;
-        for (int r = 0; r < 8; r++) row[r] = rows[i + r];
-        for (int r = 0; r < 8 && pass->narrow; r += 4)
-            sgmc_keep_four(&pass->X, row + r, pass->beta, pass->w->kept + i + r, eta + i + r);
-        for (int at = 0; at < 8; at += SGMC_WIDTH) {
-            for (int r = 0; r < SGMC_WIDTH; r++)
-                responses[r] = small_y ? small_y[row[at + r]] : y[row[at + r]];
-            sgmc_store(b->y + i + at, responses);
-        }
+    for (int64_t i = 0; i < padded; i += SGMC_WIDTH) {
+        sgmc_vector responses = {0};
+        for (int r = 0; r < SGMC_WIDTH && (r < 8 || i + 8 < padded); r++)
+            responses[r] = small_y ? small_y[rows[i + r]] : y[rows[i + r]];
+        sgmc_store(b->y + i, responses);
     }
+    for (int64_t i = 0; i < padded && pass->narrow; i += 8)
+        sgmc_keep_eight(&pass->X, rows + i, pass->beta, pass->w->kept + i, eta + i);
     b->weight = row_scale;
     if (n == padded && !glm->weights) return;
     sgmc_real *weight = pass->w->weight;
@@ -66,10 +62,10 @@ SGMC_INLINE void sgmc_glm_block(sgmc_pass *pass, const int64_t *rows, const sgmc
     const sgmc_glm *glm = pass->glm;
     sgmc_glm_work *w = pass->w;
     sgmc_scores *b = &w->scores;
-    const int64_t padded = b->n = sgmc_whole_vectors(n), wide = pass->narrow ? 0 : pass->predictors;
+    const int64_t padded = b->n = sgmc_padded_rows(n), wide = pass->narrow ? 0 : pass->predictors;
     sgmc_glm_gather(pass, rows, row_scale, n, padded);
-    for (int64_t i = 0; i < padded && pass->narrow && b->order; i += 4)
-        sgmc_predict_four(w->kept + i, pass->move, b->move + i);
+    for (int64_t i = 0; i < padded && pass->narrow && b->order; i += 8)
+        sgmc_predict_eight(w->kept + i, pass->move, b->move + i);
     for (int64_t k = 0, at = 0; k < wide; k++, at += pass->padded) {
         sgmc_real *eta = b->eta + k * SGMC_ROWS, *move = b->move + k * SGMC_ROWS;
         if (b->order && pass->X.indptr) {
@@ -129,8 +125,9 @@ SGMC_INLINE void sgmc_glm_sum_rows(sgmc_pass *pass, const sgmc_request *request,
     const int64_t count = sgmc_glm_count(pass->glm, request);
     const int64_t bytes = pass->narrow ? 0 : sgmc_row_bytes(&pass->X);
     const int64_t block = bytes > 1024 ? 8 : bytes > 256 ? 16 : SGMC_ROWS;
+    const int64_t ahead = bytes > 1024 ? block : 2 * block;
     const int prefetch = pass->large && request->batch, spread = !pass->X.indptr && !pass->narrow;
-    if (prefetch) sgmc_glm_prefetch(pass->glm, &pass->X, request->rows, 0, sgmc_min(block, count), 1);
+    if (prefetch) sgmc_glm_prefetch(pass->glm, &pass->X, request->rows, 0, sgmc_min(ahead, count), 1);
     for (int64_t start = first; start < last; start += block) {
         int64_t n = sgmc_min(count - start, block), own[SGMC_ROWS];
         const int64_t *rows = own, *coming = NULL;
@@ -141,7 +138,7 @@ SGMC_INLINE void sgmc_glm_sum_rows(sgmc_pass *pass, const sgmc_request *request,
         else
             rows = request->rows + start;
         if (prefetch) {
-            const int64_t next = start + block, end = sgmc_min(next + block, count);
+            const int64_t next = start + ahead, end = sgmc_min(next + block, count);
             /* A CSR row cannot be fetched until its place has come, so that goes a block earlier. */
             const int is_csr = pass->X.indptr && !pass->X.coded.records;
             for (int64_t i = end; is_csr && i < sgmc_min(end + block, count); i++)

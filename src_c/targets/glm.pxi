@@ -36,7 +36,7 @@ cdef class Design(Holder):
         cdef sgmc_design *X = &self.c
         cdef sgmc_coded coded = sgmc_measure_records(X.n_rows, X.indptr, X.indices, X.values)
         if 0 < coded.stride * X.n_rows <= most_bytes:
-            space = lined_zeros(X.n_rows, coded.stride // sizeof(real), 1)
+            space = lined_zeros(X.n_rows, coded.stride // sizeof(real))
             coded.records = <const char *>self.reals(space)
             sgmc_fill_records(&coded, X.n_rows, X.indptr, X.indices, X.values)
             X.coded = coded

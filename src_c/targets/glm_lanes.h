@@ -70,17 +70,7 @@ static void sgmc_sum_in_turns(sgmc_pass *passes, const sgmc_request *own, int64_
 }
 
 /* One value in each lane. A tile with fewer chains has zeros in the rest. */
-typedef sgmc_real sgmc_lanes __attribute__((vector_size(SGMC_GLM_LANES * sizeof(sgmc_real))));
-
-SGMC_INLINE void sgmc_add_times(sgmc_lanes *sum, sgmc_real factor, const sgmc_lanes *values)
-{
-#ifdef __AVX2__
-    const sgmc_lanes factors = factor - (sgmc_lanes){0};
-    *sum = _Generic(factor, float: _mm_fmadd_ps, double: _mm256_fmadd_pd)(factors, *values, *sum);
-#else
-    for (int l = 0; l < SGMC_GLM_LANES; l++) (*sum)[l] = sgmc_fma(factor, (*values)[l], (*sum)[l]);
-#endif
-}
+typedef sgmc_four sgmc_lanes;
 
 /* Hand each lane its share of the `partial` sums. */
 static void sgmc_deal_partials(sgmc_pass *passes, int64_t lanes, sgmc_lanes *partial)
@@ -104,7 +94,7 @@ static void sgmc_sum_across_lanes(sgmc_pass *passes, int64_t lanes, sgmc_lanes *
             for (int64_t l = 0; l < lanes; l++) beta[at][l] = passes[l].w->beta[k * passes->padded + j];
         }
     for (int64_t start = 0; start < X->n_rows; start += SGMC_ROWS) {
-        const int64_t n = sgmc_min(X->n_rows - start, SGMC_ROWS), padded = sgmc_whole_vectors(n);
+        const int64_t n = sgmc_min(X->n_rows - start, SGMC_ROWS), padded = sgmc_padded_rows(n);
         int64_t rows[SGMC_ROWS];
         sgmc_lanes values[SGMC_ROWS] = {0};
         for (int64_t i = 0; i < SGMC_ROWS; i++) rows[i] = sgmc_min(start + i, X->n_rows - 1);

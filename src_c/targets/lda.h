@@ -90,8 +90,7 @@ SGMC_INLINE void sgmc_seek_slot(sgmc_slot *slot, uint64_t key, int64_t chain, in
 
 static void sgmc_refill_slot(sgmc_slot *slot)
 {
-    sgmc_draw_blocks(&slot->blocks, SGMC_BLOCKS, slot->key, slot->stream, slot->chain,
-                     slot->next_block, 0);
+    sgmc_draw_along(&slot->blocks, SGMC_BLOCKS, slot->key, slot->stream, slot->chain, slot->next_block);
     slot->next_block += SGMC_BLOCKS, slot->used = 0;
 }
 

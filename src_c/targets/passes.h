@@ -72,11 +72,11 @@ SGMC_INLINE void sgmc_tile_product(sgmc_vector sum[4][2], const sgmc_real *const
 }
 
 /* Add X' diag(weights) X to the lower triangle of `gram`, whose side is `columns` rounded up to
- * 16. `packed` is zeroed space for 2 SGMC_PACKED rows of that length. */
+ * a panel. `packed` is zeroed space for 2 SGMC_PACKED rows of that length. */
 static void sgmc_add_gram(const sgmc_real *X, int64_t n, int64_t columns, const sgmc_real *weights,
                           sgmc_real *packed, sgmc_real *gram)
 {
-    const int64_t side = sgmc_round_up(columns, 16), whole = columns / SGMC_WIDTH * SGMC_WIDTH;
+    const int64_t side = sgmc_round_up(columns, SGMC_PANEL), whole = columns / SGMC_WIDTH * SGMC_WIDTH;
     sgmc_real *scaled = packed + SGMC_PACKED * side;
     for (int64_t first = 0; first < n; first += SGMC_PACKED) {
         const int64_t count = sgmc_min(n - first, SGMC_PACKED);
@@ -106,12 +106,12 @@ static void sgmc_add_gram(const sgmc_real *X, int64_t n, int64_t columns, const 
     }
 }
 
-/* out[i] = |X[i] lower|^2, for a lower triangle whose rows are padded with zeros to a multiple of
- * 16. `out` has room for a multiple of four. */
+/* out[i] = |X[i] lower|^2, for a lower triangle whose rows are padded with zeros to a whole
+ * panel. `out` has room for a multiple of four. */
 static void sgmc_squared_norms(const sgmc_real *X, int64_t n, int64_t columns,
                                const sgmc_real *lower, sgmc_real *out)
 {
-    const int64_t side = sgmc_round_up(columns, 16);
+    const int64_t side = sgmc_round_up(columns, SGMC_PANEL);
     for (int64_t i = 0; i < n; i += 4) {
         sgmc_vector squares[4] = {{0}};
         for (int64_t k = 0; k < columns; k += SGMC_PANEL) {

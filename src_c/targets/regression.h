@@ -63,7 +63,7 @@ static int sgmc_to_bytes(uint8_t *__restrict to, sgmc_input values, int64_t n)
 
 SGMC_INLINE int64_t sgmc_glm_scratch_bytes(const sgmc_glm *glm)
 {
-    int64_t row = sgmc_round_up(glm->X.columns + 1, 8);
+    int64_t row = sgmc_round_up(glm->X.columns + 1, SGMC_WIDTH);
     return sgmc_round_up(sizeof(sgmc_glm_work), 64)
         + glm->predictors * (7 * row + 3 * SGMC_ROWS) * sizeof(double);
 }

@@ -129,7 +129,7 @@ static void sgmc_softmax_changes(const sgmc_glm *glm, const sgmc_glm_work *w, co
 static void sgmc_glm_changes(const sgmc_glm *glm, const sgmc_glm_work *w, const int64_t *rows,
                              int64_t n, sgmc_real *change)
 {
-    n = sgmc_round_up(n, 8) & -8;
+    n = sgmc_padded_rows(n);
     if (glm->family == SGMC_SOFTMAX)
         for (int64_t at = 0; at < n; at += SGMC_ROWS)
             sgmc_softmax_changes(glm, w, rows + at, sgmc_min(n - at, SGMC_ROWS), change + at);
@@ -143,7 +143,7 @@ SGMC_INLINE void sgmc_prefetch_slots(const sgmc_batches *batches, uint64_t key, 
                                      int64_t index)
 {
     sgmc_blocks blocks;
-    sgmc_draw_blocks(&blocks, SGMC_ROWS / 2, key, SGMC_STREAM_ROWS, chain, index * (SGMC_ROWS / 2), 0);
+    sgmc_draw_along(&blocks, SGMC_ROWS / 2, key, SGMC_STREAM_ROWS, chain, index * (SGMC_ROWS / 2));
     for (int b = 0; b < SGMC_ROWS / 2; b++)
         for (int q = 0; q < 4; q += 2)
             __builtin_prefetch(batches->alias
@@ -157,7 +157,7 @@ SGMC_INLINE int64_t sgmc_count_points(uint64_t key, uint32_t chain, int64_t inde
 {
     sgmc_blocks blocks;
     double gap[SGMC_ROWS], rest = *left;
-    sgmc_draw_blocks(&blocks, SGMC_ROWS, key, SGMC_STREAM_NOISE, chain, index * SGMC_ROWS, 0);
+    sgmc_draw_along(&blocks, SGMC_ROWS, key, SGMC_STREAM_NOISE, chain, index * SGMC_ROWS);
     for (int i = 0; i < SGMC_ROWS; i++) {
         gap[i] = -sgmc_log64(sgmc_uniform(blocks.word[0][i]));
         uniform[i] = sgmc_uniform(blocks.word[1][i]);
