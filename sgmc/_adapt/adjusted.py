@@ -59,6 +59,7 @@ class LeapfrogTuner:
         self.state, self.length = self.state.fixed(), self.n_steps or 4
         self.spent = 0.0  # steps of one chain
         self.rates: dict[str, float] = {}  # the tallies of the latest trial
+        self.time = 1.0  # the correlation time in iterations, once a stride has been chosen by it
         # It suits a whitened density, with some room to spare.
         self.safe_step = 0.8 / self.pilot.dim**0.25
         self.step = value_at("step_size", self.step_size or self.safe_step)
@@ -82,6 +83,7 @@ class LeapfrogTuner:
             self._settle_step()
         if free_step and not callable(temperature) and self.pilot.walls.found:
             draws = self.run(100)[0]
+            self.time = correlation_time(draws)
             return math.ceil(self.pilot.thinning(self.state, draws))
         return 1
 
@@ -210,7 +212,7 @@ class LeapfrogTuner:
 
     def stride(self, draws: Array) -> int:
         """The iterations that a draw should take, by the latest look's draws."""
-        time = correlation_time(draws)
+        self.time = time = correlation_time(draws)
         if time > HOPELESS:
             return 1  # so that the checks soon say so
         affordable = max(1, int(MOST_STEPS / 2 / self.rates["gradients"]))

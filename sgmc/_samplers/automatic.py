@@ -9,10 +9,12 @@ import numpy as np
 
 from sgmc._adapt import mode_search
 from sgmc._adapt.abilities import SMALL_WORK
+from sgmc._adapt.adjusted import DRAW_TIME
 from sgmc._adapt.batches import SCATTERED
 from sgmc._adapt.curvature import DENSE_LIMIT
+from sgmc._adapt.mixing import correlation_time
 from sgmc._adapt.mode_search import HOTTEST, MOST_MODES, MOST_SEEDS, can_search, find_modes
-from sgmc._adapt.pilot import Pilot, PilotState
+from sgmc._adapt.pilot import MOST_THINNING, Pilot, PilotState
 from sgmc._adapt.sufficient import on_sufficient_rows
 from sgmc._adapt.unadjusted import MOST_STEPS_A_DRAW
 from sgmc._core import Density, Metric, Minibatch, streams
@@ -41,8 +43,12 @@ FEWEST_POINTS = 512
 MIXED = 0.18
 WANTED = 0.7
 MOST_STRIDE = 20
-# Iterations of a pilot run that counts crossings.
+# Draws of a pilot run that counts crossings, or tries a stride.
 TRIAL = 100
+# Correlation times, in draws. The checks want under 10, and a short trial may halve the estimate.
+LONG_TIME, UNMIXED = 3.0, 15.0
+# A draw of slow chains may take so many iterations, and this much in the units of Backend.work.
+MOST_SPACING, DRAW_WORK = 100, 2e7
 
 SEVERAL = "the posterior has several modes"
 TOO_MANY = (
@@ -80,6 +86,9 @@ class Automatic(Sampler):
     exact = True
 
     def adapt(self, pilot: Pilot, state: PilotState) -> Tuned:
+        return _spaced_out(pilot, state, self._choose(pilot, state))
+
+    def _choose(self, pilot: Pilot, state: PilotState) -> Tuned:
         density, fit = pilot.backend.density, pilot.fit
         if fit and fit.rivals and density.dim <= DENSE_LIMIT:
             _announce_hmc(pilot, state, SEVERAL)
@@ -94,6 +103,24 @@ class Automatic(Sampler):
         else:
             tuned = _cheapest(pilot, state)
         return tuned if tuned.plan.batches else _join_modes(pilot, tuned.continuing(state), tuned)
+
+
+def _spaced_out(pilot: Pilot, state: PilotState, tuned: Tuned) -> Tuned:
+    """A tuner's short look cannot measure slow mixing, and so it stops at a modest stride. Trials
+    of ever longer ones find a stride that leaves a run enough effective draws, if any will."""
+    if tuned.time < LONG_TIME * tuned.stride or tuned.plan.jumps:
+        return tuned
+    state, dynamics, stride = tuned.continuing(state), tuned.plan.dynamics, tuned.stride
+    most = max(stride, min(MOST_SPACING, int(DRAW_WORK / pilot.work(state, dynamics))))
+    time = tuned.time / stride
+    while stride < most and LONG_TIME < time < UNMIXED * most / stride:
+        stride = min(most, math.ceil(stride * min(MOST_THINNING, time / DRAW_TIME)))
+        trial = pilot.run(state, dynamics, TRIAL, thin=stride)
+        if trial.diverged:
+            return tuned
+        state, time = trial.state, correlation_time(trial.draws)
+    # Chains that do not mix even so keep the short stride, so that the checks soon say so.
+    return tuned if time > UNMIXED else tuned._replace(start=state.position, stride=stride)
 
 
 def _cheapest(pilot: Pilot, state: PilotState) -> Tuned:

@@ -39,6 +39,7 @@ class Tuned(NamedTuple):
     warmup: int | None = None
     warnings: tuple[str, ...] = ()
     temperatures: tuple[float, ...] = ()  # of any replicas
+    time: float = 1.0  # the longest correlation time in iterations, if tuning has measured it
 
     def continuing(self, state: PilotState) -> PilotState:
         """The state in which the pilot run that began at `state` has ended."""

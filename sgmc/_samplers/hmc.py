@@ -60,7 +60,7 @@ class HMC(Unadjusted):
         tuner, stride = self._tune(pilot, state, may_reshape and can_reshape(pilot, state))
         sampler = replace(self, step_size=self.step_size or tuner.step, n_steps=tuner.length)
         dynamics = replace(tuner.dynamics(), step_size=sampler.step_size)  # type: ignore[arg-type]
-        return sampler.tuned(pilot, tuner.state, dynamics, stride)
+        return sampler.tuned(pilot, tuner.state, dynamics, stride)._replace(time=tuner.time)
 
     def _tune(self, pilot: Pilot, state: PilotState, reshapes: bool) -> tuple[LeapfrogTuner, int]:
         """A tuner that has finished, and the iterations that a draw should take."""

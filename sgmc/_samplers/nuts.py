@@ -71,4 +71,5 @@ class NUTS(Sampler):
         if not self.has_one_temperature:
             # A schedule counts iterations, and may reach 0, where any step would be split.
             stride, dynamics = 1, replace(dynamics, splits=0)
-        return replace(self, step_size=tuner.step).tuned(pilot, tuner.state, dynamics, stride)
+        tuned = replace(self, step_size=tuner.step).tuned(pilot, tuner.state, dynamics, stride)
+        return tuned._replace(time=tuner.time)
