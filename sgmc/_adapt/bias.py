@@ -7,9 +7,11 @@ a Gaussian is it the factor by which the variance is off, and the mean of g the 
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from sgmc import _native
 from sgmc._core import Array
 from sgmc._core.metric import matrix_power
 
@@ -39,19 +41,36 @@ class BiasReport:
     coordinate: int
 
 
-def batch_means(series: Array) -> Array:
-    """Means of about 32 stretches, or of whole chains if there are more. Shaped (batches, ...)."""
-    chains, draws = series.shape[:2]
+class BatchMoments(NamedTuple):
+    """The `mean` of all the draws, and the mean and the variance of the batches' means."""
+
+    mean: Array
+    of_batches: Array
+    between: Array
+    freedom: int  # one less than the number of batches
+
+    @property
+    def error(self) -> Array:
+        """It is rough, but quick enough to find after every call."""
+        return np.sqrt(self.between / self.freedom)
+
+
+def batch_moments(
+    series: Array, centre: Array | None = None, scale: Array | None = None
+) -> BatchMoments:
+    """The batches are about 32 stretches, or whole chains if there are more.
+
+    With z = (series - centre) * scale, each result has rows for z, |z|, z^2 and z^4.
+    """
+    chains, draws, _ = series.shape
     pieces = min(draws, math.ceil(BATCHES / chains))
-    length = draws // pieces
-    stretches = series[:, draws - pieces * length :].reshape(chains, pieces, length, -1)
-    return stretches.mean(axis=2).reshape(chains * pieces, -1)
+    mean, of_batches, between = _native.kernels().batch_moments(series, pieces, centre, scale)
+    return BatchMoments(mean, of_batches, between, chains * pieces - 1)
 
 
 def mean_and_error(series: Array) -> tuple[Array, Array]:
-    """The error is rough, but quick enough to find after every call."""
-    means = batch_means(series)
-    return means.mean(axis=0), means.std(axis=0, ddof=1) / np.sqrt(len(means))
+    moments = batch_moments(series.reshape(*series.shape[:2], -1))
+    return moments.of_batches, moments.error
 
 
 def mean_square(series: Array) -> Array:
@@ -61,7 +80,7 @@ def mean_square(series: Array) -> Array:
 def whiten(x: Array, g: Array) -> tuple[Array, Array]:
     """Centred draws of about unit covariance, and their gradients in the same coordinates."""
     dim = x.shape[-1]
-    x = x - x.mean(axis=(0, 1))
+    x = x - batch_moments(x).mean
     sd = np.sqrt(mean_square(x))
     sd[sd == 0] = 1
     x /= sd
@@ -84,12 +103,12 @@ def assess(x: Array, g: Array, slack: float = 0.07) -> BiasReport:
     x, g = whiten(x, g)
     dim, products = x.shape[-1], x * g
     products *= -1
-    series, coordinates = [products, products.mean(axis=-1, keepdims=True)], [*range(dim)]
-    coordinates.append(int(np.abs(products.mean(axis=(0, 1)) - 1).argmax()))
+    series, coordinates = [products, (products @ np.full(dim, 1 / dim))[..., None]], [*range(dim)]
+    coordinates.append(int(np.abs(batch_moments(products).mean - 1).argmax()))
     if 1 < dim <= 300 and x.shape[1] >= 4:
         extreme, blamed = _extreme_directions(x, g)
         series, coordinates = [*series, extreme], coordinates + blamed
-    factor, error = np.hstack([mean_and_error(part) for part in series])
+    factor, error = np.concatenate([mean_and_error(part) for part in series], axis=1)
     # The error grows with the factor itself, so it is rescaled to what a right run would have.
     relative = error / np.maximum(factor, 0.2) + 1e-12
     relative[:dim] = _moderated(relative[:dim])

@@ -83,7 +83,7 @@ class Parameters:
                 gradient, curvature = gradient * x + 1, curvature * x**2 + gradient * x
             gradients.append(gradient)
             curvatures.append(curvature)
-        return values, np.hstack(gradients), np.hstack(curvatures)
+        return values, np.concatenate(gradients, axis=1), np.concatenate(curvatures, axis=1)
 
     def pack(self, **values: Array | float) -> Array:
         """Points from each block's coordinates, or one point, where a number may fill a block."""

@@ -31,12 +31,12 @@ def column_blocks(draws: Array, columns: Array, places: Array | None = None) -> 
 def read_columns(draws: Array, columns: Array, places: Array) -> Array:
     """In float64, shaped (chains, places, columns)."""
     values, chains = np.asarray(draws), np.arange(len(draws))
-    adjacent = (np.diff(columns) == 1).all()
+    adjacent = (columns[1:] == columns[:-1] + 1).all()
 
     def read(at: Array) -> Array:
         if adjacent:
             return values[chains[:, None], at, columns[0] : columns[-1] + 1]
-        return values[np.ix_(chains, at, columns)]
+        return values[chains[:, None, None], at[:, None], columns]
 
     if not isinstance(draws, np.memmap):
         return read(places).astype(float, copy=False)

@@ -60,8 +60,9 @@ def is_slight(x: Array, gradient: Array, temperature: float) -> bool:
     pass over the rows."""
     moves = x - x.mean(axis=0)
     # The sum of its shares over all directions, and a bound on how many sds it moves any of them.
-    share = -(moves * gradient).sum(axis=1).mean() / temperature
-    shift = (moves @ gradient.mean(axis=0)).std() / temperature**0.5
+    share = -np.vdot(moves, gradient) / (len(x) * temperature)
+    along = moves @ gradient.sum(axis=0) / len(x)
+    shift = np.sqrt(along @ along / (len(x) * temperature))
     return not (share > LARGEST_SHARE / 4 or shift > LARGEST_SHIFT / 4)
 
 

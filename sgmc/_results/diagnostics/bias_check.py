@@ -32,7 +32,7 @@ def check_bias(result: Result) -> BiasReport:
     result.need_target("check_bias")
     if not can_check_bias(result):
         raise ValueError("The bias check needs 100 draws or more, at temperatures above 0.")
-    affordable = np.clip(result.evaluations // 4, 2000, 40_000)
+    affordable = min(max(result.evaluations // 4, 2000), 40_000)
     x = result.spaced(int(min(affordable, max(400, 4e6 / result.density.dim))))
     temperature = result.stats["temperature"][result.places(x.shape[1]), None]
     g = result.gradients(x)

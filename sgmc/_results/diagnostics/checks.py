@@ -15,7 +15,7 @@ from sgmc._samplers.base import SAMPLERS, Sampler
 
 from ..result import Result
 from .bias_check import bias_warning, can_check_bias, check_bias
-from .convergence import effective_size, rhat
+from .convergence import Series
 from .screen import FEWEST_TO_COMPARE, MIXING_GROWTH, MOST_DRIFTING, Screen, allowance
 from .tails import heavy_tails
 
@@ -189,18 +189,17 @@ def _mixing(result: Result, screen: Screen) -> str | None:
     x, wanted = screen.draws(suspects), wanted_size(chains)
     chance = allowance(len(screen.drifting), MIXING_GROWTH)
     # A trajectory of half a period flips the sign, which mixes the mean and never the spread.
-    spread = np.abs(x - np.median(x, axis=(0, 1)))
-    ess = np.minimum(effective_size(x, "bulk"), effective_size(spread, "bulk")) * chains / len(x)
-    ratio = rhat(x)
-    if np.nanmax(ratio, initial=0) > 1 + (LARGEST_RHAT - 1) * chance:
-        name = result.names[suspects[np.nanargmax(ratio)]]
+    ess = (series := Series(x)).ess_bulk_and_spread().min(axis=0) * chains / len(x)
+    ratio = np.fmax(series.r_hat(), 0)
+    if ratio.max() > 1 + (LARGEST_RHAT - 1) * chance:
+        name = result.names[suspects[ratio.argmax()]]
         own = result.density.if_unmixed if isinstance(result.density, HasOwnChecks) else None
         last = own or SAMPLERS.get(result.settings["sampler"], Sampler).if_unmixed
         first = "Raise warmup and thin"
         if "step_size" in result.settings and "step_size" not in result.settings["chosen"]:
             first += ", or leave the step size as None so that a preconditioner is chosen"
         return (
-            f"The chains have not converged: R-hat is {np.nanmax(ratio):.2f} for {name}, and the "
+            f"The chains have not converged: R-hat is {ratio.max():.2f} for {name}, and the "
             f"smallest effective sample size is {ess.min():.0f}. {first}. If that does not help, "
             f"{last}.{_shallow_trees(result)}"
         )
@@ -229,7 +228,7 @@ class Influence(NamedTuple):
 
 def some_draws(result: Result) -> Array:
     """As many as it takes to judge a prior, unconstrained."""
-    return result.spaced(int(np.clip(1e6 / result.density.dim, 32, 400)), most_chains=16)
+    return result.spaced(min(max(10**6 // result.density.dim, 32), 400), most_chains=16)
 
 
 def overruled_warning(names: Sequence[str], shifts: Array, other_remedy: str = "") -> list[str]:

@@ -10,6 +10,7 @@ from statistics import NormalDist
 
 import numpy as np
 
+from sgmc import _native
 from sgmc._core import Array
 from sgmc._core.autocorrelation import effective_count
 
@@ -25,7 +26,7 @@ class Series:
     """
 
     def __init__(self, draws: Array) -> None:
-        self.x = np.ascontiguousarray(np.moveaxis(draws, 2, 0), float)
+        self.x = np.ascontiguousarray(draws.transpose(2, 0, 1), float)
 
     @cached_property
     def ordered(self) -> Array:
@@ -33,6 +34,10 @@ class Series:
 
     def ess_bulk(self) -> Array:
         return self._if_valid(lambda: effective_count(self._ranked[0]))
+
+    def ess_bulk_and_spread(self) -> Array:
+        """The second row is for the draws' distances from the median."""
+        return self._if_valid(lambda: effective_count(self._both_scores).reshape(2, -1))
 
     def ess_tail(self) -> Array:
         def below(level: float) -> Array:
@@ -48,13 +53,7 @@ class Series:
         if self.x.shape[1] == 1:
             half = self.x.shape[2] // 2
             return Series(np.stack([self.x.T[:half, 0], self.x.T[half : 2 * half, 0]])).r_hat()
-
-        def larger() -> Array:
-            scores, median = self._ranked
-            folded, _ = _normal_scores(np.abs(_halves(self.x) - median[:, None, None]))
-            return np.fmax(_rhat(scores), _rhat(folded))
-
-        return self._if_valid(larger)
+        return self._if_valid(lambda: np.fmax(*_rhat(self._both_scores).reshape(2, -1)))
 
     def error_of_mean(self, weights: Array) -> Array:
         """For draws of mean 0 under the weights."""
@@ -67,6 +66,13 @@ class Series:
     @cached_property
     def _ranked(self) -> tuple[Array, Array]:
         return _normal_scores(_halves(self.x))
+
+    @cached_property
+    def _both_scores(self) -> Array:
+        """Of all the parameters, and then of their distances from the median."""
+        scores, median = self._ranked
+        folded, _ = _normal_scores(np.abs(_halves(self.x) - median[:, None, None]))
+        return np.concatenate([scores, folded])
 
     def _error(self, x: Array) -> Array:
         return self._if_valid(
@@ -104,15 +110,8 @@ def _normal_scores(x: Array) -> tuple[Array, Array]:
     """The normal quantile of each draw's rank among its parameter's, and each one's median."""
     count = x[0].size
     order, ordered = _sorted(x.reshape(-1, count))
-    is_new = np.ones(ordered.shape, bool)
-    np.not_equal(ordered[:, 1:], ordered[:, :-1], out=is_new[:, 1:])
-    # Ties, which every rejection makes, share the mean of their ranks.
-    edges = np.flatnonzero(np.append(is_new, True))
-    doubled = (edges[:-1] + edges[1:] - 1).repeat(np.diff(edges)).reshape(-1, count)
-    doubled -= 2 * count * np.arange(len(x))[:, None]
-    scores = np.empty(x.size)
-    scores[order] = _score_table(count).take(doubled)
-    return scores.reshape(x.shape), ordered[:, count // 2 - 1 : count // 2 + 1].mean(axis=1)
+    scores = _native.kernels().rank_scores(order, ordered, _score_table(count))
+    return scores.reshape(x.shape), (ordered[:, count // 2 - 1] + ordered[:, count // 2]) / 2
 
 
 def _sorted(x: Array) -> tuple[Array, Array]:
@@ -130,7 +129,7 @@ def _sorted(x: Array) -> tuple[Array, Array]:
     order += x.shape[1] * np.arange(len(x))[:, None]
     ordered = x.take(order)
     # Values that differ only in those bits may be out of order.
-    for row in np.flatnonzero((ordered[:, 1:] < ordered[:, :-1]).any(axis=1)):
+    for row in (ordered[:, 1:] < ordered[:, :-1]).any(axis=1).nonzero()[0]:
         again = ordered[row].argsort(kind="stable")
         order[row], ordered[row] = order[row, again], ordered[row, again]
     return order, ordered
@@ -145,7 +144,6 @@ def _score_table(count: int) -> Array:
 
 
 def _rhat(x: Array) -> Array:
-    n, means = x.shape[2], x.mean(axis=2)
-    centred = x - means[..., None]
-    within = np.vecdot(centred, centred).mean(axis=1) / (n - 1)
-    return np.sqrt(means.var(axis=1, ddof=1) / within + (n - 1) / n)
+    (centred, between), (_, chains, n) = _native.kernels().centre_chains(x), x.shape
+    flat = centred.reshape(len(x), -1)
+    return np.sqrt(between * (chains * (n - 1)) / np.vecdot(flat, flat) + (n - 1) / n)

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from sgmc._adapt.bias import batch_means, mean_and_error, mean_square
+from sgmc import _native
+from sgmc._adapt.bias import BatchMoments, batch_moments
 from sgmc._core import Array
 from sgmc._core.bounds import Bounds
 
@@ -38,19 +39,19 @@ class Screen:
     def __init__(self, result: Result) -> None:
         self._bounds, self._draws = result.density.bounds, result.draws[:MOST_CHAINS]
         chains, _, dim = self._draws.shape
-        self._places = result.places(int(np.clip(2e6 / dim, 2000, 16_000)) // chains)
+        self._places = result.places(min(max(2_000_000 // dim, 2000), 16_000) // chains)
         found, first = [], 0
         with np.errstate(all="ignore"):
             for x in column_blocks(self._draws, np.arange(dim), self._places):
                 columns = np.arange(first, first := first + x.shape[2])
-                if x.shape[2] < 32:
-                    # NumPy sums slowly across a short last axis, unless that lies first in memory.
-                    x = np.moveaxis(np.moveaxis(x, 2, 0).copy(), 0, 2)
-                is_constant = (x == x[0, 0]).all(axis=(0, 1))
+                width, moments = _scaled_moments(x)
+                is_constant = width == 0
                 if result.has_derived:
-                    is_constant |= np.ptp(x, axis=(0, 1)) < ROUNDING * abs(x[0, 0])
-                found.append([is_constant, _drift(self._unconstrained(x, columns)), *_tails(x)])
-        is_constant, drift, kurtosis, sd_error = np.hstack(found)
+                    is_constant |= width < ROUNDING * abs(x[0, 0])
+                u = self._unconstrained(x, columns)
+                drift = _drift(moments if u is x else _scaled_moments(u)[1])
+                found.append([is_constant, drift, *_tails(moments)])
+        is_constant, drift, kurtosis, sd_error = np.concatenate(found, axis=1)
         self.constant = np.flatnonzero(is_constant)
         self.drifting = _worst_first(drift, (drift > DRIFT) & (is_constant == 0))
         is_shown = is_constant == 0
@@ -79,24 +80,27 @@ def allowance(count: int, growth: float) -> float:
 
 
 def _worst_first(values: Array, is_suspect: Array) -> Array:
-    suspects = np.flatnonzero(is_suspect)
-    return suspects[np.argsort(-values[suspects], kind="stable")]
+    (suspects,) = is_suspect.nonzero()
+    return suspects[(-values[suspects]).argsort(kind="stable")]
 
 
-def _drift(x: Array) -> Array:
+def _scaled_moments(x: Array) -> tuple[Array, BatchMoments]:
+    """The range of each coordinate, and its central moments in that unit, where none overflows."""
+    low, high, total, _ = _native.kernels().column_sums(x.reshape(-1, x.shape[2]), None, x[0, 0])
+    width = np.where(np.isnan(total), np.nan, high - low)
+    return width, batch_moments(x, x[0, 0] + total / x[..., 0].size, 1 / width)
+
+
+def _drift(moments: BatchMoments) -> Array:
     """The larger share of variance between batches: of the draws, or of their distances from the
     mean. It is 1 where there is none to share."""
-    centred = x - x.mean(axis=(0, 1))
-    variance = mean_square(centred)
-    level = batch_means(centred).var(axis=0) / variance
-    distance = np.abs(centred, out=centred)
-    spread = batch_means(distance).var(axis=0) / (variance - distance.mean(axis=(0, 1)) ** 2)
-    return np.nan_to_num(np.maximum(level, spread), nan=1)
+    _, distance, variance, _ = moments.mean
+    level, spread, _, _ = moments.between
+    share = np.maximum(level / variance, spread / (variance - distance * distance))
+    return np.where(np.isnan(share), 1, share)
 
 
-def _tails(x: Array) -> tuple[Array, Array]:
+def _tails(moments: BatchMoments) -> tuple[Array, Array]:
     """The kurtosis, and the Monte Carlo error of the sd as a share of it."""
-    squares = x - x.mean(axis=(0, 1))
-    squares *= squares
-    squares /= squares.mean(axis=(0, 1))
-    return mean_square(squares), mean_and_error(squares)[1] / 2
+    _, _, variance, fourth = moments.mean
+    return fourth / (variance * variance), moments.error[2] / (2 * variance)

@@ -21,6 +21,8 @@ LEAST_POWER = 4.5
 
 
 def heavy_tails(result: Result, screen: Screen) -> str | None:
+    if not len(screen.not_normal):
+        return None
     unexplained = screen.heavy[~np.isin(screen.heavy, _members(result))]
     found = _unsure_sds(result, screen, unexplained) or _power_laws(result, screen)
     if not found:
