@@ -16,6 +16,9 @@ cdef extern from "batches.h" nogil:
         const int64_t *given_rows
         const real *given_scale
         int64_t n_exact, n_heavy, given_chain, given_first, given_count
+        const double *sums
+        const int64_t *guide
+        int64_t n_guide
 
     ctypedef struct sgmc_row_window:
         pass
@@ -37,6 +40,10 @@ cdef sgmc_batches read_batches(Holder holder, batches):
         if batches.alias is not None:
             holder.held.append(batches.alias)
             out.alias = <sgmc_alias *>address(batches.alias, cnp.NPY_VOID)
+        if batches.cumulative is not None:
+            out.sums = <const double *>holder.hold(batches.cumulative.sums, cnp.NPY_FLOAT64)
+            out.guide = <const int64_t *>holder.hold(batches.cumulative.guide, cnp.NPY_INT64)
+            out.n_guide = len(batches.cumulative.guide)
         if batches.exact is not None:
             out.exact = <const int64_t *>holder.hold(batches.exact, cnp.NPY_INT64)
             out.n_exact = len(batches.exact)

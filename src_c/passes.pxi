@@ -2,16 +2,67 @@
 
 cdef extern from "passes.h" nogil:
     enum:
-        SGMC_PACKED
+        SGMC_STAGED
         SGMC_PANEL
+
+    ctypedef struct sgmc_shape:
+        pass
+
+    ctypedef struct sgmc_row_sums:
+        double value, by_s, s_s
+        real *by_beta
+        real *beta_s
+        real *gram
+        real *scaled
+
+    sgmc_shape sgmc_shape_at(real s, real df)
     void sgmc_summarise(const real *X, int64_t n, int64_t columns, const double *weights,
                         double *sums)
     void sgmc_add_gram(const real *X, int64_t n, int64_t columns, const real *weights,
-                       real *packed, real *gram)
-    void sgmc_squared_norms(const real *X, int64_t n, int64_t columns, const real *lower,
-                            real *out)
-    void sgmc_row_terms(int family, int64_t n, const real *y, const real *eta, real s, real df,
+                       real *scaled, real *gram)
+    void sgmc_project(const sgmc_design *X, const real *beta, const real *lower, real *eta,
+                      real *norms)
+    void sgmc_row_terms(int family, int64_t n, const real *y, const real *eta, sgmc_shape shape,
                         real *value, real *scores, real *curvature)
+    void sgmc_expand_rows(const sgmc_design *X, const real *y, const real *offset,
+                          const real *weights, int family, const real *beta, sgmc_shape shape,
+                          sgmc_row_sums *sums)
+    uint64_t sgmc_hash_rows(const uint32_t *words, int64_t n, int64_t width, uint64_t first,
+                            uint64_t *keys)
+
+
+cdef sgmc_design dense_rows(Holder holder, X) except *:
+    cdef sgmc_design rows
+    memset(&rows, 0, sizeof(rows))
+    rows.values = holder.reals(X)
+    rows.n_rows, rows.columns = X.shape
+    return rows
+
+
+cdef real *spare_rows(Holder holder, int64_t rows, int64_t columns) except NULL:
+    """Zeros, in rows of whole vectors."""
+    return <real *>holder.reals(lined_zeros(rows, columns, SGMC_WIDTH))
+
+
+cdef const real *padded_copy(Holder holder, values) except? NULL:
+    """A vector or a matrix, in rows of whole panels."""
+    if values is None:
+        return NULL
+    columns = values.shape[values.ndim - 1]
+    padded = lined_zeros(values.size // columns, columns, SGMC_PANEL)
+    padded[:, :columns] = values
+    return holder.reals(padded)
+
+
+cdef cnp.ndarray mirrored(const real *lower, int64_t columns, int64_t size):
+    """A square of this size, whose first rows and columns are those of a padded lower triangle."""
+    cdef cnp.ndarray square = np.empty((size, size))
+    cdef double *out = <double *>cnp.PyArray_DATA(square)
+    cdef int64_t i, j, side = sgmc_round_up(columns, SGMC_WIDTH)
+    for i in range(columns):
+        for j in range(i + 1):
+            out[i * size + j] = out[j * size + i] = lower[i * side + j]
+    return square
 
 
 def column_sums(X, weights, origin):
@@ -28,33 +79,86 @@ def column_sums(X, weights, origin):
     return sums[1:]
 
 
-def lower_gram(X, weights):
-    """X' diag(weights) X, of which only the lower triangle is of use."""
+def sandwich(X, weights):
+    """X' diag(weights) X."""
     cdef Holder holder = Holder()
     cdef const real *rows = holder.reals(X)
     cdef const real *factors = holder.reals(weights)
-    cdef int64_t n = X.shape[0], columns = X.shape[1]
-    packed = lined_zeros(2 * SGMC_PACKED, columns, SGMC_PANEL)
-    gram = lined_zeros(columns + 3, columns, SGMC_PANEL)
-    cdef real *space = <real *>address(packed, REAL)
-    cdef real *out = <real *>address(gram, REAL)
+    cdef int64_t first = 0, n = X.shape[0], columns = X.shape[1]
+    cdef real *scaled = spare_rows(holder, SGMC_STAGED, columns)
+    cdef real *gram = spare_rows(holder, columns + 3, columns)
     with nogil:
-        sgmc_add_gram(rows, n, columns, factors, space, out)
-    return gram[:columns, :columns]
+        while first < n:
+            sgmc_add_gram(rows + first * columns, min(n - first, <int64_t>SGMC_STAGED), columns,
+                          factors + first, scaled, gram)
+            first += SGMC_STAGED
+    return mirrored(gram, columns, columns)
 
 
-def squared_norms(X, lower):
-    """Of the rows of X @ lower, for a lower triangular matrix."""
+def project(X, beta, lower):
+    """X @ beta, and the squared norms of the rows of X @ lower, for a lower triangular matrix.
+
+    Either may be None, and its result is then of no use.
+    """
     cdef Holder holder = Holder()
-    cdef const real *rows = holder.reals(X)
-    cdef int64_t n = X.shape[0], columns = X.shape[1]
-    padded, norms = lined_zeros(columns, columns, SGMC_PANEL), np.empty(n + 3, f"f{sizeof(real)}")
-    padded[:, :columns] = lower
-    cdef const real *triangle = <real *>address(padded, REAL)
-    cdef real *out = <real *>address(norms, REAL)
+    cdef sgmc_design rows = dense_rows(holder, X)
+    cdef const real *vector = padded_copy(holder, beta)
+    cdef const real *triangle = padded_copy(holder, lower)
+    both = np.empty((2, rows.n_rows + 7), f"f{sizeof(real)}")
+    cdef real *out = <real *>address(both, REAL)
     with nogil:
-        sgmc_squared_norms(rows, n, columns, triangle, out)
-    return norms[:n]
+        sgmc_project(&rows, vector, triangle, out, out + rows.n_rows + 7)
+    return both[0, : rows.n_rows], both[1, : rows.n_rows]
+
+
+def expand_rows(X, y, offset, weights, family, x, bint with_hessian):
+    """The log likelihood at x, its gradient, and perhaps its negative Hessian.
+
+    For any family but softmax. The log of any scale follows the coefficients.
+    """
+    cdef Holder holder = Holder()
+    cdef sgmc_design rows = dense_rows(holder, X)
+    cdef int64_t j, columns = rows.columns, dim = len(x)
+    cdef const real *responses = holder.reals(y)
+    cdef const real *shifts = holder.reals(offset)
+    cdef const real *factors = holder.reals(weights)
+    cdef const real *beta = padded_copy(holder, x[:columns])
+    cdef int code = family_code(family)
+    cdef sgmc_shape shape = sgmc_shape_at(x[columns] if dim > columns else 0, family.df)
+    cdef sgmc_row_sums sums
+    memset(&sums, 0, sizeof(sums))
+    sums.by_beta = spare_rows(holder, 1, columns)
+    if with_hessian:
+        sums.beta_s = spare_rows(holder, 1, columns)
+        sums.gram = spare_rows(holder, columns + 3, columns)
+        sums.scaled = spare_rows(holder, SGMC_STAGED, columns)
+    with nogil:
+        sgmc_expand_rows(&rows, responses, shifts, factors, code, beta, shape, &sums)
+
+    cdef cnp.ndarray gradient = np.empty(dim), precision
+    cdef double *out = <double *>cnp.PyArray_DATA(gradient)
+    for j in range(dim):
+        out[j] = sums.by_beta[j] if j < columns else sums.by_s
+    if not with_hessian:
+        return sums.value, gradient
+    precision = mirrored(sums.gram, columns, dim)
+    out = <double *>cnp.PyArray_DATA(precision)
+    for j in range(dim if dim > columns else 0):
+        out[columns * dim + j] = out[j * dim + columns] = (
+            sums.beta_s[j] if j < columns else sums.s_s
+        )
+    return sums.value, gradient, precision
+
+
+def hash_rows(cnp.ndarray words, uint64_t first):
+    """As identity.py states it."""
+    cdef const uint32_t *rows = <uint32_t *>address(words, cnp.NPY_UINT32)
+    keys = np.empty(words.shape[1], np.uint64)
+    cdef uint64_t *space = <uint64_t *>address(keys, cnp.NPY_UINT64)
+    cdef uint64_t total
+    with nogil:
+        total = sgmc_hash_rows(rows, words.shape[0], words.shape[1], first, space)
+    return total
 
 
 def row_terms(family, y, eta, bint scores_only):
@@ -64,13 +168,13 @@ def row_terms(family, y, eta, bint scores_only):
     cdef const real *linear = holder.reals(eta[0])
     cdef int64_t k = len(eta), n = len(y)
     cdef int code = family_code(family)
-    cdef real s = eta[1, 0] if k > 1 else 0, df = family.df
+    cdef sgmc_shape shape = sgmc_shape_at(eta[1, 0] if k > 1 else 0, family.df)
     terms = np.empty((k if scores_only else k + 1 + k * k, n), f"f{sizeof(real)}")
     cdef real *scores = <real *>address(terms, REAL)
     cdef real *value = NULL if scores_only else scores + k * n
     cdef real *curvature = NULL if scores_only else value + n
     with nogil:
-        sgmc_row_terms(code, n, responses, linear, s, df, value, scores, curvature)
+        sgmc_row_terms(code, n, responses, linear, shape, value, scores, curvature)
     if scores_only:
         return None, terms, None
     hessians = terms[k + 1 :].reshape(k, k, n)

@@ -20,25 +20,42 @@ def standard_normals(uint64_t key, uint32_t stream, uint32_t first_chain, int64_
     return result[skipped:skipped + count].T
 
 
-def pair_slots(cnp.ndarray table):
-    """Finish an alias table whose thresholds are N times the probabilities.
+def fill_slots(cnp.ndarray table, cnp.ndarray probabilities):
+    """Write an alias table, whose thresholds begin as N times the probabilities.
 
     Each slot under 1 is filled up from one over 1. A donor that falls under 1 is filled from the
     next donor, so one sweep is enough.
     """
     cdef sgmc_alias *slot = <sgmc_alias *>address(table, cnp.NPY_VOID)
-    cdef int64_t i, light, donor = 0, n = table.shape[0]
+    cdef const double *p = <double *>address(probabilities, cnp.NPY_FLOAT64)
+    cdef int64_t i, light, donor = -1, n = table.shape[0]
+    cdef double spare = 0   # the donor's threshold
     for i in range(n):
-        slot[i].other = i
+        slot[i].threshold, slot[i].other = p[i] * n, i
+        slot[i].scale[0] = slot[i].scale[1] = 1 / p[i] if p[i] > 0 else 0
     for i in range(n):
         light = i
         while light <= i and slot[light].threshold < 1 and slot[light].other == light:
-            while donor < n and slot[donor].threshold < 1:
+            while spare < 1 and donor + 1 < n:
                 donor += 1
-            if donor == n:
-                break
-            slot[light].other = donor
-            slot[donor].threshold -= 1 - slot[light].threshold
+                spare = p[donor] * n
+            if spare < 1:
+                return
+            slot[light].other, slot[light].scale[1] = donor, slot[donor].scale[0]
+            spare -= 1 - slot[light].threshold
+            slot[donor].threshold = spare
             light = donor
-    for i in range(n):
-        slot[i].scale[1] = slot[slot[i].other].scale[0]
+
+
+def guide_to(cnp.ndarray sums, int64_t count):
+    """For each k under `count`, a power of two, how many of the rising sums are under k / count."""
+    cdef const double *rising = <double *>address(sums, cnp.NPY_FLOAT64)
+    guide = np.zeros(count + 1, np.int64)
+    cdef int64_t *passed = <int64_t *>address(guide, cnp.NPY_INT64)
+    cdef int64_t i, most = 0
+    for i in range(sums.shape[0]):
+        if 0 <= rising[i] < 1:
+            passed[<int64_t>(rising[i] * count) + 1] = i + 1
+    for i in range(count):
+        passed[i] = most = max(most, passed[i])
+    return guide[:count]

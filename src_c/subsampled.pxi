@@ -5,11 +5,23 @@ cdef extern from "remainders.h" nogil:
     enum:
         SGMC_ROWS
         SGMC_BATCHES_EACH
+
+    ctypedef struct sgmc_points:
+        pass
+
+    ctypedef struct sgmc_lengths:
+        double before, after, travel, across
+
+    sgmc_lengths sgmc_propose(int64_t dim, real *x, const real *u, const float *z, real keep,
+                              real spread)
     double sgmc_glm_surrogate(const sgmc_glm *glm, void *scratch, const real *x, real *spare)
     void sgmc_glm_set_move(const sgmc_glm *glm, void *scratch, const real *start, const real *end)
+    void sgmc_begin_points(const sgmc_glm *glm, const sgmc_batches *batches,
+                           sgmc_row_window *window, uint64_t key, uint32_t chain,
+                           int64_t iteration, double expected, sgmc_points *points)
     double sgmc_drawn_log_ratio(const sgmc_glm *glm, void *scratch, const sgmc_batches *batches,
                                 sgmc_row_window *window, uint64_t key, uint32_t chain,
-                                int64_t iteration, double expected, double *rows_read)
+                                double expected, sgmc_points *points, double *rows_read)
 
 
 cdef enum:   # a row of coefficients
@@ -44,7 +56,7 @@ cdef double bound_of_end(double square, double product, double length) noexcept 
 
 cdef void subsampled(Tile *tile, const Chunk *chunk) noexcept nogil:
     cdef const sgmc_glm *glm = <sgmc_glm *>tile.run.target.data
-    cdef int64_t iteration, j, dim = tile.dim
+    cdef int64_t iteration, dim = tile.dim
     cdef const real *row
     cdef const float *z
     cdef real *u = tile.saved_x
@@ -52,6 +64,8 @@ cdef void subsampled(Tile *tile, const Chunk *chunk) noexcept nogil:
     cdef double *tally = chunk.tallies + 3 * tile.place
     cdef double before, after, across, travel, expected, log_ratio, probability, uniform
     cdef double proposed_surrogate, surrogate = 0
+    cdef sgmc_points points
+    cdef sgmc_lengths lengths
     cdef bint moved = True, knows_density = False, reads_all
     cdef bint one_predictor = glm.predictors == 1 and not glm.has_scale
     for iteration in range(chunk.first, chunk.end):
@@ -63,13 +77,9 @@ cdef void subsampled(Tile *tile, const Chunk *chunk) noexcept nogil:
             memcpy(u, tile.x, dim * sizeof(real))
             memcpy(start, tile.mapped, dim * sizeof(real))
         z = sgmc_take(&tile.momentum_noise, iteration, dim)
-        before = after = across = travel = 0
-        for j in range(dim):
-            tile.x[j] = fma(row[KEEP], u[j], row[SPREAD] * z[j])
-            before += u[j] * u[j]
-            after += tile.x[j] * tile.x[j]
-            across += u[j] * (tile.x[j] - u[j])
-            travel += (tile.x[j] - u[j]) * (tile.x[j] - u[j])
+        lengths = sgmc_propose(dim, tile.x, u, z, row[KEEP], row[SPREAD])
+        before, after = lengths.before, lengths.after
+        travel, across = lengths.travel, lengths.across
         if not row[RADIUS]:
             expected = row[TOTAL_BOUND] * sqrt(travel) / 2 * (
                 travel / 6 + bound_of_end(before, across, sqrt(travel))
@@ -84,6 +94,9 @@ cdef void subsampled(Tile *tile, const Chunk *chunk) noexcept nogil:
             tile.status = STOPPED
             return
 
+        if not reads_all:
+            sgmc_begin_points(glm, &tile.run.batches, tile.row_window, tile.run.key, tile.chain,
+                              iteration, expected, &points)
         map_position(tile)
         proposed_surrogate = sgmc_glm_surrogate(glm, tile.request.scratch, tile.mapped, tile.g)
         if reads_all:
@@ -100,11 +113,12 @@ cdef void subsampled(Tile *tile, const Chunk *chunk) noexcept nogil:
             log_ratio = proposed_surrogate - surrogate
             log_ratio += sgmc_drawn_log_ratio(
                 glm, tile.request.scratch, &tile.run.batches, tile.row_window, tile.run.key,
-                tile.chain, iteration, expected, tally + ROWS_READ
+                tile.chain, expected, &points, tally + ROWS_READ
             )
 
         probability = acceptance(-log_ratio - row[PULL] * (after - before), 1)
-        sgmc_fill_uniforms(&uniform, tile.run.key, SGMC_STREAM_ACCEPT, tile.chain, 1, iteration)
+        uniform = sgmc_take_uniform(&tile.uniforms, tile.run.key, SGMC_STREAM_ACCEPT, tile.chain,
+                                    iteration)
         moved = uniform < probability
         tally[PROBABILITY] += probability
         tally[ACCEPTED] += moved

@@ -146,9 +146,9 @@ def with_table(plan: Plan, backend: Backend) -> Plan:
 
 
 def without_table(plan: Plan) -> Plan:
-    return replace(
-        plan, batches=plan.batches and replace(plan.batches, alias=None, heavy=None, exact=None)
-    )
+    batches = plan.batches
+    bare = batches and replace(batches, alias=None, heavy=None, exact=None, cumulative=None)
+    return replace(plan, batches=bare)
 
 
 class Heaviest(NamedTuple):

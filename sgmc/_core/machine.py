@@ -7,10 +7,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from threadpoolctl import ThreadpoolController
+from threadpoolctl import ThreadpoolController
 
 MB = 2**20
 UNLIMITED = 2**62
@@ -74,7 +72,7 @@ _users: set[object] = set()
 
 
 @contextmanager
-def one_blas_thread(libraries: "ThreadpoolController | None" = None) -> Iterator[None]:
+def one_blas_thread(libraries: ThreadpoolController | None = None) -> Iterator[None]:
     """So that BLAS's sums, and with them the draws, do not depend on the number of cores.
 
     `libraries` is an earlier result of `find_blas`, to save the search.
@@ -92,8 +90,6 @@ def one_blas_thread(libraries: "ThreadpoolController | None" = None) -> Iterator
                 _undo.close()
 
 
-def find_blas() -> "ThreadpoolController":
+def find_blas() -> ThreadpoolController:
     """Those that are loaded now."""
-    import threadpoolctl
-
-    return threadpoolctl.ThreadpoolController().select(user_api="blas")
+    return ThreadpoolController().select(user_api="blas")

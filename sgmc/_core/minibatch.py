@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -77,7 +78,7 @@ class Weighting:
 
     The `exact_rows` largest are not drawn, but are in every batch. Rows that a flat tail moves
     count as the largest of all, for the coordinates in `lines`. With `crowded`, a row counts for
-    more where many others push the same way.
+    more where many others push the same way. With `summed`, rows are drawn from a Cumulative.
 
     Stored runs make their tables from this, so any change to the rule needs a field here.
     """
@@ -90,6 +91,25 @@ class Weighting:
     exact_rows: int = 0
     lines: Array | None = None
     crowded: bool = False
+    summed: bool = False
+
+
+class Cumulative(NamedTuple):
+    """A uniform u draws the first row whose sum of probabilities is above u. The search begins at
+    guide[floor(u len(guide))] (Chen and Asau, 1974).
+
+    It takes a third of the memory of an alias table, and far less time to make.
+    """
+
+    sums: Array
+    guide: Array
+
+    @classmethod
+    def of(cls, sizes: Array) -> Self:
+        """For probabilities in proportion to `sizes`, which become the sums."""
+        sums = np.cumsum(sizes, out=sizes)
+        sums /= sums[-1]
+        return cls(sums, _native.kernels().guide_to(sums, 1 << (len(sums) // 8).bit_length()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +119,7 @@ class Batches:
     `alias` has a slot for each row, or else for each of the sorted `heavy` rows and then one that
     stands for all the other rows, evenly. The `exact` rows begin every batch, count once each, and
     are part of its `size`. All three tell which rows are unusual, so a stored or pickled run keeps
-    only the `weighting` from which they are made.
+    only the `weighting` from which they are made. `cumulative` may stand in for all three.
     """
 
     size: int
@@ -111,6 +131,7 @@ class Batches:
     heavy: Array | None = None
     weighting: Weighting | None = None
     exact: Array | None = None
+    cumulative: Cumulative | None = None
 
     @property
     def n_exact(self) -> int:
@@ -118,7 +139,7 @@ class Batches:
 
     @property
     def lacks_table(self) -> bool:
-        return self.scheme == "weighted" and self.alias is None
+        return self.scheme == "weighted" and self.alias is None and self.cumulative is None
 
     @property
     def code(self) -> int:
@@ -156,8 +177,12 @@ class Batches:
             return words.astype(np.int64) * self.n_rows >> 32, scale
         pairs = (self.size + 1) // 2
         words = streams.words(key, Stream.ROWS, chain, index * pairs + np.arange(pairs))
-        slots = self.n_rows if self.alias is None else len(self.alias)
-        rows, remainder = _below(words.reshape(chains, -1, 2)[:, : self.size], slots)
+        words = words.reshape(chains, -1, 2)[:, : self.size]
+        if self.cumulative is not None:
+            sums = self.cumulative.sums
+            rows = sums.searchsorted(_below(words, 1)[1], "right")
+            return rows, 1 / ((sums[rows] - np.where(rows, sums[rows - 1], 0)) * self.size)
+        rows, remainder = _below(words, self.n_rows if self.alias is None else len(self.alias))
         if self.alias is None:
             return rows, scale
         slot = self.alias[rows]
@@ -224,10 +249,7 @@ def alias_table(probabilities: Array) -> Array:
     size = ALIAS_SLOT.itemsize
     space = np.empty(size * (len(probabilities) + 1), np.uint8)
     table = space[-space.ctypes.data % size :][: size * len(probabilities)].view(ALIAS_SLOT)
-    np.multiply(probabilities, len(probabilities), out=table["threshold"])
-    table["scale"][:, 0] = 0
-    np.divide(1, probabilities, out=table["scale"][:, 0], where=probabilities > 0)
-    _native.kernels().pair_slots(table)
+    _native.kernels().fill_slots(table, np.ascontiguousarray(probabilities, float))
     return table
 
 

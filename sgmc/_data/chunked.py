@@ -168,6 +168,8 @@ def fold(
     def block_at(first: int) -> tuple[list[Any], int]:
         return [None if array is None else array[first : first + size] for array in arrays], first
 
+    if len(starts) > 1:
+        keep_freed_blocks()
     chunked = [array for array in arrays if isinstance(array, Chunked)]
     if not chunked:
         return reduce(combine, mapper(lambda first: function(*block_at(first)), starts))
@@ -184,7 +186,6 @@ def fold(
 
         return fold_on_workers(Pass(on_block, size, combine), sources, widest.array.chunks[0])
 
-    keep_freed_blocks()
     # One thread reads the next group of blocks, in order, while the mapper shares out this one.
     total = sum(array.nbytes for array in chunked)
     count = math.ceil(min(max(total / 128, MB), 32 * MB) / total * len(starts))
@@ -196,8 +197,9 @@ def fold(
 
 def keep_freed_blocks() -> None:
     """glibc hands memory back to the system after every block, at half the speed or less, until it
-    has once seen a larger array freed."""
-    np.empty(4 * MB, np.uint8)
+    has once seen a larger array freed. From 4 MB on, NumPy would also have the heap take whole
+    large pages."""
+    np.empty(4 * MB - 1, np.uint8)
 
 
 def ahead(function: Callable[[Any], Part], items: Iterable[object]) -> Iterator[Part]:

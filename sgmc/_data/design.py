@@ -29,6 +29,9 @@ class Design:
     Results with a value for each row stay beside X, and sums over the rows come to the host.
     """
 
+    # Whether compiled code takes its products, and can take several in one read of the rows.
+    is_compiled = False
+
     def __init__(self, matrix: Matrix) -> None:
         self.matrix, (self.n_rows, self.n_columns) = matrix, matrix.shape
 
@@ -44,8 +47,12 @@ class Design:
 
     def block_rows(self, per_row: int = 0) -> int:
         """How many rows fit the cache, along with `per_row` numbers of working space a row."""
-        size = int(np.clip(2**17 // (1 + int(self.row_entries) + per_row), 1024, 8192))
+        size = min(max(2**17 // (1 + int(self.row_entries) + per_row), 1024), 8192)
         return max(1, min(size, 2**22 // (1 + per_row)))
+
+    def pass_rows(self) -> int:
+        """The rows of a block that is read only once, and so need not fit the cache."""
+        return min(4 * self.block_rows(), 2**14) if self.is_compiled else self.block_rows()
 
     def blocks(self, per_row: int = 0) -> Iterator[slice]:
         size = self.block_rows(per_row)
@@ -62,7 +69,7 @@ class Design:
         def of_block(parts: list[Any], first: int) -> Total:
             return function(design_of(parts[0]), parts[1], first)
 
-        return fold(of_block, [self.matrix, weights], self.block_rows(), combine=combine)
+        return fold(of_block, [self.matrix, weights], self.pass_rows(), combine=combine)
 
     def take(self, rows: slice | Array) -> "Design":
         return design_of(self.matrix[rows])
@@ -134,6 +141,10 @@ class Design:
         """Of the rows of X @ lower, for a lower triangular matrix."""
         return _row_squares(self.matmul(lower))
 
+    def project(self, coefficients: Array, lower: Array) -> tuple[Array, Array]:
+        """X b for a vector b, and those squared norms."""
+        return self.matvec(coefficients), self.squared_norms(lower)
+
     def column_sums(self, weights: Array | None, origin: Array) -> list[Array]:
         """Each column's least and greatest value, and its sum and sum of squares about `origin`."""
         raise NotImplementedError
@@ -166,15 +177,28 @@ class Design:
 class DenseDesign(Design):
     """On the host, in memory or on disk."""
 
+    def __init__(self, matrix: Matrix) -> None:
+        super().__init__(matrix)
+        self.is_compiled = 0 < self.n_columns <= NARROW
+
+    def matmul(self, right: Array) -> Array:
+        if self.is_compiled and right.ndim == 1:
+            return _native.kernels().project(self.matrix, right, None)[0]
+        return super().matmul(right)
+
     def sandwich(self, weights: Array) -> Array:
-        if self.n_columns > NARROW:
-            return super().sandwich(weights)
-        lower = _native.kernels().lower_gram(self.matrix, weights)
-        return np.where(np.tri(len(lower), dtype=bool), lower, lower.T)
+        if self.is_compiled:
+            return _native.kernels().sandwich(self.matrix, weights)
+        return super().sandwich(weights)
+
+    def project(self, coefficients: Array, lower: Array) -> tuple[Array, Array]:
+        if self.is_compiled:
+            return _native.kernels().project(self.matrix, coefficients, lower)
+        return super().project(coefficients, lower)
 
     def squared_norms(self, lower: Array) -> Array:
-        if self.n_columns <= NARROW:
-            return _native.kernels().squared_norms(self.matrix, lower)
+        if self.is_compiled:
+            return _native.kernels().project(self.matrix, None, lower)[1]
         # Strips leave out most of the zeros.
         X, starts = self.matrix.astype(float, copy=False), range(0, self.n_columns, NARROW)
         return reduce(np.add, (_row_squares(X[:, j:] @ lower[j:, j : j + NARROW]) for j in starts))

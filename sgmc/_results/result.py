@@ -294,7 +294,7 @@ class Result:
         model, batches, points = self.density, self.plan.batches, x[..., 0].size
         if batches and points * model.work(None) < 1e8:
             batches = None
-        elif batches and (batches.alias is None or batches.expansion is None):
+        elif batches and (batches.scheme != "weighted" or batches.expansion is None):
             # A control variate at the draws' own mean needs no mode. The batches go through all the
             # rows four times, so that rare rows are included.
             with self.opened() as backend:

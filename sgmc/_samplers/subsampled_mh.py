@@ -162,8 +162,9 @@ def _radius(dim: int) -> float:
 
 
 def _weighting(pilot: Pilot, state: PilotState) -> Weighting:
-    assert pilot.backend.density.n_rows
-    return Weighting(state.metric, None, pilot.backend.density.n_rows, radius=_radius(pilot.dim))
+    n_rows = pilot.backend.density.n_rows
+    assert n_rows
+    return Weighting(state.metric, None, n_rows, radius=_radius(pilot.dim), summed=True)
 
 
 def _row_bounds(pilot: Pilot, state: PilotState, every: int = 1) -> RowBounds:
@@ -174,9 +175,9 @@ def _row_bounds(pilot: Pilot, state: PilotState, every: int = 1) -> RowBounds:
 def _with_bounds(pilot: Pilot, state: PilotState, bounds: Array) -> tuple[PilotState, float]:
     """The state that draws rows in proportion to their bounds, and the sum of those."""
     assert pilot.fit
-    (alias, total), n_rows = bound_table(bounds), len(bounds)
-    weighting = _weighting(pilot, state)
-    batches = Batches(BATCH, "weighted", n_rows, alias, pilot.fit.expansion, weighting=weighting)
+    weighting, expansion = _weighting(pilot, state), pilot.fit.expansion
+    batches = Batches(BATCH, "weighted", len(bounds), expansion=expansion, weighting=weighting)
+    batches, total = bound_table(batches, bounds)
     return replace(state, batches=batches), total
 
 

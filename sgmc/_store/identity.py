@@ -16,6 +16,7 @@ from typing import NotRequired, Self, TypedDict
 
 import numpy as np
 
+from sgmc import _native
 from sgmc._core import Array, Density
 from sgmc._core.device import to_host
 from sgmc._data.chunked import fold
@@ -249,23 +250,17 @@ def digest_of_sums(sums: Iterable[str]) -> str:
 
 
 def _sum_of_hashes(blocks: list[Array], first: int) -> int:
-    """Each row is hashed with its number, so any worker can do any block."""
+    """Each row is hashed with its number, so any worker can do any block.
+
+    Row i, of 32-bit words w_j, has the hash mix(0x9E3779B97F4A7C15 i + sum of w_j (mix(j + 1) | 1))
+    modulo 2^64, where mix is the output function of SplitMix64.
+    """
     block = np.asarray(to_host(blocks[0]))
     if block.dtype.kind not in "biuf":
         block = np.vectorize(lambda item: zlib.crc32(str(item).encode()), [int])(block)
     kind = "<f4" if block.dtype.str[1:] == "f4" else "<f8" if block.dtype.kind == "f" else "<i8"
     words = np.ascontiguousarray(block, kind).reshape(len(block), -1).view("<u4")
-    keys = _mix(np.arange(1, 1 + words.shape[1], dtype=np.uint64)) | np.uint64(1)
-    rows = np.einsum("ij,j->i", words, keys)
-    rows += np.arange(first, first + len(rows), dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    return int(_mix(rows).sum())
-
-
-def _mix(z: Array) -> Array:
-    """The output function of SplitMix64."""
-    z = (z ^ (z >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> 27)) * np.uint64(0x94D049BB133111EB)
-    return z ^ (z >> 31)
+    return _native.kernels().hash_rows(np.require(words, requirements="A"), first)
 
 
 def probe(run: Run) -> Probe | None:

@@ -282,6 +282,7 @@ def _check_batches(batches: Batches, dim: int, rows: int | None) -> None:
     # Only a run that was begun in version 1 of the format may hold the table itself.
     sources = (alias is not None) + (batches.weighting is not None)
     _require("the weighting", sources == (batches.scheme == "weighted"))
+    _require("the weighting", batches.cumulative is None)
     _require("the exact rows", batches.exact is None)
     if (heavy := batches.heavy) is not None:
         _require("the heavy rows", alias is not None and heavy.ndim == 1 and heavy.dtype == "i8")

@@ -76,11 +76,13 @@ RECORDS = {
     "centring": _record(Centring, "hubs members anchor terms pooling"),
     "linear_map": _record(LinearMap, "dim diagonal left right hub from_hub to_hub"),
     "batches": _record(
-        Batches, "size scheme n_rows alias expansion recentre heavy weighting exact"
+        Batches, "size scheme n_rows alias expansion recentre heavy weighting exact cumulative"
     ),
     "expansion": _record(Expansion, "centre gradient hessian"),
     "weighting": _record(
-        Weighting, "basis order most_heavy walled radius exact_rows lines crowded", basis="metric"
+        Weighting,
+        "basis order most_heavy walled radius exact_rows lines crowded summed",
+        basis="metric",
     ),
 }
 # The columns of a state file, in the order of the parts of a State.

@@ -90,9 +90,63 @@ SGMC_APART void sgmc_fill_independent(const sgmc_batches *batches, uint64_t key,
             int q = 2 * (i & 1);
             double u = sgmc_remainder(blocks.word[q][i / 2], blocks.word[q + 1][i / 2], n_rows);
             int other = u >= slot->threshold;
-            out[i] += other * (slot->other - out[i]);
+            /* With a product, GCC makes this a branch, which goes wrong half the time. */
+            out[i] += -(int64_t)other & (slot->other - out[i]);
             scale[2 * done + i] = (sgmc_real)(slot->scale[other] / size);
         }
+    }
+}
+
+/* The first row from this one on whose sum is above u. Counting spares a branch for each row. */
+SGMC_INLINE int64_t sgmc_first_above(const double *sums, int64_t n_rows, int64_t row, double u)
+{
+    for (; row + 16 <= n_rows; row += 16) {
+        int64_t passed = 0;
+        _Pragma("GCC unroll 1")   /* or else it is not vectorised */
+        for (int r = 0; r < 16; r++) passed += sums[row + r] <= u;
+        if (passed < 16) return row + passed;
+    }
+    while (sums[row] <= u) row++;
+    return row;
+}
+
+/* The uniforms of n <= 2 SGMC_BLOCKS weighted rows, from a block on. There may be one more. */
+SGMC_INLINE void sgmc_row_uniforms(uint64_t key, uint32_t chain, int64_t block, int64_t n, double *u)
+{
+    sgmc_blocks blocks;
+    sgmc_draw_along(&blocks, (n + 1) / 2, key, SGMC_STREAM_ROWS, chain, block);
+    for (int64_t b = 0; b < (n + 1) / 2; b++) {
+        u[2 * b] = sgmc_remainder(blocks.word[0][b], blocks.word[1][b], 1);
+        u[2 * b + 1] = sgmc_remainder(blocks.word[2][b], blocks.word[3][b], 1);
+    }
+}
+
+SGMC_INLINE const int64_t *sgmc_guide_entry(const sgmc_batches *batches, double u)
+{
+    return batches->guide + (int64_t)(u * batches->n_guide);
+}
+
+SGMC_INLINE void sgmc_prefetch_sums(const sgmc_batches *batches, int64_t row)
+{
+    for (int line = 0; line < 3; line++) __builtin_prefetch(batches->sums + row + 8 * line - 1);
+}
+
+/* The first n rows from batch `index` on, and their factors, by inverting their cumulative sums. If
+ * n is more than one batch, the size must be even. */
+SGMC_APART void sgmc_fill_by_sums(const sgmc_batches *shared, uint64_t key, uint32_t chain,
+                                  int64_t index, int64_t n, int64_t *__restrict rows, sgmc_output scale)
+{
+    const sgmc_batches batches = *shared;
+    double u[2 * SGMC_BLOCKS];
+    for (int64_t done = 0; done < n; done += 2 * SGMC_BLOCKS, rows += 2 * SGMC_BLOCKS) {
+        const int64_t count = sgmc_min(n - done, 2 * SGMC_BLOCKS);
+        sgmc_row_uniforms(key, chain, index * ((batches.size + 1) / 2) + done / 2, count, u);
+        for (int64_t i = 0; i < count; i++) rows[i] = *sgmc_guide_entry(&batches, u[i]);
+        for (int64_t i = 0; i < count; i++) {
+            const int64_t row = rows[i] = sgmc_first_above(batches.sums, batches.n_rows, rows[i], u[i]);
+            u[i] = batches.sums[row] - (row ? batches.sums[row - 1] : 0);
+        }
+        for (int64_t i = 0; i < count; i++) scale[done + i] = (sgmc_real)(1 / (u[i] * batches.size));
     }
 }
 
@@ -181,6 +235,8 @@ SGMC_APART const int64_t *sgmc_draw_batch(const sgmc_batches *batches, sgmc_row_
             sgmc_fill_from_few(batches, key, chain, index, count, rows);
         else
             sgmc_fill_epochs(batches, key, chain, index * size, count * size, rows);
+    } else if (batches->sums) {
+        sgmc_fill_by_sums(batches, key, chain, index, size, rows, scale);
     } else {
         const int64_t n = batches->n_exact;
         for (int64_t i = 0; i < n; i++) rows[i] = batches->exact[i], scale[i] = 1;

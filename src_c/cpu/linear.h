@@ -23,19 +23,22 @@ typedef struct {
     const sgmc_vector *packed;   /* may be NULL: in place of a symmetric `right`, for one lane */
 } sgmc_linear;
 
-/* out[j] += sum over k of weight[k * step] * matrix[k][j], for `vectors` registers of j. */
+/* out[j] += sum over k of weight[k * step] * matrix[k][j], for `vectors` registers of j. The last
+ * begins at j = `last`, and so may overlap the one before. */
 SGMC_INLINE void sgmc_combine_strip(sgmc_real *out, const sgmc_real *matrix, int64_t rows,
                                     int64_t columns, const sgmc_real *weight, int64_t step,
-                                    const int vectors)
+                                    const int vectors, int64_t last)
 {
     sgmc_vector sum[8];
-    for (int v = 0; v < vectors; v++) sum[v] = sgmc_load(out + v * SGMC_WIDTH);
+#define SGMC_PLACE(v) ((v) < vectors - 1 ? (v) * SGMC_WIDTH : last)
+    for (int v = 0; v < vectors; v++) sum[v] = sgmc_load(out + SGMC_PLACE(v));
     for (int64_t k = 0; k < rows; k++, matrix += columns) {
         sgmc_vector w = sgmc_splat(weight[k * step]);
         for (int v = 0; v < vectors; v++)
-            sum[v] = sgmc_vector_fma(w, sgmc_load(matrix + v * SGMC_WIDTH), sum[v]);
+            sum[v] = sgmc_vector_fma(w, sgmc_load(matrix + SGMC_PLACE(v)), sum[v]);
     }
-    for (int v = 0; v < vectors; v++) sgmc_store(out + v * SGMC_WIDTH, sum[v]);
+    for (int v = 0; v < vectors; v++) sgmc_store(out + SGMC_PLACE(v), sum[v]);
+#undef SGMC_PLACE
 }
 
 /* Add a weighted sum of a matrix's rows to `out`. */
@@ -44,10 +47,12 @@ static void sgmc_combine(sgmc_real *out, const sgmc_real *matrix, int64_t rows, 
 {
     int64_t j = 0;
     SGMC_UNROLL
-    for (int power = 3; power >= 0; power--)
-        for (; j + (SGMC_WIDTH << power) <= columns; j += SGMC_WIDTH << power)
-            sgmc_combine_strip(out + j, matrix + j, rows, columns, weight, step, 1 << power);
-    if (j == columns) return;
+    for (int vectors = 8; vectors; vectors /= 2)
+        /* Each strip waits on its own sums, so a short end goes with the last one if it can. */
+        for (; columns - j >= (vectors > 1 ? (vectors - 1) * SGMC_WIDTH + 1 : SGMC_WIDTH); j += vectors * SGMC_WIDTH)
+            sgmc_combine_strip(out + j, matrix + j, rows, columns, weight, step, vectors,
+                               sgmc_min(columns - j, vectors * SGMC_WIDTH) - SGMC_WIDTH);
+    if (j >= columns) return;
     /* As for the usual four lanes. A load would wait for the single values that are stored below. */
     if (columns - j == 4) {
         sgmc_four sum, entries;

@@ -24,6 +24,10 @@ typedef struct {
     const int64_t *heavy, *given_rows;
     const sgmc_real *given_scale;
     int64_t n_heavy, given_chain, given_first, given_count;
+    /* In place of `alias`, on the CPU only: see Cumulative in the same file. */
+    const double *sums;
+    const int64_t *guide;
+    int64_t n_guide;
 } sgmc_batches;
 
 /* Up to here one word makes an unweighted row, with probabilities even to 1 part in 65,536. */

@@ -8,7 +8,7 @@ from support import FAMILIES, assert_mean, regression
 
 import sgmc
 from sgmc._adapt.batches import prepare_batches
-from sgmc._core.minibatch import FEW_ROWS, SCHEMES, Batches, _below, alias_table
+from sgmc._core.minibatch import FEW_ROWS, SCHEMES, Batches, Cumulative, _below, alias_table
 
 
 @given(n=st.integers(1, 700), share=st.floats(0.01, 1), key=st.integers(0, 2**64 - 1))
@@ -108,3 +108,22 @@ def test_batches_drawn_ahead_are_the_ones_stated_in_python(scheme, n, size, key)
     for index in range(len(counts) - 1, 0, -max(1, len(counts) // 12)):
         (rows,), (scale,) = batches.draw(key, 1, index)
         np.testing.assert_allclose(counts[index], np.bincount(rows, scale, n), rtol=1e-12)
+
+
+@pytest.mark.usefixtures("isa")
+@given(n=st.integers(1, 3000), size=st.integers(1, 300), spread=st.sampled_from([0, 1, 8]))
+def test_compiled_rows_from_cumulative_sums_are_the_ones_stated_in_python(n, size, spread):
+    sizes = np.random.default_rng(n).lognormal(0, spread, n)
+    batches = Batches(size, "weighted", n, cumulative=Cumulative.of(sizes))
+    for index, found in enumerate(compiled_counts(batches, 3, n)):
+        (rows,), (scale,) = batches.draw(n, 1, index)
+        np.testing.assert_allclose(found, np.bincount(rows, scale, n), rtol=1e-12)
+
+
+def test_cumulative_sums_draw_rows_in_proportion_to_their_sizes():
+    sizes = np.random.default_rng(0).lognormal(0, 1, 200)
+    batches = Batches(100_000, "weighted", 200, cumulative=Cumulative.of(sizes.copy()))
+    (rows,), (scale,) = batches.draw(0, 1, 0)
+    expected = batches.size * sizes / sizes.sum()
+    assert stats.chisquare(np.bincount(rows, minlength=200), expected).pvalue > 1e-3
+    np.testing.assert_allclose(scale, 1 / expected[rows], rtol=1e-9)

@@ -25,6 +25,9 @@ def test_products_and_summaries_of_any_shape(rows, columns, tilt):
         np.testing.assert_allclose(
             design_of(form).squared_norms(lower), ((X @ lower) ** 2).sum(axis=1)
         )
+        expected = X @ lower[-1], ((X @ lower) ** 2).sum(axis=1)
+        np.testing.assert_allclose(design_of(form).project(lower[-1], lower), expected, atol=1e-11)
+        np.testing.assert_allclose(design_of(form).matmul(lower[-1]), expected[0], atol=1e-11)
     repeats = np.append(rng.integers(3, size=rows - 1), 1)
     for far in (X + 1e6, X.astype(np.float32)):
         for counts, plain in ((None, far), (1.0 * repeats, far.repeat(repeats, axis=0))):

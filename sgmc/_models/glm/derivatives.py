@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from sgmc import _native
 from sgmc._adapt.curvature import Local
 from sgmc._core import Array, Expansion, LinearMap, Mapper, Metric
 from sgmc._core.device import beside, on_device
+from sgmc._data.chunked import fold
 from sgmc._data.design import Design, Rows, design_of
 from sgmc._data.families import LOG_SCALE
 
@@ -24,7 +26,10 @@ def value_and_gradient(model: Regression, x: Array, mapper: Mapper) -> tuple[flo
     if on_device(model.rows.X):
         # For sparse rows, the backend has put kernels behind these.
         return model.log_density(x[None], rounded=True)[0], model.gradient(x[None], rounded=True)[0]
-    value, gradient = sum_rows(model, x, mapper)
+    if _is_compiled(model):
+        value, gradient = _expand_rows(model, x, mapper, with_hessian=False)
+    else:
+        value, gradient = sum_rows(model, x, mapper)
     prior_value, prior_gradient, _ = rounded_prior(model, x)
     return value + prior_value, gradient + prior_gradient
 
@@ -68,6 +73,8 @@ def dense_precision(
     model: Regression, x: Array, mapper: Mapper, whitener: Array | None = None, *, concave: bool
 ) -> tuple[Any, ...]:
     """The log likelihood, its gradient, and its negative Hessian for the design X @ whitener."""
+    if _is_compiled(model) and whitener is None and not (concave and model.family.scale_name):
+        return _expand_rows(model, x, mapper, with_hessian=True)
 
     def precision_of(X: Design, terms: RowTerms) -> Array:
         X = X if whitener is None else design_of(X.matmul(whitener))
@@ -188,6 +195,22 @@ def sum_rows(
     return model.rows.fold(
         of_block, model.family.predictors * min(model.family.predictors, 8), mapper
     )
+
+
+def _is_compiled(model: Regression) -> bool:
+    return model.rows.design.is_compiled and not model.family.is_multiclass
+
+
+def _expand_rows(
+    model: Regression, x: Array, mapper: Mapper, *, with_hessian: bool
+) -> tuple[Any, ...]:
+    """As `sum_rows`, with the negative Hessian as its third sum, in one read of each row."""
+    family = model.family
+
+    def of_block(block: list[Array], _: int) -> tuple[Any, ...]:
+        return _native.kernels().expand_rows(*block, family, x, with_hessian)
+
+    return fold(of_block, model.rows, model.rows.design.pass_rows(), mapper)
 
 
 def _coefficient_spans(model: Regression) -> list[slice]:

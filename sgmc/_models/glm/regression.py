@@ -133,7 +133,11 @@ class Regression(Density):
         design = design_of(X)
         x = design.beside(x)
         beta = x[:, self.coefficients].reshape(-1, design.n_columns).astype(float)
-        eta = design.matvec(beta).reshape(len(x), -1, design.n_rows).swapaxes(0, 1)
+        linear = design.matvec(beta).reshape(len(x), -1, design.n_rows).swapaxes(0, 1)
+        return self.with_offset_and_scale(linear, offset, x)
+
+    def with_offset_and_scale(self, eta: Array, offset: Array | None, x: Array) -> Array:
+        """The same, from the products with X, which it changes."""
         if offset is not None:
             eta += offset
         if self.family.scale_name:

@@ -26,22 +26,37 @@ def row_bounds(
     roots = [lower_root(later - first) for first, later in combinations([0 * own[0], *own], 2)]
     scale_sd, sigma = float(np.linalg.norm(forward[:, model.log_scale])), model.sigma(metric.centre)
     rows = model.rows if every == 1 else model.rows.take(np.arange(0, model.n_rows, every))
+    beta = metric.centre[model.coefficients]
+    per_row = max(model.dim, len(roots))
+    is_one_read = rows.design.is_compiled and family.predictors == 1
+    size = rows.design.pass_rows() if is_one_read else rows.design.block_rows(per_row)
+    found = RowBounds(np.empty(len(rows.y)), np.empty(len(rows.y), np.float32))
+
+    def eta_and_variances(block: Rows) -> tuple[Array, Array]:
+        if family.predictors > 1:
+            variances = np.stack([block.design.squared_norms(root) for root in roots])
+            return model.eta(block, metric.centre[None]), variances
+        linear, variance = block.design.project(beta, roots[0])
+        eta = model.with_offset_and_scale(linear[None, None], block.offset, metric.centre[None])
+        return eta, variance[None]
 
     @np.errstate(over="ignore", invalid="ignore")
-    def bound_block(block: Rows, _: int) -> tuple[list[Array], list[Array]]:
-        variances = np.stack([block.design.squared_norms(root) for root in roots])
-        eta, y = model.eta(block, metric.centre[None])[:, 0], block.y.astype(float, copy=False)
+    def bound_block(first: int) -> None:
+        span = slice(first, first + size)
+        block = rows.take(span)
+        (eta, variances), y = eta_and_variances(block), block.y.astype(float, copy=False)
         sd = np.sqrt(variances.max(axis=0))
         if radius is None:
             assert family.third_derivative
             bounds = family.third_derivative * variances[0] * sd
         else:
-            near = Neighbourhood(y, eta, variances, sd, scale_sd, radius)
+            near = Neighbourhood(y, eta[:, 0], variances, sd, scale_sd, radius)
             bounds = np.fmin(BOUNDS[type(family)](family, near), ENDLESS)
-        return [block.weighted(bounds)], [np.maximum(sd / sigma, scale_sd, dtype=np.float32)]
+        found.each[span] = block.weighted(bounds)
+        np.maximum(sd / sigma, scale_sd, out=found.sds[span])
 
-    parts = rows.fold(bound_block, max(model.dim, len(roots)), mapper)
-    return RowBounds(*map(np.concatenate, parts))
+    list(mapper(bound_block, range(0, len(rows.y), size)))
+    return found
 
 
 def remainder_changes(model: Regression, centre: Array, ends: Array, rows: Array) -> Array:

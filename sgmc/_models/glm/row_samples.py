@@ -62,7 +62,7 @@ def few_rows(model: Regression) -> Regression | None:
         return [(first + kept, np.minimum(1, chance[kept]))]
 
     arrays = rows.X if boost.any() else None, *rows[1:]
-    parts = fold(of_block, arrays, rows.design.block_rows())
+    parts = fold(of_block, arrays, rows.design.pass_rows())
     kept, chances = map(np.concatenate, zip(*parts, strict=True))
     if not 0 < len(kept) < min(4 * size, model.n_rows / 2):
         return None
@@ -104,16 +104,18 @@ def _outcome_shares(model: Regression) -> Callable[[Rows], Array]:
         return ((block.y - level - offset) / unit) ** 2 if family.is_continuous else block.y
 
     def totals(block: Rows, _: int) -> Array:
-        if family.classes:
-            return np.bincount(block.y.astype(int), block.weights, len(family.classes))
+        if family.is_multiclass:
+            return np.bincount(block.y.astype(int), block.weights, family.predictors + 1)
         count = len(block.y) if block.weights is None else block.weights.sum()
-        return np.array([count, block.weighted(size_of(block)).sum()])
+        total = block.weighted(size_of(block)).sum()
+        return np.array([count - total if family.is_binary else count, total])
 
     found = model.rows.fold_responses(totals)
     each = 1 / np.where(found > 0, np.count_nonzero(found) * found, np.inf)
-    if family.classes:
+    if family.is_multiclass:
         return lambda block: each[block.y.astype(int)]
-    return lambda block: each[0] + each[1] * size_of(block)
+    rise = each[1] - each[0] if family.is_binary else each[1]
+    return lambda block: each[0] + rise * size_of(block)
 
 
 class LeverageSample:
