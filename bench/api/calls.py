@@ -1,5 +1,9 @@
-"""What a second thread gains, and what a tiny call of `sgmc.sample` costs."""
+"""What a second thread gains, and what a tiny call of `sgmc.sample` costs.
 
+python -m bench.api.calls [threads] [tiny]
+"""
+
+import sys
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -12,7 +16,7 @@ from bench.engine import steps_sgmc
 from bench.engine.workloads import DoubleWell, Hmc, Logistic, covariance, logistic_data
 from bench.harness import duration, print_table, timed
 
-SECONDS, REPEATS, TINY_CALLS = 1.0, 7, 500
+SECONDS, REPEATS, TINY_CALLS = 0.5, 7, 500
 
 
 def threads() -> None:
@@ -60,5 +64,6 @@ def tiny_calls() -> None:
 if __name__ == "__main__":
     with threadpool_limits(1), warnings.catch_warnings():
         warnings.simplefilter("ignore", sgmc.SamplingWarning)
-        threads()
-        tiny_calls()
+        parts = {"threads": threads, "tiny": tiny_calls}
+        for part in sys.argv[1:] or parts:
+            parts[part]()

@@ -10,6 +10,7 @@ import tempfile
 import time
 import warnings
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
@@ -24,6 +25,8 @@ from bench.engine.workloads import logistic_data
 from bench.harness import duration, peak_bytes, print_table, timed
 
 KILLS = 100
+# A timed run is made at least this long, and is repeated so many times.
+SECONDS, REPEATS = 1.0, 4
 
 
 def kills(root: Path) -> None:
@@ -76,31 +79,41 @@ def unbroken(case: str) -> tuple[sgmc.Trace, float]:
 
 def overhead(root: Path) -> None:
     table = sgmc.GLM(*flights.load(), prior=sgmc.Normal(0, flights.PRIOR_SD))
-    medium, small = sgmc.GLM(*logistic_data(100_000, 50)), sgmc.GLM(*logistic_data(1000, 3))
+    large, medium, small = (
+        sgmc.GLM(*logistic_data(*shape)) for shape in [(2_000_000, 50), (100_000, 50), (1000, 3)]
+    )
     runs = {
-        "flights, untuned": (table, None, {}),
-        "flights, untuned, 10,000 draws": (table, None, {"draws": 10_000}),
-        "100,000 x 50, SGLD, batch 256": (
-            medium,
-            sgmc.SGLD(1e-6),
-            {"minibatch": 256, "draws": 20_000},
+        "flights, untuned": partial(sgmc.sample, table),
+        "2,000,000 x 50, untuned": partial(sgmc.sample, large),
+        "100,000 x 50, SGLD, batch 256": partial(
+            sgmc.sample, medium, sgmc.SGLD(1e-6), minibatch=256
         ),
-        "1,000 x 3, untuned": (small, None, {}),
-        "1,000 x 3, SGLD, batch 32": (small, sgmc.SGLD(1e-4), {"minibatch": 32, "draws": 400_000}),
+        "1,000 x 3, SGLD, batch 32": partial(sgmc.sample, small, sgmc.SGLD(1e-4), minibatch=32),
     }
     rows = []
-    for name, (model, sampler, options) in runs.items():
-        seconds: dict[bool, list[float]] = {False: [], True: []}
-        for _, storing in itertools.product(range(9), seconds):
-            store = tempfile.mkdtemp(dir=root) if storing else None
-            took, trace = timed(sgmc.sample, model, sampler, seed=0, store=store, **options)
-            seconds[storing].append(took)
-        in_memory, stored = map(min, seconds.values())
-        size = f"{trace.draws.nbytes / 1e6:.1f} MB"
+    for name, run in runs.items():
+        draws = enough_draws(run)
+        turns = [in_memory_and_stored(run, draws, root / "run") for _ in range(REPEATS)]
+        in_memory, stored = map(min, zip(*turns, strict=True))
+        size = f"{4 * draws * run.args[0].dim * 8 / 1e6:.0f} MB"
         change = f"{stored / in_memory - 1:+.0%}"
         rows.append([name, size, duration(in_memory), duration(stored), change])
     header = ["Logistic regression", "Draws", "In memory", "Stored", "Change"]
-    print_table("Whole calls with 4 chains on all cores, the best of 9 taken in turn", header, rows)
+    title = f"Whole calls with 4 chains on all cores, the best of {REPEATS} taken in turn"
+    print_table(title, header, rows)
+
+
+def enough_draws(run: Callable[..., sgmc.Trace]) -> int:
+    draws, fixed = 20_000, timed(run, draws=100, seed=0)[0]
+    while (seconds := timed(run, draws=draws, seed=0)[0]) < 1.05 * SECONDS:
+        draws = int(draws * min(20, (1.2 * SECONDS - fixed) / max(seconds - fixed, 1e-3)))
+    return draws
+
+
+def in_memory_and_stored(run: Callable[..., sgmc.Trace], draws: int, folder: Path) -> list[float]:
+    seconds = [timed(run, draws=draws, seed=0, store=store)[0] for store in (None, folder)]
+    shutil.rmtree(folder)
+    return seconds
 
 
 def peak_megabytes(draws: int, store: Path | None) -> float:

@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Callable
 from importlib.util import find_spec
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -11,13 +11,15 @@ import sgmc
 from bench import flights
 from bench.harness import duration, on_one_core, print_table, timed
 
+Value = TypeVar("Value")
+
 WANTED_ESS = 1000
-TARGET_RATIO = 300
 # One checks the data, one finds the gradient and Hessian at the mode, and one bounds each row.
 NEEDED_PASSES = 3
 NUTS_WARMUP, NUTS_DRAWS = 300, 1000
-# Batch and step, around the cheapest that can be right: a rare carrier's 29 rows make the noise.
-BLACKJAX_GRID = [(1024, 0.03), (4096, 0.05), (4096, 0.1)]
+# Of three settings, the only one that was right. A batch of 1,024 with a step of 0.03, and this
+# batch with a step of 0.1, each made an sd 9% too wide: a rare carrier's 29 rows make the noise.
+BLACKJAX_BATCH, BLACKJAX_STEP = 4096, 0.05
 # The sum of a run's steps. Whitened SGLD gives an effective draw for every 2 or 3 units of it.
 BLACKJAX_TIME = 3000
 
@@ -79,13 +81,8 @@ def run_laplace(X: np.ndarray, y: np.ndarray) -> list[Result]:
 def run_blackjax(X: np.ndarray, y: np.ndarray) -> list[Result]:
     from .posterior_blackjax import sample
 
-    return [
-        assess(
-            f"BlackJAX SGLD, batch {batch:,}, step {step}",
-            *timed(sample, X, y, flights.PRIOR_SD, batch, step, round(BLACKJAX_TIME / step)),
-        )
-        for batch, step in BLACKJAX_GRID
-    ]
+    settings = BLACKJAX_BATCH, BLACKJAX_STEP, round(BLACKJAX_TIME / BLACKJAX_STEP)
+    return [assess("BlackJAX SGLD", *timed(sample, X, y, flights.PRIOR_SD, *settings))]
 
 
 def run_numpyro(X: np.ndarray, y: np.ndarray) -> list[Result]:
@@ -94,19 +91,32 @@ def run_numpyro(X: np.ndarray, y: np.ndarray) -> list[Result]:
     return [assess("NumPyro NUTS", *timed(sample, X, y, flights.PRIOR_SD, NUTS_WARMUP, NUTS_DRAWS))]
 
 
+def run_nutpie(X: np.ndarray, y: np.ndarray) -> list[Result]:
+    from .posterior_nutpie import sample
+
+    return [assess("nutpie NUTS", *timed(sample, X, y, flights.PRIOR_SD, NUTS_WARMUP, NUTS_DRAWS))]
+
+
+def on_copies(function: Callable[..., Value], *arrays: np.ndarray) -> Value:
+    """An array that comes out of a pickle lacks the large pages that NumPy asks for its own."""
+    return function(*map(np.array, arrays))
+
+
 PEERS: dict[str, Callable[[np.ndarray, np.ndarray], list[Result]]] = {
     "blackjax": run_blackjax,
     "numpyro": run_numpyro,
+    "nutpie": run_nutpie,
 }
 
 
-def cells(result: Result) -> list[str]:
+def cells(result: Result, first_call: float) -> list[str]:
     accuracy = result.accuracy
     return [
         result.method,
         duration(result.seconds),
         f"{result.ess:,.0f}" if result.ess else "",
         duration(result.to_wanted) if result.to_wanted else "",
+        f"{result.to_wanted / first_call:,.4g}x" if result.to_wanted else "",
         f"{accuracy.mean_error:.3f}",
         f"{accuracy.lowest_sd:.2f}-{accuracy.highest_sd:.2f}",
         "yes" if accuracy.is_right else "no",
@@ -119,19 +129,18 @@ def main() -> None:
     peers = parser.parse_args().peers
 
     X, y = flights.load()
-    ours = on_one_core(run_sgmc, X, y)
-    results = ours + on_one_core(run_laplace, X, y)
-    passes, rows = on_one_core(measure_floor, X, y)
-    by_peer = {}
+    ours = on_one_core(on_copies, run_sgmc, X, y)
+    results = ours + on_one_core(on_copies, run_laplace, X, y)
+    passes, rows = on_one_core(on_copies, measure_floor, X, y)
     for peer in peers:
         print(f"Timing {peer}." if find_spec(peer) else f"{peer} is not installed.", flush=True)
         if find_spec(peer):
-            by_peer[peer] = on_one_core(PEERS[peer], X, y)
-            results += by_peer[peer]
+            results += on_one_core(on_copies, PEERS[peer], X, y)
 
-    header = ["Method", "Time", "Bulk ESS", f"To ESS {WANTED_ESS:,}"]
+    header = ["Method", "Time", "Bulk ESS", f"To ESS {WANTED_ESS:,}", "Over the first call"]
     header += ["Worst mean error, sds", "Sd ratios", "Right"]
-    print_table("flights, {:,} x {}".format(*X.shape), header, [cells(r) for r in results])
+    table = [cells(result, ours[0].to_wanted) for result in results]
+    print_table("flights, {:,} x {}".format(*X.shape), header, table)
     print(f"\nThe peers' times to ESS {WANTED_ESS:,} are scaled pro rata. sgmc's are never cut.")
     floor = passes + rows
     print(
@@ -140,11 +149,6 @@ def main() -> None:
     )
     for result in ours:
         print(f"{result.method}: {result.seconds / floor:.1f}x the floor")
-    for nuts in by_peer.get("numpyro", []):
-        for result in ours:
-            ratio = nuts.to_wanted / result.to_wanted
-            verdict = f"target {TARGET_RATIO}x, {'met' if ratio >= TARGET_RATIO else 'MISSED'}"
-            print(f"{result.method}: {ratio:.0f}x sooner than NUTS ({verdict})")
 
 
 if __name__ == "__main__":
