@@ -55,6 +55,13 @@ SGMC_INLINE sgmc_vector sgmc_load(const sgmc_real *from)
 typedef sgmc_vector sgmc_unaligned __attribute__((aligned(sizeof(sgmc_real))));
 SGMC_INLINE void sgmc_store(sgmc_real *to, sgmc_vector v) { *(sgmc_unaligned *)to = v; }
 
+/* At most n values. */
+SGMC_INLINE void sgmc_store_first(sgmc_real *to, sgmc_vector v, int64_t n)
+{
+    if (n >= SGMC_WIDTH) sgmc_store(to, v);
+    else for (int i = 0; i < SGMC_WIDTH; i++) if (i < n) to[i] = v[i];
+}
+
 SGMC_INLINE sgmc_vector sgmc_splat(sgmc_real x) { return x - (sgmc_vector){0}; }
 
 /* Four reals, whatever the width. */
@@ -83,28 +90,17 @@ SGMC_INLINE double sgmc_sum_of_squares(int64_t n, const sgmc_real *x)
     return total;
 }
 
-/* Whether |x| <= limit, in n values and the rest of their last vector. */
-SGMC_INLINE int sgmc_all_within(int64_t n, const sgmc_real *x, const sgmc_real *limit)
-{
-    typedef int64_t mask __attribute__((vector_size(SGMC_VECTOR_BYTES)));
-    const mask sign = (mask)sgmc_splat(-0.0);
-    mask outside = {0};
-    for (int64_t i = 0; i < n; i += SGMC_WIDTH)
-        outside |= ~(mask)((sgmc_vector)((mask)sgmc_load(x + i) & ~sign) <= sgmc_load(limit + i));
-#if defined(__AVX512F__)
-    return !_mm512_test_epi64_mask((__m512i)outside, (__m512i)outside);
-#elif defined(__AVX2__)
-    return !_mm256_movemask_epi8((__m256i)outside);
-#else
-    return !(outside[0] | outside[1]);
-#endif
-}
-
 /* sgmc_load_first reads at most n values, touches nothing beyond them, and pads with zeros.
- * sgmc_sum_four writes the sums of four vectors. */
+ * sgmc_sum_four writes the sums of four vectors.
+ * sgmc_outside is 0 if |x| <= limit in every place. */
 #if defined(__AVX512F__) && defined(SGMC_FLOAT32)
 
 #define sgmc_vector_fma _mm512_fmadd_ps
+
+SGMC_INLINE int sgmc_outside(sgmc_vector x, sgmc_vector limit)
+{
+    return _mm512_cmp_ps_mask(_mm512_abs_ps(x), limit, _CMP_NLE_UQ);
+}
 
 SGMC_INLINE sgmc_vector sgmc_load_first(const sgmc_real *from, int64_t n)
 {
@@ -124,6 +120,11 @@ SGMC_INLINE void sgmc_sum_four(sgmc_real *to, const sgmc_vector *v)
 #elif defined(__AVX512F__)
 
 #define sgmc_vector_fma _mm512_fmadd_pd
+
+SGMC_INLINE int sgmc_outside(sgmc_vector x, sgmc_vector limit)
+{
+    return _mm512_cmp_pd_mask(_mm512_abs_pd(x), limit, _CMP_NLE_UQ);
+}
 
 SGMC_INLINE sgmc_vector sgmc_load_first(const sgmc_real *from, int64_t n)
 {
@@ -150,6 +151,11 @@ SGMC_INLINE void sgmc_sum_four(sgmc_real *to, const sgmc_vector *v)
 
 #define sgmc_vector_fma _mm256_fmadd_ps
 
+SGMC_INLINE int sgmc_outside(sgmc_vector x, sgmc_vector limit)
+{
+    return _mm256_movemask_ps(_mm256_cmp_ps(_mm256_andnot_ps(sgmc_splat(-0.f), x), limit, _CMP_NLE_UQ));
+}
+
 SGMC_INLINE sgmc_vector sgmc_load_first(const sgmc_real *from, int64_t n)
 {
     __m256i place = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
@@ -167,6 +173,11 @@ SGMC_INLINE void sgmc_sum_four(sgmc_real *to, const sgmc_vector *v)
 #elif defined(__AVX2__)
 
 #define sgmc_vector_fma _mm256_fmadd_pd
+
+SGMC_INLINE int sgmc_outside(sgmc_vector x, sgmc_vector limit)
+{
+    return _mm256_movemask_pd(_mm256_cmp_pd(_mm256_andnot_pd(sgmc_splat(-0.), x), limit, _CMP_NLE_UQ));
+}
 
 SGMC_INLINE sgmc_vector sgmc_load_first(const sgmc_real *from, int64_t n)
 {
@@ -189,6 +200,13 @@ SGMC_INLINE sgmc_vector sgmc_vector_fma(sgmc_vector a, sgmc_vector b, sgmc_vecto
     return c;
 }
 
+SGMC_INLINE int sgmc_outside(sgmc_vector x, sgmc_vector limit)
+{
+    typedef int64_t halves __attribute__((vector_size(16)));
+    const halves outside = ~(halves)((x <= limit) & (-x <= limit));
+    return (outside[0] | outside[1]) != 0;
+}
+
 SGMC_INLINE sgmc_vector sgmc_load_first(const sgmc_real *from, int64_t n)
 {
     sgmc_vector v = {0};
@@ -205,6 +223,15 @@ SGMC_INLINE void sgmc_sum_four(sgmc_real *to, const sgmc_vector *v)
 }
 
 #endif
+
+/* Whether |x| <= limit, in n values and the rest of their last vector. */
+SGMC_INLINE int sgmc_all_within(int64_t n, const sgmc_real *x, const sgmc_real *limit)
+{
+    int outside = 0;
+    for (int64_t i = 0; i < n; i += SGMC_WIDTH)
+        outside |= sgmc_outside(sgmc_load(x + i), sgmc_load(limit + i));
+    return !outside;
+}
 
 /* The sums of eight. A whole vector is stored at once, since loading it would wait for halves. */
 SGMC_INLINE void sgmc_sum_eight(sgmc_real *to, const sgmc_vector *v)

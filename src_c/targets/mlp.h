@@ -7,8 +7,8 @@
 
 #include "helpers.h"
 #include "sgmc.h"
+#include "thin_product.h"
 #include "units.h"
-#include "vector.h"
 
 /* Rows in a block: enough for BLAS to reach its speed, and few enough to stay in cache. */
 #define SGMC_MLP_ROWS 512
@@ -34,22 +34,27 @@ typedef struct {
     sgmc_gemm *gemm;
 } sgmc_mlp;
 
-/* c = alpha op(a) op(b) + beta c, for row-major matrices: BLAS sees all three transposed. */
+/* c = alpha op(a) op(b), for row-major matrices: BLAS sees all three transposed. */
 static void sgmc_product(const sgmc_mlp *net, char *ops, int m, int n, int k, sgmc_real alpha,
                          const sgmc_real *a, int a_step, const sgmc_real *b, int b_step,
-                         sgmc_real beta, sgmc_real *c, int c_step)
+                         sgmc_real *c, int c_step)
 {
-    net->gemm(ops + 1, ops, &n, &m, &k, &alpha, b, &b_step, a, &a_step, &beta, c, &c_step);
+    const int down = ops[0] == 'T' ? 1 : a_step, across = ops[0] == 'T' ? a_step : 1;
+    sgmc_real zero = 0;
+    if (ops[1] == 'N' && sgmc_is_thin(m, n, k))
+        sgmc_thin_product((sgmc_thin){m, n, k, alpha, a, b, c, down, across, b_step, c_step});
+    else
+        net->gemm(ops + 1, ops, &n, &m, &k, &alpha, b, &b_step, a, &a_step, &zero, c, &c_step);
 }
 
 /* For half of the rows: the totals of a long pass, a gradient, and each layer's activations and
- * errors. */
+ * errors, with room for a thin product to read beyond them. */
 static int64_t sgmc_mlp_half_bytes(const sgmc_mlp *net)
 {
     int64_t units = -net->widths[0] - 1;
     for (int64_t l = 0; l <= net->layers; l++) units += 2 * (net->widths[l] + 1);
     const int64_t size = sgmc_round_up(net->n_weights, 16);
-    return size * sizeof(double) + (size + units * SGMC_MLP_ROWS) * sizeof(sgmc_real);
+    return size * sizeof(double) + (size + units * SGMC_MLP_ROWS + SGMC_WIDTH) * sizeof(sgmc_real);
 }
 
 static int64_t sgmc_mlp_scratch_bytes(const sgmc_mlp *net)
@@ -183,7 +188,7 @@ static void sgmc_mlp_block(sgmc_mlp_part *part, const int64_t *rows, const sgmc_
     for (int64_t l = 0; l < layers; l++) {
         const int64_t in = widths[l] + 1, out = widths[l + 1];
         sgmc_real *next = a + SGMC_MLP_ROWS * in * (l ? 2 : 1);
-        sgmc_product(net, "NN", n, out, in, gain[l], a, in, w, out, 0, next, out + 1);
+        sgmc_product(net, "NN", n, out, in, gain[l], a, in, w, out, next, out + 1);
         if (l < layers - 1) sgmc_mlp_activate(net, next, n, out);
         a = next;
         w += in * out;
@@ -200,9 +205,9 @@ static void sgmc_mlp_block(sgmc_mlp_part *part, const int64_t *rows, const sgmc_
         a -= SGMC_MLP_ROWS * in * (l ? 2 : 1);
         w -= in * out;
         sgmc_real *g = part->gradient + (w - x), *before = a + SGMC_MLP_ROWS * in;
-        sgmc_product(net, "TN", in, out, n, gain[l], a, in, error, out + 1, 0, g, out);
+        sgmc_product(net, "TN", in, out, n, gain[l], a, in, error, out + 1, g, out);
         if (!l) break;
-        sgmc_product(net, "NT", n, in - 1, out, gain[l], error, out + 1, w, out, 0, before, in);
+        sgmc_product(net, "NT", n, in - 1, out, gain[l], error, out + 1, w, out, before, in);
         sgmc_mlp_slope(net, before, a, n * in);
         error = before;
     }

@@ -30,6 +30,24 @@ cdef extern from "mlp.h" nogil:
     int sgmc_mlp_evaluate(void *data, const sgmc_request *request) noexcept
 
 
+cdef sgmc_gemm *find_gemm() except NULL:
+    """SciPy's, if it is what mlp.h declares. Cython names a capsule after its signature."""
+    # A cimport would load SciPy's BLAS for everyone who imports sgmc.
+    from scipy.linalg import cython_blas
+
+    letter = "s" if sizeof(real) == 4 else "d"
+    capsule = cython_blas.__pyx_capi__[f"{letter}gemm"]
+    signature = PyCapsule_GetName(capsule).decode()
+    wanted = ("void (char *, char *, int *, int *, int *, {0} *, {0} *, int *, {0} *, int *, "
+              "{0} *, {0} *, int *)").format(f"__pyx_t_5scipy_6linalg_11cython_blas_{letter}")
+    if signature != wanted:
+        raise RuntimeError(
+            f"A network needs SciPy's {letter}gemm with 32-bit integers, but this SciPy declares "
+            f"it as {signature}. Install SciPy's usual wheel, or sample with backend='numpy'."
+        )
+    return <sgmc_gemm *>PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule))
+
+
 cdef class MLP(Target):
     """Fills the struct that the network kernel in mlp.h reads."""
 
@@ -38,11 +56,7 @@ cdef class MLP(Target):
     can_leave_out_prior = True
 
     def __init__(self, X, y, layers):
-        # A cimport would load SciPy's BLAS for everyone who imports sgmc.
-        from scipy.linalg import cython_blas
-
-        gemm = cython_blas.__pyx_capi__["sgemm" if sizeof(real) == 4 else "dgemm"]
-        self.net.gemm = <sgmc_gemm *>PyCapsule_GetPointer(gemm, PyCapsule_GetName(gemm))
+        self.net.gemm = find_gemm()
         self.net.n_rows, self.net.wide = X.shape[0], X.dtype == np.float64
         cdef int kind = cnp.NPY_FLOAT64 if self.net.wide else cnp.NPY_FLOAT32
         if isinstance(X, np.ndarray):

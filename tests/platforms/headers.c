@@ -154,19 +154,27 @@ static void rows(void)
 /* Whole numbers, so that each answer is exact in any order of summing. */
 static void vectors(void)
 {
-    sgmc_real x[1 + 4 * SGMC_WIDTH], *unaligned = x + 1, out[SGMC_WIDTH], sums[4];
-    sgmc_vector v[4];
-    for (int i = 0; i < 4 * SGMC_WIDTH; i++) unaligned[i] = i * i + 1;
-    for (int k = 0; k < 4; k++) v[k] = sgmc_load(unaligned + k * SGMC_WIDTH);
+    sgmc_real x[1 + 8 * SGMC_WIDTH], *unaligned = x + 1, out[SGMC_WIDTH], sums[8], four[4];
+    sgmc_vector v[8];
+    for (int i = 0; i < 8 * SGMC_WIDTH; i++) unaligned[i] = i * i + 1;
+    for (int k = 0; k < 8; k++) v[k] = sgmc_load(unaligned + k * SGMC_WIDTH);
     sgmc_store(out, sgmc_vector_fma(sgmc_splat(-3), v[0], v[1]));
     for (int i = 0; i < SGMC_WIDTH; i++) {
         expect("fma", i, out[i], unaligned[SGMC_WIDTH + i] - 3 * unaligned[i], 0);
         for (int n = 0; n <= SGMC_WIDTH; n++)
             expect("load_first", n, sgmc_load_first(unaligned, n)[i], i < n ? unaligned[i] : 0, 0);
     }
-    sgmc_sum_four(sums, v);
-    for (int i = 0; i < 4 * SGMC_WIDTH; i++) sums[i / SGMC_WIDTH] -= unaligned[i];
-    for (int k = 0; k < 4; k++) expect("sum_four", k, sums[k], 0, 0);
+    sgmc_sum_four(four, v);
+    sgmc_sum_eight(sums, v);
+    for (int k = 0; k < 4; k++) expect("sum_four", k, four[k], sums[k], 0);
+    for (int i = 0; i < 8 * SGMC_WIDTH; i++) sums[i / SGMC_WIDTH] -= unaligned[i];
+    for (int k = 0; k < 8; k++) expect("sum_eight", k, sums[k], 0, 0);
+    for (int i = 0; i < SGMC_WIDTH; i++) {
+        sgmc_vector beyond = -v[0];
+        expect("within", i, sgmc_outside(beyond, v[0]), 0, 0);
+        beyond[i] = i % 2 ? SGMC_NAN : 2 * beyond[i];
+        expect("outside", i, !sgmc_outside(beyond, v[0]), 0, 0);
+    }
 }
 
 int main(void)

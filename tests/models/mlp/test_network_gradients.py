@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from network_cases import SHORT, data, short_run
+from scipy.linalg import cython_blas
 
 import sgmc
 
@@ -26,6 +27,27 @@ def test_gradients_of_any_network(hidden, task, activation, prior_scale, shape, 
     options = {"minibatch": minibatch, "dtype": "float64", "draws": 3}
     compiled, plain = (short_run(model, backend=b, **options).draws for b in ("cpu", "numpy"))
     np.testing.assert_allclose(compiled, plain, atol=1e-8)
+
+
+@pytest.mark.parametrize("hidden", [15, 16, 17, 33, 64, 65, 100, 113, 2100])
+def test_layers_of_any_width_give_the_same_gradient(isa, dtype, hidden):
+    """These widths end at each place in a tile of sgmc's own product, and the last goes to BLAS."""
+    X, y = data("classification", 43, 100)
+    model = sgmc.MLP(X.astype(dtype), y, hidden, activation="tanh")
+    options = SHORT | {"dtype": dtype, "draws": 1, "chains": 1}
+    ours, plain = (
+        sgmc.sample(model, sgmc.SGLD(0.01), minibatch=None, backend=b, **options).draws
+        for b in ("cpu", "numpy")
+    )
+    np.testing.assert_allclose(ours, plain, atol=1e-10 if dtype == "float64" else 1e-5)
+
+
+@pytest.mark.parametrize("other", ["dgemm", "sgemv"])
+def test_a_blas_function_of_another_signature_is_refused(monkeypatch, other):
+    functions = cython_blas.__pyx_capi__
+    monkeypatch.setitem(functions, "sgemm", functions[other])
+    with pytest.raises(RuntimeError, match="this SciPy declares it as void"):
+        short_run(sgmc.MLP(*data("regression"), 3), dtype="float32")
 
 
 def test_a_large_gradient_is_shared_out_without_changing_its_bits(task):
