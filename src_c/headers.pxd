@@ -63,6 +63,7 @@ cdef extern from "trajectory.h" nogil:
     ctypedef struct sgmc_separable:
         real (*slope)(void *data, int64_t j, real x, float noise) noexcept nogil
         real (*factors)(void *data, int64_t j, real x, real *a) noexcept nogil
+        real noise_sd
         void *data
 
     ctypedef void (*sgmc_follower)(void *data, const sgmc_trajectory *trajectory) noexcept

@@ -47,15 +47,34 @@ typedef void (*sgmc_follower)(void *data, const sgmc_trajectory *trajectory);
 
 /* The gradient in coordinate j. */
 typedef sgmc_real (*sgmc_slope)(void *data, int64_t j, sgmc_real x, float noise);
-/* With no noise, h^2 times the gradient is *a times the result. *a comes in as h^2. A target that
- * takes one of its factors into *a shortens the chain of dependent operations. */
+/* The same without noise, as two factors: it multiplies *a by one, and returns the other. The
+ * step's own coefficient then joins the first, off the chain of dependent operations. */
 typedef sgmc_real (*sgmc_factors)(void *data, int64_t j, sgmc_real x, sgmc_real *a);
 
+/* It has a `slope`, or else `factors` and the sd of their noise. */
 typedef struct {
     sgmc_slope slope;
-    sgmc_factors factors;   /* may be NULL */
+    sgmc_factors factors;
+    sgmc_real noise_sd;
     void *data;
 } sgmc_separable;
+
+/* As sgmc_move, with the gradient at x. */
+SGMC_INLINE void sgmc_move_by(const sgmc_separable target, int64_t j, sgmc_real *x, sgmc_real *p,
+                              float noise, sgmc_real z, const sgmc_real *c)
+{
+    if (!target.factors) {
+        sgmc_move(x, p, target.slope(target.data, j, *x, noise), z, c, 1);
+        return;
+    }
+    sgmc_real xg = c[SGMC_XG], pg = c[SGMC_PG];
+    const sgmc_real x_noise = sgmc_fma(c[SGMC_XZ], z, xg * target.noise_sd * noise);
+    const sgmc_real p_noise = sgmc_fma(c[SGMC_PZ], z, pg * target.noise_sd * noise);
+    const sgmc_real for_x = target.factors(target.data, j, *x, &xg);
+    const sgmc_real for_p = target.factors(target.data, j, *x, &pg);
+    *x = sgmc_fma(xg, for_x, *x + sgmc_fma(c[SGMC_XP], *p, x_noise));
+    *p = sgmc_fma(pg, for_p, sgmc_fma(c[SGMC_PP], *p, p_noise));
+}
 
 SGMC_INLINE void sgmc_leaps(const sgmc_separable target, int64_t j, sgmc_real *x, sgmc_real *v,
                             sgmc_real h_squared, const int64_t steps)
@@ -79,10 +98,8 @@ SGMC_INLINE void sgmc_follow_span(const sgmc_separable target, const sgmc_trajec
         memcpy(move, t.move, sizeof move);
         for (int64_t at = first; at < t.steps * size; at += size) {
             SGMC_INDEPENDENT
-            for (int64_t i = 0; i < n; i++) {
-                sgmc_real g = target.slope(target.data, j + i * along, x[i], t.noise[at + i]);
-                sgmc_move(x + i, p + i, g, t.z[at + i], move, 1);
-            }
+            for (int64_t i = 0; i < n; i++)
+                sgmc_move_by(target, j + i * along, x + i, p + i, t.noise[at + i], t.z[at + i], move);
         }
         return;
     }

@@ -20,18 +20,13 @@ cdef inline void well_slopes(int64_t n, source x, output g, normals z, real sd) 
             g[i] = well_slope(x[i], sd * z[i])
 
 
-cdef inline real noisy_well_slope(void *data, int64_t j, real x, float noise) noexcept nogil:
-    return well_slope(x, (<real *>data)[0] * noise)
-
-
 cdef inline real well_factors(void *data, int64_t j, real x, real *a) noexcept nogil:
     a[0] = <real>4 * a[0] * x
     return fma(-x, x, 1)
 
 
 cdef void follow_well(void *data, const sgmc_trajectory *trajectory) noexcept nogil:
-    cdef real sd = (<real *>data)[0]
-    sgmc_follow(sgmc_separable(noisy_well_slope, well_factors, &sd), 1, trajectory[0])
+    sgmc_follow(sgmc_separable(NULL, well_factors, (<real *>data)[0], NULL), 1, trajectory[0])
 
 
 cdef inline void well_lanes(const sgmc_request *request, int64_t lanes, real sd) noexcept nogil:
@@ -84,15 +79,9 @@ cdef inline real normal_factors(void *data, int64_t j, real x, real *a) noexcept
     return (<Normal *>data).mean[j] - x
 
 
-cdef inline real normal_slope(void *data, int64_t j, real x, float noise) noexcept nogil:
-    cdef real precision = 1
-    cdef real gap = normal_factors(data, j, x, &precision)
-    return fma(precision, gap, (<Normal *>data).noise * noise)
-
-
 cdef void follow_normal(void *data, const sgmc_trajectory *trajectory) noexcept nogil:
     cdef Normal normal = (<Normal *>data)[0]
-    sgmc_follow(sgmc_separable(normal_slope, normal_factors, &normal), normal.precision.dim,
+    sgmc_follow(sgmc_separable(NULL, normal_factors, normal.noise, &normal), normal.precision.dim,
                 trajectory[0])
 
 

@@ -30,7 +30,7 @@ cdef inline real supplied_slope(void *data, int64_t j, real x, float noise) noex
 
 cdef void follow_supplied(void *data, const sgmc_trajectory *trajectory) noexcept nogil:
     cdef sgmc_target given = (<CTarget>data).given
-    sgmc_follow_one(sgmc_separable(supplied_slope, NULL, &given), trajectory[0])
+    sgmc_follow_one(sgmc_separable(supplied_slope, NULL, 0, &given), trajectory[0])
 
 
 cdef sgmc_target read_target(const sgmc_target *target) except *:
