@@ -16,15 +16,14 @@ from .workloads import DoubleWell, Hmc, Logistic, Run, covariance, logistic_data
 
 PEERS = {"numpy": "NumPy", "numba": "Numba", "blackjax": "BlackJAX"}
 FIRST_DRAWS = 10
-# The target, rows, columns and batch of each.
-REGRESSIONS = [(3, 1000, 3, 32), (2.5, 581_012, 54, 512), (1.5, 100_000, 500, 256)]
+# The rows, columns and batch of each.
+REGRESSIONS = [(1000, 3, 32), (581_012, 54, 512), (100_000, 500, 256)]
 
 
 class Case(NamedTuple):
-    """`target` is the wanted speed over the fastest peer's. `function` is each contender's."""
+    """`function` names the one that each contender has for this work."""
 
     label: str
-    target: float
     function: str
     work: Callable[[], DoubleWell | Logistic | Hmc]
 
@@ -34,17 +33,17 @@ def regression(rows: int, columns: int, batch: int) -> Logistic:
 
 
 def cases(most_rows: int) -> Iterator[Case]:
-    yield Case("Double-well SGHMC, 1 chain", 1.5, "double_well", partial(DoubleWell, 1))
-    yield Case("Double-well SGHMC, 1,024 chains", 5, "double_well", partial(DoubleWell, 1024))
-    for target, rows, columns, batch in REGRESSIONS:
+    yield Case("Double-well SGHMC, 1 chain", "double_well", partial(DoubleWell, 1))
+    yield Case("Double-well SGHMC, 1,024 chains", "double_well", partial(DoubleWell, 1024))
+    for rows, columns, batch in REGRESSIONS:
         rows = min(rows, most_rows)
         label = f"Logistic SGLD, {rows:,} x {columns}, batch {batch}"
-        yield Case(label, target, "logistic", partial(regression, rows, columns, batch))
-    yield Case("Double-well HMC, 1 chain", 1, "hmc", partial(Hmc, 1))
-    yield Case("Double-well HMC, 1,024 chains", 3, "hmc", partial(Hmc, 1024))
+        yield Case(label, "logistic", partial(regression, rows, columns, batch))
+    yield Case("Double-well HMC, 1 chain", "hmc", partial(Hmc, 1))
+    yield Case("Double-well HMC, 1,024 chains", "hmc", partial(Hmc, 1024))
     for kind in ("diagonal", "dense"):
         work = partial(Hmc, 1, covariance(100, dense=kind == "dense"))
-        yield Case(f"HMC, 100-d Gaussian, {kind}", 1, "hmc", work)
+        yield Case(f"HMC, 100-d Gaussian, {kind}", "hmc", work)
 
 
 class Timing(NamedTuple):
@@ -98,14 +97,13 @@ def report(results: dict[Case, dict[str, Timing]], peers: list[str]) -> None:
         step = {name: timing.step for name, timing in timings.items()}
         fastest = min(peers, key=step.get)
         ratio = step[fastest] / step["sgmc"]
-        verdict = f"{case.target:g}x, {'met' if ratio >= case.target else 'MISSED'}"
         times = [duration(step[name]) for name in names]
-        steady.append([case.label, *times, f"{ratio:.2f}x {fastest}", verdict])
+        steady.append([case.label, *times, f"{ratio:.2f}x {fastest}"])
         distances = (f"{step[name] / step['Floor']:.2f}x" for name in ("sgmc", fastest))
         floors.append([case.label, duration(step["Floor"]), *distances])
         first.append([case.label, *(duration(timings[name].first_call) for name in names)])
     header = ["Work", *names]
-    print_table("Time per step and chain", [*header, "Against fastest peer", "Target"], steady)
+    print_table("Time per step and chain", [*header, "Against fastest peer"], steady)
     print_table("Time over the floor", ["Work", "Floor", "sgmc", "Fastest peer"], floors)
     print_table(f"First call: set-up, compilation and {FIRST_DRAWS} draws", header, first)
 

@@ -28,35 +28,36 @@ def library() -> ctypes.CDLL:
         return ctypes.CDLL(str(built))
 
 
-def run_of(steps_per_draw: int, *arguments: int, **per_step: float) -> Run:
-    """`per_step` gives the count for each function of floors.c."""
+def run_of(steps_per_draw: int, draw_size: int, *arguments: int, **per_step: float) -> Run:
+    """`per_step` gives the count for each function of floors.c. Each draw is also written to new
+    memory, which the system has to clear first."""
 
     def run(draws: int) -> np.ndarray:
         for name, count in per_step.items():
             library()[name](*map(ctypes.c_int64, [int(count * steps_per_draw * draws), *arguments]))
-        return np.zeros(1)
+        return np.ones((draws, draw_size))
 
     return run
 
 
 def double_well(work: DoubleWell) -> Run:
-    """One chain waits for 1 - x^2, the gradient and the move in turn. Many wait for noise."""
-    if work.chains == 1:
-        return run_of(work.steps_per_draw, dependent_fmas=3)
-    return run_of(work.steps_per_draw, normals=2)
+    """One chain waits for 1 - x^2 and the move in turn. Many wait for noise."""
+    counts = {"dependent_fmas": 2} if work.chains == 1 else {"normals": 2}
+    return run_of(work.steps_per_draw, work.chains, **counts)
 
 
 def logistic(work: Logistic) -> Run:
     n_rows, dim = work.X.shape
     if work.X.nbytes > CACHE_BYTES:
-        return run_of(1, work.X.ctypes.data, n_rows, dim, read_rows=work.batch)
+        return run_of(1, dim, work.X.ctypes.data, n_rows, dim, read_rows=work.batch)
     arithmetic = {"sigmoids": work.batch, "independent_fmas": 2 * work.batch * dim}
-    return run_of(1, philox_blocks=work.batch / 4, normals=dim, **arithmetic)
+    return run_of(1, dim, philox_blocks=work.batch / 4, normals=dim, **arithmetic)
 
 
 def hmc(work: Hmc) -> Run:
     if work.covariance is None and work.chains == 1:
-        return run_of(work.steps_per_draw, dependent_fmas=2)
+        return run_of(work.steps_per_draw, 1, dependent_fmas=2)
     gradient = 1 if work.precision is None else work.precision.size
     noise = {"normals": work.dim / work.n_steps, "philox_blocks": 1 / work.n_steps}
-    return run_of(work.steps_per_draw, independent_fmas=gradient + 2 * work.dim, **noise)
+    arithmetic = gradient + 2 * work.dim
+    return run_of(work.steps_per_draw, work.chains * work.dim, independent_fmas=arithmetic, **noise)

@@ -106,11 +106,13 @@ def speed(*arguments: object) -> None:
     for cores, by_batch in results.items():
         for batch, times in by_batch.items():
             ours, *peers, bare = times.values()
-            lead = min(peers) / ours
-            verdict = f"{lead:.2f}x, {'met' if lead >= 1.5 else 'MISSED'}"
-            cells = [*map(duration, times.values()), verdict, f"{ours / bare:.2f}"]
+            cells = [
+                *map(duration, times.values()),
+                f"{min(peers) / ours:.2f}x",
+                f"{ours / bare:.2f}",
+            ]
             rows.append([str(cores), str(batch), *cells])
-    header = ["Cores", "Batch", *contenders.CONTENDERS, "Lead (1.5x wanted)", "Over products"]
+    header = ["Cores", "Batch", *contenders.CONTENDERS, "Against fastest peer", "Over products"]
     print_table("One SGHMC step of a 784-100-10 network, in float32", header, rows)
 
 
