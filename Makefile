@@ -2,25 +2,32 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --no-compile
+INSTALL_CHECKOUT = SGMC_PREBUILT=1 $(INSTALL) --editable ".[formula,plot]"
 CYTHON = $(shell find src_c sgmc -name '*.px[id]') $(wildcard examples/*/*.pyx)
 LONG_EXAMPLE = examples/fashion_mnist.py
-PLATFORM_CHECKS = $(addprefix check-,install lowest old-cpu aarch64 sanitizers clang pymc)
+# The longest come first, for `make -j`.
+PLATFORM_CHECKS = $(addprefix check-,wheel sanitizers aarch64 lowest clang old-cpu pymc install)
 # Installs leave byte-compiling to the first import, so that has to be allowed to keep its work.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-all lint compile examples bench bench-numpy bench-posterior clean
-.PHONY: gpu-check gpu-check-full check-platforms $(PLATFORM_CHECKS)
+.PHONY: demo test test-slow test-builds test-all lint compile wheel examples clean
+.PHONY: bench bench-numpy bench-posterior gpu-check gpu-check-full check-platforms $(PLATFORM_CHECKS)
 
-demo: compile $(VENV)/installed
+demo: export SGMC_BUILDS ?= float64
+demo: ready-for-demo
 	$(BIN)/python examples/demo.py
 
-test: compile $(VENV)/with-test
+test: ready-for-test
 	$(BIN)/python -m pytest -n auto -m "not slow"
 
-test-slow: compile $(VENV)/with-test
+test-slow: ready-for-test
 	$(BIN)/python -m pytest -n auto -m slow
 
-test-all: test test-slow
+test-builds:
+	SGMC_BUILDS="*_*" $(MAKE) ready-for-test
+	PYTHON=$(BIN)/python tests/platforms/builds.sh -n auto
+
+test-all: test test-slow test-builds
 
 lint: $(VENV)/with-lint
 	$(BIN)/ruff check .
@@ -32,18 +39,21 @@ lint: $(VENV)/with-lint
 compile: | $(VENV)/toolchain
 	PYTHONPATH=$(VENV)/toolchain $(BIN)/python setup.py --quiet build_ext --inplace
 
+wheel: | $(BIN)/python
+	PYTHON=$(BIN)/python tests/platforms/make_wheel.sh
+
 # The last needs Debian's dataset-fashion-mnist package, and eight minutes.
-examples: compile $(VENV)/with-examples
+examples: ready-for-examples
 	for script in $(filter-out $(LONG_EXAMPLE),$(wildcard examples/*.py)) $(LONG_EXAMPLE); do \
 	    $(BIN)/python $$script || exit; done
 
-bench: compile $(VENV)/with-bench
+bench: ready-for-bench
 	$(BIN)/python -m bench.engine.steps
 
-bench-numpy: compile $(VENV)/installed
+bench-numpy: ready-for-demo
 	$(BIN)/python -m bench.engine.steps --peers numpy
 
-bench-posterior: compile $(VENV)/with-bench
+bench-posterior: ready-for-bench
 	$(BIN)/python -m bench.models.glm.posterior
 
 gpu-check:
@@ -55,30 +65,33 @@ gpu-check-full:
 check-platforms: $(PLATFORM_CHECKS)
 
 # Each script says what it checks, and what it needs.
-check-install:
-	tests/platforms/install.sh $(PYTHONS)
+$(PLATFORM_CHECKS): check-%: $(VENV)/with-test
+	PYTHON=$(BIN)/python tests/platforms/$(subst -,_,$*).sh $(ARGUMENTS)
 
-check-pymc:
-	tests/platforms/pymc.sh $(PYTHONS)
-
-$(filter-out check-install check-pymc,$(PLATFORM_CHECKS)): check-%: compile $(VENV)/with-test
-	PYTHON=$(BIN)/python tests/platforms/$(subst -,_,$*).sh
+check-install check-pymc: ARGUMENTS = $(PYTHONS)
+check-wheel check-old-cpu check-lowest: wheel
 
 clean:
 	rm -rf $(VENV) build dist wheelhouse figures *.egg-info sgmc/_native/*.so
+
+# Compiles while it installs.
+ready-for-%:
+	@$(MAKE) --no-print-directory --jobs=2 compile $(VENV)/with-$*
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 	$(INSTALL) "pip>=25.1"
 
-# The compiler's packages stand apart, so that `make -j` can install the rest while it runs.
+# The compiler's packages stand apart, so that no install changes them while it runs.
 $(VENV)/toolchain: | $(BIN)/python
 	$(INSTALL) --target $@ --group build
 
-$(VENV)/installed: pyproject.toml | $(BIN)/python
-	SGMC_PREBUILT=1 $(INSTALL) --editable ".[formula,plot]"
+# The first import of these is slow, so it is done while the compiler still runs.
+$(VENV)/with-demo: pyproject.toml | $(BIN)/python
+	$(INSTALL_CHECKOUT)
+	$(BIN)/python -c "import formulaic, matplotlib.pyplot, scipy.stats"
 	touch $@
 
-$(VENV)/with-%: $(VENV)/installed
-	$(INSTALL) --group $*
+$(VENV)/with-%: pyproject.toml | $(BIN)/python
+	$(INSTALL_CHECKOUT) --group $*
 	touch $@

@@ -46,7 +46,7 @@ DIRECTIVES = {
 GENERATED = Path("build", "cython")
 # Compile nothing, and use the modules that `build_ext --inplace` puts in sgmc/_native.
 PREBUILT = bool(os.environ.get("SGMC_PREBUILT"))
-# Any names or patterns here, such as avx2_float32 or avx2_*, are the only modules built.
+# Any names here are the only modules built: avx2_float32, avx2_*, or float32 in the usual sets.
 BUILDS = os.environ.get("SGMC_BUILDS", "").split()
 
 
@@ -100,7 +100,8 @@ def widest_here() -> str:
 class BuildModules(build_ext):
     def finalize_options(self) -> None:
         super().finalize_options()
-        self.parallel = self.parallel or os.cpu_count()
+        # With one job to spare, a small module does not run alone at the end.
+        self.parallel = self.parallel or (os.cpu_count() or 1) + 1
 
     def run(self) -> None:
         if PREBUILT:
@@ -108,17 +109,17 @@ class BuildModules(build_ext):
                 self.copy_from_checkout()
             return
         builds = self.chosen()
-        left_out = [build for build in ALL_BUILDS if build not in builds]
-        self.extensions = [*builds, PROCESSOR]
+        # Whoever names builds in full looks after the rest.
+        if self.inplace and not any("_" in name for name in BUILDS):
+            self.remove_if_stale([build for build in ALL_BUILDS if build not in builds])
         generate(builds)
-        if self.inplace and not BUILDS:
-            self.remove_if_stale(left_out)
+        self.extensions = [*builds, PROCESSOR]
         super().run()
 
     def chosen(self) -> list[Build]:
-        """A wheel has them all, since it may be cached or copied to another machine."""
-        default = f"{os.environ.get('SGMC_ISA') or widest_here()}_*" if self.inplace else "*"
-        patterns = BUILDS or [default]
+        """A wheel has every instruction set, since it may be cached or moved to another machine."""
+        isa = (os.environ.get("SGMC_ISA") or widest_here()) if self.inplace else "*"
+        patterns = [name if "_" in name else f"{isa}_{name}" for name in BUILDS or ["*"]]
         labels = [build.label for build in ALL_BUILDS]
         for pattern in patterns:
             if not any(fnmatch(label, pattern) for label in labels):
@@ -128,9 +129,10 @@ class BuildModules(build_ext):
     def remove_if_stale(self, builds: list[Build]) -> None:
         """Import takes the widest build that it finds, whatever source that was made from."""
         for build in builds:
-            module = self.get_ext_filename(build.name)
-            if newer_group(build.depends, module):
-                Path(module).unlink(missing_ok=True)
+            if os.path.exists(module := self.get_ext_filename(build.name)):
+                generate([build])
+                if newer_group(build.depends, module):
+                    os.remove(module)
 
     def copy_from_checkout(self) -> None:
         for module in self.extensions:

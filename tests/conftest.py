@@ -59,9 +59,9 @@ def build_cache(tmp_path_factory):
     os.environ["SGMC_CACHE_DIR"] = str(tmp_path_factory.mktemp("builds"))
 
 
-@pytest.fixture(params=_native.SUPPORTED)
+@pytest.fixture(params=[_native.isa] if os.environ.get("SGMC_ISA") else _native.SUPPORTED)
 def isa(request, monkeypatch):
-    """Runs a test on each build that this machine supports."""
+    """Runs a test on each build that is compiled and runs here, or on the one in SGMC_ISA."""
     monkeypatch.setattr(_native, "isa", request.param)
     return request.param
 

@@ -17,7 +17,7 @@ def _is_compiled(name: str) -> bool:
 def _not_compiled(isa: str, name: str) -> ImportError:
     return ImportError(
         f"This copy of sgmc has no module {isa}_{name}. A wheel has every build, but a checkout "
-        f"compiles only the one that it uses: run `SGMC_ISA={isa} make compile` there."
+        f"compiles only what it has needed: run `SGMC_ISA={isa} make compile` there."
     )
 
 

@@ -21,9 +21,9 @@ system=$scratch/system
 arm_python=(qemu-aarch64 -L "$system" -cpu neoverse-n1 "$system/usr/bin/python3")
 version=$("${arm_python[@]}" -c "import sys; print('%d.%d' % sys.version_info[:2])")
 
-"$python" -m pip install --quiet --no-warn-conflicts --target site --only-binary :all: \
+install --no-warn-conflicts --target site --only-binary :all: \
     --python-version "$version" --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 \
-    $("$python" "$here/requirements.py") pytest hypothesis pandas
+    $(requirements core formula) pytest hypothesis
 
 _PYTHON_HOST_PLATFORM=linux-aarch64 SETUPTOOLS_EXT_SUFFIX=.so LDSHARED="$CC -shared" \
     CFLAGS="-I$system/usr/include/python$version -idirafter $system/usr/include" build

@@ -5,5 +5,4 @@ export CC=${CLANG:-clang}
 need ${CC%% *}
 
 build
-"$python" "${pytest[@]}" "$here/test_headers.py" "$root/tests/samplers/test_known_answers.py" \
-    "${compiled_tests[@]}" "$@"
+"$python" "${pytest[@]}" "${build_tests[@]}" "$@"

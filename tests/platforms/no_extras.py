@@ -28,7 +28,7 @@ def samplers(folder):
     normal = sgmc.laplace(logistic)
     sd = np.sqrt(np.diag(normal.cov))
     kinds = sgmc.SGLD, sgmc.SGHMC, sgmc.SGNHT, sgmc.HMC, sgmc.MALA, sgmc.AMAGOLD, sgmc.SubsampledMH
-    for sampler in (None, *(kind() for kind in kinds)):
+    for sampler in (None, sgmc.NUTS(), *(kind() for kind in kinds)):
         assert_near(sgmc.sample(logistic, sampler, seed=0), normal.mode, sd)
     noisy = sgmc.Gaussian([0, 0], [[1, 0.8], [0.8, 1]], gradient_noise=6.0)
     assert_near(sgmc.sample(noisy, sgmc.SGFS(0.05), thin=100, seed=0), 0, 1)

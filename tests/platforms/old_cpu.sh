@@ -1,17 +1,21 @@
 #!/usr/bin/env bash
-# Tests the modules in the checkout on an emulated Nehalem, which has no AVX. It needs qemu-user.
-# Nothing older will do, because NumPy's own wheels need SSE4.2.
+# Tests the wheel of `make wheel` on emulated processors, down to a Nehalem, which has no AVX.
+# Nothing older will do, because NumPy's own wheels need SSE4.2. It needs qemu-user.
 source "$(dirname "$0")/common.sh"
 need qemu-x86_64
 
-export PYTHONPATH=$root
+install --no-deps --target lib "$root"/wheelhouse/*.whl
+export PYTHONPATH=$scratch/lib
 on() { qemu-x86_64 -cpu "$1" "$python" "${@:2}"; }
 
+# The processor gets this build and samples with it, and is refused the next wider one.
+expect() {
+    on "$1" -c "import sgmc; sgmc.sample(sgmc.DoubleWell(), seed=0); assert sgmc._native.isa == '$2'"
+    SGMC_ISA=$3 on "$1" -c "import sgmc" 2>refusal || true
+    grep "^ImportError: SGMC_ISA is '$3'" refusal
+}
+expect max,-avx512f avx2 avx512
 # AVX2 without FMA is as little use as none.
-for cpu in Nehalem max,-avx2 max,-fma; do
-    on $cpu -c "import sgmc._native as n; assert n.kernels().__name__.endswith('baseline_float64')"
-done
-SGMC_ISA=avx2 on Nehalem -c "import sgmc" 2>refusal || true
-grep "^ImportError: SGMC_ISA is 'avx2'" refusal
+for cpu in max,-avx2 max,-fma Nehalem; do expect $cpu baseline avx2; done
 
 on Nehalem "${pytest[@]}" "${emulated_tests[@]}" "$@"

@@ -3,14 +3,11 @@
 source "$(dirname "$0")/common.sh"
 need "${1:-python3.12}"
 
-"${1:-python3.12}" -m venv env
-python=$scratch/env/bin/python
-"$python" -m pip install --quiet --no-compile "pymc>=6" bambi pytest hypothesis \
-    $("$python" "$here/requirements.py" build core plot arviz pymc)
+new_environment "${1:-python3.12}"
+install "pymc>=6" bambi pytest hypothesis $(requirements build core plot arviz pymc)
 "$python" -m pip list | grep -Ei '^(pymc|pytensor|numba|bambi|arviz) '
 
 # The time goes to Numba, so the plainest build will do.
-export SGMC_CFLAGS=-O0 SGMC_BUILDS="baseline_float*"
-build
+SGMC_BUILDS="baseline_float*" SGMC_CFLAGS=-O1 build
 "$python" "${pytest[@]}" "$root"/tests/models/custom/test_{pymc,bambi}.py \
     "$root/tests/project/test_docs.py::test_the_python_runs[docs/pymc.md]"
