@@ -9,7 +9,7 @@ import numpy as np
 
 from sgmc._adapt import mode_search
 from sgmc._adapt.abilities import SMALL_WORK
-from sgmc._adapt.adjusted import DRAW_TIME
+from sgmc._adapt.adjusted import DRAW_TIME, LOOK
 from sgmc._adapt.batches import SCATTERED
 from sgmc._adapt.curvature import DENSE_LIMIT
 from sgmc._adapt.mixing import correlation_time
@@ -49,6 +49,9 @@ TRIAL = 100
 LONG_TIME, UNMIXED = 3.0, 15.0
 # A draw of slow chains may take so many iterations, and this much in the units of Backend.work.
 MOST_SPACING, DRAW_WORK = 100, 2e7
+# Where most coordinates have a misfit above this, as under a Student-t with under 12 degrees of
+# freedom, a draw takes up to so many iterations, within this much work.
+FAR_FROM_NORMAL, TAIL_STRIDE, FREE_DRAW = 0.4, 8, 8e3
 
 SEVERAL = "the posterior has several modes"
 TOO_MANY = (
@@ -165,11 +168,26 @@ def _on_all_rows(pilot: Pilot, state: PilotState, reason: str) -> Tuned:
 def _hamiltonian(pilot: Pilot, state: PilotState) -> Tuned:
     """Paths of one length waste no steps, so NUTS is tried only where they mix slowly."""
     fixed = HMC().adapt(pilot, state)
+    if pilot.fit:
+        return _outlasting_tails(pilot, fixed.continuing(state), fixed)
     if fixed.stride < SLOW_STRIDE or not isinstance(fixed.plan.dynamics, SplitLeapfrog):
         return fixed
     adaptive = NUTS().adapt(pilot, fixed.continuing(state))
     ours, theirs = (each.stride * each.plan.dynamics.mean_steps for each in (fixed, adaptive))
     return adaptive if theirs < CLEARLY * ours else fixed
+
+
+def _outlasting_tails(pilot: Pilot, state: PilotState, tuned: Tuned) -> Tuned:
+    """Few rows leave a posterior far from normal, and its sds then rest on stays in a tail that are
+    too rare for a pilot to time. But they also make more iterations to a draw all but free."""
+    stride = min(TAIL_STRIDE, int(FREE_DRAW / pilot.work(state, tuned.plan.dynamics)))
+    if stride <= tuned.stride:
+        return tuned
+    draws = pilot.run(state, tuned.plan.dynamics, LOOK).draws
+    # On a whitened normal, each draw is minus its gradient.
+    sums = state.metric.from_target(draws) + pilot.gradients(state, draws)
+    is_far = np.median(sums.std(axis=(0, 1))) > FAR_FROM_NORMAL
+    return tuned._replace(stride=stride) if is_far else tuned
 
 
 def _announce_hmc(pilot: Pilot, state: PilotState, reason: str) -> None:

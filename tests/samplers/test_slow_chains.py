@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy import special
+from support import regression
 
 import sgmc
 from sgmc._samplers import automatic
@@ -35,6 +36,21 @@ def test_a_correlation_time_of_a_hundred_is_outrun(monkeypatch):
 def test_one_that_no_stride_would_outrun_is_soon_reported(monkeypatch):
     with pytest.warns(sgmc.SamplingWarning, match="not converged"):
         assert crawl(monkeypatch, 0.002).settings["steps_per_draw"] == 1
+
+
+def test_the_sds_of_a_few_rows_are_as_good_as_those_of_independent_draws():
+    """Under flat priors, the coefficients are Student-t on 7 degrees of freedom."""
+    X, y = regression("gaussian", rows=11)
+    sds = np.sqrt(np.linalg.lstsq(X, y)[1] / 5 * np.diag(np.linalg.inv(X.T @ X)))
+    model = sgmc.GLM(X, y, "gaussian", sgmc.Flat(), sgmc.Flat())
+    errors = [sgmc.sample(model, seed=seed, check=False).sd()[:3] / sds - 1 for seed in range(16)]
+    # Their kurtosis is 5. The root mean square of 16 runs has an error of about a ninth of itself.
+    assert np.sqrt(np.mean(np.square(errors))) < 1.5 * np.sqrt((5 - 1) / 4000) / 2
+
+
+def test_more_rows_need_no_more_iterations():
+    model = sgmc.GLM(*regression("logistic", rows=100))
+    assert sgmc.sample(model, seed=0).settings["steps_per_draw"] == 1
 
 
 @pytest.mark.slow
