@@ -15,8 +15,9 @@ from sgmc._core.extras import optional
 from sgmc._native.instruction_sets import FLAGS, ISA_FLAGS
 from sgmc._native.sources import joined
 
-# A second, narrower vector loop for the remainder only lengthens GCC's work. Clang ignores this.
-ONE_VECTOR_LOOP = ("--param", "vect-epilogues-nomask=0")
+# A second, narrower vector loop for the remainder lengthens GCC's work. It pays only where the
+# usual four chains do not fill a vector. Clang ignores this.
+REMAINDER_LOOP = {"baseline": 0, "avx2": 0, "avx512": 1}
 # Inlining and vectorising take time that grows faster than the code: half a minute for 600 calls.
 # Each function is inlined twice, with its value and without.
 MOST_CALLS, MOST_LINES = 100, 3000
@@ -27,7 +28,8 @@ ALTERNATIVE = "Or sample with backend='numpy', which needs no compiler and is sl
 def load(code: str, dtype: type, **sizes: int) -> ctypes.CDLL:
     """The loops of sweeps.h around some generated functions."""
     compiler = tuple(shlex.split(os.environ.get("CC") or "cc"))
-    command = [*compiler, *FLAGS, *ONE_VECTOR_LOOP, *ISA_FLAGS[_native.isa], "-shared", "-fPIC"]
+    command = [*compiler, *FLAGS, *ISA_FLAGS[_native.isa], "-shared", "-fPIC"]
+    command += ["--param", f"vect-epilogues-nomask={REMAINDER_LOOP[_native.isa]}"]
     command += [f"-DSGMC_{dtype.__name__.upper()}"]
     command += [f"-D{name}={size}" for name, size in sizes.items()]
     if code.count("sgmc_op_") > MOST_CALLS or code.count("\n") > MOST_LINES:
