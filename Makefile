@@ -18,10 +18,10 @@ demo: ready-for-demo
 	$(BIN)/python examples/demo.py
 
 test: ready-for-test
-	$(BIN)/python -m pytest -n auto -m "not slow"
+	$(BIN)/python -m pytest -n auto --dist worksteal -m "not slow"
 
 test-slow: ready-for-test
-	$(BIN)/python -m pytest -n auto -m slow
+	$(BIN)/python -m pytest -n auto --dist worksteal -m slow
 
 test-builds:
 	SGMC_BUILDS="*_*" $(MAKE) ready-for-test

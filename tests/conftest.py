@@ -53,10 +53,17 @@ def pytest_collection():
         gc.enable()
 
 
+@pytest.fixture(scope="session")
+def shared_folder(tmp_path_factory):
+    """Of this run, for all its workers, so that nothing is compiled twice."""
+    own = tmp_path_factory.getbasetemp()
+    return own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+
+
 @pytest.fixture(scope="session", autouse=True)
-def build_cache(tmp_path_factory):
+def build_cache(shared_folder):
     """Keeps compiled expressions out of the user's own cache."""
-    os.environ["SGMC_CACHE_DIR"] = str(tmp_path_factory.mktemp("builds"))
+    os.environ["SGMC_CACHE_DIR"] = str(shared_folder / "builds")
 
 
 @pytest.fixture(params=[_native.isa] if os.environ.get("SGMC_ISA") else _native.SUPPORTED)

@@ -1,12 +1,14 @@
 """A far bound changes nothing, and a density that does reach it is still right."""
 
 import sys
+from itertools import product
 
 import numpy as np
 import pytest
 import sympy
 from hypothesis import given
 from hypothesis import strategies as st
+from support import DTYPES
 
 import sgmc
 from sgmc._core.bounds import Bounds
@@ -45,9 +47,24 @@ def normal(route, bounds):
     return sgmc.Model.from_sympy(term / 2, x, data={y: [6.0, 8.0]}, **options)
 
 
-@pytest.mark.parametrize("route", ["python", "model", "expression", "expression model"])
+@pytest.mark.parametrize(
+    ("route", "dtype"),
+    [
+        *product(["python", "expression", "expression model"], DTYPES),
+        ("model", "float64"),
+        pytest.param("model", "float32", marks=pytest.mark.slow),
+    ],
+)
 def test_far_bounds_leave_a_normal_alone(route, dtype):
     assert_right(sgmc.sample(normal(route, FAR), dtype=dtype, seed=0).draws, 7, 1)
+
+
+def test_a_model_with_far_bounds_takes_the_same_steps_in_float32():
+    options = {"draws": 20, "warmup": 0, "seed": 0, "check": False, "init": 7.0}
+    model, sampler = normal("model", FAR), sgmc.HMC(0.02, 3)
+    double, single = (sgmc.sample(model, sampler, dtype=d, **options).draws for d in DTYPES)
+    assert np.ptp(double, axis=1).min() > 0.02
+    np.testing.assert_allclose(single, double, atol=1e-3)
 
 
 @pytest.mark.parametrize("backend", ["cpu", "numpy"])

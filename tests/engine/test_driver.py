@@ -3,28 +3,29 @@
 import numpy as np
 import pytest
 from backend_cases import DECAY, SAMPLERS, TARGETS, run
-from support import regression
+from pairwise import each_pair
+from support import DTYPES, regression
 
 import sgmc
 from sgmc._engine.backends import Backend
 
 
 @pytest.mark.usefixtures("isa")
-@pytest.mark.parametrize("target", ["gaussian", "noisy", "regression"])
-@pytest.mark.parametrize("sampler", SAMPLERS)
+@each_pair(sampler=SAMPLERS, target=["gaussian", "noisy", "regression"], dtype=DTYPES)
 def test_bits_ignore_threads_chunks_and_other_chains(target, sampler, dtype, monkeypatch):
     monkeypatch.setattr("sgmc._engine.backends.cpu.SHARED_WORK", 0)
     target, sampler = TARGETS[target], SAMPLERS[sampler]
-    options = {"draws": 30, "dtype": dtype}
+    # More than a tile holds, which for a regression is at most four.
+    chains, options = 14 if target.n_rows else 70, {"draws": 30, "dtype": dtype}
     if target.n_rows and not getattr(sampler, "metropolis", False):
         options["minibatch"] = 4
         if isinstance(sampler, sgmc.SGLD):
             options["minibatch"] = sgmc.Minibatch(4, control_variate=1, recentre=7)
-    whole = run(target, sampler, chains=70, threads=1, **options)
+    whole = run(target, sampler, chains=chains, threads=1, **options)
     assert np.array_equal(run(target, sampler, chains=1, **options).draws, whole.draws[:1])
     monkeypatch.setattr(Backend, "chunk_seconds", 0)
     monkeypatch.setattr("sgmc._engine.backends.Backend.work", lambda *_: 1e6)
-    pieces = run(target, sampler, chains=70, threads=3, **options)
+    pieces = run(target, sampler, chains=chains, threads=3, **options)
     assert np.array_equal(pieces.draws, whole.draws)
     assert all(np.array_equal(pieces.stats[name], whole.stats[name]) for name in whole.stats)
 

@@ -42,6 +42,7 @@ def imports(package, tree):
                 yield f"{base}.{alias.name}" if f"{base}.{alias.name}" in sources() else base
 
 
+@cache
 def imports_of(module):
     return {used for used in imports(*sources()[module]) if used in sources()} - {module}
 
@@ -63,6 +64,11 @@ def words(tree):
                 yield word
             case ast.Constant(value=str(word)):
                 yield word
+
+
+@cache
+def words_of(module):
+    return set(words(sources()[module][1]))
 
 
 def is_within(module, place):
@@ -106,9 +112,9 @@ def test_every_model_and_sampler_has_a_place():
 def test_it_is_unknown_outside_its_place(place, names):
     allowed = EXPORTS | ({CHOOSER} if is_within(place, "sgmc._samplers") else set())
     uses = {}
-    for module, (_, tree) in sources().items():
+    for module in sources():
         if module not in allowed and not is_within(module, place):
             imported = {used for used in imports_of(module) if is_within(used, place)}
-            if found := imported | names.intersection(words(tree)):
+            if found := imported | (names & words_of(module)):
                 uses[module] = found
     assert not uses

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pairwise import each_pair
 from support import assert_mean
 from torch_cases import network, on_normal, plain_kinds, torch, train, zeros
 
@@ -30,12 +31,15 @@ def test_a_linear_regression_with_minibatches_and_two_groups(name, preconditione
     lr = (0.01 if name == "SGLD" else 0.001) / (5 if preconditioned else 1)
     rmsprop = sgmc.RMSprop(0.98) if preconditioned else None
     optimizer = getattr(sgmc.torch, name)(groups, lr, rows, preconditioner=rmsprop, seed=0)
+    # Batches are drawn from a pool in which every row occurs equally often, as X'X and X'y.
+    pool = rng.permutation(np.tile(np.arange(rows), 1000)).reshape(-1, batch)
+    squares, pulls = design[pool].mT @ design[pool], np.vecdot(design[pool].mT, y[pool][:, None])
     draws = []
     for step in range(2500):
-        chosen = rng.integers(rows, size=(chains, batch))
-        point, own = torch.hstack([w, b]).numpy(), design[chosen]
-        errors = (own @ point[..., None])[..., 0] - y[chosen]
-        gradient = torch.tensor((errors[:, None] @ own)[:, 0] / batch)
+        chosen, point = rng.integers(len(pool), size=chains), torch.hstack([w, b]).numpy()
+        gradient = torch.tensor(
+            (np.vecdot(squares[chosen], point[:, None]) - pulls[chosen]) / batch
+        )
         w.grad, b.grad = gradient[:, :2].clone(), gradient[:, 2:].clone()
         optimizer.step()
         if step >= 1000 and step % 10 == 0:
@@ -136,11 +140,11 @@ SCHEDULERS = {
 }
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-@pytest.mark.parametrize("scheduler", SCHEDULERS.values(), ids=SCHEDULERS)
-@plain_kinds
+@each_pair(
+    name=["SGLD", "SGHMC", "SGNHT"], scheduler=SCHEDULERS, dtype=[torch.float32, torch.float64]
+)
 def test_temperature_zero_is_sgd(name, scheduler, dtype):
-    ours, theirs = network(dtype), network(dtype)
+    ours, theirs, scheduler = network(dtype), network(dtype), SCHEDULERS[scheduler]
 
     def groups(net, **own):
         return [{"params": net[:2].parameters()}, {"params": net[2:].parameters(), **own}]

@@ -5,15 +5,24 @@ import pickle
 
 import numpy as np
 import pytest
-from torch_cases import every_kind, network, on_normal, through_a_file, torch, train, weights, zeros
+from pairwise import each_pair
+from torch_cases import (
+    KINDS,
+    every_kind,
+    network,
+    on_normal,
+    through_a_file,
+    torch,
+    train,
+    weights,
+    zeros,
+)
 
 import sgmc
 from sgmc._engine.steps import cpu
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize("cut", [0, 2, 13, 60])
-@every_kind
+@each_pair(kind=KINDS, cut=[0, 2, 13, 60], dtype=[torch.float32, torch.bfloat16])
 def test_a_run_that_is_saved_and_loaded_goes_on_bit_for_bit(kind, cut, dtype):
     def begin(seed):
         net = network(dtype).to(memory_format=torch.channels_last)
@@ -22,7 +31,7 @@ def test_a_run_that_is_saved_and_loaded_goes_on_bit_for_bit(kind, cut, dtype):
             {"params": net[0].parameters(), "prior_sd": None},
             {"params": net[4].parameters()},
         ]
-        optimizer = kind(groups, np.float64(1e-3), np.int64(100))
+        optimizer = KINDS[kind](groups, np.float64(1e-3), np.int64(100))
         return net, optimizer, sgmc.torch.CyclicalLR(optimizer, 16)
 
     net, optimizer, scheduler = first = begin(1)

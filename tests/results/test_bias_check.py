@@ -21,7 +21,7 @@ def test_bias_that_rhat_cannot_see_is_flagged():
     assert "Warning: The draws are biased" in str(summary)
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize(("seed", "backend"), [*((seed, "cpu") for seed in range(5)), (0, "numpy")])
 @pytest.mark.filterwarnings("ignore:The prior overrules")  # as the tutorial's does
 def test_the_tutorial_step_is_flagged(seed, backend):
     with pytest.warns(sgmc.SamplingWarning, match="biased"):

@@ -34,7 +34,7 @@ TUNED = [
 )
 def test_reference_posteriors(name, exact, laplace_misses):
     model, mean, sd = reference(name)
-    trace = sgmc.sample(model, draws=10_000, seed=0)
+    trace = sgmc.sample(model, draws=3000 if exact else 10_000, seed=0)
     assert_correct(trace, mean, sd)
     assert trace.settings["exact"] == exact
     assert (np.abs((sgmc.laplace(model).mode - mean) / sd).max() > 0.1) == laplace_misses

@@ -1,7 +1,10 @@
 """Targets, samplers and comparisons that the CUDA tests share."""
 
+from functools import partial
+
 import numpy as np
 import scipy.sparse
+from pairwise import each_pair
 
 import sgmc
 from sgmc import _native
@@ -24,6 +27,8 @@ def samplers(step, mass=None):
 
 
 SAMPLERS = list(samplers(1.0))
+# As each_pair, and with each value of the `kernels` fixture too.
+each_pair_with_kernels = partial(each_pair, kernels=["resident", "staged"], indirect=["kernels"])
 
 
 def covariance(dim, seed=0):

@@ -3,22 +3,24 @@
 import os
 import zlib
 from collections import defaultdict
+from functools import cache
 
 import pytest
 
 from sgmc._engine import Backend, driver
 from sgmc._engine.backends.cuda import layout
+from sgmc._engine.backends.cuda.kernels import Variant
 
 # JAX would otherwise take most of a GPU's memory for itself.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+PREPARED = {name: cache(getattr(Variant, name)) for name in ("source", "parameters")}
 
 
 @pytest.fixture(scope="session")
-def kernel_compiler(tmp_path_factory):
+def kernel_compiler(shared_folder):
     from emulator import Compiler
 
-    base = tmp_path_factory.getbasetemp()
-    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "kernels"
+    folder = shared_folder / "kernels"
     folder.mkdir(exist_ok=True)
     return Compiler(folder)
 
@@ -27,6 +29,9 @@ def kernel_compiler(tmp_path_factory):
 def emulator(kernel_compiler, monkeypatch):
     from emulator import Emulator
 
+    # A process prepares each variant once for each CuPy, and here every test has a new one.
+    for name, remembered in PREPARED.items():
+        monkeypatch.setattr(Variant, name, remembered)
     return Emulator(kernel_compiler).install(monkeypatch)
 
 

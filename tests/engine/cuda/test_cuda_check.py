@@ -1,7 +1,9 @@
 """`make gpu-check`, with stand-ins for the commands that need a GPU."""
 
+import signal
 import sys
 import threading
+from collections import Counter
 
 import check_hardware
 import cupy
@@ -79,28 +81,37 @@ def test_with_no_gpu_it_fails(report):
     assert "CuPy finds no GPU" in report.read_text()
 
 
-def test_a_command_is_stopped_at_its_deadline(report):
+@pytest.fixture
+def endless():
+    """A command that Ctrl-C stops, even if a shell has told this process to ignore that."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield [sys.executable, "-c", "import signal; signal.pause()"]
+    signal.signal(signal.SIGINT, previous)
+
+
+def test_a_command_is_stopped_at_its_deadline(report, endless):
     check = Check(report, quick=True)
     check.began -= 1e6
-    assert check.run("tests", [sys.executable, "-c", "while True: pass"]).verdict == "TIMED OUT"
+    assert check.run("tests", endless).verdict == "TIMED OUT"
 
 
-def test_ctrl_c_stops_a_command(report, monkeypatch):
+def test_ctrl_c_stops_a_command(report, endless, monkeypatch):
     monkeypatch.setattr(check_hardware, "STOP", stop := threading.Event())
     stop.set()
-    result = Check(report, quick=False).run("tests", [sys.executable, "-c", "while True: pass"])
+    result = Check(report, quick=False).run("tests", endless)
     assert result.verdict == "STOPPED"
 
 
-def test_the_quick_form_keeps_every_test_and_every_kind(report):
+def test_the_quick_form_keeps_every_test_and_every_kind(report, monkeypatch):
+    monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)
     files = [f"tests/engine/cuda/test_cuda_{name}.py" for name in ("kinds", "matches_cpu")]
 
     def collected(cases):
-        command = [*check_hardware.PYTEST, "--collect-only", *files]
+        command = [*check_hardware.PYTEST, "--collect-only", "--assert=plain", *files]
         output = Check(report, quick=False).run("tests", command, SGMC_TEST_CASES=cases).output
         return {line for line in output.splitlines() if "::" in line}
 
     every, quick = collected("0"), collected("3")
-    assert quick < every and len(quick) < len(every) / 3
-    assert {name.split("[")[0] for name in quick} == {name.split("[")[0] for name in every}
-    assert {name for name in every if "kinds" in name} < quick
+    assert quick < every
+    had, kept = (Counter(name.split("[")[0] for name in names) for names in (every, quick))
+    assert kept == {test: n if "kinds" in test else min(n, 3) for test, n in had.items()}

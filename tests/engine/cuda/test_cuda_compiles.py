@@ -1,19 +1,32 @@
 """Every kernel through NVIDIA's own compiler."""
 
-import numpy as np
 import pytest
 from nvrtc import ARCHITECTURES, STEP_KERNELS, compile_for, has_a_thread_a_chain, name_of, variants
+from pairwise import covering
+from support import DTYPES
 
 from sgmc._engine.backends.cuda import arguments, layout
+from sgmc._engine.backends.cuda.kernels import LOOPS
 from sgmc._engine.steps.table import STEP
+from sgmc._models.analytic.cuda import SMALL_GAUSSIANS
+
+NARROWER = [target for dim, target in SMALL_GAUSSIANS.items() if dim < max(SMALL_GAUSSIANS)]
 
 
 def cases():
-    """The quick tests take each variant once, and each kernel to both architectures."""
+    """In the quick tests each kernel meets each of its loops, each dtype and each architecture.
+
+    The widest of the small Gaussians stands for the rest, which are the same template.
+    """
+    names = dict.fromkeys(name_of(v) for v in variants() if v.loop and v.target not in NARROWER)
+    quick = set(covering(names, LOOPS, DTYPES, ARCHITECTURES))
     for variant in variants():
-        for place, architecture in enumerate(ARCHITECTURES):
-            marks = [] if place == (variant.dtype is np.float32) else [pytest.mark.slow]
-            words = *name_of(variant).split(), variant.loop, variant.dtype.__name__, architecture
+        name, dtype = name_of(variant), variant.dtype.__name__
+        if not variant.loop:
+            quick.add((name, None, dtype, ARCHITECTURES[DTYPES.index(dtype)]))
+        for architecture in ARCHITECTURES:
+            marks = [] if (name, variant.loop, dtype, architecture) in quick else [pytest.mark.slow]
+            words = *name.split(), variant.loop, dtype, architecture
             yield pytest.param(variant, architecture, marks=marks, id="-".join(filter(None, words)))
 
 

@@ -8,7 +8,15 @@ from dataclasses import replace
 import cupy
 import numpy as np
 import pytest
-from cuda_cases import SAMPLERS, assert_matches_cpu, covariance, regression, samplers, short_run
+from cuda_cases import (
+    SAMPLERS,
+    assert_matches_cpu,
+    covariance,
+    each_pair_with_kernels,
+    regression,
+    samplers,
+    short_run,
+)
 from emulator import Traffic
 from nvrtc import variants
 
@@ -34,8 +42,7 @@ TARGETS = {
 each_target = pytest.mark.parametrize("target", TARGETS)
 
 
-@each_target
-@pytest.mark.parametrize("sampler", SAMPLERS)
+@each_pair_with_kernels(target=TARGETS, sampler=SAMPLERS)
 def test_chunks_and_buffers_change_no_bit(gpu, kernels, monkeypatch, target, sampler):
     target, sampler = TARGETS[target](), samplers(0.05)[sampler]
     options = {"draws": 5, "warmup": 2, "thin": 3, "chains": 2}
@@ -63,8 +70,7 @@ def on_both(target, plan, chains, draws, **spacing):
             yield driver.run(backend, plan, start, kept, **spacing)
 
 
-@each_target
-@pytest.mark.parametrize("jitter", ["n_steps", "step_size"])
+@each_pair_with_kernels(target=TARGETS, jitter=["n_steps", "step_size"])
 def test_low_rank_metric_and_jitter(gpu, kernels, target, jitter):
     target = TARGETS[target]()
     plan = stretched_plan(

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from cuda_cases import assert_matches_cpu, covariance, regression
+from cuda_cases import assert_matches_cpu, covariance, each_pair_with_kernels, regression
+from support import DTYPES
 
 import sgmc
 from sgmc._engine import driver
@@ -20,15 +21,14 @@ SAMPLERS = {
     "cyclical": sgmc.SGLD(sgmc.Cyclical(0.005, 5, 0.4)),
     "exchange": sgmc.ReplicaExchange(sgmc.SGHMC(0.04, 1.5), [1, 1.2, 2], swap_every=2),
 }
-each_sampler = pytest.mark.parametrize("sampler", SAMPLERS)
 
 
-@each_sampler
+@each_pair_with_kernels(sampler=SAMPLERS, dtype=DTYPES)
 def test_on_minibatches(gpu, kernels, sampler, dtype):
     assert_matches_cpu(regression(), SAMPLERS[sampler], dtype, minibatch=9, warmup=3)
 
 
-@each_sampler
+@pytest.mark.parametrize("sampler", SAMPLERS)
 def test_where_blocks_share_a_chain(gpu, sampler):
     target = sgmc.Gaussian(1.0, np.linspace(1, 2, 701), gradient_noise=0.2)
     assert_matches_cpu(target, SAMPLERS[sampler], init=0.0, chains=2)

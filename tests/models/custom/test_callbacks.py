@@ -124,9 +124,8 @@ def test_bounds_of_every_kind(with_gradient):
         gradient if with_gradient else None, density, dim=3, vectorized=True, bounds=bounds
     )
     laws = stats.gamma(2), stats.beta(2, 5), stats.gamma(3)
-    assert_correct(
-        sgmc.sample(target, draws=2500, seed=0), [2, 2 / 7, 0], [law.std() for law in laws]
-    )
+    trace = sgmc.sample(target, chains=25, draws=400, seed=0)
+    assert_correct(trace, [2, 2 / 7, 0], [law.std() for law in laws])
     np.testing.assert_allclose(
         target.gradient([1, 0.3, 2]), gradient(np.array([[1, 0.3, 2]]))[0], atol=1e-5
     )

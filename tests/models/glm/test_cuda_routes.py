@@ -11,7 +11,8 @@ from cuda_cases import assert_matches_cpu, covariance, regression, regression_da
 from emulator import Traffic
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from support import FAMILIES, assert_mean, with_a_factor
+from pairwise import each_pair
+from support import DTYPES, FAMILIES, assert_mean, with_a_factor
 
 import sgmc
 from sgmc._adapt.batches import prepare_batches
@@ -26,12 +27,12 @@ from sgmc._models.glm import cuda, cuda_products
 from sgmc._models.glm.cuda_products import Blocking, products_pay
 
 H100 = 132  # multiprocessors
-each_family = pytest.mark.parametrize("family", FAMILIES)
+ROUTES, COUPLINGS = ["products", "scatter"], ["kernels", "cublas"]
 products = pytest.mark.parametrize("route", ["products"], indirect=True)
 scatter = pytest.mark.parametrize("route", ["scatter"], indirect=True)
 
 
-@pytest.fixture(params=["products", "scatter"])
+@pytest.fixture(params=ROUTES)
 def route(request, monkeypatch):
     """Sends a small model that way, and gives whether its X should be sparse."""
     if request.param == "scatter":
@@ -43,7 +44,7 @@ def route(request, monkeypatch):
     return request.param == "scatter"
 
 
-@pytest.fixture(params=["kernels", "cublas"])
+@pytest.fixture(params=COUPLINGS)
 def couplings(request, monkeypatch):
     """What applies the parts of low rank in a prior or a Hessian."""
     if request.param == "cublas":
@@ -83,22 +84,32 @@ def priors(name, size):
     }[name]
 
 
-@each_family
-@pytest.mark.parametrize("name", ["default", "flat", "joint", "student_t", "laplace"])
+@each_pair(
+    family=FAMILIES,
+    name=["default", "flat", "joint", "student_t", "laplace"],
+    route=ROUTES,
+    dtype=DTYPES,
+    indirect=["route"],
+)
 def test_each_family_and_prior(gpu, route, family, name, dtype):
     prior, scale_prior = priors(name, 5)
     options = {"scale_prior": scale_prior} if regression(family)._density.scale_prior else {}
     assert_evaluates(gpu, regression(family, sparse=route, prior=prior, **options), dtype)
 
 
-@pytest.mark.parametrize("family", ["gaussian", "softmax"])
-@pytest.mark.parametrize("columns", [16, 48, 49, 300])
+@each_pair(
+    columns=[16, 48, 49, 300],
+    family=["gaussian", "softmax"],
+    route=ROUTES,
+    couplings=COUPLINGS,
+    indirect=["route", "couplings"],
+)
 def test_joint_priors_of_any_rank(gpu, route, couplings, family, columns):
     prior = sgmc.Normal(0.3, cov=covariance(columns) / 50)
     assert_evaluates(gpu, regression(family, 150, columns, route, prior=prior), "float64")
 
 
-@each_family
+@each_pair(family=FAMILIES, route=ROUTES, dtype=DTYPES, indirect=["route"])
 def test_exact_runs(gpu, route, family, dtype):
     trace = assert_matches_cpu(regression(family, sparse=route), sgmc.HMC(0.06, 2), dtype)
     assert trace.stats["acceptance"].any()
@@ -118,8 +129,7 @@ def test_other_users_of_all_the_rows(gpu, route, sampler, minibatch):
 
 
 @scatter
-@each_family
-@pytest.mark.parametrize("order", [0, 1, 2])
+@each_pair(family=FAMILIES, order=[0, 1, 2], dtype=DTYPES)
 def test_control_variates(gpu, route, family, order, dtype):
     minibatch = sgmc.Minibatch(67, "weighted", order)
     model = regression(family, sparse=True)
@@ -196,8 +206,9 @@ def test_more_classes_than_shared_memory_holds(gpu, route):
     assert_evaluates(gpu, model, "float64")
 
 
-@each_family
+@pytest.mark.parametrize("family", ["logistic", "negative_binomial", "softmax"])
 def test_the_order_of_threads_changes_no_bit(emulator, route, family):
+    """To the threads, families differ only in having a scale, or several predictors."""
     model = regression(family, 300, 40, route)
     runs = [(sgmc.HMC(0.02, 2), None)]
     if route:

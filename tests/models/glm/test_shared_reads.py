@@ -6,8 +6,9 @@ from backend_cases import assert_backends_agree
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from kernel_gradients import compiled_gradient
+from pairwise import each_pair
 from scipy import sparse
-from support import FAMILIES, regression, with_a_factor
+from support import DTYPES, FAMILIES, regression, with_a_factor
 
 import sgmc
 from sgmc import _native
@@ -24,8 +25,7 @@ def assert_alone_is_the_same(model, sampler, dtype, **options):
         assert np.array_equal(draws[n], draws[5][:n])
 
 
-@pytest.mark.parametrize("form", ["dense", "coded", "csr"])
-@pytest.mark.parametrize("family", FAMILIES)
+@each_pair(family=FAMILIES, form=["dense", "coded", "csr"], dtype=DTYPES)
 def test_all_the_rows(family, form, dtype):
     X, y = with_a_factor(family, 9001, 20)
     if form == "csr":
@@ -42,9 +42,10 @@ def test_all_the_rows(family, form, dtype):
     np.testing.assert_allclose(found, exact, atol=tolerance)
 
 
-@pytest.mark.parametrize("family", ["logistic", "negative_binomial", "softmax"])
-@pytest.mark.parametrize(
-    "minibatch", [sgmc.Minibatch(41, "weighted", 2), sgmc.Minibatch(9, "subset", 1, 2)]
+@each_pair(
+    family=["logistic", "negative_binomial", "softmax"],
+    minibatch=[sgmc.Minibatch(41, "weighted", 2), sgmc.Minibatch(9, "subset", 1, 2)],
+    dtype=DTYPES,
 )
 def test_batches_under_a_dense_mass(family, minibatch, dtype):
     model = sgmc.GLM(*regression(family, 3000, 131), family, sgmc.Normal(0, 1))

@@ -94,7 +94,10 @@ def test_the_default_run_with_a_wide_factor_matches_the_closed_form():
     assert_correct(trace, np.r_[beta, sigma], np.r_[np.diag(cov) ** 0.5, sigma / 40_000**0.5])
 
 
-@pytest.mark.parametrize("sampler", [None, sgmc.HMC(), sgmc.MALA()])
+@pytest.mark.parametrize(
+    ("sampler", "backend"),
+    [(None, "cpu"), (sgmc.HMC(), "cpu"), (sgmc.MALA(), "cpu"), (sgmc.MALA(), "numpy")],
+)
 def test_a_tuned_run_matches_the_closed_form(sampler, backend):
     """Under flat priors the coefficients are Student's t, and 1 / sigma^2 is a gamma."""
     X, y, extras = gaussian(60)
@@ -109,6 +112,16 @@ def test_a_tuned_run_matches_the_closed_form(sampler, backend):
     assert_mean((trace.draws[..., :4] - beta) ** 2, np.diag(inverse) * squares / (df - 2))
     assert_mean(trace["sigma"], np.sqrt(squares / 2) / special.poch((df - 1) / 2, 0.5))
     assert_mean(trace["sigma"] ** 2, squares / (df - 2))
+
+
+@pytest.mark.parametrize("sampler", [None, sgmc.HMC()])
+def test_numpy_takes_the_same_trajectories_on_them(sampler):
+    X, y, extras = gaussian(60)
+    model = sgmc.GLM(X, y, "gaussian", sgmc.Flat(), sgmc.Flat(), **extras)
+    options = {"draws": 20, "warmup": 0, "seed": 0, "check": False}
+    cpu, plain = (sgmc.sample(model, sampler, backend=b, **options) for b in ("cpu", "numpy"))
+    assert uses_sufficient_rows(cpu) and uses_sufficient_rows(plain)
+    np.testing.assert_allclose(plain.draws, cpu.draws, atol=1e-6)
 
 
 def test_every_way_to_run_makes_the_same_rows(tmp_path):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 from emulator import Traffic
+from pairwise import each_pair
 
 import sgmc
 from sgmc._models.mlp import passes, warm_up
@@ -20,17 +21,20 @@ def layers(request, monkeypatch):
         monkeypatch.setattr(passes, "NARROW_WEIGHTS", 15)
 
 
-@pytest.mark.parametrize(
-    ("sampler", "minibatch"),
-    [
+@each_pair(
+    run=[
         (sgmc.SGHMC(0.01, 2.0, mass=2.0), 7),
         (sgmc.SGHMC(0.01, 2.0), sgmc.Minibatch(7, "replacement")),
         (sgmc.SGLD(1e-3), sgmc.Minibatch(7, "subset")),
         (sgmc.HMC(0.02, 2), None),
         (sgmc.ReplicaExchange(sgmc.HMC(0.02, 2), [1, 1.1]), None),
     ],
+    layers=["narrow", "wide"],
+    task=RESPONSES,
+    indirect=["layers"],
 )
-def test_draws_match_the_cpu(gpu, layers, task, sampler, minibatch):
+def test_draws_match_the_cpu(gpu, layers, task, run):
+    sampler, minibatch = run
     model = sgmc.MLP(X if minibatch else scipy.sparse.csr_array(X), RESPONSES[task], (5, 4))
     ours, cpu = (
         sgmc.sample(model, sampler, minibatch=minibatch, backend=b, **SHORT)

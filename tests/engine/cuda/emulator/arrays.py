@@ -154,4 +154,4 @@ def guarded(shape, dtype):
 
 
 def is_intact(memory):
-    return (memory[:GUARD] == 0xFF).all() and (memory[-GUARD:] == 0xFF).all()
+    return memory[:GUARD].tobytes() == memory[-GUARD:].tobytes() == b"\xff" * GUARD

@@ -2,6 +2,7 @@
 
 import ctypes
 import fcntl
+import functools
 import hashlib
 import itertools
 import re
@@ -14,8 +15,9 @@ from cupy.cuda.compiler import CompileException
 from .arrays import DeviceArray
 
 HERE = Path(__file__).parent
-# Fortified builds refuse a _longjmp to another stack.
-COMPILE = ["g++", "-std=c++17", "-O1", "-shared", "-fPIC", "-U_FORTIFY_SOURCE", "-fno-gnu-unique"]
+COMPILE = ["g++", "-std=c++17", "-O1", "-shared", "-fPIC", "-fno-gnu-unique"]
+# A fiber's jump to another stack must not be taken for a broken return.
+SWITCHING = ["-O2", "-fcf-protection=none"]
 
 
 class KernelError(RuntimeError):
@@ -37,11 +39,11 @@ class Compiler:
     """Test workers share `folder`, so that each kernel is compiled once."""
 
     def __init__(self, folder):
-        self.folder = folder
-        self.threads = self._load((HERE / "threads.cpp").read_text(), ctypes.RTLD_GLOBAL)
+        self.folder, self.kernel = folder, functools.cache(self._kernel)
+        self.threads = self._load((HERE / "threads.cpp").read_text(), ctypes.RTLD_GLOBAL, SWITCHING)
         self.threads.emulated_launch.restype = ctypes.c_char_p
 
-    def kernel(self, source, name):
+    def _kernel(self, source, name):
         source = re.sub(r"^( +)__shared__", r"\1static", source, flags=re.M)
         library = self._load(f"{(HERE / 'cuda.h').read_text()}{source}\nEMULATE({name})")
         library.parameter_sizes.restype = ctypes.POINTER(ctypes.c_long)
@@ -57,12 +59,12 @@ class Compiler:
         if failure := self.threads.emulated_launch(library.entry, pointers, *shape):
             raise KernelError(failure.decode())
 
-    def _load(self, text, mode=ctypes.RTLD_LOCAL):
+    def _load(self, text, mode=ctypes.RTLD_LOCAL, flags=()):
         path = self.folder / f"{hashlib.sha256(text.encode()).hexdigest()[:16]}.so"
         with path.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not path.exists():
-                command = [*COMPILE, "-x", "c++", "-", "-o", path]
+                command = [*COMPILE, *flags, "-x", "c++", "-", "-o", path]
                 built = subprocess.run(command, input=text, text=True, capture_output=True)
                 if built.returncode:
                     raise CompileException(built.stderr, text, "kernel.cu", (), "nvrtc")

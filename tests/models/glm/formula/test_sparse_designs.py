@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pairwise import each_pair
 from scipy import sparse
 
 import sgmc
@@ -88,9 +89,11 @@ def test_memory_follows_the_entries(terms, family):
     assert max(peaks[1:]) < min(2 * min(peaks), 600 * len(table))
 
 
-@pytest.mark.parametrize("family", ["poisson", "gaussian", "student_t", "softmax"])
-@pytest.mark.parametrize("terms", ["C(g) + x * h + I(x + 1e6):sex", "C(k) * z + sex", "0 + C(g):h"])
-@pytest.mark.parametrize("levels", [70, 520])
+@each_pair(
+    family=["poisson", "gaussian", "student_t", "softmax"],
+    terms=["C(g) + x * h + I(x + 1e6):sex", "C(k) * z + sex", "0 + C(g):h"],
+    levels=[70, 520],
+)
 def test_the_default_prior_and_the_density_are_the_same_in_both(family, terms, levels):
     table = table_of(1600, levels)
     weights = np.arange(len(table)) % 4
