@@ -3,6 +3,7 @@
 import functools
 import os
 import resource
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -91,5 +92,10 @@ def one_blas_thread(libraries: ThreadpoolController | None = None) -> Iterator[N
 
 
 def find_blas() -> ThreadpoolController:
-    """Those that are loaded now."""
+    """Those that are loaded now. The search takes milliseconds, so only an import renews it."""
+    return _search_for_blas(len(sys.modules))
+
+
+@functools.lru_cache(maxsize=1)
+def _search_for_blas(modules_imported: int) -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")

@@ -1,7 +1,9 @@
 """The threads that BLAS and sgmc may use."""
 
+import sys
 import threading
 from contextlib import ExitStack
+from types import ModuleType
 
 import threadpoolctl
 
@@ -22,6 +24,14 @@ def test_overlapping_runs_hold_blas_to_the_end_and_then_restore_it():
             first.close()
             assert threads() <= {1}
         assert threads() == before
+
+
+def test_only_an_import_renews_the_search_for_blas(monkeypatch):
+    machine.find_blas()  # which may itself import something
+    found = machine.find_blas()
+    assert machine.find_blas() is found
+    monkeypatch.setitem(sys.modules, "another_blas", ModuleType("another_blas"))
+    assert machine.find_blas() is not found
 
 
 def test_few_addresses_mean_no_more_threads(monkeypatch):
