@@ -53,6 +53,13 @@ def pytest_collection():
         gc.enable()
 
 
+@pytest.fixture(scope="module", autouse=True)
+def old_objects():
+    """And off what earlier files of tests have imported or cached since."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(scope="session")
 def shared_folder(tmp_path_factory):
     """Of this run, for all its workers, so that nothing is compiled twice."""

@@ -115,7 +115,11 @@ def test_a_pass_counts_the_prior_once(family, rows, columns, chains, prior):
 
 @pytest.mark.parametrize(
     ("sampler", "minibatch"),
-    [(sgmc.HMC(0.05, 3), None), (sgmc.MALA(5e-3), None), (sgmc.AMAGOLD(0.02, 3.0, 6), 300)],
+    [
+        (sgmc.HMC(0.05, 3), None),
+        (sgmc.MALA(5e-3), None),
+        pytest.param(sgmc.AMAGOLD(0.02, 3.0, 6), 300, marks=pytest.mark.slow),
+    ],
 )
 def test_exact_samplers_match_quadrature_under_a_strong_prior(sampler, minibatch):
     narrow = X[:, :2]

@@ -32,8 +32,13 @@ def links(page):
     return re.findall(r"\]\(([^)\s]*)\)", FENCE.sub("", PAGES[page]))
 
 
-# The GPU page is run by tests/engine/cuda.
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python") and p != "docs/gpu.md"])
+# By test_cuda_docs.py and test_recipes.py.
+RUN_ELSEWHERE = "docs/gpu.md", "docs/recipes.md"
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if blocks(p, "python") and p not in RUN_ELSEWHERE]
+)
 def test_the_python_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}

@@ -103,8 +103,13 @@ def recipe(request):
     return request.param, *run_recipe(request.param)
 
 
+def test_every_recipe_has_a_posterior():
+    assert PAGE.count("```python") == 1 + len(POSTERIORS)
+
+
 def test_the_draws_have_the_right_means_and_sds(recipe):
     name, _, trace = recipe
+    assert not trace.warnings
     assert_correct(trace, *moments(*POSTERIORS[name]))
 
 

@@ -1,5 +1,6 @@
 """Two ranks, joined by gloo on the loopback interface."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -56,13 +57,7 @@ def run_rank(rank, folder):
 def ranks(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
-    commands = [[sys.executable, __file__, str(rank), folder] for rank in range(2)]
-    processes = [subprocess.Popen(command, env=environment) for command in commands]
-    try:
-        assert [process.wait(200) for process in processes] == [0, 0]
-    finally:
-        for process in processes:
-            process.kill()
+    subprocess.run([sys.executable, __file__, folder], env=environment, timeout=200, check=True)
     return [torch.load(folder / f"{rank}.pt", weights_only=True) for rank in range(2)]
 
 
@@ -79,4 +74,9 @@ def test_replicas_stay_identical_and_other_ranks_get_noise_of_their_own(ranks):
 
 
 if __name__ == "__main__":
-    run_rank(int(sys.argv[1]), Path(sys.argv[2]))
+    # Most of the time goes on imports, so the ranks are forked after them.
+    gc.disable()
+    import torch._dynamo
+
+    gc.freeze()
+    torch.multiprocessing.start_processes(run_rank, [Path(sys.argv[1])], 2, start_method="fork")

@@ -29,7 +29,7 @@ TUNED = [
         ("email", True, True),
         ("insurance", True, False),
         ("flights", True, True),
-        ("flights_dest", False, True),
+        pytest.param("flights_dest", False, True, marks=pytest.mark.slow),
     ],
 )
 def test_reference_posteriors(name, exact, laplace_misses):

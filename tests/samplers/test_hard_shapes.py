@@ -30,7 +30,9 @@ def first_six(draws):
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("sampler", [None, sgmc.NUTS()], ids=["automatic", "NUTS"])
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    "case", [pytest.param(c, marks=pytest.mark.slow if c == "non-centred" else ()) for c in CASES]
+)
 def test_they_are_right_with_no_warning(case, sampler, seed):
     target, take, mean, sd, error_of_reference = CASES[case]()
     trace = sgmc.sample(target, sampler, seed=seed)

@@ -19,6 +19,7 @@ from sgmc._adapt.optimisation import NEAR
 from sgmc._models.custom import mode
 
 
+@pytest.mark.slow
 def test_eight_schools():
     trace = sgmc.sample(eight_schools(), draws=1500, seed=0)
     draws, sd = trace.draws[..., :2].reshape(-1, 2), np.array([3.31, 3.20])
