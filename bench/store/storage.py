@@ -4,6 +4,7 @@ PYTHONPATH=tests python -m bench.store.storage [kills] [overhead] [memory]
 """
 
 import itertools
+import os
 import shutil
 import sys
 import tempfile
@@ -20,7 +21,6 @@ import numpy as np
 import stored_runs
 
 import sgmc
-from bench import flights
 from bench.engine.workloads import logistic_data
 from bench.harness import duration, peak_bytes, print_table, timed
 
@@ -78,12 +78,10 @@ def unbroken(case: str) -> tuple[sgmc.Trace, float]:
 
 
 def overhead(root: Path) -> None:
-    table = sgmc.GLM(*flights.load(), prior=sgmc.Normal(0, flights.PRIOR_SD))
     large, medium, small = (
         sgmc.GLM(*logistic_data(*shape)) for shape in [(2_000_000, 50), (100_000, 50), (1000, 3)]
     )
     runs = {
-        "flights, untuned": partial(sgmc.sample, table),
         "2,000,000 x 50, untuned": partial(sgmc.sample, large),
         "100,000 x 50, SGLD, batch 256": partial(
             sgmc.sample, medium, sgmc.SGLD(1e-6), minibatch=256
@@ -95,12 +93,25 @@ def overhead(root: Path) -> None:
         draws = enough_draws(run)
         turns = [in_memory_and_stored(run, draws, root / "run") for _ in range(REPEATS)]
         in_memory, stored = map(min, zip(*turns, strict=True))
-        size = f"{4 * draws * run.args[0].dim * 8 / 1e6:.0f} MB"
-        change = f"{stored / in_memory - 1:+.0%}"
-        rows.append([name, size, duration(in_memory), duration(stored), change])
-    header = ["Logistic regression", "Draws", "In memory", "Stored", "Change"]
+        size = 4 * draws * run.args[0].dim * 8
+        bare = min(bare_write(root / "bare", size) for _ in range(2))
+        times = map(duration, (in_memory, stored, bare))
+        rows.append([name, f"{size / 1e6:.0f} MB", *times, f"{stored / in_memory - 1:+.0%}"])
+    header = ["Logistic regression", "Draws", "In memory", "Stored", "Bare write", "Storing adds"]
     title = f"Whole calls with 4 chains on all cores, the best of {REPEATS} taken in turn"
     print_table(title, header, rows)
+
+
+def bare_write(path: Path, size: int) -> float:
+    """The seconds that so many bytes take to write and sync, with nothing else running."""
+    block, began = os.urandom(2**16) * 32, time.perf_counter()
+    with open(path, "wb", buffering=0) as file:
+        for _ in range(size // len(block)):
+            file.write(block)
+        os.fsync(file.fileno())
+    seconds = time.perf_counter() - began
+    path.unlink()
+    return seconds
 
 
 def enough_draws(run: Callable[..., sgmc.Trace]) -> int:

@@ -235,6 +235,14 @@ def _state_records(checkpoint: Checkpoint) -> Array:
     return records
 
 
+def _copy_draws(to: Array, values: Array) -> None:
+    """Both are (draws, chains, dim). NumPy is slow over short axes, so each draw goes as one item,
+    and a few chains go one at a time."""
+    to, values = (a.view(f"V{a.shape[2] * a.itemsize}")[..., 0] for a in (to, values))
+    for chains in range(to.shape[1]) if to.shape[1] <= 8 else [slice(None)]:
+        to[:, chains] = values[:, chains]
+
+
 class Written(NamedTuple):
     """Draws that are in their files, and a state that is no further on than they are."""
 
@@ -350,7 +358,7 @@ class StoredDraws(Draws):
         with self._noting_faults():
             draws, extents, checkpoint = self._written
             staged = self._staged[: len(rows[DRAWS])]
-            staged[...] = rows[DRAWS]
+            _copy_draws(staged, rows[DRAWS])
             rows, grown = rows | {DRAWS: staged}, {}
             for name, (start, end, crc) in extents.items():
                 data = files.raw(rows[name])
