@@ -25,8 +25,8 @@ from bench.engine.workloads import logistic_data
 from bench.harness import duration, peak_bytes, print_table, timed
 
 KILLS = 100
-# A timed run is made at least this long, and is repeated so many times.
-SECONDS, REPEATS = 1.0, 4
+# A timed run is made at least this long, and is made twice in each round.
+SECONDS, ROUNDS = 1.0, 2
 
 
 def kills(root: Path) -> None:
@@ -91,14 +91,20 @@ def overhead(root: Path) -> None:
     rows = []
     for name, run in runs.items():
         draws = enough_draws(run)
-        turns = [in_memory_and_stored(run, draws, root / "run") for _ in range(REPEATS)]
-        in_memory, stored = map(min, zip(*turns, strict=True))
+        seconds: dict[bool, list[float]] = {False: [], True: []}
+        # Each also follows itself, since a virtual machine reuses freed pages far more quickly.
+        for storing in [False, False, True, True] * ROUNDS:
+            store = root / "run" if storing else None
+            seconds[storing].append(timed(run, draws=draws, seed=0, store=store)[0])
+            if store:
+                shutil.rmtree(store)
+        in_memory, stored = map(min, seconds.values())
         size = 4 * draws * run.args[0].dim * 8
         bare = min(bare_write(root / "bare", size) for _ in range(2))
         times = map(duration, (in_memory, stored, bare))
         rows.append([name, f"{size / 1e6:.0f} MB", *times, f"{stored / in_memory - 1:+.0%}"])
     header = ["Logistic regression", "Draws", "In memory", "Stored", "Bare write", "Storing adds"]
-    title = f"Whole calls with 4 chains on all cores, the best of {REPEATS} taken in turn"
+    title = f"Whole calls with 4 chains on all cores, the best of {2 * ROUNDS} taken in turn"
     print_table(title, header, rows)
 
 
@@ -119,12 +125,6 @@ def enough_draws(run: Callable[..., sgmc.Trace]) -> int:
     while (seconds := timed(run, draws=draws, seed=0)[0]) < 1.05 * SECONDS:
         draws = int(draws * min(20, (1.2 * SECONDS - fixed) / max(seconds - fixed, 1e-3)))
     return draws
-
-
-def in_memory_and_stored(run: Callable[..., sgmc.Trace], draws: int, folder: Path) -> list[float]:
-    seconds = [timed(run, draws=draws, seed=0, store=store)[0] for store in (None, folder)]
-    shutil.rmtree(folder)
-    return seconds
 
 
 def peak_megabytes(draws: int, store: Path | None) -> float:

@@ -127,8 +127,11 @@ def gather(values: Array, chains: int, places: Array) -> Array:
     """The first chains' draws at rising places."""
     if not isinstance(values, np.memmap):
         return values[:chains, places]
-    ranges = (np.searchsorted(places, [span.start, span.stop]) for span in draw_blocks(values))
-    return np.concatenate([values[:chains, places[i:j]] for i, j in ranges], axis=1)
+    found = np.empty((len(values[:chains]), len(places), values.shape[2]), values.dtype)
+    for span in draw_blocks(values):
+        i, j = np.searchsorted(places, [span.start, span.stop])
+        found[:, i:j] = np.asarray(values)[:chains, places[i:j]]
+    return found
 
 
 def check_size(chains: int, capacity: int, dim: int, dtype: type, besides: int = 0) -> None:

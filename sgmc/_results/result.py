@@ -287,7 +287,7 @@ class Result:
         plan = replace(plan, key=streams.derive(plan.key, 0))
         with self.opened() as backend:
             found = backend.serving(plan).gradients(plan, points, first_index)
-        return found.reshape(x.shape).astype(float)
+        return found.reshape(x.shape).astype(float, copy=False)
 
     def gradients(self, x: Array) -> Array:
         """Unbiased gradients with little noise, at unconstrained points."""
