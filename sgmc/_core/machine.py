@@ -8,8 +8,10 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from threadpoolctl import ThreadpoolController
+if TYPE_CHECKING:
+    from threadpoolctl import ThreadpoolController
 
 MB = 2**20
 UNLIMITED = 2**62
@@ -73,7 +75,7 @@ _users: set[object] = set()
 
 
 @contextmanager
-def one_blas_thread(libraries: ThreadpoolController | None = None) -> Iterator[None]:
+def one_blas_thread(libraries: "ThreadpoolController | None" = None) -> Iterator[None]:
     """So that BLAS's sums, and with them the draws, do not depend on the number of cores.
 
     `libraries` is an earlier result of `find_blas`, to save the search.
@@ -91,11 +93,13 @@ def one_blas_thread(libraries: ThreadpoolController | None = None) -> Iterator[N
                 _undo.close()
 
 
-def find_blas() -> ThreadpoolController:
+def find_blas() -> "ThreadpoolController":
     """Those that are loaded now. The search takes milliseconds, so only an import renews it."""
     return _search_for_blas(len(sys.modules))
 
 
 @functools.lru_cache(maxsize=1)
-def _search_for_blas(modules_imported: int) -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+def _search_for_blas(modules_imported: int) -> "ThreadpoolController":
+    import threadpoolctl
+
+    return threadpoolctl.ThreadpoolController().select(user_api="blas")

@@ -30,7 +30,6 @@ Gibbs samplers
 from enum import IntEnum
 
 import numpy as np
-from numpy.random import Generator, SeedSequence
 from numpy.typing import ArrayLike
 
 from sgmc import _native
@@ -54,16 +53,16 @@ class Stream(IntEnum):
 def resolve_seed(seed: object) -> int:
     """The whole number that repeats a run."""
     if seed is None:
-        seed = SeedSequence()
-    if isinstance(seed, SeedSequence):
+        seed = np.random.SeedSequence()
+    if isinstance(seed, np.random.SeedSequence):
         return int(seed.generate_state(1, np.uint64)[0])
-    if isinstance(seed, Generator):
+    if isinstance(seed, np.random.Generator):
         return int(seed.integers(2**63))
     return whole("seed", seed, 0)
 
 
 def key_from(seed: int) -> int:
-    return int(SeedSequence(seed).generate_state(1, np.uint64)[0])
+    return int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0])
 
 
 def derive(key: int, number: int) -> int:
