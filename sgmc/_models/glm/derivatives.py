@@ -198,7 +198,9 @@ def sum_rows(
 
 
 def _is_compiled(model: Regression) -> bool:
-    return model.rows.design.is_compiled and not model.family.is_multiclass
+    """The compiled pass has one linear predictor, whose coefficients come first."""
+    fits = not model.family.is_multiclass and model.coefficients.start == 0
+    return fits and model.rows.design.is_compiled
 
 
 def _expand_rows(
