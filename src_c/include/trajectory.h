@@ -51,7 +51,8 @@ typedef sgmc_real (*sgmc_slope)(void *data, int64_t j, sgmc_real x, float noise)
  * step's own coefficient then joins the first, off the chain of dependent operations. */
 typedef sgmc_real (*sgmc_factors)(void *data, int64_t j, sgmc_real x, sgmc_real *a);
 
-/* It has a `slope`, or else `factors` and the sd of their noise. */
+/* Either function may be NULL. Leaps prefer the factors, and moves the slope, with which they round
+ * as single steps do. With no slope, the factors' noise has the sd given here. */
 typedef struct {
     sgmc_slope slope;
     sgmc_factors factors;
@@ -63,7 +64,7 @@ typedef struct {
 SGMC_INLINE void sgmc_move_by(const sgmc_separable target, int64_t j, sgmc_real *x, sgmc_real *p,
                               float noise, sgmc_real z, const sgmc_real *c)
 {
-    if (!target.factors) {
+    if (target.slope) {
         sgmc_move(x, p, target.slope(target.data, j, *x, noise), z, c, 1);
         return;
     }

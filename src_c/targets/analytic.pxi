@@ -79,9 +79,15 @@ cdef inline real normal_factors(void *data, int64_t j, real x, real *a) noexcept
     return (<Normal *>data).mean[j] - x
 
 
+cdef inline real normal_slope(void *data, int64_t j, real x, float noise) noexcept nogil:
+    cdef real precision = 1
+    cdef real gap = normal_factors(data, j, x, &precision)
+    return fma(precision, gap, (<Normal *>data).noise * noise)
+
+
 cdef void follow_normal(void *data, const sgmc_trajectory *trajectory) noexcept nogil:
     cdef Normal normal = (<Normal *>data)[0]
-    sgmc_follow(sgmc_separable(NULL, normal_factors, normal.noise, &normal), normal.precision.dim,
+    sgmc_follow(sgmc_separable(normal_slope, normal_factors, 0, &normal), normal.precision.dim,
                 trajectory[0])
 
 
