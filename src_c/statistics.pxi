@@ -37,16 +37,18 @@ def centre_chains(series):
     cdef double *x = <double *>cnp.PyArray_DATA(centred)
     cdef double *between = <double *>cnp.PyArray_DATA(variances)
     cdef int64_t k, chain, i, chains = centred.shape[1], n = centred.shape[2]
-    cdef double first, mean, gap, overall
+    cdef double first, start, mean, gap, overall
     for k in range(centred.shape[0]):
         first, overall = x[0], 0
         for chain in range(chains):
-            mean = 0
+            # About its own start, a chain that never moves has a variance of exactly 0.
+            start, mean = x[0], 0
             for i in range(n):
-                mean += x[i] - first
+                mean += x[i] - start
             mean /= n
             for i in range(n):
-                x[i] = x[i] - first - mean
+                x[i] = x[i] - start - mean
+            mean += start - first
             gap = mean - overall
             overall += gap / (chain + 1)
             between[k] += gap * (mean - overall)

@@ -57,3 +57,9 @@ def test_a_single_chain_is_compared_with_itself():
     x = autoregression(0.9, 2, chains=1, draws=101)
     expected = [arviz.rhat(x[0, :100, j].reshape(2, 50)) for j in range(2)]
     np.testing.assert_allclose(rhat(x), np.ravel(expected))
+
+
+@pytest.mark.parametrize("draws", [50, 101, 601])
+def test_chains_that_are_stuck_apart_have_an_infinite_r_hat(draws):
+    stuck = np.repeat([[0.0], [0.1], [0.7]], draws, axis=1)
+    assert rhat(stuck) == np.inf
