@@ -27,8 +27,6 @@ cdef extern from "passes.h" nogil:
     void sgmc_expand_rows(const sgmc_design *X, const real *y, const real *offset,
                           const real *weights, int family, const real *beta, sgmc_shape shape,
                           sgmc_row_sums *sums)
-    uint64_t sgmc_hash_rows(const uint32_t *words, int64_t n, int64_t width, uint64_t first,
-                            uint64_t *keys)
 
 
 cdef sgmc_design dense_rows(Holder holder, X) except *:
@@ -148,17 +146,6 @@ def expand_rows(X, y, offset, weights, family, x, bint with_hessian):
             sums.beta_s[j] if j < columns else sums.s_s
         )
     return sums.value, gradient, precision
-
-
-def hash_rows(cnp.ndarray words, uint64_t first):
-    """As identity.py states it."""
-    cdef const uint32_t *rows = <uint32_t *>address(words, cnp.NPY_UINT32)
-    keys = np.empty(words.shape[1], np.uint64)
-    cdef uint64_t *space = <uint64_t *>address(keys, cnp.NPY_UINT64)
-    cdef uint64_t total
-    with nogil:
-        total = sgmc_hash_rows(rows, words.shape[0], words.shape[1], first, space)
-    return total
 
 
 def row_terms(family, y, eta, bint scores_only):
