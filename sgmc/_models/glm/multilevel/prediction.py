@@ -147,8 +147,9 @@ def _seed(grouping: str, label: str) -> int:
 def _new_effects(term: Term, values: Array, seeds: Array) -> Array:
     """Under each draw of the sds and correlations, shaped (draws, columns, seeds)."""
     width = term.covariance.width
-    # The bits of an sd tell one draw from the others.
-    places = values[:, 0].astype(float).view(np.int64)[:, None, None] ^ seeds
+    # The bits of an sd tell one draw from the others. Its last ones are left out, since NumPy's
+    # exp may round the same number differently in another array.
+    places = (values[:, 0].astype(float).view(np.int64) >> 20)[:, None, None] ^ seeds
     normals = special.ndtri(streams.uniforms(0, Stream.NOISE, np.arange(width)[:, None], places))
     # Unlike Cholesky's, this root is there for a correlation that has been rounded to 1.
     variances, axes = np.linalg.eigh(term.covariance.correlations(values))
