@@ -23,7 +23,7 @@ version=$("${arm_python[@]}" -c "import sys; print('%d.%d' % sys.version_info[:2
 
 install --no-warn-conflicts --target site --only-binary :all: \
     --python-version "$version" --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 \
-    $(requirements core formula) pytest hypothesis
+    $(requirements core formula symbolic) pytest hypothesis
 
 _PYTHON_HOST_PLATFORM=linux-aarch64 SETUPTOOLS_EXT_SUFFIX=.so LDSHARED="$CC -shared" \
     CFLAGS="-I$system/usr/include/python$version -idirafter $system/usr/include" build

@@ -57,7 +57,7 @@ core_tests=(
     "$root"/tests/models/lda/test_topics.py::test_gibbs_step_matches_enumeration
     "$root"/tests/models/mlp/test_network_gradients.py
     "$root"/tests/samplers/test_exact_samplers.py::test_the_compiled_test_is_the_stated_one
-    "$root"/tests/samplers/test_nuts.py::test_the_backends_agree_where_steps_split
+    "$root"/tests/samplers/test_nuts.py::test_a_gaussian_has_its_moments
     "$root"/tests/store/test_old_runs.py
 )
 # Less the longest, and those that start a process, which would not be emulated.

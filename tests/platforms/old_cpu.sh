@@ -6,6 +6,8 @@ need qemu-x86_64
 
 install --no-deps --target lib "$root"/wheelhouse/*.whl
 export PYTHONPATH=$scratch/lib
+# NumPy's BLAS has to choose its kernels for the emulated processor too.
+unset OPENBLAS_CORETYPE
 on() { qemu-x86_64 -cpu "$1" "$python" "${@:2}"; }
 
 # The processor gets this build and samples with it, and is refused the next wider one.

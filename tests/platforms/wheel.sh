@@ -6,5 +6,5 @@ source "$(dirname "$0")/common.sh"
 new_environment "$python"
 install "$root"/wheelhouse/*manylinux*.whl
 use_as_installed
-install pytest hypothesis
+install pytest hypothesis $(requirements symbolic)
 "$python" "${pytest[@]}" "${core_tests[@]}" "$@"
