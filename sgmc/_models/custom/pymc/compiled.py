@@ -6,12 +6,15 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
+from typing import Any
 
 import numba
 import numpy as np
 import pymc as pm
 import pytensor.link.numba.dispatch  # noqa: F401 (it sets filters, which `quietly` would undo)
+from numba.core.dispatcher import Dispatcher
 from numba.core.errors import NumbaError, NumbaWarning
+from numba.extending import intrinsic
 from pytensor.compile import Function, Mode
 from pytensor.graph import Variable
 
@@ -21,6 +24,7 @@ from sgmc._core import Array
 CAPSULE_NAME, ABI_VERSION = b"sgmc.target", 1
 # A request is read as an array of pointers, of which these are its x, gradient and log_density.
 X, GRADIENT, LOG_DENSITY = 1, 2, 3
+POINT = numba.float64[::1]
 EVALUATE = numba.intc(
     numba.types.voidptr, numba.types.CPointer(numba.types.CPointer(numba.float64))
 )
@@ -59,7 +63,7 @@ class PointFunction:
                 # Random numbers are drawn from a state, which only PyTensor's own call updates.
                 self._is_jitted = not self.function.get_shared()
                 if self._is_jitted:
-                    self.function.vm.jit_fn.get_call_template((numba.float64[::1],), {})
+                    self.function.vm.jit_fn.get_call_template((POINT,), {})
             except (NumbaError, NotImplementedError):
                 self.function = in_mode(mode=Mode(linker="vm", optimizer="fast_run"))
                 self._is_jitted = False
@@ -111,9 +115,30 @@ class LogDensity(PointFunction):
         """The first owns the machine code that the second points to."""
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", NumbaWarning)
-            code = numba.cfunc(EVALUATE)(_answerer(self.function.vm.jit_fn, self.dim))
+            code = numba.cfunc(EVALUATE)(_answerer(_by_address(self.function.vm.jit_fn), self.dim))
         sizes = {"real_bytes": 8, "dim": self.dim, "max_lanes": 1}
         return code, TargetStruct(ABI_VERSION, has_log_density=1, evaluate=code.address, **sizes)
+
+
+def _by_address(jitted: Dispatcher) -> Callable[[Array], tuple[Array, Array]]:
+    """For Numba code to call. A plain call would copy the function in and optimise it all again,
+    and one through its C wrapper would print its exceptions, not raise them."""
+    _, _, argument_types, _ = jitted.get_call_template((POINT,), {})
+    compiled = jitted.overloads[tuple(argument_types)]
+    # PyTensor's function may take *args. Numba passes a tuple as its items, so that is all one.
+    signature = compiled.signature.return_type(POINT)
+    address = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+
+    def generate(context: Any, builder: Any, _: object, arguments: object) -> object:
+        convention, types = context.call_conv, (signature.return_type, signature.args)
+        pointer = convention.get_function_type(*types).as_pointer()
+        function = builder.inttoptr(context.get_constant(numba.uintp, address), pointer)
+        status, result = convention.call_function(builder, function, *types, arguments)
+        with builder.if_then(status.is_error, likely=False):
+            convention.return_status_propagate(builder, status)
+        return result
+
+    return intrinsic(lambda typing_context, x: (signature, generate))
 
 
 def _answerer(function: Callable[[Array], tuple[Array, Array]], dim: int) -> Callable[..., int]:
