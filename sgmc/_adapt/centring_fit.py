@@ -5,6 +5,7 @@ at every draw. So m and log s are regressed on the hubs, to make that small. Lik
 linear metric, this needs no mixing: a few draws from one stretch of a funnel give all of it.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -102,19 +103,16 @@ class Fit:
         """Which terms on each candidate would count, shaped (candidates, dim, 3), and the share of
         the coordinates' residuals that those promise to explain."""
         a, b, s = self.parts
-        weights, residuals = _weights(a, b), a + b
+        weights, residuals = _weights(a * a + b * b), a + b
         squares = t * t - 1
         squares -= t * (t * squares).mean(axis=0)
         significant, shares = np.empty((2, len(candidates), len(self.used), 3))
-        for term, feature, rate in (
-            (LINEAR, t, 1 / s),
-            (SQUARE, squares, 1 / s),
-            (LOG_SCALE, t, a - b),
-        ):
-            pulls = weights * rate * residuals
-            total, size = (feature.T @ pulls) ** 2, (feature * feature).T
-            significant[..., term] = total > SIGNIFICANT * (size @ pulls**2)
-            shares[..., term] = total / (size @ (weights * rate**2))
+        for rate, features in (1 / s, {LINEAR: t, SQUARE: squares}), (a - b, {LOG_SCALE: t}):
+            pulls, curvatures = weights * rate * residuals, weights * rate**2
+            for term, feature in features.items():
+                total, size = (feature.T @ pulls) ** 2, (feature * feature).T
+                significant[..., term] = total > SIGNIFICANT * (size @ pulls**2)
+                shares[..., term] = total / (size @ curvatures)
         # The linear metric takes care of a shift, unless the coordinate also has another term.
         is_member = self.used.any(axis=(1, 2)) | significant[..., [SQUARE, LOG_SCALE]].any(axis=2)
         significant[..., LINEAR] *= is_member
@@ -153,27 +151,27 @@ class Fit:
     def improved(self, rounds: int = ROUNDS) -> "Fit":
         """By turns, least squares for the centres and a Newton step for the log scales."""
         members, hubs = np.flatnonzero(self.used.any(axis=(1, 2))), len(self.hubs)
-        u, g, (linear, square, log_scale) = (
-            self.u[:, members],
-            self.g[:, members],
-            self.terms[members].T,
-        )
+        # Indexing would give these the other memory order, which slows every product below.
+        u, g = self.u.take(members, axis=1), self.g.take(members, axis=1)
+        linear, square, log_scale = self.terms[members].T
         ones, used = np.ones((1, len(members))), self.used[members].T
         for_scale = np.column_stack([np.ones(len(u)), self.t])
         for_centre = np.column_stack([for_scale, self.t**2])
         of_scale = np.vstack([self.log_scale[members], log_scale])
         of_centre = np.vstack([self.centre[members], linear, square])
+        centre_step = _newton_step(for_centre, np.vstack([ones, used[LINEAR], used[SQUARE]]))
+        scale_step = _newton_step(for_scale, np.vstack([ones, used[LOG_SCALE]]))
+        offsets = u - for_centre @ of_centre
         for _ in range(rounds):
             s = np.exp(for_scale @ of_scale)
-            a, b = s * g, (u - for_centre @ of_centre) / s
-            weights = _weights(a, b)
-            free = np.vstack([ones, used[LINEAR], used[SQUARE]])
-            of_centre += _newton_step(for_centre, weights * (a + b) / s, weights / s**2, free)
-            b = (u - for_centre @ of_centre) / s
-            weights, free = _weights(a, b), np.vstack([ones, used[LOG_SCALE]])
-            step = _newton_step(
-                for_scale, weights * (b * b - a * a), 2 * weights * (a * a + b * b), free
-            )
+            a, b = s * g, offsets / s
+            aa = a * a
+            weights = _weights(aa + b * b) / s
+            of_centre += centre_step(weights * (a + b), weights / s)
+            offsets = u - for_centre @ of_centre
+            bb = (offsets / s) ** 2
+            weights = _weights(both := aa + bb)
+            step = scale_step(weights * (bb - aa), weights * both) / 2
             of_scale += step
             if np.abs(step).max() < 0.003:
                 break
@@ -183,15 +181,22 @@ class Fit:
         return replace(self, terms=terms, centre=centre, log_scale=constant)
 
 
-def _weights(a: Array, b: Array) -> Array:
+def _weights(sum_of_squares: Array) -> Array:
     """So that no one draw from a neck or a tail decides a fit."""
-    return 1 / (1 + (a * a + b * b) / OUTLYING)
+    return OUTLYING / (OUTLYING + sum_of_squares)
 
 
-def _newton_step(features: Array, pulls: Array, curvatures: Array, free: Array) -> Array:
+def _newton_step(features: Array, free: Array) -> Callable[[Array, Array], Array]:
     """For the coefficients of many regressions on the same features, of which some are `free`."""
     size = features.shape[1]
-    products = (features[:, :, None] * features[:, None]).reshape(len(features), -1)
-    hessians = (curvatures.T @ products).reshape(-1, size, size)
-    hessians *= np.maximum(free.T[:, :, None] * free.T[:, None], np.eye(size)) + 1e-9 * np.eye(size)
-    return np.linalg.solve(hessians, (free * (features.T @ pulls)).T[..., None])[..., 0].T
+    # The Hessians are symmetric, so only one triangle is summed.
+    rows, columns = np.nonzero(np.tri(size))
+    products, entries = features[:, rows] * features[:, columns], np.empty((size, size), int)
+    entries[rows, columns] = entries[columns, rows] = np.arange(len(rows))
+    kept = np.where(rows == columns, 1 + 1e-9, free.T[:, rows] * free.T[:, columns])
+
+    def step(pulls: Array, curvatures: Array) -> Array:
+        hessians = (curvatures.T @ products * kept).take(entries, axis=1)
+        return np.linalg.solve(hessians, (free * (features.T @ pulls)).T[..., None])[..., 0].T
+
+    return step

@@ -7,7 +7,7 @@ decides an effect, and its mouth, where the data do. The neck then stays narrow,
 import numpy as np
 
 from sgmc._core import Array
-from sgmc._core.centring import LINEAR, LOG_SCALE, Frame, frame_at
+from sgmc._core.centring import LINEAR, LOG_SCALE, SQUARE, Frame, frame_at
 
 ROUNDS = 20
 # The factor bounds a scale beyond the draws, so it is kept unless it adds this much to a misfit.
@@ -53,7 +53,7 @@ def with_pooling(unpooled: Regressions, used: Array, t: Array, u: Array, g: Arra
     scaled = np.flatnonzero(used[..., LOG_SCALE].any(axis=1))
     size = max(1, BLOCK // (len(t) * rows.shape[1]))
     for block in (scaled[at : at + size] for at in range(0, len(scaled), size)):
-        data, before = (t, u[:, block], g[:, block]), unpooled.of(block)
+        data, before = (t, u.take(block, axis=1), g.take(block, axis=1)), unpooled.of(block)
         after = _fit(before, free[block], *data)
         gains = after.misfits(*data) < MOST_LOSS * before.misfits(*data) - 1e-6
         rows[block[gains]] = after.rows[gains]
@@ -68,10 +68,10 @@ def _fit(unpooled: Regressions, free: Array, t: Array, u: Array, g: Array) -> Re
     for _ in range(ROUNDS):
         a, b, frame = fit.parts(t, u, g)
         root = (1 + (a + b) ** 2 / OUTLYING) ** -0.5
-        jacobian = _jacobian(fit, t, frame, -root / frame.scale, root * (a - b)) * free[..., None]
-        normal = jacobian @ jacobian.swapaxes(1, 2) / len(t)
+        jacobian = _jacobian(fit, t, frame, -root / frame.scale, root * (a - b))
+        normal = jacobian @ jacobian.swapaxes(1, 2) * (free[..., None] * free[:, None] / len(t))
         normal += (damping[:, None, None] + 1e-12 * normal) * np.eye(free.shape[1])
-        pull = jacobian @ (root * (a + b)).T[..., None] / len(t)
+        pull = jacobian @ (root * (a + b)).T[..., None] * free[..., None] / len(t)
         tried = Regressions(fit.rows - np.linalg.solve(normal, pull)[..., 0])
         reached = tried.misfits(t, u, g)
         if np.all(np.abs(reached - misfits) < 0.003 * misfits + 1e-7):
@@ -86,8 +86,14 @@ def _jacobian(fit: Regressions, t: Array, frame: Frame, by_centre: Array, by_sca
     """Shaped (members, coefficients, draws), from the residuals' derivatives by m and log s."""
     w, w0 = frame.share, 1 / (1 + np.exp(fit.log_odds))
     by_odds = by_centre * (w * frame.drift / 2 + w0 * (1 - w0) * fit.gap) + by_scale * (w - w0) / 2
-    columns = [by_centre, by_scale, by_odds, by_centre * (w - w0)]
+    jacobian = np.empty((*fit.rows.shape, len(t)))
+    for k, column in enumerate([by_centre, by_scale, by_odds, by_centre * (w - w0)]):
+        jacobian[:, k] = column.T
     by_shift, by_log_scale = w * by_centre, w * (by_scale + by_centre * frame.drift)
-    for hub in t.T[..., None]:
-        columns += [by_shift * hub, by_shift * hub**2, by_log_scale * hub]
-    return np.stack([column.T for column in columns], axis=1)
+    for term, rate, power in (
+        (LINEAR, by_shift, 1),
+        (SQUARE, by_shift, 2),
+        (LOG_SCALE, by_log_scale, 1),
+    ):
+        np.multiply(rate.T.copy()[:, None], t.T.copy() ** power, out=jacobian[:, 4 + term :: 3])
+    return jacobian
