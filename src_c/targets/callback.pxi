@@ -51,6 +51,21 @@ cdef class Callback(InPython):
             self.add_jacobian(request)
         return 0
 
+    def at_tile(self, points, bint with_density):
+        """The log densities and gradients at one point, or at rows that are asked for together."""
+        cdef Holder holder = Holder()
+        cdef cnp.ndarray x = points.T, densities = np.zeros(points.shape[: self.vectorized])
+        cdef cnp.ndarray gradients = cnp.PyArray_EMPTY(cnp.PyArray_NDIM(x), cnp.PyArray_DIMS(x),
+                                                       REAL, 0)
+        cdef sgmc_request request
+        memset(&request, 0, sizeof(request))
+        request.lanes, request.x = cnp.PyArray_SIZE(densities), holder.reals(x)
+        request.gradient = <real *>cnp.PyArray_DATA(gradients)
+        if with_density:
+            request.log_density = <double *>cnp.PyArray_DATA(densities)
+        self.answer(&request)
+        return densities, gradients.T
+
     cdef void add_jacobian(self, const sgmc_request *request) noexcept:
         cdef int64_t i, j, lane
         cdef sgmc_bounded b

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from sgmc import _native
 from sgmc._core import Array, KernelFactory
 from sgmc._core.errors import warn
 from sgmc._core.gradient_checks import OF_TARGET, check_finite, compare_with_differences
@@ -128,13 +129,17 @@ class FunctionDensity(HasUnknownSupport):
 
     def kernel(self, kernels: ModuleType, dtype: type) -> KernelFactory:
         calls, sides = self.given, [self.bounds.low, self.bounds.high] if self.bounds else []
-        # In float32 the Bounds class is the more exact, since it works in float64.
-        if self.calls_python and not ((calls["gradient"] or calls[BOTH]) and dtype is np.float64):
+        if self.calls_python and not (calls["gradient"] or calls[BOTH]):
             calls, sides = self._calls, []
         apart = calls.get("gradient"), calls.get("log_density")
         joint = {"both": calls[BOTH]} if calls.get(BOTH) else {}
         if self.calls_python:
             form = self._conform, self.dim, self.vectorized
+            if sides and dtype is not np.float64:
+                # In float32 a point near a bound would lose its distance from it.
+                exact = _native.kernels(np.float64).Callback(*apart, *form, *sides, **joint)
+                gradient, both = _rounded(exact, dtype)
+                return lambda _: kernels.Callback(gradient, None, *form, both=both)
             return lambda _: kernels.Callback(*apart, *form, *sides, **joint)
         inner = partial(kernels.LowLevel, *apart, self.dim, **joint)
         return lambda _: kernels.Bounded(inner(), *sides) if sides else inner()
@@ -168,3 +173,13 @@ class FunctionDensity(HasUnknownSupport):
                     f"{name} disagrees with {BOTH}: near the start it gives {alone[j]:.8g}, and "
                     f"the other gives {joint[j]:.8g}. Make them equal, or leave out {name}."
                 )
+
+
+def _rounded(exact: Any, dtype: type) -> tuple[Function, Function]:
+    """A float64 Callback's gradient, and its BOTH, in the very form that loops of `dtype` read."""
+
+    def both(u: Array, with_density: bool = True) -> tuple[Array, Array]:
+        values, gradients = exact.at_tile(u, with_density)
+        return values, np.ascontiguousarray(gradients, dtype)
+
+    return lambda u: both(u, with_density=False)[1], both
