@@ -32,6 +32,7 @@ class CyclicalLR(torch.optim.lr_scheduler.LRScheduler):
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A copied optimizer has lost its hooks."""
         self.__dict__.update(state)
+        self._take_over()
         self._register_hooks()
 
     @property
@@ -43,11 +44,13 @@ class CyclicalLR(torch.optim.lr_scheduler.LRScheduler):
 
     def get_lr(self) -> list[float]:
         self._waited, self._longest_wait = 0, max(self._waited, self._longest_wait)
+        self._take_over()
         return self._rates()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """It also sets the groups' lr, so it may be made after the optimizer has been loaded."""
         super().load_state_dict(state_dict)
+        self._take_over()
         for group, lr in zip(self.optimizer.param_groups, self._rates(), strict=True):
             group["lr"] = lr
 
@@ -65,6 +68,11 @@ class CyclicalLR(torch.optim.lr_scheduler.LRScheduler):
         is_abandoned = self._waited > 2 * self._longest_wait > 0
         return epoch % self.period < exploring(self._cycle) and not is_abandoned
 
+    def _take_over(self) -> None:
+        """The hooks of a replaced scheduler stay on the optimizer. So of several, only the last to
+        set the lr decides whether a step explores."""
+        self.optimizer.__dict__["_cyclical_lr"] = self
+
     def _register_hooks(self) -> None:
         """A group is marked as exploring only during a step, so no checkpoint holds the mark."""
         self.optimizer.register_step_pre_hook(self._before_step)
@@ -72,7 +80,7 @@ class CyclicalLR(torch.optim.lr_scheduler.LRScheduler):
 
     def _before_step(self, *_: object) -> None:
         self._waited += 1
-        if self._explores(self.last_epoch):
+        if self.optimizer.__dict__["_cyclical_lr"] is self and self._explores(self.last_epoch):
             for group in self.optimizer.param_groups:
                 group["exploring"] = True
 

@@ -89,3 +89,32 @@ def test_a_copy_still_explores():
     for is_noisy in (False, False, True):
         on_normal(optimizer, 1, scheduler=scheduler)
         assert x.any() == scheduler.sampling == is_noisy
+
+
+def noise_and_verdicts(optimizer, stepped, asked, steps):
+    """For each step, whether noise moved the weights, and whether `asked` called them a draw."""
+    (x,), noisy, sampled = optimizer.param_groups[0]["params"], [], []
+    for _ in range(steps):
+        x.data.zero_()
+        on_normal(optimizer, 1, scheduler=stepped)
+        noisy.append(bool(x))
+        sampled.append(asked.sampling)
+    return noisy, sampled
+
+
+@pytest.mark.parametrize("earlier_steps", [0, 1, 8])
+def test_a_replaced_scheduler_no_longer_holds_back_the_noise(earlier_steps):
+    optimizer = sgmc.torch.SGLD([zeros(1)], 0.1, 1)
+    on_normal(optimizer, earlier_steps, scheduler=sgmc.torch.CyclicalLR(optimizer, 8))
+    later = sgmc.torch.CyclicalLR(optimizer, 4)
+    noisy, sampled = noise_and_verdicts(optimizer, later, later, 8)
+    assert noisy == sampled == 2 * [False, True, True, True]
+
+
+@pytest.mark.filterwarnings("ignore:The epoch parameter")
+def test_a_scheduler_that_awaits_its_turn_does_not_hold_back_the_noise():
+    optimizer = sgmc.torch.SGLD([zeros(1)], 0.1, 1)
+    cycles = [sgmc.torch.CyclicalLR(optimizer, period, 0.5) for period in (2, 4)]
+    both = torch.optim.lr_scheduler.SequentialLR(optimizer, cycles, [4])
+    noisy, _ = noise_and_verdicts(optimizer, both, cycles[1], 8)
+    assert noisy == [False, True, False, True, False, False, True, True]
