@@ -5,7 +5,7 @@ import operator
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, overload
 
 import numpy as np
 
@@ -120,8 +120,17 @@ class Ensemble:
     def __len__(self) -> int:
         return len(self._draws)
 
-    def __getitem__(self, index: int) -> Tensors:
-        """A copy of one draw, for the module's load_state_dict."""
+    @overload
+    def __getitem__(self, index: int) -> Tensors: ...
+    @overload
+    def __getitem__(self, index: slice) -> Self: ...
+    def __getitem__(self, index: int | slice) -> Tensors | Self:
+        """A copy of one draw, for the module's load_state_dict, or for a slice an ensemble."""
+        if isinstance(index, slice):
+            part = type(self)(self._module)
+            part._draws = self._draws[index]
+            part._size = _size({id(x): x for draw in part._draws for x in draw.values()}.values())
+            return part
         if not -len(self) <= operator.index(index) < len(self):
             raise IndexError(f"There is no draw {index} among {len(self):,}.")
         with _turn:

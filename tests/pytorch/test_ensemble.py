@@ -276,6 +276,14 @@ def test_one_draw_loads_into_the_module():
         ensemble[3]
 
 
+def test_a_slice_is_an_ensemble_of_its_own():
+    ensemble, expected = collect(tied())
+    for index in (slice(1, None), slice(None, None, 2), slice(None)):
+        same((part := ensemble[index])(X), expected[index])
+        part.add()
+    same(ensemble(X), expected)
+
+
 def test_a_frozen_backbone_is_stored_once():
     net = nn.Sequential(nn.Linear(4, 500).requires_grad_(False), nn.Linear(500, 1))
     ensemble, _ = collect(net, draws=10)
