@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import deepcopy
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -51,6 +51,11 @@ class Sampler(torch.optim.Optimizer):
     """Tensor number k, counting through the groups, has the random streams of chain k."""
 
     _has_thermostat: ClassVar[bool] = False
+
+    def __new__(cls, *_: Any, **arguments: Any) -> Self:
+        """A call that was written for SGD is told what to give instead."""
+        settings.refuse_foreign(arguments)
+        return super().__new__(cls)
 
     def __init__(self, params: Parameters, seed: Any, **defaults: Any) -> None:
         drawn = keys.draw_seed(needed=defaults["temperature"] != 0) if seed is None else None

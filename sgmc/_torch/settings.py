@@ -56,7 +56,7 @@ class Settings(NamedTuple):
 def refuse_foreign(group: Mapping[str, Any]) -> None:
     for name, remedy in FOREIGN.items():
         if name in group and (group[name] or name == "weight_decay"):
-            raise ValueError(f"A parameter group has {name}, which a sampler does not. {remedy}")
+            raise ValueError(f"A sampler takes no {name}. {remedy}")
 
 
 def refuse_misspelt(group: Mapping[str, Any]) -> None:

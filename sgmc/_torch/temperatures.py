@@ -53,7 +53,8 @@ REMEDIES = {
     (CONFIGURATIONAL, False): (
         "so the weights have not yet reached the posterior, or spread over it. Run longer, raise "
         "lr, or lower prior_sd: a weight that only the prior holds takes about "
-        "n_rows * prior_sd**2 * (1 - momentum) / lr steps"
+        "n_rows * prior_sd**2 * (1 - momentum) / lr steps. Each exploration of a CyclicalLR "
+        "shrinks it again, so give a cycle many times as long, or exploration=0"
     ),
 }
 

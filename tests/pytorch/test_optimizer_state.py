@@ -152,6 +152,12 @@ def test_a_bad_setting_is_refused(settings, message):
     assert len(optimizer.param_groups) == 1
 
 
+@pytest.mark.parametrize("name", ["SGLD", "SGHMC", "SGNHT"])
+def test_a_call_written_for_sgd_is_told_what_replaces_weight_decay(name):
+    with pytest.raises(ValueError, match=r"no weight_decay\. Give prior_sd"):
+        getattr(sgmc.torch, name)([zeros(1)], lr=0.1, n_rows=10, weight_decay=1e-4)
+
+
 def test_what_cannot_be_sampled_is_refused():
     with pytest.raises(ValueError, match="momentum must be above 0"):
         sgmc.torch.SGNHT([zeros(1)], 0.1, 10, momentum=0)

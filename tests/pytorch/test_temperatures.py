@@ -92,3 +92,15 @@ def test_steps_at_temperature_zero_give_no_readings():
     on_normal(optimizer, 300)
     with pytest.raises(RuntimeError, match="no temperatures yet"):
         optimizer.temperatures()
+
+
+def test_short_cycles_keep_the_weights_narrow_and_the_remedy_works():
+    def read(exploration):
+        optimizer = sgmc.torch.SGHMC([torch.zeros(5000)], 0.1, 100, seed=0)
+        scheduler = sgmc.torch.CyclicalLR(optimizer, 50, exploration)
+        on_normal(optimizer, 1500, scheduler=scheduler, precision=0)
+        return optimizer.temperatures()[0]
+
+    with pytest.warns(sgmc.SamplingWarning, match="configurational.*exploration=0"):
+        read(0.25)
+    assert abs(read(0).configurational - 1) < 0.1
