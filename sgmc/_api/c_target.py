@@ -17,6 +17,8 @@ DTYPES: dict[int, type] = {4: np.float32, 8: np.float64}
 
 
 class CTargetDensity(Density):
+    title = "Target from an extension,"
+
     def __init__(self, capsule: object) -> None:
         fields = _native.kernels().describe_capsule(capsule)
         if fields["real_bytes"] not in DTYPES:

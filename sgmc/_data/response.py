@@ -106,7 +106,10 @@ def find_classes(column: Column | LongColumn, family: str, *, binary: bool) -> l
         )
     if len(labels) < 2 or (binary and len(labels) > 2):
         may_be_trials = binary and column.is_numeric and len(labels) > 2
-        hint = " For counts or shares of trials, a formula takes cbind(successes, failures) ~ ..."
+        hint = (
+            " A continuous response takes family='gaussian'. For counts or shares of trials, a "
+            "formula takes cbind(successes, failures) ~ ..."
+        )
         raise ValueError(
             f"The {family} family needs {'' if binary else 'at least '}two labels, but "
             f"{column.label} has {len(labels):,}: {listing(labels)}. Recode them, or choose "

@@ -186,6 +186,11 @@ def test_minibatches_move_as_those_of_a_regression(backend):
     assert np.allclose(draws, expected(model, sgmc.SGLD(1e-3), 10, **options).draws)
 
 
+def test_the_summary_says_where_the_target_came_from():
+    summary = expected(capsule(normal), sgmc.SGLD(0.05), 20).summary()
+    assert str(summary).startswith("Target from an extension, in ")
+
+
 def test_a_failing_target_keeps_the_draws_so_far():
     def evaluate(data, request):
         return request[0].x[0] < 1.5 and normal(data, request)

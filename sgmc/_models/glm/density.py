@@ -11,7 +11,7 @@ from sgmc._api.sample_prior import HasPriorDraws
 from sgmc._core import Array, prior_draws
 from sgmc._core.device import beside, on_device, to_host
 from sgmc._core.parameters import Block, Parameters, check_names
-from sgmc._core.priors import Kind, Prior, is_default
+from sgmc._core.priors import Kind, Prior
 from sgmc._data.design import Matrix, Rows, is_sparse
 from sgmc._data.families import FAMILIES, Family
 from sgmc._data.response import check_weights, read_numbers
@@ -94,7 +94,7 @@ class GLMDensity(
 
     @property
     def has_stated_scale_prior(self) -> bool:
-        return any(not is_default(self.priors[name]) for name in self.names[self.log_scale])
+        return self._priors.states_scale
 
     def draw_prior(self, rng: "np.random.Generator", count: int) -> Array:
         draws = {}
@@ -176,7 +176,8 @@ class GLMDensity(
         lines.append(f"Prior: {self.prior.text}")
         if self.scale_prior:
             (name,) = self.names[self.log_scale]
-            lines.append(f"Prior on {name}: {self.scale_prior.text}, positive half")
+            note = "" if self.has_stated_scale_prior else " (the default)"
+            lines.append(f"Prior on {name}: {self.scale_prior.text}{note}, positive half")
         return lines
 
 

@@ -49,6 +49,7 @@ class RegressionPriors:
         columns = labels if model.family.is_multiclass else ()
         named = by_name(prior, model.names, columns) if isinstance(prior, Mapping) else {}
         self._scale = _scale_prior(model, named.pop(len(self._stated), None), scale_prior)
+        self.states_scale = bool(self._scale and not is_default(self._scale))
         if self._whole:
             self.densities = {"coefficients": prior_density(self._whole, "prior", *self._shape)}
         else:

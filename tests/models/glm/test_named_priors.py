@@ -250,3 +250,12 @@ def test_a_stored_run_knows_its_priors(tmp_path):
     for other in (None, {"x": sgmc.Cauchy(0, 2)}, prior | {"h": sgmc.Normal(0, 1)}):
         with pytest.raises(ValueError, match="not the target"):
             sgmc.load(tmp_path / "run", model_of(other))
+
+
+def test_the_description_says_whether_the_scale_has_its_default_prior():
+    def is_called_default(model):
+        return repr(model).endswith("(the default), positive half")
+
+    assert is_called_default(model_of()) and is_called_default(model_of(model_of().priors))
+    assert not is_called_default(model_of({"sigma": sgmc.Normal(0, 1)}))
+    assert not is_called_default(model_of(scale_prior=sgmc.Normal(0, 1)))

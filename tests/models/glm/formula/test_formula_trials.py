@@ -22,6 +22,7 @@ def test_bad_counts_of_trials_are_named():
         ("row 0 holds", "cbind(hits, -1 - n) ~ x", {}),
         ("whole and not negative", "cbind(hits, x**2) ~ 1", {}),
         (r"cbind\(successes, failures\)", "cbind(hits, n, n) ~ x", {}),
+        ("takes family='gaussian'", "x ~ n", {}),
         (r"cbind\(successes, failures\)", "I(hits / (n + 1)) ~ x", {"weights": "n"}),
         ("logistic or probit", TRIALS, {"family": "poisson"}),
         ("no weights", TRIALS, {"weights": "n"}),
