@@ -31,6 +31,13 @@ CASES = {
     "network": lambda: (sgmc.MLP(*regression("softmax", 30), hidden=(4,)), {}),
     "topics": lambda: (sgmc.LDA(np.random.default_rng(0).poisson(1, (20, 12)), 2), {}),
 }
+PHASES = {
+    "regression": {"finding the mode", "tuning"},
+    "model": {"checking the model", "finding the mode", "preparing the minibatches"},
+    "network": {"training"},
+    "topics": {"finding the topics", "tuning"},
+}
+RUNS = [("regression", 1), ("regression", 3), ("model", 1), ("network", 2), ("topics", 2)]
 
 
 @contextmanager
@@ -82,7 +89,7 @@ def check(case, threads, folder):
                     trace = sgmc.sample(target, store=store, **options)
                 except KeyboardInterrupt:
                     trace = None
-            where = f"{calls} calls into {phase}"
+            where = f"{case} on {threads} threads, {calls} calls into {phase}"
             assert set(begun[begun.index(phase) :]) <= {phase, "saving the draws"}, where
             assert threading.enumerate() == [threading.main_thread()], where
             assert threadpoolctl.threadpool_info() == blas, where
@@ -93,13 +100,14 @@ def check(case, threads, folder):
                 assert np.array_equal(trace.draws, made), where
                 assert "unchecked" in trace.warnings[-1], where
         resumed = sgmc.resume(store, target)
-        assert np.array_equal(resumed.draws, whole.draws), phase
-        assert resumed.warnings == whole.warnings, phase
-    print(*phases, sep="\n")
+        assert np.array_equal(resumed.draws, whole.draws), where
+        assert resumed.warnings == whole.warnings, where
+    assert PHASES[case] | {"sampling", *AFTER_THE_DRAWS} <= set(phases), (case, phases)
 
 
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.default_int_handler)
     warnings.simplefilter("ignore", sgmc.SamplingWarning)
-    with tempfile.TemporaryDirectory() as folder, threadpoolctl.threadpool_limits(2):
-        check(sys.argv[1], int(sys.argv[2]), Path(folder))
+    for case, threads in RUNS:
+        with tempfile.TemporaryDirectory() as folder, threadpoolctl.threadpool_limits(2):
+            check(case, threads, Path(folder))

@@ -46,9 +46,10 @@ class Usage(NamedTuple):
     shared: int  # static bytes
 
 
-def compile_for(text, architecture):
+def compile_for(text, architecture, *more_options):
     added_by_cupy = "-ftz=true", "--device-as-default-execution-space"
     options = [*OPTIONS, *added_by_cupy, f"-arch={architecture}", "--ptxas-options=-v"]
+    options += more_options
     program = nvrtc.createProgram(text, "kernel.cu", [], [])
     try:
         try:

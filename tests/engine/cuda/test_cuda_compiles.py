@@ -31,7 +31,7 @@ def cases():
 
 
 @pytest.mark.parametrize(("variant", "architecture"), list(cases()))
-def test_variant(variant, architecture):
+def test_variant(variant, architecture, request):
     sizes = "".join(
         f"static_assert(sizeof({field.struct}) == {arguments.pack(field, None).nbytes});\n"
         for field in variant.parameters()
@@ -40,7 +40,11 @@ def test_variant(variant, architecture):
     # The kernels of single steps have a table in place of structs, and no working space.
     is_step = variant.kernel in STEP_KERNELS
     sizes += f"static_assert(sizeof(sgmc_array_step) == {STEP.itemsize});\n" if is_step else ""
-    usage = compile_for(variant.source() + sizes, architecture)
+    # Optimising takes most of the time, and of what is checked here it changes only the spills.
+    # The slow cases optimise each kernel in each of its loops.
+    is_optimised = has_a_thread_a_chain(variant) or request.node.get_closest_marker("slow")
+    options = [] if is_optimised else ["--Ofast-compile=max"]
+    usage = compile_for(variant.source() + sizes, architecture, *options)
     assert usage.shared + (0 if is_step else layout.SHARED_BYTES) <= 48 * 1024
     if has_a_thread_a_chain(variant):
         assert usage.spilled == usage.stack == 0

@@ -72,10 +72,11 @@ def ctrl_c_at_line(number):
         return in_frame
 
     def at_call(frame, *_):
+        if not frame.f_code.co_filename.endswith(("cuda/transfers.py", "cuda/backend.py")):
+            return None
         callers = itertools.accumulate(range(9), lambda own, _: own and own.f_back, initial=frame)
-        is_ours = frame.f_code.co_filename.endswith(("cuda/transfers.py", "cuda/backend.py"))
         methods = {own.f_code.co_name for own in callers if own} & {"start", "__exit__"}
-        return in_frame if is_ours and not methods else None
+        return None if methods else in_frame
 
     sys.settrace(at_call)
     try:

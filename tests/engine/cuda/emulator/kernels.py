@@ -15,7 +15,9 @@ from cupy.cuda.compiler import CompileException
 from .arrays import DeviceArray
 
 HERE = Path(__file__).parent
-COMPILE = ["g++", "-std=c++17", "-O1", "-shared", "-fPIC", "-fno-gnu-unique"]
+COMPILE = ["g++", "-std=c++17", "-O1", "-shared", "-fPIC", "-fno-gnu-unique", "-pipe"]
+# Nothing needs the C++ library, and linking it takes as long as compiling a small kernel.
+COMPILE += ["-nodefaultlibs", "-fno-exceptions", "-fno-threadsafe-statics"]
 # A fiber's jump to another stack must not be taken for a broken return.
 SWITCHING = ["-O2", "-fcf-protection=none"]
 
@@ -64,7 +66,7 @@ class Compiler:
         with path.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not path.exists():
-                command = [*COMPILE, *flags, "-x", "c++", "-", "-o", path]
+                command = [*COMPILE, *flags, "-x", "c++", "-", "-o", path, "-lm", "-lc"]
                 built = subprocess.run(command, input=text, text=True, capture_output=True)
                 if built.returncode:
                     raise CompileException(built.stderr, text, "kernel.cu", (), "nvrtc")

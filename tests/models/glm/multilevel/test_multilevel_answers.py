@@ -36,7 +36,7 @@ def one_term_moments(truth):
     # Every intercept is one of the etas, so an effect may be exactly 0.
     beta, sd = (a.reshape(-1, 1) for a in np.meshgrid(eta[225:550:5], midpoints(0, 5, 50)))
     effect = eta - beta
-    chance = special.ndtr((effect + step / 2) / sd) - special.ndtr((effect - step / 2) / sd)
+    chance = np.diff(special.ndtr((np.r_[eta - step / 2, eta[-1] + step / 2] - beta) / sd))
     sums = [np.tensordot(chance * effect**k, by_level, 1) + 1e-300 for k in range(3)]
     log_prior = truth.coefficients(beta)[:, None] + truth.sd(sd) + truth.scale(scales)
     weights = special.softmax(np.log(sums[0]).sum(axis=2) + log_prior)
