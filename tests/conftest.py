@@ -1,11 +1,18 @@
 import gc
 import os
+import subprocess
 import sys
 
 # Test processes already fill the cores, and the idle threads of BLAS and PyTorch spin.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("MPLBACKEND", "Agg")
+# The workers, which start later, keep freed memory and take large pages: page faults are slow.
+os.environ.setdefault(
+    "GLIBC_TUNABLES",
+    f"glibc.malloc.hugetlb=1:glibc.malloc.top_pad={2**24}:"
+    f"glibc.malloc.mmap_threshold={2**25}:glibc.malloc.trim_threshold={2**28}",
+)
 
 from contextlib import suppress
 from itertools import count
@@ -16,7 +23,7 @@ from hypothesis import HealthCheck, settings
 
 from sgmc import _native
 
-pytest_plugins = ["gpu_fixtures"]
+pytest_plugins = ["gpu_fixtures", "quick_jax"]
 collect_ignore_glob = [] if sys.platform == "linux" else ["*/test_cuda_*.py"]
 
 settings.register_profile(
@@ -35,9 +42,11 @@ def pytest_xdist_setupnodes():
     """Imports ArviZ before the workers do.
 
     Its first import of a day renames a file in the user's cache, which fails in one of two
-    processes that try at once.
+    processes that try at once. Meanwhile another core byte-compiles what each worker of a new
+    environment would otherwise compile for itself.
     """
-    with suppress(ImportError):
+    others = [sys.executable, "-c", "import torch, jax, sympy"]
+    with subprocess.Popen(others, stderr=subprocess.DEVNULL), suppress(ImportError):
         import arviz  # noqa: F401
 
 
@@ -51,6 +60,11 @@ def pytest_collection():
         gc.freeze()
         gc.set_threshold(20_000)
         gc.enable()
+
+
+def pytest_collection_modifyitems(items):
+    """An idle worker steals from the end of a queue, and would compile these models again."""
+    items.sort(key=lambda item: item.path.stem not in ("test_bambi", "test_pymc"))
 
 
 @pytest.fixture(scope="module", autouse=True)

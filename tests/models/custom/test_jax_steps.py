@@ -64,7 +64,7 @@ def test_rows_of_any_type_arrive_dense_and_widened(build, data):
     assert_backends_agree(build(data=data), minibatch=20)
 
 
-def test_a_chain_depends_neither_on_its_company_nor_on_chunks():
+def test_a_chain_depends_neither_on_its_company_nor_on_chunks(optimised_jax):
     # Three of these batches fill a call, so five chains take two, with a place to spare.
     wide = in_jax(data=regression("logistic", 400, 40), prior=sgmc.Normal(0, 1))
     options = {"minibatch": 250, "init": 0, "warmup": 0, "seed": 1}

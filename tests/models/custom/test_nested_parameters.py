@@ -90,7 +90,7 @@ def test_the_exact_posterior_of_a_regression():
 
 
 @each_library
-def test_nested_equals_flat_bit_for_bit(library):
+def test_nested_equals_flat_bit_for_bit(library, optimised_jax):
     options = {"prior": sgmc.Normal(0, 2), "bounds": {"scale": (0, None)}}
     nested = model(library, log_prior=lambda p: -(p["params"]["dense"]["bias"] ** 4), **options)
     flat = model(
@@ -103,7 +103,7 @@ def test_nested_equals_flat_bit_for_bit(library):
 
 
 @each_library
-def test_a_target_equals_the_flat_one_bit_for_bit(library):
+def test_a_target_equals_the_flat_one_bit_for_bit(library, optimised_jax):
     make, log = getattr(sgmc.Target, f"from_{library}"), LIBRARIES[library].log
 
     def log_density(W, b):
