@@ -3,5 +3,5 @@
     python -m bench.engine.steps
 
 Those that use the tests' models and exact answers need PYTHONPATH=tests, and say so.
-docs/benchmarks.md and docs/measurements.md give each command with its figures.
+docs/benchmarks.md gives each command, and the current figures.
 """
