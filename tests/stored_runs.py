@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import time
+from functools import cache
 
 import numpy as np
 from support import cases_of_models, regression
@@ -77,6 +78,12 @@ SHARED = {"seed": 1, "check": False, "warmup": 20}
 def sample(case, **more):
     make, sampler, options = CASES[case]
     return sgmc.sample(make(), sampler, **SHARED | options | more)
+
+
+@cache
+def shared_run(case, draws):
+    """For tests that leave it as it is. Some cases spend most of their time on tuning."""
+    return sample(case, draws=draws)
 
 
 def resume(case, run, **options):

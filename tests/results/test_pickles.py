@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import scipy
 from small_fits import QUICK, again
-from stored_runs import CASES, assert_same, resume, sample
+from stored_runs import CASES, assert_same, resume, sample, shared_run
 from support import FAMILIES, regression
 
 import sgmc
@@ -20,12 +20,12 @@ from sgmc._data.chunked import wrap
 
 @pytest.mark.parametrize("case", CASES)
 def test_it_is_whole_and_goes_on_bit_for_bit(case):
-    trace = sample(case, draws=20)
+    trace = shared_run(case, 20)
     back = again(again(trace))
     assert_same(back, trace)
     assert str(back.summary()) == str(trace.summary())
     assert np.array_equal(back.sd(), trace.sd())
-    assert_same(resume(case, back, draws=10), sample(case, draws=30))
+    assert_same(resume(case, back, draws=30), shared_run(case, 50))
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from stored_runs import CASES, assert_same, logistic, resume, sample
+from stored_runs import CASES, assert_same, logistic, resume, sample, shared_run
 
 import sgmc
 from sgmc._engine.backends import Backend
@@ -16,7 +16,7 @@ from sgmc._samplers import base
 
 @pytest.mark.parametrize("case", CASES)
 def test_a_finished_run_is_extended(case, tmp_path):
-    whole, part = sample(case, draws=50), sample(case, draws=20)
+    whole, part = shared_run(case, 50), shared_run(case, 20)
     assert_same(resume(case, part, draws=30), whole)
     assert_same(sample(case, draws=20, store=tmp_path / "run"), part)
     assert_same(sgmc.load(tmp_path / "run"), part)

@@ -20,21 +20,26 @@ TABLE["grade"] = pd.Categorical(TABLE.kind, ordered=True)
 TABLE["is_top"] = 1 * (TABLE.kind == "top")
 
 
-@pytest.fixture
-def family(request, monkeypatch):
-    """Numba takes 20 s over a family with classes, so those fall back on PyTensor's own loop."""
+def compile_nothing(monkeypatch):
+    """Later targets fall back on PyTensor's own loop."""
 
     def refuse(*arguments, **options):
         raise NotImplementedError
 
+    monkeypatch.setattr("pytensor.link.numba.linker.NumbaLinker.fgraph_convert", refuse)
+    monkeypatch.setattr("pytensor.config.cxx", "")
+    monkeypatch.setattr("pytensor.config.linker", "vm")
+
+
+@pytest.fixture
+def family(request, monkeypatch):
+    """Numba takes 20 s over a family with classes."""
     if request.param in ("categorical", "cumulative"):
-        monkeypatch.setattr("pytensor.link.numba.linker.NumbaLinker.fgraph_convert", refuse)
-        monkeypatch.setattr("pytensor.config.cxx", "")
-        monkeypatch.setattr("pytensor.config.linker", "vm")
+        compile_nothing(monkeypatch)
     return request.param
 
 
-def test_flat_priors_give_least_squares():
+def test_flat_priors_give_least_squares(monkeypatch):
     priors = {"Intercept": bambi.Prior("Flat"), "common": bambi.Prior("Flat"), "sigma": 1.5}
     model = bambi.Model("y ~ x + f", TABLE, priors=priors, auto_scale=False)
     target = sgmc.Target.from_pymc(model)
@@ -48,6 +53,7 @@ def test_flat_priors_give_least_squares():
     start = {"Intercept": 3.0, "x": 2.0, "f": [1.0, -1.0]}
     chain = sgmc.Chain(target, sgmc.HMC(0.1, 2, mass=1.0), init=start, warmup=0, seed=0)
     assert np.allclose(chain.position, [3, 2, 1, -1])
+    compile_nothing(monkeypatch)
     assert "inner model" in repr(sgmc.Target.from_pymc(model.backend.model))
 
 

@@ -66,7 +66,7 @@ class Compiler:
         with path.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not path.exists():
-                command = [*COMPILE, *flags, "-x", "c++", "-", "-o", path, "-lm", "-lc"]
+                command = [*COMPILE, *flags, "-x", "c++", "-", "-o", path, "-lm", "-lc", "-lgcc"]
                 built = subprocess.run(command, input=text, text=True, capture_output=True)
                 if built.returncode:
                     raise CompileException(built.stderr, text, "kernel.cu", (), "nvrtc")
