@@ -3,6 +3,8 @@ set -euo pipefail
 root=$(cd "$(dirname "$0")/../.." && pwd)
 here=$root/tests/platforms
 python=$("${PYTHON:-python3}" -c "import sys; print(sys.executable)")
+# A check may run another from its own folder, where a relative path would not do.
+export PYTHON=$python
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
