@@ -65,7 +65,7 @@ core_tests=(
 # Less the longest, and those that start a process, which would not be emulated.
 emulated_tests=(
     "${core_tests[@]}"
-    -k "not (awkward_sizes or million or body_and_tails or test_import)"
+    -k "not (awkward_sizes or million or body_and_tails or test_import or in_a_process)"
 )
 compiled_tests=(
     "${core_tests[@]}"
