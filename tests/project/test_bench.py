@@ -110,11 +110,9 @@ def test_contenders_sample_the_regression(workloads, contender):
 def test_steps_prints_its_tables_and_saves_its_plot(tmp_path):
     tiny = ["--seconds", "0.001", "--repeats", "1", "--most-rows", "1000"]
     header, *rows = tables("bench.engine.steps", tmp_path, "--peers", "numpy", *tiny)
-    assert header[1:4] == ["sgmc", "sgmc float32", "NumPy"]
+    assert header[1:] == ["sgmc", "sgmc float32", "NumPy", "Against fastest peer"]
     steps, floors, first_calls = rows[:9], rows[10:19], rows[20:]
-    targets = ["1.5", "5", "3", "2.5", "1.5", "1", "3", "1", "1"]
-    assert [row[-1].split("x")[0] for row in steps] == targets
-    for (_, ours, _, peer, ratio, _), (_, floor, distance, _) in zip(steps, floors, strict=True):
+    for (_, ours, _, peer, ratio), (_, floor, distance, _) in zip(steps, floors, strict=True):
         printed = float(ratio.removesuffix("x NumPy")), float(distance.removesuffix("x"))
         exact = seconds(peer) / seconds(ours), seconds(ours) / seconds(floor)
         assert printed == pytest.approx(exact, rel=0.02, abs=0.01)
