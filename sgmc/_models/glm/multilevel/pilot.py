@@ -35,6 +35,8 @@ COSTLY_SWEEP, LEAST_COEFFICIENT_ACCEPTANCE, LEAST_JOINT_ACCEPTANCE, CYCLE = 5e4,
 CHEAP_WORK = 1e7
 # The most draws of a round at which the rows are expanded.
 MOST_EXPANSIONS = 64
+# Over the floor of log sigma: the model then fits half of the response's digits.
+FALLING_SIGMA = 16
 
 # Whether an unconstrained point lies in it.
 Region = Callable[[Array], bool]
@@ -99,7 +101,7 @@ class _Pilot:
             # The first rounds may still be on their way in.
             draws = draws if length >= SHORTEST_LAST_ROUND else draws[length // 3 :]
             seen, time = draws[:, : model.head], self._autocorrelation_time(draws)
-            self._check_sigma(quadratic)
+            self._check_sigma(quadratic.least_log_scale + 1.5)
             system = self._retune(self._expanded_about(points) if points else quadratic, seen)
             is_enough = length >= max(SHORTEST_LAST_ROUND, np.interp(time, TIMES, ENOUGH) * time)
             if length >= LONGEST_ROUND or (is_enough and length * model.work(None) > CHEAP_WORK):
@@ -123,6 +125,8 @@ class _Pilot:
         inside = self.position.copy() if self.region and self.region(self.position) else None
         self.iteration, status = sweeper.advance(self.position, unused[0], unused, KEY, 0, chunk)
         if status != Status.FINISHED:
+            # While sigma falls towards its floor, an sd may pass its own limit first.
+            self._check_sigma(self.model.floor + FALLING_SIGMA)
             raise self._unbounded()
         if self.region and inside is not None and not self.region(self.position):
             self.position[:] = inside
@@ -177,9 +181,8 @@ class _Pilot:
         head, *terms = np.split(times, np.searchsorted(self.followed, starts))
         return max(head.max(), *(np.quantile(term, 0.8) for term in terms))
 
-    def _check_sigma(self, quadratic: Quadratic) -> None:
-        log_scale = self.position[self.model.log_scale]
-        if self.family.is_continuous and log_scale < quadratic.least_log_scale + 1.5:
+    def _check_sigma(self, least_log_scale: float) -> None:
+        if self.family.is_continuous and self.position[self.model.log_scale] < least_log_scale:
             raise ValueError(
                 "The model fits the response exactly, or so closely that sigma is lost in rounding "
                 "errors. If the response is the same in all the rows of a group, keep one row for "

@@ -157,6 +157,15 @@ def test_a_response_with_no_noise_is_refused(family, response):
         sgmc.sample(sgmc.GLM.from_formula("y ~ x + (1 | g)", table, family))
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_an_sd_that_falls_with_sigma_does_not_get_the_blame(seed):
+    rng = np.random.default_rng(seed)
+    g, x = rng.integers(8, size=80), rng.normal(size=80)
+    model = sgmc.GLM.from_formula("y ~ x + (1 | g)", {"y": 3 * x + 1, "x": x, "g": g}, "student_t")
+    with pytest.raises(ValueError, match="fits the response exactly"):
+        sgmc.sample(model)
+
+
 def test_too_many_coefficients_are_refused():
     row = np.arange(6003)
     table = {"y": np.sin(row), "wide": row // 3, "g": row % 7}
