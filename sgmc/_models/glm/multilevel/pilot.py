@@ -181,7 +181,7 @@ class _Pilot:
         head, *terms = np.split(times, np.searchsorted(self.followed, starts))
         return max(head.max(), *(np.quantile(term, 0.8) for term in terms))
 
-    def _check_sigma(self, least_log_scale: float) -> None:
+    def _check_sigma(self, least_log_scale: float | Array) -> None:
         if self.family.is_continuous and self.position[self.model.log_scale] < least_log_scale:
             raise ValueError(
                 "The model fits the response exactly, or so closely that sigma is lost in rounding "
