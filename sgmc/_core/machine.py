@@ -75,12 +75,9 @@ _users: set[object] = set()
 
 
 @contextmanager
-def one_blas_thread(libraries: "ThreadpoolController | None" = None) -> Iterator[None]:
-    """So that BLAS's sums, and with them the draws, do not depend on the number of cores.
-
-    `libraries` is an earlier result of `find_blas`, to save the search.
-    """
-    libraries, user = libraries or find_blas(), object()
+def one_blas_thread() -> Iterator[None]:
+    """So that BLAS's sums, and with them the draws, do not depend on the number of cores."""
+    libraries, user = find_blas(), object()
     try:
         with _guard:
             _users.add(user)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from copy import copy
-from functools import cache
 from types import ModuleType
 from typing import Any, Self
 
@@ -11,7 +10,7 @@ import numpy as np
 
 from sgmc._core import Array, Density, Expansion, KernelFactory
 from sgmc._core.device import beside, on_device, to_host
-from sgmc._core.machine import find_blas, one_blas_thread
+from sgmc._core.machine import one_blas_thread
 from sgmc._core.parameters import check_names
 from sgmc._core.validation import listing, one_of, positive, require_memory, whole
 from sgmc._data.chunked import fold
@@ -130,9 +129,11 @@ class Network(Density):
 
     def inner_threads(self, kernel: Any = None, threads: int = 1) -> AbstractContextManager[Any]:
         """BLAS is kept to one thread, so that it neither changes the bits nor crowds the cores."""
+        import scipy.linalg.cython_blas  # noqa: F401 (it must be loaded to be found)
+
         if kernel:
             kernel.use_threads(threads)
-        return one_blas_thread(_blas_libraries())
+        return one_blas_thread()
 
     def start(self) -> Array:
         # At zero all units are alike and have no gradient, so an optimiser would never leave.
@@ -160,14 +161,6 @@ class Network(Density):
         stated = "of " + ", ".join(f"{scale:.3g}" for scale in self.scales)
         how = "learned for each layer" if layers.learned else stated
         return [*lines, f"Prior: normal weights of sd scale / sqrt(inputs + 1), with scales {how}"]
-
-
-@cache
-def _blas_libraries() -> Any:
-    """Finding them takes longer than many a chunk. SciPy's must be loaded to be found."""
-    import scipy.linalg.cython_blas  # noqa: F401
-
-    return find_blas()
 
 
 def _check_scales(prior_scale: Any, layers: int) -> list[float]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from functools import cache
 from itertools import islice
 from types import ModuleType
 
@@ -15,7 +14,7 @@ from sgmc import _native
 from sgmc._core import Array, Kernel, KernelFactory
 from sgmc._core.bounds import Bounds
 from sgmc._core.errors import warn
-from sgmc._core.machine import find_blas, one_blas_thread
+from sgmc._core.machine import one_blas_thread
 from sgmc._core.parameters import coordinate_names
 from sgmc._core.report import Report, Variable
 from sgmc._core.validation import listing
@@ -37,9 +36,6 @@ MOST_KEPT, MOST_KEPT_A_COORDINATE = 1000, 4
 JITTERED_STARTS = 20
 # The nanoseconds of an op in Python, which may cost anything.
 PYTHON_WORK = 2e4
-
-# Numba's linear algebra is SciPy's, which PyMC has loaded by now.
-blas_libraries = cache(find_blas)
 
 
 class PyMCDensity(Reports, HasUnknownSupport):
@@ -67,7 +63,6 @@ class PyMCDensity(Reports, HasUnknownSupport):
         self._then = [container.get_value() for container in model.containers]
         self.initial = self._sound_start(model.initial)
         self._lay_out(source)
-        blas_libraries()
 
     def _sound_start(self, initial: Array) -> Array:
         """PyMC jitters its starts, and so its users never meet a kink at the initial point."""
@@ -162,7 +157,8 @@ class PyMCDensity(Reports, HasUnknownSupport):
         self, kernel: Kernel | None = None, threads: int = 1
     ) -> AbstractContextManager[None]:
         """BLAS is kept to one thread, so that it neither changes the bits nor crowds the cores."""
-        return one_blas_thread(blas_libraries())
+        # Numba's linear algebra is SciPy's, which PyMC has loaded by now.
+        return one_blas_thread()
 
     def work(self, batch: int | None) -> float:
         return 5.0 * self.dim + self._work
